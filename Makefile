@@ -1,0 +1,39 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# Real tables for the benchmarks; docs/benchmarks.md describes the folder.
+DATA ?= ../shared/data
+SUITES ?=
+
+.PHONY: demo test lint bench clean
+
+demo: $(VENV)/.core
+	mkdir -p build/demo
+	$(BIN)/glassfit fit examples/penguins.csv --target body_mass_g -o build/demo/penguins.glassfit
+	$(BIN)/glassfit predict build/demo/penguins.glassfit examples/new-penguins.csv
+
+test: $(VENV)/.test
+	$(BIN)/pytest -q -n 2 --dist loadfile
+
+lint: $(VENV)/.test $(VENV)/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.test $(VENV)/.bench
+	$(BIN)/python -m benchmarks --data $(DATA) $(SUITES)
+
+clean:
+	rm -rf $(VENV) build dist
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.core: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	touch $@

@@ -1,0 +1,269 @@
+"""What every estimator shares: checking, encoding, the trace's common facts, warnings and saving."""
+
+import inspect
+import time
+from dataclasses import replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
+from sklearn.exceptions import NotFittedError
+
+from glassfit.estimators.parameters import COMMON_RULES, Rule
+from glassfit.estimators.training import (
+    Training,
+    open_target,
+    refuse_infinities,
+    seed_of,
+    target_name,
+    vector_digest,
+    with_classes_checked,
+)
+from glassfit.runtime.arrays import Floats, Matrix
+from glassfit.runtime.errors import FitWarning, InputError, listing, warn
+from glassfit.runtime.storable import NAME_BY_TYPE, require
+from glassfit.runtime.threads import thread_count
+from glassfit.tables.frames import open_frame
+from glassfit.tables.schema import Schema, learn_schema
+from glassfit.tables.survey import all_finite, survey
+from glassfit.tables.targets import class_labels, class_positions, finite_numbers, read_weights
+from glassfit.trace.finding import Finding
+from glassfit.trace.record import Choice, Trace
+
+TARGET_KEY, WEIGHT_KEY = "(target)", "(weights)"
+
+
+class Estimator(BaseEstimator):  # type: ignore[misc]
+    """A subclass gives its parameters' `_rules`, `_train` and `predict_raw`.
+
+    All that a fit learns is in `schema_`, `model_` (the engine's arrays), `trace_` and `classes_`.
+    Other fitted attributes are properties of those, so saving needs no code in a subclass.
+    """
+
+    _rules: ClassVar[dict[str, Rule]] = {}
+    _allows_infinity: ClassVar[bool] = False
+    _supervised: ClassVar[bool] = True
+
+    schema_: Schema
+    model_: Any
+    trace_: Trace
+    n_jobs: int | None
+
+    def _train(self, training: Training, *extra: Any) -> tuple[Any, Trace]:
+        """Call the engine. Returns its fitted model and its part of the trace."""
+        raise NotImplementedError
+
+    def _unused_parameters(self) -> dict[str, str]:
+        """Parameters that have no effect with the others given, each with the end of a sentence on why."""
+        return {}
+
+    def _check_state(self) -> None:
+        """After loading, `require` that `model_` agrees with `schema_` and `classes_`."""
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, *extra: Any) -> Self:
+        started = time.perf_counter()
+        self._check_parameters()
+        training = self._prepare(X, y, sample_weight)
+        model, trace = self._train(training, *extra)
+        trace = replace(trace, n_rows=len(training.values), seconds=time.perf_counter() - started)
+        return self._adopt(training, model, trace)
+
+    def _check_parameters(self) -> None:
+        for name, value in self.get_params(deep=False).items():
+            rule = self._rules.get(name) or COMMON_RULES.get(name)
+            if rule and not rule.allows(value):
+                raise InputError(f"{name} must be {rule.wanted}, not {value!r}.")
+
+    def _prepare(self, X: Any, y: Any, sample_weight: Any, *, fitted: bool = False) -> Training:
+        """The caller's data as arrays. With `fitted`, by the schema and classes already learned."""
+        frame, n_threads = open_frame(X), thread_count(self.n_jobs)
+        weight, rows, factor = read_weights(sample_weight, frame.n_rows)
+        if fitted:
+            schema, values = self.schema_, self.schema_.encode(frame, type(self).__name__, rows, n_threads)
+            seen = survey(values, n_threads)
+        else:
+            schema, values, seen = learn_schema(
+                frame, getattr(self, "categorical_features", None), rows, n_threads
+            )
+        if seen.infinities.any() and not self._allows_infinity:
+            refuse_infinities(values, schema, rows)
+
+        fingerprint = seen.fingerprint(schema.names)
+        target, classes = np.empty(0), None
+        if self._supervised:
+            cells, name = open_target(y, frame.n_rows, type(self).__name__), target_name(y)
+            if not is_classifier(self):
+                target = finite_numbers(cells, name, rows)
+            elif fitted:
+                classes, target = self.classes_, class_positions(cells, name, self.classes_, rows)
+            else:
+                classes, target = class_labels(cells, name, rows)
+            fingerprint[TARGET_KEY] = vector_digest(target)
+        if weight is not None:
+            fingerprint[WEIGHT_KEY] = vector_digest(weight)
+
+        seed = (self.trace_.seed or 0) if fitted else seed_of(getattr(self, "random_state", 0))
+        rescaled = Choice(
+            "weight_factor", factor, "the weights averaged below 1, so they were rescaled to average 1"
+        )
+        choices = (rescaled,) if factor > 1 else ()
+        training = Training(
+            schema, values, target, weight, rows, classes, seed, n_threads, fingerprint, choices
+        )
+        if classes is None:
+            return training
+        return with_classes_checked(training, getattr(self, "class_weight", None))
+
+    def _training_again(self, X: Any, y: Any, sample_weight: Any = None) -> Training:
+        """The rows of this very fit, for a replay; any other data is refused."""
+        self._check_fitted()
+        training = self._prepare(X, y, sample_weight, fitted=True)
+        then, now = self.trace_.fingerprint, training.fingerprint
+        if differing := [key for key in then | now if then.get(key) != now.get(key)]:
+            cause = f"the values or their order differ in {listing(differing)}"
+            if (WEIGHT_KEY in then) != (WEIGHT_KEY in now):
+                cause = f"the fit had {'sample weights' if WEIGHT_KEY in then else 'no sample weights'}"
+            elif len(training.values) != self.trace_.n_rows:
+                cause = f"it has {len(training.values):,} rows, and the fit had {self.trace_.n_rows:,}"
+            raise InputError(f"This is not the data that the model was fitted on: {cause}.")
+        return training
+
+    def _adopt(self, training: Training, model: Any, trace: Trace) -> Self:
+        """Take on a finished fit, all at once, and raise its trouble as one warning."""
+        trace = replace(
+            trace,
+            choices=(*training.choices, *trace.choices),
+            findings=(*training.findings, *trace.findings, *self._idle_findings()),
+            seed=training.seed,
+            settings={name: _plain(value) for name, value in self.get_params(deep=False).items()},
+            fingerprint=training.fingerprint,
+        )
+        self.schema_, self.model_, self.trace_ = training.schema, model, trace
+        if training.classes is not None:
+            self.classes_: NDArray[Any] = training.classes
+        warn(FitWarning, [str(finding) for finding in trace.findings if finding.severity != "info"])
+        return self
+
+    def _idle_findings(self) -> list[Finding]:
+        defaults = inspect.signature(type(self).__init__).parameters
+        return [
+            Finding(
+                "unused-parameter",
+                "warning",
+                f"{name}={getattr(self, name)!r} has no effect {why}.",
+                "Leave it out, or change the other settings.",
+                evidence={"parameter": name},
+            )
+            for name, why in self._unused_parameters().items()
+            if _plain(getattr(self, name)) != _plain(defaults[name].default)
+        ]
+
+    def _check_fitted(self) -> None:
+        if "model_" not in self.__dict__:
+            raise NotFittedError(f"This {type(self).__name__} instance is not fitted yet. Call fit first.")
+
+    def _encode(self, X: Any) -> Matrix:
+        """New rows as the schema's matrix."""
+        self._check_fitted()
+        n_threads = thread_count(self.n_jobs)
+        values = self.schema_.encode(X, type(self).__name__, None, n_threads)
+        if not self._allows_infinity and not all_finite(values, n_threads):
+            refuse_infinities(values, self.schema_)
+        return values
+
+    def predict_raw(self, X: Any) -> Floats:
+        """The raw score: one a row, or one a row and class."""
+        raise NotImplementedError
+
+    @property
+    def n_features_in_(self) -> int:
+        self._check_fitted()
+        return len(self.schema_.columns)
+
+    @property
+    def feature_names_in_(self) -> NDArray[np.object_]:
+        self._check_fitted()
+        if not self.schema_.named:
+            raise AttributeError(
+                "feature_names_in_ is defined only after a fit on a table with column names."
+            )
+        return np.array(self.schema_.names, object)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _saved_parameters(self) -> dict[str, Any]:
+        """Override to stand in for, or to refuse, a parameter that a file cannot hold."""
+        parameters: dict[str, Any] = self.get_params(deep=False)
+        if "random_state" in parameters and not isinstance(parameters["random_state"], int | None):
+            parameters["random_state"] = self.trace_.seed
+        return {name: _plain(value, keep=True) for name, value in parameters.items()}
+
+    def to_state(self) -> dict[str, Any]:
+        self._check_fitted()
+        fitted = {"schema": self.schema_, "model": self.model_, "trace": self.trace_}
+        return {"parameters": self._saved_parameters(), "classes": getattr(self, "classes_", None), **fitted}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        estimator = cls(**state["parameters"])
+        require(isinstance(state["schema"], Schema), "the estimator has a schema")
+        require(isinstance(state["trace"], Trace), "the estimator has a trace")
+        estimator.schema_, estimator.model_, estimator.trace_ = (
+            state["schema"],
+            state["model"],
+            state["trace"],
+        )
+        if is_classifier(estimator):
+            classes = state["classes"]
+            require(
+                isinstance(classes, np.ndarray) and classes.ndim == 1 and len(classes) > 1,
+                "there are classes",
+            )
+            estimator.classes_ = classes
+        require(COMMON_RULES["n_jobs"].allows(estimator.n_jobs), "n_jobs is a number of threads")
+        estimator._check_state()
+        return estimator
+
+
+class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        return self._fit(X, y, sample_weight)
+
+    def predict(self, X: Any) -> Floats:
+        return self.predict_raw(X)
+
+
+class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        return self._fit(X, y, sample_weight)
+
+    def decision_function(self, X: Any) -> Floats:
+        return self.predict_raw(X)
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        return self._labels(self.predict_raw(X))
+
+    def _labels(self, raw: Floats) -> NDArray[Any]:
+        labels: NDArray[Any] = self.classes_.take(
+            raw.argmax(axis=1) if raw.ndim == 2 else (raw > 0).view(np.uint8)
+        )
+        return labels
+
+
+def _plain(value: Any, keep: bool = False) -> Any:
+    """A parameter in built-in types. Any other object becomes its description, unless `keep` is set."""
+    if value is None or type(value) in (bool, int, float, str) or (keep and type(value) in NAME_BY_TYPE):
+        return value
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if isinstance(value, dict):
+        return {_plain(key): _plain(entry, keep) for key, entry in value.items()}
+    if isinstance(value, list | tuple | set | range):
+        return [_plain(entry, keep) for entry in value]
+    if keep:
+        return value
+    return repr(value) if type(value) in NAME_BY_TYPE else getattr(value, "__name__", type(value).__name__)

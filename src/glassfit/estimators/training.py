@@ -1,0 +1,116 @@
+"""What a caller passes to `fit`, checked and turned into arrays."""
+
+import secrets
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.exceptions import DataConversionWarning
+
+from glassfit.losses.classification import class_totals
+from glassfit.runtime.arrays import Floats, Ints, Matrix
+from glassfit.runtime.errors import InputError, listing, warn
+from glassfit.tables.cells import Cells
+from glassfit.tables.schema import Schema
+from glassfit.tables.survey import survey
+from glassfit.tables.targets import read_column, refuse_rows
+from glassfit.trace.finding import Finding
+from glassfit.trace.record import Choice
+
+
+@dataclass(frozen=True)
+class Training:
+    """The rows that a fit sees. Rows of weight zero are gone; `rows` then gives the others' numbers.
+
+    `target` holds numbers, or positions among `classes`, and is empty where there is no target.
+    `weight` is `None` where all are 1, and includes any class weights.
+    """
+
+    schema: Schema
+    values: Matrix
+    target: Floats
+    weight: Floats | None
+    rows: Ints | None
+    classes: NDArray[Any] | None
+    seed: int
+    n_threads: int
+    fingerprint: dict[str, str] = field(default_factory=dict)
+    choices: tuple[Choice, ...] = ()
+    findings: tuple[Finding, ...] = ()
+
+    @property
+    def row_numbers(self) -> Ints:
+        """Each row's number in the caller's table."""
+        return np.arange(len(self.values)) if self.rows is None else self.rows
+
+
+def target_name(y: Any) -> str:
+    name = getattr(y, "name", None)
+    return name if name and isinstance(name, str) else "y"
+
+
+def open_target(y: Any, n_rows: int, owner: str) -> Cells:
+    if y is None:
+        raise InputError(f"{owner} requires y to be passed, but the target y is None.")
+    cells, was_table = read_column(y, target_name(y), n_rows)
+    if was_table:
+        warn(
+            DataConversionWarning,
+            ["A column-vector y was passed when a 1d array was expected; it is read as one."],
+        )
+    return cells
+
+
+def seed_of(random_state: Any) -> int:
+    if random_state is None:
+        return secrets.randbits(32)
+    if isinstance(random_state, np.random.RandomState | np.random.Generator):
+        return int.from_bytes(random_state.bytes(4), "little")
+    return int(random_state)
+
+
+def refuse_infinities(values: Matrix, schema: Schema, rows: Ints | None = None) -> None:
+    infinite = np.isinf(values)
+    if infinite.any():
+        at = int(infinite.any(axis=0).argmax())
+        refuse_rows(infinite[:, at], f"Column {schema.names[at]!r} is infinite", rows, values[:, at])
+
+
+def vector_digest(vector: Floats, first_row: int = 0) -> str:
+    return survey(vector.reshape(-1, 1), first_row=first_row).fingerprint([""])[""]
+
+
+def with_classes_checked(training: Training, class_weight: Any) -> Training:
+    """Refuse a single class, report classes of a single row, and fold in the class weights."""
+    assert training.classes is not None
+    labels = training.classes.tolist()
+    if len(labels) < 2:
+        raise InputError(f"The target has only one class, {labels[0]!r}; a classifier needs at least two.")
+    totals = class_totals(training.target, training.weight, len(labels))
+    if lone := [label for label, total in zip(labels, totals, strict=True) if total <= 1]:
+        finding = Finding(
+            "lone-class",
+            "warning",
+            f"Class {listing(lone)} has only one row. It stays in training, but cannot be validated.",
+            "Collect more rows of it, or merge it with another class.",
+            evidence={"classes": lone},
+        )
+        training = replace(training, findings=(finding,))
+    if class_weight is None:
+        return training
+    factors = class_factors(class_weight, labels, totals)[training.target.astype(np.intp)]
+    return replace(training, weight=factors if training.weight is None else factors * training.weight)
+
+
+def class_factors(class_weight: Any, labels: list[Any], totals: Floats) -> Floats:
+    if class_weight == "balanced":
+        balanced: Floats = totals.sum() / (len(labels) * totals)
+        return balanced
+    unknown = [label for label in class_weight if label not in labels]
+    if unknown and not all(label in class_weight for label in labels):
+        raise InputError(f"class_weight names {listing(unknown)}, but the classes are {listing(labels)}.")
+    factors = np.array([class_weight.get(label, 1.0) for label in labels], np.float64)
+    if not (np.isfinite(factors) & (factors > 0)).all():
+        raise InputError(f"Each class_weight must be a number above 0, not {class_weight!r}.")
+    return factors

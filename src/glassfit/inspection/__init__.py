@@ -1,0 +1,1 @@
+"""Replay, explanations and checks of a fitted model."""

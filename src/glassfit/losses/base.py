@@ -1,0 +1,91 @@
+"""A loss scores one row's raw score against its target."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from glassfit.losses.links import INVERSE_LINKS
+from glassfit.runtime.arrays import Flags, Floats
+from glassfit.runtime.errors import InputError
+
+# Stands for "every row weighs 1" in loops, which would compile a second time for `None`.
+UNWEIGHTED: Floats = np.empty(0)
+
+
+class Loss(ABC):
+    """Subclass it with `value` and `gradient`; everything else has a default.
+
+    `y` has one entry a row. So has `raw`, or one column a class where `n_outputs` is above 1.
+
+    Attributes:
+        domain: The targets that it accepts, in words; `accepts` tests for them.
+        raw_score: What the raw score means.
+        differentiated: What the gradient is a gradient of.
+        link: `identity`, `log`, `logit` or `softmax`: how a raw score becomes a prediction.
+        report_factor: A trace reports the mean value times this.
+    """
+
+    name = "custom"
+    domain = "any finite number"
+    raw_score = "the prediction itself"
+    differentiated = "the loss, by the raw score"
+    link = "identity"
+    n_outputs = 1
+    report_factor = 1.0
+
+    @abstractmethod
+    def value(self, y: Floats, raw: Floats) -> Floats:
+        """Each row's loss."""
+
+    @abstractmethod
+    def gradient(self, y: Floats, raw: Floats) -> Floats:
+        """The derivative by the raw score. Its negative is the pseudo-residual."""
+
+    def hessian(self, y: Floats, raw: Floats) -> Floats:
+        """The second derivative (the diagonal, for several outputs). The default, 1, gives gradient steps."""
+        return np.ones_like(raw)
+
+    def accepts(self, y: Floats) -> Flags:
+        return np.isfinite(y)
+
+    def predict(self, raw: Floats) -> Floats:
+        return INVERSE_LINKS[self.link](raw)
+
+    def best_constant(self, y: Floats, weight: Floats | None = None) -> Floats:
+        """The raw score, one for each output, with the least total loss."""
+        from scipy.optimize import brentq
+
+        def slope(constant: float) -> float:
+            return float(np.average(self.gradient(y, np.full(len(y), constant)), weights=weight))
+
+        low, high = (y.min(), y.max()) if self.link == "identity" else (-1.0, 1.0)
+        for _ in range(64):
+            if slope(low) <= 0 <= slope(high):
+                return np.array([brentq(slope, low, high, xtol=1e-14 * (high - low) or 1e-300)])
+            width = high - low or 1.0
+            low, high = low - width, high + width
+        raise InputError(f"The {self.name} loss has no lowest point: its gradient never changes sign.")
+
+    def mean(self, y: Floats, raw: Floats, weight: Floats | None = None) -> float:
+        """The figure that a trace reports."""
+        return self.report_factor * float(np.average(self.value(y, raw), weights=weight))
+
+    def describe(self) -> dict[str, str]:
+        return {key: getattr(self, key) for key in ("name", "domain", "raw_score", "differentiated", "link")}
+
+    def _evaluate(self, y: Floats, raw: Floats, weight: Floats, out: Floats, start: int, stop: int) -> float:
+        """The engines' way in: one pass over rows `start` to `stop`; returns their weighted total value.
+
+        `raw` is laid out as (output, row). `out` is (output, row, 2) and receives each row's
+        unweighted gradient and hessian. `weight` may be `UNWEIGHTED`.
+        """
+        rows = slice(start, stop)
+        scores = raw[0, rows] if self.n_outputs == 1 else raw[:, rows].T
+        out[:, rows, 0] = np.transpose(self.gradient(y[rows], scores))
+        out[:, rows, 1] = np.transpose(self._curvature(y[rows], scores))
+        values = self.value(y[rows], scores)
+        return float(np.sum(values * weight[rows] if len(weight) else values))
+
+    def _curvature(self, y: Floats, raw: Floats) -> Floats:
+        """What a tree's split search takes for the hessian."""
+        return self.hessian(y, raw)

@@ -1,0 +1,85 @@
+"""A loss's derivatives against central differences."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from glassfit.losses.base import Loss
+from glassfit.runtime.arrays import Floats
+from glassfit.runtime.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class GradientCheck:
+    """What the loss claims beside what central differences measure, row by row.
+
+    Each error is the largest gap as a share of the largest derivative. `hessian_error` is `None`
+    for a loss that defines no hessian. The check is true where it `passed`.
+    """
+
+    passed: bool
+    gradient_error: float
+    hessian_error: float | None
+    h: float
+    gradient: Floats
+    numeric_gradient: Floats
+    hessian: Floats
+    numeric_hessian: Floats
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+
+def check_gradient(
+    loss: Loss,
+    y: ArrayLike | None = None,
+    raw: ArrayLike | None = None,
+    *,
+    h: float = 1e-5,
+    tol: float = 1e-5,
+) -> GradientCheck:
+    """Compare the gradient with (L(F + h) - L(F - h)) / 2h, and the hessian likewise with the gradient.
+
+    Without `y` and `raw`, it uses seeded points from the loss's domain. Rounding spoils a very
+    small `h`, and curvature a large one.
+    """
+    if not 0 < h < np.inf:
+        raise InputError(f"h must be a positive number, not {h!r}.")
+    generator = np.random.default_rng(0)
+    if y is None:
+        candidates = np.concatenate([np.arange(8.0), generator.uniform(-1, 1, 8), generator.normal(0, 2, 16)])
+        y = candidates[loss.accepts(candidates)]
+    target = np.asarray(y, np.float64).ravel()
+    shape = (len(target),) if loss.n_outputs == 1 else (len(target), loss.n_outputs)
+    scores = generator.normal(size=shape) if raw is None else np.asarray(raw, np.float64)
+    if scores.shape != shape:
+        raise InputError(f"raw must have shape {shape} for these targets, not {scores.shape}.")
+
+    gradient, hessian = loss.gradient(target, scores), loss.hessian(target, scores)
+    expected = {"value": (len(target),), "gradient": shape, "hessian": shape}
+    for name, result in zip(expected, (loss.value(target, scores), gradient, hessian), strict=True):
+        if np.shape(result) != expected[name]:
+            raise InputError(f"The loss's {name} has shape {np.shape(result)}; it must be {expected[name]}.")
+
+    slopes, curvatures = [], []
+    for output, step in enumerate(np.eye(loss.n_outputs) * h):
+        above, below = scores + step, scores - step
+        slopes.append((loss.value(target, above) - loss.value(target, below)) / (2 * h))
+        change = loss.gradient(target, above) - loss.gradient(target, below)
+        curvatures.append(change.reshape(len(target), -1)[:, output] / (2 * h))
+    numeric_gradient, numeric_hessian = (
+        np.stack(part, axis=1).reshape(shape) for part in (slopes, curvatures)
+    )
+
+    gradient_error = _gap(gradient, numeric_gradient)
+    hessian_error = None if type(loss).hessian is Loss.hessian else _gap(hessian, numeric_hessian)
+    passed = gradient_error <= tol and (hessian_error or 0.0) <= tol
+    return GradientCheck(
+        passed, gradient_error, hessian_error, h, gradient, numeric_gradient, hessian, numeric_hessian
+    )
+
+
+def _gap(claimed: Floats, measured: Floats) -> float:
+    size = max(np.abs(claimed).max(), np.abs(measured).max())
+    return float(np.abs(claimed - measured).max() / size) if size else 0.0

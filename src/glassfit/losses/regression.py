@@ -1,0 +1,201 @@
+"""Losses for a numeric target. `F` is the raw score and `r = y - F` the residual."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from glassfit.losses.base import Loss
+from glassfit.runtime.arrays import Flags, Floats
+from glassfit.runtime.compile import summing_loop
+from glassfit.runtime.errors import InputError
+from glassfit.runtime.storable import storable
+from glassfit.runtime.sums import total_weight, weighted_sum
+
+
+def weighted_mean(y: Floats, weight: Floats | None) -> float:
+    return float(weighted_sum(y, weight) / total_weight(len(y), weight))
+
+
+def weighted_quantile(y: Floats, weight: Floats | None, quantile: float) -> float:
+    """The value with that share of the weight at or below it; midway, where a whole gap qualifies."""
+    if weight is None:
+        return float(np.quantile(y, quantile, method="averaged_inverted_cdf"))
+    order = np.argsort(y)
+    below = np.cumsum(weight[order])
+    ends = [np.searchsorted(below[:-1], quantile * below[-1], side) for side in ("left", "right")]
+    return float(y[order[ends]].mean())
+
+
+@summing_loop
+def _squared_pass(y: Floats, raw: Floats, weight: Floats, out: Floats) -> float:
+    total = 0.0
+    for i in range(len(y)):
+        error = raw[i] - y[i]
+        out[i, 0], out[i, 1] = error, 1.0
+        total += error * error * (weight[i] if len(weight) else 1.0)
+    return total / 2
+
+
+@storable("losses.SquaredError")
+@dataclass(frozen=True)
+class SquaredError(Loss):
+    """r^2 / 2, reported as the mean squared error."""
+
+    name = "squared_error"
+    raw_score = "the predicted mean"
+    differentiated = "(y - F)^2 / 2, by the raw score F; the reported loss is the MSE"
+    report_factor = 2.0
+
+    def value(self, y: Floats, raw: Floats) -> Floats:
+        return (y - raw) ** 2 / 2
+
+    def gradient(self, y: Floats, raw: Floats) -> Floats:
+        return raw - y
+
+    def hessian(self, y: Floats, raw: Floats) -> Floats:
+        return np.ones_like(raw)
+
+    def best_constant(self, y: Floats, weight: Floats | None = None) -> Floats:
+        return np.array([weighted_mean(y, weight)])
+
+    def _evaluate(self, y: Floats, raw: Floats, weight: Floats, out: Floats, start: int, stop: int) -> float:
+        return _squared_pass(y[start:stop], raw[0, start:stop], weight[start:stop], out[0, start:stop])
+
+
+class KinkedLoss(Loss):
+    """A loss with straight arms. Trees split on its gradient alone, and each leaf finds its own optimum."""
+
+    def _curvature(self, y: Floats, raw: Floats) -> Floats:
+        return np.ones_like(raw)
+
+
+@storable("losses.Quantile")
+@dataclass(frozen=True)
+class Quantile(KinkedLoss):
+    """The pinball loss: q r above the prediction, (q - 1) r below it."""
+
+    quantile: float = 0.5
+    name = "quantile"
+    raw_score = "the predicted quantile"
+    differentiated = "max(q (y - F), (q - 1) (y - F)), by the raw score F; zero where y = F"
+
+    def __post_init__(self) -> None:
+        if not 0 < self.quantile < 1:
+            raise InputError(f"quantile must lie strictly between 0 and 1, not {self.quantile!r}.")
+
+    def value(self, y: Floats, raw: Floats) -> Floats:
+        return (raw - y) * self.gradient(y, raw)
+
+    def gradient(self, y: Floats, raw: Floats) -> Floats:
+        return (y < raw) * (1 - self.quantile) - (y > raw) * self.quantile
+
+    def hessian(self, y: Floats, raw: Floats) -> Floats:
+        return np.zeros_like(raw)
+
+    def best_constant(self, y: Floats, weight: Floats | None = None) -> Floats:
+        return np.array([weighted_quantile(y, weight, self.quantile)])
+
+
+@storable("losses.AbsoluteError")
+@dataclass(frozen=True)
+class AbsoluteError(KinkedLoss):
+    """|r|."""
+
+    name = "absolute_error"
+    raw_score = "the predicted median"
+    differentiated = "|y - F|, by the raw score F; zero where y = F"
+    quantile = 0.5
+
+    def value(self, y: Floats, raw: Floats) -> Floats:
+        return np.abs(y - raw)
+
+    def gradient(self, y: Floats, raw: Floats) -> Floats:
+        return np.sign(raw - y)
+
+    def hessian(self, y: Floats, raw: Floats) -> Floats:
+        return np.zeros_like(raw)
+
+    def best_constant(self, y: Floats, weight: Floats | None = None) -> Floats:
+        return np.array([weighted_quantile(y, weight, self.quantile)])
+
+
+@storable("losses.Huber")
+@dataclass(frozen=True)
+class Huber(KinkedLoss):
+    """r^2 / 2 within `delta` of the prediction (in the target's units), and straight beyond."""
+
+    delta: float = 1.0
+    name = "huber"
+    raw_score = "the predicted centre, between mean and median"
+    differentiated = "(y - F)^2 / 2 within delta, delta (|y - F| - delta / 2) beyond, by the raw score F"
+
+    def __post_init__(self) -> None:
+        if not 0 < self.delta < np.inf:
+            raise InputError(f"The Huber loss needs a positive delta, not {self.delta!r}.")
+
+    def value(self, y: Floats, raw: Floats) -> Floats:
+        slope = self.gradient(y, raw)
+        return slope * (raw - y - slope / 2)
+
+    def gradient(self, y: Floats, raw: Floats) -> Floats:
+        return np.clip(raw - y, -self.delta, self.delta)
+
+    def hessian(self, y: Floats, raw: Floats) -> Floats:
+        return (np.abs(y - raw) <= self.delta).astype(np.float64)
+
+
+class LogMeanLoss(Loss):
+    """A deviance whose raw score is the logarithm of the predicted mean."""
+
+    raw_score = "the logarithm of the predicted mean"
+    link = "log"
+
+    def best_constant(self, y: Floats, weight: Floats | None = None) -> Floats:
+        if not y.any():
+            raise InputError(f"The {self.name} loss needs at least one target above zero.")
+        return np.log([weighted_mean(y, weight)])
+
+
+@storable("losses.Poisson")
+@dataclass(frozen=True)
+class Poisson(LogMeanLoss):
+    """Half the Poisson deviance, for counts: y log(y / m) - y + m, with m = e^F."""
+
+    name = "poisson"
+    domain = "zero or more"
+    differentiated = "e^F - y F, by the raw score F"
+
+    def value(self, y: Floats, raw: Floats) -> Floats:
+        value: Floats = y * (np.log(y + (y == 0)) - raw - 1) + np.exp(raw)
+        return value
+
+    def gradient(self, y: Floats, raw: Floats) -> Floats:
+        return np.exp(raw) - y
+
+    def hessian(self, y: Floats, raw: Floats) -> Floats:
+        return np.exp(raw)
+
+    def accepts(self, y: Floats) -> Flags:
+        return y >= 0
+
+
+@storable("losses.Gamma")
+@dataclass(frozen=True)
+class Gamma(LogMeanLoss):
+    """Half the gamma deviance, for positive amounts: y / m - log(y / m) - 1, with m = e^F."""
+
+    name = "gamma"
+    domain = "above zero"
+    differentiated = "F + y e^-F, by the raw score F"
+
+    def value(self, y: Floats, raw: Floats) -> Floats:
+        return self.hessian(y, raw) - np.log(y) + raw - 1
+
+    def gradient(self, y: Floats, raw: Floats) -> Floats:
+        return 1 - self.hessian(y, raw)
+
+    def hessian(self, y: Floats, raw: Floats) -> Floats:
+        return y * np.exp(-raw)
+
+    def accepts(self, y: Floats) -> Flags:
+        return y > 0

@@ -1,0 +1,21 @@
+"""Names for the array types that pass between layers."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Int32s = NDArray[np.int32]
+Bytes = NDArray[np.uint8]
+Flags = NDArray[np.bool_]
+# Rows by columns, float32 or float64, in either memory order: a caller's array is never copied for it.
+Matrix = NDArray[Any]
+
+
+def read_only(array: NDArray[Any]) -> NDArray[Any]:
+    """A read-only view. A loop given only such views compiles once, whoever owns the data."""
+    view = array.view()
+    view.setflags(write=False)
+    return view

@@ -1,0 +1,67 @@
+"""How glassfit says that something is wrong."""
+
+import difflib
+import sys
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+
+class InputError(ValueError):
+    """Data, a parameter or a file cannot be used. The message names the cause."""
+
+
+class InputTypeError(InputError, TypeError):
+    """Input of the wrong type, which scikit-learn expects to be a `TypeError`."""
+
+
+class FitWarning(UserWarning):
+    """A fit finished, but with trouble."""
+
+
+class DataWarning(UserWarning):
+    """Data was used, but not quite as it stands."""
+
+
+_collected: ContextVar[list[Warning] | None] = ContextVar("collected", default=None)
+
+
+def warn(category: type[Warning], messages: Iterable[str]) -> None:
+    """Raise all the messages as one warning, pointing at the caller's own line."""
+    text = "\n".join(messages)
+    if not text:
+        return
+    if (collected := _collected.get()) is not None:
+        collected.append(category(text))
+        return
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("glassfit."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(text, category, stacklevel=level)
+
+
+@contextmanager
+def collecting_warnings() -> Iterator[list[Warning]]:
+    """Gather what `warn` would raise. Unlike `warnings.catch_warnings`, this is safe under threads."""
+    collected: list[Warning] = []
+    token = _collected.set(collected)
+    try:
+        yield collected
+    finally:
+        _collected.reset(token)
+
+
+def listing(names: Iterable[object], most: int = 5) -> str:
+    """Names quoted for a message: `'a', 'b' and 3 more`."""
+    quoted = [repr(name) for name in names]
+    rest = f" and {len(quoted) - most} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + rest
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name: the nearest known one, or else a list."""
+    by_folded = {candidate.casefold(): candidate for candidate in known}
+    if nearest := difflib.get_close_matches(name.casefold(), by_folded, n=1):
+        return f"Did you mean {by_folded[nearest[0]]!r}?"
+    return f"Choose from {listing(by_folded.values(), most=10)}."

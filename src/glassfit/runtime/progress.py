@@ -1,0 +1,62 @@
+"""Progress, deadlines and cancelling: how a long fit stays in touch with whoever started it.
+
+All three follow the work onto the pool's threads, so engines need no parameters for them.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from typing import TypeVar
+
+Watcher = Callable[[str, int, int], None]
+Value = TypeVar("Value")
+
+_watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
+_deadline: ContextVar[float] = ContextVar("deadline", default=float("inf"))
+_cancellers: ContextVar[tuple[threading.Event, ...]] = ContextVar("cancellers", default=())
+
+
+class Cancelled(BaseException):
+    """Ends a pool thread's task once another task has failed or the user has pressed Ctrl-C."""
+
+
+def report(activity: str, done: int, total: int) -> None:
+    """Tell the watcher, if any, how far the work is. Call it between the steps of a long fit."""
+    stop_if_cancelled()
+    if watcher := _watcher.get():
+        watcher(activity, done, total)
+
+
+def stop_if_cancelled() -> None:
+    for event in _cancellers.get():
+        if event.is_set():
+            raise Cancelled
+
+
+def out_of_time() -> bool:
+    """Whether an iterative fit should keep what it has and stop."""
+    return time.monotonic() > _deadline.get()
+
+
+def watching(watcher: Watcher | None) -> AbstractContextManager[None]:
+    """Send the reports made inside the block to `watcher`; `None` silences them."""
+    return _setting(_watcher, watcher)
+
+
+def time_limit(seconds: float) -> AbstractContextManager[None]:
+    return _setting(_deadline, min(_deadline.get(), time.monotonic() + seconds))
+
+
+def cancelled_by(event: threading.Event) -> AbstractContextManager[None]:
+    return _setting(_cancellers, (*_cancellers.get(), event))
+
+
+@contextmanager
+def _setting(variable: ContextVar[Value], value: Value) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)

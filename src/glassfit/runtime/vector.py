@@ -1,0 +1,250 @@
+"""Explicit vector instructions, for the loops that the compiler does not vectorise by itself.
+
+Inside a loop, `load(array, at, 4)` is four neighbouring elements as one value. Arithmetic and
+comparisons act lane by lane, and a plain number stands for itself in every lane. Positions count
+elements from the start of a contiguous array of any shape. LLVM picks the instructions for the
+processor at hand.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+Vector = Any
+_INT32 = ir.IntType(32)
+
+
+class Lanes(types.Type):  # type: ignore[misc]
+    def __init__(self, dtype: Any, count: int) -> None:
+        self.dtype, self.count = dtype, count
+        super().__init__(f"Lanes({dtype} x {count})")
+
+
+class _LanesModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        element = manager.lookup(lanes.dtype).get_value_type()
+        super().__init__(manager, lanes, ir.VectorType(element, lanes.count))
+
+
+register_model(Lanes)(_LanesModel)
+
+
+def instruction(typer: Callable[..., Any]) -> Callable[..., Any]:
+    """Define an operation in LLVM's terms. `typer` returns its signature and its code generator."""
+    operation: Callable[..., Any] = intrinsic(prefer_literal=True)(typer)
+    return operation
+
+
+def address(context: Any, builder: Any, signature: Any, arguments: Any, span: int = 1) -> Any:
+    """The pointer to element `arguments[1]` of the array `arguments[0]`; `span` elements must follow."""
+    array = context.make_array(signature.args[0])(context, builder, arguments[0])
+    at = context.cast(builder, arguments[1], signature.args[1], types.intp)
+    if numba.config.BOUNDSCHECK and span:
+        for position in (at, builder.add(at, at.type(span - 1))):
+            cgutils.do_boundscheck(context, builder, position, array.nitems)
+    return builder.gep(array.data, [at])
+
+
+def call_llvm(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+
+def _broadcast(context: Any, builder: Any, value: Any, given: Any, lanes: Lanes) -> Any:
+    if isinstance(given, Lanes):
+        return value
+    empty = ir.Constant(context.get_value_type(lanes), None)
+    first = builder.insert_element(empty, context.cast(builder, value, given, lanes.dtype), _INT32(0))
+    return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(_INT32, lanes.count), None))
+
+
+def _operands(context: Any, builder: Any, values: Any, kinds: Any) -> tuple[Lanes, list[Any]]:
+    lanes = next(kind for kind in kinds if isinstance(kind, Lanes))
+    return lanes, [_broadcast(context, builder, *pair, lanes) for pair in zip(values, kinds, strict=True)]
+
+
+@instruction
+def load(typing: Any, array: Any, at: Any, count: Any) -> Any:
+    """`count` elements from position `at`. The count must be a constant."""
+    lanes = Lanes(array.dtype, count.literal_value)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointer = address(context, builder, signature, arguments, lanes.count)
+        return builder.load(builder.bitcast(pointer, context.get_value_type(lanes).as_pointer()), align=1)
+
+    return lanes(array, at, count), generate
+
+
+@instruction
+def store(typing: Any, array: Any, at: Any, vector: Any) -> Any:
+    """Write a vector's bytes at position `at`, whatever the array's element type."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        span = vector.count * vector.dtype.bitwidth // array.dtype.bitwidth
+        pointer = address(context, builder, signature, arguments, span)
+        builder.store(arguments[2], builder.bitcast(pointer, arguments[2].type.as_pointer()), align=1)
+
+    return types.void(array, at, vector), generate
+
+
+@instruction
+def splat(typing: Any, value: Any, count: Any) -> Any:
+    """A number in each of `count` lanes."""
+    lanes = Lanes(types.unliteral(value), count.literal_value)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _broadcast(context, builder, arguments[0], value, lanes)
+
+    return lanes(value, count), generate
+
+
+@instruction
+def lane(typing: Any, vector: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.extract_element(*arguments)
+
+    return vector.dtype(vector, types.intp), generate
+
+
+@instruction
+def select(typing: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
+    """`chosen` in the lanes where `mask` holds, else `otherwise`. One of the two may be a number."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.select(
+            arguments[0], *_operands(context, builder, arguments[1:], signature.args[1:])[1]
+        )
+
+    return (chosen if isinstance(chosen, Lanes) else otherwise)(mask, chosen, otherwise), generate
+
+
+@instruction
+def reinterpret(typing: Any, value: Any, dtype: Any) -> Any:
+    """The same bits as another element type, such as `np.int64`. Takes a number too."""
+    result = dtype.instance_type
+    if isinstance(value, Lanes):
+        result = Lanes(result, value.count * value.dtype.bitwidth // result.bitwidth)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], context.get_value_type(result))
+
+    return result(value, dtype), generate
+
+
+@instruction
+def convert(typing: Any, vector: Any, dtype: Any) -> Any:
+    """Each lane's value in another element type."""
+    result = Lanes(dtype.instance_type, vector.count)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        out = ir.Constant(context.get_value_type(result), None)
+        for index in map(_INT32, range(vector.count)):
+            value = builder.extract_element(arguments[0], index)
+            out = builder.insert_element(out, context.cast(builder, value, vector.dtype, result.dtype), index)
+        return out
+
+    return result(vector, dtype), generate
+
+
+@instruction
+def mask_bits(typing: Any, mask: Any) -> Any:
+    """A comparison's lanes as the bits of an integer, the first lane lowest."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.zext(builder.bitcast(arguments[0], ir.IntType(mask.count)), ir.IntType(64))
+
+    return types.int64(mask), generate
+
+
+@instruction
+def look_up(typing: Any, table: Any, indices: Any) -> Any:
+    """`table[index]` for 32 byte indices below 16, from a table of 16 bytes."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        entries, wanted = arguments
+        if "+avx2" in context.codegen().magic_tuple()[2]:
+            twice = ir.Constant(ir.VectorType(_INT32, 32), [*range(16), *range(16)])
+            both_halves = builder.shuffle_vector(entries, entries, twice)
+            return call_llvm(builder, "llvm.x86.avx2.pshuf.b", wanted.type, both_halves, wanted)
+        out = wanted
+        for index in map(_INT32, range(32)):
+            entry = builder.extract_element(entries, builder.extract_element(wanted, index))
+            out = builder.insert_element(out, entry, index)
+        return out
+
+    return indices(table, indices), generate
+
+
+@instruction
+def multiply_add(typing: Any, a: Any, b: Any, c: Any) -> Any:
+    """`a * b + c`, in one instruction where the processor has it. Takes floats or vectors of them."""
+    result = next((kind for kind in (a, b, c) if isinstance(kind, Lanes)), a)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        if isinstance(result, Lanes):
+            values = _operands(context, builder, arguments, signature.args)[1]
+            suffix = f"v{result.count}f{result.dtype.bitwidth}"
+        else:
+            values = [context.cast(builder, *pair, a) for pair in zip(arguments, (a, b, c), strict=True)]
+            suffix = f"f{a.bitwidth}"
+        return call_llvm(builder, f"llvm.fmuladd.{suffix}", values[0].type, *values)
+
+    return result(a, b, c), generate
+
+
+@instruction
+def prefetch(typing: Any, array: Any, at: Any) -> Any:
+    """Start fetching an element into the cache. The position may lie outside the array."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer = builder.bitcast(address(context, builder, signature, arguments, 0), cgutils.voidptr_t)
+        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, _INT32(0), _INT32(3), _INT32(1))
+
+    return types.void(array, at), generate
+
+
+def _define_operator(operation: Any, emit: Callable[[Any, Any, Any, Any], Any], compares: bool) -> None:
+    def typer(left: Any, right: Any) -> Any:
+        lanes = left if isinstance(left, Lanes) else right
+        if not isinstance(lanes, Lanes) or (isinstance(right, Lanes) and right != lanes):
+            return None
+        return Lanes(types.boolean, lanes.count) if compares else lanes
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        lanes, (left, right) = _operands(context, builder, arguments, signature.args)
+        return emit(builder, lanes.dtype, left, right)
+
+    type_callable(operation)(lambda context: typer)
+    for kinds in ((Lanes, Lanes), (Lanes, types.Number), (types.Number, Lanes)):
+        lower_builtin(operation, *kinds)(generate)
+
+
+def _arithmetic(name: str) -> Callable[[Any, Any, Any, Any], Any]:
+    def emit(builder: Any, dtype: Any, left: Any, right: Any) -> Any:
+        if name == "shr":
+            return (builder.ashr if dtype.signed else builder.lshr)(left, right)
+        return getattr(builder, f"f{name}" if isinstance(dtype, types.Float) else name)(left, right)
+
+    return emit
+
+
+def _comparison(symbol: str) -> Callable[[Any, Any, Any, Any], Any]:
+    def emit(builder: Any, dtype: Any, left: Any, right: Any) -> Any:
+        if isinstance(dtype, types.Float):
+            return (builder.fcmp_unordered if symbol == "!=" else builder.fcmp_ordered)(symbol, left, right)
+        return (builder.icmp_signed if dtype.signed else builder.icmp_unsigned)(symbol, left, right)
+
+    return emit
+
+
+_ARITHMETIC = {"add": "add", "sub": "sub", "mul": "mul", "truediv": "div", "and_": "and_", "or_": "or_"}
+for _operator, _name in (_ARITHMETIC | {"xor": "xor", "lshift": "shl", "rshift": "shr"}).items():
+    _define_operator(getattr(operator, _operator), _arithmetic(_name), compares=False)
+for _operator, _name in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}.items():
+    _define_operator(getattr(operator, _operator), _comparison(_name), compares=True)

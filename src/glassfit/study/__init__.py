@@ -1,0 +1,1 @@
+"""Split, compare, choose, decide, guard."""

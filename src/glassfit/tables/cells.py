@@ -1,0 +1,142 @@
+"""One column of any container, reduced to floats or to codes with their labels."""
+
+import datetime
+import numbers
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from glassfit.runtime.arrays import Floats
+from glassfit.runtime.errors import InputTypeError
+
+Kind = Literal["number", "boolean", "date", "category"]
+FLOAT64_PRECISION = float(np.finfo(np.float64).eps)
+_EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
+
+
+class Cells(NamedTuple):
+    """Floats with NaN for a gap (dates count seconds from 1970), or codes into `labels` with -1 for one.
+
+    A category's labels are the caller's own objects. `loose` marks labels from a container with
+    no types of its own, where text may stand for numbers.
+    """
+
+    kind: Kind
+    values: NDArray[Any]
+    labels: Sequence[Any] = ()
+    precision: float = FLOAT64_PRECISION
+    loose: bool = False
+
+
+def seconds_of(moment: datetime.date) -> float:
+    if not isinstance(moment, datetime.datetime):
+        moment = datetime.datetime.combine(moment, datetime.time())
+    return (moment.replace(tzinfo=moment.tzinfo or datetime.UTC) - _EPOCH).total_seconds()
+
+
+def _seconds(times: NDArray[Any]) -> Floats:
+    """Whole seconds and their fraction apart, so that a moment has one value in every time unit."""
+    whole = times.astype(f"{times.dtype.char}8[s]")
+    seconds: Floats = whole.view(np.int64) + (times - whole) / np.timedelta64(1, "s")
+    return seconds
+
+
+def numpy_cells(array: NDArray[Any], name: str) -> Cells:
+    match array.dtype.kind:
+        case "f":
+            return Cells("number", array, precision=max(FLOAT64_PRECISION, float(np.finfo(array.dtype).eps)))
+        case "i" | "u":
+            return Cells("number", array)
+        case "b":
+            return Cells("boolean", array)
+        case "M":
+            return Cells("date", _seconds(array))
+        case "m":
+            return Cells("number", _seconds(array))
+        case "S":
+            return _object_cells(array.astype(str).tolist(), name)._replace(loose=True)
+        case "U" | "T":
+            return _object_cells(array.tolist(), name)._replace(loose=True)
+        case "O":
+            return _object_cells(array.tolist(), name)
+    raise InputTypeError(f"Complex data not supported: column {name!r} holds {array.dtype} values.")
+
+
+def _is_gap(cell: Any) -> bool:
+    return cell is None or type(cell).__name__ == "NAType" or bool(cell != cell)
+
+
+def _object_cells(objects: list[Any], name: str) -> Cells:
+    known = (str, numbers.Real, Decimal, np.bool_, datetime.date, np.datetime64)
+    for kind in set(map(type, objects)):
+        if not issubclass(kind, known) and kind.__name__ not in ("NoneType", "NAType"):
+            row = next(row for row, cell in enumerate(objects) if type(cell) is kind)
+            raise InputTypeError(
+                f"Column {name!r}, row {row} holds {objects[row]!r}: "
+                f"each argument must be a string, a number, a boolean or a date."
+            )
+    labels = [cell for cell in dict.fromkeys(objects) if not _is_gap(cell)]
+    code_of = {label: code for code, label in enumerate(labels)}
+    return labelled_cells(np.array([code_of.get(cell, -1) for cell in objects], np.intp), labels)
+
+
+def labelled_cells(codes: NDArray[Any], labels: list[Any]) -> Cells:
+    """Cells of Python objects, typed by what they all are."""
+
+    def all_are(*kinds: type) -> bool:
+        return all(isinstance(label, kinds) for label in labels)
+
+    def decoded(kind: Kind, values: list[float]) -> Cells:
+        return Cells(kind, np.array([*values, np.nan])[codes])
+
+    if labels and all_are(bool, np.bool_):
+        return decoded("boolean", [float(label) for label in labels])
+    if all_are(numbers.Real, Decimal):
+        return decoded("number", [float(label) for label in labels])
+    if all_are(datetime.date):
+        return decoded("date", [seconds_of(label) for label in labels])
+    if all_are(np.datetime64):
+        return decoded("date", _seconds(np.array(labels)).tolist())
+    return Cells("category", codes, labels, loose=not all_are(str))
+
+
+def pandas_cells(series: Any, name: str) -> Cells:
+    dtype = series.dtype
+    if dtype.name == "category":
+        return Cells("category", series.array.codes, dtype.categories.tolist())
+    if isinstance(dtype, np.dtype) and dtype.kind != "O":
+        return numpy_cells(series.to_numpy(), name)
+    if dtype.kind in "fiub":  # the nullable and Arrow-backed types
+        floats = series.to_numpy(
+            np.float32 if dtype.kind == "f" and dtype.itemsize == 4 else float, na_value=np.nan
+        )
+        return numpy_cells(floats, name)._replace(kind="boolean" if dtype.kind == "b" else "number")
+    if dtype.kind in "Mm":
+        return numpy_cells(
+            series.to_numpy(f"{dtype.kind}8[us]", na_value=np.array("NaT", f"{dtype.kind}8[us]")), name
+        )
+    try:
+        codes, labels = series.factorize()
+    except TypeError:  # an unhashable cell, which the slow path names
+        return _object_cells(series.tolist(), name)
+    return labelled_cells(codes, labels.tolist())
+
+
+def polars_cells(series: Any, name: str) -> Cells:
+    import polars as pl
+
+    dtype = series.dtype
+    if dtype in (pl.String, pl.Categorical, pl.Enum):
+        labels = series.drop_nulls().unique().cast(pl.String)
+        codes = series.cast(pl.String).cast(pl.Enum(labels)).to_physical().cast(pl.Int32).fill_null(-1)
+        return Cells("category", codes.to_numpy(), labels.to_list())
+    if dtype in (pl.Boolean, pl.Null, pl.Decimal, pl.Int128):
+        return Cells("boolean" if dtype == pl.Boolean else "number", series.cast(pl.Float64).to_numpy())
+    if dtype == pl.Time:
+        return Cells("number", series.to_physical().to_numpy() / 1e9)
+    if dtype.is_numeric() or dtype.is_temporal():
+        return numpy_cells(series.to_numpy(), name)
+    return _object_cells(series.to_list(), name)

@@ -1,0 +1,145 @@
+"""A column as it was in training, and how new cells are read as that column."""
+
+import datetime
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from glassfit.runtime.arrays import Floats
+from glassfit.runtime.errors import InputError, listing
+from glassfit.runtime.storable import require, storable
+from glassfit.tables.cells import FLOAT64_PRECISION, Cells, Kind, seconds_of
+
+UNSEEN = -1.0  # the code of a category that training never met
+
+_TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+
+
+@storable("Column")
+@dataclass(frozen=True)
+class Column:
+    """A category's code is its place in the sorted `levels`.
+
+    `centre` stands in for a gap in a column that had none in training. `precision` is the relative
+    rounding error of the type that the numbers came in.
+    """
+
+    name: str
+    kind: Kind
+    levels: tuple[str, ...] = ()
+    has_gaps: bool = False
+    centre: float = 0.0
+    precision: float = FLOAT64_PRECISION
+
+    def __post_init__(self) -> None:
+        require(self.kind in ("number", "boolean", "date", "category"), "each column has a known kind")
+        require(self.kind == "category" or not self.levels, "only categories have levels")
+
+    def show(self, value: float) -> str:
+        """An encoded value in the user's terms."""
+        if np.isnan(value):
+            return "missing"
+        if self.kind == "category":
+            return self.levels[int(value)] if value >= 0 else "unseen"
+        if self.kind == "boolean":
+            return "true" if value else "false"
+        if self.kind == "date" and np.isfinite(value):
+            return str(np.datetime64(round(value), "s")).removesuffix("T00:00:00").replace("T", " ")
+        return f"{value:.12g}"
+
+    def encode(self, cells: Cells, notices: list[str]) -> NDArray[Any]:
+        if self.kind == "category":
+            return self._codes(as_category(cells), cells.kind == "number", notices)
+        if cells.kind == "category":
+            return self._parsed(cells)
+        if (cells.kind == "date") != (self.kind == "date") and not np.isnan(cells.values).all():
+            raise InputError(
+                f"Column {self.name!r} held {self.kind}s in training but holds {cells.kind}s here."
+            )
+        return cells.values
+
+    def _parsed(self, cells: Cells) -> Floats:
+        values = [read_label(label, self.kind) for label in cells.labels]
+        unread = np.array([value is None for value in values] + [False])[cells.values]
+        if unread.any():
+            row = int(unread.argmax())
+            found = cells.labels[cells.values[row]]
+            raise InputError(f"Column {self.name!r}, row {row}: {found!r} is not a {self.kind}.")
+        parsed: Floats = np.array([*values, None], np.float64)[cells.values]
+        return parsed
+
+    @cached_property
+    def _code_of(self) -> dict[str, float]:
+        return {level: float(code) for code, level in enumerate(self.levels)}
+
+    def _codes(self, cells: Cells, were_numbers: bool, notices: list[str]) -> Floats:
+        code_of = self._code_of
+        table = np.array([code_of.get(label, UNSEEN) for label in cells.labels] + [np.nan])
+        if (table == UNSEEN).any():
+            present = np.zeros(len(table), bool)
+            present[cells.values] = True
+            strangers = np.flatnonzero(present & (table == UNSEEN)).tolist()
+            table[strangers] = self._respell([cells.labels[at] for at in strangers], were_numbers, notices)
+        return table.take(cells.values)
+
+    def _respell(self, labels: list[str], were_numbers: bool, notices: list[str]) -> list[float]:
+        """Codes for labels that differ from one level only by letter case, spaces or a number's form."""
+
+        def plain(label: str) -> Any:
+            return read_label(label, "number") if were_numbers else " ".join(label.casefold().split())
+
+        code_of: dict[Any, float] = {}
+        for level, code in self._code_of.items() if labels else ():
+            code_of[plain(level)] = UNSEEN if plain(level) in code_of else code
+        codes = {label: code_of.get(plain(label), UNSEEN) for label in sorted(labels)}
+        if matched := [
+            f"{label!r} as {self.levels[int(code)]!r}" for label, code in codes.items() if code >= 0
+        ]:
+            more = f" and {len(matched) - 5} more" if len(matched) > 5 else ""
+            notices.append(f"Column {self.name!r}: read {', '.join(matched[:5])}{more}.")
+        if unseen := [label for label, code in codes.items() if code < 0]:
+            notices.append(
+                f"Column {self.name!r} has categories not seen in training ({listing(unseen)}); "
+                f"they get a central value."
+            )
+        return [codes[label] for label in labels]
+
+
+def read_label(label: Any, kind: Kind) -> float | None:
+    """One label as a number, a boolean or an ISO date; `None` if it is not one."""
+    if isinstance(label, str):
+        if not (label := label.strip()):
+            return np.nan
+        if kind == "boolean" and label.casefold() in _TRUTH:
+            return _TRUTH[label.casefold()]
+        if "_" in label:  # Python reads 1_000 as a number; nobody else does
+            return None
+    try:
+        return seconds_of(datetime.datetime.fromisoformat(str(label))) if kind == "date" else float(label)
+    except (TypeError, ValueError):
+        return None
+
+
+def label_text(label: Any) -> str:
+    """A level's name: the same for 3, 3.0 and '3', whichever container they came in."""
+    if isinstance(label, bool | np.bool_):
+        return "true" if label else "false"
+    if isinstance(label, float | np.floating) and float(label).is_integer():
+        return str(int(label))
+    return str(label)
+
+
+def as_category(cells: Cells) -> Cells:
+    """Any cells as codes into text labels."""
+    if cells.kind == "category":
+        if all(type(label) is str for label in cells.labels):
+            return cells
+        return cells._replace(labels=[label_text(label) for label in cells.labels])
+    distinct, codes = np.unique(cells.values, return_inverse=True)
+    distinct = distinct[distinct == distinct]
+    codes[codes == len(distinct)] = -1  # NaN sorts last
+    name = label_text if cells.kind == "number" else Column("", cells.kind).show
+    return Cells("category", codes, [name(value) for value in distinct])

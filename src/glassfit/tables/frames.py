@@ -1,0 +1,113 @@
+"""Any table that a caller may pass, behind one small face."""
+
+import sys
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from glassfit.runtime.arrays import Matrix
+from glassfit.runtime.errors import InputError, InputTypeError, listing
+from glassfit.tables.cells import Cells, numpy_cells, pandas_cells, polars_cells
+
+
+class Frame(NamedTuple):
+    """`names` is `None` for a table without any. `matrix` is the whole table, where it is all floats."""
+
+    names: list[str] | None
+    n_rows: int
+    n_columns: int
+    cells: Callable[[int, str], Cells]
+    matrix: Matrix | None = None
+
+
+def default_names(n_columns: int) -> list[str]:
+    return [f"x{position}" for position in range(n_columns)]
+
+
+def _is_from(library: str, kind: str, value: Any) -> bool:
+    """`isinstance`, without importing a library that the caller has not."""
+    return isinstance(value, getattr(sys.modules.get(library), kind, ()))
+
+
+def open_frame(X: Any) -> Frame:
+    frame = _open(X)
+    if frame.names and len(set(frame.names)) < len(frame.names):
+        repeated = [name for name, count in Counter(frame.names).items() if count > 1]
+        raise InputError(f"More than one column is named {listing(repeated)}. Give each its own name.")
+    return frame
+
+
+def _open(X: Any) -> Frame:
+    if isinstance(X, Frame):
+        return X
+    if _is_from("pandas", "DataFrame", X):
+        return _pandas_frame(X)
+    if _is_from("polars", "DataFrame", X):
+        return Frame(
+            X.columns, X.height, X.width, lambda position, name: polars_cells(X.to_series(position), name)
+        )
+    if hasattr(X, "tocsr"):
+        raise InputTypeError("A sparse matrix is not supported. Pass X.toarray(): its zeros stay zeros.")
+    if not isinstance(X, np.ndarray | list | tuple):
+        import narwhals
+
+        table = narwhals.from_native(X, pass_through=True)
+        if isinstance(table, narwhals.LazyFrame | narwhals.DataFrame):
+            return _open((table.collect() if isinstance(table, narwhals.LazyFrame) else table).to_polars())
+    return _array_frame(_as_array(X))
+
+
+def _pandas_frame(X: Any) -> Frame:
+    names = X.columns.tolist()
+    named = names != list(range(len(names)))
+    dtypes = set(X.dtypes.tolist())
+    matrix = X.to_numpy() if dtypes in ({np.dtype(np.float64)}, {np.dtype(np.float32)}) else None
+    return Frame(
+        [str(name) for name in names] if named else None,
+        len(X),
+        len(names),
+        lambda position, name: pandas_cells(X[names[position]], name),
+        matrix,
+    )
+
+
+def _as_array(data: Any) -> Matrix:
+    if isinstance(data, np.ma.MaskedArray):
+        gap: Any = np.nan if data.dtype.kind in "fiub" else None
+        return np.where(np.ma.getmaskarray(data), gap, data.data)
+    try:
+        array = np.asarray(data)
+    except ValueError as error:
+        raise InputError("The rows are not all equally long.") from error
+    # NumPy turns a list's numbers into text as soon as one cell is text.
+    return np.array(data, object) if array.dtype.kind == "U" and not isinstance(data, np.ndarray) else array
+
+
+def _array_frame(array: Matrix) -> Frame:
+    if array.ndim == 1 and array.dtype.names:
+        fields = list(array.dtype.names)
+        return Frame(fields, len(array), len(fields), lambda at, name: numpy_cells(array[fields[at]], name))
+    if array.ndim != 2:
+        raise InputError(
+            f"Expected a 2D table of rows and columns, got {array.ndim}D input. Reshape your data: "
+            f"X.reshape(-1, 1) for one column, X.reshape(1, -1) for one row."
+        )
+    matrix = array if array.dtype in (np.float64, np.float32) else None
+    return Frame(None, len(array), array.shape[1], lambda at, name: numpy_cells(array[:, at], name), matrix)
+
+
+def open_column(data: Any, name: str) -> tuple[Cells, bool]:
+    """A target or the weights, and whether they came as a table of one column."""
+    if _is_from("pandas", "Series", data):
+        return pandas_cells(data, name), False
+    if _is_from("polars", "Series", data):
+        return polars_cells(data, name), False
+    if not hasattr(data, "columns"):
+        data = _as_array(data)
+        if data.ndim == 1:
+            return numpy_cells(data, name), False
+    if len(data.shape) != 2 or data.shape[1] != 1:
+        raise InputError(f"{name} should be a 1d array, one value a row, but has shape {data.shape}.")
+    return _open(data).cells(0, name), True

@@ -1,0 +1,215 @@
+"""The schema: a table's columns as learned in training, and the way from any table to one matrix.
+
+In the matrix a gap is NaN, a date counts seconds from 1970, and a category is its code, or
+`UNSEEN`. A number, boolean or date column that had no gaps in training never has one.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from glassfit.runtime.arrays import Floats, Ints, Matrix
+from glassfit.runtime.errors import DataWarning, InputError, listing, suggestion, warn
+from glassfit.runtime.hashing import stream, uniforms
+from glassfit.runtime.storable import require, storable
+from glassfit.tables.cells import Cells
+from glassfit.tables.columns import Column, as_category, read_label
+from glassfit.tables.frames import Frame, default_names, open_frame
+from glassfit.tables.survey import Survey, all_finite, survey
+
+_CENTRE_SAMPLE = 1024
+
+
+@storable("Schema")
+@dataclass(frozen=True)
+class Schema:
+    """`named` is false where the training table had no column names, so that position decides."""
+
+    columns: tuple[Column, ...]
+    named: bool
+
+    def __post_init__(self) -> None:
+        require(0 < len(set(self.names)) == len(self.columns), "the columns have distinct names")
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    @cached_property
+    def _all_numeric(self) -> bool:
+        return all(column.kind in ("number", "boolean") for column in self.columns)
+
+    def position(self, column: Any, setting: str) -> int:
+        """Where a column is that a parameter gave by name or by position."""
+        return _position(self.names, column, setting)
+
+    def encode(
+        self, X: Any, owner: str = "the model", rows: Ints | None = None, n_threads: int = 1
+    ) -> Matrix:
+        """The matrix of a new table, or of some of its rows. What had to be assumed is one `DataWarning`."""
+        if type(X) is np.ndarray and self._is_encoded(X) and rows is None and all_finite(X, n_threads):
+            return X
+        frame = open_frame(X)
+        notices: list[str] = []
+        values = self._gather(frame, self._find(frame, owner), notices)
+        if rows is not None:
+            values, notices = values[rows], []
+        if not all_finite(values, n_threads):
+            values = self._fill_surprises(values, survey(values, n_threads).gaps, notices)
+        warn(DataWarning, notices)
+        return values
+
+    def _is_encoded(self, array: Matrix) -> bool:
+        return (
+            self._all_numeric
+            and array.shape[1:] == (len(self.columns),)
+            and array.dtype.char in "df"
+            and array.dtype.isnative
+        )
+
+    def _find(self, frame: Frame, owner: str) -> list[int]:
+        """Where each training column is in the frame."""
+        position_of = {name: position for position, name in enumerate(frame.names or ())}
+        missing = [name for name in self.names if name not in position_of]
+        if not missing:
+            return [position_of[name] for name in self.names]
+        if self.named and frame.names is not None:
+            spare = [name for name in frame.names if name not in self.names]
+            hint = suggestion(missing[0], spare) if spare else ""
+            hint = f" {hint}" if hint.endswith("?") else ""
+            raise InputError(f"The table lacks a column that the model needs: {listing(missing)}.{hint}")
+        if frame.n_columns != len(self.columns):
+            raise InputError(
+                f"X has {frame.n_columns} features, "
+                f"but {owner} is expecting {len(self.columns)} features as input."
+            )
+        return list(range(frame.n_columns))
+
+    def _gather(self, frame: Frame, positions: list[int], notices: list[str]) -> Matrix:
+        if frame.matrix is not None and self._all_numeric:
+            return frame.matrix if positions == list(range(frame.n_columns)) else frame.matrix[:, positions]
+        values = np.empty((frame.n_rows, len(positions)), order="F")
+        for at, (column, position) in enumerate(zip(self.columns, positions, strict=True)):
+            values[:, at] = column.encode(frame.cells(position, column.name), notices)
+        return values
+
+    def _fill_surprises(self, values: Matrix, gaps: Ints, notices: list[str]) -> Matrix:
+        surprised = [at for at in np.flatnonzero(gaps).tolist() if not self.columns[at].has_gaps]
+        if surprised:
+            values = values.copy("K")  # it may be the caller's
+        for at in surprised:
+            column = self.columns[at]
+            stand_in = "a central value"
+            if column.kind != "category":
+                values[np.isnan(values[:, at]), at] = column.centre
+                stand_in = f"the training median, {column.show(column.centre)}"
+            notices.append(
+                f"Column {column.name!r} had no missing values in training but has {gaps[at]:,} here; "
+                f"they get {stand_in}."
+            )
+        return values
+
+
+def learn_schema(
+    frame: Frame, categorical: Any = None, rows: Ints | None = None, n_threads: int = 1
+) -> tuple[Schema, Matrix, Survey]:
+    """The schema of a training table (of `rows` alone, if given), with its matrix and survey.
+
+    `categorical` adds columns to those that hold text: names, positions or a mask.
+    """
+    if frame.n_columns == 0 or frame.n_rows == 0:
+        what = "feature" if frame.n_rows else "sample"
+        raise InputError(
+            f"The table is empty: found 0 {what}(s) (shape={(frame.n_rows, frame.n_columns)}) "
+            f"while a minimum of 1 is required."
+        )
+    names = frame.names or default_names(frame.n_columns)
+    declared = _declared_categories(categorical, names)
+    if frame.matrix is not None and not declared:
+        values = frame.matrix
+        columns = [Column(name, "number", precision=float(np.finfo(values.dtype).eps)) for name in names]
+    else:
+        values, columns = np.empty((frame.n_rows, frame.n_columns), order="F"), []
+        for at, name in enumerate(names):
+            cells = as_category(frame.cells(at, name)) if at in declared else frame.cells(at, name)
+            columns.append(
+                _learn_column(name, cells._replace(loose=cells.loose and at not in declared), rows)
+            )
+            values[:, at] = columns[at].encode(cells, [])
+    if rows is not None:
+        values = values[rows]
+    seen = survey(values, n_threads)
+    return (
+        complete_schema(columns, frame.names is not None, seen, values[centre_rows(len(values))]),
+        values,
+        seen,
+    )
+
+
+def centre_rows(n_rows: int) -> Ints:
+    """The rows whose medians become the columns' centres."""
+    if n_rows <= _CENTRE_SAMPLE:
+        return np.arange(n_rows)
+    return (uniforms(stream(0, "centres"), _CENTRE_SAMPLE) * n_rows).astype(np.int64)
+
+
+def complete_schema(columns: list[Column], named: bool, seen: Survey, sample: Matrix) -> Schema:
+    """Add what only the encoded rows show: which columns have gaps, and their centres."""
+    ordered = np.sort(np.where(np.isfinite(sample), sample, np.nan), axis=0)
+    middle = np.isfinite(ordered).sum(axis=0) // 2
+    centres: Floats = np.nan_to_num(ordered[middle, np.arange(len(columns))])
+    return Schema(
+        tuple(
+            replace(column, has_gaps=gaps > 0, centre=centre)
+            for column, gaps, centre in zip(columns, seen.gaps.tolist(), centres.tolist(), strict=True)
+        ),
+        named,
+    )
+
+
+def _learn_column(name: str, cells: Cells, rows: Ints | None) -> Column:
+    if cells.kind != "category":
+        return Column(name, cells.kind, precision=cells.precision)
+    codes = cells.values if rows is None else cells.values[rows]
+    counts = np.bincount(codes.astype(np.intp) + 1, minlength=len(cells.labels) + 1)[1:]
+    if cells.loose:
+        # Mostly numbers: a stray word is then an error that names its cell, not a category.
+        numeric = [_is_plain_number(label) for label in cells.labels]
+        if 2 * counts[numeric].sum() > counts.sum():
+            return Column(name, "number")
+    labels = as_category(cells).labels
+    return Column(name, "category", tuple(sorted({labels[code] for code in np.flatnonzero(counts).tolist()})))
+
+
+def _is_plain_number(label: Any) -> bool:
+    is_code = isinstance(label, str) and label[:1] == "0" and label[1:2].isdigit()
+    return not is_code and read_label(label, "number") is not None
+
+
+def _declared_categories(categorical: Any, names: list[str]) -> set[int]:
+    if categorical is None or (isinstance(categorical, str) and categorical == "from_dtype"):
+        return set()
+    given = [categorical] if isinstance(categorical, str) else list(categorical)
+    if given and all(isinstance(entry, bool | np.bool_) for entry in given):
+        if len(given) != len(names):
+            raise InputError(
+                f"categorical_features is a mask of {len(given)} entries for {len(names)} columns."
+            )
+        return set(np.flatnonzero(given).tolist())
+    return {_position(names, entry, "categorical_features") for entry in given}
+
+
+def _position(names: list[str], column: Any, setting: str) -> int:
+    if isinstance(column, str):
+        if column not in names:
+            raise InputError(
+                f"{setting} names {column!r}, which is not a column. {suggestion(column, names)}"
+            )
+        return names.index(column)
+    if not isinstance(column, int | np.integer) or not 0 <= column < len(names):
+        raise InputError(
+            f"{setting} has {column!r}, but columns go by name or by position, 0 to {len(names) - 1}."
+        )
+    return int(column)

@@ -1,0 +1,97 @@
+"""The target and the weights, as floats."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from glassfit.runtime.arrays import Floats, Ints
+from glassfit.runtime.errors import InputError, listing
+from glassfit.runtime.sums import exact_sum
+from glassfit.tables.cells import Cells
+from glassfit.tables.columns import Column
+from glassfit.tables.frames import open_column
+
+
+def read_column(data: Any, name: str, n_rows: int) -> tuple[Cells, bool]:
+    """One value for each row of the table, and whether they came as a table of one column."""
+    cells, was_table = open_column(data, name)
+    if len(cells.values) != n_rows:
+        raise InputError(f"X has {n_rows:,} rows but {name} has {len(cells.values):,}.")
+    return cells, was_table
+
+
+def finite_numbers(cells: Cells, name: str, rows: Ints | None = None) -> Floats:
+    """A private copy as floats, of `rows` alone if given; a gap or an infinity is refused by row."""
+    if cells.kind == "date":
+        raise InputError(f"{name} holds dates. Turn them into numbers, such as days since a start.")
+    numbers = Column(name, "number").encode(cells, [])
+    values = np.array(numbers if rows is None else numbers[rows], np.float64)
+    refuse_rows(np.isnan(values), f"{name} is missing (NaN)", rows)
+    refuse_rows(np.isinf(values), f"{name} is infinite (infinity)", rows)
+    return values
+
+
+def refuse_rows(bad: NDArray[np.bool_], what: str, rows: Ints | None, values: Floats | None = None) -> None:
+    """Raise if any row is bad, naming the first by its number in the caller's table."""
+    if bad.any():
+        first, others = int(bad.argmax()), int(bad.sum()) - 1
+        value = "" if values is None else f" ({values[first]:g})"
+        more = f" and in {others:,} more" if others else ""
+        raise InputError(f"{what} in row {first if rows is None else rows[first]}{value}{more}.")
+
+
+def class_labels(cells: Cells, name: str, rows: Ints | None = None) -> tuple[NDArray[Any], Floats]:
+    """The sorted distinct labels, and each row's position among them."""
+    values = cells.values if rows is None else cells.values[rows]
+    if cells.kind == "category":
+        refuse_rows(values < 0, f"{name} is missing (NaN)", rows)
+        used = np.flatnonzero(np.bincount(values)).tolist()
+        labels = [cells.labels[code] for code in used]
+        if len({isinstance(label, str) for label in labels}) > 1:
+            raise InputError(f"Unknown label type: {name} mixes text with other values ({listing(labels)}).")
+        classes, order = np.unique(
+            np.array(labels, object if isinstance(labels[0], str) else None), return_inverse=True
+        )
+        position = np.zeros(len(cells.labels))
+        position[used] = order
+        return classes, position[values]
+    if values.dtype.kind == "f":
+        values = finite_numbers(cells, name, rows)
+        refuse_rows(values != np.round(values), f"Unknown label type: {name} is continuous", rows, values)
+    classes = np.unique(values)
+    return classes.astype(bool) if cells.kind == "boolean" else classes, classes.searchsorted(values).astype(
+        float
+    )
+
+
+def class_positions(cells: Cells, name: str, classes: NDArray[Any], rows: Ints | None = None) -> Floats:
+    """Each row's position among known classes; any other label is refused by row."""
+    labels, codes = class_labels(cells, name, rows)
+    position_of = {label: position for position, label in enumerate(classes.tolist())}
+    positions: Floats = np.array([position_of.get(label, -1.0) for label in labels.tolist()], float)[
+        codes.astype(int)
+    ]
+    unknown = [label for label in labels.tolist() if label not in position_of]
+    refuse_rows(positions < 0, f"{name} has a class not seen in training ({listing(unknown)})", rows)
+    return positions
+
+
+def read_weights(sample_weight: Any, n_rows: int) -> tuple[Floats | None, Ints | None, float]:
+    """The positive weights, their rows (`None` for all), and the factor by which they were rescaled.
+
+    Weights are frequencies. Where they average below 1 they are shares, and are rescaled to average 1.
+    """
+    if sample_weight is None:
+        return None, None, 1.0
+    if np.isscalar(sample_weight):
+        sample_weight = np.full(n_rows, sample_weight)
+    weight = finite_numbers(read_column(sample_weight, "sample_weight", n_rows)[0], "sample_weight")
+    refuse_rows(weight < 0, "sample_weight is negative", None, weight)
+    if not weight.any():
+        raise InputError("Every sample weight is zero; at least one must be positive.")
+    rows = None if weight.all() else np.flatnonzero(weight)
+    weight = weight if rows is None else weight[rows]
+    factor = max(1.0, float(len(weight) / exact_sum(weight)))
+    weight *= factor
+    return None if (weight == 1).all() else weight, rows, factor
