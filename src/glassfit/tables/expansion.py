@@ -1,0 +1,225 @@
+"""The expansion: how a schema's columns become the numeric terms of a linear or kernel model.
+
+The *number terms* come first: one for each number, boolean or date column, with a gap filled by the
+column's mean. The *indicators* follow: one for a column's gaps, one for each level that is common
+enough, and one for its rare levels together. A row sets at most one indicator a column, so
+indicators can travel as *codes*, one for each such column, and need never be dense.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from glassfit.runtime.arrays import Floats, Int32s, Ints, Matrix
+from glassfit.runtime.storable import require, storable
+from glassfit.tables.columns import Column
+from glassfit.tables.moments import Moments, measure
+from glassfit.tables.schema import Schema
+
+NO_TERM = -1  # the code of a reference level, and of a number that is present
+CENTRAL = -2  # the code of what training never met: each of the column's indicators takes its mean
+
+GAP_SLOT, UNSEEN_SLOT, FIRST_LEVEL_SLOT = 0, 1, 2
+
+# A level is rare below both this weight and this share of the table.
+_RARE_WEIGHT, _RARE_SHARE = 5.0, 0.05
+
+
+@storable("Expansion")
+@dataclass(frozen=True, eq=False)
+class Expansion:
+    """`names`, `sources` (a position in the schema), `means` and `spreads` have one entry a term.
+
+    `coded` lists the columns that have codes. The codes of `coded[c]` are
+    `lookup[starts[c] : starts[c + 1]]`: that of a gap, that of an unseen level (or, for a number, of
+    any value), then that of each level. A code is a term's position, `NO_TERM` or `CENTRAL`.
+    """
+
+    n_columns: int
+    n_numbers: int
+    names: tuple[str, ...]
+    sources: Ints
+    means: Floats
+    spreads: Floats
+    coded: Ints
+    starts: Ints
+    lookup: Int32s
+
+    def __post_init__(self) -> None:
+        shapes = {array.shape for array in (self.sources, self.means, self.spreads)}
+        require(shapes == {(self.n_terms,)}, "each term has a source, a mean and a spread")
+        require(0 <= self.n_numbers <= self.n_terms, "the number terms are among the terms")
+        indices = (self.sources, self.coded, self.starts, self.lookup)
+        require(all(a.ndim == 1 and a.dtype.kind == "i" for a in indices), "positions are whole numbers")
+        require(np.isfinite([self.means, self.spreads]).all(), "means and spreads are finite")
+        columns = np.concatenate([self.sources, self.coded])
+        require(((columns >= 0) & (columns < self.n_columns)).all(), "each term comes from a column")
+        require(
+            len(self.starts) == len(self.coded) + 1
+            and (self.starts[0], self.starts[-1]) == (0, len(self.lookup))
+            and (np.diff(self.starts) >= FIRST_LEVEL_SLOT).all(),
+            "each coded column has its codes",
+        )
+        terms = self.lookup[(self.lookup != NO_TERM) & (self.lookup != CENTRAL)]
+        require(((terms >= self.n_numbers) & (terms < self.n_terms)).all(), "each code is an indicator")
+
+    def check(self, schema: Schema) -> None:
+        """After loading, refuse an expansion that belongs to another schema."""
+        require(self.n_columns == len(schema.columns), "the terms come from the schema's columns")
+        sizes = [FIRST_LEVEL_SLOT + len(schema.columns[at].levels) for at in self.coded]
+        require(np.diff(self.starts).tolist() == sizes, "each level has a code")
+
+    @property
+    def n_terms(self) -> int:
+        return len(self.names)
+
+    @cached_property
+    def scales(self) -> Floats:
+        """What standardising divides by. Indicators keep their unit: a rare level must not weigh more."""
+        scales = np.where(self.spreads > 0, self.spreads, 1.0)
+        scales[self.n_numbers :] = 1.0
+        return scales
+
+    @cached_property
+    def _numbers_with_gaps(self) -> list[int]:
+        return np.flatnonzero(np.isin(self.sources[: self.n_numbers], self.coded)).tolist()
+
+    def numbers(self, values: Matrix) -> Matrix:
+        """The number terms in the user's units; for numbers without gaps, `values` itself."""
+        if self.n_numbers == self.n_columns and not len(self.coded):
+            return values
+        numbers = values[:, self.sources[: self.n_numbers]].astype(np.float64, copy=False)
+        for term in self._numbers_with_gaps:
+            numbers[np.isnan(numbers[:, term]), term] = self.means[term]
+        return numbers
+
+    def slots(self, values: Matrix) -> Ints:
+        """For each row and coded column, its position in `lookup`."""
+        cells = values[:, self.coded]
+        last_level = np.diff(self.starts) - FIRST_LEVEL_SLOT - 1
+        levels = np.fmax(np.clip(cells, -1, last_level), -FIRST_LEVEL_SLOT)
+        slots: Ints = levels.astype(np.int64, order="C") + (self.starts[:-1] + FIRST_LEVEL_SLOT)
+        return slots
+
+    def codes(self, values: Matrix) -> Int32s:
+        """For each row and coded column, the indicator that it sets."""
+        return self.lookup.take(self.slots(values)).astype(np.int32, copy=False)
+
+    def dense(self, values: Matrix, standardize: bool = False) -> Matrix:
+        """Every term of a block of rows; with `standardize`, `(term - means) / scales`.
+
+        Unstandardised numbers without gaps are `values` itself, so do not write to the result.
+        """
+        terms = self.numbers(values)
+        if len(self.coded):
+            codes = self.codes(values)
+            terms = np.hstack([terms, np.zeros((len(values), self.n_terms - self.n_numbers))])
+            rows, columns = np.nonzero(codes >= 0)
+            terms[rows, codes[rows, columns]] = 1.0
+            for c in np.flatnonzero((codes == CENTRAL).any(axis=0)):
+                own = self.indicators_of(self.coded[c])
+                terms[np.ix_(codes[:, c] == CENTRAL, own)] = self.means[own]
+        return (terms - self.means) / self.scales if standardize else terms
+
+    def indicators_of(self, column: int) -> Ints:
+        return self.n_numbers + np.flatnonzero(self.sources[self.n_numbers :] == column)
+
+    def slot_effects(self, coef: Floats) -> Floats:
+        """What each entry of `lookup` adds to a linear score. `coef` is (term, output); so is a row here."""
+        central = np.zeros((self.n_columns, coef.shape[1]))
+        indicators = slice(self.n_numbers, None)
+        np.add.at(central, self.sources[indicators], self.means[indicators, None] * coef[indicators])
+        effects = np.repeat(central[self.coded], np.diff(self.starts), axis=0)
+        effects[self.lookup == NO_TERM] = 0.0
+        effects[self.lookup >= 0] = coef[self.lookup[self.lookup >= 0]]
+        return effects
+
+
+def learn_expansion(
+    schema: Schema, values: Matrix, weight: Floats | None = None, n_threads: int = 1, **options: Any
+) -> Expansion:
+    """The expansion of a training matrix. `options` are those of `plan_expansion`."""
+    return plan_expansion(schema, measure(schema, values, weight, n_threads), **options)
+
+
+def plan_expansion(
+    schema: Schema,
+    moments: Moments,
+    *,
+    max_levels: int = 64,
+    max_indicators: int = 512,
+    reference: bool = False,
+    intercept: bool = True,
+) -> Expansion:
+    """The expansion of a table with these moments.
+
+    At most `max_levels` levels of a column, and `max_indicators` in all, get a term of their own. With
+    `reference`, each column's commonest level gets none, so that the terms are independent of the
+    intercept; without an `intercept`, the first category column keeps all of its levels.
+    """
+    sources = [at for at, column in enumerate(schema.columns) if column.kind != "category"]
+    names, n_numbers = [schema.names[at] for at in sources], len(sources)
+    means = moments.means[sources].tolist()
+    spreads = (moments.spreads * np.sqrt(moments.present / moments.total))[sources].tolist()
+    common = _common_levels(moments, max_levels, max_indicators)
+    coded = [at for at, column in enumerate(schema.columns) if at in common or column.has_gaps]
+    tables = []
+    for at in coded:
+        column = schema.columns[at]
+        drop = reference and at in common and (intercept or at != min(common))
+        table = np.full(FIRST_LEVEL_SLOT + len(column.levels), NO_TERM, np.int32)
+        table[:FIRST_LEVEL_SLOT] = CENTRAL if at in common else NO_TERM
+        for name, slots, weight in _indicators(column, at, moments, common.get(at), drop):
+            table[slots] = len(names)
+            share = min(1.0, max(0.0, weight / moments.total))
+            names.append(name)
+            sources.append(at)
+            means.append(share)
+            spreads.append((share * (1 - share)) ** 0.5)
+        tables.append(table)
+    return Expansion(
+        len(schema.columns),
+        n_numbers,
+        tuple(names),
+        np.array(sources, np.int64),
+        np.array(means, np.float64),
+        np.array(spreads, np.float64),
+        np.array(coded, np.int64),
+        np.cumsum([0, *map(len, tables)]),
+        np.concatenate([np.empty(0, np.int32), *tables]),
+    )
+
+
+def _common_levels(moments: Moments, max_levels: int, max_indicators: int) -> dict[int, Ints]:
+    """For each category column, the levels that get their own term. The heaviest go first."""
+    floor = min(_RARE_WEIGHT, _RARE_SHARE * moments.total) * (1 - 1e-9)
+    ranked = {}
+    for at, weights in moments.levels.items():
+        order = np.argsort(-weights, kind="stable")[:max_levels]
+        ranked[at] = order[weights[order] >= floor]
+    weights = np.concatenate([[], *(moments.levels[at][levels] for at, levels in ranked.items())])
+    owners = np.repeat(list(ranked), [len(levels) for levels in ranked.values()])
+    winners = owners[np.argsort(-weights, kind="stable")[:max_indicators]]
+    return {at: np.sort(levels[: np.count_nonzero(winners == at)]) for at, levels in ranked.items()}
+
+
+def _indicators(
+    column: Column, at: int, moments: Moments, common: Ints | None, drop_commonest: bool
+) -> list[tuple[str, Any, float]]:
+    """Each indicator of one column: its name, the slots that set it, and its weight."""
+    found: list[tuple[str, Any, float]] = []
+    if common is not None:
+        weights = moments.levels[at]
+        rare = np.setdiff1d(np.arange(len(weights)), common)
+        if len(rare) == 1:  # a pool of one is that level
+            common, rare = np.arange(len(weights)), rare[:0]
+        found = [(f"{column.name}={column.levels[k]}", FIRST_LEVEL_SLOT + k, weights[k]) for k in common]
+        if len(rare):
+            found.append((f"{column.name} is rare", FIRST_LEVEL_SLOT + rare, weights[rare].sum()))
+        if drop_commonest and found:
+            found.pop(int(np.argmax([weight for _, _, weight in found])))
+    if column.has_gaps:
+        found.append((f"{column.name} is missing", GAP_SLOT, moments.total - moments.present[at]))
+    return found
