@@ -1,0 +1,61 @@
+"""Saving and loading estimators and studies."""
+
+from importlib import import_module
+from typing import Any
+
+from glassfit.runtime.atomic import FilePath
+from glassfit.runtime.errors import InputError
+from glassfit.runtime.storable import TYPE_BY_NAME
+from glassfit.storage.archive import read_archive, write_archive
+
+# The only modules that a file can cause to be imported. Each brings in the types stored inside its own.
+HOMES = {
+    "Study": "study.study",
+    "Boosting": "estimators.boosting",
+    "Linear": "estimators.linear",
+    "SVM": "estimators.svm",
+    "KernelRidge": "estimators.kernel_ridge",
+    "KernelPerceptron": "estimators.perceptron",
+    "KernelPCA": "estimators.kernel_pca",
+    "GaussianProcess": "estimators.gaussian_process",
+    "Reading": "tables.record",
+    "losses.": "losses",
+    "kernels.": "kernels",
+}
+
+
+def save(model: Any, path: FilePath) -> None:
+    """Write a fitted estimator or a study to one file of JSON and arrays.
+
+    The file takes the place of an existing one only once it is complete.
+    """
+    if not _is_model(model):
+        raise InputError(f"Only a glassfit estimator or study can be saved, not a {type(model).__name__}.")
+    write_archive(model, path)
+
+
+def load(path: FilePath) -> Any:
+    """The estimator or study in a file written by `save` or by `glassfit fit`. Loading runs no code from it."""
+    model = read_archive(path, find_type)
+    if not _is_model(model):
+        raise InputError(f"Cannot load {str(path)!r}. It holds neither an estimator nor a study.")
+    return model
+
+
+def _is_model(value: Any) -> bool:
+    return any(
+        cls.__name__ in ("Estimator", "Study") and cls.__module__.startswith("glassfit.")
+        for cls in type(value).__mro__
+    )
+
+
+def find_type(name: str) -> type:
+    """A stored type by name. Its likeliest home is tried first, so that one family does not load the others."""
+    if name not in TYPE_BY_NAME:
+        for start in sorted(HOMES, key=lambda start: not name.startswith(start)):
+            import_module(f"glassfit.{HOMES[start]}")
+            if name in TYPE_BY_NAME:
+                break
+        else:
+            raise InputError(f"It holds a type that this glassfit does not know, {name[:60]!r}.")
+    return TYPE_BY_NAME[name]
