@@ -1,0 +1,134 @@
+"""The `glassfit` command: finds the subcommands, runs one, and turns its outcome into an exit status."""
+
+import contextlib
+import io
+import os
+import pkgutil
+import signal
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from importlib import import_module
+from typing import Annotated, Any
+
+import typer
+
+from glassfit.cli import commands, console
+from glassfit.runtime.errors import InputError
+from glassfit.runtime.version import __version__
+
+BAD_INPUT, CHECK_FAILED, INTERRUPTED, PIPE_CLOSED = 2, 3, 130, 141
+_ORDER = ("fit", "predict", "test", "trace", "compare", "export", "play", "warmup")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"glassfit {__version__}")
+        raise typer.Exit
+
+
+def _overview(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Predict one column of a table, see how the model was fitted, and learn whether to trust it."""
+
+
+def _application() -> Any:
+    app = typer.Typer(
+        add_completion=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    )
+    app.callback()(_overview)
+    found = {module.name for module in pkgutil.iter_modules(commands.__path__)}
+    for name in _ORDER:
+        if name in found:
+            app.command(name)(import_module(f"{commands.__name__}.{name}").command)
+    return typer.main.get_command(app)
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Carry out one command line, and return its exit status."""
+    try:
+        with _warnings_as_notices():
+            _invoke(list(arguments) or ["--help"])
+        sys.stdout.flush()
+    except BaseException as error:
+        return _status(error)
+    return 0
+
+
+def _invoke(arguments: list[str]) -> None:
+    application = _application()
+    try:
+        with application.make_context("glassfit", arguments) as context:
+            application.invoke(context)
+    except typer.Exit as leaving:
+        if leaving.exit_code:
+            raise
+
+
+def _status(error: BaseException) -> int:
+    if _was_interrupted(error):
+        console.notice("Interrupted.")
+        return INTERRUPTED
+    match error:
+        case typer.Exit():
+            return error.exit_code
+        case BrokenPipeError():
+            return PIPE_CLOSED
+        case console.CheckFailed():
+            console.notice(str(error), "red")
+            return CHECK_FAILED
+        case InputError():
+            message = str(error)
+        case typer.TyperException():
+            command = getattr(getattr(error, "ctx", None), "command_path", "glassfit")
+            message = f"{error.format_message()} See '{command} --help'."
+        case MemoryError():
+            message = f"Out of memory{f' ({error})' if str(error) else ''}. Use fewer rows or columns."
+        case OSError():
+            message = f"{error.strerror or error}{f': {error.filename!r}' if error.filename else ''}."
+        case _:
+            raise error
+    console.notice(f"Error: {' '.join(message.splitlines())}", "red")
+    return BAD_INPUT
+
+
+def _was_interrupted(error: BaseException | None) -> bool:
+    """Ctrl-C inside compiled code or an import may come out as the cause of some other error."""
+    while error is not None and not isinstance(error, KeyboardInterrupt | typer.Abort):
+        error = error.__cause__ or error.__context__
+    return error is not None
+
+
+@contextlib.contextmanager
+def _warnings_as_notices() -> Iterator[None]:
+    shown: set[str] = set()
+
+    def show(message: Warning | str, *_: Any, **__: Any) -> None:
+        for line in str(message).splitlines():
+            if line not in shown:  # a table scored in batches repeats itself
+                shown.add(line)
+                console.notice(f"Notice: {line}", "yellow")
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", UserWarning)
+        warnings.showwarning = show
+        yield
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that unfinished files are removed
+    status = run(sys.argv[1:])
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # a second Ctrl-C ends it without a traceback
+    try:
+        sys.stdout.flush()
+    except OSError:  # Python would try again as it exits, and complain
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    sys.exit(status)

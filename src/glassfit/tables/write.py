@@ -1,0 +1,114 @@
+"""Writing a table: UTF-8 CSV or TSV, gzipped or not, or Parquet, by the name's ending."""
+
+import contextlib
+import gzip
+import io
+import itertools
+import os
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import polars as pl
+
+from glassfit.runtime.atomic import FilePath, atomic_file
+from glassfit.runtime.errors import InputError
+
+_UNWRITTEN = (
+    ".xlsx",
+    ".xls",
+    ".xlsm",
+    ".xlsb",
+    ".ods",
+    ".json",
+    ".jsonl",
+    ".feather",
+    ".arrow",
+    ".zip",
+    ".glassfit",
+)
+_ROWS_A_WRITE = 2**16
+_FORMULA = r"^(\s*[=+\-@]|[\t\r])"
+_HARMLESS = r"^\s*([+-]?[.,]?[0-9][0-9.,]*([eE][+-]?[0-9]+)?\s?%?|[+-])\s*$"
+_CONTROL = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
+
+
+def write_table(table: pl.DataFrame | Iterable[pl.DataFrame], path: FilePath | None = None) -> None:
+    """Write a frame, or batches with the same columns, to `path`; with none, or `-`, to standard output."""
+    batches = iter([table] if isinstance(table, pl.DataFrame) else table)
+    if path is None or path == "-" or path == Path("-"):
+        sys.stdout.flush()
+        _write_text(batches, sys.stdout.buffer, ",", on_terminal=sys.stdout.isatty())
+        sys.stdout.buffer.flush()
+        return
+    name = os.fspath(path).lower()
+    if name.removesuffix(".gz").endswith(_UNWRITTEN):
+        raise InputError(f"Cannot write {os.fspath(path)!r}: end the name in .csv, .tsv or .parquet.")
+    with atomic_file(path) as file:
+        if name.endswith((".parquet", ".pq")):
+            _write_parquet(batches, file, Path(path).expanduser().parent)
+            return
+        separator = "\t" if name.removesuffix(".gz").endswith((".tsv", ".tab")) else ","
+        stream: Any = (
+            gzip.GzipFile("", "wb", 6, file, 0) if name.endswith(".gz") else contextlib.nullcontext(file)
+        )
+        with stream as text_file:
+            _write_text(batches, text_file, separator)
+
+
+def _write_text(
+    batches: Iterator[pl.DataFrame], file: IO[bytes], sep: str, on_terminal: bool = False
+) -> None:
+    needs_header = True
+    for batch in batches:
+        batch = _inert(batch, on_terminal)
+        if needs_header:
+            header = _inert(pl.DataFrame({"names": batch.columns}), on_terminal).transpose()
+            file.write(header.write_csv(include_header=False, separator=sep).encode())
+            needs_header = False
+        for part in batch.iter_slices(_ROWS_A_WRITE):
+            # Through a buffer, so that a full disk or a closed pipe is Python's own error.
+            buffer = io.BytesIO()
+            part.write_csv(buffer, include_header=False, separator=sep)
+            file.write(buffer.getbuffer())
+
+
+def _inert(frame: pl.DataFrame, on_terminal: bool) -> pl.DataFrame:
+    """An apostrophe before text that a spreadsheet would run; for a terminal, no control characters."""
+    columns = []
+    for series in frame:
+        if series.dtype.is_nested() or series.dtype in (pl.Duration, pl.Binary):
+            series = pl.Series(
+                series.name, [None if cell is None else str(cell) for cell in series.to_list()], pl.String
+            )
+        if series.dtype in (pl.String, pl.Categorical, pl.Enum):
+            series = series.cast(pl.String)
+            if (risky := series.str.contains(_FORMULA)).any():
+                series = (
+                    ("'" + series)
+                    .zip_with(risky & ~series.str.contains(_HARMLESS), series)
+                    .alias(series.name)
+                )
+            if on_terminal:
+                series = series.str.replace_all(_CONTROL, "\ufffd")
+        columns.append(series)
+    return pl.DataFrame(columns)
+
+
+def _write_parquet(batches: Iterator[pl.DataFrame], file: IO[bytes], folder: Path) -> None:
+    """Batches wait on disk until the last is known: a later one may hold decimals where the first had none."""
+    first, second = next(batches), next(batches, None)
+    try:
+        if second is None:
+            first.write_parquet(file)
+            return
+        with tempfile.TemporaryDirectory(prefix=".glassfit-", dir=folder) as scratch:
+            parts = []
+            for number, batch in enumerate(itertools.chain([first, second], batches)):
+                batch.write_parquet(part := Path(scratch, f"{number}.parquet"), compression="lz4")
+                parts.append(pl.scan_parquet(part, glob=False))
+            pl.concat(parts, how="vertical_relaxed").sink_parquet(file)
+    except pl.exceptions.ComputeError as error:  # how Polars reports a full disk
+        raise OSError(str(error)) from error
