@@ -171,9 +171,12 @@ def plan_expansion(
         drop = reference and at in common and (intercept or at != min(common))
         table = np.full(FIRST_LEVEL_SLOT + len(column.levels), NO_TERM, np.int32)
         table[:FIRST_LEVEL_SLOT] = CENTRAL if at in common else NO_TERM
+        gaps = moments.total - moments.present[at] if column.has_gaps else 0.0
+        # Summed as the levels are, so that an indicator that is always on has a share of exactly 1.
+        total = moments.levels[at].sum() + gaps if at in common else moments.total
         for name, slots, weight in _indicators(column, at, moments, common.get(at), drop):
             table[slots] = len(names)
-            share = min(1.0, max(0.0, weight / moments.total))
+            share = min(1.0, max(0.0, weight / total))
             names.append(name)
             sources.append(at)
             means.append(share)

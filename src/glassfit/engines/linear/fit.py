@@ -1,0 +1,217 @@
+"""Fit a linear model: choose the penalty, solve, check the result, and measure its uncertainty."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from glassfit.engines.linear.descent import descend
+from glassfit.engines.linear.exact import solve_exactly
+from glassfit.engines.linear.factors import Factors, factorise, gram_of
+from glassfit.engines.linear.inference import Inference, least_squares_inference, likelihood_inference
+from glassfit.engines.linear.newton import hessian_cost, minimise, warm_start
+from glassfit.engines.linear.objective import Objective
+from glassfit.engines.linear.penalty import Search, search_classifier, search_ridge
+from glassfit.engines.linear.problem import Problem, Run, Settings, pose
+from glassfit.engines.linear.rows import Rows
+from glassfit.engines.linear.separation import check_separation
+from glassfit.engines.linear.terms import Terms
+from glassfit.losses.base import Loss
+from glassfit.runtime.arrays import Floats
+from glassfit.runtime.blas import one_blas_thread
+from glassfit.runtime.errors import InputError, listing
+from glassfit.trace.finding import Finding, check_beats_constant
+from glassfit.trace.record import Choice, Trace
+
+_TOLERANCES = {"newton": 1e-10, "lbfgs": 1e-7}
+_MOST_STEPS = {"newton": 100, "lbfgs": 2000}
+_SMALL_CELLS = 50_000
+
+
+class Solution(NamedTuple):
+    """`coefficients` is (output, 1 + term) in the user's units. `withheld` says why `inference` is `None`."""
+
+    coefficients: Floats
+    alpha: float
+    inference: Inference | None
+    withheld: str
+
+
+class _Solved(NamedTuple):
+    run: Run
+    alpha: float
+    search: Search | None
+    factors: Factors | None
+
+
+def fit_linear(rows: Rows, terms: Terms, loss: Loss, settings: Settings) -> tuple[Solution, Trace]:
+    """`loss` is squared error or a log loss."""
+    with one_blas_thread():
+        problem = pose(rows, terms, loss)
+        solve = _solve_least_squares if problem.is_least_squares else _solve_log_loss
+        descending = settings.solver == "gd"
+        reference = Settings(settings.alpha, seed=settings.seed, grouped=settings.grouped)
+        solved = solve(problem, reference if descending else settings)
+        exact = run = solved.run
+        if descending:
+            run = descend(problem, settings, solved.alpha, exact)
+            run.findings += [finding for finding in exact.findings if finding.code != "unfinished"]
+        if not np.isfinite(run.coefficients).all():
+            raise InputError("The coefficients overflow. Give the columns and the target less extreme units.")
+        withheld = _why_withheld(problem, solved, run)
+        inference = None if withheld else _infer(problem, solved)
+    return Solution(run.coefficients, solved.alpha, inference, withheld), _trace(problem, solved, run)
+
+
+def _gram_unless_wide(problem: Problem) -> Floats | None:
+    if problem.rows.n_rows < problem.terms.size:
+        return None
+    return gram_of(problem.rows, problem.terms, float(problem.constant_fit()[0, 0]), problem.target.scale)
+
+
+def _solve_least_squares(problem: Problem, settings: Settings) -> _Solved:
+    if not np.isfinite(problem.target.constant_loss):
+        raise InputError("The target is too large for its squared error to be held. Use a larger unit.")
+    gram = _gram_unless_wide(problem)
+    search = search_ridge(problem, gram, settings) if settings.alpha is None else None
+    alpha = search.alpha if search else settings.alpha or 0.0
+    factors = factorise(problem.rows, problem.terms, gram, alpha)
+    return _Solved(solve_exactly(problem, factors, gram, alpha, settings.watch), alpha, search, factors)
+
+
+def _solve_log_loss(problem: Problem, settings: Settings) -> _Solved:
+    terms = problem.terms
+    objective = Objective(problem.rows.packed(), terms, problem.loss, settings.alpha or 0.0, terms.total)
+    search = search_classifier(problem, objective, settings) if settings.alpha is None else None
+    factors = None
+    if search:
+        objective = replace(objective, alpha=search.alpha)
+    elif not objective.alpha:
+        factors = factorise(objective.rows, terms, _gram_unless_wide(problem), 0.0)
+        objective = replace(objective, basis=factors.basis)
+
+    choices = [_choose_solver(objective)] if settings.solver == "auto" else []
+    solver = choices[0].value if choices else settings.solver
+    start, inverse = warm_start(objective, problem.constant_fit())
+    if inverse is not None:
+        choices.append(Choice("start", "sample", "the table is long, so step 0 is the fit to a sample of it"))
+    tol = _TOLERANCES[solver] if settings.tol is None else settings.tol
+    descent = minimise(
+        objective,
+        start,
+        tol=tol,
+        max_iter=settings.max_iter or _MOST_STEPS[solver],
+        newton=solver == "newton",
+        inverse=inverse,
+        watch=settings.watch,
+    )
+    parameters, steps = descent.point.parameters, len(descent.history["train_loss"]) - 1
+    steepest = float(np.abs(descent.point.gradient).max())
+    # A search that finds no lower point near the optimum has met the limit of the arithmetic.
+    converged = descent.stop_reason == "converged" or (descent.stop_reason == "stalled" and steepest < 1e-6)
+    message = (
+        f"{'Newton' if solver == 'newton' else 'L-BFGS'} {'converged' if converged else 'is unfinished'} "
+        f"after {steps:,} steps; the gradient's largest entry is {steepest:.2g}."
+    )
+    reason = "converged" if converged else "unfinished"
+    run = Run(solver, terms.to_user(parameters), descent.history, steps, reason, message, choices)
+    run.details = {"objective": descent.point.value, "hessians": descent.hessians, "tol": tol}
+    if not converged:
+        more = "Allow more time" if descent.stop_reason == "time_limit" else "Raise max_iter"
+        run.findings.append(Finding("unfinished", "warning", message, f"{more}, or use a stronger penalty."))
+    run.findings += check_separation(objective, parameters, converged)
+    return _Solved(run, objective.alpha, search, factors)
+
+
+def _choose_solver(objective: Objective) -> Choice:
+    cost = hessian_cost(objective)
+    if cost == np.inf:
+        return Choice("solver", "lbfgs", "there are too many parameters for a hessian")
+    cells = objective.rows.n_rows * objective.terms.size * objective.loss.n_outputs
+    if cost < 2.5 or cells < _SMALL_CELLS or not objective.alpha:
+        why = "a hessian is cheap here" if objective.alpha else "an unpenalised fit needs full precision"
+        return Choice("solver", "newton", why)
+    return Choice("solver", "lbfgs", f"a hessian costs about {cost:.0f} gradients here")
+
+
+def _why_withheld(problem: Problem, solved: _Solved, run: Run) -> str:
+    """The end of the sentence "Standard errors are withheld because ...", or nothing."""
+    if solved.alpha or solved.factors is None:
+        return "the penalty biases the coefficients"
+    if any(finding.code == "separable-classes" for finding in run.findings):
+        return "the classes are separable"
+    if run.stop_reason not in ("solved", "converged"):
+        return "the solver did not reach the optimum"
+    if problem.terms.total < solved.factors.rank + 0.5:
+        return "there are no more rows than terms"
+    if not problem.is_least_squares and problem.loss.n_outputs * problem.terms.size > 2000:
+        return "there are over 2,000 parameters"
+    return ""
+
+
+def _infer(problem: Problem, solved: _Solved) -> Inference:
+    terms, run = problem.terms, solved.run
+    assert solved.factors is not None
+    if problem.is_least_squares:
+        return least_squares_inference(problem, solved.factors, run.coefficients, run.train_loss)
+    objective = Objective(problem.rows, terms, problem.loss, 0.0, terms.total)
+    return likelihood_inference(objective, solved.factors, terms.to_working(run.coefficients))
+
+
+def _check_dependence(problem: Problem, factors: Factors) -> list[Finding]:
+    terms, sentences = problem.terms, []
+    constant = terms.named(~terms.active)[0]
+    related = terms.named(factors.dependent & terms.active)[0]
+    if related:
+        cause = "There are more terms than rows, so the" if problem.rows.n_rows < terms.size else "The"
+        sentences.append(
+            f"{cause} terms {listing(related, 8)} are linearly dependent, within the precision of their "
+            f"values. They share their effect, in the solution with the smallest standardised coefficients."
+        )
+    if constant:
+        sentences.append(f"A constant term gets a coefficient of zero: {listing(constant, 8)}.")
+    if not sentences:
+        return []
+    remedy = "Drop the redundant columns, or use a penalty."
+    names, columns = terms.named(factors.dependent)
+    evidence = {"terms": names, "rank": factors.rank}
+    return [Finding("dependent-columns", "warning", " ".join(sentences), remedy, columns, evidence)]
+
+
+def _likely_cause(problem: Problem, solved: _Solved, run: Run) -> str:
+    if not problem.terms.active[1:].any():
+        return "No column varies."
+    if run.stop_reason not in ("solved", "converged"):
+        return "The solver did not reach the optimum."
+    if not problem.terms.intercept:
+        return "It has no intercept: try fit_intercept=True."
+    if solved.alpha > problem.terms.total:
+        return "The penalty leaves nothing of the coefficients: lower it."
+    return "No column has a linear effect on the target: try boosting or a kernel model."
+
+
+def _trace(problem: Problem, solved: _Solved, run: Run) -> Trace:
+    choices, findings, details = run.choices, run.findings, {"alpha": solved.alpha, **run.details}
+    if search := solved.search:
+        choices = [Choice("alpha", search.alpha, f"chosen by {search.method}"), *choices]
+        details |= {"alpha_candidates": search.candidates, "alpha_losses": search.losses}
+    if solved.factors and not solved.alpha:
+        findings = findings + _check_dependence(problem, solved.factors)
+        details["rank"] = solved.factors.rank
+    cause = _likely_cause(problem, solved, run)
+    findings = findings + check_beats_constant(run.train_loss, problem.target.constant_loss, cause)
+    history = {name: np.array(values) for name, values in run.history.items()}
+    loss = problem.loss.describe()
+    if problem.is_least_squares:
+        loss["differentiated"] = "the mean of (prediction - y)^2, with no factor 1/2, by the parameters"
+    return Trace(
+        run.solver,
+        {"step": np.arange(len(history["train_loss"])), **history},
+        run.best_step,
+        run.stop_reason,
+        run.stop_message,
+        loss,
+        tuple(choices),
+        tuple(findings),
+        details,
+    )

@@ -1,0 +1,148 @@
+"""The objective of the iterative solvers, with its gradient and its hessian, each one sum over the rows.
+
+It is the mean loss as a trace reports it, plus the penalty on the same scale. For least squares that is
+the MSE, so the gradient is (2 / N) Z'e.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from glassfit.engines.linear import products
+from glassfit.engines.linear.rows import Block, Rows, block_weight
+from glassfit.engines.linear.terms import Terms
+from glassfit.losses.base import Loss
+from glassfit.runtime.arrays import Floats
+from glassfit.runtime.limits import require_memory
+
+_PIECE_CELLS = 2**16
+
+
+class Point(NamedTuple):
+    """`value` is `loss` plus the penalty."""
+
+    parameters: Floats
+    loss: float
+    value: float
+    gradient: Floats
+
+
+def derivatives(block: Block, terms: Terms, loss: Loss, parameters: Floats) -> tuple[float, Floats, Floats]:
+    """The block's total loss, and each row's gradient and hessian by its raw scores, as (output, row)."""
+    raw = products.scores(block, terms, parameters)
+    out = np.empty((*raw.shape, 2))
+    total = loss._evaluate(block.target, raw, block.weight, out, 0, len(block.target))
+    return total, out[..., 0], out[..., 1]
+
+
+def _pieces(block: Block, n_outputs: int) -> list[Block]:
+    """Small enough for the scores of all classes to stay in the cache."""
+    return [block] if n_outputs == 1 else block.pieces(max(256, _PIECE_CELLS // n_outputs))
+
+
+def _block_gradient(block: Block, terms: Terms, loss: Loss, parameters: Floats) -> tuple[float, Floats]:
+    total, sums = 0.0, np.zeros_like(parameters)
+    for piece in _pieces(block, loss.n_outputs):
+        value, gradients, _ = derivatives(piece, terms, loss, parameters)
+        total += value
+        sums += products.sums(piece, terms, gradients * piece.weight)
+    return total, sums
+
+
+def _block_diagonal(block: Block, terms: Terms, loss: Loss, parameters: Floats) -> Floats:
+    return products.gram_diagonals(
+        block, terms, derivatives(block, terms, loss, parameters)[2] * block.weight
+    )
+
+
+def _block_pair_grams(
+    block: Block, terms: Terms, loss: Loss, parameters: Floats, of_gradients: bool
+) -> Floats:
+    """Z'CZ for each pair of outputs k >= l. C holds each row's hessian, or the product of its gradients."""
+    _, gradients, hessians = derivatives(block, terms, loss, parameters)
+    first, second = np.tril_indices(loss.n_outputs)
+    probabilities = gradients + (block.target == np.arange(loss.n_outputs)[:, None])
+
+    def pair_weights(pairs: slice, rows: slice) -> Floats:
+        a, b = first[pairs], second[pairs]
+        if of_gradients:
+            return gradients[a, rows] * gradients[b, rows] * block.weight[rows]
+        weights = probabilities[a, rows] * -probabilities[b, rows]
+        weights[a == b] = hessians[a[a == b], rows]
+        return weights * block.weight[rows]
+
+    grams = np.zeros((len(first), terms.size, terms.size))
+    if len(first) > terms.size // 2 and terms.size == 1 + terms.n_numbers and loss.n_outputs > 1:
+        # With many classes and few terms, one product of all pairs beats many small Gram matrices.
+        left, right = np.tril_indices(terms.size)
+        for at in range(0, len(block.target), 512):
+            rows = slice(at, at + 512)
+            z = products.number_terms(block.take(rows), terms, np.ones_like(block.weight[rows]))
+            grams[:, left, right] += pair_weights(slice(None), rows) @ (z[:, left] * z[:, right])
+        grams[:, right, left] = grams[:, left, right]
+        return grams
+    for pair, gram in enumerate(grams):
+        [weights] = pair_weights(slice(pair, pair + 1), slice(None))
+        for sign in (1.0, -1.0):
+            if (part := np.maximum(sign * weights, 0.0)).any():
+                gram += sign * products.raw_gram(block, terms, part)
+    return grams
+
+
+@dataclass(frozen=True, eq=False)
+class Objective:
+    """`total` is the weight by which the rows' sum is divided. `basis` spans the allowed directions."""
+
+    rows: Rows
+    terms: Terms
+    loss: Loss
+    alpha: float
+    total: float
+    basis: Floats | None = None
+
+    @cached_property
+    def ridge(self) -> Floats:
+        """The penalty's second derivatives. It is that of the whole table, also on a part of the rows."""
+        return self.loss.report_factor * self.alpha / self.terms.total * self.terms.penalty_roots**2
+
+    def on(self, rows: Rows) -> "Objective":
+        """An estimate of this objective from some of its rows."""
+        return self if rows is self.rows else replace(self, rows=rows, total=rows.total(block_weight))
+
+    def at(self, parameters: Floats) -> Point:
+        total, sums = self.rows.total(_block_gradient, self.terms, self.loss, parameters)
+        factor, pull = self.loss.report_factor / self.total, self.ridge * parameters
+        loss, penalty = factor * total, float(np.vdot(pull, parameters)) / 2
+        return Point(parameters, loss, loss + penalty, self.project(factor * sums + pull))
+
+    def project(self, direction: Floats) -> Floats:
+        """Without its part that changes no prediction: constant or dependent terms, or all classes alike."""
+        direction = direction * self.terms.active
+        if self.basis is not None:
+            direction = direction @ self.basis @ self.basis.T
+        return direction - direction.mean(axis=0) if len(direction) > 1 else direction
+
+    def diagonal(self, parameters: Floats) -> Floats:
+        diagonal: Floats = self.rows.total(_block_diagonal, self.terms, self.loss, parameters)
+        return diagonal * (self.loss.report_factor / self.total) + self.ridge
+
+    def hessian(self, parameters: Floats) -> Floats:
+        hessian = self._pair_matrix(parameters, False) * (self.loss.report_factor / self.total)
+        hessian[np.diag_indices_from(hessian)] += np.tile(self.ridge, len(parameters))
+        return hessian
+
+    def gradient_products(self, parameters: Floats) -> Floats:
+        """The sum over the rows of each one's gradient times its transpose."""
+        return self._pair_matrix(parameters, True)
+
+    def _pair_matrix(self, parameters: Floats, of_gradients: bool) -> Floats:
+        n_outputs, size = parameters.shape
+        what = f"The hessian of {parameters.size:,} parameters"
+        require_memory(40 * parameters.size**2, what, "Use solver='lbfgs'.")
+        grams = self.rows.total(_block_pair_grams, self.terms, self.loss, parameters, of_gradients)
+        matrix = np.empty((n_outputs, size, n_outputs, size))
+        for a, b, gram in zip(*np.tril_indices(n_outputs), grams, strict=True):
+            matrix[a, :, b] = matrix[b, :, a] = products.finish_gram(gram, self.terms)
+        return matrix.reshape(parameters.size, parameters.size)

@@ -1,0 +1,203 @@
+"""Choosing alpha by cross-validation inside the training rows.
+
+For ridge one eigendecomposition gives every candidate's leave-one-out error. A classifier walks along
+the candidates on held-out folds, starting each fit from its neighbour's.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from glassfit.engines.linear import products
+from glassfit.engines.linear.factors import gram_of, qr_factor
+from glassfit.engines.linear.newton import Inverse, minimise
+from glassfit.engines.linear.objective import Objective
+from glassfit.engines.linear.problem import Problem, Settings
+from glassfit.engines.linear.rows import Block, Rows, block_weight, draws, sample
+from glassfit.engines.linear.terms import Terms
+from glassfit.runtime.arrays import Flags, Floats
+from glassfit.runtime.hashing import stream
+from glassfit.runtime.progress import out_of_time, report, watching
+
+_FOLDS = 5
+_LEAVE_ONE_OUT_CELLS = 10**7
+_ENOUGH_HELD_OUT = 3000
+_MOST_SEARCH_ROWS = 100_000  # the best alpha, a prior, hardly depends on the number of rows
+_STRIDE = 4.0
+_LOWEST, _HIGHEST = -7, 10  # powers of the stride
+
+
+class Search(NamedTuple):
+    alpha: float
+    method: str
+    candidates: list[float]
+    losses: list[float]
+
+
+def _fold(block: Block, key: int) -> Floats:
+    folds: Floats = block.groups % _FOLDS if len(block.groups) else np.floor(draws(block, key) * _FOLDS)
+    return folds
+
+
+def _is_held_out(block: Block, key: int, fold: int, plentiful: Flags | None, wanted: bool) -> Flags:
+    held: Flags = _fold(block, key) == fold
+    if plentiful is not None:
+        held &= plentiful[block.target.astype(np.intp)]
+    return held if wanted else ~held
+
+
+def _candidates(terms: Terms) -> Floats:
+    """Four a decade, from a penalty that does nothing to one that leaves nothing."""
+    used = terms.penalty_roots > 0
+    logs = 2 * np.log10(terms.magnitudes[used] / terms.penalty_roots[used]) if used.any() else np.zeros(1)
+    low, high = min(logs.min(), 0.0) - 5, logs.max() + np.log10(terms.total) + 2
+    return 10 ** (np.arange(np.floor(4 * low), np.ceil(4 * high) + 1) / 4)
+
+
+def _directions(terms: Terms, square: Floats | None, factor: Floats | None = None) -> tuple[Floats, Floats]:
+    """Eigenvalues e and rows v such that ridge's inverse is the sum of v'v / (e + alpha)."""
+    used = terms.penalty_roots > 0
+    roots = terms.penalty_roots[used]
+    if square is not None:
+        values, columns = np.linalg.eigh(square[np.ix_(used, used)] / roots / roots[:, None])
+        vectors = columns.T
+    else:
+        assert factor is not None
+        _, singular, vectors = np.linalg.svd(factor[:, used] / roots, full_matrices=False)
+        values = singular**2
+    directions = np.zeros((len(values), terms.size))
+    directions[:, used] = vectors / roots
+    return np.maximum(values, 0.0), directions
+
+
+def _block_target_sums(block: Block, terms: Terms, centre: float, scale: float) -> Floats:
+    return products.sums(block, terms, ((block.target - centre) / scale * block.weight)[None])[0]
+
+
+def _block_left_out(
+    block: Block,
+    terms: Terms,
+    directions: Floats,
+    inverses: Floats,
+    paths: Floats,
+    centre: float,
+    scale: float,
+) -> Floats:
+    """Each candidate's squared error on rows left out one copy at a time, so that weights equal repeats."""
+    total = np.zeros(inverses.shape[0])
+    for piece in block.pieces(max(64, 2**17 // terms.size)):
+        along = products.scores(piece, terms, directions)
+        residuals = (piece.target - centre) / scale - paths @ along
+        leverages = inverses @ np.square(along, out=along) + terms.intercept / terms.total
+        total += (
+            residuals / np.maximum(1 - leverages * np.minimum(piece.weight, 1.0), 1e-12)
+        ) ** 2 @ piece.weight
+    return total
+
+
+def search_ridge(problem: Problem, gram: Floats | None, settings: Settings) -> Search:
+    rows, terms, scale = problem.rows, problem.terms, problem.target.scale
+    alphas, centre = _candidates(terms), float(problem.constant_fit()[0, 0])
+    if settings.grouped:
+        method, losses = "cross-validation on whole groups", _group_errors(problem, gram, alphas, centre)
+    else:
+        wide = gram is None
+        values, directions = _directions(
+            terms, None if gram is None else gram[:-1, :-1], qr_factor(rows, terms) if wide else None
+        )
+        reach = directions @ (
+            rows.total(_block_target_sums, terms, centre, scale) if gram is None else gram[:-1, -1]
+        )
+        inverses = 1 / (values + alphas[:, None])
+        if gram is None or rows.n_rows * terms.size <= _LEAVE_ONE_OUT_CELLS or terms.total < 50 * terms.size:
+            method = "leave-one-out cross-validation"
+            losses = rows.total(_block_left_out, terms, directions, inverses, inverses * reach, centre, scale)
+        else:
+            method = "generalised cross-validation"
+            squares = gram[-1, -1] - (inverses * (2 - values * inverses)) @ reach**2
+            losses = np.maximum(squares, 0.0) / (1 - (inverses @ values + terms.intercept) / terms.total) ** 2
+    losses = losses / terms.total * scale * scale
+    return Search(float(alphas[np.argmin(losses)]), method, alphas.tolist(), losses.tolist())
+
+
+def _group_errors(problem: Problem, gram: Floats | None, alphas: Floats, centre: float) -> Floats:
+    """A fold's Gram matrix, taken from the whole, gives the fit without it; by itself, the error on it."""
+    rows, terms, scale = problem.rows, problem.terms, problem.target.scale
+    whole = gram_of(rows, terms, centre, scale) if gram is None else gram
+    errors = np.zeros(len(alphas))
+    for fold in range(_FOLDS):
+        held_rows = rows.where(_is_held_out, 0, fold, None, True)
+        if not 0 < held_rows.n_rows < rows.n_rows:
+            continue
+        held = gram_of(held_rows, terms, centre, scale)
+        kept = whole - held
+        means = kept[0] / kept[0, 0] * terms.intercept
+        kept -= np.outer(means, kept[0])
+        values, directions = _directions(terms, kept[:-1, :-1])
+        slopes = (directions @ kept[:-1, -1] / (values + alphas[:, None])) @ directions
+        residual = np.column_stack([slopes, np.full(len(alphas), -1.0)])
+        residual[:, 0] = -residual @ means
+        errors += ((residual @ held) * residual).sum(axis=1)
+    return errors
+
+
+class _Fold:
+    """One split of the rows, which remembers its fits as starting points for the next."""
+
+    def __init__(self, objective: Objective, kept: Rows, held: Rows, start: Floats) -> None:
+        self.weight = held.total(block_weight)
+        self._kept, self._held = objective.on(kept), replace(objective, rows=held, total=1.0)
+        self._start = start
+        self._fits: dict[int, tuple[Floats, Inverse | None]] = {}
+
+    def loss(self, power: int, alpha: float) -> float:
+        near = min(self._fits, key=lambda other: abs(other - power), default=power)
+        start, inverse = self._fits.get(near, (self._start, None))
+        objective = replace(self._kept, alpha=alpha * self._kept.terms.total / self._kept.total)
+        descent = minimise(objective, start, tol=0.03 / self._kept.total**0.75, max_iter=60, inverse=inverse)
+        self._fits[power] = descent.point.parameters, descent.inverse
+        return self._held.at(descent.point.parameters).loss
+
+
+def _folds(problem: Problem, objective: Objective, seed: int) -> list[_Fold]:
+    """As many of the folds as it takes to hold out enough rows. A class of few rows is never held out."""
+    rows, key = sample(objective.rows, _MOST_SEARCH_ROWS, "search"), stream(seed, "folds")
+    folds, held_out, plentiful = [], 0, problem.target.totals >= _FOLDS
+    for fold in range(_FOLDS):
+        held = rows.where(_is_held_out, key, fold, plentiful, True)
+        if 0 < held.n_rows < rows.n_rows:
+            kept = rows.where(_is_held_out, key, fold, plentiful, False)
+            folds.append(_Fold(objective, kept, held, problem.constant_fit()))
+            held_out += held.n_rows
+        if held_out >= _ENOUGH_HELD_OUT or (len(folds) >= 2 and held_out >= _ENOUGH_HELD_OUT / 4):
+            break
+    return folds
+
+
+def search_classifier(problem: Problem, objective: Objective, settings: Settings) -> Search:
+    """Walk downhill from alpha = 4 in strides, then take the lowest point of a parabola through the best."""
+    folds = _folds(problem, objective, settings.seed)
+    if not folds:
+        return Search(1.0, "default, as there are too few rows to hold any out", [], [])
+    losses: dict[int, float] = {}
+
+    def loss(power: int) -> float:
+        if power not in losses:
+            report("Choosing the penalty", len(losses), len(losses) + 2)
+            with watching(None):
+                total = sum(fold.loss(power, _STRIDE**power) for fold in folds)
+            losses[power] = total / sum(fold.weight for fold in folds)
+        return losses[power]
+
+    best, way = 1, -1 if loss(1) > loss(0) else 1
+    while _LOWEST < best < _HIGHEST and not out_of_time() and loss(best + way) < loss(best) * (1 - 1e-4):
+        best += way
+    best, shift = min(losses, key=losses.__getitem__), 0.0
+    if best - 1 in losses and best + 1 in losses:
+        below, above = losses[best - 1] - losses[best], losses[best + 1] - losses[best]
+        shift = (below - above) / (2 * (below + above) or 1.0)
+    method = f"{len(folds)} of {_FOLDS} held-out folds" + (" of whole groups" if settings.grouped else "")
+    powers = sorted(losses)
+    alpha = float(f"{_STRIDE ** (best + shift):.2g}")
+    return Search(alpha, method, [_STRIDE**power for power in powers], [losses[power] for power in powers])

@@ -1,0 +1,114 @@
+"""What is asked of a solver, and what it answers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from glassfit.engines.linear.rows import Block, Rows
+from glassfit.engines.linear.terms import Terms
+from glassfit.losses.base import Loss
+from glassfit.losses.regression import SquaredError
+from glassfit.runtime.arrays import Floats
+from glassfit.trace.finding import Finding
+from glassfit.trace.record import Choice
+
+# Called with each step's number, the units in use and the parameters before that step's update.
+Watcher = Callable[[int, Terms, Floats], None]
+
+
+def ignore(step: int, terms: Terms, parameters: Floats) -> None:
+    """The watcher of a fit that nobody replays."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`None` leaves a setting to the solver. `grouped` says that the blocks carry groups."""
+
+    alpha: float | None = 0.0
+    solver: str = "auto"
+    learning_rate: float | None = None
+    batch_size: int | None = None
+    max_iter: int | None = None
+    tol: float | None = None
+    seed: int = 0
+    grouped: bool = False
+    watch: Watcher = ignore
+
+
+class Target(NamedTuple):
+    """The best constant raw score and its loss. `scale` is a unit for raw scores; `totals` weighs each class."""
+
+    constant: Floats
+    constant_loss: float
+    scale: float
+    totals: Floats
+
+
+class Problem(NamedTuple):
+    """Minimise the weighted sum of `loss` over `rows`, plus alpha / 2 times the squared coefficients."""
+
+    rows: Rows
+    terms: Terms
+    loss: Loss
+    target: Target
+
+    @property
+    def is_least_squares(self) -> bool:
+        return isinstance(self.loss, SquaredError)
+
+    def constant_fit(self) -> Floats:
+        """The parameters of the best model that uses no term."""
+        parameters = np.zeros((self.loss.n_outputs, self.terms.size))
+        parameters[:, 0] = self.target.constant * self.terms.intercept
+        return parameters
+
+
+@dataclass
+class Run:
+    """A solver's answer. `coefficients` is (output, 1 + term) in the user's units, the intercept first."""
+
+    solver: str
+    coefficients: Floats
+    history: dict[str, list[float]]
+    best_step: int
+    stop_reason: str
+    stop_message: str
+    choices: list[Choice] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    details: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def train_loss(self) -> float:
+        return self.history["train_loss"][self.best_step]
+
+
+def block_class_totals(block: Block, n_classes: int) -> Floats:
+    return np.bincount(block.target.astype(np.intp), block.weight, n_classes).astype(np.float64)
+
+
+def _block_range(block: Block) -> tuple[float, float, float]:
+    return float(block.target @ block.weight), float(block.target.min()), float(block.target.max())
+
+
+def _merge_ranges(a: tuple[float, ...], b: tuple[float, ...]) -> tuple[float, ...]:
+    return a[0] + b[0], min(a[1], b[1]), max(a[2], b[2])
+
+
+def _block_squares(block: Block, mean: float, unit: float) -> float:
+    return float(((block.target - mean) / unit) ** 2 @ block.weight)
+
+
+def pose(rows: Rows, terms: Terms, loss: Loss) -> Problem:
+    if isinstance(loss, SquaredError):
+        total, low, high = rows.total(_block_range, merge=_merge_ranges)
+        mean, unit = min(max(total / terms.total, low), high), high - low or 1.0
+        spread = unit * (rows.total(_block_squares, mean, unit) / terms.total) ** 0.5
+        target = Target(np.array([mean]), spread * spread, spread or abs(mean) or 1.0, np.empty(0))
+    else:
+        totals = rows.total(block_class_totals, max(2, loss.n_outputs))
+        logs = np.log(totals / totals.sum())
+        constant = np.diff(logs) if loss.n_outputs == 1 else logs - logs.mean()
+        target = Target(constant, float(-totals @ logs / totals.sum()), 1.0, totals)
+    return Problem(rows, terms, loss, target)

@@ -1,0 +1,197 @@
+"""Products with Z, a block's working terms after a column of ones: Z p, Z'v and Z'WZ.
+
+Z is never stored. Numbers are centred as they are read, which keeps the digits of a column far
+from zero. Indicators stay codes and are centred by algebra; code c is parameter c + 1, so that
+"none" falls on the intercept's place, which serves as a bin.
+"""
+
+import numpy as np
+
+from glassfit.engines.linear.rows import Block
+from glassfit.engines.linear.terms import Terms
+from glassfit.runtime.arrays import Floats, Int32s
+from glassfit.runtime.compile import loop, summing_loop
+
+_LOOP_OUTPUTS = 3  # BLAS is quicker for more
+_CACHED_CELLS = 2**16
+
+
+@summing_loop
+def _number_scores(numbers: Floats, centres: Floats, slopes: Floats, out: Floats) -> None:
+    for i in range(len(numbers)):
+        row = numbers[i]
+        for k in range(len(slopes)):
+            slope, total = slopes[k], 0.0
+            for j in range(len(row)):
+                total += (row[j] - centres[j]) * slope[j]
+            out[k, i] = total
+
+
+@loop
+def _add_code_scores(codes: Int32s, table: Floats, out: Floats) -> None:
+    for k in range(len(table)):
+        effects, scores = table[k], out[k]
+        for i in range(len(codes)):
+            total = scores[i]
+            for code in codes[i]:
+                total += effects[np.uint32(code + 1)]
+            scores[i] = total
+
+
+def scores(block: Block, terms: Terms, parameters: Floats) -> Floats:
+    """Z p for each output, as (output, row)."""
+    d = terms.n_numbers
+    slopes = np.divide(parameters[:, 1 : 1 + d], terms.scales[:d], order="C")
+    if len(parameters) > _LOOP_OUTPUTS:
+        out: Floats = slopes @ (block.numbers - terms.centres[:d]).T
+    else:
+        out = np.empty((len(parameters), len(block.target)))
+        _number_scores(block.numbers, terms.centres, slopes, out)
+    offsets = parameters[:, 0]
+    if block.codes.size:
+        table = np.array(parameters, order="C")
+        table[:, 0] = 0.0
+        _add_code_scores(block.codes, table, out)
+        offsets = offsets - parameters[:, 1 + d :] @ terms.centres[d:]
+    out += offsets[:, None]
+    return out
+
+
+@loop
+def _add_number_sums(numbers: Floats, centres: Floats, values: Floats, out: Floats) -> None:
+    """Four rows at a time, so that each total is read and written a quarter as often."""
+    whole = len(numbers) // 4 * 4
+    for i in range(0, whole, 4):
+        a, b, c, d = numbers[i], numbers[i + 1], numbers[i + 2], numbers[i + 3]
+        for k in range(len(values)):
+            totals = out[k, 1:]
+            p, q, r, s = values[k, i], values[k, i + 1], values[k, i + 2], values[k, i + 3]
+            for j in range(len(a)):
+                m = centres[j]
+                totals[j] += (a[j] - m) * p + (b[j] - m) * q + (c[j] - m) * r + (d[j] - m) * s
+    for i in range(whole, len(numbers)):
+        for k in range(len(values)):
+            for j in range(numbers.shape[1]):
+                out[k, 1 + j] += (numbers[i, j] - centres[j]) * values[k, i]
+
+
+@loop
+def _add_code_sums(codes: Int32s, values: Floats, out: Floats) -> None:
+    for k in range(len(values)):
+        totals = out[k]
+        for i in range(len(codes)):
+            value = values[k, i]
+            for code in codes[i]:
+                totals[np.uint32(code + 1)] += value
+
+
+def sums(block: Block, terms: Terms, values: Floats) -> Floats:
+    """Z'v for each row v of `values`, which is (output, row)."""
+    d, values = terms.n_numbers, np.ascontiguousarray(values)
+    out = np.zeros((len(values), terms.size))
+    if len(values) > _LOOP_OUTPUTS:
+        out[:, 1 : 1 + d] = values @ (block.numbers - terms.centres[:d])
+    else:
+        _add_number_sums(block.numbers, terms.centres, values, out)
+    out[:, 1 : 1 + d] /= terms.scales[:d]
+    totals = values.sum(axis=1)
+    if block.codes.size:
+        _add_code_sums(block.codes, values, out)
+        out[:, 1 + d :] -= totals[:, None] * terms.centres[d:]
+    out[:, 0] = totals
+    return out
+
+
+@loop
+def _fill_numbers(
+    numbers: Floats, centres: Floats, inverse_scales: Floats, roots: Floats, out: Floats
+) -> None:
+    for i in range(len(numbers)):
+        row, root, filled = numbers[i], roots[i], out[i, 1:]
+        out[i, 0] = root
+        for j in range(len(row)):
+            filled[j] = (row[j] - centres[j]) * inverse_scales[j] * root
+
+
+def number_terms(block: Block, terms: Terms, roots: Floats, spare: int = 0) -> Floats:
+    """The ones and the working numbers, each row times its root; then `spare` columns left unset."""
+    out = np.empty((len(roots), 1 + terms.n_numbers + spare))
+    _fill_numbers(block.numbers, terms.centres, 1 / terms.scales[: terms.n_numbers], roots, out)
+    return out
+
+
+def dense(block: Block, terms: Terms, roots: Floats) -> Floats:
+    """Z in full, each row times its root. Only for a few rows at a time."""
+    d = terms.n_numbers
+    out = number_terms(block, terms, roots, terms.size - 1 - d)
+    if block.codes.size:
+        out[:, 1 + d :] = -terms.centres[d:]
+        out[np.arange(len(out))[:, None], block.codes + 1] += 1.0
+        out[:, 1 + d :] *= roots[:, None]
+        out[:, 0] = roots
+    return out
+
+
+@loop
+def _add_code_products(codes: Int32s, rooted: Floats, cross: Floats, pairs: Floats) -> None:
+    """Each indicator against the dense columns (`cross`), and against those of earlier columns (`pairs`)."""
+    for i in range(len(codes)):
+        own, row = codes[i], rooted[i]
+        root = row[0]
+        for a in range(len(own)):
+            if own[a] >= 0:
+                totals, partners = cross[own[a] + 1], pairs[own[a] + 1]
+                for j in range(len(row)):
+                    totals[j] += root * row[j]
+                for b in range(a):
+                    partners[np.uint32(own[b] + 1)] += root * root
+
+
+def raw_gram(block: Block, terms: Terms, weight: Floats, extra: Floats | None = None) -> Floats:
+    """Z'WZ for weights of at least zero, with `extra` as a last column. Sum these, then `finish_gram`."""
+    d, spare = terms.n_numbers, int(extra is not None)
+    size, width = terms.size + spare, 1 + d + spare
+    roots, products = np.sqrt(weight), np.zeros((width, width))
+    coded = terms.size > 1 + d
+    cross, pairs = (np.zeros((size, width)), np.zeros((size, size))) if coded else (products, products)
+    step = max(512, _CACHED_CELLS // width)
+    for at in range(0, len(roots), step):
+        rows = slice(at, at + step)
+        rooted = number_terms(block.take(rows), terms, roots[rows], spare)
+        if extra is not None:
+            rooted[:, -1] = extra[rows] * roots[rows]
+        products += rooted.T @ rooted
+        if coded:
+            _add_code_products(block.codes[rows], rooted, cross, pairs)
+    if not coded:
+        return products
+    own = np.r_[: 1 + d, terms.size : size]
+    pairs[:, own] = cross
+    pairs[own[:, None], own] = products
+    return pairs
+
+
+def finish_gram(raw: Floats, terms: Terms) -> Floats:
+    """Fill in the indicators' mirror image and diagonal, and centre them."""
+    own = slice(1 + terms.n_numbers, terms.size)
+    if own.start == own.stop:
+        return raw
+    raw[: own.start, own], raw[own.stop :, own] = raw[own, : own.start].T, raw[own, own.stop :].T
+    raw[own, own] += raw[own, own].T + np.diag(raw[own, 0])
+    centres = terms.centres[terms.n_numbers :]
+    raw[own] -= centres[:, None] * raw[0]
+    raw[:, own] -= raw[:, :1] * centres
+    return raw
+
+
+def gram_diagonals(block: Block, terms: Terms, weights: Floats) -> Floats:
+    """The diagonal of Z'WZ for each row of `weights`."""
+    d = terms.n_numbers
+    out = np.zeros((len(weights), terms.size))
+    if block.codes.size:
+        _add_code_sums(block.codes, np.ascontiguousarray(weights), out)
+    squares = number_terms(block, terms, np.ones(len(block.target)))
+    out[:, : 1 + d] = weights @ np.square(squares, out=squares)
+    centres = terms.centres[d:]
+    out[:, 1 + d :] = out[:, 1 + d :] * (1 - 2 * centres) + out[:, :1] * centres**2
+    return out

@@ -1,0 +1,132 @@
+"""The training rows as the solvers see them: blocks, over which a function is summed.
+
+No solver holds a row or remembers anything about one between passes. Whatever offers `Rows` can
+therefore be fitted, such as the partitions of a cluster.
+"""
+
+import threading
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from glassfit.runtime.arrays import Flags, Floats, Int32s, Ints, Matrix, read_only
+from glassfit.runtime.hashing import stream, uniforms
+from glassfit.runtime.progress import stop_if_cancelled
+from glassfit.runtime.threads import map_blocks
+
+Merge = Callable[[Any, Any], Any]
+
+NO_GROUPS: Ints = np.empty(0, np.int64)
+
+_BLOCK_CELLS = 2**19
+_FEWEST_ROWS, _MOST_ROWS = 512, 2**14
+
+
+class Block(NamedTuple):
+    """Some rows. `numbers` are in the user's units; a code is an indicator's term, or -1 for none.
+
+    `first_row` is the block's place in the whole table. `groups`, unless empty, numbers from 0 the
+    groups of rows that must be held out together.
+    """
+
+    numbers: Matrix
+    codes: Int32s
+    target: Floats
+    weight: Floats
+    first_row: int = 0
+    groups: Ints = NO_GROUPS
+
+    def take(self, rows: slice | Ints | Flags) -> "Block":
+        first = self.first_row + (rows.start if isinstance(rows, slice) else 0)
+        groups = self.groups[rows] if len(self.groups) else self.groups
+        return Block(
+            self.numbers[rows], self.codes[rows], self.target[rows], self.weight[rows], first, groups
+        )
+
+    def packed(self) -> "Block":
+        """In the one layout for which the loops are compiled. Copies only what is not in it already."""
+        numbers = read_only(np.ascontiguousarray(self.numbers, np.float64))
+        return Block(numbers, np.ascontiguousarray(self.codes, np.int32), *self[2:])
+
+    def pieces(self, size: int) -> list["Block"]:
+        return [self.take(slice(at, at + size)) for at in range(0, len(self.target), size)]
+
+
+def add(left: Any, right: Any) -> Any:
+    """Add numbers, arrays, or tuples of them."""
+    return tuple(map(add, left, right)) if isinstance(left, tuple) else left + right
+
+
+class Rows(Protocol):
+    """The functions given to it are at module level and their arguments are small, so both can be sent."""
+
+    @property
+    def n_rows(self) -> int: ...
+
+    def total(self, function: Callable[..., Any], *arguments: Any, merge: Merge = add) -> Any:
+        """`function(block, *arguments)` for each packed block, merged in the order of the rows."""
+
+    def where(self, function: Callable[..., Flags], *arguments: Any) -> "Rows":
+        """The rows for which `function(block, *arguments)` is true."""
+
+    def packed(self) -> "Rows":
+        """The same rows, made ready for many passes."""
+
+
+class LocalRows:
+    """Rows in this process. The blocks, and so every sum, are the same for any number of threads."""
+
+    def __init__(self, whole: Block, n_threads: int = 1) -> None:
+        self.whole, self.n_threads = whole, n_threads
+        width = max(1, whole.numbers.shape[1] + whole.codes.shape[1])
+        self._block_rows = min(max(_BLOCK_CELLS // width, _FEWEST_ROWS), _MOST_ROWS)
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.whole.target)
+
+    def total(self, function: Callable[..., Any], *arguments: Any, merge: Merge = add) -> Any:
+        if self.n_rows <= self._block_rows:
+            return function(self.whole.packed(), *arguments)
+        waiting: dict[int, Any] = {}
+        lock, merged, next_row = threading.Lock(), None, 0
+
+        def work(start: int, stop: int) -> None:
+            """Results are merged as soon as their turn comes, since each may be a large matrix."""
+            nonlocal merged, next_row
+            stop_if_cancelled()
+            result = function(self.whole.take(slice(start, stop)).packed(), *arguments)
+            with lock:
+                waiting[start] = result
+                while next_row in waiting:
+                    result = waiting.pop(next_row)
+                    merged = merge(merged, result) if next_row else result
+                    next_row += self._block_rows
+
+        map_blocks(work, self.n_rows, self._block_rows, self.n_threads)
+        return merged
+
+    def where(self, function: Callable[..., Flags], *arguments: Any) -> "LocalRows":
+        chosen = np.flatnonzero(function(self.whole, *arguments))
+        return LocalRows(self.whole.take(chosen).packed(), self.n_threads)
+
+    def packed(self) -> "LocalRows":
+        return LocalRows(self.whole.packed(), self.n_threads)
+
+
+def draws(block: Block, key: int) -> Floats:
+    return uniforms(key, len(block.target), block.first_row)
+
+
+def _is_drawn(block: Block, key: int, share: float) -> Flags:
+    return draws(block, key) < share
+
+
+def sample(rows: Rows, size: int, purpose: str) -> Rows:
+    """About `size` of the rows, the same ones every time; `rows` itself if there are no more."""
+    return rows if rows.n_rows <= size else rows.where(_is_drawn, stream(0, purpose), size / rows.n_rows)
+
+
+def block_weight(block: Block) -> float:
+    return float(block.weight.sum())

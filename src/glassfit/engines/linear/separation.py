@@ -1,0 +1,82 @@
+"""Separation: classes that some score divides without a mistake, so that log loss has no lowest point."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from glassfit.engines.linear import products
+from glassfit.engines.linear.newton import hessian_cost, inverse_hessian, minimise
+from glassfit.engines.linear.objective import Objective
+from glassfit.engines.linear.rows import Block, sample
+from glassfit.engines.linear.terms import Terms
+from glassfit.runtime.arrays import Flags, Floats
+from glassfit.runtime.errors import listing
+from glassfit.trace.finding import Finding
+
+_SAMPLE = 4000
+_MOST_MISTAKES = 0.1  # with a larger share wrong, it is not the penalty that is in the way
+
+
+def _block_mistakes(block: Block, terms: Terms, parameters: Floats) -> int:
+    raw = products.scores(block, terms, parameters)
+    if len(raw) == 1:
+        return int(np.count_nonzero(raw[0] * (2 * block.target - 1) <= 0))
+    own = raw[block.target.astype(np.intp), np.arange(raw.shape[1])]
+    return int(np.count_nonzero((raw >= own).sum(axis=0) > 1))
+
+
+def _separating(objective: Objective, parameters: Floats) -> Floats | None:
+    """Parameters that make no mistake, if Newton steps without the penalty soon reach some.
+
+    On separable rows each such step removes a good share of the loss. On others the first rarely does.
+    """
+    free, n_rows = replace(objective, alpha=objective.alpha * 1e-9), objective.rows.n_rows
+    for _ in range(30):
+        mistakes = free.rows.total(_block_mistakes, free.terms, parameters)
+        if not mistakes:
+            return parameters
+        if mistakes > 2 + _MOST_MISTAKES * n_rows or not objective.alpha or hessian_cost(free) == np.inf:
+            break
+        descent = minimise(free, parameters, tol=0.0, max_iter=1, newton=True)
+        if descent.point.loss > 0.9 * descent.history["train_loss"][0]:
+            break
+        parameters = descent.point.parameters
+    return None
+
+
+def _runaway(objective: Objective, parameters: Floats) -> Flags:
+    """The terms that one more Newton step would still move far. At a true optimum there are none."""
+    step = objective.project(inverse_hessian(objective, parameters)(objective.at(parameters).gradient))
+    moves = np.abs(step).max(axis=0)
+    return np.append(False, moves[1:] > max(0.01, 0.05 * moves[1:].max(initial=0.0)))
+
+
+def check_separation(objective: Objective, parameters: Floats, converged: bool) -> list[Finding]:
+    terms, penalised = objective.terms, objective.alpha > 0
+    few = objective.on(sample(objective.rows, _SAMPLE, "separation"))
+    found = _separating(few, parameters)
+    if found is not None and few is not objective:
+        found = _separating(objective, parameters)
+    names: list[str] = []
+    if found is not None:
+        strengths = np.append(0.0, np.abs(found[:, 1:]).max(axis=0) * terms.magnitudes[1:])
+        names, columns = terms.named(strengths >= 0.5 * strengths.max())
+        message = f"The classes are perfectly separable in the training rows, chiefly by {listing(names)}."
+    elif converged and not penalised and hessian_cost(objective) < np.inf:
+        names, columns = terms.named(_runaway(objective, parameters))
+        message = f"Some training rows are perfectly separable from a class, by {listing(names)}."
+    if not names:
+        return []
+    effect = "The penalty alone" if penalised else "With no penalty, only the stopping rule"
+    # With few rows for each parameter, almost any labels can be separated.
+    expected = penalised and terms.total < 10 * parameters.size
+    finding = Finding(
+        "separable-classes",
+        "info" if expected else "warning",
+        f"{message} {effect} keeps the coefficients finite, so their size means little.",
+        "Check that no column gives the target away"
+        + (", and judge the probabilities on new rows." if penalised else ", and use a penalty."),
+        columns,
+        {"complete": found is not None},
+    )
+    return [finding]

@@ -1,0 +1,83 @@
+"""Terms, and the working units in which the solvers see them.
+
+A working term is `(term - centre) / scale`. Parameters are an array (output, 1 + term) in those
+units, with the intercept first. A model without an intercept keeps that place at zero.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from glassfit.runtime.arrays import Flags, Floats
+
+EPSILON = float(np.finfo(np.float64).eps)
+
+
+@dataclass(frozen=True, eq=False)
+class Terms:
+    """One entry a term: numbers first, then indicators. `total` is the weight of all the rows.
+
+    `precisions` are the relative rounding errors of the types that the numbers came in.
+    `standardize` says whether the penalty applies in working units or in the user's.
+    """
+
+    names: tuple[str, ...]
+    columns: tuple[str, ...]
+    n_numbers: int
+    means: Floats
+    spreads: Floats
+    centres: Floats
+    scales: Floats
+    precisions: Floats
+    total: float
+    intercept: bool
+    standardize: bool
+
+    @property
+    def size(self) -> int:
+        """The parameters of one output."""
+        return 1 + len(self.names)
+
+    @cached_property
+    def n_coded(self) -> int:
+        return len(set(self.columns[self.n_numbers :]))
+
+    @cached_property
+    def magnitudes(self) -> Floats:
+        """The root mean square of each working term, and the intercept's 1."""
+        return np.append(1.0, np.hypot(self.spreads, self.means - self.centres) / self.scales)
+
+    @cached_property
+    def noise(self) -> Floats:
+        """A bound on the share of each working term that is only the rounding of its input."""
+        rounding = np.append(0.0, 2 * self.precisions * np.hypot(self.spreads, self.means) / self.scales)
+        return np.divide(rounding, self.magnitudes, out=np.ones(self.size), where=self.magnitudes > 0)
+
+    @cached_property
+    def active(self) -> Flags:
+        """The parameters that may differ from zero: not those of constant terms."""
+        return np.append(self.intercept, self.noise[1:] < 1)
+
+    @cached_property
+    def penalty_roots(self) -> Floats:
+        """The penalty is alpha times the sum of (root * parameter)^2. The intercept goes free."""
+        roots = np.ones(len(self.names)) if self.standardize else 1 / self.scales
+        return np.append(0.0, roots) * self.active
+
+    def in_user_units(self) -> "Terms":
+        return replace(self, centres=np.zeros(len(self.names)), scales=np.ones(len(self.names)))
+
+    def to_user(self, parameters: Floats) -> Floats:
+        """The same scores from the terms as they are."""
+        coef = parameters[:, 1:] / self.scales
+        return np.column_stack([parameters[:, 0] - coef @ self.centres, coef])
+
+    def to_working(self, coefficients: Floats) -> Floats:
+        coef = coefficients[:, 1:]
+        return np.column_stack([coefficients[:, 0] + coef @ self.centres, coef * self.scales])
+
+    def named(self, chosen: Flags) -> tuple[list[str], tuple[str, ...]]:
+        """The names of the chosen parameters' terms, and of the columns that they come from."""
+        terms = np.flatnonzero(chosen[1:])
+        return [self.names[t] for t in terms], tuple(dict.fromkeys(self.columns[t] for t in terms))

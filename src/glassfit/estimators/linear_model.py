@@ -1,0 +1,91 @@
+"""A fitted linear model: coefficients for the terms of an expansion."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from glassfit.engines.linear.inference import Inference
+from glassfit.runtime.arrays import Floats, Matrix
+from glassfit.runtime.blas import one_blas_thread
+from glassfit.runtime.storable import require, storable
+from glassfit.runtime.threads import map_blocks
+from glassfit.tables.expansion import Expansion
+
+_BLOCK_CELLS = 2**18
+
+
+@storable("linear.Model")
+@dataclass(frozen=True, eq=False)
+class LinearModel:
+    """`coef` is (term, output) and `intercept` has one entry an output, both in the user's units.
+
+    Where `inference` is `None`, `withheld` gives the reason.
+    """
+
+    expansion: Expansion
+    coef: Floats
+    intercept: Floats
+    has_intercept: bool
+    alpha: float
+    inference: Inference | None
+    withheld: str
+
+    def __post_init__(self) -> None:
+        shape = (self.expansion.n_terms, self.intercept.size)
+        require(self.intercept.ndim == 1 and self.coef.shape == shape, "each term has its coefficients")
+        require(np.isfinite(self.coef).all() and np.isfinite(self.intercept).all(), "coefficients are finite")
+        if self.inference is not None:
+            require(self.inference.errors.shape == (shape[1], 1 + shape[0]), "each term has its errors")
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.intercept)
+
+    @cached_property
+    def _effects(self) -> Floats:
+        return self.expansion.slot_effects(self.coef)
+
+    def predict(self, values: Matrix, n_threads: int = 1) -> Floats:
+        """Raw scores, as (row, output)."""
+        if values.size <= _BLOCK_CELLS // 64:
+            return self._scores(values)
+        size = max(64, _BLOCK_CELLS // values.shape[1])
+        with one_blas_thread():
+            return np.vstack(map_blocks(lambda a, b: self._scores(values[a:b]), len(values), size, n_threads))
+
+    def _scores(self, values: Matrix) -> Floats:
+        expansion = self.expansion
+        raw: Floats = expansion.numbers(values) @ self.coef[: expansion.n_numbers] + self.intercept
+        if len(expansion.coded):
+            for slots in expansion.slots(values).T:
+                raw += self._effects.take(slots, axis=0)
+        return raw
+
+    def contributions(self, values: Matrix, output: int) -> tuple[Floats, float]:
+        """Coefficient times deviation from the training mean, summed for each column; and the mean score."""
+        expansion, coef = self.expansion, self.coef[:, output]
+        numbers, indicators = slice(expansion.n_numbers), slice(expansion.n_numbers, None)
+        out = np.zeros(values.shape, order="F")
+        out[:, expansion.sources[numbers]] = (expansion.numbers(values) - expansion.means[numbers]) * coef[
+            numbers
+        ]
+        at_means = (expansion.means * coef)[indicators]
+        central = np.bincount(expansion.sources[indicators], at_means, expansion.n_columns)
+        out[:, expansion.coded] += self._effects[expansion.slots(values), output] - central[expansion.coded]
+        return out, float(self.intercept[output] + expansion.means @ coef)
+
+    def leverages(self, values: Matrix) -> Floats:
+        """z'(Z'WZ)^-1 z for each row: the variance of its fitted value, in units of the noise's."""
+        assert self.inference is not None
+        expansion, root = self.expansion, self.inference.root
+
+        def measure(start: int, stop: int) -> Floats:
+            terms = (
+                expansion.dense(values[start:stop]) - expansion.means * self.has_intercept
+            ) / expansion.scales
+            lengths: Floats = ((terms @ root[1:] + root[0]) ** 2).sum(axis=1)
+            return lengths
+
+        with one_blas_thread():
+            return np.concatenate(map_blocks(measure, len(values), max(64, _BLOCK_CELLS // len(root)), 1))
