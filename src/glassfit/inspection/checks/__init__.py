@@ -1,0 +1,1 @@
+"""The checks, a file each. A check takes a `Case` and returns its findings, or raises `NotRun`."""

@@ -1,0 +1,153 @@
+"""A case: the rows, the model and its predictions, as every check sees them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from glassfit.inspection.checks.measure import Measure
+from glassfit.runtime.arrays import Floats, Ints, Matrix
+from glassfit.tables.columns import Column
+from glassfit.tables.schema import Schema
+
+if TYPE_CHECKING:
+    from glassfit.estimators.base import Estimator
+
+Transform = tuple[Callable[[Floats], Floats], Callable[[Floats], Floats]]
+_SAMPLE_CELLS = 1_500_000
+
+
+class NotRun(Exception):
+    """A check does not apply, or lacks what it needs. The message says which."""
+
+
+class Curve(NamedTuple):
+    """The losses step by step, and the position of the step that the model holds."""
+
+    steps: NDArray[Any]
+    train: Floats
+    validation: Floats
+    kept: int
+
+
+@dataclass(frozen=True)
+class Case:
+    """`target` holds numbers, or positions among `classes`.
+
+    Attributes:
+        predicted, baseline: What the model and the best constant predict for rows that they did
+            not learn from: a number a row, or a probability a row and class; NaN for other rows.
+        rows: Each row's number in the caller's table.
+        slices: The columns that the user wants errors compared across, with their encoded values.
+        transform: To and from the scale on which the model was fitted.
+        train_loss: The model's loss, by `measure`, on rows that it did learn from.
+        refit_rows: The most rows on which a check may fit the model again.
+        learned_from: Whether these are the model's training rows.
+        class_factors: The model's class weights, which `weight` includes.
+    """
+
+    schema: Schema
+    values: Matrix
+    target: Floats
+    weight: Floats
+    rows: Ints
+    classes: NDArray[Any] | None = None
+    target_name: str = "y"
+    measure: Measure = field(default_factory=Measure)
+    model: "Estimator | None" = None
+    predicted: Floats | None = None
+    baseline: Floats | None = None
+    slices: tuple[tuple[Column, Floats], ...] = ()
+    transform: Transform | None = None
+    train_loss: float | None = None
+    curve: Curve | None = None
+    tied_with_baseline: bool = False
+    refit_rows: int = 0
+    learned_from: bool = True
+    class_factors: Floats | None = None
+    why_unscored: str = "It needs predictions for rows that the model did not learn from."
+
+    def __len__(self) -> int:
+        return len(self.target)
+
+    def take(self, at: NDArray[Any]) -> "Case":
+        return replace(
+            self,
+            values=np.asfortranarray(self.values[at], np.float64),
+            target=self.target[at],
+            weight=self.weight[at],
+            rows=self.rows[at],
+            predicted=None if self.predicted is None else self.predicted[at],
+            baseline=None if self.baseline is None else self.baseline[at],
+            slices=tuple((column, values[at]) for column, values in self.slices),
+        )
+
+    def sample_size(self, most: int) -> int:
+        """`most` rows, or fewer of a wide table."""
+        return min(most, len(self), max(1000, _SAMPLE_CELLS // len(self.schema.columns)))
+
+    def sample(self, most: int) -> "Case":
+        """Some of the rows, shuffled; the same ones every time."""
+        return self.take(np.random.default_rng(0).choice(len(self), self.sample_size(most), replace=False))
+
+    def require_rows(self, least: int) -> None:
+        if len(self) < least:
+            raise NotRun(f"It needs {least} rows, and there are {len(self)}.")
+
+    def columns(self, *kinds: str) -> list[tuple[Column, Floats]]:
+        """Each column of these kinds (by default, of any) with its values."""
+        return [
+            (column, self.values[:, at])
+            for at, column in enumerate(self.schema.columns)
+            if not kinds or column.kind in kinds
+        ]
+
+    def mean(self, values: Floats) -> float:
+        return float(np.average(values, weights=self.weight))
+
+    @cached_property
+    def scored(self) -> "Case":
+        """The rows that have a prediction."""
+        if self.predicted is None:
+            raise NotRun(self.why_unscored)
+        has_prediction = ~np.isnan(self.predicted.reshape(len(self), -1)).any(axis=1)
+        if not has_prediction.any():
+            raise NotRun("No row has a prediction that is a number.")
+        return self if has_prediction.all() else self.take(has_prediction)
+
+    @property
+    def predictions(self) -> Floats:
+        assert self.predicted is not None, "ask `scored` for them"
+        return self.predicted
+
+    @cached_property
+    def constants(self) -> Floats:
+        """The baseline's predictions."""
+        if self.baseline is not None:
+            return self.baseline
+        constant = self.measure.best_constant(self.target, self.weight)
+        return np.broadcast_to(constant, (len(self), *np.shape(constant)))
+
+    @cached_property
+    def losses(self) -> Floats:
+        return self.measure.losses(self.target, self.predictions)
+
+    @cached_property
+    def loss(self) -> float:
+        return self.mean(self.losses)
+
+    @cached_property
+    def baseline_loss(self) -> float:
+        return self.mean(self.measure.losses(self.target, self.constants))
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the errors are too small, beside the baseline's, for their pattern to matter."""
+        return self.loss <= 1e-6 * self.baseline_loss
+
+    def on_fitted_scale(self, values: Floats) -> Floats:
+        with np.errstate(all="ignore"):
+            return values if self.transform is None else self.transform[0](values)

@@ -1,0 +1,57 @@
+"""Dominant rows: a handful of rows make so much of the loss that the score is mostly about them."""
+
+import numpy as np
+
+from glassfit.inspection.checks.case import Case, NotRun
+from glassfit.runtime.errors import listing
+from glassfit.trace.finding import Finding
+
+_FAR = 30  # times the mean loss of the other rows: 5.5 standard deviations, for squared error
+_SURPRISING = -np.log(0.01)
+_NOTABLE, _SERIOUS = 0.25, 0.5
+_MOST_LISTED = 20
+
+
+def check(case: Case) -> list[Finding]:
+    if not case.measure.has_probabilities:
+        raise NotRun("Without probabilities, every wrong row costs the same.")
+    scored = case.scored
+    scored.require_rows(20)
+    if scored.is_exact:
+        return []
+    costs = scored.losses * scored.weight
+    few = max(3, min(len(scored) // 50, 20), len(scored) // 500)
+    order = np.argpartition(-costs, few)
+    worst, others = order[:few], order[few:]
+    far = _FAR * np.average(scored.losses[others], weights=scored.weight[others])
+    worst = worst[scored.losses[worst] >= max(far, 0.0 if case.classes is None else _SURPRISING)]
+    worst = worst[np.argsort(-costs[worst], kind="stable")]
+    share = float(costs[worst].sum() / costs.sum())
+    # Any accurate classifier's loss comes from its few mistakes. That alone is not worth a word.
+    if share < _NOTABLE or (case.classes is not None and share * scored.loss < 0.03 * scored.baseline_loss):
+        return []
+    rows, first_share = scored.rows[worst].tolist(), float(costs[worst[0]] / costs.sum())
+    subject = f"Row {rows[0]} makes"
+    if len(rows) > 1:
+        subject = f"{len(rows):,} of {len(scored):,} rows ({listing(rows, 3)}) make"
+    alone = f", row {rows[0]} alone {first_share:.0%}" if len(rows) > 1 and first_share >= 0.1 else ""
+    return [
+        Finding(
+            "dominant-rows",
+            "warning" if share >= _SERIOUS or first_share >= _NOTABLE else "info",
+            f"{subject} {share:.0%} of the {case.measure.name}{alone}: {_example(scored, worst[0])}.",
+            "Check these rows for mistakes. If they are right, the score and the choice of model hang on "
+            "them: compare by a metric that they sway less.",
+            evidence={"rows": rows[:_MOST_LISTED], "count": len(rows), "worst_row_share": first_share},
+            loss_share=share,
+        )
+    ]
+
+
+def _example(scored: Case, at: int) -> str:
+    actual, predicted = scored.target[at], scored.predictions[at]
+    start = f"row {scored.rows[at]} is"
+    if scored.classes is None:
+        return f"{start} {actual:,.6g} and was predicted as {predicted:,.6g}"
+    label = scored.classes.tolist()[int(actual)]
+    return f"{start} {label!r}, which was given a probability of {predicted[int(actual)]:.2g}"

@@ -1,0 +1,137 @@
+"""Gathering a case: the caller's rows as arrays, and the model's scores on them."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+
+from glassfit.estimators.base import TARGET_KEY, Estimator
+from glassfit.estimators.training import class_factors, open_target, target_name, vector_digest
+from glassfit.inspection.checks.case import Case, Curve
+from glassfit.inspection.checks.measure import Measure
+from glassfit.inspection.checks.refit import as_predicted, folds_of, frame_of, loss_on, predict, refit
+from glassfit.runtime.errors import InputError, collecting_warnings
+from glassfit.tables.frames import Frame, open_column, open_frame
+from glassfit.tables.schema import learn_schema
+from glassfit.tables.survey import survey
+from glassfit.tables.targets import class_positions, finite_numbers, read_weights
+
+_CURVE_ROWS = 2000
+_CURVE_POINTS = 50
+
+
+def open_case(model: Estimator, X: Any, y: Any, sample_weight: Any, name: str | None = None) -> Case:
+    """The rows of positive weight, encoded as the model encodes them."""
+    model._check_fitted()
+    frame, name = open_frame(X), name or target_name(y)
+    if frame.n_rows == 0:
+        raise InputError("The table is empty: there are no rows to check.")
+    cells = open_target(y, frame.n_rows, "diagnose")
+    weight, rows, _ = read_weights(sample_weight, frame.n_rows)
+    values = model._encode(frame) if rows is None else model._encode(frame)[rows]
+    classes = model.classes_ if is_classifier(model) else None
+    target = (
+        finite_numbers(cells, name, rows) if classes is None else class_positions(cells, name, classes, rows)
+    )
+    weight = np.ones(len(target)) if weight is None else weight
+    rows = np.arange(len(target)) if rows is None else rows
+    case = Case(model.schema_, values, target, weight, rows, classes, name, _measure_of(model), model)
+    if classes is None or (class_weight := getattr(model, "class_weight", None)) is None:
+        return case
+    labels = target.astype(np.intp)
+    factors = class_factors(class_weight, classes.tolist(), np.bincount(labels, weight, len(classes)).clip(1))
+    return replace(case, weight=weight * factors[labels], class_factors=factors)
+
+
+def _measure_of(model: Estimator) -> Measure:
+    """A model that aims at a quantile, or shrugs off outliers, must not be judged by squared error."""
+    if is_classifier(model):
+        return Measure(len(model.classes_), hasattr(model, "predict_proba"))
+    name = model.trace_.loss.get("name")
+    if name == "quantile":
+        settings = model.get_params(deep=False)
+        return Measure(quantile=getattr(settings["loss"], "quantile", settings.get("quantile") or 0.5))
+    return Measure(quantile=0.5 if name in ("absolute_error", "huber") else None)
+
+
+def with_slices(case: Case, slices: Mapping[str, Any]) -> Case:
+    encoded = []
+    for name, series in slices.items():
+        cells = open_column(series, name)[0]
+        frame = Frame([name], len(cells.values), 1, lambda at, name, cells=cells: cells)  # type: ignore[misc]
+        schema, values, _ = learn_schema(frame)
+        encoded.append((schema.columns[0], values[case.rows, 0]))
+    return replace(case, slices=tuple(encoded))
+
+
+def is_training_data(model: Estimator, case: Case) -> bool:
+    if len(case) != model.trace_.n_rows:
+        return False
+    digests = {**survey(case.values).fingerprint(case.schema.names), TARGET_KEY: vector_digest(case.target)}
+    return digests.items() <= model.trace_.fingerprint.items()
+
+
+def with_training_scores(model: Estimator, case: Case) -> Case:
+    """For the rows that the model learned from."""
+    sample = case.sample(_CURVE_ROWS)
+    # As a share of the constant's loss, so that the luck of the sample mostly cancels.
+    constant, whole = (part.measure.constant_loss(part.target, part.weight) for part in (sample, case))
+    train_loss = loss_on(model, sample) * (whole / constant if constant > 0 else 1.0)
+    return replace(case, train_loss=train_loss, curve=_traced_curve(model))
+
+
+def with_held_out_scores(model: Estimator, case: Case) -> Case:
+    trace = model.trace_
+    comparable = trace.loss.get("name") == case.measure.name.replace(" ", "_")
+    at_best = trace.history["train_loss"][trace.history["step"] == trace.best_step]
+    return replace(
+        case,
+        predicted=predict(model, case),
+        train_loss=float(at_best[0]) if comparable and len(at_best) else None,
+        curve=_traced_curve(model) or _staged_curve(model, case),
+        learned_from=False,
+    )
+
+
+def with_refitted_scores(model: Estimator, case: Case) -> Case:
+    """Score each row by a copy fitted without it: fewer copies, then fewer rows, as the table grows."""
+    case.require_rows(10)
+    n_folds = 5 if len(case) <= 5000 else 3
+    folds, curve = folds_of(case, n_folds), case.curve
+    predicted = np.full((len(case), len(case.classes)) if case.classes is not None else len(case), np.nan)
+    for fold in np.unique(folds)[: n_folds if len(case) <= case.refit_rows else 1]:
+        held = case.take(folds == fold)
+        copy = refit(model, case.take(folds != fold))
+        predicted[folds == fold] = predict(copy, held)
+        if curve is None and len(held) >= 50:
+            curve = _staged_curve(copy, held)
+    return replace(case, predicted=predicted, curve=curve)
+
+
+def _traced_curve(model: Estimator) -> Curve | None:
+    history = model.trace_.history
+    kept = np.flatnonzero(history["step"] == model.trace_.best_step)
+    if "validation_loss" not in history or not len(kept) or np.isnan(history["validation_loss"][kept[0]]):
+        return None
+    return Curve(history["step"], history["train_loss"], history["validation_loss"], int(kept[0]))
+
+
+def _staged_curve(model: Estimator, held: Case) -> Curve | None:
+    """The validation curve of a model that was fitted without one, if it can predict stage by stage."""
+    staged = getattr(model, "staged_predict" if held.classes is None else "staged_predict_proba", None)
+    n_stages = model.trace_.best_step
+    if staged is None or n_stages < 2:
+        return None
+    sample = held.sample(_CURVE_ROWS)
+    wanted = set(np.geomspace(1, n_stages, _CURVE_POINTS).round().tolist())
+    with collecting_warnings():
+        losses = {
+            stage: sample.mean(sample.measure.losses(sample.target, as_predicted(model, sample, output)))
+            for stage, output in enumerate(staged(frame_of(sample)), 1)
+            if stage in wanted
+        }
+    history, steps = model.trace_.history, np.array(list(losses))
+    train = np.interp(steps, history["step"], history["train_loss"])
+    return Curve(steps, train, np.array(list(losses.values())), len(steps) - 1)

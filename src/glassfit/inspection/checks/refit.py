@@ -1,0 +1,87 @@
+"""Fitting a model again on some of a case's rows, for the checks that need an experiment."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from glassfit.estimators.base import Estimator
+from glassfit.inspection.checks.case import Case, NotRun
+from glassfit.inspection.checks.duplicates import row_digests
+from glassfit.runtime.arrays import Floats, Ints
+from glassfit.runtime.errors import InputError, collecting_warnings
+from glassfit.runtime.progress import watching
+from glassfit.tables.cells import Cells
+from glassfit.tables.frames import Frame
+
+
+def frame_of(case: Case) -> Frame:
+    """The encoded rows as a table again."""
+
+    def cells(at: int, name: str) -> Cells:
+        column, values = case.schema.columns[at], case.values[:, at]
+        if column.kind == "category":
+            return Cells("category", np.nan_to_num(values, nan=-1).astype(np.intp), column.levels)
+        return Cells(column.kind, values, precision=column.precision)
+
+    return Frame(case.schema.names, len(case), len(case.schema.columns), cells)
+
+
+def folds_of(case: Case, n_folds: int) -> Ints:
+    """Each row's fold. Duplicates share one, and classes are dealt out evenly."""
+    _, first, copy_of = np.unique(
+        row_digests(case.values, case.target), return_index=True, return_inverse=True
+    )
+    order = np.random.default_rng(0).permutation(len(first))
+    if case.classes is not None:
+        order = order[np.argsort(case.target[first][order], kind="stable")]
+    return np.asarray((np.argsort(order) % n_folds)[copy_of], np.int64)
+
+
+def model_of(case: Case) -> Estimator:
+    if case.model is None or not case.refit_rows:
+        raise NotRun("It needs to fit the model again.")
+    return case.model
+
+
+def refit(model: Estimator, case: Case, **settings: Any) -> Estimator:
+    """A copy of the model, with those of the settings that it has, fitted quietly to the case."""
+    copy: Estimator = clone(model)
+    known = copy.get_params(deep=False)
+    settings = {"random_state": model.trace_.seed if hasattr(model, "trace_") else 0, **settings}
+    settings["class_weight"] = None  # the case's weights include it
+    copy.set_params(**{name: value for name, value in settings.items() if name in known})
+    y = (
+        case.on_fitted_scale(case.target)
+        if case.classes is None
+        else case.classes[case.target.astype(np.intp)]
+    )
+    try:
+        with collecting_warnings(), watching(None):
+            copy.fit(frame_of(case), y, None if (case.weight == 1).all() else case.weight)
+    except InputError as error:
+        raise NotRun(f"The model could not be fitted to part of the rows: {error}") from error
+    return copy
+
+
+def predict(model: Estimator, case: Case) -> Floats:
+    """Predictions in the form of `case.predicted`."""
+    with collecting_warnings(), watching(None):
+        if case.classes is not None and case.measure.has_probabilities:
+            return as_predicted(model, case, model.predict_proba(frame_of(case)))
+        return as_predicted(model, case, model.predict(frame_of(case)))
+
+
+def as_predicted(model: Estimator, case: Case, output: Any) -> Floats:
+    if case.classes is None:
+        return np.asarray(output if case.transform is None else case.transform[1](output), np.float64)
+    if output.ndim == 1:
+        return np.eye(len(case.classes))[case.classes.searchsorted(output)]
+    # A class that the refit never met gets the chance of a row not yet seen.
+    probabilities = np.full((len(case), len(case.classes)), 1 / (model.trace_.n_rows + 1))
+    probabilities[:, case.classes.searchsorted(model.classes_)] = output
+    return np.asarray(probabilities / probabilities.sum(axis=1, keepdims=True))
+
+
+def loss_on(model: Estimator, case: Case) -> float:
+    return case.mean(case.measure.losses(case.target, predict(model, case)))

@@ -1,0 +1,137 @@
+"""Diagnosis: run every check on a model and its data, and rank what they find."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier, is_regressor
+from sklearn.utils import get_tags
+
+from glassfit.estimators.base import Estimator
+from glassfit.inspection.checks import (
+    baseline,
+    calibration,
+    collinearity,
+    curvature,
+    dominance,
+    duplicates,
+    formula,
+    leak,
+    nonlinear,
+    overfitting,
+    seeds,
+    size,
+    slices,
+    solver,
+    spread,
+    underfitting,
+)
+from glassfit.inspection.checks.case import Case, NotRun, Transform
+from glassfit.inspection.checks.evidence import (
+    is_training_data,
+    open_case,
+    with_held_out_scores,
+    with_refitted_scores,
+    with_slices,
+    with_training_scores,
+)
+from glassfit.inspection.checks.findings import Findings
+from glassfit.runtime.arrays import Floats, Ints
+from glassfit.runtime.errors import InputError
+from glassfit.runtime.progress import report
+
+CHECKS = {
+    "target-leak": leak.check,
+    "target-formula": formula.check,
+    "duplicate-rows": duplicates.check,
+    "nonlinear-relation": nonlinear.check,
+    "collinear-columns": collinearity.check,
+    "too-little-data": size.check,
+    "no-better-than-baseline": baseline.check,
+    "overfitting": overfitting.check,
+    "underfitting": underfitting.check,
+    "solver": solver.check,
+    "unstable-seeds": seeds.check,
+    "curved-residuals": curvature.check,
+    "growing-spread": spread.check,
+    "dominant-rows": dominance.check,
+    "weak-slice": slices.check,
+    "poor-calibration": calibration.check,
+}
+_WITHOUT_COLUMNS = {
+    "too-little-data",
+    "no-better-than-baseline",
+    "overfitting",
+    "solver",
+    "growing-spread",
+    "dominant-rows",
+    "poor-calibration",
+}
+_REFIT_ROWS, _REFIT_ROWS_IN_A_STUDY = 20_000, 3_000
+
+
+def diagnose(model: Estimator, X: Any, y: Any, sample_weight: Any = None) -> Findings:
+    """What to know before trusting a fitted estimator: a ranked list of `Finding`.
+
+    The list's `not_run` names the checks that did not run, each with its reason.
+
+    Rows that the model has not seen are scored as they are. Its own training rows would flatter
+    it, so those are scored by copies of the model, each fitted without them.
+    """
+    if not isinstance(model, Estimator) or not (is_classifier(model) or is_regressor(model)):
+        hint = " A study has its own: see study.findings." if hasattr(model, "findings") else ""
+        raise InputError(
+            f"diagnose takes a glassfit regressor or classifier, not a {type(model).__name__}.{hint}"
+        )
+    case = replace(open_case(model, X, y, sample_weight), refit_rows=_REFIT_ROWS)
+    if not is_training_data(model, case):
+        return run_checks(with_held_out_scores(model, case))
+    case = with_training_scores(model, case)
+    try:
+        case = with_refitted_scores(model, case)
+    except NotRun as reason:
+        case = replace(case, why_unscored=f"{reason} Pass rows that the model has not seen.")
+    return run_checks(case)
+
+
+def examine(
+    model: Estimator,
+    X: Any,
+    y: Any,
+    predicted: Floats,
+    *,
+    baseline: Floats | None = None,
+    sample_weight: Any = None,
+    row_numbers: Ints | None = None,
+    slices: Mapping[str, Any] | None = None,
+    transform: Transform | None = None,
+    tied_with_baseline: bool = False,
+    target_name: str | None = None,
+) -> Findings:
+    """The same for a caller that has out-of-fold predictions of the training rows. See `Case`."""
+    case = with_slices(open_case(model, X, y, sample_weight, target_name), slices or {})
+    case = replace(
+        case,
+        predicted=np.asarray(predicted, np.float64)[case.rows],
+        baseline=None if baseline is None else np.asarray(baseline, np.float64)[case.rows],
+        rows=case.rows if row_numbers is None else np.asarray(row_numbers, np.int64)[case.rows],
+        transform=transform,
+        tied_with_baseline=tied_with_baseline,
+        refit_rows=_REFIT_ROWS_IN_A_STUDY,
+    )
+    return run_checks(with_training_scores(model, case))
+
+
+def run_checks(case: Case) -> Findings:
+    found, not_run = [], {}
+    is_gram = case.model is not None and get_tags(case.model).input_tags.pairwise
+    for done, (name, check) in enumerate(CHECKS.items()):
+        report("Checking", done, len(CHECKS))
+        try:
+            if is_gram and name not in _WITHOUT_COLUMNS:
+                raise NotRun("A precomputed kernel has no columns to look at, or to fit again on.")
+            found += check(case)
+        except NotRun as reason:
+            not_run[name] = str(reason)
+    return Findings(found, not_run)
