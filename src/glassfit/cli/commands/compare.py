@@ -1,0 +1,82 @@
+"""`glassfit compare`"""
+
+from typing import Annotated, Any
+
+from glassfit.cli import console, flags
+from glassfit.cli.flags import option
+from glassfit.cli.reading import names, with_reading_flags
+
+
+@with_reading_flags
+def command(
+    table: flags.Table,
+    target: flags.Target,
+    vary: Annotated[
+        list[str] | None,
+        option("--vary", "NAME=A,B", "A setting and its values. Repeat it to run every combination."),
+    ] = None,
+    seeds: Annotated[int, option("--seeds", "N", "How many seeds each setting runs under. Default: 5.")] = 5,
+    output: Annotated[str | None, option("--output", "REPORT", "The HTML report.", "-o")] = None,
+    model: Annotated[
+        str, option("--model", "NAME", "linear, boosting or kernel. Default: the one with those settings.")
+    ] = "auto",
+    task: flags.Task = None,
+    positive: flags.Positive = None,
+    drop: flags.Drop = None,
+    use: flags.Use = None,
+    weight: flags.Weight = None,
+    metric: flags.Metric = None,
+    time: flags.Time = None,
+    group: flags.Group = None,
+    slices: flags.Slice = None,
+    log_target: flags.LogTarget = False,
+    seed: flags.Seed = 0,
+    cost: flags.Cost = None,
+    review_cost: flags.ReviewCost = None,
+    settings: flags.Settings = None,
+    n_jobs: flags.Jobs = -1,
+    as_json: console.Json = False,
+    *,
+    reading: dict[str, Any],
+) -> None:
+    """Run settings over several seeds on one split, and see whether they really differ."""
+    from glassfit.runtime.atomic import check_output
+    from glassfit.runtime.errors import collecting_warnings
+
+    output = output or f"{flags.stem_of(table)}-compare.html"
+    check_output(output, [table])
+    with console.progress(), collecting_warnings():  # the result's notes repeat them
+        from glassfit.cli.screens import show_notes, show_variation
+        from glassfit.report.page import write_variation_report
+        from glassfit.study.variation import compare
+
+        variation = compare(
+            table,
+            target,
+            vary=flags.variations_of(vary),
+            seeds=seeds,
+            model=model,
+            task=task,
+            positive=positive,
+            drop=names(drop),
+            use=names(use),
+            weight=weight,
+            metric=metric,
+            time=time,
+            group=group,
+            slice=names(slices),
+            log_target=log_target,
+            seed=seed,
+            cost=cost,
+            review_cost=review_cost,
+            set=flags.settings_of(settings),
+            n_jobs=n_jobs,
+            **reading,
+        )
+        write_variation_report(variation, output)
+    show_notes(variation.notes)
+    if as_json:
+        console.print_json(variation)
+    else:
+        show_variation(variation)
+    console.notice(f"Wrote {output}.")

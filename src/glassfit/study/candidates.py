@@ -1,0 +1,208 @@
+"""The models that meet in a study, behind one face: a constant, our families, and any challenger."""
+
+import pickle
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+from sklearn.base import BaseEstimator, clone, is_classifier, is_regressor
+from sklearn.utils.validation import has_fit_parameter
+
+from glassfit.estimators.base import Estimator
+from glassfit.runtime.arrays import Floats, Ints, Matrix
+from glassfit.runtime.errors import InputError
+from glassfit.storage.archive import saved_size
+from glassfit.study.options import FAMILIES
+from glassfit.study.problem import Problem
+from glassfit.study.target import Target
+from glassfit.tables.columns import label_text
+from glassfit.tables.expansion import learn_expansion
+from glassfit.tables.frames import open_frame
+from glassfit.tables.schema import learn_schema
+from glassfit.tables.targets import refuse_rows
+
+_INNER_SHARE = 0.15
+_UNMET_CLASS = 1e-6  # the probability of a class that a model never saw
+
+
+def model_output(model: Any, X: Any, target: Target) -> Floats:
+    """Numbers on the model's own scale, or a probability for each of the target's classes."""
+    if target.classes is None:
+        return np.asarray(model.predict(X), np.float64).reshape(-1)
+    probabilities = np.asarray(model.predict_proba(X), np.float64)
+    known, names = [label_text(label) for label in model.classes_.tolist()], target.class_names
+    if known == names:
+        return probabilities
+    widened = np.full((len(probabilities), len(names)), _UNMET_CLASS)
+    widened[:, [names.index(name) for name in known]] = probabilities
+    return widened / widened.sum(axis=1, keepdims=True)
+
+
+@dataclass
+class Candidate:
+    """One of our estimators, not yet fitted.
+
+    An estimator holds rows out for itself, to stop early or to search. Where rows are related, or with
+    `fixed_holdout`, the study picks those, so that they too respect groups and time.
+    """
+
+    name: str
+    estimator: Any
+    note: str = ""
+    fixed_holdout: bool = False
+
+    def check(self, problem: Problem) -> None:
+        """Refuse what a fit would, while the row's number is still the table's."""
+        for name, cells in zip(problem.design.features, problem.cells, strict=True):
+            if not self.estimator._allows_infinity and cells.values.dtype.kind == "f":
+                rows = problem.usable
+                refuse_rows(np.isinf(cells.values[rows]), f"Column {name!r} is infinite", rows)
+
+    def fit(self, problem: Problem, rows: Ints, n_jobs: int | None) -> Any:
+        model = clone(self.estimator).set_params(n_jobs=n_jobs)
+        keywords: dict[str, Any] = {}
+        if (problem.rows_are_related or self.fixed_holdout) and has_fit_parameter(model, "validation_rows"):
+            inner = problem.splitter.hold_out(rows, _INNER_SHARE)
+            if len(inner.held) and len(inner.training) > 1:
+                keywords["validation_rows"] = ~np.isin(rows, inner.training)
+        elif problem.rows_are_related and has_fit_parameter(model, "groups") and model.alpha == "auto":
+            clusters = problem.clusters(rows)
+            keywords["groups"] = clusters if np.ptp(clusters) else None
+        return model.fit(problem.frame(rows), problem.fitted_target(rows), problem.weights(rows), **keywords)
+
+    def predict(self, model: Any, problem: Problem, rows: Ints, as_table: bool = False) -> Floats:
+        """In the target's units. With `as_table`, starting from the table's own text, as a user would."""
+        X = problem.inputs(rows) if as_table else problem.frame(rows)
+        return problem.target.transform.inverse(model_output(model, X, problem.target))
+
+    def size(self, model: Any) -> int | None:
+        try:
+            return saved_size(model)
+        except InputError:  # it holds code of the user's
+            return None
+
+
+@dataclass
+class Baseline(Candidate):
+    """The best constant: class shares, the mean, or with `median` the median."""
+
+    name: str = "baseline"
+    estimator: Any = None
+    median: bool = False
+
+    def check(self, problem: Problem) -> None:
+        pass
+
+    def fit(self, problem: Problem, rows: Ints, n_jobs: int | None) -> Floats:
+        y, weight, classes = problem.y[rows], problem.weights(rows), problem.target.classes
+        if classes is not None:
+            totals = np.bincount(y.astype(np.intp), weight, len(classes))
+            shares: Floats = np.maximum(totals / totals.sum(), _UNMET_CLASS)
+            return shares / shares.sum()
+        if self.median:
+            return np.asarray(np.quantile(y, 0.5, weights=weight, method="inverted_cdf"))
+        return np.asarray(np.average(y, weights=weight))
+
+    def predict(self, model: Any, problem: Problem, rows: Ints, as_table: bool = False) -> Floats:
+        return np.full((len(rows), *model.shape), model)
+
+    def size(self, model: Any) -> int | None:
+        return None
+
+
+@dataclass
+class Challenger(Candidate):
+    """A scikit-learn estimator. It gets the table as it stands or, if it cannot take that, as numbers."""
+
+    encoded: bool = False
+
+    def check(self, problem: Problem) -> None:
+        pass
+
+    def fit(self, problem: Problem, rows: Ints, n_jobs: int | None) -> Any:
+        model, weight = clone(self.estimator), problem.weights(rows)
+        encoder = _Encoder(problem, rows) if self.encoded else None
+        weighted = weight is not None and has_fit_parameter(model, "sample_weight")
+        model.fit(
+            encoder(problem.frame(rows)) if encoder else _familiar(problem.inputs(rows)),
+            problem.fitted_target(rows).to_numpy(),
+            **({"sample_weight": weight} if weighted else {}),
+        )
+        return model, encoder
+
+    def predict(self, model: Any, problem: Problem, rows: Ints, as_table: bool = False) -> Floats:
+        estimator, encoder = model
+        X = encoder(problem.inputs(rows)) if encoder else _familiar(problem.inputs(rows))
+        return problem.target.transform.inverse(model_output(estimator, X, problem.target))
+
+    def size(self, model: Any) -> int | None:
+        try:
+            return len(pickle.dumps(model))
+        except (pickle.PicklingError, AttributeError, TypeError):
+            return None
+
+
+class _Encoder:
+    """One-hot, imputed and standardised columns, learned from the training rows."""
+
+    def __init__(self, problem: Problem, rows: Ints) -> None:
+        self.schema, values, _ = learn_schema(open_frame(problem.frame(rows)))
+        self.expansion = learn_expansion(self.schema, values, problem.weights(rows))
+
+    def __call__(self, X: Any) -> Matrix:
+        return self.expansion.dense(self.schema.encode(X), standardize=True)
+
+
+def _familiar(inputs: pl.DataFrame) -> Any:
+    """Pipelines are mostly written for pandas, so whoever uses it gets it."""
+    if (pandas := sys.modules.get("pandas")) is None:
+        return inputs
+    return pandas.DataFrame({column.name: column.to_numpy() for column in inputs})
+
+
+def challengers_of(given: Any, problem: Problem) -> list[Candidate]:
+    """From one estimator, a list of them, or a dict by name."""
+    if given is None:
+        return []
+    if isinstance(given, Mapping):
+        named = [(str(name), estimator) for name, estimator in given.items()]
+    else:
+        estimators = [given] if hasattr(given, "fit") or isinstance(given, str) else list(given)
+        named = [(type(estimator).__name__, estimator) for estimator in estimators]
+    taken, candidates = {"baseline", *FAMILIES}, []
+    for name, estimator in named:
+        while name in taken:
+            name += "'"
+        taken.add(name)
+        candidates.append(_challenger(name, estimator, problem))
+    return candidates
+
+
+def _challenger(name: str, estimator: Any, problem: Problem) -> Candidate:
+    kind, fits = (
+        ("regressor", is_regressor) if problem.target.classes is None else ("classifier", is_classifier)
+    )
+    if not isinstance(estimator, BaseEstimator) or not fits(estimator):
+        raise InputError(f"The challenger {name!r} must be a scikit-learn {kind}, not {estimator!r}.")
+    estimator, notes = reseeded(estimator, problem.design.seed, only_unset=True), []
+    if problem.weight is not None and not has_fit_parameter(estimator, "sample_weight"):
+        notes.append("fitted without the weights")
+    if kind == "classifier" and not hasattr(estimator, "predict_proba"):
+        from sklearn.calibration import CalibratedClassifierCV
+
+        estimator = CalibratedClassifierCV(estimator, cv=3, ensemble=False)
+        notes.append("probabilities by Platt scaling")
+    return (Candidate if isinstance(estimator, Estimator) else Challenger)(name, estimator, "; ".join(notes))
+
+
+def reseeded(estimator: Any, seed: int, only_unset: bool = False) -> Any:
+    """A copy in which every `random_state`, however deeply nested, is `seed`."""
+    names = [
+        name
+        for name, value in estimator.get_params().items()
+        if name.split("__")[-1] == "random_state" and (value is None or not only_unset)
+    ]
+    return clone(estimator).set_params(**dict.fromkeys(names, seed))

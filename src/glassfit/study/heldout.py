@@ -1,0 +1,90 @@
+"""Held-out rows, and how far a mean over them can be trusted."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import stdtrit
+
+from glassfit.runtime.arrays import Floats, Ints
+
+LEVEL = 0.95
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOut:
+    """Rows that were each scored by a model that never saw them.
+
+    Attributes:
+        rows: Their numbers in the table.
+        cluster: Rows that share one (a group, copies, a stretch of time) are not independent evidence.
+        overlap: Folds share training rows, so their errors are correlated. This is the factor by which
+            that raises the variance (Nadeau and Bengio 2003); 1 for the test of a fixed model.
+        repeated: The folds are the same rows again, scored under different seeds.
+    """
+
+    rows: Ints
+    y: Floats
+    weight: Floats
+    cluster: Ints
+    fold: Ints
+    overlap: float = 1.0
+    repeated: bool = False
+
+    @cached_property
+    def labels(self) -> Ints:
+        return self.y.astype(np.int64)
+
+    def by_fold(self) -> list[Ints]:
+        return [np.flatnonzero(self.fold == fold) for fold in np.unique(self.fold)]
+
+    def cross_parts(self) -> list[tuple[Ints, Ints]]:
+        """Rows to learn a correction from, and other rows to check it on; each row is checked once."""
+        part = self.fold if np.ptp(self.fold) else np.unique(self.cluster, return_inverse=True)[1] % 3
+        if not np.ptp(part):
+            part = np.arange(len(part)) % 3
+        return [(np.flatnonzero(part != own), np.flatnonzero(part == own)) for own in np.unique(part)]
+
+    def part(self, at: NDArray[Any]) -> "HeldOut":
+        columns = (self.rows, self.y, self.weight, self.cluster, self.fold)
+        rows, y, weight, cluster, fold = (column[at] for column in columns)
+        return HeldOut(rows, y, weight, cluster, fold, self.overlap, self.repeated)
+
+    def for_seeds(self, n_seeds: int) -> "HeldOut":
+        tiled = self.part(np.tile(np.arange(len(self.y)), n_seeds))
+        return replace(tiled, fold=np.repeat(np.arange(n_seeds), len(self.y)), repeated=True)
+
+    def mean(self, values: NDArray[Any]) -> float:
+        return float(np.sum(self.weight * values) / self.weight.sum())
+
+    def margin(self, values: Floats, level: float = LEVEL) -> float:
+        """Half the width of the interval for the mean of `values`.
+
+        The rows show the variance that comes from sampling, with many degrees of freedom. Where the
+        folds differ by more than that explains, the fits themselves are unsteady: the excess is
+        added, with the few degrees of freedom that the folds have.
+        """
+        terms = self.weight * (values - self.mean(values)) / self.weight.sum()
+        unit = float(np.abs(terms).max())
+        if unit == 0:
+            return 0.0 if len(terms) > 1 else np.inf
+        sampling, n_clusters = _variance_of_sum(terms / unit, self.cluster)
+        if n_clusters < 2:
+            return np.inf
+        between_folds, n_folds = _variance_of_sum(terms / unit, self.fold)
+        square = self.overlap * sampling * _quantile(n_clusters, level) ** 2
+        if (excess := between_folds - (0.0 if self.repeated else sampling)) > 0:
+            square += excess * _quantile(n_folds, level) ** 2
+        return unit * float(np.sqrt(square))
+
+
+def _variance_of_sum(terms: Floats, part: Ints) -> tuple[float, int]:
+    n_parts = int(np.count_nonzero(np.bincount(part)))
+    totals = np.bincount(part, terms)
+    return float(np.sum(totals**2)) * n_parts / (n_parts - 1) if n_parts > 1 else 0.0, n_parts
+
+
+def _quantile(n_parts: int, level: float) -> float:
+    return float(stdtrit(n_parts - 1, (1 + level) / 2))

@@ -1,0 +1,199 @@
+"""Scoring new rows with a study, a batch at a time."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+
+from glassfit.runtime import progress
+from glassfit.runtime.arrays import Flags, Floats
+from glassfit.runtime.errors import DataWarning, InputError, collecting_warnings, listing, suggestion, warn
+from glassfit.study.candidates import model_output
+from glassfit.study.guard import Guard, flag_column
+from glassfit.study.policy import prediction_columns
+from glassfit.study.source import as_polars, is_path
+from glassfit.study.target import Target
+from glassfit.study.wording import figure
+from glassfit.tables.cells import polars_cells
+from glassfit.tables.frames import Frame, open_frame
+from glassfit.tables.names import as_known, find_column
+from glassfit.tables.options import ReadOptions
+from glassfit.tables.read import read_batches
+from glassfit.tables.record import Reading
+from glassfit.tables.schema import Schema
+
+if TYPE_CHECKING:
+    from glassfit.study.calibration import Calibration
+    from glassfit.study.conformal import Intervals
+    from glassfit.study.guard import Support
+    from glassfit.study.policy import Policy
+
+_BATCH_CELLS = 2**22
+_REASONS = 3
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """All that stands between a table and its scores. A bare estimator has only the first two."""
+
+    model: Any
+    target: Target
+    calibration: "Calibration | None" = None
+    intervals: "Intervals | None" = None
+    policy: "Policy | None" = None
+    support: "Support | None" = None
+    time: str | None = None
+    reading: Reading | None = None
+
+    @classmethod
+    def of_estimator(cls, model: Any) -> "Scorer":
+        if not hasattr(model, "predict"):
+            raise InputError(f"A {type(model).__name__} makes no predictions.")
+        classes = getattr(model, "classes_", None)
+        return cls(model, Target("y", classes, 1 if classes is not None and len(classes) == 2 else None))
+
+    def output(self, X: Any) -> Floats:
+        """Numbers on the model's scale, or calibrated probabilities. The guard gives the notices."""
+        with collecting_warnings():
+            output = model_output(self.model, X, self.target)
+        return output if self.calibration is None else self.calibration.apply(output)
+
+    def batches(
+        self, data: Any, options: ReadOptions, keep: list[str], explain: bool, allow_blank: bool
+    ) -> Iterator[pl.DataFrame]:
+        """The scores in the rows' order. Nothing comes out while a blank column might yet stop the table."""
+        schema: Schema = self.model.schema_
+        guard = None if self.support is None else Guard(schema, self.support, self.time)
+        waiting, first_row = [], 0
+        for batch in self._read(data, options, keep):
+            try:
+                waiting.append(self._score(batch, guard, keep, explain))
+            except InputError as error:
+                raise _renumbered(error, first_row) from None
+            first_row += batch.height
+            progress.report(f"scoring, {first_row:,} rows so far", 0, 1)
+            if guard is None or allow_blank or not guard.blank_columns():
+                yield from waiting
+                waiting.clear()
+        if guard is not None:
+            if not allow_blank:
+                guard.refuse_blank_columns()
+            warn(DataWarning, guard.notices())
+        yield from waiting
+
+    def _read(self, data: Any, options: ReadOptions, keep: list[str]) -> Iterator[pl.DataFrame]:
+        names = self.model.schema_.names
+        frames: Iterable[pl.DataFrame]
+        if is_path(data):
+            frames = read_batches(data, options, self.reading, names)
+        elif isinstance(data, pl.LazyFrame):
+            frames = data.collect_batches() if data.head(1).collect().height else [data.collect()]
+        else:
+            frames = [_in_memory(data, names, keep)]
+        for frame in frames:
+            frame = frame.rename(dict(zip(frame.columns, as_known(frame.columns, names), strict=True)))
+            if missing := [name for name in names if name not in frame.columns]:
+                hint = suggestion(missing[0], [name for name in frame.columns if name not in names])
+                hint = f" {hint}" if hint.endswith("?") else ""
+                raise InputError(f"The table lacks a column that the model needs: {listing(missing)}.{hint}")
+            yield from (
+                frame.iter_slices(max(1, _BATCH_CELLS // max(32, len(names)))) if frame.height else [frame]
+            )
+
+    def _score(
+        self, batch: pl.DataFrame, guard: Guard | None, keep: list[str], explain: bool
+    ) -> pl.DataFrame:
+        names = self.model.schema_.names
+        cells = [polars_cells(batch[name], name) for name in names]
+        X = Frame(names, batch.height, len(names), lambda at, _: cells[at])
+        flags = {} if guard is None else guard.inspect(cells)
+        if guard is None:
+            self.model.schema_.encode(X)  # for its notices
+        columns, decided = self._predictions(X, flags)
+        columns["flags"] = flag_column(flags, batch.height)
+        if explain:
+            columns |= self._reasons(X, batch, decided)
+        kept = list(dict.fromkeys(find_column(name, batch.columns, "--keep") for name in keep))
+        if clashing := [name for name in kept if name in columns]:
+            raise InputError(f"--keep {listing(clashing)} has the name of a column of the result. Rename it.")
+        return pl.DataFrame({name: batch[name] for name in kept} | columns)
+
+    def _predictions(self, X: Frame, flags: dict[str, Flags]) -> tuple[dict[str, Any], Any]:
+        """The columns from `prediction` on, and that one again. Adds the flag for a review."""
+        classes, inverse = self.target.classes, self.target.transform.inverse
+        if classes is not None and not hasattr(self.model, "predict_proba"):
+            with collecting_warnings():
+                labels = pl.Series(self.model.predict(X).tolist())
+            return {"prediction": labels}, labels
+        output = self.output(X) if X.n_rows else np.empty((0,) if classes is None else (0, len(classes)))
+        columns = prediction_columns(self.target, self.policy, inverse(output))
+        if self.intervals is not None:
+            columns["lower"], columns["upper"] = map(inverse, self.intervals.around(output))
+        if self.policy is not None and (reviewed := self.policy.decide(output)[1]).any():
+            flags["review"] = reviewed
+        return columns, columns["prediction"]
+
+    def _reasons(self, X: Frame, batch: pl.DataFrame, decided: Any) -> dict[str, pl.Series]:
+        """Each row's largest contributions to the raw score, such as `area = 90 (+1,200)`."""
+        schema: Schema = self.model.schema_
+        effects = self._contributions(X, batch, decided) if X.n_rows else np.empty((0, X.n_columns))
+        order = np.argsort(-np.abs(effects), axis=1, kind="stable")[:, :_REASONS]
+        shown = [batch[name].cast(pl.String).fill_null("missing") for name in schema.names]
+        values, rows = pl.concat([column.alias("") for column in shown]), np.arange(X.n_rows)
+        reasons = {}
+        for rank in range(_REASONS):
+            texts: list[str | None] = [None] * X.n_rows
+            if rank < order.shape[1]:
+                at = order[:, rank]
+                parts = zip(
+                    at.tolist(), values.gather(at * X.n_rows + rows), effects[rows, at].tolist(), strict=True
+                )
+                texts = [
+                    f"{schema.names[column]} = {value} ({figure(effect, 3, sign=True)})" if effect else None
+                    for column, value, effect in parts
+                ]
+            reasons[f"reason_{rank + 1}"] = pl.Series(texts, dtype=pl.String)
+        return reasons
+
+    def _contributions(self, X: Frame, batch: pl.DataFrame, decided: Any) -> Floats:
+        """For classes, toward the one that was decided."""
+        from glassfit.inspection.explain import explain
+
+        with collecting_warnings():
+            if self.target.classes is None:
+                return explain(self.model, X).to_numpy()[:, : X.n_columns]
+            effects = np.zeros((X.n_rows, X.n_columns))
+            for label in set(decided.unique().to_list()) & set(self.model.classes_.tolist()):
+                rows = (decided == label).to_numpy()
+                effects[rows] = explain(self.model, batch.filter(rows), label=label).to_numpy()[
+                    :, : X.n_columns
+                ]
+            return effects
+
+
+def _in_memory(data: Any, names: list[str], keep: list[str]) -> pl.DataFrame:
+    """A table without column names is matched by position. Columns that are not wanted are never read."""
+    if hasattr(data, "iloc") and data.ndim == 1:
+        data = data.to_dict()
+    by_name = isinstance(data, list) and data and isinstance(data[0], dict)
+    if isinstance(data, np.ndarray | list) and not by_name and (frame := open_frame(data)).names is None:
+        if frame.n_columns != len(names):
+            raise InputError(
+                f"The table has {frame.n_columns} columns, but the model needs {listing(names)}."
+            )
+        return as_polars(frame._replace(names=names))
+    present = [str(name) for name in data.columns] if hasattr(data, "iloc") else []
+    wanted = {*names, *keep}
+    spelled = as_known(present, wanted)
+    return as_polars(
+        data, [name for name, known in zip(present, spelled, strict=True) if known not in wanted]
+    )
+
+
+def _renumbered(error: InputError, first_row: int) -> InputError:
+    """The layers below count rows from the start of the batch."""
+    pattern = r"(?<=, row )\d+(?=: )|(?<= is infinite in row )\d+"
+    return InputError(re.sub(pattern, lambda row: str(first_row + int(row[0])), str(error), count=1))

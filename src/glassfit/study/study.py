@@ -1,0 +1,255 @@
+"""A study: the chosen model, the evidence for it, and what it takes to use it safely."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import polars as pl
+
+from glassfit.estimators.base import Estimator
+from glassfit.inspection.checks.findings import Findings
+from glassfit.runtime.arrays import Floats, Ints
+from glassfit.runtime.errors import InputError, collecting_warnings
+from glassfit.runtime.storable import require, storable
+from glassfit.study.calibration import Calibration
+from glassfit.study.candidates import Candidate
+from glassfit.study.conformal import Intervals
+from glassfit.study.guard import Support, learn_support
+from glassfit.study.metrics import METRICS
+from glassfit.study.options import FAMILIES, column_names, reading_options
+from glassfit.study.policy import Policy
+from glassfit.study.problem import TEST, TRAINING, Design, Problem
+from glassfit.study.ranges import range_frame
+from glassfit.study.scoring import Scorer
+from glassfit.study.sealed import TestResult, score_sealed_rows, stamp_for
+from glassfit.study.source import Source
+from glassfit.study.target import Transform
+from glassfit.study.wording import figure
+from glassfit.tables.columns import label_text
+
+_SUMMARY = (
+    *("verdict", "reason", "target", "task", "classes", "positive", "features", "metric", "chosen"),
+    *("choice_reason", "tied", "comparison", "metrics", "findings", "skipped_checks", "slices"),
+    *("calibration", "policy", "n_training_rows", "n_test_rows", "n_folds", "validation_looks"),
+    *("test_looks", "notes", "seed", "seconds", "settings"),
+)
+
+
+@storable("Study")
+@dataclass(eq=False, repr=False, kw_only=True)
+class Study:
+    """What `fit` returns. docs/study.md describes every attribute.
+
+    A saved study holds its table's path, fingerprint and split, but never its rows.
+    """
+
+    verdict: str
+    reason: str
+    chosen: str
+    choice_reason: str
+    tied: list[str]
+    metric: str
+    model: Estimator
+    comparison: pl.DataFrame
+    metrics: pl.DataFrame
+    findings: Findings
+    slices: pl.DataFrame
+    importance: pl.DataFrame
+    validation: pl.DataFrame
+    worst_rows: pl.DataFrame
+    curves: dict[str, pl.DataFrame]
+    reliability: pl.DataFrame | None = None
+    confusion: pl.DataFrame | None = None
+    cost_curve: pl.DataFrame | None = None
+    calibration: Calibration | None = None
+    intervals: Intervals | None = None
+    policy: Policy | None = None
+    n_folds: int
+    validation_looks: int = 1
+    test_looks: int = 0
+    test_result: TestResult | None = None
+    notes: list[str]
+    settings: dict[str, Any]
+    seconds: float
+    _source: Source
+    _design: Design
+    _support: Support
+    _table: pl.DataFrame | None = field(default=None, init=False)
+
+    def __post_init__(self) -> None:
+        names, classes, territory = (
+            self.model.schema_.names,
+            self._design.target.class_names,
+            self._support.territory,
+        )
+        require(self.chosen in FAMILIES and self.metric in METRICS, "the model and the metric are known")
+        require(names == self.features and len(self._support.ranges) == len(names), "the columns agree")
+        require(len(self._design.roles) == self._source.n_rows, "each row has a role")
+        own = {label_text(label) for label in getattr(self.model, "classes_", ())}
+        require(own <= set(classes) and bool(own) == bool(classes), "the model has the study's classes")
+        require(
+            not self.calibration or len(self.calibration.offsets) == len(classes), "each class is calibrated"
+        )
+        require(not self.policy or len(self.policy.costs) == len(classes), "each class has its costs")
+        require(not (self.intervals and classes), "only numbers have intervals")
+        require(not territory or set(territory.columns.tolist()) <= set(range(len(names))), "the maps fit")
+
+    @property
+    def target(self) -> str:
+        return self._design.target.name
+
+    @property
+    def task(self) -> str:
+        return self._design.target.task
+
+    @property
+    def classes(self) -> list[Any] | None:
+        classes = self._design.target.classes
+        return None if classes is None else list(classes.tolist())
+
+    @property
+    def positive(self) -> Any:
+        at = self._design.target.positive
+        return None if at is None or self.classes is None else self.classes[at]
+
+    @property
+    def transform(self) -> Transform:
+        return self._design.target.transform
+
+    @property
+    def features(self) -> list[str]:
+        return list(self._design.features)
+
+    @property
+    def seed(self) -> int:
+        return self._design.seed
+
+    @property
+    def versions(self) -> dict[str, str]:
+        return self.model.trace_.versions
+
+    @property
+    def skipped_checks(self) -> dict[str, str]:
+        return self.findings.not_run
+
+    @property
+    def input_range(self) -> pl.DataFrame:
+        return range_frame(self.model.schema_, self._support.ranges)
+
+    @property
+    def training_rows(self) -> Ints:
+        """The numbers of the table's rows that `model` was fitted on."""
+        refitted = self.test_result is not None and self.test_result.refitted
+        return self._design.roles.nonzero()[0] if refitted else self._design.rows(TRAINING)
+
+    @property
+    def test_rows(self) -> Ints:
+        """The numbers of the sealed rows."""
+        return self._design.rows(TEST)
+
+    @property
+    def n_training_rows(self) -> int:
+        return len(self.training_rows)
+
+    @property
+    def n_test_rows(self) -> int:
+        return len(self.test_rows)
+
+    def predict(
+        self,
+        data: Any,
+        *,
+        keep: str | Sequence[str] = (),
+        explain: bool = False,
+        allow_blank: bool = False,
+        **reading: Any,
+    ) -> pl.DataFrame:
+        """Score a frame or a file: `prediction`, then `lower` and `upper` or `p_<class>`, then `flags`.
+
+        Args:
+            keep: Columns to pass through, such as an identifier.
+            explain: Add each row's top three reasons.
+            allow_blank: Score a table even if a column that was never blank in training is all blank.
+            reading: Keywords of `read_table`, for a file.
+        """
+        batches = self.predict_batches(data, keep=keep, explain=explain, allow_blank=allow_blank, **reading)
+        return pl.concat(list(batches), how="vertical_relaxed")
+
+    def predict_batches(
+        self,
+        data: Any,
+        *,
+        keep: str | Sequence[str] = (),
+        explain: bool = False,
+        allow_blank: bool = False,
+        **reading: Any,
+    ) -> Iterator[pl.DataFrame]:
+        """`predict` a batch at a time, for a file or a lazy frame that is larger than memory."""
+        options = reading_options(reading, "predict", ["keep", "explain", "allow_blank"])
+        return self._scorer().batches(data, options, column_names(keep), explain, allow_blank)
+
+    def _scorer(self) -> Scorer:
+        parts = (self.calibration, self.intervals, self.policy, self._support)
+        return Scorer(self.model, self._design.target, *parts, self._design.time, self._source.reading)
+
+    def test(self, data: Any = None, *, refit: bool = False, **reading: Any) -> TestResult:
+        """Score the sealed rows and count the look. Save the study afterwards to keep the count.
+
+        Args:
+            data: The study's table, if it has moved or was never a file.
+            refit: Afterwards, refit the chosen model on all rows.
+        """
+        if not self.n_test_rows:
+            raise InputError("This study has no sealed rows: its table had too few.")
+        problem, look = Problem(self.read(data, **reading), self._design), self.test_looks + 1
+        if self.test_result is not None and self.test_result.refitted:
+            result = replace(self.test_result, look=look, stamp=stamp_for(look, after_refit=True))
+        else:
+            result = score_sealed_rows(problem, self._scorer(), METRICS[self.metric], look)
+        if refit and not result.refitted:
+            self._refit(problem)
+            result = replace(result, refitted=True)
+        self.test_looks, self.test_result = look, result
+        return result
+
+    def _refit(self, problem: Problem) -> None:
+        with collecting_warnings():
+            model = Candidate(self.chosen, self.model).fit(problem, problem.usable, self.model.n_jobs)
+        support = learn_support(model.schema_, problem.frame(problem.usable), self._design.time, self.seed)
+        self.model, self._support = model, support
+
+    def read(self, data: Any = None, **reading: Any) -> pl.DataFrame:
+        """The study's table: from memory, from its path, or from `data`. Any other table is refused."""
+        if data is not None or self._table is None:
+            options = reading_options(reading, "read", ["data"])
+            self._table = self._source.reopen(data, self._design.columns, options)
+        return self._table
+
+    def training_data(
+        self, data: Any = None, **reading: Any
+    ) -> tuple[pl.DataFrame, pl.Series, Floats | None, Ints]:
+        """The inputs, target and weights that `model` was fitted on, and their rows' numbers."""
+        problem, rows = Problem(self.read(data, **reading), self._design), self.training_rows
+        return problem.inputs(rows), problem.fitted_target(rows), problem.weights(rows), rows
+
+    def _summary(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _SUMMARY}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_table": None}
+
+    def __repr__(self) -> str:
+        own = self.metrics.row(by_predicate=pl.col("metric") == self.metric, named=True)
+        score, low, high, baseline = (figure(own[key]) for key in ("value", "low", "high", "baseline"))
+        lines = [
+            f"Study of {self.target!r} ({self.task}): {self.verdict}. {self.reason}",
+            f"Chosen: {self.chosen}. {self.choice_reason}",
+            f"Expected {METRICS[self.metric].label}: {score} ({low} to {high}); baseline {baseline}.",
+            *(f"[{finding.severity}] {finding.message}" for finding in self.findings[:3]),
+        ]
+        return "\n  ".join(lines)
+
+    def _repr_html_(self) -> str:
+        from glassfit.report.notebook import study_html
+
+        return study_html(self)

@@ -1,0 +1,162 @@
+"""The target: which task it sets, its classes, and the scale on which models fit it."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from glassfit.runtime.arrays import Floats, Ints
+from glassfit.runtime.errors import InputError, listing, suggestion
+from glassfit.runtime.limits import check_classes
+from glassfit.runtime.storable import require, storable
+from glassfit.study.options import Options
+from glassfit.tables.cells import Cells, polars_cells
+from glassfit.tables.columns import label_text, read_label
+from glassfit.tables.names import folded
+from glassfit.tables.targets import class_labels, class_positions, finite_numbers, refuse_rows
+
+Task = Literal["regression", "binary", "multiclass"]
+
+_AFFIRMATIVE = {"1", "true", "t", "yes", "y", "positive", "pos"}
+_LARGEST_LOG = 300.0  # the square of its exponential is still finite
+
+
+@storable("Transform")
+@dataclass(frozen=True)
+class Transform:
+    """From the target's units to the scale that a model fits, and back."""
+
+    kind: Literal["identity", "log", "log1p"] = "identity"
+
+    def forward(self, y: Floats) -> Floats:
+        return y if self.kind == "identity" else np.log(y) if self.kind == "log" else np.log1p(y)
+
+    def inverse(self, fitted: Floats) -> Floats:
+        if self.kind == "identity":
+            return fitted
+        bounded = np.clip(fitted, -_LARGEST_LOG, _LARGEST_LOG)
+        return np.exp(bounded) if self.kind == "log" else np.expm1(bounded)
+
+
+@storable("Target")
+@dataclass(frozen=True, eq=False)
+class Target:
+    """`classes` is `None` for regression. `positive` is a position among exactly two of them."""
+
+    name: str
+    classes: NDArray[Any] | None = None
+    positive: int | None = None
+    transform: Transform = Transform()
+
+    def __post_init__(self) -> None:
+        require(
+            self.classes is None or (self.classes.ndim == 1 and len(self.classes) > 1), "there are classes"
+        )
+        require(self.positive in ((0, 1) if self.task == "binary" else (None,)), "one of two is positive")
+
+    @property
+    def task(self) -> Task:
+        return "regression" if self.classes is None else "binary" if len(self.classes) == 2 else "multiclass"
+
+    @property
+    def class_names(self) -> list[str]:
+        return [] if self.classes is None else [label_text(label) for label in self.classes.tolist()]
+
+    def position(self, label: Any, setting: str) -> int:
+        """The class that the user meant, however it was typed."""
+        names, text = self.class_names, label_text(label)
+        alike = [at for at, name in enumerate(names) if name == text]
+        alike = alike or [at for at, name in enumerate(names) if folded(name) == folded(text)]
+        if not alike and (value := read_label(label, "boolean")) is not None:
+            alike = [at for at, name in enumerate(names) if read_label(name, "boolean") == value]
+        if len(alike) != 1:
+            raise InputError(
+                f"{setting} {label!r} is not a class of {self.name!r}. {suggestion(text, names)}"
+            )
+        return alike[0]
+
+    def encode(self, column: pl.Series, rows: Ints) -> Floats:
+        """Numbers or class positions for the whole table, NaN outside `rows`."""
+        cells, y = polars_cells(column, self.name), np.full(len(column), np.nan)
+        if self.classes is None:
+            y[rows] = finite_numbers(cells, _called(self.name), rows)
+        else:
+            y[rows] = class_positions(cells, _called(self.name), self.classes, rows)
+        return y
+
+    def labels(self, positions: NDArray[Any], name: str) -> pl.Series:
+        assert self.classes is not None
+        return pl.Series(name, self.classes.tolist()).gather(positions.astype(np.int64))
+
+
+def _called(name: str) -> str:
+    return f"The target {name!r}"
+
+
+def learn_target(column: pl.Series, rows: Ints, options: Options, notes: list[str]) -> Target:
+    name, cells = column.name, polars_cells(column, column.name)
+    task = options.task or _infer_task(cells, rows, name, notes)
+    if task == "regression":
+        if options.positive is not None:
+            raise InputError(f"--positive needs two classes, but {name!r} is a regression target.")
+        y = finite_numbers(cells, _called(name), rows)
+        if np.ptp(y) == 0:
+            raise InputError(f"{_called(name)} is {y[0]:g} in every row, so there is nothing to predict.")
+        return Target(name, transform=_transform(y, rows, name, notes) if options.log_target else Transform())
+
+    if options.log_target:
+        raise InputError(f"--log-target needs numbers, but {name!r} holds classes. See --task.")
+    classes, positions = class_labels(cells, _called(name), rows)
+    if len(classes) < 2:
+        raise InputError(f"{_called(name)} has only one class, {classes.tolist()[0]!r}: nothing to predict.")
+    if len(classes) > max(20, len(rows) / 2):
+        raise InputError(
+            f"{_called(name)} has {len(classes):,} different values in {len(rows):,} rows, too many for "
+            f"classes ({listing(classes.tolist(), 3)}). Is it the right column?"
+        )
+    check_classes(len(classes))
+    if classes.dtype.kind == "f" and np.abs(classes).max() < 2**53:
+        classes = classes.astype(np.int64)
+    if len(classes) == 2:
+        return Target(name, classes, _positive(Target(name, classes, 1), positions, options.positive))
+    if task == "binary" or options.positive is not None:
+        flag = "--task binary" if task == "binary" else "--positive"
+        raise InputError(f"{flag} needs two classes, but {name!r} has {listing(classes.tolist())}.")
+    return Target(name, classes)
+
+
+def _infer_task(cells: Cells, rows: Ints, name: str, notes: list[str]) -> str:
+    """Whole numbers are classes if there are two, or if they look like codes, counted from 0 or 1."""
+    if cells.kind != "number":
+        return "regression" if cells.kind == "date" else "classification"
+    values, counts = np.unique(cells.values[rows], return_counts=True)
+    if len(values) == 1 or len(values) > 30 or not (np.isfinite(values) & (values == values.round())).all():
+        return "regression"
+    if len(values) == 2:
+        return "classification"
+    dense = -1 <= values[0] <= 1 and values[-1] <= len(values) + 2 and counts.mean() >= 5
+    # Counts have a thin tail, where codes are all in use.
+    codes = dense and (len(values) <= 4 or counts.min() >= counts.mean() / 5)
+    if codes or counts.mean() >= 5:
+        read, other = ("classes", "regression") if codes else ("quantities", "classification")
+        notes.append(f"The {len(values)} whole numbers in {name!r} are taken as {read}; see --task {other}.")
+    return "classification" if codes else "regression"
+
+
+def _positive(target: Target, positions: Floats, given: Any) -> int:
+    """Unless told, the class that says yes, or else the rarer one."""
+    if given is not None:
+        return target.position(given, "--positive")
+    names = [folded(name) for name in target.class_names]
+    saying_yes = [at for at, name in enumerate(names) if name in _AFFIRMATIVE]
+    return saying_yes[0] if saying_yes and names != ["1", "2"] else int(positions.mean() <= 0.5)
+
+
+def _transform(y: Floats, rows: Ints, name: str, notes: list[str]) -> Transform:
+    refuse_rows(y < 0, f"--log-target cannot take the logarithm: {name!r} is negative", rows, y)
+    if y.min() > 0:
+        return Transform("log")
+    notes.append(f"{name!r} has zeros, so the models fit log(1 + value).")
+    return Transform("log1p")

@@ -1,0 +1,31 @@
+"""Figures as they appear in sentences and tables."""
+
+import math
+from collections.abc import Sequence
+
+
+def count(n: int, one: str, many: str | None = None) -> str:
+    return f"{n:,} {one if n == 1 else many or one + 's'}"
+
+
+def figure(value: float | None, digits: int = 4, sign: bool = False) -> str:
+    """A number to about `digits` places, with an exponent only where it is huge or tiny."""
+    if value is None or math.isnan(value):
+        return "-"
+    if value == 0:
+        return "0"
+    plus = "+" if sign else ""
+    if not 1e-5 <= abs(value) < 1e10:
+        return f"{value:{plus}.{min(digits, 3)}g}"
+    return f"{value:{plus},.{max(0, digits - 1 - math.floor(math.log10(abs(value))))}f}"
+
+
+def size_text(n_bytes: float) -> str:
+    for unit, factor in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if n_bytes >= factor:
+            return f"{figure(n_bytes / factor, 2)} {unit}"
+    return f"{n_bytes:.0f} B"
+
+
+def joined(words: Sequence[str]) -> str:
+    return f"{', '.join(words[:-1])} and {words[-1]}" if len(words) > 1 else "".join(words)
