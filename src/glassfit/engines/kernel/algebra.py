@@ -1,0 +1,73 @@
+"""Dense linear algebra in pieces, so that our pool shares it out and Ctrl-C is heard between them."""
+
+import numpy as np
+from scipy.linalg import lapack, solve_triangular
+
+from glassfit.runtime import progress, threads
+from glassfit.runtime.arrays import Floats
+
+_PANEL = 256
+_QUICK_EIGEN = 600  # rows of a matrix that LAPACK decomposes within a tenth of a second
+
+
+def cholesky(matrix: Floats, n_threads: int = 1) -> Floats:
+    """Overwrite a positive definite matrix with its lower factor, or raise `LinAlgError`."""
+    n = len(matrix)
+    for first in range(0, n, _PANEL):
+        progress.stop_if_cancelled()
+        panel = slice(first, min(first + _PANEL, n))
+        done = matrix[panel, :first]
+        matrix[panel, panel] = corner = np.linalg.cholesky(matrix[panel, panel] - done @ done.T)
+        matrix[panel, panel.stop :] = 0.0
+        if panel.stop < n:
+            _eliminate(matrix[panel.stop :], panel, done, corner, n_threads)
+    return matrix
+
+
+def _eliminate(below: Floats, panel: slice, done: Floats, corner: Floats, n_threads: int) -> None:
+    def update(start: int, stop: int) -> None:
+        rows = below[start:stop]
+        rows[:, panel] = solve_lower(corner, (rows[:, panel] - rows[:, : panel.start] @ done.T).T).T
+
+    threads.map_blocks(update, len(below), _PANEL, n_threads)
+
+
+def solve_lower(lower: Floats, right: Floats) -> Floats:
+    solution: Floats = solve_triangular(lower, right, lower=True, check_finite=False)
+    return solution
+
+
+def solve_factored(lower: Floats, right: Floats) -> Floats:
+    """The x of L L' x = right."""
+    solution: Floats = solve_triangular(lower.T, solve_lower(lower, right), check_finite=False)
+    return solution
+
+
+def invert_lower(lower: Floats) -> Floats:
+    inverse: Floats = lapack.dtrtri(lower.T)[0].T
+    return inverse
+
+
+def times_transpose(rows: Floats, lower: Floats, n_threads: int = 1) -> Floats:
+    """rows @ lower', skipping the zeros of a lower triangular matrix."""
+    out = np.empty((len(rows), len(lower)))
+
+    def fill(start: int, stop: int) -> None:
+        out[:, start:stop] = rows[:, :stop] @ lower[start:stop, :stop].T
+
+    threads.map_blocks(fill, len(lower), _PANEL, n_threads)
+    return out
+
+
+def squared_lengths(rows: Floats) -> Floats:
+    lengths: Floats = np.einsum("ij,ij->i", rows, rows)
+    return lengths
+
+
+def eigen(symmetric: Floats) -> tuple[Floats, Floats]:
+    """Eigenvalues from the largest down, none below zero, and their vectors as columns."""
+    if len(symmetric) <= _QUICK_EIGEN:
+        values, vectors = np.linalg.eigh(symmetric)
+    else:  # the caller only waits, and so can be interrupted
+        values, vectors = threads.start(np.linalg.eigh, symmetric).result()
+    return np.maximum(values[::-1], 0.0), np.ascontiguousarray(vectors[:, ::-1])

@@ -1,0 +1,50 @@
+"""Leave-one-out scores without refitting: a row's held-out residual is r / (1 - its leverage)."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from glassfit.engines.kernel.rows import Batch
+from glassfit.runtime.arrays import Floats, Ints
+
+_LARGEST_HELD_SHARE = 0.05
+
+
+class HeldOut(NamedTuple):
+    """Scores of rows from a fit that did not see them; `scores` and `targets` are (row, output)."""
+
+    scores: Floats
+    targets: Floats
+    weight: Floats
+
+
+def copies(*columns: Floats) -> tuple[Ints, Ints]:
+    """The first row of each set of identical rows, and each row's set."""
+    cells = np.ascontiguousarray(np.column_stack(columns) + 0.0)  # adding zero turns -0.0 into 0.0
+    whole_rows = cells.view(np.dtype((np.void, cells.shape[1] * cells.itemsize))).ravel()
+    _, first, group = np.unique(whole_rows, return_index=True, return_inverse=True)
+    return first, group
+
+
+def held_weight(sample: Batch) -> Floats:
+    """How much weight to hold out to score each row.
+
+    A row leaves with its exact copies, which would give its target away; so weights act as repeats do.
+    Where the copies are much of the table, or other targets share their features, repeats are simply
+    what this data is like, and one copy leaves.
+    """
+    same_row, same_features = copies(sample.features, sample.targets)[1], copies(sample.features)[1]
+    together = np.bincount(same_row, sample.weight)[same_row]
+    alone = np.bincount(same_row)[same_row] == np.bincount(same_features)[same_features]
+    leaves = alone & (together <= _LARGEST_HELD_SHARE * sample.weight.sum())
+    return np.where(leaves, together, np.minimum(together, 1.0))
+
+
+def left_out_residuals(residuals: Floats, leverage: Floats, held: Floats) -> Floats:
+    """`leverage` is that of one unit of weight."""
+    return residuals / np.maximum(1 - held * leverage, 1e-12)[:, None]
+
+
+def leave_one_out(sample: Batch, residuals: Floats, leverage: Floats) -> HeldOut:
+    scores = sample.targets - left_out_residuals(residuals, leverage, held_weight(sample))
+    return HeldOut(scores, sample.targets, sample.weight)

@@ -1,0 +1,135 @@
+"""A fitted kernel machine: raw score = intercept + the sum over centres of coef times k(row, centre)."""
+
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from glassfit.kernels import Kernel, Linear, tiles
+from glassfit.kernels.tile_loops import Terms
+from glassfit.runtime.arrays import Floats, Ints, Matrix
+from glassfit.runtime.storable import require, storable
+from glassfit.runtime.threads import map_blocks
+
+BATCH_CELLS = 2**20  # kernel values in one piece of work: 8 MB, which the last-level cache holds
+
+
+class Basis:
+    """The functions k(., centre), with the centres laid out once for any number of rows."""
+
+    def __init__(self, kernel: Kernel, centres: Floats, single: bool = False) -> None:
+        self.kernel, self.centres = kernel, centres
+        self.everyone = np.arange(len(centres))
+        self.batch_rows = max(64, BATCH_CELLS // max(1, len(centres)))
+        self.layout = None if kernel.form is None else tiles.plan_layout(kernel.form, centres, single)
+        if self.layout is not None:
+            self.points = self.layout.points(centres)
+
+    def __reduce__(self) -> Any:
+        return Basis, (self.kernel, self.centres, bool(self.layout and self.layout.dtype is np.float32))
+
+    def values(self, features: Matrix, n_threads: int = 1) -> Matrix:
+        """A row for each row of `features`, and a column for each centre."""
+        if self.layout is None:
+            return self.kernel.matrix(features, self.centres, n_threads)
+        rows = np.arange(len(features))
+        return tiles.gram(self.layout.points(features), rows, self.points, self.everyone, n_threads)
+
+
+class Cached:
+    """Leaves out of a dataclass's pickle whatever it has cached."""
+
+    def __getstate__(self: Any) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+
+@storable("KernelMachine")
+@dataclass(frozen=True, eq=False)
+class Machine(Cached):
+    """`centres` is (centre, feature), `coef` is (centre, output), and `support` numbers the centres' rows.
+
+    With no `kernel` the model takes precomputed kernel values, a column for each training row.
+    `single` says that float32 kernel values are accurate enough for these coefficients.
+    """
+
+    kernel: Kernel | None
+    centres: Floats
+    coef: Floats
+    intercept: Floats
+    support: Ints
+    single: bool = False
+
+    def __post_init__(self) -> None:
+        require(self.centres.ndim == 2 and self.intercept.ndim == 1, "the centres are a matrix")
+        require(self.coef.shape == (len(self.centres), self.n_outputs), "each centre has its coefficients")
+        require(self.support.shape == (len(self.centres),), "each centre has a row number")
+        require(self.n_outputs > 0 and (self.support >= 0).all(), "there are outputs, and rows count from 0")
+        require(self.kernel is None or not self.kernel.is_open, "the kernel has a width")
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.intercept)
+
+    def check(self, n_features: int) -> None:
+        """After loading, refuse a machine that does not fit the table's features."""
+        if self.kernel is None:
+            require((self.support < n_features).all(), "each centre is a column of the Gram matrix")
+        else:
+            require(self.centres.shape[1] == n_features, "the centres have the table's features")
+        arrays = (self.centres, self.coef, self.intercept)
+        require(all(np.isfinite(array).all() for array in arrays), "the centres and coefficients are finite")
+
+    @cached_property
+    def basis(self) -> Basis:
+        assert self.kernel is not None
+        return Basis(self.kernel, self.centres, self.single)
+
+    @cached_property
+    def _terms(self) -> Terms:
+        return tiles.plan_terms(self.coef, self.basis.points.dense.dtype)
+
+    @cached_property
+    def slopes(self) -> Floats:
+        """For a linear kernel, each feature's coefficient in each output."""
+        return np.array(self.centres.T @ self.coef)
+
+    def raw(self, features: Matrix, n_threads: int = 1) -> Floats:
+        """The scores, (row, output)."""
+        return self._sums(features, n_threads) + self.intercept
+
+    def _sums(self, features: Matrix, n_threads: int) -> Floats:
+        if not len(self.centres) or not len(features):
+            return np.zeros((len(features), self.n_outputs))
+        if self.kernel is None:
+            return np.array(features[:, self.support] @ self.coef)
+        if isinstance(self.kernel, Linear):
+            return np.array(features @ self.slopes + self.kernel.coef0 * self.coef.sum(axis=0))
+        basis = self.basis
+        if basis.layout is not None:
+            queries, asked = basis.layout.points(features), np.arange(len(features))
+            return tiles.products(
+                queries, asked, basis.points, basis.everyone, self._terms, self.n_outputs, n_threads
+            )
+
+        def batch(start: int, stop: int) -> Matrix:
+            return basis.values(features[start:stop]) @ self.coef
+
+        return np.concatenate(map_blocks(batch, len(features), basis.batch_rows, n_threads))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Lookup(Kernel):
+    """A precomputed Gram matrix in the shape of a kernel. A row's one feature is its position."""
+
+    gram: Matrix
+
+    def __repr__(self) -> str:
+        return "precomputed"
+
+    def matrix(self, A: Matrix, B: Matrix, n_threads: int = 1) -> Floats:
+        rows, columns = A[:, 0].astype(np.intp), B[:, 0].astype(np.intp)
+        return np.ascontiguousarray(self.gram[np.ix_(rows, columns)], np.float64)
+
+    def diagonal(self, A: Matrix) -> Floats:
+        return self.gram.diagonal()[A[:, 0].astype(np.intp)].astype(np.float64)

@@ -1,0 +1,176 @@
+"""Kernel ridge regression: least squares plus alpha times the function's squared norm."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from glassfit.engines.kernel import algebra, low_rank
+from glassfit.engines.kernel.centres import Budget, Centres, choose_centres
+from glassfit.engines.kernel.exact import ExactSolution, solve_exact
+from glassfit.engines.kernel.held_out import HeldOut, leave_one_out
+from glassfit.engines.kernel.model import Machine
+from glassfit.engines.kernel.rows import Batch, Rows
+from glassfit.engines.kernel.search import Bench, search_width
+from glassfit.kernels import Kernel
+from glassfit.runtime.arrays import Floats
+from glassfit.runtime.blas import one_blas_thread
+from glassfit.runtime.hashing import stream, uniforms
+from glassfit.trace.finding import Finding
+from glassfit.trace.record import Choice, Trace
+
+_SCORED_ROWS = 2048
+# (rows, rank) of the sample on which widths are compared, and of that on which the penalty is chosen.
+_WIDTH_BENCH, _LARGE_WIDTH_BENCH, _PENALTY_BENCH = (2048, 256), (4096, 384), (6144, 768)
+_LARGE_TABLE = 8192
+
+
+@dataclass(frozen=True)
+class RidgeSettings:
+    """An `alpha` of `None` is searched for. `scored` asks for held-out scores."""
+
+    alpha: float | None
+    search_width: bool
+    intercept: bool
+    budget: Budget
+    tol: float
+    max_iter: int
+    scored: bool = False
+
+
+class RidgeFit(NamedTuple):
+    machine: Machine
+    trace: Trace
+    held_out: HeldOut | None
+
+
+def fit_ridge(rows: Rows, kernel: Kernel, settings: RidgeSettings) -> RidgeFit:
+    with one_blas_thread():
+        rank = settings.budget.rank(rows.n_rows)
+        rows, means = rows.centred() if settings.intercept else (rows, np.zeros(1))
+        tuned = _tune(rows, kernel, settings, rank or rows.n_rows)
+        settings = replace(settings, scored=settings.scored and tuned.validated is None)
+        if rank is None:
+            machine, trace, held_out = _fit_exact(rows, tuned.kernel, tuned.alpha, settings)
+        else:
+            machine, trace, held_out = _fit_low_rank(rows, tuned.kernel, tuned.alpha, rank, settings)
+    if held_out := held_out or tuned.validated:
+        held_out = HeldOut(held_out.scores + means, held_out.targets + means, held_out.weight)
+    details = {"alpha": tuned.alpha, **trace.details, **tuned.details}
+    trace = replace(trace, choices=(*tuned.choices, *trace.choices), details=details)
+    return RidgeFit(replace(machine, intercept=machine.intercept + means), trace, held_out)
+
+
+class _Tuned(NamedTuple):
+    kernel: Kernel
+    alpha: float
+    choices: list[Choice]
+    details: dict[str, Any]
+    validated: HeldOut | None
+
+
+def _tune(rows: Rows, kernel: Kernel, settings: RidgeSettings, rank: int) -> _Tuned:
+    if settings.alpha is not None and not settings.search_width:
+        return _Tuned(kernel, settings.alpha, [], {}, None)
+
+    def bench_of(size: int, most: int) -> Bench:
+        return Bench.of(rows, size, min(rank, most), settings.alpha, settings.intercept)
+
+    choices, details, best = [], {}, None
+    if settings.search_width:
+        bench = bench_of(*(_LARGE_WIDTH_BENCH if rows.n_rows > _LARGE_TABLE else _WIDTH_BENCH))
+        trials = search_width(bench, kernel, rows.n_threads)
+        kernel, best = trials[0].kernel, trials[0] if bench.rank == rows.n_rows else None
+        choices.append(Choice("kernel", repr(kernel), f"of {len(trials)} widths, {bench.method}"))
+        details["search"] = [{"kernel": repr(t.kernel), "alpha": t.alpha, "error": t.error} for t in trials]
+    if settings.alpha is None and best is None:
+        bench = bench_of(*_PENALTY_BENCH)
+        best = bench.trial(kernel, rows.n_threads)
+    best = best or trials[0]
+    if settings.alpha is None:
+        choices.append(Choice("alpha", best.alpha, bench.method))
+    alpha = best.alpha if settings.alpha is None else settings.alpha
+    details["held_out_error"] = best.error
+    return _Tuned(kernel, alpha, choices, details, best.held_out if bench.held is None else None)
+
+
+def _fit_exact(rows: Rows, kernel: Kernel, alpha: float, settings: RidgeSettings) -> RidgeFit:
+    table = rows.gather()
+    # Only the last rows get held-out scores, so they must be a fair sample.
+    shuffle = settings.scored and rows.n_rows > _SCORED_ROWS
+    order = np.argsort(uniforms(stream(rows.seed, "scored"), rows.n_rows)) if shuffle else table.numbers
+    shuffled = table.take(order)
+    solution = solve_exact(kernel, shuffled, alpha, settings.intercept, rows.n_threads)
+    machine = Machine(
+        kernel, table.features, solution.coef[np.argsort(order)], solution.intercept, table.numbers
+    )
+    held_out = None
+    if settings.scored:
+        count = min(rows.n_rows, _SCORED_ROWS)
+        last = shuffled.take(slice(-count, None))
+        held_out = leave_one_out(last, solution.residuals[-count:], solution.own_shares(count) / last.weight)
+    return RidgeFit(machine, exact_trace(shuffled, solution), held_out)
+
+
+def exact_trace(table: Batch, solution: ExactSolution) -> Trace:
+    def mean_square(values: Floats) -> float:
+        return float(np.average((values**2).mean(axis=1), weights=table.weight))
+
+    history = {
+        "step": np.arange(2),
+        "train_loss": np.array([*map(mean_square, (table.targets, solution.residuals))]),
+    }
+    reason = "rounding left the Gram matrix singular, so this much more went on its diagonal"
+    return Trace(
+        "exact kernel solve (Cholesky)",
+        history,
+        best_step=1,
+        stop_reason="solved",
+        stop_message="Solved with the whole Gram matrix.",
+        choices=(Choice("jitter", solution.jitter, reason),) if solution.jitter else (),
+        details={"n_centers": len(table.weight), "approximation_error": 0.0},
+    )
+
+
+def _fit_low_rank(rows: Rows, kernel: Kernel, alpha: float, rank: int, settings: RidgeSettings) -> RidgeFit:
+    centres = choose_centres(rows, kernel, rank)
+    size = max(low_rank.SAMPLE_FACTOR * rank, low_rank.LEAST_SAMPLE)
+    normal = low_rank.normal_equations(rows, centres, settings.intercept, size)
+    solution = low_rank.solve(rows, centres, normal, alpha, settings.tol, settings.max_iter)
+    held_out = None
+    if settings.scored:
+        sample = rows.redrawn("scored").gather(2 * _SCORED_ROWS)
+        design = low_rank.design(centres.basis, centres.mean if settings.intercept else None, sample.features)
+        whitened = algebra.times_transpose(design, algebra.invert_lower(solution.factor), rows.n_threads)
+        residuals = sample.targets - solution.machine.raw(sample.features, rows.n_threads)
+        held_out = leave_one_out(sample, residuals, algebra.squared_lengths(whitened))
+    return RidgeFit(solution.machine, low_rank_trace(rows, centres, solution, settings.budget), held_out)
+
+
+def low_rank_trace(rows: Rows, centres: Centres, solution: low_rank.Solution, budget: Budget) -> Trace:
+    steps, reason = len(solution.losses), solution.stop_reason
+    ending = {"converged": "Converged", "max_iter": "Reached max_iter", "time_limit": "Ran out of time"}[
+        reason
+    ]
+    message = f"{ending} on pass {steps - 1} over the rows, with {len(centres.support):,} centres."
+    unfinished = Finding(
+        "not-converged",
+        "warning",
+        f"{message} The objective is about {solution.excesses[-1]:.2g} of itself above its minimum.",
+        "Raise alpha or max_iter, or allow more time.",
+        evidence={"excess": solution.excesses[-1]},
+    )
+    return Trace(
+        "low-rank kernel solve (Nystrom centres, conjugate gradients)",
+        {
+            "step": np.arange(steps),
+            "train_loss": np.array(solution.losses),
+            "excess": np.array(solution.excesses),
+        },
+        best_step=steps - 1,
+        stop_reason=reason,
+        stop_message=message,
+        choices=(budget.choice(rows.n_rows, centres),),
+        findings=() if reason == "converged" else (unfinished,),
+        details=centres.details,
+    )

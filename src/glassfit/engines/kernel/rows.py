@@ -1,0 +1,149 @@
+"""The training rows, as the low-rank solvers see them: something to sum over, and to sample from.
+
+Nothing else is asked of them, so the rows may lie in one array or in blocks on many machines. A sample
+is drawn by a hash of each row's number in the whole table, and so is the same however they are divided.
+"""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from glassfit.runtime import progress
+from glassfit.runtime.arrays import Flags, Floats, Ints, Matrix
+from glassfit.runtime.blas import one_blas_thread
+from glassfit.runtime.hashing import sample_rows, stream
+from glassfit.runtime.threads import map_tasks
+
+# Numbers, arrays or lists, to be added position by position. No rows give the empty tuple.
+Sums = tuple[Any, ...]
+_LIGHT_BATCH = 2**15
+
+
+class Block(NamedTuple):
+    """Neighbouring rows of the table, as the schema encodes them. `validation` marks rows to tune on."""
+
+    values: Matrix
+    target: Floats
+    weight: Floats | None = None
+    first_row: int = 0
+    n_threads: int = 1
+    validation: Flags | None = None
+
+
+class Batch(NamedTuple):
+    """Some rows, ready for a kernel. `targets` is (row, output); `numbers` count through the table."""
+
+    features: Floats
+    targets: Floats
+    weight: Floats
+    numbers: Ints
+    validation: Flags
+
+    def take(self, rows: Any) -> "Batch":
+        return Batch(*(column[rows] for column in self))
+
+
+def add(left: Sums, right: Sums) -> Sums:
+    return tuple(a + b for a, b in zip(left, right, strict=True)) if left and right else left or right
+
+
+@dataclass(frozen=True)
+class Rows:
+    """`sum_blocks(f)` is the `add` of `f(block)` over all blocks; each `f` can be pickled.
+
+    `expand` turns a block's values into features, and `code` its target into a column an output.
+    """
+
+    n_rows: int
+    sum_blocks: Callable[[Callable[[Block], Sums]], Sums]
+    expand: Callable[[Matrix], Floats]
+    code: Callable[[Floats], Floats]
+    seed: int = 0
+    n_threads: int = 1
+
+    def total(self, function: Callable[[Batch], Sums], batch_rows: int, size: int | None = None) -> Sums:
+        """The sum of `function` over all rows, or over about `size`. A smaller sample lies in a larger."""
+        size = self.n_rows if size is None else size
+        sample = partial(sample_rows, stream(self.seed, "kernel rows"), size=size, total=self.n_rows)
+        return self.sum_blocks(partial(_sum_batches, function, batch_rows, sample, self.expand, self.code))
+
+    def gather(self, size: int | None = None) -> Batch:
+        """All rows, or about `size` of them, in the table's order."""
+        [batches] = self.total(_listed, _LIGHT_BATCH, size)
+        batches = sorted(batches, key=lambda batch: batch.numbers[0])
+        return Batch(*(np.concatenate(columns) for columns in zip(*batches, strict=True)))
+
+    def redrawn(self, purpose: str) -> "Rows":
+        """The same rows, with samples independent of these."""
+        return replace(self, seed=stream(self.seed, purpose))
+
+    def centred(self) -> tuple["Rows", Floats]:
+        """The rows with each target's weighted mean taken away, and those means."""
+        weight, sums = replace(self, expand=_no_features).total(_target_sums, _LIGHT_BATCH)
+        return replace(self, code=partial(_shifted, self.code, sums / weight)), sums / weight
+
+
+def local_sum(block: Block) -> Callable[[Callable[[Block], Sums]], Sums]:
+    """The `sum_blocks` of a table that is one block in memory."""
+    return lambda function: function(block)
+
+
+def _sum_batches(
+    function: Callable[[Batch], Sums],
+    batch_rows: int,
+    sample: Callable[..., Ints],
+    expand: Callable[[Matrix], Floats],
+    code: Callable[[Floats], Floats],
+    block: Block,
+) -> Sums:
+    chosen = sample(len(block.values), first=block.first_row)
+    total = _OrderedSum()
+
+    def work(index: int) -> None:
+        progress.stop_if_cancelled()
+        rows = chosen[index * batch_rows : (index + 1) * batch_rows]
+        weight = np.ones(len(rows)) if block.weight is None else block.weight[rows]
+        validation = np.zeros(len(rows), bool) if block.validation is None else block.validation[rows]
+        features, targets = expand(block.values[rows]), code(block.target[rows])
+        total.put(index, function(Batch(features, targets, weight, block.first_row + rows, validation)))
+
+    with one_blas_thread():
+        map_tasks(work, range(-(-len(chosen) // batch_rows)), block.n_threads)
+    return total.sums
+
+
+class _OrderedSum:
+    """Adds results by their index, whichever thread ends first, and keeps none longer than it must."""
+
+    def __init__(self) -> None:
+        self.sums: Sums = ()
+        self._waiting: dict[int, Sums] = {}
+        self._next = 0
+        self._lock = threading.Lock()
+
+    def put(self, index: int, sums: Sums) -> None:
+        with self._lock:
+            self._waiting[index] = sums
+            while self._next in self._waiting:
+                self.sums = add(self.sums, self._waiting.pop(self._next))
+                self._next += 1
+
+
+def _listed(batch: Batch) -> Sums:
+    return ([batch],)
+
+
+def _no_features(values: Matrix) -> Floats:
+    return np.empty((len(values), 0))
+
+
+def _target_sums(batch: Batch) -> Sums:
+    return batch.weight.sum(), batch.weight @ batch.targets
+
+
+def _shifted(code: Callable[[Floats], Floats], means: Floats, target: Floats) -> Floats:
+    return code(target) - means

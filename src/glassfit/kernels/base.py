@@ -1,0 +1,306 @@
+"""What a kernel is, and the ways of combining kernels that always give another."""
+
+import numbers
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from glassfit.kernels import tiles
+from glassfit.kernels.inputs import column_names, read_rows, settle_number
+from glassfit.runtime.arrays import Floats, Matrix, read_only
+from glassfit.runtime.errors import InputError
+from glassfit.runtime.limits import require_memory
+from glassfit.runtime.storable import storable
+from glassfit.runtime.threads import thread_count
+
+if TYPE_CHECKING:
+    import polars as pl
+
+# A feature map as {monomial: squared factor}. A monomial is the sorted positions of its columns.
+Monomials = dict[tuple[int, ...], float]
+_MOST_FEATURES = 1_000_000
+
+
+class Spread(NamedTuple):
+    """What an open width is chosen from: the columns' standard deviations, or else a given `gamma`."""
+
+    deviations: Floats
+    gamma: float | None = None
+
+    def inverse(self, power: int) -> float:
+        """The gamma at which two typical rows are one width or so apart."""
+        total = float((self.deviations**power).sum())
+        return self.gamma or (1 / total if total > 1e-300 else 1.0)
+
+
+class Kernel:
+    """A similarity k(x, y) that is a dot product in some feature space.
+
+    `kernel(A, B)` is the matrix of k over the rows of A and B. Kernels add, multiply and scale.
+    """
+
+    __array_ufunc__ = None  # so that a NumPy number times a kernel comes here
+
+    def __call__(self, A: Any, B: Any = None, *, n_jobs: int | None = -1) -> Floats:
+        """The Gram matrix of A, or between A and B. A width left open is taken from B."""
+        left = read_rows(A, "A")
+        right = left if B is None or B is A else read_rows(B, "B")
+        if left.shape[1] != right.shape[1]:
+            raise InputError(f"A has {left.shape[1]} columns but B has {right.shape[1]}.")
+        require_memory(8 * len(left) * len(right), f"A Gram matrix of {len(left):,} by {len(right):,}")
+        kernel = self.settled(Spread(right.std(axis=0))) if self.is_open else self
+        return kernel.matrix(left, right, thread_count(n_jobs))
+
+    def feature_map(self, X: Any) -> "pl.DataFrame":
+        """The explicit features, with named columns, whose dot products are this kernel."""
+        import polars as pl
+
+        rows = read_rows(X, "X")
+        monomials = self.settled(Spread(rows.std(axis=0))).monomials(rows.shape[1])
+        names = column_names(X, rows.shape[1])
+        require_memory(8 * len(rows) * len(monomials), f"A feature map of {len(monomials):,} columns")
+        features: dict[str, Floats] = {}
+        for monomial in sorted(monomials, key=lambda monomial: (len(monomial), monomial)):
+            name = _monomial_name(monomial, names)
+            while name in features:  # a column of X may itself be called "a^2"
+                name += "'"
+            features[name] = monomials[monomial] ** 0.5 * rows[:, list(monomial)].prod(axis=1)
+        return pl.DataFrame(features)
+
+    def __add__(self, other: Any) -> "Kernel":
+        return Sum(self, as_kernel(other))
+
+    def __radd__(self, other: Any) -> "Kernel":
+        return self if isinstance(other, int) and other == 0 else Sum(as_kernel(other), self)  # for sum()
+
+    def __mul__(self, other: Any) -> "Kernel":
+        if isinstance(other, numbers.Real):
+            return Multiple(float(other), self)
+        return Product(self, as_kernel(other))
+
+    __rmul__ = __mul__
+
+    def __sub__(self, other: Any) -> "Kernel":
+        raise InputError("A difference of kernels need not be a kernel. Use sums, products and multiples.")
+
+    # The rest is for glassfit's engines, and takes matrices that are already checked.
+
+    @property
+    def form(self) -> tiles.Form | None:
+        """The kernel as the compiled tiles know it, if they do."""
+        return None
+
+    @property
+    def is_open(self) -> bool:
+        """Whether a width is still to be chosen."""
+        return False
+
+    @property
+    def scales(self) -> tuple[float, ...]:
+        """The widths and multiples, which a Gaussian process may tune."""
+        return ()
+
+    def parts(self) -> Iterator["Kernel"]:
+        """The simple kernels that this one is made of."""
+        yield self
+
+    def settled(self, spread: Spread) -> "Kernel":
+        """The kernel with each open width chosen."""
+        return self
+
+    def rescaled(self, scales: Iterator[float]) -> "Kernel":
+        """The kernel with other `scales`, taken in their order."""
+        return self
+
+    def narrowed(self, factor: float) -> "Kernel":
+        """The kernel with each gamma multiplied by `factor`."""
+        return self
+
+    def matrix(self, A: Matrix, B: Matrix, n_threads: int = 1) -> Floats:
+        """A fresh Gram matrix, which the caller may overwrite."""
+        assert self.form is not None
+        return tiles.matrix(self.form, A, B, n_threads)
+
+    def diagonal(self, A: Matrix) -> Floats:
+        blocks = (A[first : first + 64] for first in range(0, len(A), 64))
+        return np.concatenate([self.matrix(block, block).diagonal() for block in blocks])
+
+    def monomials(self, n_columns: int) -> Monomials:
+        raise InputError(
+            f"{type(self).__name__} has no finite feature map: its feature space has infinitely many "
+            f"dimensions. KernelPCA gives the leading ones for a table."
+        )
+
+
+@dataclass(frozen=True, repr=False)
+class Custom(Kernel):
+    """A user's function of two matrices."""
+
+    function: Callable[[Any, Any], Any]
+
+    def __repr__(self) -> str:
+        return getattr(self.function, "__name__", type(self.function).__name__)
+
+    def matrix(self, A: Matrix, B: Matrix, n_threads: int = 1) -> Floats:
+        result = self.function(read_only(A), read_only(B))
+        try:
+            values = np.array(result, np.float64, order="C")
+        except (TypeError, ValueError) as error:
+            raise InputError(f"The kernel {self!r} must return a matrix of numbers: {error}.") from error
+        if values.shape != (len(A), len(B)):
+            raise InputError(
+                f"The kernel {self!r} returned shape {values.shape} for {len(A)} and {len(B)} rows. It is "
+                f"given two matrices, and must return a row for each row of the first and a column for "
+                f"each row of the second."
+            )
+        if not np.isfinite(values).all():
+            raise InputError(f"The kernel {self!r} returned {values[~np.isfinite(values)][0]}.")
+        return values
+
+    def monomials(self, n_columns: int) -> Monomials:
+        raise InputError(f"The feature map of {self!r}, a function of your own, is not known.")
+
+
+def as_kernel(kernel: Any) -> Kernel:
+    """A built-in kernel as it is, and anything else that can be called as the user's own."""
+    if isinstance(kernel, Kernel) and type(kernel).__call__ is Kernel.__call__:
+        return kernel
+    if not callable(kernel) or isinstance(kernel, type):
+        raise InputError(f"A kernel is an object such as RBF(), or a function k(A, B), not {kernel!r}.")
+    return Custom(kernel)
+
+
+@dataclass(frozen=True, repr=False)
+class _Pair(Kernel):
+    left: Kernel
+    right: Kernel
+    _combine: ClassVar[np.ufunc]
+
+    @property
+    def is_open(self) -> bool:
+        return self.left.is_open or self.right.is_open
+
+    @property
+    def scales(self) -> tuple[float, ...]:
+        return (*self.left.scales, *self.right.scales)
+
+    def parts(self) -> Iterator[Kernel]:
+        yield from (*self.left.parts(), *self.right.parts())
+
+    def settled(self, spread: Spread) -> Kernel:
+        return type(self)(self.left.settled(spread), self.right.settled(spread))
+
+    def rescaled(self, scales: Iterator[float]) -> Kernel:
+        return type(self)(self.left.rescaled(scales), self.right.rescaled(scales))
+
+    def narrowed(self, factor: float) -> Kernel:
+        return type(self)(self.left.narrowed(factor), self.right.narrowed(factor))
+
+    def matrix(self, A: Matrix, B: Matrix, n_threads: int = 1) -> Floats:
+        out = self.left.matrix(A, B, n_threads)
+        step = max(256, 2**21 // len(B))  # the second term comes in slices, to need no second matrix
+        for first in range(0, len(A), step):
+            rows = out[first : first + step]
+            self._combine(rows, self.right.matrix(A[first : first + step], B, n_threads), out=rows)
+        return out
+
+    def diagonal(self, A: Matrix) -> Floats:
+        values: Floats = self._combine(self.left.diagonal(A), self.right.diagonal(A))
+        return values
+
+
+@storable("kernels.Sum")
+class Sum(_Pair):
+    _combine = np.add
+
+    def __repr__(self) -> str:
+        return f"{self.left!r} + {self.right!r}"
+
+    def monomials(self, n_columns: int) -> Monomials:
+        left, right = self.left.monomials(n_columns), self.right.monomials(n_columns)
+        return {monomial: left.get(monomial, 0.0) + right.get(monomial, 0.0) for monomial in left | right}
+
+
+@storable("kernels.Product")
+class Product(_Pair):
+    _combine = np.multiply
+
+    def __repr__(self) -> str:
+        return f"{_factor_text(self.left)} * {_factor_text(self.right)}"
+
+    def monomials(self, n_columns: int) -> Monomials:
+        left, right = self.left.monomials(n_columns), self.right.monomials(n_columns)
+        limit_features(len(left) * len(right))
+        product: Monomials = {}
+        for first, factor in left.items():
+            for second, other in right.items():
+                monomial = tuple(sorted(first + second))
+                product[monomial] = product.get(monomial, 0.0) + factor * other
+        return product
+
+
+@storable("kernels.Multiple")
+@dataclass(frozen=True, repr=False)
+class Multiple(Kernel):
+    factor: float
+    kernel: Kernel
+
+    def __post_init__(self) -> None:
+        if not self.factor > 0:
+            raise InputError(
+                f"Only a positive multiple of a kernel is a kernel, not {self.factor:g} times it."
+            )
+        settle_number(self, "factor")
+
+    def __repr__(self) -> str:
+        return f"{self.factor!r} * {_factor_text(self.kernel)}"
+
+    @property
+    def is_open(self) -> bool:
+        return self.kernel.is_open
+
+    @property
+    def scales(self) -> tuple[float, ...]:
+        return (self.factor, *self.kernel.scales)
+
+    def parts(self) -> Iterator[Kernel]:
+        return self.kernel.parts()
+
+    def settled(self, spread: Spread) -> Kernel:
+        return replace(self, kernel=self.kernel.settled(spread))
+
+    def rescaled(self, scales: Iterator[float]) -> Kernel:
+        return Multiple(next(scales), self.kernel.rescaled(scales))
+
+    def narrowed(self, factor: float) -> Kernel:
+        return replace(self, kernel=self.kernel.narrowed(factor))
+
+    def matrix(self, A: Matrix, B: Matrix, n_threads: int = 1) -> Floats:
+        out = self.kernel.matrix(A, B, n_threads)
+        out *= self.factor
+        return out
+
+    def diagonal(self, A: Matrix) -> Floats:
+        return self.factor * self.kernel.diagonal(A)
+
+    def monomials(self, n_columns: int) -> Monomials:
+        return {monomial: self.factor * value for monomial, value in self.kernel.monomials(n_columns).items()}
+
+
+def limit_features(count: int) -> None:
+    if count > _MOST_FEATURES:
+        raise InputError(
+            f"The feature map would have {count:,} terms; the limit is {_MOST_FEATURES:,}. "
+            f"Call the kernel instead: it gives their dot products without building them."
+        )
+
+
+def _factor_text(kernel: Kernel) -> str:
+    return f"({kernel!r})" if isinstance(kernel, Sum) else repr(kernel)
+
+
+def _monomial_name(monomial: tuple[int, ...], names: list[str]) -> str:
+    powers = {column: monomial.count(column) for column in monomial}
+    return " ".join(names[at] + (f"^{power}" if power > 1 else "") for at, power in powers.items()) or "1"

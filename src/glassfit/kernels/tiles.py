@@ -1,0 +1,160 @@
+"""Gram matrices, and their products with coefficients, by threaded tiles."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from glassfit.kernels import tile_loops
+from glassfit.kernels.lanes import STRIP_BYTES
+from glassfit.kernels.tile_loops import GAUSSIAN, POWER, TILE_ROWS, Points, Terms
+from glassfit.runtime.arrays import Floats, Ints, Matrix, read_only
+from glassfit.runtime.threads import map_blocks
+
+# Multiply-adds in one task: about a quarter of a millisecond, well above the cost of handing it over.
+_TASK_WORK = 2**23
+_PROFILE_WORK = 12
+# Columns are compared by products only in a table large enough to gain, and only within this many
+# squared widths of their commonest value, because a product cancels where a difference does not.
+_SPARSE_ROWS, _SPARSE_COLUMNS, _SPARSE_SHARE, _SPARSE_REACH = 256, 12, 0.6, 32.0
+# Within this many widths of the origin, float32 places a point to about 1e-5 of a width.
+_SINGLE_REACH = 200.0
+
+
+class Form(NamedTuple):
+    """A kernel as the loops know it: a profile, the factor on its measure, and a polynomial's terms."""
+
+    profile: int
+    gamma: float
+    coef0: float = 0.0
+    degree: int = 1
+
+    @property
+    def inverse_width(self) -> float:
+        return float(self.gamma**0.5 if self.profile == GAUSSIAN else self.gamma)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How rows become `Points`. Only points of one layout can meet in a tile."""
+
+    form: Form
+    dtype: Any
+    origin: Floats
+    dense: Ints
+    sparse: Ints
+
+    def points(self, X: Matrix) -> Points:
+        n, form = len(X), self.form
+        room = n * len(self.sparse) + 1  # pages that stay unwritten cost nothing
+        points = Points(
+            np.empty((n, len(self.dense)), self.dtype),
+            np.empty(n, self.dtype),
+            np.zeros(n + 1, np.int64),
+            np.empty(room, np.int32),
+            np.empty(room, self.dtype),
+            np.array([form.gamma, form.coef0, 1.0 if form.profile == POWER else -2.0], self.dtype),
+            len(self.sparse),
+            form.profile,
+            form.degree,
+        )
+        # Any farther, a squared distance would overflow; the kernel is zero long before.
+        bound = np.inf if form.profile == POWER else 1e15 if self.dtype is np.float32 else 1e150
+        rows = read_only(np.ascontiguousarray(X, np.float64))
+        tile_loops.lay_out(rows, self.origin, self.dense, self.sparse, bound, points)
+        return points
+
+
+def plan_layout(form: Form, reference: Matrix, single: bool = False) -> Layout:
+    """The layout for comparing any rows with `reference`; in float32 if `single` allows and it is safe."""
+    n_columns = reference.shape[1]
+    origin, sparse = np.zeros(n_columns), np.full(n_columns, form.profile == POWER)
+    seek_zeros = form.profile == GAUSSIAN and len(reference) >= _SPARSE_ROWS and n_columns >= _SPARSE_COLUMNS
+    single = single and form.profile != POWER and 1e-9 < form.inverse_width < 1e9
+    if single or seek_zeros:
+        sample = np.sort(reference[:: len(reference) // _SPARSE_ROWS + 1], axis=0)
+        median = sample[len(sample) // 2].astype(np.float64)
+        reach = form.inverse_width * np.maximum(
+            reference.max(axis=0) - median, median - reference.min(axis=0)
+        )
+        single = single and bool(reach.max() < _SINGLE_REACH)
+        if seek_zeros:
+            sparse = ((sample == median).mean(axis=0) >= _SPARSE_SHARE) & (reach < _SPARSE_REACH**0.5)
+        origin = np.where(sparse | single, median, 0.0)
+    dtype = np.float32 if single else np.float64
+    return Layout(form, dtype, origin, np.flatnonzero(~sparse), np.flatnonzero(sparse))
+
+
+def aligned(shape: tuple[int, ...], dtype: Any) -> Matrix:
+    """An empty array that starts on a cache line, so that no vector load straddles two."""
+    size = np.dtype(dtype).itemsize
+    for length in shape:
+        size *= length
+    room = np.empty(size + 64, np.uint8)
+    first = -room.__array_interface__["data"][0] % 64
+    return room[first : first + size].view(dtype).reshape(shape)
+
+
+def panel_shape(points: Points) -> tuple[int, int]:
+    return 1 + points.dense.shape[1] + points.n_sparse, STRIP_BYTES // points.dense.itemsize
+
+
+def entry_work(points: Points) -> int:
+    """About how many multiply-adds one kernel value costs."""
+    return int(_PROFILE_WORK + points.dense.shape[1] + points.starts[-1] // max(1, len(points.norms)))
+
+
+def _scratch(points: Points) -> tuple[Matrix, Matrix]:
+    depth, width = panel_shape(points)
+    room = aligned((depth + TILE_ROWS + 1, width), points.dense.dtype)
+    return room[:depth], room[depth:].reshape(-1)
+
+
+def _task_rows(points: Points, n_others: int, unit: int) -> int:
+    return unit * max(1, _TASK_WORK // (unit * max(1, n_others) * entry_work(points)))
+
+
+def gram(left: Points, rows: Ints, right: Points, columns: Ints, n_threads: int) -> Matrix:
+    """The kernel between some of the left points and some of the right."""
+    out = np.empty((len(rows), len(columns)), left.dense.dtype)
+
+    def fill(start: int, stop: int) -> None:
+        tile_loops.fill_gram(left, rows[start:stop], right, columns, *_scratch(left), out[start:stop])
+
+    map_blocks(fill, len(rows), _task_rows(left, len(columns), 2 * TILE_ROWS), n_threads)
+    return out
+
+
+def plan_terms(coef: Floats, dtype: Any) -> Terms:
+    """Coefficients (member, output) in the order in which tiles use them, without the zeros."""
+    n_members, n_outputs = coef.shape
+    n_tiles = -(-n_members // TILE_ROWS)
+    members, outputs = np.nonzero(coef)
+    runs = members // TILE_ROWS * n_outputs + outputs
+    order = np.argsort(runs, kind="stable")
+    members, outputs, runs = members[order], outputs[order], runs[order]
+    starts = np.flatnonzero(np.diff(runs, prepend=-1, append=-1))
+    tile_runs = np.searchsorted(members[starts[:-1]] // TILE_ROWS, np.arange(n_tiles + 1))
+    values = coef[members, outputs].astype(dtype)
+    return Terms(tile_runs, outputs[starts[:-1]], starts, members % TILE_ROWS, values)
+
+
+def products(
+    queries: Points, asked: Ints, centres: Points, members: Ints, terms: Terms, n_outputs: int, n_threads: int
+) -> Floats:
+    """K(asked, members) @ coefficients, with K never in memory."""
+    width = panel_shape(queries)[1]
+    out = np.zeros((-(-len(asked) // width), n_outputs, width))
+
+    def add(start: int, stop: int) -> None:
+        sums = out[start // width : -(-stop // width)]
+        tile_loops.add_products(queries, asked[start:stop], centres, members, terms, *_scratch(centres), sums)
+
+    map_blocks(add, len(asked), _task_rows(centres, len(members), width), n_threads)
+    return out.transpose(0, 2, 1).reshape(-1, n_outputs)[: len(asked)]
+
+
+def matrix(form: Form, A: Matrix, B: Matrix, n_threads: int) -> Floats:
+    layout = plan_layout(form, B)
+    right = layout.points(B)
+    return gram(right if A is B else layout.points(A), np.arange(len(A)), right, np.arange(len(B)), n_threads)
