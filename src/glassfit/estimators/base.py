@@ -20,6 +20,7 @@ from glassfit.estimators.training import (
     vector_digest,
     with_classes_checked,
 )
+from glassfit.runtime import limits
 from glassfit.runtime.arrays import Floats, Matrix
 from glassfit.runtime.errors import FitWarning, InputError, listing, warn
 from glassfit.runtime.storable import NAME_BY_TYPE, require
@@ -50,6 +51,10 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     trace_: Trace
     n_jobs: int | None
 
+    def _keep_parameters(self, arguments: dict[str, Any]) -> None:
+        """Store a constructor's `locals()` as attributes, unchanged, as scikit-learn asks."""
+        vars(self).update({name: value for name, value in arguments.items() if name != "self"})
+
     def _train(self, training: Training, *extra: Any) -> tuple[Any, Trace]:
         """Call the engine. Returns its fitted model and its part of the trace."""
         raise NotImplementedError
@@ -64,8 +69,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def _fit(self, X: Any, y: Any, sample_weight: Any, *extra: Any) -> Self:
         started = time.perf_counter()
         self._check_parameters()
-        training = self._prepare(X, y, sample_weight)
-        model, trace = self._train(training, *extra)
+        with limits.refusing_memory_errors("This fit"):
+            training = self._prepare(X, y, sample_weight)
+            model, trace = self._train(training, *extra)
         trace = replace(trace, n_rows=len(training.values), seconds=time.perf_counter() - started)
         return self._adopt(training, model, trace)
 
@@ -78,6 +84,10 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def _prepare(self, X: Any, y: Any, sample_weight: Any, *, fitted: bool = False) -> Training:
         """The caller's data as arrays. With `fitted`, by the schema and classes already learned."""
         frame, n_threads = open_frame(X), thread_count(self.n_jobs)
+        limits.check_columns(frame.n_columns)
+        if frame.matrix is None:
+            size = f"A table of {frame.n_rows:,} rows and {frame.n_columns:,} columns"
+            limits.require_memory(8 * frame.n_rows * frame.n_columns, size)
         weight, rows, factor = read_weights(sample_weight, frame.n_rows)
         if fitted:
             schema, values = self.schema_, self.schema_.encode(frame, type(self).__name__, rows, n_threads)
@@ -134,7 +144,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         trace = replace(
             trace,
             choices=(*training.choices, *trace.choices),
-            findings=(*training.findings, *trace.findings, *self._idle_findings()),
+            findings=(*training.findings, *trace.findings, *self._idle_findings(self._unused_parameters())),
             seed=training.seed,
             settings={name: _plain(value) for name, value in self.get_params(deep=False).items()},
             fingerprint=training.fingerprint,
@@ -145,7 +155,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         warn(FitWarning, [str(finding) for finding in trace.findings if finding.severity != "info"])
         return self
 
-    def _idle_findings(self) -> list[Finding]:
+    def _idle_findings(self, unused: dict[str, str]) -> list[Finding]:
         defaults = inspect.signature(type(self).__init__).parameters
         return [
             Finding(
@@ -155,7 +165,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
                 "Leave it out, or change the other settings.",
                 evidence={"parameter": name},
             )
-            for name, why in self._unused_parameters().items()
+            for name, why in unused.items()
             if _plain(getattr(self, name)) != _plain(defaults[name].default)
         ]
 

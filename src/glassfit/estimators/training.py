@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from sklearn.exceptions import DataConversionWarning
 
 from glassfit.losses.classification import class_totals
+from glassfit.runtime import limits
 from glassfit.runtime.arrays import Floats, Ints, Matrix
 from glassfit.runtime.errors import InputError, listing, warn
 from glassfit.tables.cells import Cells
@@ -38,6 +39,7 @@ class Training:
     fingerprint: dict[str, str] = field(default_factory=dict)
     choices: tuple[Choice, ...] = ()
     findings: tuple[Finding, ...] = ()
+    class_factors: Floats | None = None
 
     @property
     def row_numbers(self) -> Ints:
@@ -87,6 +89,7 @@ def with_classes_checked(training: Training, class_weight: Any) -> Training:
     labels = training.classes.tolist()
     if len(labels) < 2:
         raise InputError(f"The target has only one class, {labels[0]!r}; a classifier needs at least two.")
+    limits.check_classes(len(labels))
     totals = class_totals(training.target, training.weight, len(labels))
     if lone := [label for label, total in zip(labels, totals, strict=True) if total <= 1]:
         finding = Finding(
@@ -99,8 +102,9 @@ def with_classes_checked(training: Training, class_weight: Any) -> Training:
         training = replace(training, findings=(finding,))
     if class_weight is None:
         return training
-    factors = class_factors(class_weight, labels, totals)[training.target.astype(np.intp)]
-    return replace(training, weight=factors if training.weight is None else factors * training.weight)
+    factors = class_factors(class_weight, labels, totals)
+    weight = factors[training.target.astype(np.intp)] * (1.0 if training.weight is None else training.weight)
+    return replace(training, weight=weight, class_factors=factors)
 
 
 def class_factors(class_weight: Any, labels: list[Any], totals: Floats) -> Floats:

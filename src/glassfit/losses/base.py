@@ -88,4 +88,8 @@ class Loss(ABC):
 
     def _curvature(self, y: Floats, raw: Floats) -> Floats:
         """What a tree's split search takes for the hessian."""
-        return self.hessian(y, raw)
+        return np.maximum(self.hessian(y, raw), 0.0)
+
+    def _leaf_steps(self, gradient: Floats, hessian: Floats) -> Floats:
+        """The best change of raw score for leaves with these sums: here, a Newton step."""
+        return -gradient / hessian

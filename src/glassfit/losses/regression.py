@@ -19,7 +19,10 @@ def weighted_mean(y: Floats, weight: Floats | None) -> float:
 def weighted_quantile(y: Floats, weight: Floats | None, quantile: float) -> float:
     """The value with that share of the weight at or below it; midway, where a whole gap qualifies."""
     if weight is None:
-        return float(np.quantile(y, quantile, method="averaged_inverted_cdf"))
+        rank = quantile * len(y)
+        upper = min(int(rank), len(y) - 1)
+        parted = np.partition(y, upper)
+        return float((parted[:upper].max() + parted[upper]) / 2 if rank == upper else parted[upper])
     order = np.argsort(y)
     below = np.cumsum(weight[order])
     ends = [np.searchsorted(below[:-1], quantile * below[-1], side) for side in ("left", "right")]
@@ -119,6 +122,23 @@ class AbsoluteError(KinkedLoss):
         return np.array([weighted_quantile(y, weight, self.quantile)])
 
 
+@summing_loop
+def _huber_centre(y: Floats, weight: Floats, delta: float) -> float:
+    """Newton's method from the median, 0, kept inside a shrinking bracket: the root is within `delta`."""
+    low, high, centre = -delta, delta, 0.0
+    for _ in range(60):
+        pull, inside = 0.0, 0.0
+        for i in range(len(y)):
+            residual = y[i] - centre
+            pull += weight[i] * (delta if residual > delta else -delta if residual < -delta else residual)
+            inside += weight[i] if abs(residual) <= delta else 0.0
+        if abs(pull) <= 1e-12 * delta * inside:
+            break
+        low, high = (centre, high) if pull > 0 else (low, centre)
+        centre = centre + pull / inside if low < centre + pull / inside < high else (low + high) / 2
+    return centre
+
+
 @storable("losses.Huber")
 @dataclass(frozen=True)
 class Huber(KinkedLoss):
@@ -142,6 +162,11 @@ class Huber(KinkedLoss):
 
     def hessian(self, y: Floats, raw: Floats) -> Floats:
         return (np.abs(y - raw) <= self.delta).astype(np.float64)
+
+    def best_constant(self, y: Floats, weight: Floats | None = None) -> Floats:
+        median = weighted_quantile(y, weight, 0.5)
+        weight = np.ones(len(y)) if weight is None else weight
+        return np.array([median + _huber_centre(y - median, weight, self.delta)])
 
 
 class LogMeanLoss(Loss):
@@ -178,6 +203,10 @@ class Poisson(LogMeanLoss):
     def accepts(self, y: Floats) -> Flags:
         return y >= 0
 
+    def _leaf_steps(self, gradient: Floats, hessian: Floats) -> Floats:
+        """log(sum y / sum m). A leaf of zeros has no optimum, and takes a finite step down."""
+        return np.log(np.maximum(1 - gradient / hessian, 1e-3))
+
 
 @storable("losses.Gamma")
 @dataclass(frozen=True)
@@ -199,3 +228,7 @@ class Gamma(LogMeanLoss):
 
     def accepts(self, y: Floats) -> Flags:
         return y > 0
+
+    def _leaf_steps(self, gradient: Floats, hessian: Floats) -> Floats:
+        """log(mean(y / m)): the gradients and hessians of a leaf add up to its weight."""
+        return -np.log(np.maximum(1 + gradient / hessian, 1e-9))

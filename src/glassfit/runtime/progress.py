@@ -45,8 +45,11 @@ def watching(watcher: Watcher | None) -> AbstractContextManager[None]:
     return _setting(_watcher, watcher)
 
 
-def time_limit(seconds: float) -> AbstractContextManager[None]:
-    return _setting(_deadline, min(_deadline.get(), time.monotonic() + seconds))
+def time_limit(seconds: float | None) -> AbstractContextManager[None]:
+    """Tighten the deadline inside the block; `None` lifts it."""
+    return _setting(
+        _deadline, float("inf") if seconds is None else min(_deadline.get(), time.monotonic() + seconds)
+    )
 
 
 def cancelled_by(event: threading.Event) -> AbstractContextManager[None]:

@@ -163,6 +163,15 @@ def mask_bits(typing: Any, mask: Any) -> Any:
 
 
 @instruction
+def count_true(typing: Any, mask: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        bits = builder.zext(builder.bitcast(arguments[0], ir.IntType(mask.count)), ir.IntType(64))
+        return builder.ctpop(bits)
+
+    return types.int64(mask), generate
+
+
+@instruction
 def look_up(typing: Any, table: Any, indices: Any) -> Any:
     """`table[index]` for 32 byte indices below 16, from a table of 16 bytes."""
 
@@ -207,6 +216,25 @@ def prefetch(typing: Any, array: Any, at: Any) -> Any:
         call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, _INT32(0), _INT32(3), _INT32(1))
 
     return types.void(array, at), generate
+
+
+@instruction
+def get(typing: Any, array: Any, at: Any) -> Any:
+    """One element, without the test for a negative index that `array[at]` pays for."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(address(context, builder, signature, arguments))
+
+    return array.dtype(array, at), generate
+
+
+@instruction
+def put(typing: Any, array: Any, at: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        converted = context.cast(builder, arguments[2], value, array.dtype)
+        builder.store(converted, address(context, builder, signature, arguments))
+
+    return types.void(array, at, value), generate
 
 
 def _define_operator(operation: Any, emit: Callable[[Any, Any, Any, Any], Any], compares: bool) -> None:

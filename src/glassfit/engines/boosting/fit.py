@@ -1,0 +1,116 @@
+"""Gradient boosting: start from the best constant, and add trees that each correct what remains."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from glassfit.engines.boosting.booster import Step
+from glassfit.engines.boosting.defaults import Plan
+from glassfit.engines.boosting.model import Forest
+from glassfit.engines.boosting.problem import Problem, Recipe, Run
+from glassfit.engines.boosting.scores import Rows
+from glassfit.engines.boosting.scouting import scout
+from glassfit.engines.boosting.temperature import fit_temperature
+from glassfit.engines.boosting.validation import Course, draw_folds, run_stages, start_on_folds
+from glassfit.losses.base import Loss
+from glassfit.runtime import progress
+from glassfit.runtime.arrays import Flags
+from glassfit.trace.finding import check_beats_constant
+from glassfit.trace.record import Choice, Trace
+
+
+def fit(
+    problem: Problem, plan: Plan, validation: Rows | None, held_out: Flags | None
+) -> tuple[Forest, Trace, Flags | None]:
+    """The model, its trace, and the rows that it did not train on, if any.
+
+    Validation uses the caller's `validation` table, or else the `held_out` rows of the problem's
+    own, or else rows drawn at random.
+    """
+    settings = plan.settings
+    folds = [held_out] if held_out is not None else []
+    if not folds and (plan.derived_features or (plan.stopping and not validation)):
+        folds = draw_folds(problem, plan.validation_fraction, plan.n_folds)
+    recipe, choices = scout(problem, settings, folds) if plan.derived_features else (Recipe(), [])
+
+    on_folds = bool(plan.stopping and folds and not validation)
+    if on_folds:
+        runs = start_on_folds(problem, recipe, settings, folds if plan.refit else folds[:1])
+    else:
+        runs = [Run(problem, recipe, settings, validation)]
+    stopping = plan.stopping if on_folds or validation else None
+    course = run_stages(
+        [run.booster for run in runs], settings.n_estimators, stopping, "Boosting", problem.n_threads
+    )
+
+    temperature = fit_temperature(runs, course.best_stage) if plan.fit_temperature and stopping else 1.0
+    if temperature != 1:
+        choices.append(
+            Choice("temperature", temperature, "dividing the raw scores by it lowers validation loss")
+        )
+
+    refits = on_folds and plan.refit and course.stop_reason != "time_limit"
+    if refits:
+        runs.clear()  # their memory is needed
+        runs.append(Run(problem, recipe, settings))
+        with progress.time_limit(None):  # a refit cut short would be worse than none
+            again = run_stages([runs[0].booster], course.best_stage, None, "Refitting on all rows")
+        for stage, step in enumerate(again.steps):
+            course.steps[stage] = step._replace(validation_loss=course.steps[stage].validation_loss)
+
+    forest = replace(runs[0].forest(course.best_stage), temperature=temperature)
+    trace = make_trace(
+        course, replace(plan, stopping=stopping, choices=(*plan.choices, *choices)), problem.loss
+    )
+    return (
+        forest,
+        replace(trace, details=trace.details | {"refitted": refits}),
+        folds[0] if on_folds and not refits else None,
+    )
+
+
+def make_trace(course: Course, plan: Plan, loss: Loss) -> Trace:
+    settings, stopping, best = plan.settings, plan.stopping, course.best_stage
+    columns = dict(zip(Step._fields, map(np.array, zip(*course.steps, strict=True)), strict=True))
+    stages = np.arange(len(course.steps))
+    history = {
+        "step": stages,
+        **columns,
+        "rows": np.rint(columns["rows"]).astype(np.int64),
+        "kept": stages <= best,
+    }
+    messages = {
+        "n_estimators": f"It ran all {settings.n_estimators:,} stages",
+        "early_stopping": f"Validation loss had not improved for {stopping and stopping.patience} stages",
+        "time_limit": f"Time ran out after {stages[-1]:,} stages",
+    }
+    return Trace(
+        solver="gradient boosting",
+        history=history,
+        best_step=best,
+        stop_reason=course.stop_reason,
+        stop_message=messages[course.stop_reason] + (f"; stage {best:,} is kept." if stopping else "."),
+        loss=loss.describe(),
+        choices=plan.choices,
+        findings=tuple(
+            check_beats_constant(
+                course.steps[best].train_loss, course.steps[0].train_loss, _cause(course, plan)
+            )
+        ),
+        details={"settings": vars(settings).copy()},
+        patience=stopping and stopping.patience,
+        min_improvement=stopping and stopping.tol,
+        validation_looks=int(np.isfinite(columns["validation_loss"]).sum()),
+    )
+
+
+def _cause(course: Course, plan: Plan) -> str:
+    """The likely reason, should the fit be no better than a constant."""
+    if all(step.leaves <= 1 for step in course.steps):
+        return (
+            f"No tree could split: the columns may be constant or unrelated to the target, or there are too "
+            f"few rows for two leaves of min_samples_leaf={plan.settings.min_samples_leaf}."
+        )
+    if course.best_stage == 0:
+        return "No stage lowered the validation loss: the columns seem to say nothing about the target."
+    return "The loss rose: lower learning_rate."

@@ -1,0 +1,152 @@
+"""A leaf's value is the change of raw score that best lowers the loss of its sampled rows."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from glassfit.engines.boosting.ticks import rounded
+from glassfit.engines.boosting.trees import FEATURE, LEAF, Tree
+from glassfit.losses.base import Loss
+from glassfit.runtime.arrays import Bytes, Floats, Int32s, Ints
+from glassfit.runtime.compile import loop
+from glassfit.runtime.elementary import ROUNDER, ROUNDER_BITS
+from glassfit.runtime.vector import get, load, multiply_add, put, reinterpret, store
+
+Leaves = NDArray[Any]  # each row's leaf
+
+
+@loop
+def add_by_leaf(
+    pairs: Floats,
+    leaves: Leaves,
+    weight: Floats,
+    sampled: Bytes,
+    start: int,
+    stop: int,
+    scales: Floats,
+    totals: Ints,
+) -> None:
+    """Add up in ticks, for rows `start` to `stop`.
+
+    `totals` is (output, leaf, 2): the sampled rows' gradient and hessian for each output of `pairs`,
+    then one more plane for the weight of all rows. `scales` has the ticks for each, and last of all
+    the unit in which weights multiply.
+    """
+    n_outputs, unit = len(pairs), scales[-1, 1]
+    for output in range(n_outputs):
+        source, sums, scale = pairs[output], totals[output], load(scales, 2 * output, 2)
+        for i in range(start, stop):
+            ticks = multiply_add(load(source, 2 * i, 2), scale, ROUNDER)
+            if len(weight):
+                ticks = multiply_add(ticks - ROUNDER, get(weight, i) * unit, ROUNDER)
+            whole, at = reinterpret(ticks, np.int64) - ROUNDER_BITS, 2 * get(leaves, i)
+            if len(sampled):
+                whole = whole & -np.int64(get(sampled, i))
+            store(sums, at, load(sums, at, 2) + whole)
+    covers, per_row = totals[n_outputs], scales[-1, 0] * unit
+    for i in range(start, stop):
+        at = 2 * get(leaves, i) + (i & 1)  # two counters in turn, so that a run of one leaf does not queue
+        put(covers, at, get(covers, at) + rounded(get(weight, i) * per_row if len(weight) else per_row))
+
+
+@loop
+def _sort_by_leaf(
+    leaves: Leaves, sampled: Bytes, y: Floats, raw: Floats, weight: Floats, ends: Ints, out: Floats
+) -> None:
+    """Each leaf's sampled residuals, then their weights, in a run that ends at `ends[leaf]`."""
+    for i in range(len(y)):
+        ends[leaves[i] + 1] += sampled[i] if len(sampled) else 1
+    for leaf in range(1, len(ends)):
+        ends[leaf] += ends[leaf - 1]
+    for i in range(len(y)):
+        if not len(sampled) or sampled[i]:
+            at = get(ends, get(leaves, i))
+            put(ends, get(leaves, i), at + 1)
+            put(out, at, y[i] - raw[i])
+            if len(weight):
+                put(out, len(y) + at, weight[i])
+
+
+def best_shifts(
+    loss: Loss, leaves: Leaves, n_leaves: int, sampled: Bytes, y: Floats, raw: Floats, weight: Floats
+) -> Floats:
+    """Each leaf's optimum for a loss of the residual alone: the best constant for its residuals."""
+    ends, runs = np.zeros(n_leaves + 1, np.int64), np.empty((2 if len(weight) else 1, len(y)))
+    _sort_by_leaf(leaves, sampled, y, raw, weight, ends, runs)
+    shifts, start = np.zeros((1, n_leaves)), 0
+    for leaf, stop in enumerate(ends[:-1].tolist()):
+        if stop > start:
+            shifts[0, leaf] = loss.best_constant(*runs[:, start:stop])[0]
+        start = stop
+    return shifts
+
+
+@loop
+def _descend(
+    splits: Int32s,
+    directions: Ints,
+    smoothing: float,
+    values: Floats,
+    hessians: Floats,
+    covers: Floats,
+    work: Floats,
+) -> None:
+    # Undo the splits, last first, to learn every node's own value: its leaves' weighted mean.
+    own, mass, rows, lower, upper, lefts, rights = (
+        work[0],
+        work[1],
+        work[2],
+        work[3],
+        work[4],
+        work[5],
+        work[6],
+    )
+    for leaf in range(len(values)):
+        own[leaf], mass[leaf], rows[leaf] = values[leaf], hessians[leaf], covers[leaf]
+    for k in range(len(splits) - 1, -1, -1):
+        leaf = splits[k, LEAF]
+        lefts[k], rights[k] = own[leaf], own[k + 1]
+        mass[leaf] += mass[k + 1]
+        rows[leaf] += rows[k + 1]
+        own[leaf] += (own[k + 1] - own[leaf]) * mass[k + 1] / mass[leaf]
+        trust = rows[leaf] / (rows[leaf] + smoothing) if smoothing else 1.0
+        lefts[k], rights[k] = (lefts[k] - own[leaf]) * trust, (rights[k] - own[leaf]) * trust
+    lower[0], upper[0] = -np.inf, np.inf
+    for k in range(len(splits)):
+        leaf, direction = splits[k, LEAF], directions[splits[k, FEATURE]]
+        own[leaf], own[k + 1] = own[leaf] + lefts[k], own[leaf] + rights[k]
+        lower[k + 1], upper[k + 1] = lower[leaf], upper[leaf]
+        if direction:
+            left, right = (
+                min(max(own[leaf], lower[leaf]), upper[leaf]),
+                min(max(own[k + 1], lower[leaf]), upper[leaf]),
+            )
+            if direction > 0:
+                upper[leaf] = lower[k + 1] = (left + right) / 2
+            else:
+                lower[leaf] = upper[k + 1] = (left + right) / 2
+    for leaf in range(len(values)):
+        values[leaf] = min(max(own[leaf], lower[leaf]), upper[leaf])
+
+
+def restrain(
+    tree: Tree, directions: Ints, smoothing: float, values: Floats, hessians: Floats, covers: Floats
+) -> None:
+    """Shrink each node toward its parent by `smoothing` rows, and enforce monotonic constraints.
+
+    Under a constrained split, the midpoint of the two children bounds every leaf on either side.
+    That holds whatever the leaves' values were, and so for every loss.
+    """
+    work = np.empty((7, values.shape[1]))
+    for output in range(len(values)):
+        _descend(tree.splits, directions, smoothing, values[output], hessians[output], covers, work)
+
+
+@loop
+def add_leaf_values(values: Floats, leaves: Leaves, raw: Floats, start: int, stop: int) -> None:
+    """`values` is (output, leaf) and `raw` is (output, row)."""
+    for output in range(len(values)):
+        table, scores = values[output], raw[output]
+        for i in range(start, stop):
+            put(scores, i, get(scores, i) + get(table, get(leaves, i)))

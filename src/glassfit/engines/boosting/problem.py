@@ -1,0 +1,122 @@
+"""A problem is what is to be fitted; a recipe says which features to derive for it."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from glassfit.engines.boosting.assembly import assemble
+from glassfit.engines.boosting.booster import Booster
+from glassfit.engines.boosting.derived import (
+    CalendarPart,
+    Combination,
+    Derived,
+    Lookup,
+    Projection,
+    compute_derived,
+)
+from glassfit.engines.boosting.features import Columns, Features, Outcomes, bin_columns
+from glassfit.engines.boosting.model import Forest
+from glassfit.engines.boosting.projection import learn_projections
+from glassfit.engines.boosting.scores import Rows, Scores
+from glassfit.engines.boosting.settings import Settings
+from glassfit.engines.boosting.statistics import Statistics
+from glassfit.losses.base import Loss
+from glassfit.runtime.arrays import Floats, Ints
+
+
+@dataclass(frozen=True)
+class Problem:
+    """`n_classes` is 0 for a numeric target."""
+
+    rows: Rows
+    columns: Columns
+    loss: Loss
+    n_classes: int
+    seed: int
+    n_threads: int
+
+    def on_rows(self, rows: Ints) -> "Problem":
+        return replace(self, rows=self.rows.take(rows))
+
+
+class Recipe(NamedTuple):
+    """`formulas` need no learning. A statistic is its columns and its outcome. The `projected` columns
+    give a projection for each of `outcomes`. `hidden` columns reach the trees only through these."""
+
+    formulas: tuple[Combination | CalendarPart, ...] = ()
+    statistics: tuple[tuple[tuple[int, ...], int], ...] = ()
+    projected: tuple[int, ...] = ()
+    outcomes: tuple[int, ...] = ()
+    hidden: tuple[int, ...] = ()
+
+    @classmethod
+    def of(cls, derived: tuple[Derived, ...] | list[Derived]) -> "Recipe":
+        """The recipe that gives these features again, in the same order."""
+        projections = [each for each in derived if isinstance(each, Projection)]
+        return cls(
+            tuple(each for each in derived if isinstance(each, Combination | CalendarPart)),
+            tuple((each.columns, each.outcome) for each in derived if isinstance(each, Lookup)),
+            projections[0].columns if projections else (),
+            tuple(each.outcome for each in projections),
+        )
+
+    def derive(self, problem: Problem) -> tuple[list[Derived], Floats]:
+        """The features, and their values for the problem's own rows."""
+        rows, n_levels = problem.rows, problem.columns.n_levels
+        learned: list[tuple[Derived, Floats]] = []
+        if self.statistics:
+            statistics = Statistics(rows, n_levels, problem.n_classes, problem.seed)
+            learned += [statistics.learn(*statistic) for statistic in self.statistics]
+        if self.projected:
+            learned += learn_projections(
+                rows, self.projected, n_levels, problem.n_classes, list(self.outcomes)
+            )
+        values = np.vstack([compute_derived(self.formulas, rows.values).T, *(own for _, own in learned)])
+        return [*self.formulas, *(feature for feature, _ in learned)], values.T
+
+
+class Run:
+    """One booster on a problem's rows, with the features and the start that it was given."""
+
+    def __init__(
+        self, problem: Problem, recipe: Recipe, settings: Settings, validation: Rows | None = None
+    ) -> None:
+        rows, loss, n_threads = problem.rows, problem.loss, problem.n_threads
+        outcomes = Outcomes.of(rows.target, problem.n_classes)
+        binnings = bin_columns(rows, problem.columns.n_levels, outcomes, settings, problem.seed, n_threads)
+        derived, derived_values = recipe.derive(problem)
+        if derived:
+            numbers, no_levels = rows._replace(values=derived_values), np.full(len(derived), -1)
+            binnings += bin_columns(
+                numbers, no_levels, outcomes, settings, problem.seed, n_threads, len(binnings)
+            )
+        binnings = [each for each in binnings if each.source not in recipe.hidden]
+        self.problem, self.features = problem, Features(problem.columns, binnings, derived)
+        # A margin takes the place of the starting constant.
+        self.base = (
+            loss.best_constant(rows.target, rows.weight) if rows.margin is None else np.zeros(loss.n_outputs)
+        )
+
+        codes = self.features.encode(rows.values, n_threads, derived_values if derived else None)
+        train, held_out = Scores(codes, rows, self.base, loss, n_threads), None
+        if validation:
+            held_out = Scores(
+                self.features.encode(validation.values, n_threads), validation, self.base, loss, n_threads
+            )
+        self.booster = Booster(
+            train, held_out, self.features.layout(), self.base, settings, problem.seed, n_threads
+        )
+
+    def forest(self, n_stages: int) -> Forest:
+        problem, features = self.problem, self.features
+        forest = assemble(
+            [tree for stage in self.booster.stages[:n_stages] for tree in stage],
+            problem.rows.values.shape[1],
+            features.derived,
+            features.binnings,
+            self.base,
+            self.booster.settings.learning_rate,
+            problem.loss.link,
+        )
+        return forest if problem.rows.margin is None else replace(forest, fitted_with_margin=True)

@@ -1,0 +1,106 @@
+"""Binned rows with their running raw scores: each pass that a stage makes over them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from glassfit.engines.boosting import leaves, trees
+from glassfit.engines.boosting.ticks import find_peaks
+from glassfit.losses.base import UNWEIGHTED, Loss
+from glassfit.runtime.arrays import Bytes, Floats, Ints, Matrix, aligned
+from glassfit.runtime.compile import loop
+from glassfit.runtime.hashing import mix, stream
+from glassfit.runtime.sums import total_weight
+from glassfit.runtime.threads import map_blocks
+
+BLOCK_CELLS = 2**16  # rows times outputs in one task
+
+
+class Rows(NamedTuple):
+    """Encoded rows with their targets. `margin` is (row, output)."""
+
+    values: Matrix
+    target: Floats
+    weight: Floats | None = None
+    margin: Floats | None = None
+
+    def take(self, rows: Ints) -> "Rows":
+        return Rows(*(None if part is None else part[rows] for part in self))  # type: ignore[arg-type]
+
+
+@loop
+def _draw_sample(key: int, first: int, limit: int, out: Bytes) -> None:
+    for i in range(len(out)):
+        out[i] = mix(key, first + i) <= limit
+
+
+def draw_sample(seed: int, stage: int, subsample: float, first_row: int, out: Bytes) -> None:
+    """Mark the rows that a stage samples, each with chance `subsample`."""
+    _draw_sample(stream(seed, "rows", stage), first_row, min(int(subsample * 2**63), 2**63 - 1), out)
+
+
+class Scores:
+    """`raw` is (output, row). After `evaluate`, `pairs` holds each output's gradients and hessians
+    and `peaks` their largest magnitudes."""
+
+    def __init__(self, codes: Bytes, rows: Rows, base: Floats, loss: Loss, n_threads: int) -> None:
+        self.codes, self.target, self.loss, self.n_rows = codes, rows.target, loss, len(rows.target)
+        self.weight = UNWEIGHTED if rows.weight is None else rows.weight
+        self.total_weight = float(total_weight(self.n_rows, rows.weight))
+        self.raw = np.empty((len(base), self.n_rows))
+        self.raw.T[:] = base if rows.margin is None else base + rows.margin
+        self.pairs = aligned((len(base), self.n_rows, 2), np.float64)
+        self.peaks = np.zeros((len(base), 2))
+        self._n_threads = n_threads
+
+    @staticmethod
+    def _block(n_outputs: int) -> int:
+        return max(1024, BLOCK_CELLS // n_outputs // 1024 * 1024)
+
+    def evaluate(self) -> float:
+        """Differentiate the loss at the present scores, and return it as a trace reports it."""
+
+        def evaluate_block(start: int, stop: int) -> tuple[float, Floats]:
+            total = self.loss._evaluate(self.target, self.raw, self.weight, self.pairs, start, stop)
+            peaks = np.empty_like(self.peaks)
+            find_peaks(self.pairs, start, stop, peaks)
+            return total, peaks
+
+        totals, peaks = zip(
+            *map_blocks(evaluate_block, self.n_rows, self._block(len(self.raw)), self._n_threads), strict=True
+        )
+        self.peaks = peaks[0] if len(peaks) == 1 else np.max(peaks, axis=0)
+        return float(self.loss.report_factor * sum(totals) / self.total_weight)
+
+    def sum_leaves(
+        self, tree: trees.Tree, outputs: slice, sampled: Bytes, scales: Floats, n_threads: int
+    ) -> tuple[leaves.Leaves, Ints]:
+        """Each row's leaf, and the leaves' totals as `leaves.add_by_leaf` gives them."""
+        pairs, leaf_of = self.pairs[outputs], trees.leaf_buffer(len(tree.splits), self.codes)
+
+        def sum_block(start: int, stop: int) -> Ints:
+            totals = np.zeros((len(pairs) + 1, len(tree.splits) + 1, 2), np.int64)
+            trees.route(tree, self.codes, start, stop, leaf_of)
+            leaves.add_by_leaf(pairs, leaf_of, self.weight, sampled, start, stop, scales, totals)
+            return totals
+
+        first, *others = map_blocks(sum_block, self.n_rows, 2 * self._block(len(pairs)), n_threads)
+        return leaf_of, sum(others, first)
+
+    def add(
+        self,
+        tree: trees.Tree,
+        outputs: slice,
+        values: Floats,
+        n_threads: int,
+        leaf_of: leaves.Leaves | None = None,
+    ) -> None:
+        """Add a tree with `values` by (output, leaf). `leaf_of` saves finding the rows' leaves again."""
+        found = trees.leaf_buffer(len(tree.splits), self.codes) if leaf_of is None else leaf_of
+
+        def add_block(start: int, stop: int) -> None:
+            if leaf_of is None:
+                trees.route(tree, self.codes, start, stop, found)
+            leaves.add_leaf_values(values, found, self.raw[outputs], start, stop)
+
+        map_blocks(add_block, self.n_rows, 4 * self._block(len(values)), n_threads)

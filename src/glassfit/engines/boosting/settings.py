@@ -1,0 +1,35 @@
+"""The settings of one boosting run, with nothing left open."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The defaults are the textbook algorithm. The estimators' docs explain each field."""
+
+    n_estimators: int = 100
+    learning_rate: float = 0.1
+    max_leaf_nodes: int | None = 31
+    max_depth: int | None = None
+    min_samples_leaf: int = 20
+    l2_regularization: float = 0.0
+    max_bins: int = 255
+    subsample: float = 1.0
+    max_features: float = 1.0
+    random_thresholds: int = 0
+    split_noise: float = 0.0
+    leaf_smoothing: float = 0.0
+    vector_leaves: bool = False
+
+    @property
+    def min_category_rows(self) -> int:
+        """A category with fewer rows is too rare to be placed on its own."""
+        return min(10, self.min_samples_leaf)
+
+
+@dataclass(frozen=True)
+class Stopping:
+    """Stop after `patience` stages in which validation loss has not fallen by more than `tol`."""
+
+    patience: int
+    tol: float = 0.0

@@ -1,0 +1,39 @@
+"""A sketch lets one tree serve every class: it is grown on one random mixture of their gradients.
+
+Each leaf then takes its own Newton step for each class (SketchBoost; Iosipoi and Vakhrushev, 2022).
+"""
+
+import numpy as np
+
+from glassfit.engines.boosting.ticks import find_peaks
+from glassfit.runtime.arrays import Floats
+from glassfit.runtime.compile import loop
+from glassfit.runtime.hashing import uniforms
+
+
+@loop
+def _mix_outputs(pairs: Floats, mixture: Floats, out: Floats) -> None:
+    for first in range(0, len(out), 1024):
+        block = out[first : first + 1024]
+        for i in range(len(block)):
+            block[i, 0] = block[i, 1] = 0.0
+        for output in range(len(pairs)):
+            source, share = pairs[output, first:], mixture[output]
+            for i in range(len(block) if share else 0):
+                block[i, 0] += share * source[i, 0]
+                block[i, 1] += share * share * source[i, 1]
+
+
+MODE = "signs"
+
+
+def sketch(pairs: Floats, key: int, out: Floats) -> Floats:
+    """Write the mixture's gradients and hessians to `out`, which is (1, row, 2); returns their peaks."""
+    order = uniforms(key, len(pairs)).argsort()
+    mixture = np.where(order % 2, 1.0, -1.0)
+    if isinstance(MODE, int):
+        mixture[order >= MODE] = 0.0
+    _mix_outputs(pairs, mixture, out[0])
+    peaks = np.empty((1, 2))
+    find_peaks(out, 0, out.shape[1], peaks)
+    return peaks

@@ -1,0 +1,135 @@
+"""A tick is the unit of a fixed-point gradient or hessian.
+
+Integer sums are exact in any order, so the model is the same for any number of threads or
+workers. A row is rounded to ticks before it is weighted, which makes a whole weight equal to that
+many repeats. A *mass* is a hessian sum with the row count in its low bits.
+
+An *entry* is a row on its way down a tree: its number in the high 32 bits and, in a packed fit,
+its coarse gradient and hessian in the low 32. Histograms then take one integer addition a cell.
+Small or weighted fits keep finer ticks beside the entries instead. Either way, ticks only choose
+the splits: leaf values are computed afresh, from at least 26 bits a row.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from glassfit.engines.boosting.records import Record
+from glassfit.runtime.arrays import Bytes, Floats, Ints
+from glassfit.runtime.compile import inline, loop, routine
+from glassfit.runtime.elementary import ROUNDER, ROUNDER_BITS
+from glassfit.runtime.vector import get, lane, load, put, reinterpret, select, splat
+
+PACKED_BITS = 28  # for a row's gradient and hessian together
+PACKED_ROWS = 2048  # how many packed rows one 64-bit word can sum
+PACKED_COUNT_BITS = 12
+_PACKED_HESSIAN_BITS = 13
+_FINE_UP_TO = 8192  # total weight up to which the split search, not the histogram, is the cost
+_FRACTION_TICKS = 16.0  # count ticks for one row, where weights are not whole
+
+
+@dataclass(frozen=True)
+class Precision:
+    """How many ticks the largest gradient and hessian get, in a split search and in a leaf."""
+
+    gradient_ticks: float
+    hessian_ticks: float
+    leaf_ticks: float
+    packed: bool
+    hessian_bits: int
+    count_bits: int
+    count_scale: float
+    weight_scale: float
+
+    @classmethod
+    def plan(
+        cls, n_rows: int, total_weight: float, weights: str, constant_hessian: bool, min_samples_leaf: int
+    ) -> "Precision":
+        """`weights` is `none`, `whole` or `fractional`."""
+        # Huge weights are counted in larger units, so that they leave bits for the gradients.
+        weight_scale = 2.0 ** min(0, max(26, n_rows.bit_length() + 2) - math.ceil(math.log2(total_weight)))
+        total_bits = math.ceil(total_weight * weight_scale).bit_length()
+        count_scale = _FRACTION_TICKS if weights == "fractional" else 1.0
+        most_counted = min(total_weight, n_rows * min_samples_leaf) * count_scale + n_rows * (count_scale > 1)
+        count_bits = max(20, math.ceil(most_counted).bit_length())
+
+        gradient_bits, hessian_bits = 50 - total_bits, max(1, 62 - count_bits - total_bits)
+        coarse = weights != "fractional" and weight_scale == 1
+        coarse = coarse and (constant_hessian or total_weight > _FINE_UP_TO)
+        if coarse:
+            hessian_bits = 1 if constant_hessian else min(hessian_bits, _PACKED_HESSIAN_BITS)
+            gradient_bits = min(gradient_bits, PACKED_BITS - hessian_bits)
+        ticks = (2.0**bits - 1 for bits in (gradient_bits, hessian_bits, 51 - total_bits))
+        return cls(*ticks, coarse and weights == "none", hessian_bits, count_bits, count_scale, weight_scale)  # type: ignore[call-arg]
+
+
+def scale_for(ticks: float, peak: float) -> float:
+    return ticks / peak if peak > 1e-290 else 1.0
+
+
+@inline
+def rounded(value: float) -> int:
+    """The nearest integer, for magnitudes below 2^51."""
+    return reinterpret(value + ROUNDER, np.int64) - ROUNDER_BITS  # type: ignore[no-any-return]
+
+
+@loop
+def find_peaks(derivatives: Floats, start: int, stop: int, peaks: Floats) -> None:
+    """Each output's largest gradient and hessian. Magnitudes compare as integers, which puts NaN on top."""
+    for output in range(len(derivatives)):
+        pairs = derivatives[output, start:stop]
+        top = splat(0, 16)
+        whole = len(pairs) // 8 * 16
+        for at in range(0, whole, 16):
+            size = reinterpret(load(pairs, at, 16), np.int64) & (2**63 - 1)
+            top = select(size > top, size, top)
+        for side in range(2):
+            peak = 0
+            for at in range(side, 16, 2):
+                peak = max(peak, lane(top, at))
+            for at in range(whole + side, pairs.size, 2):
+                peak = max(peak, reinterpret(abs(get(pairs, at)), np.int64))
+            peaks[output, side] = reinterpret(peak, np.float64)
+
+
+@routine
+def make_entries(
+    pairs: Floats, weight: Floats, sampled: Bytes, first: int, rules: Record, fine: Ints, entries: Ints
+) -> tuple[int, int, int]:
+    """Entries for the sampled rows among those numbered from `first`; an empty `sampled` takes all.
+
+    Returns how many, their gradient and their mass.
+    """
+    gradient_scale, hessian_scale = rules.gradient_scale, rules.hessian_scale
+    hessian_bits, count_bits = rules.hessian_bits & 63, rules.count_bits & 63
+    n, gradient_sum, mass_sum = len(pairs), 0, 0
+    if rules.packed:
+        for i in range(n):
+            gradient = rounded(get(pairs, 2 * i) * gradient_scale)
+            hessian = rounded(get(pairs, 2 * i + 1) * hessian_scale)
+            put(entries, i, (first + i) << 32 | (gradient << hessian_bits | hessian) & 0xFFFFFFFF)
+            taken = -np.int64(get(sampled, i)) if len(sampled) else -1
+            gradient_sum += gradient & taken
+            mass_sum += (hessian << count_bits | 1) & taken
+    else:
+        weight_scale, count_scale, count_cap = rules.weight_scale, rules.count_scale, rules.count_cap
+        gradients, masses = fine[0, first:], fine[1, first:]
+        for i in range(n):
+            repeats = get(weight, i) if len(weight) else 1.0
+            gradient = rounded(np.rint(get(pairs, 2 * i) * gradient_scale) * (repeats * weight_scale))
+            hessian = rounded(np.rint(get(pairs, 2 * i + 1) * hessian_scale) * (repeats * weight_scale))
+            # Counting a heavy row only up to the smallest leaf decides every limit the same way.
+            mass = hessian << count_bits | rounded(min(repeats, count_cap) * count_scale)
+            put(gradients, i, gradient)
+            put(masses, i, mass)
+            put(entries, i, (first + i) << 32)
+            taken = -np.int64(get(sampled, i)) if len(sampled) else -1
+            gradient_sum += gradient & taken
+            mass_sum += mass & taken
+    if len(sampled):
+        n = 0
+        for i in range(len(sampled)):
+            put(entries, n, get(entries, i))
+            n += get(sampled, i)
+    return n, gradient_sum, mass_sum

@@ -1,0 +1,86 @@
+"""Held-out rows, and the rule that stops boosting when their loss no longer falls."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from glassfit.engines.boosting.booster import Booster, Step
+from glassfit.engines.boosting.problem import Problem, Recipe, Run
+from glassfit.engines.boosting.settings import Settings, Stopping
+from glassfit.runtime import progress
+from glassfit.runtime.arrays import Flags
+from glassfit.runtime.hashing import stream, uniforms
+from glassfit.runtime.threads import map_tasks
+
+_STAGES_PER_TURN = 16  # for boosters that run side by side
+
+
+def draw_folds(problem: Problem, fraction: float, n_folds: int) -> list[Flags]:
+    """Disjoint sets of rows to hold out, each that `fraction` of every class. A class's first row
+    always stays in training."""
+    target = problem.rows.target
+    order = uniforms(stream(problem.seed, "folds"), len(target)).argsort()
+    stays = order[:1]
+    if problem.n_classes:
+        order = order[target[order].argsort(kind="stable")]
+        stays = order[np.flatnonzero(np.diff(target[order], prepend=-1))]
+    # Each fold takes rows at even intervals along that order.
+    ticks = np.arange(len(target)) * fraction % 1 + 1e-9
+    fold = np.empty(len(target), np.int64)
+    fold[order] = ticks % 1 / fraction
+    fold[stays] = -1
+    return [held for k in range(n_folds) if (held := fold == k).any()]
+
+
+def start_on_folds(problem: Problem, recipe: Recipe, settings: Settings, folds: list[Flags]) -> list[Run]:
+    """A run for each fold, on the other rows."""
+
+    def start(k: int) -> Run:
+        kept, held = problem.on_rows(np.flatnonzero(~folds[k])), problem.rows.take(np.flatnonzero(folds[k]))
+        n_threads = max(1, problem.n_threads // len(folds))
+        return Run(replace(kept, seed=problem.seed + k, n_threads=n_threads), recipe, settings, held)
+
+    return map_tasks(start, range(len(folds)), problem.n_threads)
+
+
+@dataclass
+class Course:
+    """How a fit went: a step for each stage, averaged over the folds, and why it ended."""
+
+    steps: list[Step]
+    best_stage: int = 0
+    stop_reason: str = "n_estimators"
+
+
+def run_stages(
+    boosters: list[Booster], n_stages: int, stopping: Stopping | None, activity: str, n_threads: int = 1
+) -> Course:
+    """Advance the boosters together until `n_stages`, or until `stopping` or the time limit ends them."""
+    course, last_gain, to_beat = Course([]), 0, np.inf
+    for stage in range(n_stages + 1):
+        progress.report(activity, stage, n_stages)
+        if stage > len(boosters[0].stages):
+            _advance(
+                boosters, min(_STAGES_PER_TURN if len(boosters) > 1 else 1, n_stages + 1 - stage), n_threads
+            )
+        steps = [booster.steps[stage] for booster in boosters]
+        course.steps.append(Step(*(sum(values) / len(steps) for values in zip(*steps, strict=True))))
+        loss = course.steps[-1].validation_loss
+        if stopping is None or loss < course.steps[course.best_stage].validation_loss:
+            course.best_stage = stage
+        if stopping and loss < to_beat:
+            last_gain, to_beat = stage, loss - stopping.tol
+        if stopping and stage - last_gain >= stopping.patience:
+            return replace(course, stop_reason="early_stopping")
+        if 0 < stage < n_stages and progress.out_of_time():
+            return replace(course, stop_reason="time_limit")
+    return course
+
+
+def _advance(boosters: list[Booster], n_stages: int, n_threads: int) -> None:
+    def advance(booster: Booster) -> None:
+        for _ in range(n_stages):
+            progress.stop_if_cancelled()
+            booster.advance()
+
+    map_tasks(advance, boosters, n_threads)

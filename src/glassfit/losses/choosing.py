@@ -1,0 +1,68 @@
+"""From a `loss` parameter to a loss that can be trained on."""
+
+from typing import Any
+
+import numpy as np
+
+from glassfit.losses.base import Loss
+from glassfit.losses.checking import check_gradient
+from glassfit.losses.links import INVERSE_LINKS
+from glassfit.losses.regression import AbsoluteError, Gamma, Huber, Poisson, Quantile, SquaredError
+from glassfit.runtime.arrays import Floats
+from glassfit.runtime.errors import InputError
+from glassfit.runtime.storable import NAME_BY_TYPE
+
+REGRESSION_LOSSES: dict[str, type[Loss]] = {
+    loss.name: loss for loss in (SquaredError, AbsoluteError, Huber, Quantile, Poisson, Gamma)
+}
+_CHECKED_ROWS = 256
+
+
+def is_loss_like(candidate: Any) -> bool:
+    return not isinstance(candidate, type) and all(
+        callable(getattr(candidate, name, None)) for name in ("value", "gradient")
+    )
+
+
+def as_loss(candidate: Any) -> Loss:
+    """A `Loss` for any object with its methods, whether or not it inherits from it."""
+    if isinstance(candidate, Loss):
+        return candidate
+    own = {
+        name: getattr(candidate, name) for name in dir(Loss) if name[0] != "_" and hasattr(candidate, name)
+    }
+    members = {name: staticmethod(member) if callable(member) else member for name, member in own.items()}
+    loss: Loss = type(type(candidate).__name__, (Loss,), members)()
+    return loss
+
+
+def is_built_in(loss: Any) -> bool:
+    return type(loss) in NAME_BY_TYPE
+
+
+def check_own_loss(loss: Loss, y: Floats) -> None:
+    """Refuse a user's loss whose derivatives do not match its values, on some of the real targets."""
+    if loss.link not in INVERSE_LINKS:
+        raise InputError(f"The loss's link must be one of {', '.join(INVERSE_LINKS)}, not {loss.link!r}.")
+    generator = np.random.default_rng(0)
+    y = y[generator.integers(0, len(y), _CHECKED_ROWS)]
+    raw = generator.normal(size=(len(y), loss.n_outputs) if loss.n_outputs > 1 else len(y))
+    scale = 1.0
+    if loss.link == "identity":
+        scale = float(y.std()) or 1.0
+        raw = y + scale * raw
+    elif loss.link == "log" and y.mean() > 0:
+        raw += np.log(y.mean())
+    check = check_gradient(loss, y, raw, h=1e-5 * scale)
+    claims = [("gradient", check.gradient, check.numeric_gradient)]
+    if check.hessian_error is not None and check.numeric_hessian.any():
+        claims.append(("hessian", check.hessian, check.numeric_hessian))
+    for name, claimed, measured in claims:
+        wrong = ~(np.abs(claimed - measured) <= 1e-3 * np.abs(measured).max())
+        if wrong.mean() > 0.02:  # a few points may straddle a kink
+            at = np.unravel_index(wrong.argmax(), wrong.shape)
+            hint = " Its sign is wrong." if np.allclose(claimed[wrong], -measured[wrong], rtol=1e-2) else ""
+            raise InputError(
+                f"The loss's {name} does not match its value: at y = {y[at[0]]:.6g} and raw score {raw[at]:.6g} "
+                f"it gives {claimed[at]:.6g}, but central differences give {measured[at]:.6g}.{hint}"
+            )
