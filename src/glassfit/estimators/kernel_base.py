@@ -13,8 +13,9 @@ from glassfit.estimators.base import Estimator
 from glassfit.estimators.kernel_setup import KERNEL_RULES, Setup
 from glassfit.estimators.parameters import Rule
 from glassfit.estimators.training import Training
-from glassfit.kernels import Kernel, Polynomial
-from glassfit.kernels.base import Custom
+from glassfit.kernels import Kernel, Linear, Polynomial
+from glassfit.kernels.base import Custom, as_kernel
+from glassfit.losses.regression import weighted_mean
 from glassfit.runtime.arrays import Floats, Ints, Matrix
 from glassfit.runtime.errors import InputError
 from glassfit.runtime.storable import require, storable
@@ -92,6 +93,18 @@ class KernelEstimator(Estimator):
             machine = replace(machine, kernel=None)
         return KernelModel(setup.expansion, bool(self.standardize), machine, more), trace
 
+    def _target_scale(self, training: Training) -> tuple[float, float]:
+        """What standardising takes from the target, and then divides it by."""
+        if not self.standardize:
+            return 0.0, 1.0
+        centre = weighted_mean(training.target, training.weight)
+        largest = float(np.abs(training.target - centre).max())  # squares of the target may overflow
+        if not largest:
+            return centre, 1.0
+        return centre, largest * weighted_mean(
+            ((training.target - centre) / largest) ** 2, training.weight
+        ) ** 0.5
+
     def _rows(self, training: Training, setup: Setup, code: Callable[[Floats], Floats], **block: Any) -> Rows:
         values = setup.values(training)
         target = training.target if self._supervised else np.zeros(len(values))
@@ -103,10 +116,11 @@ class KernelEstimator(Estimator):
         return isinstance(self.kernel, str) and self.kernel == "precomputed"
 
     def _unused_parameters(self) -> dict[str, str]:
-        why = f"with kernel={self.kernel!r}"
+        why = f"with kernel={self.kernel if isinstance(self.kernel, str) else as_kernel(self.kernel)!r}"
+        unused = {"max_memory": "when n_centers is given"} if getattr(self, "n_centers", None) else {}
         if self._precomputed:
-            return dict.fromkeys(("gamma", "degree", "coef0", "categorical_features"), why)
-        kernel, unused = kernel_setup.open_kernel(self.kernel, self.degree, self.coef0), {}
+            return unused | dict.fromkeys(("gamma", "degree", "coef0"), why)
+        kernel = kernel_setup.open_kernel(self.kernel, self.degree, self.coef0)
         if not kernel.is_open:
             unused["gamma"] = f"{why}, which leaves no width open"
         if not (isinstance(self.kernel, str) and isinstance(kernel, Polynomial)):
@@ -165,7 +179,20 @@ class KernelEstimator(Estimator):
 
     @property
     def intercept_(self) -> Floats:
-        return self._machine.intercept
+        """What is added to the sum over kept rows; with a linear kernel, to `terms @ coef_.T`."""
+        machine, expansion = self._machine, self.model_.expansion
+        if expansion is None or not isinstance(machine.kernel, Linear):
+            return machine.intercept
+        origin = -expansion.means / expansion.scales * self.model_.standardize
+        return machine.raw(origin[None])[0] if expansion.n_terms else machine.intercept  # type: ignore[no-any-return]
+
+    @property
+    def coef_(self) -> Floats:
+        """With a linear kernel, (output, term): each term's slope in the user's units."""
+        machine, expansion = self._machine, self.model_.expansion
+        if expansion is None or not isinstance(machine.kernel, Linear):
+            raise AttributeError("coef_ is defined only for a linear kernel.")
+        return machine.slopes.T / expansion.scales if self.model_.standardize else machine.slopes.T
 
     @property
     def n_iter_(self) -> int:
@@ -202,3 +229,7 @@ class KernelEstimator(Estimator):
         tags.input_tags.pairwise = self._precomputed
         tags.input_tags.allow_nan = not self._precomputed
         return tags
+
+
+def row_weights(training: Training) -> Floats:
+    return np.ones(len(training.values)) if training.weight is None else training.weight

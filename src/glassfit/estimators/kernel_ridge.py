@@ -120,10 +120,6 @@ class _KernelRidge(KernelEstimator):
         )
         return machine, trace, calibrate_ridge(held_out) if classifies and held_out else None
 
-    def _unused_parameters(self) -> dict[str, str]:
-        unused = {} if self.n_centers is None else {"max_memory": "when n_centers is given"}
-        return super()._unused_parameters() | unused
-
     @property
     def alpha_(self) -> float:
         """The penalty that was used."""

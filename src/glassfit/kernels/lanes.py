@@ -62,3 +62,16 @@ def _decay_in_a_loop(x: Any) -> Any:
         return reinterpret(np.int32(bits), np.float32)
 
     return single if x == types.float32 else double
+
+
+@instruction
+def largest(typing: Any, vector: Any) -> Any:
+    """The largest lane of a vector that holds no NaN."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        name = f"llvm.vector.reduce.fmax.v{vector.count}f{vector.dtype.bitwidth}"
+        call = call_llvm(builder, name, arguments[0].type.element, arguments[0])
+        call.fastmath.add("nnan")
+        return call
+
+    return vector.dtype(vector), generate

@@ -125,18 +125,15 @@ def gram(left: Points, rows: Ints, right: Points, columns: Ints, n_threads: int)
     return out
 
 
-def plan_terms(coef: Floats, dtype: Any) -> Terms:
-    """Coefficients (member, output) in the order in which tiles use them, without the zeros."""
-    n_members, n_outputs = coef.shape
-    n_tiles = -(-n_members // TILE_ROWS)
-    members, outputs = np.nonzero(coef)
+def plan_terms(members: Ints, outputs: Ints, values: Floats, n_outputs: int, dtype: Any) -> Terms:
+    """Coefficients, each with its member and output, in the order in which tiles use them."""
     runs = members // TILE_ROWS * n_outputs + outputs
     order = np.argsort(runs, kind="stable")
     members, outputs, runs = members[order], outputs[order], runs[order]
     starts = np.flatnonzero(np.diff(runs, prepend=-1, append=-1))
-    tile_runs = np.searchsorted(members[starts[:-1]] // TILE_ROWS, np.arange(n_tiles + 1))
-    values = coef[members, outputs].astype(dtype)
-    return Terms(tile_runs, outputs[starts[:-1]], starts, members % TILE_ROWS, values)
+    tiles = members[starts[:-1]] // TILE_ROWS
+    tile_runs = np.searchsorted(tiles, np.arange(tiles.max(initial=-1) + 2))
+    return Terms(tile_runs, outputs[starts[:-1]], starts, members % TILE_ROWS, values[order].astype(dtype))
 
 
 def products(

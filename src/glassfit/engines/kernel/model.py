@@ -1,10 +1,11 @@
 """A fitted kernel machine: raw score = intercept + the sum over centres of coef times k(row, centre)."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csc_array
 
 from glassfit.kernels import Kernel, Linear, tiles
 from glassfit.kernels.tile_loops import Terms
@@ -51,6 +52,8 @@ class Machine(Cached):
 
     With no `kernel` the model takes precomputed kernel values, a column for each training row.
     `single` says that float32 kernel values are accurate enough for these coefficients.
+    With `owners`, each centre's class, there is an output for each pair of classes, and `coef` holds only
+    the pairs that a centre is in: a column for each other class. `weights` spreads it over all outputs.
     """
 
     kernel: Kernel | None
@@ -59,10 +62,17 @@ class Machine(Cached):
     intercept: Floats
     support: Ints
     single: bool = False
+    owners: Ints | None = None
 
     def __post_init__(self) -> None:
         require(self.centres.ndim == 2 and self.intercept.ndim == 1, "the centres are a matrix")
-        require(self.coef.shape == (len(self.centres), self.n_outputs), "each centre has its coefficients")
+        require(self.coef.ndim == 2 and len(self.coef) == len(self.centres), "each centre has coefficients")
+        width = self.coef.shape[1]
+        if self.owners is not None:
+            require(self.owners.shape == self.support.shape, "each centre has a class")
+            require(((self.owners >= 0) & (self.owners <= width)).all(), "each centre's class is known")
+            width = width * (width + 1) // 2
+        require(width == self.n_outputs, "each output has coefficients")
         require(self.support.shape == (len(self.centres),), "each centre has a row number")
         require(self.n_outputs > 0 and (self.support >= 0).all(), "there are outputs, and rows count from 0")
         require(self.kernel is None or not self.kernel.is_open, "the kernel has a width")
@@ -70,6 +80,10 @@ class Machine(Cached):
     @property
     def n_outputs(self) -> int:
         return len(self.intercept)
+
+    def in_units(self, centre: float, scale: float) -> "Machine":
+        """The machine for a target that was standardised by these."""
+        return replace(self, coef=scale * self.coef, intercept=scale * self.intercept + centre)
 
     def check(self, n_features: int) -> None:
         """After loading, refuse a machine that does not fit the table's features."""
@@ -85,14 +99,33 @@ class Machine(Cached):
         assert self.kernel is not None
         return Basis(self.kernel, self.centres, self.single)
 
+    def _entries(self) -> tuple[Ints, Ints, Floats]:
+        """Each non-zero coefficient's centre, output and value."""
+        centres, outputs = np.nonzero(self.coef)
+        values = self.coef[centres, outputs]
+        if self.owners is not None:
+            own = self.owners[centres]
+            other = outputs + (outputs >= own)
+            first, second = np.minimum(own, other), np.maximum(own, other)
+            outputs = first * (2 * self.coef.shape[1] - first - 1) // 2 + second - 1
+        return centres, outputs, values
+
+    @cached_property
+    def weights(self) -> Any:
+        """The coefficients as (centre, output); a sparse array if there are `owners`."""
+        if self.owners is None:
+            return self.coef
+        centres, outputs, values = self._entries()
+        return csc_array((values, (centres, outputs)), shape=(len(self.centres), self.n_outputs))
+
     @cached_property
     def _terms(self) -> Terms:
-        return tiles.plan_terms(self.coef, self.basis.points.dense.dtype)
+        return tiles.plan_terms(*self._entries(), self.n_outputs, self.basis.points.dense.dtype)
 
     @cached_property
     def slopes(self) -> Floats:
         """For a linear kernel, each feature's coefficient in each output."""
-        return np.array(self.centres.T @ self.coef)
+        return np.array(self.centres.T @ self.weights)
 
     def raw(self, features: Matrix, n_threads: int = 1) -> Floats:
         """The scores, (row, output)."""
@@ -102,9 +135,9 @@ class Machine(Cached):
         if not len(self.centres) or not len(features):
             return np.zeros((len(features), self.n_outputs))
         if self.kernel is None:
-            return np.array(features[:, self.support] @ self.coef)
+            return np.array(features[:, self.support] @ self.weights)
         if isinstance(self.kernel, Linear):
-            return np.array(features @ self.slopes + self.kernel.coef0 * self.coef.sum(axis=0))
+            return np.array(features @ self.slopes + self.kernel.coef0 * self.weights.sum(axis=0))
         basis = self.basis
         if basis.layout is not None:
             queries, asked = basis.layout.points(features), np.arange(len(features))
@@ -113,7 +146,7 @@ class Machine(Cached):
             )
 
         def batch(start: int, stop: int) -> Matrix:
-            return basis.values(features[start:stop]) @ self.coef
+            return np.asarray(basis.values(features[start:stop]) @ self.weights)
 
         return np.concatenate(map_blocks(batch, len(features), basis.batch_rows, n_threads))
 

@@ -1,0 +1,181 @@
+"""Gaussian process regression. Its mean is kernel ridge with alpha = noise / amplitude, and no intercept."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from glassfit.engines.kernel import algebra, low_rank
+from glassfit.engines.kernel.centres import Budget, choose_centres
+from glassfit.engines.kernel.exact import factorise, solve_exact
+from glassfit.engines.kernel.likelihood import NUGGET, Ascent, Evidence, Hyperparameters, distinct_rows
+from glassfit.engines.kernel.model import Cached, Machine
+from glassfit.engines.kernel.ridge import exact_trace, low_rank_trace
+from glassfit.engines.kernel.rows import Rows
+from glassfit.kernels import Kernel
+from glassfit.runtime.arrays import Floats
+from glassfit.runtime.blas import one_blas_thread
+from glassfit.runtime.limits import require_memory
+from glassfit.runtime.storable import require, storable
+from glassfit.runtime.threads import map_blocks
+from glassfit.trace.finding import Finding, check_beats_constant
+from glassfit.trace.record import Choice, Trace
+
+_LIKELIHOOD_ROWS = 1000
+_TOLERANCE, _MOST_PASSES, _NEGLIGIBLE = 1e-8, 50, 1e-9
+
+
+@storable("Posterior")
+@dataclass(frozen=True, eq=False)
+class Posterior(Cached):
+    """A row's variance is amplitude (k(x, x) - |R k|^2), with k its kernel values against the centres.
+
+    A low-rank fit keeps R as `axes`. An exact one keeps the `diagonal` that it added to the Gram matrix,
+    and R, the inverse of that sum's Cholesky factor, is rebuilt when first wanted rather than stored.
+    Variances are of the target divided by `unit`.
+    """
+
+    amplitude: float
+    noise: float
+    diagonal: Floats | None = None
+    axes: Floats | None = None
+    unit: float = 1.0
+
+    def __post_init__(self) -> None:
+        require(0 < self.amplitude < np.inf and 0 <= self.noise < np.inf, "the variances are positive")
+        require((self.diagonal is None) != (self.axes is None), "the posterior is exact or low-rank")
+
+    def check(self, machine: Machine) -> None:
+        kept = self.diagonal if self.axes is None else self.axes
+        assert kept is not None
+        shape = kept.shape if self.axes is None else kept.shape[1:]
+        require(shape == machine.support.shape != (0,), "the posterior is over the centres")
+        require(np.isfinite(kept).all(), "the posterior is finite")
+
+    @cached_property
+    def _rebuilt(self) -> list[Floats]:
+        return []
+
+    def prepare(self, machine: Machine, n_threads: int) -> None:
+        """Call it before `variances`."""
+        if self.diagonal is not None and not self._rebuilt:
+            assert machine.kernel is not None
+            require_memory(16 * len(self.diagonal) ** 2, "The variance of this Gaussian process")
+            with one_blas_thread():
+                factor, _ = factorise(machine.kernel, machine.centres, self.diagonal, n_threads)
+                self._rebuilt.append(algebra.invert_lower(factor))
+
+    def variances(self, machine: Machine, features: Floats, n_threads: int) -> Floats:
+        """Of the function itself, without the noise."""
+        basis = machine.basis
+
+        def batch(start: int, stop: int) -> Floats:
+            values = basis.values(features[start:stop])
+            known = (
+                algebra.times_transpose(values, self._rebuilt[0])
+                if self.axes is None
+                else values @ self.axes.T
+            )
+            return basis.kernel.diagonal(features[start:stop]) - algebra.squared_lengths(known)
+
+        with one_blas_thread():
+            left = np.concatenate(map_blocks(batch, len(features), basis.batch_rows, n_threads))
+        return np.asarray(self.amplitude * np.maximum(left, 0.0))
+
+
+class ProcessFit(NamedTuple):
+    machine: Machine
+    trace: Trace
+    posterior: Posterior
+
+
+def fit_process(
+    rows: Rows, kernel: Kernel, noise: float | None, tune_kernel: bool, budget: Budget
+) -> ProcessFit:
+    with one_blas_thread():
+        rank = budget.rank(rows.n_rows)
+        sample = distinct_rows(rows.gather(_LIKELIHOOD_ROWS))
+        ascent = Evidence(sample, kernel, noise, tune_kernel, rows.n_threads).maximise()
+        best = ascent.steps[-1][0]
+        alpha = best.noise / best.amplitude + NUGGET * float(best.kernel.diagonal(sample.features).mean())
+        fit = _exact(rows, best, alpha) if rank is None else _low_rank(rows, best, alpha, rank, budget)
+        constant_loss = _variance(rows)
+    return fit._replace(trace=_trace(ascent, fit.trace, constant_loss, noise is None, tune_kernel))
+
+
+def _variance(rows: Rows) -> float:
+    weight, squares = rows.centred()[0].total(
+        lambda b: (b.weight.sum(), b.weight @ b.targets[:, 0] ** 2), 4096
+    )
+    return float(squares / weight)
+
+
+def _exact(rows: Rows, best: Hyperparameters, alpha: float) -> ProcessFit:
+    table = rows.gather()
+    solution = solve_exact(best.kernel, table, alpha, False, rows.n_threads)
+    machine = Machine(best.kernel, table.features, solution.coef, solution.intercept, table.numbers)
+    return ProcessFit(
+        machine, exact_trace(table, solution), Posterior(best.amplitude, best.noise, solution.diagonal)
+    )
+
+
+def _low_rank(rows: Rows, best: Hyperparameters, alpha: float, rank: int, budget: Budget) -> ProcessFit:
+    """What the centres cannot express keeps its prior variance, so the answer errs towards doubt."""
+    centres = choose_centres(rows, best.kernel, rank)
+    normal = low_rank.normal_equations(rows, centres, intercept=False)
+    solution = low_rank.solve(rows, centres, normal, alpha, _TOLERANCE, _MOST_PASSES)
+    values, axes = low_rank.spectrum(normal.matrix, centres, rows.n_threads)
+    learned = values / (values + (alpha or 1.0))
+    axes = (np.sqrt(learned)[:, None] * axes)[learned > _NEGLIGIBLE]
+    trace = low_rank_trace(rows, centres, solution, budget)
+    return ProcessFit(solution.machine, trace, Posterior(best.amplitude, best.noise, axes=axes))
+
+
+def _trace(
+    ascent: Ascent, solved: Trace, constant_loss: float, tuned_noise: bool, tuned_kernel: bool
+) -> Trace:
+    """The steps are those of the ascent; `solved` tells of the final solve on all rows."""
+    tried, likelihoods = zip(*ascent.steps, strict=True)
+    history = {
+        "step": np.arange(len(tried)),
+        "train_loss": -np.array(likelihoods) / ascent.n_rows,
+        "log_marginal_likelihood": np.array(likelihoods),
+        "amplitude": np.array([step.amplitude for step in tried]),
+        "alpha": np.array([step.noise for step in tried]),
+    }
+    reason = f"it maximises the marginal likelihood of {ascent.n_rows:,} distinct rows"
+    choices = [Choice("kernel", repr(tried[-1].amplitude * tried[-1].kernel), reason)] * tuned_kernel
+    choices += [Choice("alpha", tried[-1].noise, reason)] * tuned_noise
+    error = float(solved.history["train_loss"][-1])
+    cause = "The columns may not vary, or may say nothing of the target."
+    # An amplitude that has shrunk to nothing still fits a trace of the noise.
+    findings = check_beats_constant(
+        constant_loss if math.isclose(error, constant_loss, rel_tol=1e-4) else error, constant_loss, cause
+    )
+    message = {
+        "solved": "The hyperparameters were given.",
+        "converged": f"The marginal likelihood peaked after {len(tried) - 1} steps.",
+    }.get(ascent.stop_reason)
+    if message is None:
+        message = f"The marginal likelihood was still rising after {len(tried) - 1} steps."
+        findings.append(
+            Finding("not-converged", "warning", message, "Use a simpler kernel, or allow more time.")
+        )
+    return replace(
+        solved,
+        solver=f"marginal likelihood (L-BFGS), then {solved.solver}",
+        history=history,
+        best_step=len(tried) - 1,
+        stop_reason=ascent.stop_reason,
+        stop_message=f"{message} {solved.stop_message}",
+        loss={
+            "name": "negative_log_marginal_likelihood",
+            "domain": "any finite number",
+            "raw_score": "the posterior mean",
+        },
+        choices=(*choices, *solved.choices),
+        findings=(*solved.findings, *findings),
+        details={**solved.details, "likelihood_rows": ascent.n_rows, "train_mse": error},
+    )

@@ -1,0 +1,163 @@
+"""A Gaussian process's marginal likelihood, and the hyperparameters that maximise it.
+
+The targets are taken as normal with covariance C = amplitude K + noise / weight. Then
+log p(y) = -(y'C^-1 y + log |C| + n log 2 pi) / 2, whose slope by a parameter is tr((a a' - C^-1) dC) / 2
+with a = C^-1 y.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+from scipy.optimize import minimize
+
+from glassfit.engines.kernel import algebra
+from glassfit.engines.kernel.held_out import copies
+from glassfit.engines.kernel.rows import Batch
+from glassfit.kernels import Kernel
+from glassfit.runtime import progress
+from glassfit.runtime.arrays import Floats
+
+NUGGET = 1e-10  # of the signal's variance, always on the diagonal, so that C can be factorised
+_SCAN_ROWS, _SCAN_POWERS, _SCAN_RATIOS = 256, range(-4, 13, 2), np.logspace(-8, 4, 25)
+_NUDGE = 1e-5  # on a logarithm, for the kernel's slope by central differences
+_REACH, _LEAST_NOISE, _MOST_STEPS = math.log(1e5), 1e-10, 100
+
+
+class Hyperparameters(NamedTuple):
+    kernel: Kernel
+    amplitude: float
+    noise: float
+
+
+class Ascent(NamedTuple):
+    """The hyperparameters and log likelihood after each step, from the start."""
+
+    steps: list[tuple[Hyperparameters, float]]
+    n_rows: int
+    stop_reason: str
+
+
+def distinct_rows(sample: Batch) -> Batch:
+    """Exact copies merged into weights. Left apart, they would prove that there is no noise."""
+    first, group = copies(sample.features, sample.targets)
+    return sample.take(first)._replace(weight=np.bincount(group, sample.weight))
+
+
+def log_likelihood(factor: Floats, targets: Floats, coef: Floats) -> float:
+    fit, volume = float(targets[:, 0] @ coef[:, 0]), 2 * float(np.log(factor.diagonal()).sum())
+    return -(fit + volume + len(factor) * math.log(2 * math.pi)) / 2
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The likelihood of a sample, over logarithms of (noise, amplitude, the kernel's scales).
+
+    A given `noise` is held fixed, and so is the kernel unless `tune_kernel` is set.
+    """
+
+    sample: Batch
+    kernel: Kernel
+    noise: float | None
+    tune_kernel: bool
+    n_threads: int
+
+    @property
+    def _variance(self) -> float:
+        return float(np.mean(self.sample.targets**2)) or 1.0
+
+    def _gram(self, kernel: Kernel, features: Floats) -> Floats:
+        return kernel.matrix(features, features, self.n_threads)
+
+    def _unpack(self, logs: Floats) -> Hyperparameters:
+        noise, amplitude, *scales = np.exp(logs).tolist()
+        kernel = self.kernel.rescaled(iter(scales)) if self.tune_kernel else self.kernel
+        return Hyperparameters(kernel, amplitude, noise if self.noise is None else self.noise)
+
+    def descent(self, logs: Floats) -> tuple[float, Floats]:
+        """The negative log likelihood a row, and its gradient."""
+        (kernel, amplitude, noise), sample = self._unpack(logs), self.sample
+        signal = self._gram(kernel, sample.features)
+        signal *= amplitude
+        np.fill_diagonal(signal, signal.diagonal() + NUGGET * signal.diagonal().mean())
+        try:
+            factor = algebra.cholesky(signal + np.diag(noise / sample.weight), self.n_threads)
+        except np.linalg.LinAlgError:
+            return 1e30, np.zeros(len(logs))
+        coef = algebra.solve_factored(factor, sample.targets)
+        half = lapack.dpotri(factor.T)[0]
+        pull = coef * coef.T - half - np.triu(half, 1).T
+        slopes = np.zeros(len(logs))
+        slopes[:2] = pull.diagonal() @ (noise / sample.weight), np.vdot(pull, signal)
+        for at in range(2, len(logs) if self.tune_kernel else 0):
+            nudge = _NUDGE * (np.arange(len(logs)) == at)
+            above, below = (
+                self._gram(self._unpack(logs + s * nudge).kernel, sample.features) for s in (1, -1)
+            )
+            slopes[at] = amplitude * np.vdot(pull, above - below) / (2 * _NUDGE)
+        return -log_likelihood(factor, sample.targets, coef) / len(coef), -slopes / (2 * len(coef))
+
+    def _scan(self) -> Hyperparameters:
+        """The best of a coarse grid. From a poor start, ascent finds a peak where all is noise."""
+        if not self.tune_kernel and self.noise is not None:
+            return Hyperparameters(self.kernel, 1.0, self.noise)
+        sample = self.sample.take(slice(None, None, -(-len(self.sample.weight) // _SCAN_ROWS)))
+        root, found = np.sqrt(sample.weight), []
+        has_width = self.tune_kernel and self.kernel.narrowed(2.0).scales != self.kernel.scales
+        for power in sorted(_SCAN_POWERS, key=abs) if has_width else [0]:
+            kernel = self.kernel.narrowed(2.0**power)
+            gram = self._gram(kernel, sample.features)
+            size = float(gram.diagonal().mean()) or 1.0
+            values, vectors = algebra.eigen(root[:, None] * gram * root)
+            squares = (vectors.T @ (root * sample.targets[:, 0])) ** 2
+            for ratio in (size * _SCAN_RATIOS).tolist():
+                amplitude = max(float(np.mean(squares / (values + ratio))), 1e-6 * self._variance / size)
+                if not self.tune_kernel:
+                    amplitude = 1.0
+                noise = min(amplitude * ratio, self._variance) if self.noise is None else self.noise
+                spread = amplitude * (values + NUGGET * size) + noise
+                found.append(
+                    (np.sum(squares / spread + np.log(spread)), Hyperparameters(kernel, amplitude, noise))
+                )
+        return min(found, key=lambda entry: round(entry[0], 6))[1]
+
+    def maximise(self) -> Ascent:
+        start, n = self._scan(), len(self.sample.weight)
+        logs = np.log(
+            [max(start.noise, _LEAST_NOISE * self._variance), start.amplitude, *start.kernel.scales]
+        )
+        reach = np.full(len(logs), _REACH * self.tune_kernel)
+        low, high = logs - reach, logs + reach
+        low[0], high[0] = (
+            np.log([_LEAST_NOISE * self._variance, self._variance]) if self.noise is None else logs[[0, 0]]
+        )
+        steps = [(self._unpack(logs), -n * self.descent(logs)[0])]
+
+        def record(intermediate_result: Any) -> None:
+            steps.append((self._unpack(intermediate_result.x), -n * float(intermediate_result.fun)))
+            progress.report("Marginal likelihood", len(steps), max(20, len(steps) + 1))
+            if progress.out_of_time():
+                raise StopIteration
+
+        if (low == high).all():
+            return Ascent(steps, n, "solved")
+        options = {"maxiter": _MOST_STEPS, "gtol": 1e-7, "ftol": 1e-11, "maxls": 8}
+        minimize(
+            self.descent,
+            logs,
+            jac=True,
+            method="L-BFGS-B",
+            bounds=[*zip(low, high, strict=True)],
+            callback=record,
+            options=options,
+        )
+        reason = (
+            "time_limit"
+            if progress.out_of_time()
+            else "max_iter"
+            if len(steps) > _MOST_STEPS
+            else "converged"
+        )
+        return Ascent(steps, n, reason)

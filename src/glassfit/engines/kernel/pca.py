@@ -1,0 +1,141 @@
+"""Kernel PCA: the axes of greatest variance in the kernel's feature space."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse.linalg import LinearOperator, eigsh
+
+from glassfit.engines.kernel import algebra, low_rank
+from glassfit.engines.kernel.centres import Budget, choose_centres
+from glassfit.engines.kernel.model import Machine
+from glassfit.engines.kernel.rows import Batch, Rows, Sums
+from glassfit.kernels import Kernel
+from glassfit.runtime.arrays import Floats
+from glassfit.runtime.blas import one_blas_thread
+from glassfit.runtime.hashing import stream, uniforms
+from glassfit.runtime.threads import map_blocks
+from glassfit.trace.finding import Finding
+from glassfit.trace.record import Choice, Trace
+
+_DENSE_ROWS, _ROWS_A_COMPONENT = 500, 20
+_ROUNDING = 1e-13  # of the Gram matrix's trace: an eigenvalue below this is no axis
+
+
+class _Axes(NamedTuple):
+    """`spread` is the rows' whole sum of squares about their mean in feature space."""
+
+    machine: Machine
+    eigenvalues: Floats
+    spread: float
+    weight: float
+    choices: tuple[Choice, ...]
+    details: dict[str, float]
+
+
+def fit_pca(rows: Rows, kernel: Kernel, n_components: int | None, budget: Budget) -> tuple[Machine, Trace]:
+    with one_blas_thread():
+        rank = budget.rank(rows.n_rows)
+        axes = (
+            _exact(rows, kernel, n_components)
+            if rank is None
+            else _low_rank(rows, kernel, n_components, rank, budget)
+        )
+    kept, real = len(axes.eigenvalues), np.count_nonzero(axes.eigenvalues)
+    eigenvalues = np.concatenate([[0.0], axes.eigenvalues])
+    findings = []
+    if real < (n_components or 1):
+        message = f"The rows span only {real} dimensions under this kernel, fewer than were asked for."
+        remedy = "Lower n_components; those beyond are zero."
+        findings.append(
+            Finding("too-many-components", "warning", message, remedy, evidence={"rank": int(real)})
+        )
+    history = {
+        "step": np.arange(kept + 1),
+        "train_loss": np.maximum(axes.spread - np.cumsum(eigenvalues), 0.0) / axes.weight,
+        "eigenvalue": np.concatenate([[np.nan], axes.eigenvalues]),
+    }
+    return axes.machine, Trace(
+        "exact eigendecomposition" if rank is None else "low-rank eigendecomposition (Nystrom centres)",
+        history,
+        best_step=kept,
+        stop_reason="solved",
+        stop_message=f"{kept} components hold {eigenvalues.sum() / (axes.spread or 1.0):.1%} of the variance.",
+        loss={
+            "name": "unexplained_variance",
+            "domain": "no target",
+            "raw_score": "a row's place on each axis",
+        },
+        choices=axes.choices,
+        findings=tuple(findings),
+        details=axes.details,
+    )
+
+
+def _leading(values: Floats, n_components: int | None, size: float) -> tuple[Floats, Floats]:
+    """The eigenvalues to keep, with those that are only rounding as zero; and 1 for each real one."""
+    real = values > _ROUNDING * size
+    count = n_components or max(1, int(np.count_nonzero(real)))
+    return (values * real)[:count], 1.0 * real[:count]
+
+
+def _signs(scores: Floats) -> Floats:
+    """An axis points towards the row farthest along it."""
+    return np.where(scores[np.abs(scores).argmax(axis=0), np.arange(scores.shape[1])] < 0, -1.0, 1.0)
+
+
+def _exact(rows: Rows, kernel: Kernel, n_components: int | None) -> _Axes:
+    table = rows.gather()
+    shares, root = table.weight / table.weight.sum(), np.sqrt(table.weight)[:, None]
+    gram = kernel.matrix(table.features, table.features, rows.n_threads)
+    means, size = gram @ shares, float(table.weight @ gram.diagonal())
+    gram -= means
+    gram -= (means - shares @ means)[:, None]
+    gram *= root
+    gram *= root.T
+    spread = float(gram.trace())
+    values, vectors = _eigen(gram, n_components if spread > _ROUNDING * size else 0, rows.n_threads)
+    values, real = _leading(values, n_components, size)
+    vectors = vectors[:, : len(values)] * _signs(vectors[:, : len(values)] / root)
+    coef = root * vectors * real / np.sqrt(values + (1 - real))
+    coef -= np.outer(shares, coef.sum(axis=0))
+    machine = Machine(kernel, table.features, coef, -means @ coef, table.numbers)
+    details = {"n_centers": rows.n_rows, "approximation_error": 0.0}
+    return _Axes(machine, values, spread, float(table.weight.sum()), (), details)
+
+
+def _eigen(gram: Floats, count: int | None, n_threads: int) -> tuple[Floats, Floats]:
+    """A few eigenvectors of a large matrix come from Lanczos iterations; otherwise all are found."""
+    n = len(gram)
+    if not count or n <= max(_DENSE_ROWS, _ROWS_A_COMPONENT * count):
+        return algebra.eigen(gram)
+
+    def times(vector: Floats) -> Floats:
+        return np.concatenate(map_blocks(lambda start, stop: gram[start:stop] @ vector, n, 1024, n_threads))
+
+    start = uniforms(stream(0, "lanczos"), n) - 0.5
+    values, vectors = eigsh(LinearOperator((n, n), times, dtype=float), count, which="LA", v0=start)
+    return np.maximum(values[::-1], 0.0), vectors[:, ::-1]
+
+
+def _low_rank(rows: Rows, kernel: Kernel, n_components: int | None, rank: int, budget: Budget) -> _Axes:
+    centres = choose_centres(rows, kernel, rank)
+    squares = low_rank.normal_equations(rows, centres, intercept=True).matrix
+    weight, offset = float(squares[-1, -1]), squares[-1, :-1] / squares[-1, -1]
+    values, axes = low_rank.spectrum(
+        squares[:-1, :-1] - weight * np.outer(offset, offset), centres, rows.n_threads
+    )
+    [size], means = rows.total(partial(_diagonal_sum, kernel), 4096), centres.mean + offset
+    values, real = _leading(
+        np.pad(values, (0, max(0, min(n_components or 0, rank) - len(values)))), n_components, size
+    )
+    coef = np.zeros((len(means), len(values)))
+    coef[:, : len(axes)] = axes[: len(values)].T
+    coef *= real * _signs(centres.factor @ (centres.factor.T @ coef) - means @ coef)
+    machine = Machine(kernel, centres.basis.centres, coef, -means @ coef, centres.support)
+    spread = float(size - weight * np.sum(algebra.solve_lower(centres.factor, means) ** 2))
+    return _Axes(machine, values, spread, weight, (budget.choice(rows.n_rows, centres),), centres.details)
+
+
+def _diagonal_sum(kernel: Kernel, batch: Batch) -> Sums:
+    return (batch.weight @ kernel.diagonal(batch.features),)

@@ -1,0 +1,200 @@
+"""The dual perceptron: f(x) = the sum over rows of coef times k(row, x), with no intercept.
+
+Rows are shown in turn, and a mistake adds the row's label to its own coefficient. With several classes it
+adds 1 for the true class and takes 1 from the best rival. A row of weight w is shown w times running.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from glassfit.engines.kernel.gram import open_gram
+from glassfit.engines.kernel.model import Machine
+from glassfit.kernels import Kernel
+from glassfit.runtime import progress
+from glassfit.runtime.arrays import Floats, Ints
+from glassfit.runtime.blas import one_blas_thread
+from glassfit.runtime.compile import inline, loop
+from glassfit.runtime.hashing import stream, uniforms
+from glassfit.trace.finding import Finding, check_beats_constant
+from glassfit.trace.record import Trace
+
+_WHOLE_GRAM, _BLOCK, _CACHE_BYTES = 2048, 256, 2**27
+_SINGLE_SHOWINGS = 64  # after so many mistakes running, a heavy row takes growing steps
+
+
+class Visits(NamedTuple):
+    """What happened at each row in an epoch. `before` and `change` are (row, output).
+
+    `late` is `change` with each update multiplied by the showings that came before it.
+    """
+
+    before: Floats
+    change: Floats
+    late: Floats
+    mistakes: Floats
+
+    @classmethod
+    def empty(cls, n_rows: int, n_outputs: int) -> "Visits":
+        return cls(*(np.zeros((n_rows, n_outputs)) for _ in range(3)), np.zeros(n_rows))
+
+
+class Epoch(NamedTuple):
+    """`coef` and `scores` are the perceptron's at the end; `mean_` ones are averages over all showings."""
+
+    order: Ints
+    visits: Visits
+    coef: Floats
+    scores: Floats
+    mean_coef: Floats
+    mean_scores: Floats
+
+
+@inline
+def _add(scores: Floats, output: int, row: Floats, amount: float) -> None:
+    own = scores[output]
+    for j in range(len(row)):
+        own[j] += amount * row[j]
+
+
+@inline
+def _lead(scores: Floats, i: int, label: int) -> tuple[float, int]:
+    """How far the row's true class is ahead, and of which rival."""
+    if len(scores) == 1:
+        return (2 * label - 1) * scores[0, i], -1
+    rival = 1 if label == 0 else 0
+    for other in range(len(scores)):
+        if other != label and scores[other, i] > scores[rival, i]:
+            rival = other
+    return scores[label, i] - scores[rival, i], rival
+
+
+@loop
+def _show(
+    gram: Floats,
+    rows: Ints,
+    turns: Ints,
+    labels: Ints,
+    weight: Floats,
+    starts: Floats,
+    scores: Floats,
+    visits: Visits,
+) -> None:
+    """Show `rows[turns]` in turn. `gram` and `scores`, which is (output, row), are those of `rows`."""
+    for i in turns:
+        row, label, shown = rows[i], labels[rows[i]], 0.0
+        for output in range(len(scores)):
+            visits.before[row, output] = scores[output, i]
+        while shown < weight[row]:
+            lead, rival = _lead(scores, i, label)
+            if lead > 0:
+                break
+            step = min(weight[row] - shown, 1.0 + shown // _SINGLE_SHOWINGS)
+            moves = ((0, (2 * label - 1) * step), (-1, 0.0)) if rival < 0 else ((label, step), (rival, -step))
+            for output, amount in moves:
+                if output >= 0:
+                    _add(scores, output, gram[i], amount)
+                    visits.change[row, output] += amount
+                    visits.late[row, output] += amount * (starts[row] + shown)
+            shown += step
+        visits.mistakes[row] = shown
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """The rows to learn. With a `seed`, each epoch shows them in a new order."""
+
+    kernel: Kernel
+    features: Floats
+    labels: Ints
+    weight: Floats
+    n_classes: int
+    seed: int | None
+    n_threads: int
+
+    def order(self, epoch: int) -> Ints:
+        n = len(self.labels)
+        return (
+            np.arange(n) if self.seed is None else np.argsort(uniforms(stream(self.seed, "order", epoch), n))
+        )
+
+    def epochs(self, most: int) -> Iterator[Epoch]:
+        """Run until a clean pass. A large table goes by blocks, each telling all rows what it changed."""
+        n, k = len(self.labels), self.n_classes if self.n_classes > 2 else 1
+        gram, everyone = open_gram(self.kernel, self.features, _CACHE_BYTES), np.arange(n)
+        whole = gram.block(everyone) if n <= _WHOLE_GRAM else None
+        # The coefficients and the scores, each beside its sum weighted by time, which gives the averages.
+        coef, scores, starts, total = (
+            np.zeros((n, 2 * k)),
+            np.zeros((n, 2 * k)),
+            np.empty(n),
+            self.weight.sum(),
+        )
+        for epoch in range(most):
+            order, visits = self.order(epoch), Visits.empty(n, k)
+            starts[order] = epoch * total + np.cumsum(self.weight[order]) - self.weight[order]
+            size = _BLOCK if whole is None else n
+            for first in range(0, n, size):
+                progress.report("Epochs", epoch, most)
+                rows, turns = order[first : first + size], everyone[: min(size, n - first)]
+                rows, turns = (rows, turns) if whole is None else (turns, rows)
+                block, own = gram.block(rows) if whole is None else whole, scores[rows, :k].T.copy()
+                _show(block, rows, turns, self.labels, self.weight, starts, own, visits)
+                if (moved := rows[visits.mistakes[rows] > 0]).size:
+                    change = np.hstack([visits.change[moved], visits.late[moved]])
+                    coef[moved] += change
+                    scores += (
+                        gram.product(everyone, moved, change, self.n_threads)
+                        if whole is None
+                        else whole[moved].T @ change
+                    )
+            means = (both[:, :k] - both[:, k:] / ((epoch + 1) * total) for both in (coef, scores))
+            yield Epoch(order, visits, coef[:, :k].copy(), scores[:, :k].copy(), *means)
+            if not visits.mistakes.any():
+                return
+
+    def error(self, scores: Floats) -> float:
+        predicted = scores.argmax(axis=1) if scores.shape[1] > 1 else scores[:, 0] > 0
+        return float(self.weight @ (predicted != self.labels) / self.weight.sum())
+
+
+def fit_perceptron(lesson: Lesson, max_iter: int, average: bool) -> tuple[Machine, Trace]:
+    steps, reason = [(lesson.error(np.zeros((len(lesson.labels), 1))), 0.0, 0)], "max_iter"
+    with one_blas_thread():
+        for epoch in lesson.epochs(max_iter):
+            coef, scores = (epoch.mean_coef, epoch.mean_scores) if average else (epoch.coef, epoch.scores)
+            support = np.flatnonzero(coef.any(axis=1))
+            steps.append((lesson.error(scores), float(epoch.visits.mistakes.sum()), len(support)))
+            if not steps[-1][1] or progress.out_of_time():
+                reason = "time_limit" if steps[-1][1] else "converged"
+                break
+    machine = Machine(
+        lesson.kernel, lesson.features[support], coef[support], np.zeros(coef.shape[1]), support
+    )
+    return machine, _trace(lesson, steps, reason, average)
+
+
+def _trace(lesson: Lesson, steps: list[tuple[float, float, int]], reason: str, average: bool) -> Trace:
+    errors, mistakes, support = map(np.array, zip(*steps, strict=True))
+    last, totals = len(steps) - 1, np.bincount(lesson.labels, lesson.weight)
+    cause = "The columns may not vary, or this kernel cannot part the classes."
+    findings = check_beats_constant(float(errors[-1]), float(1 - totals.max() / totals.sum()), cause)
+    message = f"Epoch {last} was a clean pass."
+    if reason != "converged":
+        message = f"There was no clean pass: epoch {last}, the last, made {mistakes[-1]:,g} mistakes."
+        remedy = "The classes may overlap: use a narrower kernel, average=True, or an SVM."
+        evidence = {"mistakes": float(mistakes[-1])}
+        findings.append(
+            Finding("not-converged", "info" if average else "warning", message, remedy, evidence=evidence)
+        )
+    whole = (mistakes == np.round(mistakes)).all() and mistakes.max() < 2**53
+    history = {
+        "step": np.arange(len(steps)),
+        "train_loss": errors,
+        "mistakes": mistakes.astype(np.int64) if whole else mistakes,
+        "support_vectors": support,
+    }
+    loss = {"name": "error_rate", "domain": "classes", "raw_score": "the sum of coefficient times kernel"}
+    return Trace("dual perceptron", history, last, reason, message, loss, findings=tuple(findings))
