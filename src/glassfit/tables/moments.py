@@ -10,7 +10,7 @@ from glassfit.runtime.compile import loop
 from glassfit.runtime.threads import map_blocks
 from glassfit.tables.schema import Schema
 
-_BLOCK_CELLS = 2**18
+_BLOCK_CELLS = 2**19
 
 
 @dataclass(frozen=True)
@@ -42,28 +42,42 @@ class Moments:
 
 
 @loop
-def _measure(block: Floats, weight: Floats, out: Floats) -> None:
-    present, means, spreads, low, high = out[0], out[1], out[2], out[3], out[4]
+def _measure_complete(block: Floats, weight: Floats, sums: Floats, squares: Floats) -> None:
+    """Deviations from the first row, in one pass."""
+    first = block[0]
     for i in range(len(block)):
         row, share = block[i], weight[i]
         for j in range(len(row)):
-            seen = row[j] == row[j]
-            present[j] += share if seen else 0.0
-            means[j] += share * row[j] if seen else 0.0
-            low[j] = row[j] if row[j] < low[j] else low[j]
-            high[j] = row[j] if row[j] > high[j] else high[j]
-    unit = low
-    for j in range(len(means)):
-        # Held within the range, a constant column's mean is exact and its spread is zero.
-        means[j] = min(max(means[j] / present[j], low[j]), high[j]) if present[j] else 0.0
-        unit[j] = 1.0 / (high[j] - low[j]) if high[j] - low[j] > 1e-300 else 1.0
-    for i in range(len(block)):
-        row, share = block[i], weight[i]
-        for j in range(len(row)):
-            deviation = (row[j] - means[j]) * unit[j]
-            spreads[j] += share * deviation * deviation if deviation == deviation else 0.0
-    for j in range(len(means)):
-        spreads[j] = np.sqrt(spreads[j] / present[j]) / unit[j] if present[j] else 0.0
+            deviation = row[j] - first[j]
+            sums[j] += share * deviation
+            squares[j] += share * deviation * deviation
+
+
+def _measure_carefully(columns: Floats, weight: Floats) -> tuple[Floats, Floats, Floats]:
+    """For columns with gaps, extreme units or hardly any spread."""
+    shares = np.where(np.isnan(columns), 0.0, weight)
+    present = shares.sum(axis=1)
+    shares /= np.where(present > 0, present, 1)[:, None]
+    low, high = (np.nan_to_num(pick.reduce(columns, axis=1)) for pick in (np.fmin, np.fmax))
+    # Held within the range, a constant column's mean is exact and its spread is zero.
+    means = np.clip(np.nansum(columns * shares, axis=1), low, high)
+    unit = np.where(high > low, high - low, 1.0)
+    deviations = (columns - means[:, None]) / unit[:, None]
+    return present, means, unit * np.sqrt(np.nansum(shares * deviations**2, axis=1))
+
+
+def _measure_block(block: Floats, weight: Floats) -> Moments:
+    total, (sums, squares) = float(weight.sum()), np.zeros((2, block.shape[1]))
+    if not total:
+        return Moments(0.0, sums, sums, sums, {})
+    _measure_complete(read_only(block), read_only(weight), sums, squares)
+    with np.errstate(all="ignore"):
+        variances = squares / total - (sums / total) ** 2
+        present, means, spreads = np.full(len(sums), total), block[0] + sums / total, np.sqrt(variances)
+        doubtful = ~(variances > 1e-4 * squares / total + 1e-280)
+    if doubtful.any():
+        present[doubtful], means[doubtful], spreads[doubtful] = _measure_carefully(block.T[doubtful], weight)
+    return Moments(total, present, means, spreads, {})
 
 
 def measure(schema: Schema, values: Matrix, weight: Floats | None = None, n_threads: int = 1) -> Moments:
@@ -71,11 +85,7 @@ def measure(schema: Schema, values: Matrix, weight: Floats | None = None, n_thre
     shares, width = np.ones(len(values)) if weight is None else weight, values.shape[1]
 
     def measure_block(start: int, stop: int) -> Moments:
-        out = np.zeros((5, width))
-        out[3], out[4] = np.inf, -np.inf
-        block = np.ascontiguousarray(values[start:stop], np.float64)
-        _measure(read_only(block), read_only(shares[start:stop]), out)
-        return Moments(float(shares[start:stop].sum()), out[0], out[1], out[2], {})
+        return _measure_block(np.ascontiguousarray(values[start:stop], np.float64), shares[start:stop])
 
     blocks = map_blocks(measure_block, len(values), max(256, _BLOCK_CELLS // width), n_threads)
     whole = reduce(Moments.__add__, blocks)

@@ -163,8 +163,8 @@ def descend(problem: Problem, settings: Settings, alpha: float, exact: Run) -> R
     with np.errstate(over="ignore", invalid="ignore"):
         ending = descent.run()
     curvature, rate = descent.curvature, descent.history["learning_rate"][0]
-    unstable = problem.is_least_squares and rate > curvature.stable_limit and descent.best_step < descent.step
-    diverged = ending == "runaway" or (unstable and ending != "tol")
+    rising = descent.point.value > descent.best.value + 1e-12 * descent.start.value
+    diverged = ending == "runaway" or (rising and problem.is_least_squares and rate > curvature.stable_limit)
     held, step = (descent.best, descent.best_step) if diverged else (descent.point, descent.step)
 
     coefficients = terms.to_user(held.parameters)

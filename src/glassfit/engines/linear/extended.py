@@ -96,7 +96,7 @@ def plus(total: Floats, values: Floats, factors: Floats | None = None) -> Floats
 
 
 def residual_sums(block: Block, coefficients: Floats) -> tuple[Floats, float]:
-    """[1, X]'Wr, as (high and low, parameter), and r'Wr, for coefficients in that form and the user's units."""
+    """[1, X]'Wr, as (high and low, parameter), and r'Wr, for coefficients in that form and user's units."""
     out = np.zeros_like(coefficients)
     return out, _residual_pass(block.numbers, block.codes, block.target, block.weight, coefficients, out)
 

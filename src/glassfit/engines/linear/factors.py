@@ -134,22 +134,28 @@ def _confirm_dependence(rows: Rows, terms: Terms, factor: Floats, order: Ints) -
     return bool((squares - (explained**2).sum(axis=0) <= allowed).all())
 
 
+def _relations(upper: Floats) -> tuple[Floats, Flags]:
+    """Each left-over term as a combination of the others, and the entries that rounding cannot have made."""
+    inverse = scipy.linalg.lapack.dtrtri(upper[:, : len(upper)])[0]
+    relations = scipy.linalg.solve_triangular(upper[:, : len(upper)], upper[:, len(upper) :])
+    return relations, np.abs(relations) > np.linalg.norm(inverse, axis=1)[:, None]
+
+
 def _ranked(method: str, reason: str, rows: Rows, terms: Terms, factor: Floats, alpha: float) -> Factors:
     """Find the rank by pivoted QR in units of each term's own rounding, so that no other unit matters."""
     noise, active = _noise(rows, terms), np.flatnonzero(terms.active)
     upper, order = scipy.linalg.qr(factor / noise, mode="r", pivoting=True)
     rank = max(1, int(np.count_nonzero(np.abs(np.diag(upper)) > 1)))
-    upper = upper[:rank] * noise[order]
-    factor, dependent, basis = upper[:, np.argsort(order)], _constant(terms), None
+    factor, dependent, basis = upper[:rank, np.argsort(order)] * noise, _constant(terms), None
     roots = terms.penalty_roots[active]
     if rank < len(active):
-        relations = scipy.linalg.solve_triangular(upper[:, :rank], upper[:, rank:])
-        sizes = terms.magnitudes[active][order]
-        slight = np.sqrt(noise[order[rank:]] / sizes[rank:] / terms.total**0.5)
-        involved = (np.abs(relations) * sizes[:rank, None] > slight * sizes[rank:]).any(axis=1)
-        dependent[active[order]] = np.append(involved, np.ones(len(active) - rank, bool))
+        relations, real = _relations(upper[:rank])
+        dependent[active[order]] = np.append(real.any(axis=1), np.ones(len(active) - rank, bool))
         # Of all equally good solutions, the one in this span has the least penalty, or the least norm.
         metric = np.where(roots > 0, roots, 1.0)[:, None] if alpha else 1.0
+        relations = (
+            (relations if alpha else relations * real) * noise[order[rank:]] / noise[order[:rank], None]
+        )
         span = np.vstack([np.eye(rank), relations.T])[np.argsort(order)]
         basis = np.linalg.qr(span / metric)[0] / metric
     if alpha or basis is not None:

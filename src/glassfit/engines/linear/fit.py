@@ -24,6 +24,7 @@ from glassfit.trace.finding import Finding, check_beats_constant
 from glassfit.trace.record import Choice, Trace
 
 _TOLERANCES = {"newton": 1e-10, "lbfgs": 1e-7}
+_LONG_TABLE_TOLERANCE = 1e-5  # each step there is a dear pass, and shrinks the error in every direction
 _MOST_STEPS = {"newton": 100, "lbfgs": 2000}
 _SMALL_CELLS = 50_000
 
@@ -95,7 +96,8 @@ def _solve_log_loss(problem: Problem, settings: Settings) -> _Solved:
     start, inverse = warm_start(objective, problem.constant_fit())
     if inverse is not None:
         choices.append(Choice("start", "sample", "the table is long, so step 0 is the fit to a sample of it"))
-    tol = _TOLERANCES[solver] if settings.tol is None else settings.tol
+    tol = _LONG_TABLE_TOLERANCE if inverse and solver == "lbfgs" else _TOLERANCES[solver]
+    tol = tol if settings.tol is None else settings.tol
     descent = minimise(
         objective,
         start,
@@ -140,8 +142,8 @@ def _why_withheld(problem: Problem, solved: _Solved, run: Run) -> str:
         return "the penalty biases the coefficients"
     if any(finding.code == "separable-classes" for finding in run.findings):
         return "the classes are separable"
-    if run.stop_reason not in ("solved", "converged"):
-        return "the solver did not reach the optimum"
+    if run.stop_reason not in ("solved", "converged") or run.details.get("gap_to_exact", 0) > 1e-6:
+        return "the solver stopped short of the optimum"
     if problem.terms.total < solved.factors.rank + 0.5:
         return "there are no more rows than terms"
     if not problem.is_least_squares and problem.loss.n_outputs * problem.terms.size > 2000:

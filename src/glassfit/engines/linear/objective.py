@@ -11,13 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from glassfit.engines.linear import products
+from glassfit.engines.linear.logistic import logistic_gradient
 from glassfit.engines.linear.rows import Block, Rows, block_weight
 from glassfit.engines.linear.terms import Terms
 from glassfit.losses.base import Loss
 from glassfit.runtime.arrays import Floats
 from glassfit.runtime.limits import require_memory
 
-_PIECE_CELLS = 2**16
+_PIECE_CELLS = 2**16  # few enough for the scores of all classes to stay in the cache
 
 
 class Point(NamedTuple):
@@ -37,14 +38,11 @@ def derivatives(block: Block, terms: Terms, loss: Loss, parameters: Floats) -> t
     return total, out[..., 0], out[..., 1]
 
 
-def _pieces(block: Block, n_outputs: int) -> list[Block]:
-    """Small enough for the scores of all classes to stay in the cache."""
-    return [block] if n_outputs == 1 else block.pieces(max(256, _PIECE_CELLS // n_outputs))
-
-
 def _block_gradient(block: Block, terms: Terms, loss: Loss, parameters: Floats) -> tuple[float, Floats]:
     total, sums = 0.0, np.zeros_like(parameters)
-    for piece in _pieces(block, loss.n_outputs):
+    if loss.link == "logit" and not block.codes.size:
+        total, sums, block = logistic_gradient(block, terms, parameters)
+    for piece in block.pieces(max(256, _PIECE_CELLS // loss.n_outputs)):
         value, gradients, _ = derivatives(piece, terms, loss, parameters)
         total += value
         sums += products.sums(piece, terms, gradients * piece.weight)

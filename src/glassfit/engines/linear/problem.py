@@ -38,7 +38,7 @@ class Settings:
 
 
 class Target(NamedTuple):
-    """The best constant raw score and its loss. `scale` is a unit for raw scores; `totals` weighs each class."""
+    """The best constant raw score and its loss, a unit for raw scores, and each class's weight."""
 
     constant: Floats
     constant_loss: float

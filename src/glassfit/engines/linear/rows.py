@@ -80,7 +80,7 @@ class LocalRows:
     def __init__(self, whole: Block, n_threads: int = 1) -> None:
         self.whole, self.n_threads = whole, n_threads
         width = max(1, whole.numbers.shape[1] + whole.codes.shape[1])
-        self._block_rows = min(max(_BLOCK_CELLS // width, _FEWEST_ROWS), _MOST_ROWS)
+        self._block_rows = min(max(_BLOCK_CELLS // width // 256 * 256, _FEWEST_ROWS), _MOST_ROWS)
 
     @property
     def n_rows(self) -> int:

@@ -82,5 +82,6 @@ def judge(run: Run, terms: Terms, turn: float, per_epoch: int) -> None:
         run.stop_reason = "unfinished"
         run.stop_message = f"Gradient descent is unfinished {after} {rates}. {miss}"
         more = {"tol": "Lower tol", "time_limit": "Allow more time"}.get(ending, "Raise max_iter")
-        remedy = f"{more}{' or the rate' if rate < limit / 4 and ending != 'tol' else ''}, or use the default solver.{scaling}"
+        faster = " or the rate" if rate < limit / 4 and ending != "tol" else ""
+        remedy = f"{more}{faster}, or use the default solver.{scaling}"
         run.findings.append(Finding("unfinished", "warning", run.stop_message, remedy, evidence=evidence))

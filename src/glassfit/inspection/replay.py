@@ -1,0 +1,92 @@
+"""Replay: the arithmetic of chosen steps of a fit, row by row, recomputed from the training data."""
+
+import inspect
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from glassfit.estimators.base import Estimator
+from glassfit.estimators.training import Training
+from glassfit.runtime.arrays import Ints
+from glassfit.runtime.errors import InputError, listing
+from glassfit.tables.frames import open_frame
+
+# Each module has `replay(model, training, steps, rows, **options)`, with `rows` as positions in `training`.
+_FAMILIES = {
+    "LinearRegressor": "linear",
+    "LinearClassifier": "linear",
+    "BoostingRegressor": "boosting",
+    "BoostingClassifier": "boosting",
+    "KernelPerceptron": "perceptron",
+}
+
+
+def replay(
+    model: Any,
+    X: Any,
+    y: Any,
+    steps: Any = (1,),
+    *,
+    rows: Any = None,
+    sample_weight: Any = None,
+    **options: Any,
+) -> pl.DataFrame:
+    """What the fit computed at each of `steps` for each of `rows`. Any other data than its own is refused.
+
+    Args:
+        model: A fitted linear or boosting estimator, or a `KernelPerceptron`.
+        X, y, sample_weight: As they were given to `fit`.
+        steps: Step numbers, as in `model.trace_.steps`.
+        rows: Row numbers in `X`, from 0; all by default. Rows of weight zero took no part and are left out.
+        options: For a linear model, `h`: the step of the central differences. For boosting,
+            `base_margin` as in `fit`, and `groups`: a label for each row.
+    """
+    family = family_of(model)
+    run = import_module(f"glassfit.inspection.replay_{family}").replay
+    offered = [p.name for p in inspect.signature(run).parameters.values() if p.kind is p.KEYWORD_ONLY]
+    options = {name: value for name, value in options.items() if value is not None}
+    if unknown := [name for name in options if name not in offered]:
+        takes = f"it takes {listing(offered)}" if offered else "it takes no options"
+        raise InputError(f"The replay of a {type(model).__name__} has no option {listing(unknown)}; {takes}.")
+    numbers, frame = _whole_numbers(steps, "steps").tolist(), open_frame(X)
+    training = model._training_again(frame, y, sample_weight)
+    result: pl.DataFrame = run(model, training, numbers, _positions(rows, training, frame.n_rows), **options)
+    return result
+
+
+def family_of(model: Any) -> str:
+    """`linear`, `boosting` or `perceptron`; a model without a replay is refused."""
+    if not isinstance(model, Estimator):
+        hint = " Pass study.model, with study.training_data()." if hasattr(model, "model") else ""
+        raise InputError(f"replay needs a fitted glassfit estimator, not a {type(model).__name__}.{hint}")
+    for kind in type(model).__mro__:
+        if kind.__name__ in _FAMILIES:
+            return _FAMILIES[kind.__name__]
+    raise InputError(
+        f"A {type(model).__name__} has no replay row by row; its steps are in trace_.steps. "
+        f"Linear models, boosting and KernelPerceptron have one."
+    )
+
+
+def _whole_numbers(given: Any, name: str) -> Ints:
+    """Sorted, and without repeats."""
+    numbers = np.atleast_1d(np.asarray(list(given) if np.iterable(given) else given))
+    if numbers.ndim != 1 or not numbers.size or numbers.dtype.kind not in "iu" or numbers.min() < 0:
+        raise InputError(
+            f"{name} must be one or more whole numbers from 0, such as [1, 2], not {given!r:.80}."
+        )
+    return np.unique(numbers).astype(np.int64)
+
+
+def _positions(rows: Any, training: Training, n_rows: int) -> Ints:
+    if rows is None:
+        return np.arange(len(training.values))
+    numbers = _whole_numbers(rows, "rows")
+    if numbers[-1] >= n_rows:
+        raise InputError(f"There is no row {numbers[-1]}: the rows are 0 to {n_rows - 1}.")
+    positions = np.flatnonzero(np.isin(training.row_numbers, numbers))
+    if not len(positions):
+        raise InputError(f"Row {listing(numbers.tolist())} had weight zero, and took no part in the fit.")
+    return positions
