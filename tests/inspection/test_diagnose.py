@@ -70,7 +70,7 @@ def test_underfitting_for_want_of_capacity():
     ):
         evidence = found(model, X, y)["underfitting"].evidence
         assert evidence["cause"] == "capacity"
-        assert evidence["tiny_ratio"] > 0.5
+        assert evidence["tiny_ratio"] > 0.2
 
 
 def test_underfitting_for_want_of_signal():

@@ -53,7 +53,7 @@ def _measure_of(model: Estimator) -> Measure:
     if name == "quantile":
         settings = model.get_params(deep=False)
         return Measure(quantile=getattr(settings["loss"], "quantile", settings.get("quantile") or 0.5))
-    return Measure(quantile=0.5 if name in ("absolute_error", "huber") else None)
+    return Measure(quantile=0.5 if name in ("absolute_error", "huber", "epsilon_insensitive") else None)
 
 
 def with_slices(case: Case, slices: Mapping[str, Any]) -> Case:

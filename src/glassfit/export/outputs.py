@@ -1,0 +1,109 @@
+"""The whole graph: inputs, the estimator, and what a study adds to its predictions."""
+
+import json
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import ModelProto, helper
+from sklearn.base import is_classifier, is_regressor
+
+from glassfit.estimators.base import Estimator
+from glassfit.export import estimators
+from glassfit.export.builder import BOOL, DOUBLE, STRING, Graph, Value
+from glassfit.export.inputs import encoded, input_names
+from glassfit.runtime.errors import InputError
+from glassfit.study.candidates import _UNMET_CLASS
+from glassfit.study.conformal import Intervals
+from glassfit.study.metrics import SMALLEST_PROBABILITY
+from glassfit.study.scoring import Scorer
+from glassfit.study.study import Study
+from glassfit.study.target import _LARGEST_LOG, Transform
+from glassfit.tables.columns import label_text
+
+
+def build(model: Any) -> ModelProto:
+    estimator = model.model if isinstance(model, Study) else model
+    if not isinstance(estimator, Estimator) or not (is_classifier(estimator) or is_regressor(estimator)):
+        raise InputError(
+            f"Cannot export a {type(estimator).__name__}: it is not a glassfit regressor or classifier."
+        )
+    estimator._check_fitted()
+    scorer = model._scorer() if isinstance(model, Study) else Scorer.of_estimator(estimator)
+    graph = Graph(input_names(estimator.schema_))
+    values = encoded(graph, estimator.schema_)
+    metadata = {"columns": json.dumps(estimator.schema_.names)}
+    if scorer.target.classes is None:
+        _regression(values, scorer)
+    else:
+        _classification(values, scorer, scorer.target.classes, by_probability=isinstance(model, Study))
+        metadata["classes"] = json.dumps(scorer.target.classes.tolist(), default=str)
+    if isinstance(model, Study):
+        metadata |= {"target": model.target, "verdict": model.verdict}
+    return graph.model(type(estimator).__name__, metadata)
+
+
+def _regression(values: Value, scorer: Scorer) -> None:
+    outputs = {"prediction": estimators.numbers(values, scorer.model)}
+    if scorer.intervals is not None:
+        outputs["lower"], outputs["upper"] = _interval(outputs["prediction"], scorer.intervals)
+    for name, fitted in outputs.items():
+        values.graph.output(name, _in_users_units(fitted, scorer.target.transform), DOUBLE)
+
+
+def _interval(predicted: Value, intervals: Intervals) -> tuple[Value, Value]:
+    """As `Intervals.around`. The broken line through the knots is a sum of ramps."""
+    knots, widths = intervals.knots, intervals.widths
+    half: Value | float = float(widths[0])
+    if len(knots) > 1:
+        ramps = predicted.as_column().between(knots[:-1], knots[1:]) - knots[:-1]
+        half = (ramps * (np.diff(widths) / np.maximum(np.diff(knots), 1e-300))).row_sums() + half
+    lower = predicted - half
+    if intervals.floor is not None:
+        lower = lower.op("Max", predicted.op("Min", float(intervals.floor)))
+    return lower, predicted + half
+
+
+def _in_users_units(fitted: Value, transform: Transform) -> Value:
+    if transform.kind == "identity":
+        return fitted
+    grown = fitted.between(-_LARGEST_LOG, _LARGEST_LOG).op("Exp")
+    return grown if transform.kind == "log" else grown - 1.0
+
+
+def _classification(values: Value, scorer: Scorer, classes: NDArray[Any], by_probability: bool) -> None:
+    graph, (scores, probabilities) = values.graph, estimators.classes(values, scorer.model)
+    review = None
+    if by_probability and probabilities is not None:
+        scores = probabilities = _calibrated(probabilities, scorer)
+        if scorer.policy is not None:
+            scores = (probabilities @ scorer.policy.costs.astype(np.float64)).op("Neg")
+            if scorer.policy.review_cost is not None:
+                review = scores.op("ReduceMax", [1], keepdims=0).op("Less", -float(scorer.policy.review_cost))
+    labels = _labels(classes)
+    kind = STRING if labels.dtype == object else helper.np_dtype_to_tensor_dtype(labels.dtype)
+    graph.output("prediction", scores.op("ArgMax", axis=1, keepdims=0).look_up(labels), kind)
+    if probabilities is None:
+        graph.output("scores", scores, DOUBLE, len(classes))
+    else:
+        graph.output("probabilities", probabilities, DOUBLE, len(classes))
+    if review is not None:
+        graph.output("review", review, BOOL)
+
+
+def _calibrated(probabilities: Value, scorer: Scorer) -> Value:
+    """As `Scorer.output`: a probability for each of the study's classes, then its calibration."""
+    known, names = [label_text(label) for label in scorer.model.classes_.tolist()], scorer.target.class_names
+    if known != names:
+        placed = np.array([[float(label == name) for name in names] for label in known])
+        widened = probabilities @ placed + _UNMET_CLASS * (1 - placed.sum(axis=0))
+        probabilities = widened / widened.row_sums(keepdims=True)
+    if scorer.calibration is None:
+        return probabilities
+    logs = probabilities.op("Max", SMALLEST_PROBABILITY).op("Log")
+    return (logs * float(scorer.calibration.slope) + scorer.calibration.offsets).op("Softmax", axis=1)
+
+
+def _labels(classes: NDArray[Any]) -> NDArray[Any]:
+    wide = {"b": np.bool_, "i": np.int64, "u": np.int64, "f": np.float64}.get(classes.dtype.kind)
+    return classes.astype(wide) if wide else np.array([str(label) for label in classes.tolist()], object)

@@ -1,0 +1,105 @@
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import pytest
+
+import glassfit as gf
+from glassfit.engines.boosting.derived import (
+    CALENDAR_PARTS,
+    CalendarPart,
+    Combination,
+    Lookup,
+    Projection,
+    compute_derived,
+)
+from glassfit.export.builder import DOUBLE, Graph
+from glassfit.export.derived import derived_column
+from tests.export.runtime import TARGETS, assert_agrees, session_of, strange_rows, table
+from tests.support import needs_data, real_table
+
+pytestmark = pytest.mark.filterwarnings("ignore::glassfit.DataWarning", "ignore::glassfit.FitWarning")
+
+
+def assert_same_bits(features, values):
+    graph = Graph(["X"])
+    X = graph.input("X", DOUBLE, values.shape[1], "")
+    columns = [derived_column(X, feature).as_column() for feature in features]
+    graph.output("derived", graph.side_by_side(columns), DOUBLE, len(features))
+    [derived] = session_of(graph.model("derived", {})).run(None, {"X": values})
+    np.testing.assert_array_equal(derived, compute_derived(features, values))
+
+
+def test_calendar_parts_on_every_day_of_five_centuries():
+    days = np.arange(-60_000, 130_000) * 86_400.0
+    seconds = np.concatenate([days, days[::7] - 0.25, days[::5] + 47_000, [np.nan, np.inf]])
+    assert_same_bits([CalendarPart((0,), part) for part in CALENDAR_PARTS], seconds[:, None])
+
+
+def test_combinations_lookups_and_projections_to_the_last_bit():
+    rng = np.random.default_rng(0)
+    numbers = np.where(
+        rng.random((500, 2)) < 0.2, rng.choice([0, np.nan, np.inf], (500, 2)), rng.normal(size=(500, 2))
+    )
+    values = np.hstack([numbers, rng.choice([np.nan, -1, 0, 1, 2], (500, 2))])
+    slopes, centres, bounds = *rng.normal(size=(2, 3)), np.ones(3)
+    starts = np.array([0, 0, 5, 5])
+    features = [
+        *(Combination((0, 1), operation, factor) for operation in "+-*/" for factor in (1.0, 0.3)),
+        Lookup((2,), (3,), np.array([0, 2, 4]), rng.normal(size=3), 0.5, "mean"),
+        Lookup((2, 3), (3, 3), np.arange(0, 25, 2), rng.normal(size=13), np.nan, "mean"),
+        Projection((0, 2, 1), slopes, centres, -bounds, bounds, starts, rng.normal(size=5), bounds, "line"),
+    ]
+    assert_same_bits(features, values)
+
+
+@pytest.mark.parametrize("preset", ["plain", "auto"])
+def test_values_at_a_threshold_and_one_bit_either_side(preset):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(600, 3)) * [1, 1e-9, 30] + [0, 0, 1.7e9]
+    X[::9, 0] = np.nan
+    y = np.nan_to_num(X[:, 0], nan=5) + np.sin(X[:, 1] * 1e9) + (X[:, 2] - 1.7e9) / 30
+    model = gf.BoostingRegressor(preset=preset, n_estimators=30).fit(X, y)
+    probes = []
+    for binning in model.model_.binnings[:3]:
+        edges = binning.edges
+        near = np.concatenate(
+            [edges, np.nextafter(edges, np.inf), np.nextafter(edges, -np.inf), [np.inf, -np.inf]]
+        )
+        probes.append(X[rng.integers(0, len(X), len(near))])
+        probes[-1][:, binning.source] = near
+    assert_agrees(model, np.vstack(probes))
+
+
+@pytest.mark.parametrize("loss", ["poisson", "gamma", "quantile", "absolute_error", "huber"])
+def test_each_loss_has_its_link(loss):
+    X, score = table()
+    assert_agrees(
+        gf.BoostingRegressor(loss=loss, preset="plain", n_estimators=10).fit(X, np.exp(score / 3)),
+        strange_rows(),
+    )
+
+
+@pytest.mark.parametrize("preset", ["plain", "auto"])
+def test_many_classes_with_a_temperature(preset):
+    X, score = table()
+    model = gf.BoostingClassifier(preset=preset, n_estimators=150).fit(X, TARGETS["four classes"](score))
+    model.model_ = replace(model.model_, temperature=1.3)
+    assert_agrees(model, strange_rows())
+
+
+def test_more_categories_than_bins():
+    rng = np.random.default_rng(0)
+    code = rng.integers(0, 600, 6000)
+    X = pl.DataFrame({"code": code.astype(str)})
+    assert_agrees(gf.BoostingRegressor(preset="plain", n_estimators=5).fit(X[:5000], code[:5000] % 7), X)
+
+
+@needs_data
+@pytest.mark.parametrize("name", ["ames_housing", "amazon_access", "splice", "satimage"])
+def test_the_default_preset_on_real_tables(name):
+    frame, target = real_table(name)
+    frame = frame.sample(2500, seed=0, shuffle=True)
+    kind = gf.BoostingRegressor if name == "ames_housing" else gf.BoostingClassifier
+    model = kind(n_estimators=40).fit(frame[:2000].drop(target), frame[:2000][target])
+    assert_agrees(model, frame.drop(target), 1e-6)
