@@ -39,6 +39,7 @@ class LinearRegressor(LinearEstimator, Regressor):
     """
 
     _rules: ClassVar[dict[str, Rule]] = LinearEstimator._rules | {"solver": one_of("exact", "gd")}
+    alpha: float | str
 
     def __init__(
         self,
@@ -56,18 +57,7 @@ class LinearRegressor(LinearEstimator, Regressor):
         n_jobs: int | None = -1,
         random_state: Any = 0,
     ) -> None:
-        self.alpha = alpha
-        self.solver = solver
-        self.fit_intercept = fit_intercept
-        self.standardize = standardize
-        self.categorical_features = categorical_features
-        self.max_categories = max_categories
-        self.learning_rate = learning_rate
-        self.batch_size = batch_size
-        self.max_iter = max_iter
-        self.tol = tol
-        self.n_jobs = n_jobs
-        self.random_state = random_state
+        self._keep_parameters(locals())
 
     def _penalty(self) -> float | None:
         return None if self.alpha == "auto" else float(self.alpha)
@@ -113,6 +103,8 @@ class LinearClassifier(LinearEstimator, Classifier):
         "alpha": NON_NEGATIVE | AUTO | NONE,
         "solver": one_of("auto", "newton", "lbfgs", "gd"),
     }
+    C: float
+    alpha: float | str | None
 
     def __init__(
         self,
@@ -132,20 +124,7 @@ class LinearClassifier(LinearEstimator, Classifier):
         n_jobs: int | None = -1,
         random_state: Any = 0,
     ) -> None:
-        self.C = C
-        self.alpha = alpha
-        self.solver = solver
-        self.fit_intercept = fit_intercept
-        self.standardize = standardize
-        self.class_weight = class_weight
-        self.categorical_features = categorical_features
-        self.max_categories = max_categories
-        self.learning_rate = learning_rate
-        self.batch_size = batch_size
-        self.max_iter = max_iter
-        self.tol = tol
-        self.n_jobs = n_jobs
-        self.random_state = random_state
+        self._keep_parameters(locals())
 
     def _penalty(self) -> float | None:
         if self.alpha is None:

@@ -159,7 +159,7 @@ class LinearEstimator(Estimator):
         return LinearModel(expansion, coef, intercepts, intercept, alpha, inference, withheld), trace
 
     def _unused_parameters(self) -> dict[str, str]:
-        unused = {}
+        unused: dict[str, str] = {}
         if self.solver != "gd":
             unused |= dict.fromkeys(("learning_rate", "batch_size"), "unless solver='gd'")
             if self._penalty() == 0:

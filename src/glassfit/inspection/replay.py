@@ -27,7 +27,7 @@ def replay(
     model: Any,
     X: Any,
     y: Any,
-    steps: Any = (1,),
+    steps: Any = None,
     *,
     rows: Any = None,
     sample_weight: Any = None,
@@ -38,22 +38,29 @@ def replay(
     Args:
         model: A fitted linear or boosting estimator, or a `KernelPerceptron`.
         X, y, sample_weight: As they were given to `fit`.
-        steps: Step numbers, as in `model.trace_.steps`.
+        steps: Step numbers, as in `model.trace_.steps`. By default the first few, or with `groups` all.
         rows: Row numbers in `X`, from 0; all by default. Rows of weight zero took no part and are left out.
         options: For a linear model, `h`: the step of the central differences. For boosting,
             `base_margin` as in `fit`, and `groups`: a label for each row.
     """
     family = family_of(model)
+    model._check_fitted()
     run = import_module(f"glassfit.inspection.replay_{family}").replay
     offered = [p.name for p in inspect.signature(run).parameters.values() if p.kind is p.KEYWORD_ONLY]
     options = {name: value for name, value in options.items() if value is not None}
     if unknown := [name for name in options if name not in offered]:
         takes = f"it takes {listing(offered)}" if offered else "it takes no options"
         raise InputError(f"The replay of a {type(model).__name__} has no option {listing(unknown)}; {takes}.")
+    if steps is None:
+        steps = range(model.trace_.best_step + 1) if "groups" in options else first_steps(model)
     numbers, frame = _whole_numbers(steps, "steps").tolist(), open_frame(X)
     training = model._training_again(frame, y, sample_weight)
     result: pl.DataFrame = run(model, training, numbers, _positions(rows, training, frame.n_rows), **options)
     return result
+
+
+def first_steps(model: Any) -> list[int]:
+    return list(range(min(2, model.trace_.best_step) + 1))
 
 
 def family_of(model: Any) -> str:

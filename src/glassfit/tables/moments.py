@@ -92,5 +92,5 @@ def measure(schema: Schema, values: Matrix, weight: Floats | None = None, n_thre
     for at, column in enumerate(schema.columns):
         if column.kind == "category":
             slots = np.fmax(values[:, at], -1).astype(np.intp) + 1
-            whole.levels[at] = np.bincount(slots, shares, len(column.levels) + 1)[1:]
+            whole.levels[at] = np.bincount(slots, shares, len(column.levels) + 1)[1:].astype(np.float64)
     return whole

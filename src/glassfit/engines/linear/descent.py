@@ -3,6 +3,7 @@
 A *step* is one update. An *epoch* is one pass over the rows: a step for each batch.
 """
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -153,7 +154,7 @@ class _Descent:
 
 
 def _norm(array: Floats) -> float:
-    return float(np.vdot(array, array)) ** 0.5
+    return math.sqrt(np.vdot(array, array))
 
 
 def descend(problem: Problem, settings: Settings, alpha: float, exact: Run) -> Run:

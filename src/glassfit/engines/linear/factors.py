@@ -54,9 +54,13 @@ def gram_of(rows: Rows, terms: Terms, centre: float = 0.0, scale: float = 1.0) -
     return products.finish_gram(rows.total(_block_gram, terms, centre, scale), terms)
 
 
+def _triangle(matrix: Floats) -> Floats:
+    return np.asarray(np.linalg.qr(matrix, mode="r"))
+
+
 def _stack(upper: Floats, lower: Floats) -> Floats:
     both = np.vstack([upper, lower])
-    return np.linalg.qr(both, mode="r") if len(both) > both.shape[1] else both
+    return _triangle(both) if len(both) > both.shape[1] else both
 
 
 def _block_factor(block: Block, terms: Terms) -> Floats:
@@ -105,7 +109,8 @@ def _cholesky(square: Floats, trusted: float) -> tuple[Floats, Ints]:
 def _noise(rows: Rows, terms: Terms) -> Floats:
     """The length that rounding, of the input and of the factoring, can give each active term."""
     arithmetic = EPSILON * (32 + 4 * min(terms.size, rows.n_rows) + rows.n_rows**0.5)
-    return ((terms.noise + arithmetic) * terms.magnitudes * terms.total**0.5)[terms.active]
+    lengths: Floats = (terms.noise + arithmetic) * terms.magnitudes * terms.total**0.5
+    return lengths[terms.active]
 
 
 def _block_leftovers(block: Block, terms: Terms, combinations: Floats) -> tuple[Floats, Floats]:
@@ -163,7 +168,7 @@ def _ranked(method: str, reason: str, rows: Rows, terms: Terms, factor: Floats, 
         if alpha:
             penalty = np.diag(roots) if basis is None else roots[:, None] * basis
             within = np.vstack([within, alpha**0.5 * penalty])
-        factor, order = np.linalg.qr(within, mode="r"), np.arange(rank)
+        factor, order = _triangle(within), np.arange(rank)
     return _assemble(method, reason, terms, factor, order, basis, dependent)
 
 

@@ -62,14 +62,15 @@ def _block_pair_grams(
     _, gradients, hessians = derivatives(block, terms, loss, parameters)
     first, second = np.tril_indices(loss.n_outputs)
     probabilities = gradients + (block.target == np.arange(loss.n_outputs)[:, None])
+    # Between two classes the hessian is minus the product of their probabilities.
+    factors, sign = (gradients, 1.0) if of_gradients else (probabilities, -1.0)
 
     def pair_weights(pairs: slice, rows: slice) -> Floats:
         a, b = first[pairs], second[pairs]
-        if of_gradients:
-            return gradients[a, rows] * gradients[b, rows] * block.weight[rows]
-        weights = probabilities[a, rows] * -probabilities[b, rows]
-        weights[a == b] = hessians[a[a == b], rows]
-        return weights * block.weight[rows]
+        weights: Floats = factors[a, rows] * factors[b, rows] * (sign * block.weight[rows])
+        if not of_gradients:
+            weights[a == b] = hessians[a[a == b], rows] * block.weight[rows]
+        return weights
 
     grams = np.zeros((len(first), terms.size, terms.size))
     if len(first) > terms.size // 2 and terms.size == 1 + terms.n_numbers and loss.n_outputs > 1:
@@ -83,9 +84,9 @@ def _block_pair_grams(
         return grams
     for pair, gram in enumerate(grams):
         [weights] = pair_weights(slice(pair, pair + 1), slice(None))
-        for sign in (1.0, -1.0):
-            if (part := np.maximum(sign * weights, 0.0)).any():
-                gram += sign * products.raw_gram(block, terms, part)
+        for side in (1.0, -1.0):
+            if (part := np.maximum(side * weights, 0.0)).any():
+                gram += side * products.raw_gram(block, terms, part)
     return grams
 
 

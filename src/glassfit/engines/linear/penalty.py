@@ -35,13 +35,9 @@ class Search(NamedTuple):
     losses: list[float]
 
 
-def _fold(block: Block, key: int) -> Floats:
-    folds: Floats = block.groups % _FOLDS if len(block.groups) else np.floor(draws(block, key) * _FOLDS)
-    return folds
-
-
 def _is_held_out(block: Block, key: int, fold: int, plentiful: Flags | None, wanted: bool) -> Flags:
-    held: Flags = _fold(block, key) == fold
+    folds = block.groups % _FOLDS if len(block.groups) else np.floor(draws(block, key) * _FOLDS)
+    held: Flags = folds == fold
     if plentiful is not None:
         held &= plentiful[block.target.astype(np.intp)]
     return held if wanted else ~held
@@ -72,7 +68,7 @@ def _directions(terms: Terms, square: Floats | None, factor: Floats | None = Non
 
 
 def _block_target_sums(block: Block, terms: Terms, centre: float, scale: float) -> Floats:
-    return products.sums(block, terms, ((block.target - centre) / scale * block.weight)[None])[0]
+    return products.sums(block, terms, ((block.target - centre) / scale * block.weight)[None]).ravel()
 
 
 def _block_left_out(

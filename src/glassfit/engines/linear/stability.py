@@ -5,6 +5,7 @@ overshoots above 1 / c, and grows above 2 / c, the *stable limit*. Log loss curv
 (two classes) or half (more) as much as Z'WZ / N, so for it the same limit is safe but not sharp.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -34,7 +35,7 @@ class Curvature(NamedTuple):
 
     def distance(self, difference: Floats) -> float:
         """The root mean square change in the raw scores that a change in the parameters makes."""
-        return max(0.0, float(np.vdot(difference @ self.second_moments, difference)) / len(difference)) ** 0.5
+        return math.sqrt(max(0.0, np.vdot(difference @ self.second_moments, difference) / len(difference)))
 
 
 def measure_curvature(objective: Objective) -> Curvature:

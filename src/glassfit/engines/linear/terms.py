@@ -52,7 +52,9 @@ class Terms:
     def noise(self) -> Floats:
         """A bound on the share of each working term that is only the rounding of its input."""
         rounding = np.append(0.0, 2 * self.precisions * np.hypot(self.spreads, self.means) / self.scales)
-        return np.divide(rounding, self.magnitudes, out=np.ones(self.size), where=self.magnitudes > 0)
+        noise = np.ones(self.size)
+        np.divide(rounding, self.magnitudes, out=noise, where=self.magnitudes > 0)
+        return noise
 
     @cached_property
     def active(self) -> Flags:
@@ -63,7 +65,7 @@ class Terms:
     def penalty_roots(self) -> Floats:
         """The penalty is alpha times the sum of (root * parameter)^2. The intercept goes free."""
         roots = np.ones(len(self.names)) if self.standardize else 1 / self.scales
-        return np.append(0.0, roots) * self.active
+        return np.where(self.active, np.append(0.0, roots), 0.0)
 
     def in_user_units(self) -> "Terms":
         return replace(self, centres=np.zeros(len(self.names)), scales=np.ones(len(self.names)))

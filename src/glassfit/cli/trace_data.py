@@ -1,0 +1,84 @@
+"""The rows that a saved model was fitted on, read again for `glassfit trace`."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from glassfit.cli.reading import names
+from glassfit.estimators.base import Estimator
+from glassfit.inspection.replay import family_of
+from glassfit.runtime.arrays import Ints
+from glassfit.runtime.errors import InputError
+from glassfit.tables.names import find_column
+from glassfit.tables.options import ReadOptions
+from glassfit.tables.read import load_table
+
+
+class Roles(NamedTuple):
+    """The columns that flags named."""
+
+    target: str | None
+    weight: str | None
+    base_margin: str | None
+    group: str | None
+
+
+class TrainingRows(NamedTuple):
+    """The arguments of the fit. `numbers` are those of its rows in a table of `n_table_rows`."""
+
+    X: Any
+    y: pl.Series
+    weight: Any
+    base_margin: Any
+    groups: pl.Series | None
+    numbers: Ints
+    n_table_rows: int
+
+
+def open_training(saved: Any, data: str | None, roles: Roles, reading: dict[str, Any]) -> TrainingRows:
+    estimator = getattr(saved, "model", saved)
+    if family_of(estimator) != "boosting" and (roles.group or roles.base_margin):
+        flag = "--group" if roles.group else "--base-margin"
+        raise InputError(f"{flag} is for boosting, and this model is a {type(estimator).__name__}.")
+    if isinstance(saved, Estimator):
+        return _of_estimator(saved, data, roles, reading)
+    if roles.target or roles.weight or roles.base_margin:
+        raise InputError("A study knows its own columns. Leave out --target, --weight and --base-margin.")
+    table = saved.read(data, **reading)
+    X, y, weight, numbers = saved.training_data()
+    groups = _column(table, roles.group, "--group")
+    return TrainingRows(
+        X, y, weight, None, None if groups is None else groups.gather(numbers), numbers, len(table)
+    )
+
+
+def _column(table: pl.DataFrame, name: str | None, flag: str) -> pl.Series | None:
+    return None if name is None else table[find_column(name, table.columns, flag)]
+
+
+def _of_estimator(model: Estimator, data: str | None, roles: Roles, reading: dict[str, Any]) -> TrainingRows:
+    if data is None or roles.target is None:
+        raise InputError(
+            f"A saved {type(model).__name__} does not know where its rows came from. "
+            f"Give its table with --data, and the target's column with --target."
+        )
+    schema, options = model.schema_, ReadOptions(**reading)
+    # What was text in the fit stays text, even if it looks like numbers or like yes and no.
+    text = [column.name for column in schema.columns if column.kind == "category" and schema.named]
+    if hasattr(model, "classes_") and isinstance(model.classes_[0], str):
+        text.append(roles.target)
+    table = load_table(data, replace(options, categorical=(*options.categorical, *text)))[0]
+
+    y = table[find_column(roles.target, table.columns, "--target")]
+    weight, groups = _column(table, roles.weight, "--weight"), _column(table, roles.group, "--group")
+    margins = [find_column(name, table.columns, "--base-margin") for name in names([roles.base_margin or ""])]
+    margin = (
+        None if not margins else table[margins[0]] if len(margins) == 1 else table.select(margins).to_numpy()
+    )
+    others = {y.name, *margins, *([] if weight is None else [weight.name])}
+    if groups is not None and table.width - len(others) > len(schema.columns):
+        others.add(groups.name)
+    X = table if schema.named else table[[name for name in table.columns if name not in others]]
+    return TrainingRows(X, y, weight, margin, groups, np.arange(len(table)), len(table))

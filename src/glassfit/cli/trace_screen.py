@@ -1,0 +1,94 @@
+"""How `glassfit trace` draws its result."""
+
+from typing import Any
+
+import polars as pl
+
+from glassfit.cli import console
+from glassfit.runtime.errors import listing
+
+_MOST_LINES = 40
+_STEPS_AT_EACH_END = 5
+# The headers of a linear step's parameters, and the replay's columns for the slopes and the intercept.
+_PARAMETERS = {
+    "value": ("W", "b"),
+    "gradient (dW, db)": ("dW", "db"),
+    "central difference": ("dW_numeric", "db_numeric"),
+    "update": ("W_update", "b_update"),
+}
+_OF_A_LINEAR_STEP = [
+    "epoch",
+    "loss",
+    "objective",
+    "units",
+    *(name for pair in _PARAMETERS.values() for name in pair),
+]
+
+
+def show_trace(result: dict[str, Any]) -> None:
+    console.say((f"{result['model']} on {result['n_rows']:,} rows. ", "bold"), result["stop_message"])
+    if "replay" in result:
+        if "raw_score" in result["loss"]:
+            console.say(f"Loss: {result['loss']['name']}. The raw score is {result['loss']['raw_score']}.")
+        for rows in result["replay"].partition_by("step"):
+            _show_step(result, rows)
+    elif "missed" not in result:
+        _show_overview(result)
+    if "missed" in result:
+        missed = result["missed"].sort(
+            pl.col("missed_steps").list.len(), descending=True, maintain_order=True
+        )
+        lines = [(*row[:-1], listing(row[-1], 8) or "none") for row in missed.iter_rows()]
+        console.say("\nGroups, over all stages", style="bold")
+        _capped(["group", "rows", "fewest sampled", "mean sampled", "stages that missed it"], lines)
+
+
+def _show_overview(result: dict[str, Any]) -> None:
+    for line in (*result["choices"], *result["findings"]):
+        console.say(f"  {line}")
+    steps, step = result["steps"], pl.col("step")
+    ends = (step < _STEPS_AT_EACH_END) | (step > step.max() - _STEPS_AT_EACH_END)
+    shown = _without_blanks(steps.filter(ends | (step == result["best_step"])))
+    console.say()
+    console.frame(
+        shown, f"{len(shown)} of {len(steps):,} steps; the model holds step {result['best_step']:,}"
+    )
+    console.notice("Add --steps 1,2 for the arithmetic of those steps, or --json for every step.")
+
+
+def _show_step(result: dict[str, Any], rows: pl.DataFrame) -> None:
+    first = rows.row(0, named=True)
+    step = first["step"]
+    facts = [
+        f"{name} {console.cell_text(first[name])}" for name in ("epoch", "loss", "objective") if name in first
+    ]
+    console.say()
+    console.frame(
+        _without_blanks(rows.drop("step", *_OF_A_LINEAR_STEP, strict=False)),
+        ", ".join([f"Step {step}", *facts]),
+    )
+    if "term_names" in result:
+        for output in rows.filter(row=first["row"]).iter_rows(named=True):
+            _show_parameters(output, result["term_names"])
+    if rules := result.get("rules", {}).get(step):
+        console.say(f"\n{rules}")
+    if "groups" in result and len(counts := result["groups"].filter(step=step).drop("step")):
+        console.say()
+        _capped(counts.columns, counts.rows())
+
+
+def _show_parameters(output: dict[str, Any], names: list[str]) -> None:
+    of_class = f" of class {output['class']}" if "class" in output else ""
+    console.say(f"\nParameters{of_class}, in {output['units']} units")
+    columns = [[output[intercept], *output[slopes]] for slopes, intercept in _PARAMETERS.values()]
+    _capped(["term", *_PARAMETERS], list(zip(["intercept", *names], *columns, strict=True)))
+
+
+def _capped(headers: list[str], lines: list[Any]) -> None:
+    console.table(headers, lines[:_MOST_LINES])
+    if len(lines) > _MOST_LINES:
+        console.say(f"and {len(lines) - _MOST_LINES:,} more; --json has them all")
+
+
+def _without_blanks(frame: pl.DataFrame) -> pl.DataFrame:
+    return frame[[column.name for column in frame if column.null_count() < len(column)]]

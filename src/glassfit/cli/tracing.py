@@ -1,0 +1,79 @@
+"""The result of `glassfit trace`, as one dict that is printed as JSON or drawn on the screen."""
+
+import re
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from glassfit.cli import console
+from glassfit.cli.trace_data import TrainingRows
+from glassfit.inspection.replay import family_of, first_steps, replay
+from glassfit.runtime.arrays import Ints
+from glassfit.runtime.errors import InputError, listing
+
+_FEW_ROWS = 10
+_TRACE_FACTS = ("solver", "n_rows", "best_step", "stop_reason", "stop_message", "loss", "choices", "findings")
+
+
+def overview(model: Any) -> dict[str, Any]:
+    facts = {name: getattr(model.trace_, name) for name in _TRACE_FACTS}
+    return {"model": type(model).__name__, **facts, "steps": model.trace_.steps}
+
+
+def numbers_of(text: str, flag: str, last: int, most: int) -> list[int]:
+    """The numbers in `1,3,10-12` or `5-last`. A range ends at `last` at the latest; none may pass `most`."""
+    found: set[int] = set()
+    for part in text.casefold().replace("all", "0-last").replace("last", str(last)).split(","):
+        match = re.fullmatch(r"\s*([0-9]{1,18})\s*(?:-\s*([0-9]{1,18})\s*)?", part)
+        if not match or int(match[1]) > int(match[2] or match[1]):
+            raise InputError(f"{flag} must be numbers or ranges, such as 1,2 or 0-9, not {text!r}.")
+        first = int(match[1])
+        if first > most:
+            raise InputError(f"{flag} asks for {first}, but the last is {last}.")
+        found.update(range(first, max(first, min(int(match[2] or first), last)) + 1))
+    return sorted(found)
+
+
+def _positions(text: str | None, training: TrainingRows, few_rows: bool) -> Ints:
+    """Where the table's rows that were asked for lie among the training rows."""
+    if text is None:
+        return np.arange(min(len(training.numbers), _FEW_ROWS) if few_rows else len(training.numbers))
+    wanted = numbers_of(text, "--rows", training.n_table_rows - 1, training.n_table_rows - 1)
+    positions = np.flatnonzero(np.isin(training.numbers, wanted))
+    absent = listing(np.setdiff1d(wanted, training.numbers).tolist())
+    if not len(positions):
+        nearby = listing(np.sort(training.numbers)[:5].tolist())
+        raise InputError(f"The model was not fitted on row {absent}: sealed or set aside. Try rows {nearby}.")
+    if absent:
+        console.notice(f"Left out, because the model was not fitted on them: rows {absent}.")
+    return positions
+
+
+def replayed(
+    model: Any, training: TrainingRows, steps: str | None, rows: str | None, h: float | None, few_rows: bool
+) -> dict[str, Any]:
+    family, best = family_of(model), model.trace_.best_step
+    last = best if family == "boosting" else int(model.trace_.history["step"][-1])
+    # Boosting may have a temperature, which is one more step.
+    chosen = first_steps(model) if steps is None else numbers_of(steps, "--steps", last, last + 1)
+    fit = {"model": model, "X": training.X, "y": training.y, "sample_weight": training.weight}
+    fit |= {"base_margin": training.base_margin, "h": h}
+    result: dict[str, Any] = {}
+    if training.groups is None or steps is not None or rows is not None:
+        frame = replay(**fit, steps=chosen, rows=_positions(rows, training, few_rows))
+        result["replay"] = frame.with_columns(row=pl.Series(training.numbers[frame["row"].to_numpy()]))
+        if family == "linear":
+            result["term_names"] = model.term_names_
+        elif family == "boosting":
+            result["rules"] = {step: model.rules(step) for step in chosen if 0 < step <= best}
+    if training.groups is not None:
+        counts = replay(**fit, groups=training.groups)
+        result["groups"] = counts if steps is None else counts.filter(pl.col("step").is_in(chosen))
+        result["missed"] = counts.group_by("group", maintain_order=True).agg(
+            pl.col("rows").first(),
+            fewest_sampled=pl.col("sampled").min(),
+            mean_sampled=pl.col("sampled").mean(),
+            missed_steps=pl.col("step").filter("missed"),
+        )
+    return result
