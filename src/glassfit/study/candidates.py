@@ -25,7 +25,8 @@ from glassfit.tables.schema import learn_schema
 from glassfit.tables.targets import refuse_rows
 
 _INNER_SHARE = 0.15
-_UNMET_CLASS = 1e-6  # the probability of a class that a model never saw
+_ASKING_TO_STOP = {"n_iter_no_change", "validation_fraction", "tol", "refit"}
+UNMET_CLASS = 1e-6  # the probability of a class that a model never saw
 
 
 def model_output(model: Any, X: Any, target: Target) -> Floats:
@@ -36,23 +37,24 @@ def model_output(model: Any, X: Any, target: Target) -> Floats:
     known, names = [label_text(label) for label in model.classes_.tolist()], target.class_names
     if known == names:
         return probabilities
-    widened = np.full((len(probabilities), len(names)), _UNMET_CLASS)
+    widened = np.full((len(probabilities), len(names)), UNMET_CLASS)
     widened[:, [names.index(name) for name in known]] = probabilities
-    return widened / widened.sum(axis=1, keepdims=True)
+    widened /= widened.sum(axis=1, keepdims=True)
+    return widened
 
 
 @dataclass
 class Candidate:
     """One of our estimators, not yet fitted.
 
-    An estimator holds rows out for itself, to stop early or to search. Where rows are related, or with
-    `fixed_holdout`, the study picks those, so that they too respect groups and time.
+    With `watched`, a booster stops on the same rows under every seed; or, if it does not stop early,
+    has a validation curve from those rows.
     """
 
     name: str
     estimator: Any
     note: str = ""
-    fixed_holdout: bool = False
+    watched: Ints | None = None
 
     def check(self, problem: Problem) -> None:
         """Refuse what a fit would, while the row's number is still the table's."""
@@ -63,15 +65,28 @@ class Candidate:
 
     def fit(self, problem: Problem, rows: Ints, n_jobs: int | None) -> Any:
         model = clone(self.estimator).set_params(n_jobs=n_jobs)
-        keywords: dict[str, Any] = {}
-        if (problem.rows_are_related or self.fixed_holdout) and has_fit_parameter(model, "validation_rows"):
+        keywords = self._holdout(model, problem, rows)
+        return model.fit(problem.frame(rows), problem.fitted_target(rows), problem.weights(rows), **keywords)
+
+    def _holdout(self, model: Any, problem: Problem, rows: Ints) -> dict[str, Any]:
+        """The keywords by which the study, and not chance, picks the rows that an estimator holds out."""
+        if hasattr(model, "early_stopping") and not _stops_early(model):
+            if (watched := self.watched) is None:
+                return {}
+            if problem.target.classes is not None:
+                watched = watched[np.isin(problem.y[watched], problem.y[rows])]
+            model.set_params(early_stopping=False)  # so that these rows only draw the curve
+            X, y, weight = problem.frame(watched), problem.fitted_target(watched), problem.weights(watched)
+            return {"X_val": X, "y_val": y, "sample_weight_val": weight} if len(watched) else {}
+        if not problem.rows_are_related and self.watched is None:
+            return {}
+        if has_fit_parameter(model, "validation_rows"):
             inner = problem.splitter.hold_out(rows, _INNER_SHARE)
             if len(inner.held) and len(inner.training) > 1:
-                keywords["validation_rows"] = ~np.isin(rows, inner.training)
-        elif problem.rows_are_related and has_fit_parameter(model, "groups") and model.alpha == "auto":
-            clusters = problem.clusters(rows)
-            keywords["groups"] = clusters if np.ptp(clusters) else None
-        return model.fit(problem.frame(rows), problem.fitted_target(rows), problem.weights(rows), **keywords)
+                return {"validation_rows": ~np.isin(rows, inner.training)}
+        elif has_fit_parameter(model, "groups") and model.alpha == "auto" and np.ptp(problem.clusters(rows)):
+            return {"groups": problem.clusters(rows)}
+        return {}
 
     def predict(self, model: Any, problem: Problem, rows: Ints, as_table: bool = False) -> Floats:
         """In the target's units. With `as_table`, starting from the table's own text, as a user would."""
@@ -83,6 +98,15 @@ class Candidate:
             return saved_size(model)
         except InputError:  # it holds code of the user's
             return None
+
+
+def _stops_early(booster: Any) -> bool:
+    """Being given rows to stop on would make a booster stop, so one that would not must get none."""
+    if booster.early_stopping != "auto":
+        return bool(booster.early_stopping)
+    usual = type(booster)().get_params()
+    changed = {name for name, value in booster.get_params().items() if repr(value) != repr(usual[name])}
+    return bool(changed & _ASKING_TO_STOP) or not changed & {"preset", "n_estimators"}
 
 
 @dataclass
@@ -100,14 +124,15 @@ class Baseline(Candidate):
         y, weight, classes = problem.y[rows], problem.weights(rows), problem.target.classes
         if classes is not None:
             totals = np.bincount(y.astype(np.intp), weight, len(classes))
-            shares: Floats = np.maximum(totals / totals.sum(), _UNMET_CLASS)
+            shares: Floats = np.maximum(totals / totals.sum(), UNMET_CLASS)
             return shares / shares.sum()
         if self.median:
             return np.asarray(np.quantile(y, 0.5, weights=weight, method="inverted_cdf"))
         return np.asarray(np.average(y, weights=weight))
 
     def predict(self, model: Any, problem: Problem, rows: Ints, as_table: bool = False) -> Floats:
-        return np.full((len(rows), *model.shape), model)
+        constant: Floats = np.full((len(rows), *model.shape), model)
+        return constant
 
     def size(self, model: Any) -> int | None:
         return None

@@ -10,12 +10,14 @@ from glassfit.runtime.arrays import Floats
 from glassfit.runtime.errors import InputError
 from glassfit.study.contest import OUT_OF_TIME, Entry
 from glassfit.study.families import shape_of
-from glassfit.study.heldout import HeldOut
+from glassfit.study.heldout import LEVEL, HeldOut
 from glassfit.study.metrics import Metric
 from glassfit.study.options import FAMILIES
 from glassfit.study.uncertainty import Difference, fold_spread, negligible_loss, pair_level, paired_difference
 from glassfit.study.wording import figure, joined, size_text
 
+# Only one direction matters here, and a model fitted to noise already tends to lose to a constant.
+_AGAINST_BASELINE = 0.8
 _FLOATS = ("score", "spread", "difference", "difference_low", "difference_high")
 _COLUMNS = pl.Schema(
     {"model": pl.String(), "chosen": pl.Boolean(), "status": pl.String()}
@@ -70,7 +72,10 @@ class Standings:
 
     def difference(self, name: str, other: str) -> Difference:
         mine, theirs = self._losses[name], self._losses[other]
-        level = pair_level(2 if "baseline" in (name, other) else len(self._eligible))
+        # The allowance for overlapping folds is generous enough to cover picking the best of three.
+        level = LEVEL if np.ptp(self._held.fold) else pair_level(len(self._eligible))
+        if "baseline" in (name, other):
+            level = _AGAINST_BASELINE
         return paired_difference(self._metric, self._held, mine, theirs, self._negligible, level)
 
     @cached_property

@@ -100,7 +100,7 @@ def shape_of(model: Any) -> dict[str, Any]:
     shape["objective"] = trace.loss.get("name")
     if "depth" in trace.history:
         kept = (trace.history["step"] > 0) & (trace.history["step"] <= trace.best_step)
-        shape["trees"] = int(kept.sum())
+        shape["trees"] = int(model.model_.n_trees)
         shape["mean_depth"] = float(trace.history["depth"][kept].mean()) if kept.any() else 0.0
     if hasattr(model, "support_"):
         shape["support_vectors"] = len(model.support_)

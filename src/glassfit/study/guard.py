@@ -59,6 +59,7 @@ class _Tally:
     low: float = np.inf
     high: float = -np.inf
     total_magnitude: float = 0.0
+    fractions: bool = False
     under_edges: Any = 0
     unseen: dict[str, None] = field(default_factory=dict)
     respelled: dict[str, str] = field(default_factory=dict)
@@ -179,6 +180,7 @@ def _count_numbers(known: Range, values: Floats, tally: _Tally) -> None:
         tally.outside += int(np.count_nonzero((values < known.low) | (values > known.high)))
         tally.low, tally.high = min(tally.low, float(values.min())), max(tally.high, float(values.max()))
         tally.total_magnitude += float(np.abs(values).sum())
+        tally.fractions = tally.fractions or bool((values != np.round(values)).any())
         tally.under_edges = tally.under_edges + np.sort(values).searchsorted(known.edges, "right")
 
 
@@ -214,6 +216,8 @@ def _drift_notices(column: Column, known: Range, tally: _Tally, n_values: int, l
     gap = float(np.abs(tally.under_edges / n_values - np.array(known.shares)).max(initial=0.0))
     noise = np.sqrt(np.log(2 / level) / 2 * (1 / n_values + 1 / max(1, known.n_values)))
     rescaled = not 1 / _RESCALED < ratio < _RESCALED and tally.low < tally.high and gap > max(0.4, noise)
+    if ratio < 1 and not (tally.fractions or tally.outside):
+        rescaled = False  # small whole numbers are the start of a sorted table, not a division
     if not (leaving or rescaled):
         return []
     facts = []
@@ -223,7 +227,8 @@ def _drift_notices(column: Column, known: Range, tally: _Tally, n_values: int, l
     if tally.outside:
         span = f"{column.show(known.low)} to {column.show(known.high)}"
         facts.append(f"{tally.outside:,} of {n_values:,} lie outside the training range, {span}")
-    return [f"Drift in column {column.name!r}: {', and '.join(facts)}. Check its units."] if facts else []
+    advice = "To forecast, fit with --time." if column.kind == "date" else "Check its units."
+    return [f"Drift in column {column.name!r}: {', and '.join(facts)}. {advice}"] if facts else []
 
 
 def _chance(found: int, n: int, seen: int, n_seen: int) -> float:

@@ -166,7 +166,7 @@ class Tally:
                         self._metric.score(self._held.part(every), predicted[every]),
                     )
                 )
-        schema = {"setting": pl.String, **_SLICE, "score": pl.Float64}
+        schema: dict[str, Any] = {"setting": pl.String, **_SLICE, "score": pl.Float64}
         return pl.DataFrame(rows, schema, orient="row").fill_nan(None)
 
     def _worst_slice(self, name: str) -> dict[str, Any]:
@@ -192,7 +192,7 @@ class Tally:
             for column, value, at in slices
             if (gap := self._gap_within(at, name, other, level)) and gap.worse
         ]
-        schema = {
+        schema: dict[str, Any] = {
             "setting": pl.String,
             "against": pl.String,
             **_SLICE,

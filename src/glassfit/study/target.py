@@ -20,7 +20,7 @@ from glassfit.tables.targets import class_labels, class_positions, finite_number
 Task = Literal["regression", "binary", "multiclass"]
 
 _AFFIRMATIVE = {"1", "true", "t", "yes", "y", "positive", "pos"}
-_LARGEST_LOG = 300.0  # the square of its exponential is still finite
+LARGEST_LOG = 300.0  # the square of its exponential is still finite
 
 
 @storable("Transform")
@@ -36,7 +36,7 @@ class Transform:
     def inverse(self, fitted: Floats) -> Floats:
         if self.kind == "identity":
             return fitted
-        bounded = np.clip(fitted, -_LARGEST_LOG, _LARGEST_LOG)
+        bounded = np.clip(fitted, -LARGEST_LOG, LARGEST_LOG)
         return np.exp(bounded) if self.kind == "log" else np.expm1(bounded)
 
 

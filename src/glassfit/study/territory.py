@@ -81,14 +81,15 @@ def _squared_distances(points: Floats, centres: Floats) -> Floats:
 
 
 def _distances(points: Floats, centres: Floats) -> Floats:
-    return np.sqrt(np.maximum(_squared_distances(points, centres).min(axis=1), 0.0))
+    distances: Floats = np.sqrt(np.maximum(_squared_distances(points, centres).min(axis=1), 0.0))
+    return distances
 
 
 def learn_territory(values: Matrix, columns: list[int], seed: int) -> Territory | None:
     """`None` where there are too few rows or numeric columns to say anything."""
     rng = np.random.default_rng(seed)
-    columns = columns[:_MOST_COLUMNS]
-    sample = values[np.ix_(rng.permutation(len(values))[:_MOST_ROWS], columns)].astype(np.float64)
+    positions = np.array(columns[:_MOST_COLUMNS], np.int64)
+    sample = values[np.ix_(rng.permutation(len(values))[:_MOST_ROWS], positions)].astype(np.float64)
     sample[np.isinf(sample)] = np.nan
     varied = np.fmax.reduce(sample, initial=-np.inf) > np.fmin.reduce(sample, initial=np.inf)
     if len(sample) < _FEWEST_ROWS or not varied.any():
@@ -100,7 +101,8 @@ def learn_territory(values: Matrix, columns: list[int], seed: int) -> Territory 
     low, high = np.nanquantile(sample, [0.002, 0.998], axis=0)
     span = np.where(high > low, high - low, np.inf)
     unit = _squeezed(sample, low, span)
-    return Territory(np.array(columns)[varied], low, span, *_maps(unit), *_centres(unit))
+    pairs, empty = _maps(unit)
+    return Territory(positions[varied], low, span, pairs, empty, *_centres(unit))
 
 
 def _maps(unit: Floats) -> tuple[Ints, Flags]:
@@ -122,7 +124,8 @@ def _maps(unit: Floats) -> tuple[Ints, Flags]:
             alone = int(counts[near == 1].sum())
             maps.append((expected + 0.05 * empty.mean(), (alone + 0.2) / len(unit), (first, second), empty))
     maps.sort(key=lambda found: -found[0])
-    kept, budget = [], max(_QUIET, 1.3 / len(unit))
+    kept: list[tuple[tuple[int, int], Flags]] = []
+    budget = max(_QUIET, 1.3 / len(unit))
     for _, rate, pair, empty in maps:
         if rate <= budget and len(kept) < _MOST_MAPS:
             kept.append((pair, empty))

@@ -1,8 +1,9 @@
 """Intervals for a metric, and paired intervals for the difference between two models."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import ndtri
 
 from glassfit.runtime.arrays import Floats
@@ -29,7 +30,7 @@ class Difference(NamedTuple):
     worse: bool
 
 
-def mean_interval(held: HeldOut, losses: Floats, share: bool = False, level: float = LEVEL) -> Interval:
+def mean_interval(held: HeldOut, losses: NDArray[Any], share: bool = False, level: float = LEVEL) -> Interval:
     """Losses are skewed, so the interval is taken on the log scale; for a share, by Wilson's method."""
     mean, margin = held.mean(losses), held.margin(losses, level)
     if not share:

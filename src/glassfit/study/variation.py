@@ -104,7 +104,7 @@ def compare(
 
     The other keywords are those of `fit`.
     """
-    given = dict(locals(), set=set or {})
+    given: dict[str, Any] = dict(locals(), set=set or {})
     options = Options(
         **{name: given[name] for name in inspect.signature(Options).parameters if name in given}
     )
@@ -171,7 +171,7 @@ def _candidate(varied: dict[str, Any], options: Options, problem: Problem, fold:
         raise InputError(f"model must be one of {listing(FAMILIES)}, not {family!r}.")
     (candidate,) = family_candidates([family], settings, task, len(fold.training), options.seed)
     name = ", ".join(f"{name}={value}" for name, value in varied.items()) or family
-    return replace(candidate, name=name, fixed_holdout=family == "boosting")
+    return replace(candidate, name=name, watched=fold.held if family == "boosting" else None)
 
 
 def _run_all(
