@@ -13,12 +13,12 @@ from glassfit.export import estimators
 from glassfit.export.builder import BOOL, DOUBLE, STRING, Graph, Value
 from glassfit.export.inputs import encoded, input_names
 from glassfit.runtime.errors import InputError
-from glassfit.study.candidates import _UNMET_CLASS
+from glassfit.study.candidates import UNMET_CLASS
 from glassfit.study.conformal import Intervals
 from glassfit.study.metrics import SMALLEST_PROBABILITY
 from glassfit.study.scoring import Scorer
 from glassfit.study.study import Study
-from glassfit.study.target import _LARGEST_LOG, Transform
+from glassfit.study.target import LARGEST_LOG, Transform
 from glassfit.tables.columns import label_text
 
 
@@ -67,7 +67,7 @@ def _interval(predicted: Value, intervals: Intervals) -> tuple[Value, Value]:
 def _in_users_units(fitted: Value, transform: Transform) -> Value:
     if transform.kind == "identity":
         return fitted
-    grown = fitted.between(-_LARGEST_LOG, _LARGEST_LOG).op("Exp")
+    grown = fitted.between(-LARGEST_LOG, LARGEST_LOG).op("Exp")
     return grown if transform.kind == "log" else grown - 1.0
 
 
@@ -96,7 +96,7 @@ def _calibrated(probabilities: Value, scorer: Scorer) -> Value:
     known, names = [label_text(label) for label in scorer.model.classes_.tolist()], scorer.target.class_names
     if known != names:
         placed = np.array([[float(label == name) for name in names] for label in known])
-        widened = probabilities @ placed + _UNMET_CLASS * (1 - placed.sum(axis=0))
+        widened = probabilities @ placed + UNMET_CLASS * (1 - placed.sum(axis=0))
         probabilities = widened / widened.row_sums(keepdims=True)
     if scorer.calibration is None:
         return probabilities
