@@ -3,6 +3,7 @@
 import contextlib
 import re
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 from glassfit.runtime.errors import InputError
@@ -44,6 +45,16 @@ def require_memory(n_bytes: float, what: str, remedy: str = "Use fewer rows or c
         raise InputError(
             f"{what} needs about {size_text(n_bytes)} of memory, and {size_text(free)} is free. {remedy}"
         )
+
+
+@contextlib.contextmanager
+def refusing_memory_errors(what: str) -> Iterator[None]:
+    """For what no estimate foresaw."""
+    try:
+        yield
+    except MemoryError as error:
+        cause = f" ({error})" if str(error) else ""
+        raise InputError(f"{what} ran out of memory{cause}. Use fewer rows or columns.") from error
 
 
 def available_memory() -> float:

@@ -2,7 +2,6 @@
 
 import collections.abc
 import dataclasses
-import sys
 import types
 import typing
 from functools import cache
@@ -42,13 +41,14 @@ def _annotations(cls: type) -> dict[str, Any]:
             hints = typing.get_type_hints(cls, localns=deferred)
             return {name: hints[name] for name in field_names(cls)}
         except NameError as error:
-            assert error.name is not None
+            if not error.name or error.name in deferred:
+                raise
             deferred[error.name] = import_module("polars") if error.name == "pl" else Any
 
 
 def fits(value: Any, annotation: Any) -> bool:
     origin, arguments = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
-    if isinstance(origin, getattr(sys.modules["typing"], "TypeAliasType", ())):  # NDArray, in newer NumPy
+    if type(origin).__name__ == "TypeAliasType":  # NDArray, in newer NumPy
         return fits(value, origin.__value__[arguments] if arguments else origin.__value__)
     if origin in (typing.Union, types.UnionType):
         return any(fits(value, option) for option in arguments)

@@ -88,7 +88,7 @@ def _check_sizes(sizes: dict[str, int]) -> None:
 
 def read_archive(path: FilePath, find_type: Callable[[str], type]) -> Any:
     try:
-        file = Path(path).expanduser().open("rb")  # noqa: SIM115
+        file = Path(path).expanduser().open("rb")
     except OSError as error:
         raise InputError(f"Cannot open the model {os.fspath(path)!r}: {error.strerror}.") from error
     try:

@@ -79,7 +79,7 @@ class Encoder:
     def _other(self, value: Any, where: str) -> Any:
         if isinstance(value, datetime.date):
             return {"datetime" if isinstance(value, datetime.datetime) else "date": value.isoformat()}
-        if isinstance(value, getattr(sys.modules.get("polars"), "DataFrame", ())):
+        if type(value) is getattr(sys.modules.get("polars"), "DataFrame", None):
             from glassfit.storage.frames import frame_state
 
             return {"frame": self.encode(frame_state(value), where)}

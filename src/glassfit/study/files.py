@@ -35,7 +35,7 @@ def save(model: Any, path: FilePath) -> None:
 
 
 def load(path: FilePath) -> Any:
-    """The estimator or study in a file written by `save` or by `glassfit fit`. Loading runs no code from it."""
+    """The estimator or study in a file written by `save` or by `glassfit fit`. It runs no code."""
     model = read_archive(path, find_type)
     if not _is_model(model):
         raise InputError(f"Cannot load {str(path)!r}. It holds neither an estimator nor a study.")
@@ -50,7 +50,7 @@ def _is_model(value: Any) -> bool:
 
 
 def find_type(name: str) -> type:
-    """A stored type by name. Its likeliest home is tried first, so that one family does not load the others."""
+    """A stored type by name. Its likeliest home is tried first, so that one family loads no other."""
     if name not in TYPE_BY_NAME:
         for start in sorted(HOMES, key=lambda start: not name.startswith(start)):
             import_module(f"glassfit.{HOMES[start]}")

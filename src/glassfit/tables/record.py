@@ -1,16 +1,18 @@
 """The record of how a table was read. A study saves it, and it settles doubts about later tables."""
 
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, Self
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from glassfit.runtime.errors import listing
-from glassfit.runtime.storable import storable
+from glassfit.runtime.storable import require, storable
 from glassfit.tables.options import ReadOptions
 
 if TYPE_CHECKING:
     import polars as pl
 
 Kind = Literal["integer", "number", "boolean", "date", "time", "text", "empty"]
+ORDER_WORDS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
+_LONGEST_CODE = 100
 
 
 @storable("ColumnFormat")
@@ -18,8 +20,15 @@ Kind = Literal["integer", "number", "boolean", "date", "time", "text", "empty"]
 class ColumnFormat:
     """What a column holds, and how that was written.
 
-    `decimal` and `date_order` are set only where some cell depended on them. `unit` is a currency
-    or percent sign that was dropped. `missing` lists the marks that were read as gaps.
+    Attributes:
+        decimal, date_order: Set only where some cell depended on them.
+        grouped: Whether thousands were set apart.
+        unit: The currency, measure or percent sign beside the numbers.
+        clock: Whether dates have a time of day.
+        missing: The marks that were read as gaps.
+        literal: Marks such as `NA` that were labels.
+        digits: For labels that are all digits, their common length, or 1 if they have none.
+        typical: The numbers' order of size, which tells 1,234 from 1.234 in a later table.
     """
 
     kind: Kind
@@ -27,33 +36,66 @@ class ColumnFormat:
     grouped: bool = False
     unit: str = ""
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    clock: bool = False
     missing: tuple[str, ...] = ()
+    literal: tuple[str, ...] = ()
+    digits: int = 0
+    typical: float = 0.0
+
+    def __post_init__(self) -> None:
+        require(0 <= self.digits <= _LONGEST_CODE, "codes have a plausible length")
 
     def conventions(self) -> list[str]:
-        order = {"dmy": "day first", "mdy": "month first", "ymd": "year first", None: ""}[self.date_order]
+        order = f", {ORDER_WORDS[self.date_order]}," if self.date_order else ""
         phrases = {
-            "Decimal commas": self.decimal == ",",
+            "Decimal commas": self.decimal == "," and self.kind == "number",
             "Thousands separators": self.grouped,
-            f"The sign {self.unit!r} dropped": self.unit,
-            f"Dates, {order}," if order else "Dates": self.kind == "date",
+            "Percentages, as fractions," if self.unit == "%" else f"Amounts of {self.unit!r}": self.unit,
+            f"Dates{order}": self.kind == "date",
+            "Codes, as categories,": self.digits,
             f"Missing values written {listing(self.missing)}": self.missing,
+            f"{listing(self.literal)} as a category (see --missing)": self.literal,
         }
         return [phrase for phrase, holds in phrases.items() if holds]
+
+    def measured(self, cells: "pl.Series") -> Self:
+        """With what only the finished column shows."""
+        import polars as pl
+
+        if cells.dtype.is_numeric():
+            sizes = cells.drop_nulls().head(1000).cast(pl.Float64).abs()
+            median: Any = sizes.filter((sizes > 0) & sizes.is_finite()).median()
+            return replace(self, typical=float(f"{median or 0:.1g}"))
+        if (
+            cells.dtype == pl.String
+            and cells.count()
+            and all(part.str.contains("^[0-9]+$").all() for part in (cells.head(100), cells))
+        ):
+            lengths = cells.drop_nulls().str.len_bytes().unique().to_list()
+            is_padded = len(lengths) == 1 and lengths[0] <= _LONGEST_CODE and cells.str.starts_with("0").any()
+            return replace(self, digits=lengths[0] if is_padded else 1)
+        return self
 
 
 @storable("Reading")
 @dataclass(frozen=True)
 class Reading:
-    """`options` is what the user said, `layout` what was found about the file, in words."""
+    """`options` is what the user said, and `layout` what was found about the file, in words.
+
+    `decimal` is the mark that the file's numbers proved, if they agreed on one.
+    """
 
     columns: dict[str, ColumnFormat]
     layout: tuple[str, ...] = ()
     options: ReadOptions = field(default_factory=ReadOptions)
+    separator: str | None = None
+    encoding: str | None = None
+    decimal: Literal[".", ","] | None = None
 
     @classmethod
     def of_frame(cls, frame: "pl.DataFrame") -> Self:
         """The record of a table that came typed, so that a file can be scored by what was fitted on it."""
-        return cls({name: ColumnFormat(kind_of(dtype)) for name, dtype in frame.schema.items()})
+        return cls({cells.name: _format_of(cells).measured(cells) for cells in frame})
 
     def describe(self) -> list[str]:
         """What was inferred, in a line for the file and one for each convention."""
@@ -65,16 +107,16 @@ class Reading:
         return lines + [f"{convention} in {listing(names, most=3)}." for convention, names in users.items()]
 
 
-def kind_of(dtype: "pl.DataType") -> Kind:
+def _format_of(cells: "pl.Series") -> ColumnFormat:
     import polars as pl
 
+    from glassfit.tables.reader.spelling import MARKS
+
+    dtype = cells.dtype
+    if dtype in (pl.String, pl.Categorical, pl.Enum):
+        labels = cells.drop_nulls().unique().cast(pl.String)
+        return ColumnFormat("text", literal=tuple(labels.filter(labels.is_in(list(MARKS))).sort()))
     if dtype.is_numeric() or dtype == pl.Duration:
-        return "integer" if dtype.is_integer() else "number"
-    kinds: dict[object, Kind] = {
-        pl.Boolean: "boolean",
-        pl.Date: "date",
-        pl.Datetime: "date",
-        pl.Time: "time",
-        pl.Null: "empty",
-    }
-    return kinds.get(dtype.base_type(), "text")
+        return ColumnFormat("integer" if dtype.is_integer() else "number")
+    kinds: dict[object, Kind] = {pl.Boolean: "boolean", pl.Date: "date", pl.Datetime: "date", pl.Time: "time"}
+    return ColumnFormat(kinds.get(dtype.base_type(), "empty"))

@@ -98,7 +98,7 @@ def _inert(frame: pl.DataFrame, on_terminal: bool) -> pl.DataFrame:
 
 
 def _write_parquet(batches: Iterator[pl.DataFrame], file: IO[bytes], folder: Path) -> None:
-    """Batches wait on disk until the last is known: a later one may hold decimals where the first had none."""
+    """Batches wait on disk, so that memory holds one at a time."""
     first, second = next(batches), next(batches, None)
     try:
         if second is None:

@@ -1,0 +1,163 @@
+"""Delimited text as a grid. Polars splits the regular blocks; from the first other one, `records` does."""
+
+import codecs
+import io
+import itertools
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+
+import polars as pl
+
+from glassfit.runtime.errors import InputError
+from glassfit.runtime.limits import require_memory
+from glassfit.tables.options import SEPARATOR_NAMES, ReadOptions
+from glassfit.tables.reader.chunks import count, split, whole_rows
+from glassfit.tables.reader.grid import Grid, without_empty_rows
+from glassfit.tables.reader.layout import HEAD_ROWS, Row, find_layout
+from glassfit.tables.reader.records import lines_of, read_line, records
+from glassfit.tables.reader.separator import NO_SEPARATOR, declared_separator, find_separator
+from glassfit.tables.reader.source import LEGACY_ENCODING, UNICODE_ENCODINGS, Source
+from glassfit.tables.reader.spelling import shown
+from glassfit.tables.record import Reading
+
+FIRST_BLOCK, BLOCK = 2**21, 2**24  # bytes
+_HEAD = 2**21
+_CELLS_A_BLOCK = 2**19  # where each is a Python string
+_FOREIGN = {
+    "JSON": r'\s*(\{\s*"|\[\s*[\[{]\s*["\d])',
+    "HTML or XML": r"(?i)\s*<(!doctype|html|\?xml|table)",
+    "a pointer to a file in Git LFS": "version https://git-lfs",
+    "binary data": r"%PDF-|(?s:.{0,200}?[\x00-\x08]){12}",
+}
+
+
+class Delimited(Grid):
+    separator: str
+    encoding: str
+
+    def __init__(
+        self, source: Source, options: ReadOptions, known: Reading | None, notices: list[str]
+    ) -> None:
+        self._source, self._ragged, self._notices = source, options.ragged, notices
+        before = known.encoding if known and known.encoding not in UNICODE_ENCODINGS else None
+        self.encoding = options.encoding or source.find_encoding(before or LEGACY_ENCODING)
+        if self.encoding == LEGACY_ENCODING and not (options.encoding or before):
+            notices.append(
+                f"{source.name} is not UTF-8, and is read as Western European text ({LEGACY_ENCODING}). "
+                f"If its names or labels look wrong, pass --encoding, such as cp949, cp932 or cp1251."
+            )
+        lines = self._head(HEAD_ROWS + (options.header_row or 0))
+        if declared := declared_separator(lines[0]):
+            lines[0] = "\n"
+        self.separator = (
+            options.sep or declared or find_separator(lines, known.options.sep if known else None)
+        )
+        rows = [
+            row._replace(cells=[cell.strip() for cell in row.cells])
+            for row in records(lines, self.separator, checked=False)
+        ]
+        layout = find_layout(rows, source.name, options.header_row, known, notices)
+        self._lines_above = max(layout.lines_above, bool(declared))
+        list(records(lines[: self._lines_above], self.separator))  # refuses a quote left open in the header
+        self._n_named = max(
+            (at for at, name in enumerate(layout.header, 1) if name), default=len(layout.header)
+        )
+        # Some programs end each row with a separator, but not the header.
+        usual = Counter(len(row.cells) for row in rows if row.line > self._lines_above).most_common(1)
+        self._width = max([len(layout.header), *(width for width, _ in usual)])
+        if any(
+            any(row.cells[len(layout.header) :])
+            for row in rows[len(rows) // 2 :]
+            if len(row.cells) == self._width
+        ):
+            self._width = len(layout.header)
+        super().__init__(layout, known, self._description())
+
+    def _description(self) -> str:
+        names = {separator: f"{name}-separated" for name, separator in SEPARATOR_NAMES.items()}
+        kind = (names | {NO_SEPARATOR: "one column of"}).get(self.separator, f"{self.separator!r}-separated")
+        return f"{kind} text in {self.encoding.replace('_', '-')}"
+
+    def _head(self, n_lines: int) -> list[str]:
+        lines: list[str] = []
+        size = 0
+        with self._source.text(self.encoding) as text:
+            for line in lines_of(text):
+                lines.append(line)
+                size += len(line)
+                n_lines -= not line.isspace()
+                if not n_lines or (size > _HEAD and len(lines) > 3):
+                    break
+            is_utf8 = codecs.lookup(self.encoding).name == "utf-8"
+            self._is_plain_utf8 = is_utf8 and text.newlines in ("\n", "\r\n")
+        lines = [lines[0].removeprefix("\ufeff"), *lines[1:]] if lines else [""]
+        for kind, pattern in _FOREIGN.items():
+            if re.match(pattern, "".join(lines[:3])[:400]):
+                raise InputError(
+                    f"{self._source.name} is {kind}, not a table in CSV, TSV, Parquet or Excel."
+                    f"{' If it is text, pass --encoding.' if kind == 'binary data' else ''}"
+                )
+        return lines
+
+    def blocks(self, floats: Collection[str]) -> Iterator[tuple[pl.DataFrame, bool]]:
+        with self._source.utf8(self.encoding, self._is_plain_utf8) as stream:
+            for _ in range(self._lines_above):
+                read_line(stream)
+            n_lines, n_rows = self._lines_above, 0
+            chunk = whole_rows(stream, FIRST_BLOCK).removeprefix(codecs.BOM_UTF8)
+            while (block := split(chunk, self.separator, self.names, self._width, floats)) is not None:
+                n_lines += count(chunk, "\n") if b'"' in chunk else block.height
+                block, chunk = without_empty_rows(block), whole_rows(stream, BLOCK)
+                yield block, not chunk
+                n_rows += block.height
+                if not chunk:
+                    return
+            chunks = itertools.chain([chunk], iter(lambda: whole_rows(stream, FIRST_BLOCK), b""))
+            lines = (line for part in chunks for line in io.StringIO(part.decode(), newline=None))
+            yield from self._slow_blocks(records(lines, self.separator, n_lines), n_rows)
+
+    def _slow_blocks(self, rows: Iterable[Row], n_rows: int) -> Iterator[tuple[pl.DataFrame, bool]]:
+        whole = self._mended(rows, n_rows)
+        schema = dict.fromkeys(self.names, pl.String)
+        size = max(64, _CELLS_A_BLOCK // len(schema))
+        while True:
+            require_memory(200 * _CELLS_A_BLOCK, "Reading the table")
+            cells = list(itertools.islice(whole, size))
+            block = pl.DataFrame(cells, schema, orient="row")
+            yield block.select(pl.all().replace("", None)), len(cells) < size
+            if len(cells) < size:
+                return
+
+    def _mended(self, rows: Iterable[Row], n_rows: int) -> Iterator[list[str]]:
+        """The rows at the header's width. A ragged one is an error, unless a flag says what to do."""
+        n_columns, ragged = len(self.names), []
+        for row in rows:
+            cells = row.cells
+            is_long = len(cells) > self._width or any(map(str.strip, cells[n_columns:]))
+            if is_long or len(cells) < self._n_named:
+                if self._ragged is None or (is_long and self._ragged == "fill"):
+                    raise self._ragged_error(row, n_rows, is_long)
+                ragged.append(row.line)
+                if self._ragged == "skip":
+                    continue
+            n_rows += 1
+            yield cells if len(cells) == n_columns else (cells + [""] * n_columns)[:n_columns]
+        if ragged:
+            fate = "left out" if self._ragged == "skip" else "filled with missing values"
+            self._notices.append(
+                f"Rows of the wrong length are {fate}: {len(ragged):,}, the first on line {ragged[0]}."
+            )
+
+    def _ragged_error(self, row: Row, n_rows: int, is_long: bool) -> InputError:
+        remedy = (
+            f"Put quotes around a cell that holds {self.separator!r}"
+            if is_long
+            else "Pass --ragged fill if its last cells are missing values"
+        )
+        return InputError(
+            f"Line {row.line} (row {n_rows}) of {self._source.name} is ragged: it has {len(row.cells):,} "
+            f"cell{'s' * (len(row.cells) > 1)} and the header {len(self.names):,}: "
+            f"{shown(self.separator.join(row.cells))}. "
+            f"{remedy}, or pass --ragged skip to leave such rows out."
+        )

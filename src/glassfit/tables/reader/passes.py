@@ -1,0 +1,153 @@
+"""A grid becomes a table in two passes: all of it is surveyed, and only then is any cell given a type."""
+
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+
+import polars as pl
+
+from glassfit.runtime import progress
+from glassfit.runtime.errors import InputError, listing
+from glassfit.runtime.limits import require_memory
+from glassfit.runtime.threads import map_tasks
+from glassfit.tables.options import ReadOptions
+from glassfit.tables.reader import oddities, values
+from glassfit.tables.reader.evidence import Evidence
+from glassfit.tables.reader.formats import Judge
+from glassfit.tables.reader.grid import Grid
+from glassfit.tables.reader.spelling import tidy
+from glassfit.tables.record import ColumnFormat, Reading
+
+_ROWS_FOR_THREADS = 10_000
+
+
+class Passes:
+    """The columns in `typed` get a format, and the others stay the text that they were.
+
+    The survey keeps its blocks if `whole`, plain columns already parsed, so that most files are read once.
+    """
+
+    def __init__(
+        self,
+        grid: Grid,
+        options: ReadOptions,
+        known: Reading | None,
+        typed: Collection[str],
+        categorical: Collection[str],
+        notices: list[str],
+    ) -> None:
+        self._grid, self._options, self._known, self._notices = grid, options, known, notices
+        self._typed, self._categorical = typed, categorical
+        self._trained = {
+            name for name, column in (known.columns if known else {}).items() if column.kind != "empty"
+        }
+        self._labels = {
+            *categorical,
+            *(name for name in self._trained if known and known.columns[name].kind == "text"),
+        }
+        self._evidence = {name: Evidence() for name in grid.names}
+        self._floats: set[str] = set()
+        self._kept: list[pl.DataFrame] | None = []
+        self._names: list[str] = []
+        self._formats: dict[str, ColumnFormat] = {}
+
+    def survey(self, whole: bool, n_bytes: int) -> Reading:
+        for name in self._grid.exact:
+            self._evidence[name].add_true_fractions()
+        for first_row, block in self._blocks():
+            pieces = _each_column(block, self._survey_column, first_row)
+            self._kept = (
+                [*self._kept, pieces] if self._kept is not None and (whole or not first_row) else None
+            )
+            if whole and not first_row and self._grid.separator and block.height:
+                _check_room(block, pieces, n_bytes)
+        judge = Judge(self._evidence, self._options, self._known, self._grid.separator, self._notices)
+        self._names = [name for name in self._grid.names if not self._is_padding(name)]
+        self._formats = judge.formats(
+            [name for name in self._names if name in self._typed], self._categorical
+        )
+        grid = self._grid
+        return Reading(
+            self._formats, grid.remarks, self._options, grid.separator, grid.encoding, judge.decimal
+        )
+
+    def _is_padding(self, name: str) -> bool:
+        seen = self._evidence[name]
+        is_known = self._known is not None and name in self._known.columns
+        return name in self._grid.unnamed and not (seen.counts["filled"] or seen.marks or is_known)
+
+    def _blocks(self) -> Iterator[tuple[int, pl.DataFrame]]:
+        first_row = 0
+        for block, is_last in self._grid.blocks(self._floats):
+            progress.stop_if_cancelled()
+            if is_last:
+                block = oddities.without_totals(block, first_row, self._notices)
+            if block.height or (is_last and not first_row):
+                yield first_row, block
+            first_row += block.height
+
+    def _survey_column(self, cells: pl.Series, first_row: int) -> pl.Series:
+        name, seen = cells.name, self._evidence[cells.name]
+        text, parsed = seen.add(cells, first_row, self._options.missing)
+        if name not in self._typed:
+            return cells
+        if name in self._labels:
+            return text if parsed is text else tidy(text)
+        if (
+            parsed.dtype == pl.Float64
+            and seen.assumed == {"."}
+            and seen.marks <= {"NaN"}
+            and not self._options.missing
+        ):
+            self._floats.add(name)
+        else:
+            self._floats.discard(name)
+        return parsed
+
+    def batches(self) -> Iterator[pl.DataFrame]:
+        """The second pass, over the kept blocks if all that was parsed early has proved right."""
+        kept, self._kept = self._kept, None
+        if kept and all(self._agrees(name, dtype) for block in kept for name, dtype in block.schema.items()):
+            first_row = 0
+            while kept:
+                yield (batch := self._converted(kept.pop(0), first_row, is_tidy=True))
+                first_row += batch.height
+            return
+        self._floats = {name for name in self._floats if self._agrees(name, pl.Float64())}
+        for first_row, block in self._blocks():
+            yield self._converted(block.fill_nan(None), first_row, is_tidy=False)
+
+    def _agrees(self, name: str, parsed: pl.DataType) -> bool:
+        return name not in self._formats or values.agrees(
+            parsed, self._evidence[name].assumed, self._formats[name]
+        )
+
+    def _converted(self, block: pl.DataFrame, first_row: int, is_tidy: bool) -> pl.DataFrame:
+        faults: dict[str, InputError] = {}
+
+        def convert(cells: pl.Series, first_row: int) -> pl.Series:
+            if (column := self._formats.get(cells.name)) is None:
+                return cells
+            try:
+                cells = values.convert(cells, column, first_row, cells.name in self._trained, is_tidy)
+            except InputError as fault:
+                faults[cells.name] = fault
+            return values.without_numbers(cells, self._options.missing)
+
+        converted = _each_column(pl.DataFrame([block[name] for name in self._names]), convert, first_row)
+        if faulty := [name for name in self._names if name in faults]:
+            also = f" Such cells are also in {listing(faulty[1:])}." if faulty[1:] else ""
+            raise InputError(f"{faults[faulty[0]]}{also}")
+        return converted
+
+
+def _each_column(block: pl.DataFrame, work: Callable[[pl.Series, int], Any], first_row: int) -> pl.DataFrame:
+    n_threads = pl.thread_pool_size() if block.height >= _ROWS_FOR_THREADS else 1
+    return pl.DataFrame(map_tasks(lambda cells: work(cells, first_row), block.get_columns(), n_threads))
+
+
+def _check_room(block: pl.DataFrame, pieces: pl.DataFrame, n_bytes: int) -> None:
+    """Judge from the first block whether the whole file will fit, so that a refusal does not wait."""
+    n_cells = block.height * block.width
+    share = (block.estimated_size() + n_cells) / n_bytes
+    if share < 0.5:
+        require_memory(max(pieces.estimated_size(), 8 * n_cells) / share, "The table")
