@@ -36,11 +36,18 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_limit.forget_other_threads)
 
 
+def _let_go() -> None:
+    """threadpoolctl ignores all other threads from a change of limit until a `with` block of its own ends."""
+    with _libraries().limit():
+        pass
+
+
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
     with _limit.lock:
         if not _limit.holders:
             _limit.limiter = _libraries().limit(limits=1)
+            _let_go()
         _limit.holders += 1
     try:
         yield
@@ -49,3 +56,4 @@ def one_blas_thread() -> Iterator[None]:
             _limit.holders -= 1
             if not _limit.holders:
                 _limit.limiter.restore_original_limits()
+                _let_go()
