@@ -11,6 +11,7 @@ from glassfit.runtime.compile import inline, loop
 from glassfit.runtime.elementary import exp, log
 from glassfit.runtime.storable import storable
 from glassfit.runtime.sums import exact_sum
+from glassfit.runtime.vector import put
 
 _TILE = 512
 
@@ -44,8 +45,8 @@ def _binary_pass(y: Floats, raw: Floats, weight: Floats, out: Floats, values: Fl
         odds = exp(-abs(raw[i]))
         likelier = 1.0 / (1.0 + odds)
         rarer = odds * likelier
-        out[i, 0] = (1.0 - y[i]) - rarer if raw[i] >= 0 else rarer - y[i]
-        out[i, 1] = likelier * rarer
+        put(out, 2 * i, (1.0 - y[i]) - rarer if raw[i] >= 0 else rarer - y[i])
+        put(out, 2 * i + 1, likelier * rarer)
         values[i] = log(1.0 + odds) + (raw[i] if raw[i] > 0 else 0.0) - y[i] * raw[i]
     return _weighted_total(values, weight)
 
@@ -75,8 +76,8 @@ def _multinomial_pass(y: Floats, raw: Floats, weight: Floats, out: Floats, start
         odds, derivatives = work[k], out[k, start:]
         for i in range(n):
             probability = odds[i] * total[i]
-            derivatives[i, 0] = probability - (1.0 if y[i] == k else 0.0)
-            derivatives[i, 1] = probability * (1.0 - probability)
+            put(derivatives, 2 * i, probability - (1.0 if y[i] == k else 0.0))
+            put(derivatives, 2 * i + 1, probability * (1.0 - probability))
     return _weighted_total(values, weight)
 
 

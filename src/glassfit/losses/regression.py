@@ -10,6 +10,7 @@ from glassfit.runtime.compile import summing_loop
 from glassfit.runtime.errors import InputError
 from glassfit.runtime.storable import storable
 from glassfit.runtime.sums import total_weight, weighted_sum
+from glassfit.runtime.vector import put
 
 
 def weighted_mean(y: Floats, weight: Floats | None) -> float:
@@ -34,7 +35,8 @@ def _squared_pass(y: Floats, raw: Floats, weight: Floats, out: Floats) -> float:
     total = 0.0
     for i in range(len(y)):
         error = raw[i] - y[i]
-        out[i, 0], out[i, 1] = error, 1.0
+        put(out, 2 * i, error)
+        put(out, 2 * i + 1, 1.0)
         total += error * error * (weight[i] if len(weight) else 1.0)
     return total / 2
 

@@ -4,11 +4,13 @@ Both are good to a few units in the last place, and call nothing that differs be
 """
 
 import math
+from functools import reduce
+from typing import Any
 
 import numpy as np
 
 from glassfit.runtime.compile import inline
-from glassfit.runtime.vector import multiply_add, reinterpret
+from glassfit.runtime.vector import call_llvm, instruction, multiply_add, reinterpret
 
 # Adding this to a number below 2^51 rounds it to an integer, which the sum's low bits then hold.
 ROUNDER = 1.5 * 2.0**52
@@ -16,9 +18,26 @@ ROUNDER_BITS = int(np.float64(ROUNDER).view(np.int64))
 
 _LOG2_HIGH = 0.6931471803691238  # its low bits are zero, so that its multiples are exact
 _LOG2_LOW = 1.9082149292705877e-10
-_EXP_SERIES = tuple(1 / math.factorial(power) for power in range(12, -1, -1))
+_EXP_SERIES = tuple(1 / math.factorial(power) for power in range(13, -1, -1))
 _ATANH_SERIES = tuple(2 / power for power in range(19, 0, -2))
 _HALF_ROOT_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
+
+
+@instruction
+def _polynomial(typing: Any, x: Any, coefficients: Any) -> Any:
+    """Highest power first. Even and odd powers are two chains, which halves the wait for the result."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        def step(total: Any, factor: Any, term: Any) -> Any:
+            return call_llvm(builder, "llvm.fmuladd.f64", total.type, total, factor, term)
+
+        terms = [builder.extract_value(arguments[1], k) for k in range(len(coefficients))]
+        square = builder.fmul(arguments[0], arguments[0])
+        odd, even = (reduce(lambda total, term: step(total, square, term), terms[k::2]) for k in range(2))
+        return step(odd, arguments[0], even)
+
+    assert len(coefficients) % 2 == 0
+    return x(x, coefficients), generate
 
 
 @inline
@@ -29,9 +48,7 @@ def exp(x: float) -> float:
     shifted = multiply_add(x, 1 / math.log(2.0), ROUNDER)
     k = shifted - ROUNDER
     r = multiply_add(k, -_LOG2_LOW, multiply_add(k, -_LOG2_HIGH, x))
-    series = _EXP_SERIES[0]
-    for coefficient in _EXP_SERIES[1:]:
-        series = multiply_add(series, r, coefficient)
+    series: float = _polynomial(r, _EXP_SERIES)
     power: float = reinterpret((reinterpret(shifted, np.int64) + 1023) << 52, np.float64)
     return series * power
 
@@ -44,8 +61,6 @@ def log(x: float) -> float:
     m = reinterpret(bits - (exponent << 52), np.float64)
     k = reinterpret(exponent + ROUNDER_BITS, np.float64) - ROUNDER
     ratio = (m - 1.0) / (m + 1.0)
-    series = _ATANH_SERIES[0]
-    for coefficient in _ATANH_SERIES[1:]:
-        series = multiply_add(series, ratio * ratio, coefficient)
+    series = _polynomial(ratio * ratio, _ATANH_SERIES)
     result: float = multiply_add(k, _LOG2_HIGH, multiply_add(series, ratio, k * _LOG2_LOW))
     return result

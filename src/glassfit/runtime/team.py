@@ -66,6 +66,18 @@ def _give_way(typing: Any) -> Any:
     return types.void(), generate
 
 
+@instruction
+def clock(typing: Any) -> Any:
+    """The processor's tick counter, for profiles; zero where programs cannot read it cheaply."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        if "+sse2" in context.codegen().magic_tuple()[2]:
+            return call_llvm(builder, "llvm.readcyclecounter", ir.IntType(64))
+        return ir.IntType(64)(0)
+
+    return types.int64(), generate
+
+
 def set_in_session(board: Ints, in_session: bool) -> None:
     """Helpers stay while the team is in session, and leave soon after."""
     board[_IN_SESSION] = in_session

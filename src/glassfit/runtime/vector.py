@@ -172,6 +172,16 @@ def count_true(typing: Any, mask: Any) -> Any:
 
 
 @instruction
+def lowest_bit(typing: Any, bits: Any) -> Any:
+    """The position of an integer's lowest set bit; 64 if there is none."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], cgutils.false_bit)
+
+    return types.int64(types.int64), generate
+
+
+@instruction
 def look_up(typing: Any, table: Any, indices: Any) -> Any:
     """`table[index]` for 32 byte indices below 16, from a table of 16 bytes."""
 

@@ -8,14 +8,15 @@ import numpy as np
 
 from glassfit.engines.boosting import leaves
 from glassfit.engines.boosting.assembly import FittedTree
-from glassfit.engines.boosting.grower import Grower, TreeRules, group_codes, most_splits
-from glassfit.engines.boosting.growth import Table
+from glassfit.engines.boosting.grower import Grower, TreeRules, most_splits
+from glassfit.engines.boosting.layout import lay_out
 from glassfit.engines.boosting.records import Record
 from glassfit.engines.boosting.scores import BLOCK_CELLS, Scores, draw_sample
 from glassfit.engines.boosting.settings import Settings
 from glassfit.engines.boosting.sketch import sketch
 from glassfit.engines.boosting.ticks import Precision
 from glassfit.engines.boosting.trees import Tree, depth_of
+from glassfit.engines.boosting.workspace import Table
 from glassfit.losses.base import Loss
 from glassfit.losses.regression import KinkedLoss, SquaredError
 from glassfit.runtime import limits
@@ -96,7 +97,7 @@ class Booster:
         self._directions = np.array(features["direction"])
         self._restrained = settings.leaf_smoothing > 0 or self._directions.any()
         self._width = n_outputs if settings.vector_leaves else 1
-        self._sampled = np.empty(n_rows if settings.subsample < 1 else 0, np.uint8)
+        self._sampled = np.zeros(train.codes.shape[1] if settings.subsample < 1 else 0, np.uint8)
         self._pairs = np.empty((1, n_rows, 2)) if self._width > 1 else train.pairs
 
         precision = plan_precision(
@@ -112,14 +113,12 @@ class Booster:
         limits.require_memory(
             int(needed), "This fit", "Lower max_leaf_nodes or max_bins, or use fewer columns."
         )
-        groups, group_width = group_codes(train.codes, n_rows, n_threads)
-        table = Table(train.codes, groups, group_width, features, self._pairs, train.weight, self._sampled)
+        layout = lay_out(features, train.codes, n_rows, n_threads)
+        table = Table(train.codes, layout.groups, features, self._pairs, train.weight, self._sampled)
         team_size = self._threads_per_tree if n_rows * len(features) > 2000 else 1
         linger = n_rows * n_outputs <= BLOCK_CELLS
         self._growers = [
-            Grower(
-                table, TreeRules(settings, precision, features, group_width), max_splits, team_size, linger
-            )
+            Grower(table, layout, TreeRules(settings, precision, features), max_splits, team_size, linger)
             for _ in range(n_growers)
         ]
         self._record(0, [])
@@ -127,27 +126,29 @@ class Booster:
     def advance(self) -> None:
         stage, self._started = len(self.stages) + 1, time.perf_counter()
         if len(self._sampled):
-            draw_sample(self._seed, stage, self.settings.subsample, 0, self._sampled)
+            draw_sample(self._seed, stage, self.settings.subsample, 0, self._sampled[: self.train.n_rows])
         idle = list(self._growers)
 
         def add_tree(output: int) -> FittedTree:
             grower, key, peaks = idle.pop(), tree_key(self._seed, stage, output), self.train.peaks
             if self._width > 1:
                 peaks = sketch(self.train.pairs, key + 2, self._pairs)
-            tree = grower.grow(output, key, peaks[output], self._leaf_rule.min_hessian)
+            tree, leaf_of = grower.grow(output, key, peaks[output], self._leaf_rule.min_hessian)
+            fitted = self._fit_leaves(tree, leaf_of, slice(output, output + self._width))
             idle.append(grower)
-            return self._fit_leaves(tree, slice(output, output + self._width))
+            return fitted
 
         self.stages.append(map_tasks(add_tree, range(len(self._pairs)), len(idle)))
         self._record(
             int(np.count_nonzero(self._sampled)) if len(self._sampled) else self.train.n_rows, self.stages[-1]
         )
 
-    def _fit_leaves(self, tree: Tree, outputs: slice) -> FittedTree:
+    def _fit_leaves(self, tree: Tree, leaf_of: leaves.Leaves | None, outputs: slice) -> FittedTree:
         """Give a tree its values and add it to the scores."""
         train, n_threads = self.train, self._threads_per_tree
         scales = self._leaf_rule.scales(train.peaks[outputs])
-        leaf_of, totals = train.sum_leaves(tree, outputs, self._sampled, scales, n_threads)
+        leaf_of = train.route(tree, n_threads) if leaf_of is None else leaf_of
+        totals = train.sum_leaves(leaf_of, len(tree.splits) + 1, outputs, self._sampled, scales, n_threads)
         values, hessians, covers = self._leaf_rule.solve(totals, scales)
         if isinstance(train.loss, KinkedLoss):
             values = leaves.best_shifts(
@@ -157,16 +158,16 @@ class Booster:
         if self._restrained:
             leaves.restrain(tree, self._directions, self.settings.leaf_smoothing, values, hessians, covers)
         values *= self.settings.learning_rate
-        train.add(tree, outputs, values, n_threads, leaf_of)
+        train.add(leaf_of, outputs, values, n_threads)
         if self.validation:
-            self.validation.add(tree, outputs, values, n_threads)
+            self.validation.add(self.validation.route(tree, n_threads), outputs, values, n_threads)
         return FittedTree(tree, np.ascontiguousarray(values.T), covers)
 
     def _record(self, n_rows: int, fitted: list[FittedTree]) -> None:
         train_loss = self.train.evaluate()
         if not (math.isfinite(train_loss) and math.isfinite(self.train.peaks.max())):
             raise InputError(
-                f"The {self.train.loss.name} loss or its gradient is not finite after {len(self.stages)} stages. "
+                f"The {self.train.loss.name} loss is not finite after {len(self.stages)} stages. "
                 + (
                     "Lower learning_rate, or raise l2_regularization."
                     if self.stages

@@ -8,7 +8,7 @@ import numpy as np
 from glassfit.engines.boosting import binning
 from glassfit.engines.boosting.binning import Binning, Encoder, code_buffer
 from glassfit.engines.boosting.derived import Derived, compute_derived
-from glassfit.engines.boosting.grower import lay_out
+from glassfit.engines.boosting.layout import describe_features
 from glassfit.engines.boosting.records import Record
 from glassfit.engines.boosting.scores import Rows
 from glassfit.engines.boosting.settings import Settings
@@ -59,9 +59,9 @@ class Features:
     binnings: list[Binning]
     derived: list[Derived] = field(default_factory=list)
 
-    def layout(self) -> Record:
+    def records(self) -> Record:
         directions = np.append(self.columns.directions, np.zeros(len(self.derived), np.int64))
-        return lay_out(
+        return describe_features(
             np.array([each.n_bins for each in self.binnings]),
             np.array([each.is_category for each in self.binnings]),
             directions[[each.source for each in self.binnings]],

@@ -1,104 +1,127 @@
 """A histogram holds, for each feature and bin, the gradient and mass of a leaf's rows.
 
-It is two planes of integers, one for each. Once complete it is made cumulative over each
-feature's bins, which is what a split search reads; a sibling's is then the parent's minus this one.
+It is two planes of integers, one for each, cumulative over each feature's bins. That is what a split
+search reads, and a sibling's histogram is still the parent's minus this one. Rows are first
+*tallied*, a group of columns at a time, in a small table that stays in the fastest cache.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
 from glassfit.engines.boosting.records import Record
 from glassfit.engines.boosting.ticks import PACKED_COUNT_BITS, PACKED_ROWS
-from glassfit.runtime.arrays import Bytes, Ints
+from glassfit.runtime.arrays import Bytes, Int32s, Ints
 from glassfit.runtime.compile import inline, routine
-from glassfit.runtime.vector import get, load, prefetch, put, splat, store
+from glassfit.runtime.vector import get, lane, load, prefetch, put, reinterpret, splat, store
 
-GROUP_WIDTH = 14  # features whose tallies fit in the fastest cache together
-TALLY_STRIDE = 280  # more than 256, so that the low bins of different features use different cache sets
-LOOK_AHEAD = 24  # entry buffers are this much longer than their rows
+GROUP_WIDTH = 14  # columns whose tallies fit in the fastest cache together
+TALLY_STRIDE = 280  # more than 256, so that the low bins of different columns use different cache sets
+_WHOLE_GROUP = 2**GROUP_WIDTH - 1
+_LOOK_AHEAD = 24
+
+
+class Group(NamedTuple):
+    """`codes` is (row, column). `members` are its features that the tree may use, and `wanted` has a
+    bit for each column that holds one."""
+
+    codes: Bytes
+    members: Ints
+    wanted: int
 
 
 @inline
-def _tally(
-    codes: Bytes, entries: Ints, start: int, stop: int, wanted: int, fine: Ints, bits: int, tally: Ints
-) -> None:
-    """Add each entry's word to its bin in every wanted feature of one group: the hottest loop of a fit."""
+def _tally_seven(codes: Bytes, at: int, wanted: int, word: int, tally: Ints, first: int) -> None:
+    seven = lane(reinterpret(load(codes, at + first, 8), np.int64), 0)
+    for k in range(7):
+        if wanted & 1 << (first + k):
+            cell = (first + k) * TALLY_STRIDE + (seven >> 8 * k & 255)
+            put(tally, cell, get(tally, cell) + word)
+
+
+@inline
+def _tally(codes: Bytes, wanted: int, rows: Int32s, words: Ints, start: int, stop: int, tally: Ints) -> None:
+    """Add each row's word to its bin in every wanted column: the hottest loop of a fit."""
     stride = codes.shape[1]
-    hessian_mask, gradient_shift = (1 << bits) - 1, (2 * PACKED_COUNT_BITS - 1 + bits) & 63
     for i in range(start, stop):
-        prefetch(codes, (get(entries, i + LOOK_AHEAD) >> 32) * stride)
-        entry = get(entries, i)
-        if len(fine):
-            word = get(fine, entry >> 32)
-        else:
-            gradient = np.int64(np.int32(entry)) >> (bits & 63)
-            word = gradient << gradient_shift | (entry & hessian_mask) << PACKED_COUNT_BITS | 1
-        row = (entry >> 32) * stride
-        for k in range(GROUP_WIDTH):
-            if wanted >> k & 1:
-                at = k * TALLY_STRIDE + get(codes, row + k)
-                put(tally, at, get(tally, at) + word)
-            elif k % 2 and not wanted >> k:
-                break
+        prefetch(codes, get(rows, i + _LOOK_AHEAD) * stride)
+        at, word = get(rows, i) * stride, get(words, i)
+        _tally_seven(codes, at, wanted, word, tally, 0)
+        if wanted >> 7:
+            _tally_seven(codes, at, wanted, word, tally, 7)
 
 
 @inline
-def _flush(
-    tally: Ints, features: Record, wanted: int, rules: Record, plane: int, fresh: bool, out: Ints
-) -> None:
-    """Move the tallies into a histogram, leaving them zero. A `fresh` histogram is overwritten."""
+def _cumulate(sums: Ints, first: int, n_bins: int) -> None:
+    total = 0
+    for vector in range(n_bins >> 2):
+        for b in range(4):
+            total += get(sums, first + 4 * vector + b)
+            put(sums, first + 4 * vector + b, total)
+
+
+@inline
+def _flush(tally: Ints, feature: Record, rules: Record, plane: int, keep: int, out: Ints) -> None:
+    """Move a feature's tallies into a histogram, leaving them zero. `keep` masks what it held."""
     count_bits, hessian_bits = rules.count_bits, rules.hessian_bits + PACKED_COUNT_BITS - 1
-    keep, n_bins = 0 if fresh else -1, out.shape[1]
-    for k in range(len(features)):
-        if not wanted >> k & 1:
-            continue
-        first = features[k].offset + plane * n_bins
-        for b in range(0, features[k].n_bins, 4):
-            words = load(tally, k * TALLY_STRIDE + b, 4)
-            store(tally, k * TALLY_STRIDE + b, splat(0, 4))
-            if rules.packed:
-                hessian = (words >> PACKED_COUNT_BITS) & ((1 << hessian_bits) - 1)
-                mass = hessian << count_bits | words & (2**PACKED_COUNT_BITS - 1)
-                store(out, first + n_bins + b, mass + (load(out, first + n_bins + b, 4) & keep))
-                words = words >> (hessian_bits + PACKED_COUNT_BITS)
-            store(out, first + b, words + (load(out, first + b, 4) & keep))
+    source, first, masses = feature.tally_at, feature.offset + plane * out.shape[1], out.shape[1]
+    packed = rules.packed
+    for vector in range(feature.n_bins >> 2):
+        words, at = load(tally, source + 4 * vector, 4), first + 4 * vector
+        store(tally, source + 4 * vector, splat(0, 4))
+        if packed:
+            hessian = (words >> PACKED_COUNT_BITS) & ((1 << hessian_bits) - 1)
+            mass = hessian << count_bits | words & (2**PACKED_COUNT_BITS - 1)
+            store(out, masses + at, mass + load(out, masses + at, 4) if keep else mass)
+            words = words >> (hessian_bits + PACKED_COUNT_BITS)
+        store(out, at, words + load(out, at, 4) if keep else words)
 
 
 @routine
 def build(
-    codes: Bytes,
+    group: Group,
     features: Record,
-    wanted: int,
-    entries: Ints,
-    fine: Ints,
+    rows: Int32s,
+    words: Ints,
+    start: int,
+    stop: int,
     rules: Record,
     tally: Ints,
     out: Ints,
 ) -> None:
-    """One group's part of the histogram of some entries. Bit k of `wanted` asks for its feature k."""
-    n = len(entries) - LOOK_AHEAD
-    step = PACKED_ROWS if rules.packed else max(n, 1)
-    for plane in range(1 if rules.packed else 2):
-        words = fine[plane, : 0 if rules.packed else fine.shape[1]]
-        for start in range(0, max(n, 1), step):
-            _tally(codes, entries, start, min(n, start + step), wanted, words, rules.hessian_bits, tally)
-            _flush(tally, features, wanted, rules, plane, start == 0, out)
-
-
-@inline
-def cumulate(histogram: Ints, feature: Record) -> None:
-    gradient, mass, masses = 0, 0, histogram.shape[1]
-    for first in range(feature.offset, feature.offset + feature.n_bins, 4):
-        for b in range(4):
-            gradient += get(histogram, first + b)
-            mass += get(histogram, masses + first + b)
-            put(histogram, first + b, gradient)
-            put(histogram, masses + first + b, mass)
+    """One group's part of the histogram of `rows[start:stop]`, whose words are beside them in `words`."""
+    step = PACKED_ROWS if rules.packed else stop - start + 1
+    one_block = stop - start <= step
+    for plane in range(len(words)):
+        for first in range(start, max(stop, start + 1), step):
+            last, total, summed = min(stop, first + step), 0, False
+            if group.wanted == _WHOLE_GROUP:  # a constant, so that no column is tested
+                _tally(group.codes, _WHOLE_GROUP, rows, words[plane], first, last, tally)
+            else:
+                _tally(group.codes, group.wanted, rows, words[plane], first, last, tally)
+            for f in group.members:
+                feature = features[f]
+                if feature.usual_bin >= 0:  # a bundle tallies only a feature's unusual rows
+                    for i in range(last if summed else first, last):
+                        total += get(words, plane * words.shape[1] + i)
+                    summed, rest = True, total
+                    for b in range(feature.n_bins):
+                        rest -= get(tally, feature.tally_at + b)
+                    put(tally, feature.tally_at + feature.usual_bin, rest)
+                    put(tally, feature.tally_at // TALLY_STRIDE * TALLY_STRIDE, 0)
+                if one_block:
+                    _cumulate(tally, feature.tally_at, feature.n_bins)
+                _flush(tally, feature, rules, plane, first > start, out)
+    for f in group.members[: 0 if one_block else len(group.members)]:
+        for plane in range(2):
+            _cumulate(out, plane * out.shape[1] + features[f].offset, features[f].n_bins)
 
 
 @inline
 def combine(histogram: Ints, other: Ints, feature: Record, subtract: bool) -> None:
-    for plane in range(2):
-        first = plane * histogram.shape[1] + feature.offset
-        for at in range(first, first + feature.n_bins, 4):
+    first, masses = feature.offset, histogram.shape[1]
+    for vector in range(feature.n_bins >> 2):
+        for plane in range(2):
+            at = plane * masses + first + 4 * vector
             mine, theirs = load(histogram, at, 4), load(other, at, 4)
             store(histogram, at, mine - theirs if subtract else mine + theirs)

@@ -105,7 +105,7 @@ class Run:
                 self.features.encode(validation.values, n_threads), validation, self.base, loss, n_threads
             )
         self.booster = Booster(
-            train, held_out, self.features.layout(), self.base, settings, problem.seed, n_threads
+            train, held_out, self.features.records(), self.base, settings, problem.seed, n_threads
         )
 
     def forest(self, n_stages: int) -> Forest:

@@ -14,8 +14,9 @@ def _record(integers: str, floats: str = "") -> np.dtype[np.void]:
     return np.dtype({"names": names, "formats": formats, "itemsize": -(-len(names) // 8) * 64})
 
 
-# A feature's place in a histogram. `direction` is its monotonic constraint: -1, 0 or 1.
-FEATURE = _record("offset n_bins is_category direction")
+# A feature's `offset` in a histogram and its `direction`, a monotonic constraint of -1, 0 or 1.
+# It is tallied from `tally_at`, in that `group`; `usual_bin` is -1 unless it is in a bundle.
+FEATURE = _record("offset n_bins is_category direction group tally_at usual_bin")
 
 # What holds for a whole tree.
 RULES = _record(
@@ -24,10 +25,10 @@ RULES = _record(
     "l2 min_hessian split_noise gradient_scale hessian_scale weight_scale count_scale count_cap",
 )
 
-# A leaf owns entries `start` to `stop` on one `side` of the entry buffer, and a histogram `slot`.
-# `mass` is its hessian and count in one integer. `key` depends only on the path from the root.
-# `lower` and `upper` bound its value under monotonic constraints.
-LEAF = _record("start stop side slot depth key gradient mass", "lower upper")
+# A leaf's `mass` is its hessian and count in one integer, and `slot` holds its histogram. Its `key`
+# depends only on the path from the root. `lower` and `upper` bound its value under monotonic
+# constraints. In a large tree, it owns `start` to `stop` of the ordered rows.
+LEAF = _record("gradient mass key depth slot start stop", "lower upper")
 
 # The best split found for a leaf. Numbers go left up to bin `cut`; categories, up to that rank.
 CANDIDATE = _record("feature cut missing_left", "gain")

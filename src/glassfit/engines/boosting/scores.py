@@ -1,5 +1,6 @@
 """Binned rows with their running raw scores: each pass that a stage makes over them."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -72,35 +73,35 @@ class Scores:
         self.peaks = peaks[0] if len(peaks) == 1 else np.max(peaks, axis=0)
         return float(self.loss.report_factor * sum(totals) / self.total_weight)
 
+    def route(self, tree: trees.Tree, n_threads: int) -> leaves.Leaves:
+        """Each row's leaf."""
+        leaf_of = trees.leaf_buffer(len(tree.splits), self.codes)
+        map_blocks(
+            lambda a, b: trees.route(tree, self.codes, a, b, leaf_of), self.n_rows, 4 * BLOCK_CELLS, n_threads
+        )
+        return leaf_of
+
     def sum_leaves(
-        self, tree: trees.Tree, outputs: slice, sampled: Bytes, scales: Floats, n_threads: int
-    ) -> tuple[leaves.Leaves, Ints]:
-        """Each row's leaf, and the leaves' totals as `leaves.add_by_leaf` gives them."""
-        pairs, leaf_of = self.pairs[outputs], trees.leaf_buffer(len(tree.splits), self.codes)
+        self,
+        leaf_of: leaves.Leaves,
+        n_leaves: int,
+        outputs: slice,
+        sampled: Bytes,
+        scales: Floats,
+        n_threads: int,
+    ) -> Ints:
+        """The leaves' totals, as `leaves.add_by_leaf` gives them."""
+        pairs = self.pairs[outputs]
 
         def sum_block(start: int, stop: int) -> Ints:
-            totals = np.zeros((len(pairs) + 1, len(tree.splits) + 1, 2), np.int64)
-            trees.route(tree, self.codes, start, stop, leaf_of)
+            totals = np.zeros((len(pairs) + 1, n_leaves, 2), np.int64)
             leaves.add_by_leaf(pairs, leaf_of, self.weight, sampled, start, stop, scales, totals)
             return totals
 
         first, *others = map_blocks(sum_block, self.n_rows, 2 * self._block(len(pairs)), n_threads)
-        return leaf_of, sum(others, first)
+        return sum(others, first)
 
-    def add(
-        self,
-        tree: trees.Tree,
-        outputs: slice,
-        values: Floats,
-        n_threads: int,
-        leaf_of: leaves.Leaves | None = None,
-    ) -> None:
-        """Add a tree with `values` by (output, leaf). `leaf_of` saves finding the rows' leaves again."""
-        found = trees.leaf_buffer(len(tree.splits), self.codes) if leaf_of is None else leaf_of
-
-        def add_block(start: int, stop: int) -> None:
-            if leaf_of is None:
-                trees.route(tree, self.codes, start, stop, found)
-            leaves.add_leaf_values(values, found, self.raw[outputs], start, stop)
-
+    def add(self, leaf_of: leaves.Leaves, outputs: slice, values: Floats, n_threads: int) -> None:
+        """Add a tree whose `values` are (output, leaf)."""
+        add_block = partial(leaves.add_leaf_values, values, leaf_of, self.raw[outputs])
         map_blocks(add_block, self.n_rows, 4 * self._block(len(values)), n_threads)

@@ -9,19 +9,20 @@ from glassfit.engines.boosting.ticks import find_peaks
 from glassfit.runtime.arrays import Floats
 from glassfit.runtime.compile import loop
 from glassfit.runtime.hashing import uniforms
+from glassfit.runtime.vector import get, put
 
 
 @loop
 def _mix_outputs(pairs: Floats, mixture: Floats, out: Floats) -> None:
     for first in range(0, len(out), 1024):
         block = out[first : first + 1024]
-        for i in range(len(block)):
-            block[i, 0] = block[i, 1] = 0.0
+        for at in range(block.size):
+            put(block, at, 0.0)
         for output in range(len(pairs)):
             source, share = pairs[output, first:], mixture[output]
             for i in range(len(block) if share else 0):
-                block[i, 0] += share * source[i, 0]
-                block[i, 1] += share * share * source[i, 1]
+                put(block, 2 * i, get(block, 2 * i) + share * get(source, 2 * i))
+                put(block, 2 * i + 1, get(block, 2 * i + 1) + share * share * get(source, 2 * i + 1))
 
 
 MODE = "signs"

@@ -9,7 +9,7 @@ Categories are ranked by G / H and cut at a rank, which finds the best of all su
 import numpy as np
 
 from glassfit.engines.boosting.records import Record
-from glassfit.runtime.arrays import Bytes, Int32s, Ints
+from glassfit.runtime.arrays import Bytes, Floats, Int32s, Ints
 from glassfit.runtime.compile import inline, routine
 from glassfit.runtime.elementary import ROUNDER, ROUNDER_BITS
 from glassfit.runtime.hashing import draw, mix
@@ -19,6 +19,9 @@ from glassfit.runtime.vector import (
     get,
     lane,
     load,
+    lowest_bit,
+    mask_bits,
+    multiply_add,
     put,
     reinterpret,
     select,
@@ -29,6 +32,8 @@ from glassfit.runtime.vector import (
 SCRATCH_BINS = 264
 _POOL = 256  # the place of a leaf's rare categories, which move together
 _ROUNDING_GAIN = 1e-13  # as a share of the parent's score
+
+Scratch = tuple[Ints, Int32s, Floats]  # cumulative sums, an order of bins, and scores
 
 
 @inline
@@ -53,44 +58,78 @@ def _bounded(step: Vector, lower: float, upper: float) -> Vector:
     return select(step > upper, upper, step)
 
 
-@routine
-def _best_cut(
-    sums: Ints, first: int, n: int, moved: int, direction: int, leaf: Record, rules: Record
-) -> tuple[float, int]:
-    """The highest score among `n` cumulative sums from `first`, and the earliest cut that has it.
+@inline
+def _count_below(sums: Ints, first: int, n: int, count: int, rules: Record) -> int:
+    """How many of `n` cumulative masses from `first`, the last aside, count fewer rows than `count`."""
+    at = first
+    while n > 1:
+        at += (n >> 1) & -np.int64(count_of(get(sums, at + (n >> 1) - 1), rules) < count)
+        n -= n >> 1
+    return at - first
 
-    With `moved`, the first sum (the missing rows) goes right.
-    """
+
+@inline
+def _best_cut(
+    sums: Ints,
+    first: int,
+    n: int,
+    moved: int,
+    direction: int,
+    leaf: Record,
+    rules: Record,
+    to_beat: float,
+    scores: Floats,
+) -> tuple[float, int]:
+    """The highest gain among `n` cumulative sums from `first` and the earliest cut that has it; or 0,
+    if that is no more than `to_beat`. With `moved`, the first sum (the missing rows) goes right."""
     masses, count_bits = first + sums.shape[1], rules.count_bits
     moved_gradient, moved_mass = get(sums, first) * moved, get(sums, masses) * moved
     count_mask, fewest = (1 << count_bits) - 1, rules.min_count
-    most = count_of(leaf.mass, rules) - fewest
-    l2, least = rules.l2, rules.l2 + rules.min_hessian
-    gradient, hessian = float(leaf.gradient), (leaf.mass >> count_bits) + 2 * l2
-    constrained, lower, upper = rules.constrained, leaf.lower, leaf.upper
-    best, best_at = splat(-np.inf, 4), splat(0, 4)
-    for at in range(0, n, 4):
-        mass = load(sums, masses + at, 4) - moved_mass
-        left_g = _floats(load(sums, first + at, 4) - moved_gradient)
+    most, low, high = count_of(leaf.mass, rules) - fewest, 0, n
+    if n > 32 and most < 64 * fewest:  # in a small leaf, many cuts leave too few rows on one side
+        low = _count_below(sums, masses, n, fewest + (moved_mass & count_mask), rules) & -4
+        high = _count_below(sums, masses, n, most + (moved_mass & count_mask) + 1, rules) + 1
+    gradient, hessian = float(leaf.gradient), (leaf.mass >> count_bits) + 2 * rules.l2
+    least = rules.l2 + rules.min_hessian
+    smallest_product = least * (hessian - least) if hessian >= 2 * least else np.inf
+    mean, l2, lower, upper = gradient / hessian, rules.l2, leaf.lower, leaf.upper
+    step = min(max(step_of(leaf.gradient, leaf.mass, rules), lower), upper)
+    parent = -step * (2 * gradient + step * (hessian - l2))
+    constrained, best = rules.constrained, splat(0.0, 4)
+    for vector in range(low >> 2, (high + 3) >> 2):
+        mass = load(sums, masses + 4 * vector, 4) - moved_mass
+        left_g = (
+            reinterpret(load(sums, first + 4 * vector, 4) + (ROUNDER_BITS - moved_gradient), np.float64)
+            - ROUNDER
+        )
         left_h = _floats(reinterpret(reinterpret(mass, np.uint64) >> count_bits, np.int64)) + l2
-        right_g, right_h = gradient - left_g, hessian - left_h
-        count = mass & count_mask
-        allowed = (count >= fewest) & (count <= most) & (select(left_h < right_h, left_h, right_h) >= least)
+        right_h, count = hessian - left_h, mass & count_mask
+        product = left_h * right_h
+        allowed = (count > fewest - 1) & (count < most + 1) & (product >= smallest_product)
         if constrained:
-            left = _bounded((0.0 - left_g) / left_h, lower, upper)
-            right = _bounded((0.0 - right_g) / right_h, lower, upper)
-            score = 0.0 - (left * (2.0 * left_g + left * left_h) + right * (2.0 * right_g + right * right_h))
+            right_g = gradient - left_g
+            left, right = (
+                _bounded((0.0 - left_g) / left_h, lower, upper),
+                _bounded((0.0 - right_g) / right_h, lower, upper),
+            )
+            score = (-parent) - (
+                left * (2.0 * left_g + left * left_h) + right * (2.0 * right_g + right * right_h)
+            )
             allowed = allowed & ((right - left) * direction >= 0.0)
         else:
-            score = (left_g * left_g * right_h + right_g * right_g * left_h) / (left_h * right_h)
+            # The gain, rearranged so that no large terms cancel, is a constant plus this times the hessian.
+            excess = multiply_add(left_h, -mean, left_g)
+            score = excess * excess / product
         score = select(allowed, score, 0.0)
-        best_at = select(score > best, at, best_at)
+        store(scores, 4 * vector, score)
         best = select(score > best, score, best)
-    top, cut = -np.inf, 0
-    for k in range(4):
-        if lane(best, k) > top or (lane(best, k) == top and lane(best_at, k) + k < cut):
-            top, cut = lane(best, k), lane(best_at, k) + k
-    return top if top else -np.inf, cut
+    top = max(max(lane(best, 0), lane(best, 1)), max(lane(best, 2), lane(best, 3)))
+    gain = top if constrained else top * hessian - mean * mean * hessian * l2 / (hessian - l2)
+    if not gain > max(to_beat, _ROUNDING_GAIN * abs(parent)):
+        return 0.0, 0
+    while not mask_bits(load(scores, low, 4) == top):
+        low += 4
+    return gain, low + lowest_bit(mask_bits(load(scores, low, 4) == top))
 
 
 @inline
@@ -145,24 +184,14 @@ def _rank_categories(
 
 
 @inline
-def _bins_below(histogram: Ints, feature: Record, count: int, rules: Record) -> int:
-    """How many bins have a cumulative count below `count`."""
-    first, n = histogram.shape[1] + feature.offset, feature.n_bins
-    at = first
-    while n > 1:
-        at += (n >> 1) & -np.int64(count_of(get(histogram, at + (n >> 1) - 1), rules) < count)
-        n -= n >> 1
-    return at - first  # type: ignore[no-any-return]
-
-
-@inline
 def _draw_cuts(
     histogram: Ints, feature: Record, leaf: Record, rules: Record, key: int, sums: Ints, cuts: Int32s
 ) -> int:
     """Copy the missing bin and a few random cuts, spread over the leaf's range, to `sums`."""
-    n = rules.random_thresholds
-    low = _bins_below(histogram, feature, rules.min_count, rules)
-    span = _bins_below(histogram, feature, count_of(leaf.mass, rules) - rules.min_count + 1, rules) - low
+    n, masses = rules.random_thresholds, histogram.shape[1] + feature.offset
+    low = _count_below(histogram, masses, feature.n_bins, rules.min_count, rules)
+    too_many = count_of(leaf.mass, rules) - rules.min_count + 1
+    span = _count_below(histogram, masses, feature.n_bins, too_many, rules) - low
     phase = draw(key, 0)
     for k in range((n + 4) & -4):
         cut = low + int((min(k, n) - 1 + phase) * max(span, 0) / n) if k else 0
@@ -174,16 +203,10 @@ def _draw_cuts(
 
 @inline
 def search(
-    histogram: Ints,
-    features: Record,
-    f: int,
-    leaf: Record,
-    rules: Record,
-    sums: Ints,
-    order: Int32s,
-    best: Record,
+    histogram: Ints, features: Record, f: int, leaf: Record, rules: Record, scratch: Scratch, best: Record
 ) -> None:
-    """Replace `best` if feature `f` has a split of higher gain. `sums` and `order` are scratch."""
+    """Replace `best` if feature `f` has a split of higher gain; of equal gains, the earliest feature's wins."""
+    sums, order, scores = scratch
     feature, key = features[f], leaf.key + 1 + f
     source, first, n = histogram, feature.offset, feature.n_bins
     drawn = 0 < rules.random_thresholds < n // 2 and not feature.is_category
@@ -192,15 +215,19 @@ def search(
     elif drawn:
         source, first, n = sums, 0, _draw_cuts(histogram, feature, leaf, rules, key, sums, order)
     has_missing = not feature.is_category and get(source, source.shape[1] + first) != 0
-
-    step = min(max(step_of(leaf.gradient, leaf.mass, rules), leaf.lower), leaf.upper)
-    parent = -step * (2 * leaf.gradient + step * ((leaf.mass >> rules.count_bits) + rules.l2))
     noise = 1 + rules.split_noise * (2 * draw(key, 1) - 1) if rules.split_noise else 1.0
     for moved in range(1 + has_missing):
-        score, cut = _best_cut(source, first, n, moved, feature.direction, leaf, rules)
-        if score - parent > _ROUNDING_GAIN * abs(parent) and (score - parent) * noise > best.gain:
-            best.gain, best.feature = (score - parent) * noise, f
+        gain, cut = _best_cut(
+            source, first, n, moved, feature.direction, leaf, rules, 0.999 * best.gain / noise, scores
+        )
+        if outranks(gain * noise, f, best):
+            best.gain, best.feature = gain * noise, f
             best.cut, best.missing_left = get(order, cut) if drawn else cut, 1 - moved
+
+
+@inline
+def outranks(gain: float, feature: int, best: Record) -> bool:
+    return gain > best.gain or (gain == best.gain != 0 and feature < best.feature)  # type: ignore[no-any-return]
 
 
 @routine
@@ -251,7 +278,7 @@ def can_split(leaf: Record, rules: Record) -> bool:
 
 @inline
 def beget(left: Record, right: Record, gradient: int, mass: int, direction: int, rules: Record) -> None:
-    """Turn the leaf `left` into its own left child, with that gradient and mass, and `right` into the other."""
+    """Turn the leaf `left` into its left child, of that gradient and mass, and `right` into the other."""
     right.gradient, right.mass = left.gradient - gradient, left.mass - mass
     left.gradient, left.mass = gradient, mass
     left.depth = right.depth = left.depth + 1

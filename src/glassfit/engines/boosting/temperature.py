@@ -18,7 +18,12 @@ def fit_temperature(runs: list[Run], n_stages: int) -> float:
         raw = held.raw.copy()
         for stage in run.booster.stages[n_stages:]:
             for output, (tree, values, _) in enumerate(stage):
-                held.add(tree, slice(output, output + values.shape[1]), np.ascontiguousarray(-values.T), 1)
+                held.add(
+                    held.route(tree, 1),
+                    slice(output, output + values.shape[1]),
+                    np.ascontiguousarray(-values.T),
+                    1,
+                )
         raw, held.raw = held.raw, raw
         weight = held.weight if len(held.weight) else UNWEIGHTED
         losses += [

@@ -4,10 +4,9 @@ Integer sums are exact in any order, so the model is the same for any number of 
 workers. A row is rounded to ticks before it is weighted, which makes a whole weight equal to that
 many repeats. A *mass* is a hessian sum with the row count in its low bits.
 
-An *entry* is a row on its way down a tree: its number in the high 32 bits and, in a packed fit,
-its coarse gradient and hessian in the low 32. Histograms then take one integer addition a cell.
-Small or weighted fits keep finer ticks beside the entries instead. Either way, ticks only choose
-the splits: leaf values are computed afresh, from at least 26 bits a row.
+A *word* is what a row adds to a histogram. In a packed fit one word holds a coarse gradient, hessian
+and count, with room for `PACKED_ROWS` to add up. Small or weighted fits use two finer words. Either
+way, these ticks only choose the splits: leaf values are computed afresh, from far finer ones.
 """
 
 import math
@@ -94,42 +93,34 @@ def find_peaks(derivatives: Floats, start: int, stop: int, peaks: Floats) -> Non
 
 
 @routine
-def make_entries(
-    pairs: Floats, weight: Floats, sampled: Bytes, first: int, rules: Record, fine: Ints, entries: Ints
-) -> tuple[int, int, int]:
-    """Entries for the sampled rows among those numbered from `first`; an empty `sampled` takes all.
-
-    Returns how many, their gradient and their mass.
-    """
+def make_words(
+    pairs: Floats, weight: Floats, sampled: Bytes, first: int, rules: Record, words: Ints
+) -> tuple[int, int]:
+    """Write the words of the rows from `first`. Returns the gradient and mass of the sampled ones;
+    an empty `sampled` takes all."""
     gradient_scale, hessian_scale = rules.gradient_scale, rules.hessian_scale
-    hessian_bits, count_bits = rules.hessian_bits & 63, rules.count_bits & 63
-    n, gradient_sum, mass_sum = len(pairs), 0, 0
+    count_bits, gradient_sum, mass_sum = rules.count_bits & 63, 0, 0
+    gradients, masses = words[0, first:], words[-1, first:]
     if rules.packed:
-        for i in range(n):
+        shift = (2 * PACKED_COUNT_BITS - 1 + rules.hessian_bits) & 63
+        for i in range(len(pairs)):
             gradient = rounded(get(pairs, 2 * i) * gradient_scale)
             hessian = rounded(get(pairs, 2 * i + 1) * hessian_scale)
-            put(entries, i, (first + i) << 32 | (gradient << hessian_bits | hessian) & 0xFFFFFFFF)
+            put(gradients, i, gradient << shift | hessian << PACKED_COUNT_BITS | 1)
             taken = -np.int64(get(sampled, i)) if len(sampled) else -1
             gradient_sum += gradient & taken
             mass_sum += (hessian << count_bits | 1) & taken
-    else:
-        weight_scale, count_scale, count_cap = rules.weight_scale, rules.count_scale, rules.count_cap
-        gradients, masses = fine[0, first:], fine[1, first:]
-        for i in range(n):
-            repeats = get(weight, i) if len(weight) else 1.0
-            gradient = rounded(np.rint(get(pairs, 2 * i) * gradient_scale) * (repeats * weight_scale))
-            hessian = rounded(np.rint(get(pairs, 2 * i + 1) * hessian_scale) * (repeats * weight_scale))
-            # Counting a heavy row only up to the smallest leaf decides every limit the same way.
-            mass = hessian << count_bits | rounded(min(repeats, count_cap) * count_scale)
-            put(gradients, i, gradient)
-            put(masses, i, mass)
-            put(entries, i, (first + i) << 32)
-            taken = -np.int64(get(sampled, i)) if len(sampled) else -1
-            gradient_sum += gradient & taken
-            mass_sum += mass & taken
-    if len(sampled):
-        n = 0
-        for i in range(len(sampled)):
-            put(entries, n, get(entries, i))
-            n += get(sampled, i)
-    return n, gradient_sum, mass_sum
+        return gradient_sum, mass_sum
+    weight_scale, count_scale, count_cap = rules.weight_scale, rules.count_scale, rules.count_cap
+    for i in range(len(pairs)):
+        repeats = get(weight, i) if len(weight) else 1.0
+        gradient = rounded(np.rint(get(pairs, 2 * i) * gradient_scale) * (repeats * weight_scale))
+        hessian = rounded(np.rint(get(pairs, 2 * i + 1) * hessian_scale) * (repeats * weight_scale))
+        # Counting a heavy row only up to the smallest leaf decides every limit the same way.
+        mass = hessian << count_bits | rounded(min(repeats, count_cap) * count_scale)
+        put(gradients, i, gradient)
+        put(masses, i, mass)
+        taken = -np.int64(get(sampled, i)) if len(sampled) else -1
+        gradient_sum += gradient & taken
+        mass_sum += mass & taken
+    return gradient_sum, mass_sum

@@ -29,29 +29,40 @@ class Tree(NamedTuple):
     gains: Floats
 
 
-@routine
-def sweep(splits: Int32s, sets: Bytes, codes: Bytes, first: int, n: int, leaves: Bytes) -> None:
-    """Find the leaves of `n` rows from `first` by applying each split to all of them, 32 at a time.
+@inline
+def apply_split(splits: Int32s, k: int, sets: Bytes, codes: Bytes, first: int, n: int, leaves: Bytes) -> None:
+    """Move to leaf k + 1 those of the `n` rows from `first` that split k sends there, 32 at a time.
 
     `codes` is (feature, row). Both it and `leaves` must have room for a last, partial 32.
     """
+    leaf, kind, cut = get(splits, 4 * k + LEAF), get(splits, 4 * k + KIND), get(splits, 4 * k + CUT)
+    column = get(splits, 4 * k + FEATURE) * codes.shape[1] + first
+    if kind == CATEGORY:
+        low, high, bit_of = load(sets, 32 * cut, 16), load(sets, 32 * cut + 16, 16), load(_BIT_OF, 0, 16)
+        for step in range((n + 31) >> 5):
+            code, at = load(codes, column + 32 * step, 32), load(leaves, 32 * step, 32)
+            byte = select(code < 128, look_up(low, code >> 3 & 15), look_up(high, code >> 3 & 15))
+            store(
+                leaves, 32 * step, select((at == leaf) & (byte & look_up(bit_of, code & 7) == 0), k + 1, at)
+            )
+    else:
+        # Subtracting 1 wraps a missing value round to the top; 128 more makes the comparison signed.
+        shift = 128 + kind
+        for step in range((n + 31) >> 5):
+            code, at = (
+                reinterpret(load(codes, column + 32 * step, 32) - shift, np.int8),
+                load(leaves, 32 * step, 32),
+            )
+            store(leaves, 32 * step, select((at == leaf) & (code > cut - shift), k + 1, at))
+
+
+@routine
+def sweep(splits: Int32s, sets: Bytes, codes: Bytes, first: int, n: int, leaves: Bytes) -> None:
+    """Find the leaves of `n` rows from `first` by applying each split to all of them."""
     for i in range(0, n, 32):
         store(leaves, i, splat(np.uint8(0), 32))
     for k in range(len(splits)):
-        leaf, kind, cut = splits[k, LEAF], splits[k, KIND], splits[k, CUT]
-        column = splits[k, FEATURE] * codes.shape[1] + first
-        if kind == CATEGORY:
-            low, high, bit_of = load(sets, 32 * cut, 16), load(sets, 32 * cut + 16, 16), load(_BIT_OF, 0, 16)
-            for i in range(0, n, 32):
-                code, at = load(codes, column + i, 32), load(leaves, i, 32)
-                byte = select(code < 128, look_up(low, code >> 3 & 15), look_up(high, code >> 3 & 15))
-                store(leaves, i, select((at == leaf) & (byte & look_up(bit_of, code & 7) == 0), k + 1, at))
-        else:
-            # Subtracting 1 wraps a missing value round to the top; 128 more makes the comparison signed.
-            shift = 128 + (kind == MISSING_RIGHT)
-            for i in range(0, n, 32):
-                code, at = reinterpret(load(codes, column + i, 32) - shift, np.int8), load(leaves, i, 32)
-                store(leaves, i, select((at == leaf) & (code > cut - shift), k + 1, at))
+        apply_split(splits, k, sets, codes, first, n, leaves)
 
 
 @loop
