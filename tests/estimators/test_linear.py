@@ -128,3 +128,16 @@ def test_a_model_with_the_wrong_number_of_classes_is_refused_on_loading():
     state = gf.LinearClassifier().fit(np.arange(9.0)[:, None], np.arange(9) % 3).to_state()
     with pytest.raises(gf.InputError, match="damaged"):
         gf.LinearClassifier.from_state(state | {"classes": np.arange(5)})
+
+
+def test_pooled_levels_and_a_column_left_with_none_are_reported():
+    x = np.linspace(0, 1, 100)
+    table = pl.DataFrame(
+        {"x": x, "id": [f"row {i}" for i in range(100)], "kind": ["a", "b"] * 49 + ["c", "d"]}
+    )
+    with pytest.warns(gf.FitWarning, match="constant term.*'id is rare'"):
+        model = gf.LinearRegressor().fit(table, x)
+    assert [(choice.name, choice.value) for choice in model.trace_.choices[:2]] == [
+        ("pooled levels of id", 100),
+        ("pooled levels of kind", 2),
+    ]

@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import glassfit as gf
+from glassfit.engines.boosting.derived import Combination
 from glassfit.engines.boosting.trees import CATEGORY, FEATURE, KIND, MISSING_RIGHT
 from glassfit.inspection.shapley import Shapley
 from tests.estimators.contract import mixed_table
@@ -78,18 +79,26 @@ def test_trees_agree_with_brute_force(leaves):
 @pytest.mark.parametrize("vector_leaves", [False, True])
 def test_each_class_agrees_with_brute_force_under_a_temperature(vector_leaves):
     table, y = mixed_table()
-    model = booster(gf.BoostingClassifier, n_estimators=2, max_leaf_nodes=6).fit(
-        table, np.digitize(y, [2, 5])
-    )
+    model = booster(gf.BoostingClassifier, max_leaf_nodes=6).fit(table, np.digitize(y, [2, 5]))
     forest, values = replace(model.model_, temperature=1.7), model._encode(table[:20])
     shape = (len(forest.covers), 3 if vector_leaves else 1)
-    if forest.n_trees % 3 == 0 or vector_leaves:
-        forest = replace(forest, values=np.random.default_rng(0).normal(size=shape))
+    forest = replace(forest, values=np.random.default_rng(0).normal(size=shape))
     for output in range(3):
         for found, expected in zip(
             Shapley(forest).explain(values, output), brute_force(forest, values, output), strict=True
         ):
             assert_allclose(found, expected, atol=1e-12)
+
+
+def test_a_derived_features_value_is_shared_among_its_columns():
+    X = np.random.default_rng(0).normal(size=(200, 3))
+    wide = np.c_[X, X[:, 0] * X[:, 2]]
+    model = booster(max_leaf_nodes=12).fit(wide, wide[:, 3] + X[:, 1] + X[:, 0])
+    forest = replace(model.model_, n_columns=3, derived=(Combination((0, 2), "*"),))
+    alone = gf.explain(model, wide).to_numpy()
+    assert_allclose(
+        Shapley(forest).explain(X, 0)[0], alone[:, :3] + np.outer(alone[:, 3], [0.5, 0, 0.5]), atol=1e-13
+    )
 
 
 def test_a_long_path_of_distinct_columns_still_adds_up():

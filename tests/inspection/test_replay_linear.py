@@ -4,6 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import glassfit as gf
+from glassfit.inspection.replay_linear import parameter_path
 from tests.estimators.contract import mixed_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::glassfit.FitWarning")
@@ -39,6 +40,14 @@ def test_central_differences_agree_at_a_sound_step_and_fail_at_a_tiny_one(kind):
         ).max()
 
     assert gap(1e-5) < 1e-9 < 1e-3 < gap(1e-15)
+
+
+def test_the_path_holds_every_replayed_step():
+    model = by_hand()
+    shown = gf.replay(model, X, Y, range(6), rows=[0], h=0)
+    path = parameter_path(model, model._training_again(X, Y))
+    assert_allclose(path[:, 0], np.c_[shown["b"], shown["W"].to_list()])
+    assert shown["db_numeric"].is_null().all()
 
 
 def test_a_batchs_rows_give_its_gradient_and_update():
@@ -84,7 +93,7 @@ def test_the_last_step_of_any_solver_is_the_saved_model(model, tmp_path):
         ({"steps": [0.5]}, "whole numbers"),
         ({"steps": []}, "whole numbers"),
         ({"rows": [3]}, "no row 3"),
-        ({"h": 0}, "h must be"),
+        ({"h": -1}, "h must be"),
         ({"groups": [1, 1, 2]}, "no option 'groups'"),
         ({"model": gf.KernelRidgeRegressor()}, "no replay"),
         ({"model": "model.glassfit"}, "estimator"),

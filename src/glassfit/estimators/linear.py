@@ -94,7 +94,7 @@ class LinearClassifier(LinearEstimator, Classifier):
         class_weight: A dict by class, or "balanced".
         max_iter: The most steps of Newton or L-BFGS, or epochs of gradient descent.
         tol: Newton and L-BFGS stop when no entry of the mean gradient is above it; `None` is 1e-10
-            for Newton and 1e-7 for L-BFGS, or 1e-5 on a long table of numbers.
+            for Newton and 1e-7 for L-BFGS, or 1e-5 on a long table of numbers; less where the loss is small.
         random_state: Seeds the order of the batches, and the folds of `alpha="auto"`.
     """
 

@@ -1,5 +1,7 @@
 """What the two linear estimators share: the way from a table to the engine, and back."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -21,11 +23,11 @@ from glassfit.runtime.errors import FitWarning, InputError, warn
 from glassfit.runtime.storable import require
 from glassfit.runtime.threads import thread_count
 from glassfit.tables.columns import as_category
-from glassfit.tables.expansion import NO_TERM, Expansion, plan_expansion
+from glassfit.tables.expansion import FIRST_LEVEL_SLOT, NO_TERM, Expansion, plan_expansion
 from glassfit.tables.moments import Moments, measure
 from glassfit.tables.schema import Schema
 from glassfit.tables.targets import read_column
-from glassfit.trace.record import Trace
+from glassfit.trace.record import Choice, Trace
 
 if TYPE_CHECKING:
     import polars as pl
@@ -80,6 +82,14 @@ def settings_of(
         seed,
         grouped,
     )
+
+
+def _pooling(schema: Schema, expansion: Expansion) -> Iterator[Choice]:
+    for at, start, stop in zip(expansion.coded, expansion.starts, expansion.starts[1:], strict=False):
+        codes = expansion.lookup[start + FIRST_LEVEL_SLOT : stop]
+        if (pooled := int(np.unique(codes, return_counts=True)[1].max(initial=0))) > 1:
+            reason = f"of {len(codes):,}; they are rare, or beyond the limit on terms, and share one effect"
+            yield Choice(f"pooled levels of {schema.names[at]}", pooled, reason)
 
 
 def _group_numbers(groups: Any, training: Training, n_rows: int) -> Ints:
@@ -156,6 +166,7 @@ class LinearEstimator(Estimator):
         if inference is not None and getattr(self, "class_weight", None) is not None:
             inference, withheld = None, "class weights are not counts of rows"
         coef, intercepts = coefficients[:, 1:].T.copy(), coefficients[:, 0].copy()
+        trace = replace(trace, choices=(*_pooling(training.schema, expansion), *trace.choices))
         return LinearModel(expansion, coef, intercepts, intercept, alpha, inference, withheld), trace
 
     def _unused_parameters(self) -> dict[str, str]:

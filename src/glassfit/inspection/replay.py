@@ -40,8 +40,8 @@ def replay(
         X, y, sample_weight: As they were given to `fit`.
         steps: Step numbers, as in `model.trace_.steps`. By default the first few, or with `groups` all.
         rows: Row numbers in `X`, from 0; all by default. Rows of weight zero took no part and are left out.
-        options: For a linear model, `h`: the step of the central differences. For boosting,
-            `base_margin` as in `fit`, and `groups`: a label for each row.
+        options: For a linear model, `h`: the step of the central differences, or 0 for none. For
+            boosting, `base_margin` as in `fit`, and `groups`: a label for each row.
     """
     family = family_of(model)
     model._check_fitted()

@@ -17,11 +17,12 @@ from glassfit.engines.linear.objective import Objective
 from glassfit.engines.linear.rows import Block, LocalRows
 from glassfit.engines.linear.terms import Terms
 from glassfit.estimators.linear_base import LinearEstimator, block_of, loss_for, settings_of, terms_of
-from glassfit.estimators.parameters import POSITIVE
+from glassfit.estimators.parameters import NON_NEGATIVE
 from glassfit.estimators.training import Training
 from glassfit.runtime.arrays import Floats, Ints
 from glassfit.runtime.blas import one_blas_thread
 from glassfit.runtime.errors import InputError
+from glassfit.runtime.limits import require_memory
 from glassfit.tables.moments import measure
 
 _MOST_CHECKED = 256  # each parameter's check is two passes over the rows
@@ -35,12 +36,13 @@ def replay(
     model: LinearEstimator, training: Training, steps: list[int], rows: Ints, *, h: float = 1e-5
 ) -> pl.DataFrame:
     trace, last = model.trace_, int(model.trace_.history["step"][-1])
-    if not POSITIVE.allows(h):
-        raise InputError(f"h must be {POSITIVE.wanted}, not {h!r}.")
+    if not NON_NEGATIVE.allows(h):
+        raise InputError(f"h must be {NON_NEGATIVE.wanted}, not {h!r}.")
     if steps[-1] > last:
         raise InputError(f"There is no step {steps[-1]}: this fit has steps 0 to {last}.")
-    block = block_of(model.model_.expansion, training.values, training.target, training.weight)
-    everything = LocalRows(block, training.n_threads).packed()
+    cells = len(steps) * len(rows) * (4 * model.model_.coef.size + 16 * model.model_.n_outputs)
+    require_memory(16 * cells, "This replay", "Ask for fewer rows or steps.")
+    everything = _rows_of(model, training)
     terms, states = _states(model, training, everything, {*steps, *(min(step + 1, last) for step in steps)})
     objective = Objective(everything, terms, loss_for(training.classes), model.alpha_, terms.total)
     batches = Batches(everything.n_rows, trace.details.get("batch_size", everything.n_rows), training.seed)
@@ -58,7 +60,7 @@ def replay(
         if training.weight is not None:
             columns["weight"] = training.weight[rows]
         with one_blas_thread(), np.errstate(all="ignore"):
-            by_row = _by_row(block.take(rows).packed(), objective, states[step])
+            by_row = _by_row(everything.whole.take(rows).packed(), objective, states[step])
             by_step = _by_step(estimate, states[step], states[step + 1] if step < last else None, h)
         for output, (own_rows, own_step) in enumerate(zip(by_row, by_step, strict=True)):
             frame = pl.DataFrame(columns | own_rows).with_columns(**own_step, units=pl.lit(units))
@@ -67,7 +69,20 @@ def replay(
                     2, pl.Series("class", [model.classes_.tolist()[output]] * len(rows))
                 )
             frames.append(frame)
-    return pl.concat(frames).sort("step", "row", maintain_order=True)
+    whole = pl.concat(frames)
+    return whole if model.model_.n_outputs == 1 else whole.sort("step", "row", maintain_order=True)
+
+
+def parameter_path(model: LinearEstimator, training: Training) -> Floats:
+    """The parameters at every step, as (step, output, 1 + term), in the units in which the solver worked."""
+    steps = model.trace_.history["step"].tolist()
+    states = _states(model, training, _rows_of(model, training), set(steps))[1]
+    return np.stack([states[step] for step in steps])
+
+
+def _rows_of(model: LinearEstimator, training: Training) -> LocalRows:
+    block = block_of(model.model_.expansion, training.values, training.target, training.weight)
+    return LocalRows(block, training.n_threads).packed()
 
 
 def _states(
@@ -136,6 +151,8 @@ def _by_step(
 def _central_differences(objective: Objective, parameters: Floats, h: float) -> Floats:
     """(L(p + h) - L(p - h)) / 2h, a parameter at a time. One that cannot move has no derivative to check."""
     slopes = np.full(parameters.shape, np.nan)
+    if not h:
+        return slopes
     for term in np.flatnonzero(objective.terms.active)[: max(1, _MOST_CHECKED // len(parameters))]:
         for output in range(len(parameters)):
             nudge = np.zeros(parameters.shape)

@@ -221,7 +221,8 @@ def _indicators(
         found = [(f"{column.name}={column.levels[k]}", FIRST_LEVEL_SLOT + k, weights[k]) for k in common]
         if len(rare):
             found.append((f"{column.name} is rare", FIRST_LEVEL_SLOT + rare, weights[rare].sum()))
-        if drop_commonest and found:
+        # A column's only indicator stays, so that it is reported as constant and does not just vanish.
+        if drop_commonest and found and len(found) + column.has_gaps > 1:
             found.pop(int(np.argmax([weight for _, _, weight in found])))
     if column.has_gaps:
         found.append((f"{column.name} is missing", GAP_SLOT, moments.total - moments.present[at]))

@@ -67,13 +67,13 @@ def _automatic_rate(objective: Objective, curvature: Curvature, batches: Batches
     """1 / L. A batch can curve more than the table: L is then its expected smoothness (Gower et al. 2019)."""
     if batches.per_epoch == 1:
         reason = f"1 over the largest curvature of the loss, {curvature.largest:.4g}: half the stable limit"
-        return Choice("learning_rate", 1 / curvature.largest, reason)
+        return Choice("learning_rate", float(f"{1 / curvature.largest:.4g}"), reason)
     n, size = batches.n_rows, batches.n_rows // batches.per_epoch
     longest = objective.rows.total(_block_longest, objective.terms, merge=max) * n / objective.total
     one_row = curvature.of_loss * longest + float(objective.ridge.max())
     smoothness = (n * (size - 1) * curvature.largest + (n - size) * one_row) / (size * (n - 1))
     reason = "1 over the curvature that a batch can have, and halved after each epoch that gains nothing"
-    return Choice("learning_rate", 1 / (smoothness or 1.0), reason)
+    return Choice("learning_rate", float(f"{1 / (smoothness or 1.0):.4g}"), reason)
 
 
 class _Descent:

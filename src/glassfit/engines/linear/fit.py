@@ -90,18 +90,23 @@ def _solve_log_loss(problem: Problem, settings: Settings) -> _Solved:
     elif not objective.alpha:
         factors = factorise(objective.rows, terms, _gram_unless_wide(problem), 0.0)
         objective = replace(objective, basis=factors.basis)
+    return _Solved(_minimise_log_loss(problem, objective, settings), objective.alpha, search, factors)
 
+
+def _minimise_log_loss(problem: Problem, objective: Objective, settings: Settings) -> Run:
     choices = [_choose_solver(objective)] if settings.solver == "auto" else []
     solver = choices[0].value if choices else settings.solver
-    start, inverse = warm_start(objective, problem.constant_fit())
+    start, inverse = warm_start(
+        objective, problem.constant_fit(), problem.target.totals.min() / objective.total
+    )
     if inverse is not None:
         choices.append(Choice("start", "sample", "the table is long, so step 0 is the fit to a sample of it"))
     tol = _LONG_TABLE_TOLERANCE if inverse and solver == "lbfgs" else _TOLERANCES[solver]
-    tol = tol if settings.tol is None else settings.tol
     descent = minimise(
         objective,
         start,
-        tol=tol,
+        tol=tol if settings.tol is None else settings.tol,
+        relative=settings.tol is None,
         max_iter=settings.max_iter or _MOST_STEPS[solver],
         newton=solver == "newton",
         inverse=inverse,
@@ -113,16 +118,16 @@ def _solve_log_loss(problem: Problem, settings: Settings) -> _Solved:
     converged = descent.stop_reason == "converged" or (descent.stop_reason == "stalled" and steepest < 1e-6)
     message = (
         f"{'Newton' if solver == 'newton' else 'L-BFGS'} {'converged' if converged else 'is unfinished'} "
-        f"after {steps:,} steps; the gradient's largest entry is {steepest:.2g}."
+        f"after {steps:,} step{'s' * (steps != 1)}; the gradient's largest entry is {steepest:.2g}."
     )
     reason = "converged" if converged else "unfinished"
-    run = Run(solver, terms.to_user(parameters), descent.history, steps, reason, message, choices)
-    run.details = {"objective": descent.point.value, "hessians": descent.hessians, "tol": tol}
+    run = Run(solver, objective.terms.to_user(parameters), descent.history, steps, reason, message, choices)
+    run.details = {"objective": descent.point.value, "hessians": descent.hessians}
     if not converged:
         more = "Allow more time" if descent.stop_reason == "time_limit" else "Raise max_iter"
         run.findings.append(Finding("unfinished", "warning", message, f"{more}, or use a stronger penalty."))
     run.findings += check_separation(objective, parameters, converged)
-    return _Solved(run, objective.alpha, search, factors)
+    return run
 
 
 def _choose_solver(objective: Objective) -> Choice:
@@ -130,8 +135,8 @@ def _choose_solver(objective: Objective) -> Choice:
     if cost == np.inf:
         return Choice("solver", "lbfgs", "there are too many parameters for a hessian")
     cells = objective.rows.n_rows * objective.terms.size * objective.loss.n_outputs
-    if cost < 2.5 or cells < _SMALL_CELLS or not objective.alpha:
-        why = "a hessian is cheap here" if objective.alpha else "an unpenalised fit needs full precision"
+    if cells < _SMALL_CELLS or not objective.alpha:
+        why = "the table is small" if objective.alpha else "an unpenalised fit needs full precision"
         return Choice("solver", "newton", why)
     return Choice("solver", "lbfgs", f"a hessian costs about {cost:.0f} gradients here")
 

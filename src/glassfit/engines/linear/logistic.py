@@ -9,7 +9,7 @@ import numpy as np
 from glassfit.engines.linear.rows import Block
 from glassfit.engines.linear.terms import Terms
 from glassfit.losses.classification import _binary_pass
-from glassfit.runtime.arrays import Floats
+from glassfit.runtime.arrays import Floats, read_only
 from glassfit.runtime.compile import inline, loop
 from glassfit.runtime.vector import Vector, lane, load, multiply_add, prefetch, splat, store
 
@@ -84,11 +84,19 @@ def _tiles(
     return loss
 
 
-def logistic_gradient(block: Block, terms: Terms, parameters: Floats) -> tuple[float, Floats, Block]:
-    """The total loss and gradient of all whole tiles, and the rows that are left over."""
+def _padded(array: Floats) -> Floats:
+    tile = np.zeros((_TILE, *array.shape[1:]))
+    tile[: len(array)] = array
+    return tile
+
+
+def logistic_gradient(block: Block, terms: Terms, parameters: Floats) -> tuple[float, Floats]:
+    """The total loss and its gradient. The last tile is filled up with rows that weigh nothing."""
     whole = len(block.target) // _TILE * _TILE
     scales, sums = np.append(1.0, terms.scales), np.zeros(terms.size)
-    y, folded = block.target[:whole], parameters[0] / scales
-    work, out = np.empty((3, _TILE)), np.empty((_TILE, 2))
-    loss = _tiles(block.numbers, y, block.weight, terms.centres, folded, sums, work, out)
-    return loss, (sums / scales)[None], block.take(slice(whole, None))
+    rest = terms.centres, parameters[0] / scales, sums, np.empty((3, _TILE)), np.empty((_TILE, 2))
+    loss = _tiles(block.numbers, block.target[:whole], block.weight, *rest)
+    if whole < len(block.target):
+        numbers, y, weight = (_padded(part[whole:]) for part in (block.numbers, block.target, block.weight))
+        loss += _tiles(read_only(numbers), y, weight, *rest)
+    return loss, (sums / scales)[None]

@@ -8,6 +8,7 @@ steps have cost as much as doing so, which is never worse than twice the best ch
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import scipy.linalg
@@ -58,9 +59,9 @@ def inverse_hessian(objective: Objective, parameters: Floats) -> Inverse:
     return lambda v: scipy.linalg.lapack.dpotrs(factor, v.ravel())[0].reshape(v.shape)
 
 
-def warm_start(objective: Objective, start: Floats) -> tuple[Floats, Inverse | None]:
+def warm_start(objective: Objective, start: Floats, rarest_share: float) -> tuple[Floats, Inverse | None]:
     """On a long table of numbers, the fit to a sample and its hessian save most passes over all the rows."""
-    size = max(10_000, 150 * start.size)
+    size = int(max(10_000, 150 * start.size, 10 * objective.terms.size / rarest_share))
     if objective.rows.n_rows < 5 * size or objective.terms.n_coded or hessian_cost(objective) == np.inf:
         return start, None
     small = objective.on(sample(objective.rows, size, "warm start"))
@@ -74,17 +75,22 @@ def minimise(
     *,
     tol: float,
     max_iter: int,
+    relative: bool = True,
     newton: bool = False,
     inverse: Inverse | None = None,
     watch: Watcher = ignore,
 ) -> Descent:
-    """Step until no entry of the gradient is above `tol`."""
+    """Step until no entry of the gradient is above `tol`.
+
+    A `relative` one shrinks with a small starting objective, as when a class is rare and all slopes slight.
+    """
     cost = 1.0 if newton else hessian_cost(objective)
     period = 1.0 if newton else max(cost, 4.0)
     descent = Descent(objective.at(start), inverse)
+    tol *= min(1.0, max(2 * descent.point.value, 1e-4)) if relative else 1.0
     memory: deque[tuple[Floats, Floats, float]] = deque(maxlen=_MEMORY)
     age = period if inverse is None and cost < 3 else 0.0
-    diagonal, length = start, np.nan
+    diagonal, length = np.ones_like(start), np.nan
     for step in range(max_iter + 1):
         point = descent.point
         watch(step, objective.terms, point.parameters)
@@ -103,7 +109,7 @@ def minimise(
             diagonal = objective.diagonal(point.parameters)
             diagonal = np.maximum(diagonal, 1e-10 * diagonal.max() + 1e-200)
         age += 1
-        direction = _direction(point.gradient, memory, descent.inverse or _scaled(diagonal, memory))
+        direction = _direction(point.gradient, memory, descent.inverse or partial(np.multiply, 1 / diagonal))
         descent.point, length = _search(objective, point, objective.project(direction))
         if not length:
             descent.stop_reason = "stalled"
@@ -126,12 +132,6 @@ def _record(history: dict[str, list[float]], point: Point, length: float) -> Non
         history.setdefault(name, []).append(value)
 
 
-def _scaled(diagonal: Floats, memory: deque[tuple[Floats, Floats, float]]) -> Inverse:
-    """The diagonal's inverse, scaled to agree with the last step."""
-    scale = memory[-1][2] / np.vdot(memory[-1][1], memory[-1][1] / diagonal) if memory else 1.0
-    return lambda v: scale * v / diagonal
-
-
 def _direction(gradient: Floats, memory: deque[tuple[Floats, Floats, float]], inverse: Inverse) -> Floats:
     """Nocedal's two-loop recursion; with no memory, the Newton step."""
     vector, shares = -gradient, []
@@ -139,6 +139,8 @@ def _direction(gradient: Floats, memory: deque[tuple[Floats, Floats, float]], in
         shares.append(np.vdot(moved, vector) / curvature)
         vector -= shares[-1] * change
     vector = inverse(vector)
+    if memory:  # the curvature has changed since it was measured: make it agree with the last step
+        vector *= memory[-1][2] / np.vdot(memory[-1][1], inverse(memory[-1][1]))
     for (moved, change, curvature), share in zip(memory, reversed(shares), strict=True):
         vector += (share - np.vdot(change, vector) / curvature) * moved
     return vector

@@ -39,9 +39,9 @@ def derivatives(block: Block, terms: Terms, loss: Loss, parameters: Floats) -> t
 
 
 def _block_gradient(block: Block, terms: Terms, loss: Loss, parameters: Floats) -> tuple[float, Floats]:
-    total, sums = 0.0, np.zeros_like(parameters)
     if loss.link == "logit" and not block.codes.size:
-        total, sums, block = logistic_gradient(block, terms, parameters)
+        return logistic_gradient(block, terms, parameters)
+    total, sums = 0.0, np.zeros_like(parameters)
     for piece in block.pieces(max(256, _PIECE_CELLS // loss.n_outputs)):
         value, gradients, _ = derivatives(piece, terms, loss, parameters)
         total += value

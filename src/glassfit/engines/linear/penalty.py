@@ -47,6 +47,7 @@ def _candidates(terms: Terms) -> Floats:
     """Four a decade, from a penalty that does nothing to one that leaves nothing."""
     used = terms.penalty_roots > 0
     logs = 2 * np.log10(terms.magnitudes[used] / terms.penalty_roots[used]) if used.any() else np.zeros(1)
+    logs = logs.clip(-100, 100)
     low, high = min(logs.min(), 0.0) - 5, logs.max() + np.log10(terms.total) + 2
     return 10 ** (np.arange(np.floor(4 * low), np.ceil(4 * high) + 1) / 4)
 

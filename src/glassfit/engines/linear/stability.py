@@ -54,7 +54,7 @@ def judge(run: Run, terms: Terms, turn: float, per_epoch: int) -> None:
     details, ending = run.details, run.stop_reason
     rate, limit, gap = details["learning_rate"], details["stable_limit"], details["gap_to_exact"]
     epochs = f" in {details['epochs']:,} epochs" if per_epoch > 1 else ""
-    after = f"after {details['updates']:,} updates{epochs}"
+    after = f"after {details['updates']:,} update{'s' * (details['updates'] != 1)}{epochs}"
     miss = f"Its raw scores miss the exact solution's by {gap:.2g} (root mean square, in standard units)."
     rates = f"at learning_rate={rate:.4g}; the stable limit is {limit:.4g}"
     scaling = "" if terms.standardize else " standardize=True usually helps most."
