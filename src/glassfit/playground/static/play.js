@@ -1,0 +1,95 @@
+// Asking the server and drawing its answer.
+
+const main = document.querySelector("main");
+const statusLine = document.getElementById("status");
+const PANEL_PAUSE = 60; // milliseconds: while a knob keeps moving, only the main chart follows it
+let shown = null; // the answer on the page
+let isBusy = false;
+let isBehind = false; // whether the state has changed since the last question
+let wake = () => {};
+
+/** One question is out at a time and always about the newest state, so answers cannot overtake each other. */
+async function redraw() {
+  isBehind = true;
+  wake();
+  if (isBusy) return;
+  isBusy = true;
+  main.ariaBusy = "true";
+  while (isBehind) {
+    isBehind = false;
+    try {
+      await show(await ask());
+    } catch (error) {
+      setPlaying(null);
+      showStatus(error.message, true);
+    }
+  }
+  isBusy = false;
+  main.ariaBusy = "false";
+  playOn();
+}
+
+async function ask() {
+  const request = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(state) };
+  const response = await fetch("/draw", request).catch(() => {
+    throw new Error("The server does not answer. Start glassfit play again.");
+  });
+  if (!response.ok) throw new Error(await response.text());
+  return response.json();
+}
+
+async function show(answer) {
+  shown = answer;
+  showText(answer);
+  await drawFigure(chart, answer.chart, { staticPlot: true });
+  if (isBehind) return;
+  await new Promise((resolve) => setTimeout((wake = resolve), playing ? 0 : PANEL_PAUSE));
+  const cards = [...document.querySelectorAll("#panels figure")];
+  cards.forEach((card, at) => (card.hidden = !answer.panels[at]));
+  for (const [at, panel] of answer.panels.entries()) {
+    if (isBehind) return;
+    await showPanel(cards[at], panel);
+  }
+}
+
+function showStatus(text, isTrouble) {
+  statusLine.textContent = text;
+  statusLine.classList.toggle("critical", isTrouble);
+}
+
+function element(tag, ...children) {
+  const made = document.createElement(tag);
+  made.append(...children);
+  return made;
+}
+
+function showText({ figures, status, trouble, code, classes }) {
+  const entries = Object.entries(figures).map(([name, value]) => element("div", element("dt", name), element("dd", value)));
+  document.getElementById("figures").replaceChildren(...entries);
+  document.getElementById("code").textContent = code;
+  showStatus(status, trouble);
+  const brush = document.getElementById("brush");
+  brush.hidden = !classes;
+  brush.querySelectorAll("span").forEach((span, at) => (span.textContent = classes?.[at] ?? ""));
+}
+
+async function showPanel(card, panel) {
+  const source = JSON.stringify(panel);
+  if (card.source === source) return;
+  card.source = source;
+  const [area, text] = card.querySelectorAll(".chart, pre");
+  card.querySelector("h3").textContent = panel.title;
+  card.querySelector("figcaption").textContent = panel.caption;
+  text.textContent = panel.text;
+  area.hidden = !panel.figure;
+  text.hidden = Boolean(panel.figure);
+  if (!panel.figure) return Plotly.purge(area);
+  area.role = "img";
+  area.ariaLabel = `Chart: ${panel.title}`;
+  await drawFigure(area, { data: panel.figure.data, layout: { ...panel.figure.layout, dragmode: false } });
+  await breathe();
+}
+
+document.querySelector("[name=brush]").checked = true;
+showControls();
+redraw();

@@ -1,0 +1,1 @@
+"""A view turns the knobs and the points into an answer, through the public estimators."""

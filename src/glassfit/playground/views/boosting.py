@@ -1,0 +1,160 @@
+"""The boosting view: F, the pseudo-residuals, the sampled rows and the new tree, stage by stage."""
+
+import re
+from functools import lru_cache
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from glassfit.estimators.boosting import BoostingClassifier, BoostingRegressor
+from glassfit.inspection.replay import replay
+from glassfit.playground.knobs import MOST_STAGES, State
+from glassfit.playground.points import Points
+from glassfit.playground.views.scene import (
+    Answer,
+    Panel,
+    call,
+    dots,
+    grid_of,
+    main_chart,
+    over_grid,
+    plane,
+    program,
+)
+from glassfit.report import charts
+from glassfit.report.charts import Spec
+from glassfit.report.curves import training_curve
+from glassfit.runtime.arrays import Flags, Floats
+from glassfit.runtime.errors import InputError
+
+_HELD_EVERY = 5  # odd, so that alternating classes are held out alike
+_PALE = [[0, "#a9d0e8"], [0.5, "#ffffff"], [1, "#f6d48a"]]
+
+
+class Run(NamedTuple):
+    model: Any
+    parameters: dict[str, Any]
+    held: Flags
+
+
+class Stage(NamedTuple):
+    """F before and after and the new tree, on the grid; `rows` is the replay of the training rows."""
+
+    number: int
+    before: Floats
+    after: Floats
+    tree: Floats
+    rows: pl.DataFrame
+
+
+@lru_cache(4)
+def _run(points: Points, loss: str, rate: float, leaves: int, subsample: float) -> Run:
+    numbers = np.arange(len(points.y))
+    held = (numbers % _HELD_EVERY == 0) & (numbers < points.n_original)  # an added point always trains
+    own = {} if points.classes else {"loss": loss} | ({"quantile": 0.9} if loss == "quantile" else {})
+    parameters = {"preset": "plain", **own, "n_estimators": MOST_STAGES, "learning_rate": rate}
+    parameters |= {"max_leaf_nodes": leaves, "min_samples_leaf": 3, "subsample": subsample}
+    model: Any = (BoostingClassifier if points.classes else BoostingRegressor)(n_jobs=1).set_params(
+        **parameters
+    )
+    model.fit(points.X[~held], points.y[~held], X_val=points.X[held], y_val=points.y[held])
+    if not model.n_estimators_:
+        raise InputError(f"No tree could be grown. {model.trace_.stop_message}")
+    return Run(model, parameters, held)
+
+
+def _stage(run: Run, points: Points, number: int) -> Stage:
+    rows = replay(run.model, points.X[~run.held], points.y[~run.held], [number])
+    scores = list(islice(run.model._staged_raw(grid_of(points), None), max(0, number - 2), number))
+    before = scores[0] if number > 1 else np.full_like(scores[0], rows["score_before"][0])
+    return Stage(number, before, scores[-1], (scores[-1] - before) / run.parameters["learning_rate"], rows)
+
+
+def answer(state: State, points: Points) -> Answer:
+    run = _run(points, state["loss"], state["learning_rate"], state["leaves"], state["subsample"])
+    model, trace = run.model, run.model.trace_
+    stage = _stage(run, points, min(state["stage"], model.n_estimators_))
+    number, validation = stage.number, trace.history["validation_loss"]
+    figures = {
+        "Training loss": f"{trace.history['train_loss'][number]:.4g}",
+        "Validation loss": f"{validation[number]:.4g}",
+        "Best stage": f"{np.nanargmin(validation)}",
+    }
+    sampled = int(stage.rows["sampled"].sum())
+    status = (
+        f"Stage {number} grew a tree on {sampled} of the {stage.rows.height} training points, and added "
+        f"{state['learning_rate']:g} of it to F. Hollow points are held out for validation."
+    )
+    code = program(
+        points,
+        f"held = (np.arange(len(y)) % {_HELD_EVERY} == 0) & (np.arange(len(y)) < {points.n_original})",
+        f"model = {call(type(model).__name__, run.parameters)}",
+        "model.fit(X[~held], y[~held], X_val=X[held], y_val=y[held])",
+        f"print(f\"validation loss {{model.trace_.steps['validation_loss'][{number}]:.4g}}\")",
+        f"print(model.rules({number}), gf.replay(model, X[~held], y[~held], steps=[{number}]))",
+    )
+    curve = training_curve(trace.steps, number, trace.loss["name"], step_name="stage", word="now")
+    panels = [
+        _residuals(run, points, stage),
+        Panel(
+            "Training and validation", "Once validation loss turns upward, more stages only memorise.", curve
+        ),
+        Panel(f"The tree of stage {number}", "", text=_rules(model, points, number)),
+    ]
+    return Answer(_ensemble(run, points, stage), figures, status, code, panels, last=model.n_estimators_)
+
+
+def _rules(model: Any, points: Points, number: int) -> str:
+    """With the axes' names, and thresholds cut to a readable length."""
+    text = model.rules(number).partition("\n")[2]
+    text = re.sub(r"\d+\.\d{4,}(?=:)", lambda match: f"{float(match[0]):.6g}", text)
+    return re.sub(r"\bx([01])\b", lambda match: charts.clipped(points.axes[int(match[1])], 24), text)
+
+
+def _ensemble(run: Run, points: Points, stage: Stage) -> Spec:
+    hollow = [
+        trace
+        | {
+            "showlegend": False,
+            "marker": trace["marker"] | {"symbol": f"{trace['marker'].get('symbol', 'circle')}-open"},
+        }
+        for trace in dots(points, among=run.held)
+    ]
+    shown = [*dots(points, among=~run.held, size=7 if points.classes else 6), *hollow]
+    if points.classes:
+        surface = charts.heatmap([], _PALE, zmin=-3, zmax=3) | over_grid(points, stage.after)
+        return main_chart(points, [surface, *shown])
+    x = grid_of(points)[:, 0]
+    before = charts.line(x, stage.before, f"F after stage {stage.number - 1}", charts.GREY, width=1.5)
+    after = charts.line(x, stage.after, f"F after stage {stage.number}", charts.RED, width=3)
+    return main_chart(points, [*shown, before, after])
+
+
+def _residuals(run: Run, points: Points, stage: Stage) -> Panel:
+    X, title = points.X[~run.held], "Pseudo-residuals and the new tree"
+    residuals, sampled = (stage.rows[name].to_numpy() for name in ("pseudo_residual", "sampled"))
+    if points.classes:
+        colours, sizes = np.where(residuals > 0, charts.ORANGE, charts.BLUE), 3 + 11 * np.abs(residuals)
+        traces = [charts.heatmap([], _PALE, zmid=0, hoverinfo="z") | over_grid(points, stage.tree)] + [
+            charts.points(
+                *X[own].T, name, colours[own].tolist(), symbol=symbol, size=charts.numbers(sizes[own])
+            )
+            for name, own, symbol in (("sampled", sampled, "circle"), ("left out", ~sampled, "circle-open"))
+        ]
+        caption = "A point's size is |y - p|. The shading is the new tree, grown on the sampled points alone."
+        return Panel(title, caption, plane(points, traces))
+    traces = [
+        charts.points(
+            X[sampled, 0], residuals[sampled], "sampled", charts.translucent(charts.BLUE, 0.7), size=5
+        ),
+        charts.points(
+            X[~sampled, 0], residuals[~sampled], "left out", charts.GREY, size=5, symbol="x-thin-open"
+        ),
+        charts.line(grid_of(points)[:, 0], stage.tree, "tree", charts.RED, width=2.5),
+    ]
+    caption = (
+        "What F still gets wrong, as the loss's negative gradient. The tree sees only the sampled points."
+    )
+    return Panel(title, caption, plane(points, traces, "pseudo-residual", shapes=[charts.rule(y=0)]))

@@ -1,0 +1,65 @@
+"""The reports of `fit`, `test` and `compare`: one HTML file each, which needs nothing else."""
+
+from typing import TYPE_CHECKING
+
+import polars as pl
+from markupsafe import Markup
+
+from glassfit.report.blocks import Section, charts_of
+from glassfit.report.links import anchor_for
+from glassfit.report.sections.data import data_section, range_section
+from glassfit.report.sections.drivers import drivers_section
+from glassfit.report.sections.errors import errors_section
+from glassfit.report.sections.models import comparison_section, curves_section
+from glassfit.report.sections.record import record_section, steps_section
+from glassfit.report.sections.slices import slices_section
+from glassfit.report.sections.variation import variation_sections, variation_summary
+from glassfit.report.summary import Summary, summarise
+from glassfit.report.templating import plotly_script, renderer
+from glassfit.report.variables import TrainingRows
+from glassfit.runtime.atomic import FilePath, write_text
+from glassfit.runtime.errors import collecting_warnings
+from glassfit.study.study import Study
+
+if TYPE_CHECKING:
+    from glassfit.study.variation import Variation
+
+
+def study_sections(study: Study) -> list[Section]:
+    with collecting_warnings():  # the study has already said what there is to say about its rows
+        rows = TrainingRows(study)
+        sections = [
+            data_section(study, rows),
+            comparison_section(study),
+            curves_section(study),
+            errors_section(study, rows),
+            slices_section(study),
+            drivers_section(study, rows),
+            range_section(study),
+            steps_section(study, rows),
+            record_section(study),
+        ]
+    return [section for section in sections if section.blocks or section.anchor != "slices"]
+
+
+def write_report(study: Study, path: FilePath, table: pl.DataFrame | None = None) -> None:
+    """The study reads its own table, unless it is given."""
+    sections = study_sections(study)
+    present = {block.anchor for section in sections for block in section.blocks}
+    links = [anchor_for(study, at, present) for at in range(len(study.findings))]
+    _write(path, summarise(study), sections, links)
+
+
+def write_variation_report(variation: "Variation", path: FilePath) -> None:
+    _write(path, variation_summary(variation), variation_sections(variation), None)
+
+
+def _write(path: FilePath, summary: Summary, sections: list[Section], links: list[str] | None) -> None:
+    page = renderer("report.html")(
+        summary=summary,
+        sections=sections,
+        links=links,
+        figures=charts_of(sections),
+        plotly=Markup(plotly_script()),
+    )
+    write_text(path, page)

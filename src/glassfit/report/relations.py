@@ -1,0 +1,150 @@
+"""One column against another, in the chart that suits their kinds, with Pearson's r."""
+
+import numpy as np
+
+from glassfit.report import charts
+from glassfit.report.charts import Spec
+from glassfit.report.variables import Variable, sample
+from glassfit.runtime.arrays import Floats, Ints
+
+MOST_POINTS = 1_200
+_MOST_LEVELS = 12
+_MOST_CLASSES = 26
+
+
+def pearson(x: Floats, y: Floats, weight: Floats) -> float:
+    """Over the rows that have both; NaN if either is constant."""
+    known = ~(np.isnan(x) | np.isnan(y))
+    x, y, weight = x[known], y[known], weight[known]
+    if len(x) < 2 or x.min() == x.max() or y.min() == y.max():
+        return np.nan
+    x, y = (values / np.abs(values).max() for values in (x, y))  # squares of the raw values may overflow
+    x, y = (values - np.average(values, weights=weight) for values in (x, y))
+    return float((weight * x * y).sum() / np.sqrt((weight * x * x).sum() * (weight * y * y).sum()))
+
+
+def _common(variable: Variable, most: int) -> list[int]:
+    """The codes of the commonest levels, in their own order if they have one."""
+    counts = np.bincount(variable.values.astype(np.intp))
+    codes: list[int] = np.argsort(-counts, kind="stable")[: min(most, np.count_nonzero(counts))].tolist()
+    return sorted(codes, key=None if variable.numbers is not None else variable.levels.__getitem__)
+
+
+def correlation_text(x: Variable, y: Variable, weight: Floats) -> str:
+    """A category has no numbers to correlate, so its strongest level stands in, as 1 against 0."""
+
+    def series(variable: Variable, most: int) -> dict[str, Floats]:
+        if variable.numbers is not None:
+            return {"": variable.numbers}
+        return {variable.levels[code]: (variable.values == code) * 1.0 for code in _common(variable, most)}
+
+    if x.numbers is None and y.numbers is None:  # a pass for each pair of levels
+        at = sample(len(weight), 5_000)
+        x, y, weight = x.take(at), y.take(at), weight[at]
+    others = series(y, _MOST_CLASSES)
+    found = [
+        (r, level, other)
+        for level, first in series(x, _MOST_LEVELS).items()
+        for other, second in others.items()
+        if not np.isnan(r := pearson(first, second, weight))
+    ]
+    if not found:
+        return "Pearson's r is undefined"
+    r, *levels = max(found, key=lambda entry: round(abs(entry[0]), 9))
+    named = " with ".join(f"“{charts.clipped(level, 24)}”" for level in levels if level)
+    return f"Pearson's r = {r:.2f}" + (f" for {named}" if named else "")
+
+
+def trend(x: Floats, y: Floats, weight: Floats, name: str) -> Spec:
+    """The mean of y in bins of x that hold equally many rows."""
+    n_bins = int(np.clip(len(x) // 25, 2, 20))
+    edges = np.quantile(x, np.arange(1, n_bins) / n_bins)
+    bins = np.unique(edges.searchsorted(x), return_inverse=True)[1]
+    across, up = (np.bincount(bins, weight * values) / np.bincount(bins, weight) for values in (x, y))
+    return charts.line(across, up, "", charts.RED, dots=True, width=2.5) | {"name": name}
+
+
+def relation(x: Variable, y: Variable, weight: Floats) -> tuple[Spec, str]:
+    """The figure, and a few words on how to read it."""
+    known: Ints = np.flatnonzero(~(np.isnan(x.values) | np.isnan(y.values)))
+    x, y, weight = x.take(known), y.take(known), weight[known]
+    if not len(known):
+        return charts.figure([], _scale(x), _scale(y)), "No row has both"
+    is_share = len(y.levels) == 2
+    if not x.levels:
+        return _scatter(x, y, weight) if is_share or not y.levels else _boxes(y, x, across=True)
+    if not y.levels:
+        return _boxes(x, y, across=False)
+    return _shares(x, y, weight) if is_share else _crossed(x, y, weight)
+
+
+def _drawn(variable: Variable) -> Floats:
+    return variable.values * 1000 if variable.is_date else variable.values  # Plotly counts milliseconds
+
+
+def _scale(variable: Variable) -> Spec:
+    return charts.axis(variable.name, type="date" if variable.is_date else "linear")
+
+
+def _share_axis(y: Variable) -> Spec:
+    return charts.axis(f"share “{charts.clipped(y.levels[1], 30)}”", tickformat=".0%")
+
+
+def _levels_axis(variable: Variable, codes: list[int], most: int = 16) -> Spec:
+    return charts.named_axis([variable.levels[code] for code in codes], variable.name, most=most)
+
+
+def _of_levels(variable: Variable, codes: list[int]) -> str:
+    n_levels = len(np.unique(variable.values))
+    return f"; the commonest {len(codes)} of {n_levels:,} levels" if n_levels > len(codes) else ""
+
+
+def _scatter(x: Variable, y: Variable, weight: Floats) -> tuple[Spec, str]:
+    at, across, up = sample(len(weight), MOST_POINTS), _drawn(x), _drawn(y)
+    jitter = np.random.default_rng(0).uniform(-0.04, 0.04, len(at)) if y.levels else 0.0
+    traces = [
+        charts.cloud(across[at], up[at] + jitter) | {"hoverinfo": "x+y"},
+        trend(across, up, weight, "mean"),
+    ]
+    drawn = f"; {len(at):,} of {len(weight):,} rows drawn" if len(at) < len(weight) else ""
+    figure = charts.figure(traces, _scale(x), _share_axis(y) if y.levels else _scale(y))
+    return figure, f"The line follows the {'share' if y.levels else 'mean'}{drawn}"
+
+
+def _boxes(groups: Variable, measured: Variable, across: bool) -> tuple[Spec, str]:
+    codes, values = _common(groups, _MOST_CLASSES if across else _MOST_LEVELS), _drawn(measured)
+    trace = charts.boxes([values[groups.values == code] for code in codes], across=across)
+    axes = [_levels_axis(groups, codes), _scale(measured)]
+    figure = charts.figure([trace], *(axes[::-1] if across else axes))
+    return figure, f"Quartiles, with whiskers at 5% and 95%{_of_levels(groups, codes)}"
+
+
+def _shares(x: Variable, y: Variable, weight: Floats) -> tuple[Spec, str]:
+    codes, level = _common(x, _MOST_LEVELS), x.values.astype(np.intp)
+    shares = np.bincount(level, weight * y.values)[codes] / np.bincount(level, weight)[codes]
+    sizes = np.bincount(level)[codes]
+    hover = [
+        f"{x.levels[code]}: {share:.1%} of {n:,} rows"
+        for code, share, n in zip(codes, shares, sizes, strict=True)
+    ]
+    overall = charts.rule(y=float(np.average(y.values, weights=weight)), colour=charts.RED)
+    figure = charts.figure(
+        [charts.bars(shares, hover=hover)], _levels_axis(x, codes), _share_axis(y), shapes=[overall]
+    )
+    return figure, f"The dotted line is the share of all rows{_of_levels(x, codes)}"
+
+
+def _crossed(x: Variable, y: Variable, weight: Floats) -> tuple[Spec, str]:
+    across, up = _common(x, _MOST_LEVELS), _common(y, _MOST_CLASSES)
+    columns = []
+    for code in across:
+        own = x.values == code
+        totals = np.bincount(y.values[own].astype(np.intp), weight[own], len(y.levels))
+        columns.append(totals[up] / totals.sum())
+    trace = charts.heatmap(
+        np.array(columns).T, zmin=0, xgap=1, ygap=1, hovertemplate="%{z:.1%}<extra></extra>"
+    )
+    if len(across) <= 6 and len(up) <= 8:
+        trace["texttemplate"] = "%{z:.0%}"
+    figure = charts.figure([trace], _levels_axis(x, across), _levels_axis(y, up))
+    return figure, f"Darker is a larger share of that column's rows{_of_levels(x, across)}"

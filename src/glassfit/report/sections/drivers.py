@@ -1,0 +1,121 @@
+"""What the model leans on: coefficients, contributions and permutation importance."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from glassfit.inspection.explain import explain
+from glassfit.report import charts
+from glassfit.report.blocks import Block, Chart, Section, Table
+from glassfit.report.variables import TrainingRows, sample
+from glassfit.study.study import Study
+
+_MOST_BARS = 12
+_EXPLAINED_ROWS, _EXPLAINED_LEAVES = 300, 3_000_000  # the work is rows times leaves
+_NOT_CAUSAL = (
+    "These show what the model uses, and are not causal: changing a column in the world need not change "
+    "the target, and related columns share their credit."
+)
+
+
+def drivers_section(study: Study, rows: TrainingRows) -> Section:
+    blocks: list[Block] = []
+    if study.chosen == "linear":
+        blocks += _coefficients(study)
+    elif study.chosen == "boosting":
+        blocks.append(_contributions(study, rows))
+    if study.importance.height:
+        blocks.insert(1, _importance(study))
+    elif not blocks:
+        return Section("drivers", "Drivers", "There are too many columns to shuffle each in turn.")
+    if sum(isinstance(block, Chart) for block in blocks) == 1:
+        blocks[0].width = "full"
+    return Section("drivers", "Drivers", _NOT_CAUSAL, blocks)
+
+
+def _score_name(study: Study) -> str:
+    if study.classes is None:
+        return study.target if study.transform.kind == "identity" else f"log of {study.target}"
+    return f"log odds of “{charts.clipped(study.positive, 20)}”" if study.task == "binary" else "class score"
+
+
+def _importance(study: Study) -> Chart:
+    top = study.importance.head(_MOST_BARS)
+    trace = charts.bars(top["importance"], across=True) | {"hoverinfo": "x"}
+    loss = "RMSE" if study.classes is None else "log loss"
+    names = charts.named_axis(top["column"].to_list(), down=True)
+    chart = charts.figure([trace], charts.axis(f"rise in {loss}"), names)
+    caption = "How much worse held-out predictions get when one column is shuffled."
+    return Chart(
+        "importance", "Permutation importance", chart, caption, height=charts.list_height(top.height + 2)
+    )
+
+
+def _coefficients(study: Study) -> list[Block]:
+    model: Any = study.model
+    summary = model.summary()
+    if study.task == "binary" and model.classes_[0] == study.positive:  # the model scores the other class
+        summary = summary.with_columns(
+            -pl.col("coef", "standardized_coef"), lower=-pl.col("upper"), upper=-pl.col("lower")
+        )
+    ranked = summary.sort(pl.col("column").is_null(), -pl.col("standardized_coef").abs(), maintain_order=True)
+    top = ranked.drop_nulls("column").head(_MOST_BARS)
+    names = [row["term"] + (f" → {row['class']}" if "class" in row else "") for row in top.to_dicts()]
+    sizes = top["standardized_coef"]
+    colours = [charts.ORANGE if size > 0 else charts.BLUE for size in sizes]
+    trace = charts.bars(
+        sizes,
+        "",
+        colours,
+        [f"{name}: {size:+.4g}" for name, size in zip(names, sizes, strict=True)],
+        across=True,
+    )
+    chart = charts.figure(
+        [trace], charts.axis(f"change in {_score_name(study)}"), charts.named_axis(names, down=True, most=32)
+    )
+    caption = "For one standard deviation of a number, or for being in a category."
+    headers = {"term": "term", "class": "class", "coef": "in your units", "standardized_coef": "standardised"}
+    headers |= {"lower": "95% from", "upper": "to", "p_value": "p"}
+    shown = [name for name in headers if name in ranked.columns and ranked[name].is_not_null().any()]
+    cells = ranked.select(shown).with_columns(pl.col({"term", "class"} & set(shown)).cast(pl.String)).rows()
+    withheld = "" if "lower" in shown else f"Intervals are {ranked['note'][0]}."
+    return [
+        Chart(
+            "coefficients", "Largest coefficients", chart, caption, height=charts.list_height(len(names) + 2)
+        ),
+        Table("coefficient-table", "All coefficients", [headers[name] for name in shown], cells, withheld),
+    ]
+
+
+def _contributions(study: Study, rows: TrainingRows) -> Chart:
+    n_leaves = max(1, len(study.model.model_.values))
+    at = sample(len(rows.numbers), int(np.clip(_EXPLAINED_LEAVES // n_leaves, 30, _EXPLAINED_ROWS)))
+    parts = explain(study.model, rows.X[at], label=study.positive).to_numpy()[:, :-1]
+    top = np.argsort(-np.abs(parts).mean(axis=0), kind="stable")[:_MOST_BARS]
+    jitter = np.random.default_rng(0).uniform(-0.28, 0.28, len(at))
+    scale = [[0, charts.BLUE], [0.5, "#c3c9cf"], [1, charts.ORANGE]]
+    traces = []
+    for place, column in enumerate(top):
+        values = rows.feature(study.features[column]).numbers
+        shade = (
+            {"colour": charts.GREY}
+            if values is None
+            else {"colour": _ranks(values[at]), "colorscale": scale, "cmin": 0, "cmax": 1}
+        )
+        dots = charts.points(parts[:, column], place + jitter, size=5, opacity=0.75, **shade)  # type: ignore[arg-type]
+        traces.append(dots | {"hoverinfo": "x"})
+    names = charts.named_axis([study.features[column] for column in top], down=True)
+    chart = charts.figure(
+        traces, charts.axis(f"added to {_score_name(study)}"), names, shapes=[charts.rule(x=0)]
+    )
+    whose = " of the class decided" if study.task == "multiclass" else ""
+    caption = f"Shapley values{whose} for {len(at)} rows. Orange is a high value of the column, blue a low one, grey a category."
+    return Chart("contributions", "Contributions", chart, caption, height=charts.list_height(len(top) + 2))
+
+
+def _ranks(values: Any) -> list[float]:
+    """From 0 for the lowest value to 1 for the highest; a gap is in the middle."""
+    distinct = np.unique(values[~np.isnan(values)])
+    ranks = distinct.searchsorted(values) / max(1, len(distinct) - 1)
+    return charts.numbers(np.where(np.isnan(values), 0.5, ranks).round(2))

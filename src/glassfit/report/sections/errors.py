@@ -1,0 +1,200 @@
+"""Where the chosen model is wrong, on rows that it did not learn from."""
+
+import numpy as np
+import polars as pl
+
+from glassfit.report import charts
+from glassfit.report.blocks import Block, Chart, Section, Table
+from glassfit.report.relations import trend
+from glassfit.report.sections.data import main_features
+from glassfit.report.variables import TrainingRows, sample
+from glassfit.study.study import Study
+from glassfit.study.wording import figure
+
+_MOST_POINTS = 2_000
+_MOST_CLASSES = 30
+_WORST_SHOWN = 10
+
+
+def errors_section(study: Study, rows: TrainingRows) -> Section:
+    blocks: list[Block] = []
+    if study.classes is None:
+        blocks += _residual_charts(study, rows)
+    else:
+        blocks += [_calibration(study), _confusion(study), *_cost(study)]
+        for block in blocks:
+            block.width = "third" if study.cost_curve is not None else "half"
+    blocks += [_concentration(study, rows), _worst_rows(study, rows)]
+    return Section("errors", "Errors", "Each row was predicted by a model that had not seen it.", blocks)
+
+
+def _residual_charts(study: Study, rows: TrainingRows) -> list[Block]:
+    # The worst rows are always drawn, because a sample would hide just what a finding may point at.
+    pool = study.validation[sample(study.validation.height, _MOST_POINTS)]
+    shown = pl.concat([pool, study.worst_rows]).unique("row", maintain_order=True)
+    predicted, actual = shown["prediction"].to_numpy(), rows.target.values[rows.positions(shown["row"])]
+    residuals, typical = actual - predicted, slice(pool.height)
+    hover = [
+        f"row {row}: {figure(y)}, predicted {figure(p)}"
+        for row, y, p in zip(shown["row"], actual, predicted, strict=True)
+    ]
+    mean = trend(predicted[typical], residuals[typical], np.ones(pool.height), "mean residual")
+    across = charts.axis(f"predicted {study.target}")
+    scatter = charts.figure(
+        [charts.cloud(predicted, residuals, hover), mean],
+        across,
+        charts.axis("actual less predicted"),
+        shapes=[charts.rule(y=0)],
+    )
+    ends = [min(predicted.min(), actual.min()), max(predicted.max(), actual.max())]
+    diagonal = charts.line(ends, ends, "", charts.GREY, dash="dot", width=1.5)
+    agreement = charts.figure(
+        [charts.cloud(predicted, actual, hover), diagonal], across, charts.axis("actual")
+    )
+    guide = "The line should lie flat at 0. A bend is missed structure; a funnel is growing spread."
+    return [
+        Chart("residuals", "Residuals against predictions", scatter, guide),
+        Chart(
+            "agreement",
+            "Actual against predicted",
+            agreement,
+            "Perfect predictions would lie on the dotted line.",
+        ),
+    ]
+
+
+def _calibration(study: Study) -> Chart:
+    assert study.reliability is not None
+    predicted, observed = study.reliability["predicted"], study.reliability["observed"]
+    hover = [f"said {p:.1%}, came true {o:.1%}, in {n:,} rows" for p, o, n in study.reliability.iter_rows()]
+    traces = [
+        charts.line([0, 1], [0, 1], "", charts.GREY, dash="dot", width=1.5),
+        charts.line(predicted, observed),
+        charts.points(predicted, observed, hover=hover, size=8),
+    ]
+    which = "the likeliest class" if study.positive is None else f"“{charts.clipped(study.positive, 20)}”"
+    share = {"range": [-0.03, 1.03], "tickformat": ".0%"}
+    chart = charts.figure(
+        traces, charts.axis(f"probability of {which}", **share), charts.axis("came true", **share)
+    )
+    after = " These are after calibration." if study.calibration else ""
+    return Chart("calibration", "Calibration", chart, f"Honest probabilities lie on the dotted line.{after}")
+
+
+def _confusion(study: Study) -> Chart:
+    assert study.confusion is not None
+    assert study.classes is not None
+    wrong = study.confusion.filter(pl.col("actual") != pl.col("decided")).sort(
+        "rows", descending=True, maintain_order=True
+    )
+    involved = [label for pair in wrong.select("actual", "decided").iter_rows() for label in pair]
+    kept = set(list(dict.fromkeys(involved + study.classes))[:_MOST_CLASSES])
+    classes = [label for label in study.classes if label in kept]
+    counts = np.zeros((len(classes), len(classes) + 1), np.int64)  # the last column is for classes not shown
+    for actual, decided, n_rows in study.confusion.iter_rows():
+        if actual in kept:
+            counts[classes.index(actual), classes.index(decided) if decided in kept else -1] += n_rows
+    shares = counts[:, :-1] / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    hover = [
+        [
+            charts.label(f"{actual} taken for {decided}: {n:,} rows", 120)
+            for decided, n in zip(classes, row, strict=False)
+        ]
+        for actual, row in zip(classes, counts, strict=True)
+    ]
+    # The square root lets rare mistakes show beside a strong diagonal.
+    trace = charts.heatmap(np.sqrt(shares), zmin=0, zmax=1, xgap=1, ygap=1, hovertext=hover, hoverinfo="text")
+    if len(classes) <= 10:
+        trace |= {"text": [[f"{n:,}" for n in row[:-1]] for row in counts], "texttemplate": "%{text}"}
+    axes = (
+        charts.named_axis(classes, "decided", most=14),
+        charts.named_axis(classes, "actual", down=True, most=14),
+    )
+    caption = "Rows, shaded by their share of the actual class."
+    if len(classes) < len(study.classes):
+        caption += f" The {len(classes)} most confused of {len(study.classes):,} classes."
+    return Chart(
+        "confusion",
+        "Confusion",
+        charts.figure([trace], *axes),
+        caption,
+        height=max(300, 70 + 15 * len(classes)),
+    )
+
+
+def _cost(study: Study) -> list[Chart]:
+    if study.cost_curve is None:
+        return []
+    policy = study.policy
+    threshold = 0.5 if policy is None or policy.threshold is None else policy.threshold
+    layout = charts.mark(threshold, f"in use: {threshold:.3g}", leftward=threshold > 0.6)
+    caption = (
+        "Each mistake costs 1 here; --cost sets your own."
+        if policy is None
+        else "At your costs, with no reviews."
+    )
+    if policy is not None and policy.review_band:
+        low, high = policy.review_band
+        band = {
+            "type": "rect",
+            "x0": low,
+            "x1": high,
+            "yref": "y domain",
+            "y0": 0,
+            "y1": 1,
+            "line": {"width": 0},
+        }
+        layout["shapes"].append(band | {"fillcolor": charts.translucent(charts.ORANGE, 0.15)})
+        caption += " The shaded band goes to review."
+    trace = charts.line(study.cost_curve["threshold"], study.cost_curve["cost"])
+    chart = charts.figure(
+        [trace], charts.axis("threshold"), charts.axis("cost a row", rangemode="tozero"), **layout
+    )
+    return [Chart("cost", "Cost against threshold", chart, caption)]
+
+
+def _concentration(study: Study, rows: TrainingRows) -> Chart:
+    worst = study.worst_rows.head(_WORST_SHOWN)
+    loss = "squared error" if study.classes is None else "log loss"
+    trace = charts.bars(worst["loss"], "", charts.RED, across=True) | {"hoverinfo": "x"}
+    names = charts.named_axis([f"row {row}" for row in worst["row"]], down=True)
+    typical = float(np.median(study.validation["loss"].to_numpy()))
+    chart = charts.figure([trace], charts.axis(loss), names)
+    return Chart("worst", "The worst rows", chart, f"The median row has {figure(typical, 3)}.", "third", 330)
+
+
+def _worst_rows(study: Study, rows: TrainingRows) -> Table:
+    worst, features = study.worst_rows.head(_WORST_SHOWN), main_features(study)[:3]
+    at = rows.positions(worst["row"])
+    actual = rows.target.values[at]
+    if study.classes is None:
+        columns = {"actual": actual.tolist(), "predicted": worst["prediction"].to_list()}
+    else:
+        columns = {
+            "actual": [rows.target.levels[int(code)] for code in actual],
+            "decided": list(map(str, worst["prediction"])),
+            "p(actual)": np.exp(-worst["loss"].to_numpy()).tolist(),
+        }
+    inputs = [[_as_given(value) for value in rows.X[name].gather(at)] for name in features]
+    cells = list(zip(map(str, worst["row"]), *columns.values(), *inputs, strict=True))
+    caption = "Rows count from 0. Look for wrong labels and typing errors."
+    numeric = ["row", *(name for name in features if rows.X[name].dtype.is_numeric())]
+    return Table(
+        "worst-rows",
+        "What they hold",
+        ["row", *columns, *features],
+        cells,
+        caption,
+        "two-thirds",
+        figures=numeric,
+    )
+
+
+def _as_given(value: object) -> str:
+    return (
+        "missing"
+        if value is None
+        else f"{value:.7g}"
+        if isinstance(value, float)
+        else charts.clipped(value, 40)
+    )

@@ -1,0 +1,154 @@
+"""The contest: how the models compared, what each costs, and how their fits went."""
+
+from typing import Any
+
+import polars as pl
+
+from glassfit.report import charts
+from glassfit.report.blocks import Block, Chart, Section, Table, interval_text, metric_label, score_text
+from glassfit.report.curves import step_name_of, training_curve
+from glassfit.study.metrics import METRICS
+from glassfit.study.study import Study
+from glassfit.study.wording import figure, size_text
+
+Row = dict[str, Any]
+
+
+def gap_text(row: Row) -> str:
+    ends = (row["difference_low"], row["difference_high"])
+    return "" if ends in ((None, None), (0, 0)) else " to ".join(figure(end, 2, sign=True) for end in ends)
+
+
+def spread_text(metric: str, row: Row) -> str:
+    spread = (
+        ""
+        if row["spread"] is None
+        else f" ± {figure(row['spread'] * (100 if metric == 'accuracy' else 1), 2)}"
+    )
+    return "" if row["score"] is None else score_text(metric, row["score"]) + spread
+
+
+def cost_cells(row: Row) -> list[str]:
+    size = "" if row["size_bytes"] is None else size_text(row["size_bytes"])
+    return [*("" if row[key] is None else figure(row[key], 2) for key in ("fit_seconds", "latency_ms")), size]
+
+
+def gap_chart(rows: list[Row], key: str, picked: str, metric: str, caption: str) -> Chart:
+    """Each row's paired difference to the best, with its interval. `key` is the column of names."""
+    traces = [
+        charts.spans(
+            [row["difference"]], [row["difference_low"]], [row["difference_high"]], [at], "",
+            charts.BLUE if row[key] == picked else charts.GREY,
+            [f"{row[key]}: {spread_text(metric, row)} ({row['status']})"],
+        )
+        for at, row in enumerate(rows)
+    ]  # fmt: skip
+    names = charts.named_axis([row[key] for row in rows], down=True, most=44)
+    across = charts.axis(f"difference in {metric_label(metric)} to the best")
+    chart = charts.figure(traces, across, names, shapes=[charts.rule(x=0)])
+    return Chart("gaps", "Gap to the best", chart, caption, height=charts.list_height(len(rows) + 2))
+
+
+def comparison_section(study: Study) -> Section:
+    scored = study.comparison.drop_nulls("score").to_dicts()
+    # The baseline is usually so far behind that it would squeeze the other intervals into dots.
+    rivals = [row for row in scored if row["model"] != "baseline" or row["status"] != "worse"]
+    caption = "Paired on the same rows. A model whose interval reaches 0 cannot be told from the best."
+    gaps = gap_chart(rivals if len(rivals) > 1 else scored, "model", study.chosen, study.metric, caption)
+    folds = "one validation split" if study.n_folds == 1 else f"the same {study.n_folds} folds"
+    lead = f"Every model met {folds}. {study.choice_reason}"
+    blocks: list[Block] = [_scores(study, scored), gaps, _standings(study), _metrics(study)]
+    return Section("comparison", "Comparison", lead, blocks)
+
+
+def _scores(study: Study, rows: list[Row]) -> Chart:
+    colours = [charts.BLUE if row["chosen"] else "#b9c3ce" for row in rows]
+    texts = [score_text(study.metric, row["score"]) for row in rows]
+    trace = charts.bars([row["score"] for row in rows], "", colours, across=True)
+    trace |= {"text": list(map(charts.label, texts)), "hoverinfo": "skip", "cliponaxis": False}
+    names = charts.named_axis([row["model"] for row in rows], down=True)
+    chart = charts.figure([trace], charts.axis(metric_label(study.metric)), names)
+    better = "Higher" if METRICS[study.metric].higher_is_better else "Lower"
+    caption = f"{better} is better. The baseline always predicts one constant."
+    return Chart("scores", "Score on held-out rows", chart, caption, height=charts.list_height(len(rows) + 2))
+
+
+def _shape(row: Row) -> str:
+    if row["trees"] is not None:
+        return f"{row['trees']:,} trees, depth {row['mean_depth'] or 0:.1f}"
+    return "" if row["support_vectors"] is None else f"{row['support_vectors']:,} kept rows"
+
+
+def _standings(study: Study) -> Table:
+    rows = study.comparison.to_dicts()
+    figures = (metric_label(study.metric), "gap to best", "fit, s", "ms a row", "size")
+    cells = [
+        [
+            row["model"],
+            "chosen" if row["chosen"] else row["status"],
+            spread_text(study.metric, row),
+            gap_text(row),
+            *cost_cells(row),
+            _shape(row),
+            "; ".join(filter(None, (row["objective"], row["note"]))),
+        ]
+        for row in rows
+    ]
+    chosen = next(at for at, row in enumerate(rows) if row["chosen"])
+    headers = ("model", "standing", *figures, "shape", "minimises")
+    caption = f"Each fit had about {rows[chosen]['training_rows']:,} rows."
+    caption += " ± is the spread between folds." if study.n_folds > 1 else ""
+    return Table("standings", "Scores and costs", headers, cells, caption, highlight=chosen, figures=figures)
+
+
+def _metrics(study: Study) -> Table:
+    result = study.test_result
+    tested = {} if result is None else {row["metric"]: row for row in result.metrics.to_dicts()}
+    rows = []
+    for name, value, low, high, baseline in study.metrics.iter_rows():
+        cells = [
+            metric_label(name),
+            score_text(name, value),
+            interval_text(name, low, high),
+            score_text(name, baseline),
+        ]
+        if test := tested.get(name):
+            cells += [score_text(name, test["value"]), interval_text(name, test["low"], test["high"])]
+        rows.append(cells + [""] * (4 + 2 * bool(tested) - len(cells)))
+    headers = [
+        "measure",
+        "expected",
+        "95% interval",
+        "baseline",
+        *(["test rows", "95% interval"] if tested else []),
+    ]
+    own = study.metrics["metric"].index_of(study.metric)
+    caption = result.stamp or "" if result else ""
+    title = f"Every measure of {study.chosen}"
+    return Table("measures", title, headers, rows, caption, highlight=own, figures=headers[1:])
+
+
+def curves_section(study: Study) -> Section:
+    trace = study.model.trace_
+    loss = trace.loss.get("name", "loss")
+    final = training_curve(trace.steps, trace.best_step, loss, step_name=step_name_of(trace.solver))
+    blocks: list[Block] = [
+        Chart("curve", f"{study.chosen}: the final fit", final, trace.stop_message, "third", 270)
+    ]
+    objectives = dict(study.comparison.select("model", "objective").iter_rows())
+    for at, (name, steps) in enumerate(study.curves.items()):
+        if name != study.chosen:
+            step_name = "stage" if "leaves" in steps.columns else "step"
+            chart = training_curve(steps, _kept(steps), objectives.get(name) or "loss", step_name=step_name)
+            blocks.append(Chart(f"curve-{at}", f"{name}: one fold", chart, "", "third", 270))
+    if len(blocks) < 3:
+        blocks[0].width = blocks[-1].width = "half" if len(blocks) == 2 else "full"
+    lead = "The loss after each step of a fit. A direct solver needs only a step or two."
+    if study.transform.kind != "identity":
+        lead += " Losses are on the logarithm of the target."
+    return Section("curves", "Training", lead, blocks)
+
+
+def _kept(steps: pl.DataFrame) -> int:
+    held = steps.filter(pl.col("kept").cast(pl.Boolean)) if "kept" in steps.columns else steps
+    return int(held["step"][-1]) if held.height else 0

@@ -1,0 +1,131 @@
+"""The arithmetic of the first steps, and all that it takes to fit the model again."""
+
+from typing import Any
+
+import polars as pl
+
+from glassfit.inspection.replay import replay
+from glassfit.report.blocks import Block, Section, Table, Text
+from glassfit.report.variables import TrainingRows
+from glassfit.runtime.errors import InputError
+from glassfit.study.study import Study
+from glassfit.study.wording import figure
+
+_ROWS, _MOST_LINES, _MOST_TERMS = 4, 60, 8
+_ROW_COLUMNS = (
+    *("step", "row", "class", "target", "raw_score", "prediction", "error", "score_before"),
+    *("pseudo_residual", "hessian", "sampled", "leaf", "tree_output", "shrunken_output", "score_after"),
+)
+
+
+def steps_section(study: Study, rows: TrainingRows) -> Section:
+    trace = study.model.trace_
+    if study.chosen == "kernel":
+        steps = trace.steps.head(_MOST_LINES)
+        lead = f"This model is solved for all rows at once, by {trace.solver}, so it has no steps row by row."
+        return Section("steps", "First steps", lead, [_table("replay", "The solver's steps", steps)])
+    lead = "Recomputed from the training rows. The command “glassfit trace” shows any step for any row."
+    try:
+        blocks = _boosting(study, rows) if study.chosen == "boosting" else _linear(study, rows)
+    except InputError as error:  # another processor may round its way to other steps
+        return Section("steps", "First steps", f"They could not be replayed. {error}")
+    return Section("steps", "First steps", lead, blocks)
+
+
+def _table(anchor: str, title: str, frame: pl.DataFrame, caption: str = "") -> Table:
+    frame = frame.select(name for name in frame.columns if frame[name].is_not_null().any())
+    frame = frame.with_columns(
+        pl.col(name).cast(pl.String) for name in ("row", "class") if name in frame.columns
+    )
+    headers = [name.replace("_", " ") for name in frame.columns]
+    return Table(anchor, title, headers, frame.rows(), caption, figures=["row"], most=_MOST_LINES)
+
+
+def _replayed(study: Study, rows: TrainingRows, steps: list[int], **options: Any) -> pl.DataFrame:
+    """The first few rows, under the table's own numbers. With many classes, each row's own class."""
+    first = range(min(_ROWS, len(rows.numbers)))
+    frame = replay(study.model, rows.X, rows.y, steps, rows=first, sample_weight=rows.weight, **options)
+    targets = rows.y.gather(frame["row"])
+    frame = frame.with_columns(row=rows.numbers[frame["row"].to_numpy()])
+    if "class" in frame.columns:
+        return frame.filter(frame["class"] == targets)
+    return frame if "target" in frame.columns else frame.with_columns(target=targets)
+
+
+def _by_row(frame: pl.DataFrame, caption: str) -> Table:
+    return _table(
+        "replay", "Row by row", frame.select(name for name in _ROW_COLUMNS if name in frame.columns), caption
+    )
+
+
+def _boosting(study: Study, rows: TrainingRows) -> list[Block]:
+    model: Any = study.model
+    steps = list(range(1, min(2, model.n_estimators_) + 1))
+    caption = (
+        "A stage fits a tree to the pseudo-residuals of the sampled rows, shrinks its output by the "
+        "learning rate, and adds that to the score."
+    )
+    blocks: list[Block] = [_by_row(_replayed(study, rows, steps or [0]), caption)]
+    if steps:
+        lines = model.rules(1).splitlines()
+        more = [f"… and {len(lines) - _MOST_LINES:,} more lines"] * (len(lines) > _MOST_LINES)
+        blocks.append(Text("rules", "The first tree", lines[:_MOST_LINES] + more, code=True))
+    return blocks
+
+
+def _linear(study: Study, rows: TrainingRows) -> list[Block]:
+    model: Any = study.model
+    frame = _replayed(study, rows, [step for step in (0, 1) if step <= model.trace_.steps["step"][-1]], h=0)
+    start = frame.row(0, named=True)
+    terms = [("intercept", start["b"], start["db"], start["b_update"])]
+    updates = start["W_update"] or [None] * len(start["W"])
+    terms += list(zip(model.term_names_, start["W"], start["dW"], updates, strict=True))
+    whose = f" for the class {start['class']}" if "class" in start else ""
+    caption = f"In {start['units']} units{whose}. The loss starts at {figure(start['loss'])}."
+    first = Table(
+        "update",
+        "The first update",
+        ("term", "start", "gradient", "update"),
+        terms,
+        caption,
+        "half",
+        most=_MOST_TERMS,
+    )
+    by_row = _by_row(frame, "Step 0 is before any update. The error is the prediction less the target.")
+    by_row.width = "half"
+    return [by_row, first]
+
+
+def record_section(study: Study) -> Section:
+    trace = study.model.trace_
+    given = [
+        (name, _setting(value))
+        for name, value in study.settings.items()
+        if value not in (None, [], {}, (), "")
+    ]
+    versions = [("seed", str(study.seed)), ("model's seed", _setting(trace.seed)), *study.versions.items()]
+    versions.append(("time", f"{figure(study.seconds, 2)} s"))
+    parameters = {name: (_setting(value), "") for name, value in trace.settings.items()}
+    parameters |= {choice.name: (_setting(choice.value), choice.reason) for choice in trace.choices}
+    blocks: list[Block] = [
+        Table("versions", "Seeds and versions", ("", "value"), versions, width="half"),
+        Table("options", "The study's settings", ("setting", "value"), given, width="half"),
+        Table(
+            "parameters",
+            f"The parameters of {type(study.model).__name__}",
+            ("parameter", "value", "chosen automatically, because"),
+            [(name, *rest) for name, rest in parameters.items()],
+        ),
+        Text("notes", "Notes", study.notes),
+        Text(
+            "skipped",
+            "Checks that did not run",
+            [f"{name}: {why}" for name, why in study.skipped_checks.items()],
+        ),
+    ]
+    shown = [block for block in blocks if not isinstance(block, Text) or block.lines]
+    return Section("record", "Record", "What it takes to get this model again.", shown)
+
+
+def _setting(value: Any) -> str:
+    return f"{value:.6g}" if isinstance(value, float) else str(value)

@@ -1,0 +1,213 @@
+"""The report of `compare`: settings side by side, each over several seeds."""
+
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from glassfit.report import charts
+from glassfit.report.blocks import Block, Chart, Section, Table, Text, metric_label, score_text
+from glassfit.report.curves import loss_axis, loss_line, thinned
+from glassfit.report.sections.models import cost_cells, gap_chart, gap_text, spread_text
+from glassfit.report.summary import Fact, Summary
+from glassfit.study.metrics import METRICS
+from glassfit.study.wording import count, figure
+
+if TYPE_CHECKING:
+    from glassfit.study.variation import Variation
+
+_MOST_LISTED, _MOST_SEEDS, _MOST_STEPS = 40, 10, 200
+_DASHES = ("solid", "dash", "dot", "dashdot")
+
+
+def _share(value: float | None) -> str:
+    return "" if value is None else f"{value:.1%}"
+
+
+def variation_summary(variation: "Variation") -> Summary:
+    best = variation.summary.row(by_predicate=pl.col("setting") == variation.best, named=True)
+    n_settings, n_regressions = variation.summary.height, variation.regressions.height
+    split = (
+        f"{count(variation.n_training_rows, 'training row')} and {count(variation.n_validation_rows, 'validation row')}. "
+        "The test rows stay sealed."
+    )
+    moved = "move noticeably" if variation.task == "regression" else "get another decision"
+    seeds = Fact(
+        "Between seeds",
+        _share(best["changed_share"]),
+        [f"of rows {moved} with the seed alone, under the best setting."],
+    )
+    if best["changed_share"] is None:
+        seeds = Fact("Between seeds", "Unknown", ["One seed cannot show how much is chance."], "warning")
+    slices = Fact(
+        "Slices", "None regresses", ["No setting with a better mean is measurably worse in a slice."]
+    )
+    if n_regressions:
+        lines = ["A setting with a better mean is measurably worse in part of the table."]
+        slices = Fact("Slices", count(n_regressions, "regression"), lines, "warning")
+    score = f"{spread_text(variation.metric, best)} {metric_label(variation.metric)}"
+    ran = f"{count(n_settings, 'setting')} × {count(len(variation.seeds), 'seed')}"  # noqa: RUF001
+    facts = [Fact("Compared", ran, [split]), Fact("Best mean", score, [variation.best]), seeds, slices]
+    word = "One setting" if n_settings == 1 else "Tied" if len(variation.tied) > 1 else "One is best"
+    return Summary(f"Comparing settings for {variation.target}", word, "info", variation.reason, facts)
+
+
+def variation_sections(variation: "Variation") -> list[Section]:
+    descending = METRICS[variation.metric].higher_is_better
+    ranked = variation.summary.sort("score", descending=descending, maintain_order=True)
+    listed = ranked.head(_MOST_LISTED)
+    caption = "Paired on the same rows and seeds. A setting whose interval reaches 0 is tied with the best."
+    gaps = gap_chart(listed.to_dicts(), "setting", variation.best, variation.metric, caption)
+    blocks: list[Block] = [
+        gaps,
+        _seed_scores(variation, listed["setting"].to_list()),
+        _summary(variation, ranked),
+    ]
+    lead = f"The charts show the best {_MOST_LISTED} settings." if ranked.height > _MOST_LISTED else ""
+    sections = [
+        Section("settings", "Settings", lead, blocks),
+        _curves(variation, ranked["setting"].head(len(charts.SERIES)).to_list()),
+        _slices(variation, ranked["setting"].head(6).to_list()),
+        _runs(variation),
+    ]
+    return [section for section in sections if section.blocks]
+
+
+def _seed_scores(variation: "Variation", names: list[str]) -> Chart:
+    runs = variation.runs.filter(pl.col("setting").is_in(names))
+    hover = [
+        f"seed {seed}: {score_text(variation.metric, score)}"
+        for seed, score in runs.select("seed", "score").rows()
+    ]
+    trace = charts.points(
+        runs["score"], list(map(names.index, runs["setting"])), hover=hover, size=9, opacity=0.6
+    )
+    axes = charts.axis(metric_label(variation.metric)), charts.named_axis(names, down=True, most=44)
+    caption = "A dot for each seed. Where the rows of dots overlap, one run could mislead."
+    return Chart(
+        "seeds",
+        "Score by seed",
+        charts.figure([trace], *axes),
+        caption,
+        height=charts.list_height(len(names) + 2),
+    )
+
+
+def _summary(variation: "Variation", ranked: pl.DataFrame) -> Table:
+    changed = "seed moves" if variation.task == "regression" else "seed flips"
+    figures = (
+        metric_label(variation.metric),
+        "gap to best",
+        changed,
+        "best step",
+        "leaves",
+        "fit, s",
+        "ms a row",
+        "size",
+    )
+    rows = [
+        [
+            row["setting"],
+            row["status"],
+            spread_text(variation.metric, row),
+            gap_text(row),
+            _share(row["changed_share"]),
+            *("" if row[key] is None else f"{row[key]:,.0f}" for key in ("best_step", "mean_leaves")),
+            *cost_cells(row),
+            row["worst_slice"]
+            and f"{row['worst_slice']}: {score_text(variation.metric, row['worst_slice_score'])}",
+        ]
+        for row in ranked.to_dicts()
+    ]
+    headers, caption = (
+        ("setting", "standing", *figures, "worst slice"),
+        "Means over the seeds; ± is their spread.",
+    )
+    return Table(
+        "standings", "Scores and costs", headers, rows, caption, highlight=0, figures=figures, most=1_000
+    )
+
+
+def _curves(variation: "Variation", names: list[str]) -> Section:
+    blocks: list[Block] = []
+    for column, title in (
+        ("train_loss", "Training loss"),
+        ("validation_loss", "Validation loss"),
+        ("leaves", "Leaves a tree"),
+    ):
+        traces = [trace for at, name in enumerate(names) for trace in _lines(variation, name, at, column)]
+        if traces:
+            up = (
+                charts.axis("leaves", rangemode="tozero") if column == "leaves" else loss_axis(traces, "loss")
+            )
+            chart = charts.figure(traces, charts.axis("step"), up)
+            blocks.append(
+                Chart(column.replace("_", "-"), title, chart, width="third", height=300 + 16 * len(names))
+            )
+    for block in blocks:
+        block.width = ("full", "half", "third")[len(blocks) - 1]
+    lead = "A line for each seed, with a diamond at the step that was kept."
+    lead += f" The best {len(names)} settings are drawn." if variation.summary.height > len(names) else ""
+    return Section("curves", "Training", lead, blocks)
+
+
+def _lines(variation: "Variation", name: str, position: int, column: str) -> list[charts.Spec]:
+    colour, traces = charts.SERIES[position], list[charts.Spec]()
+    kept = dict(variation.runs.filter(pl.col("setting") == name).select("seed", "best_step").iter_rows())
+    runs = variation.curves.filter(pl.col("setting") == name).drop_nulls(column).partition_by("seed")
+    for run in runs[:_MOST_SEEDS]:
+        shown, best = (
+            run[thinned(run.height, _MOST_STEPS)],
+            run.filter(pl.col("step") == (kept[run["seed"][0]] or 0)),
+        )
+        dash = _DASHES[position % len(_DASHES)]
+        line = loss_line(shown["step"].to_numpy(), shown[column].to_numpy(), name, colour, dash)
+        line["line"]["width"] = 1.3
+        diamond = charts.points(best["step"], best[column], "", colour, symbol="diamond", size=8)
+        traces += [line | {"showlegend": not traces}, diamond]
+    return [trace | {"legendgroup": str(position)} for trace in traces]
+
+
+def _slices(variation: "Variation", names: list[str]) -> Section:
+    blocks: list[Block] = []
+    if variation.regressions.height:
+        rows = [
+            (
+                row["setting"],
+                row["against"],
+                f"{row['column']} = {row['value']}",
+                row["rows"],
+                row["difference"],
+                gap_text(row),
+            )
+            for row in variation.regressions.to_dicts()
+        ]
+        headers = ("better on the whole", "than", "but worse where", "rows", "by", "interval")
+        blocks.append(Table("regressions", "Regressions", headers, rows, figures=headers[3:]))
+    scores = {row[:3]: row[4] for row in variation.slices.iter_rows()}
+    parts = variation.slices.select("column", "value", "rows").unique(maintain_order=True).rows()
+    cells = [
+        (
+            f"{column} = {value}",
+            n_rows,
+            *(score_text(variation.metric, scores[name, column, value]) for name in names),
+        )
+        for column, value, n_rows in parts
+    ]
+    if cells:
+        title = f"{metric_label(variation.metric)} by slice"
+        blocks.append(Table("slice-table", title, ("slice", "rows", *names), cells, figures=names))
+    return Section("slices", "Slices", "A better mean can hide a part of the table that got worse.", blocks)
+
+
+def _runs(variation: "Variation") -> Section:
+    figures = ("seed", metric_label(variation.metric), "best step", "fit, s", "ms a row", "size")
+    rows = [
+        (row["setting"], str(row["seed"]), figure(row["score"], 5), row["best_step"], *cost_cells(row))
+        for row in variation.runs.to_dicts()
+    ]
+    blocks: list[Block] = [
+        Table("runs", "Every run", ("setting", *figures), rows, figures=figures, most=1_000)
+    ]
+    if variation.notes:
+        blocks.append(Text("notes", "Notes", variation.notes))
+    return Section("record", "Record", "", blocks)

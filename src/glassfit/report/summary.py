@@ -1,0 +1,110 @@
+"""The first screen: what someone needs who reads nothing else."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from glassfit.report.blocks import interval_text, metric_label, score_text
+from glassfit.report.charts import clipped
+from glassfit.study.study import Study
+from glassfit.study.wording import count
+from glassfit.trace.finding import Finding
+
+_VERDICTS = {
+    "usable": ("Usable", "good"),
+    "caution": ("Caution", "warning"),
+    "do-not-use": ("Do not use", "critical"),
+    "too-little-data": ("Too little data", "critical"),
+}
+
+
+class Fact(NamedTuple):
+    heading: str
+    value: str
+    lines: Sequence[str]
+    tone: str = ""
+
+
+class Summary(NamedTuple):
+    title: str
+    verdict: str
+    tone: str
+    reason: str
+    facts: list[Fact]
+    findings: Sequence[Finding] = ()
+
+
+def summarise(study: Study) -> Summary:
+    chosen = Fact("Chosen model", study.chosen.capitalize(), [study.choice_reason])
+    facts = [_predicts(study), _expected(study), chosen, _test(study)]
+    return Summary(
+        f"Predicting {study.target}", *_VERDICTS[study.verdict], study.reason, facts, study.findings
+    )
+
+
+def _predicts(study: Study) -> Fact:
+    if study.classes is None:
+        kind = "A number" if study.transform.kind == "identity" else "A number, fitted as its logarithm"
+    elif study.task == "binary":
+        kind = f"One of 2 classes (positive: {clipped(study.positive, 30)})"
+    else:
+        kind = f"One of {len(study.classes):,} classes"
+    lines = [
+        f"{kind}, from {count(len(study.features), 'column')}. Learned on {count(study.n_training_rows, 'row')}."
+    ]
+    if (policy := study.policy) is not None:
+        rule = (
+            "by least expected cost"
+            if policy.threshold is None
+            else f"positive above p = {policy.threshold:.3g}"
+        )
+        review = "; review from {:.3g} to {:.3g}".format(*policy.review_band) if policy.review_band else ""
+        lines.append(f"Decides {rule}{review}.")
+    return Fact("Predicts", study.target, lines)
+
+
+def _expected(study: Study) -> Fact:
+    """The study's own metric, and beside it one that needs no explaining."""
+    rows = {row["metric"]: row for row in study.metrics.iter_rows(named=True)}
+    name, own = study.metric, rows[study.metric]
+    units = f", in units of {clipped(study.target, 30)}" if name in ("rmse", "mae") else ""
+    lines = [
+        f"95% interval {interval_text(name, own['low'], own['high'])}{units}. "
+        f"A constant baseline gets {score_text(name, own['baseline'])}."
+    ]
+    plain = "cost" if "cost" in rows else "mae" if study.classes is None else "accuracy"
+    if plain != name:
+        row = rows[plain]
+        start = {"mae": "Off by {} on average", "accuracy": "Right in {} of rows", "cost": "Costs {} a row"}[
+            plain
+        ]
+        lines.append(
+            f"{start.format(score_text(plain, row['value']))} ({interval_text(plain, row['low'], row['high'])}); "
+            f"the baseline, {score_text(plain, row['baseline'])}."
+        )
+    return Fact("Expected error", f"{score_text(name, own['value'])} {metric_label(name)}", lines)
+
+
+def _test(study: Study) -> Fact:
+    rows, result = count(study.n_test_rows, "row"), study.test_result
+    if not study.n_test_rows:
+        return Fact("Test rows", "None", ["The table has too few rows to seal any."], "warning")
+    if not study.test_looks:
+        looks = study.validation_looks
+        again = [f"This is look {looks} at the validation rows."] if looks > 1 else []
+        return Fact(
+            "Test rows",
+            "Still sealed",
+            [f"{rows}, used for nothing here. Open them once, with “glassfit test”.", *again],
+        )
+    opened = "Opened once" if study.test_looks == 1 else f"Opened {study.test_looks} times"
+    if result is None:
+        return Fact(
+            "Test rows", opened, [f"These {rows} were already scored for an earlier model."], "warning"
+        )
+    name = result.metric
+    score = f"{metric_label(name)} {score_text(name, result.score)} ({interval_text(name, result.low, result.high)})"
+    refitted = (
+        "The model has since been refitted on all rows." if result.refitted and not result.stamp else None
+    )
+    lines = [f"On {rows}: {score}.", *filter(None, (result.stamp, refitted))]
+    return Fact("Test rows", opened, lines, "warning" if result.stamp else "")

@@ -1,0 +1,85 @@
+"""The training rows as the charts need them. The sealed rows never get this far."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from glassfit.runtime.arrays import Floats, Ints
+from glassfit.study.study import Study
+from glassfit.tables.cells import polars_cells
+from glassfit.tables.columns import Column, as_category
+
+_FEW_VALUES = 8
+
+
+class Variable(NamedTuple):
+    """One column: numbers, or codes into `levels`. A gap or an infinity is NaN.
+
+    The codes of an `ordered` variable stand for `numbers`, so that it has a correlation.
+    """
+
+    name: str
+    values: Floats
+    levels: tuple[str, ...] = ()
+    is_date: bool = False
+    numbers: Floats | None = None
+
+    def take(self, at: Ints) -> "Variable":
+        return self._replace(
+            values=self.values[at], numbers=None if self.numbers is None else self.numbers[at]
+        )
+
+
+class TrainingRows:
+    """`numbers` are the rows' numbers in the table, rising. Other arrays follow their order."""
+
+    def __init__(self, study: Study) -> None:
+        self.study = study
+        self.X, self.y, self.weight, self.numbers = study.training_data()
+
+    @cached_property
+    def target(self) -> Variable:
+        """In the user's units. Of two classes, the positive one has code 1."""
+        study = self.study
+        if study.classes is None:
+            values = study.transform.inverse(self.y.to_numpy())
+            return Variable(study.target, values, numbers=values)
+        classes = study.classes
+        if study.task == "binary":
+            classes = sorted(classes, key=lambda label: bool(label == study.positive))
+        codes = self.y.replace_strict(classes, range(len(classes)), return_dtype=pl.Float64).to_numpy()
+        return Variable(
+            study.target, codes, tuple(map(str, classes)), numbers=codes if len(classes) == 2 else None
+        )
+
+    def feature(self, name: str) -> Variable:
+        """A number with only a few values is drawn as levels."""
+        schema = self.study.model.schema_
+        column, cells = schema.columns[schema.names.index(name)], polars_cells(self.X[name], name)
+        if column.kind == "category":
+            cells = as_category(cells)
+            codes = np.where(cells.values < 0, len(cells.labels), cells.values).astype(np.float64)
+            return Variable(name, codes, (*cells.labels, "(missing)"))
+        values = column.encode(cells, []).astype(np.float64)
+        values[~np.isfinite(values)] = np.nan
+        if len(np.unique(values[:2000])) <= _FEW_VALUES >= len(distinct := np.unique(values)):
+            return _as_levels(column, values, distinct)
+        return Variable(name, values, is_date=column.kind == "date", numbers=values)
+
+    def positions(self, rows: pl.Series) -> Ints:
+        """Where some of the table's rows are among these."""
+        return self.numbers.searchsorted(rows.to_numpy())
+
+
+def _as_levels(column: Column, values: Floats, distinct: Floats) -> Variable:
+    levels = tuple("(missing)" if np.isnan(value) else column.show(value) for value in distinct)
+    return Variable(column.name, distinct.searchsorted(values).astype(np.float64), levels, numbers=values)
+
+
+def sample(n_rows: int, most: int) -> Ints:
+    """The same positions every time."""
+    if n_rows <= most:
+        return np.arange(n_rows)
+    return np.sort(np.random.default_rng(0).choice(n_rows, most, replace=False))
