@@ -1,0 +1,110 @@
+"""Each fast loop beside a plain NumPy twin."""
+
+import numpy as np
+import pytest
+
+import glassfit as gf
+from glassfit.engines.boosting import leaves, trees
+from glassfit.engines.boosting.binning import Encoder, bin_levels, bin_numbers, code_buffer
+from glassfit.engines.boosting.sketch import _mix_outputs
+from glassfit.engines.boosting.ticks import find_peaks
+from glassfit.losses.base import UNWEIGHTED
+from tests.estimators.contract import mixed_table
+
+RNG = np.random.default_rng(0)
+
+
+@pytest.mark.parametrize("max_bins", [2, 17, 18, 255])
+@pytest.mark.parametrize("layout", [np.ascontiguousarray, np.asfortranarray])
+def test_codes_are_one_more_than_the_edges_below(max_bins, layout):
+    values = layout(RNG.normal(size=(1000, 2)))
+    binning = bin_numbers(1, values[:, 1], None, max_bins)
+    values[: len(binning.edges), 1], values[-3:, 1] = binning.edges, [np.nan, np.inf, -np.inf]
+    codes = code_buffer(1, 1000)
+    Encoder([binning], 0, 2).write(values, codes)
+    expected = np.where(np.isnan(values[:, 1]), 0, 1 + binning.edges.searchsorted(values[:, 1]))
+    np.testing.assert_array_equal(codes[0, :1000], expected)
+    assert len(binning.edges) == max_bins - 1
+
+
+def test_bins_hold_equal_weight_and_a_common_value_wastes_none():
+    column = np.append(np.zeros(9000), RNG.uniform(1, 2, 1000))
+    sizes = np.bincount(bin_numbers(0, column, None, 101).edges.searchsorted(column))
+    assert sizes.tolist() == [9000] + [10] * 100
+
+
+def test_few_distinct_values_are_cut_midway():
+    assert bin_numbers(0, np.array([4.0, 1, 2, 2, np.nan, np.inf]), None, 255).edges.tolist() == [1.5, 3, 4]
+
+
+def test_levels_beyond_the_bins_are_pooled_if_rare_and_else_grouped_by_outcome():
+    weight, mean = np.array([0, 0, 1, 2, 50, 50, 50, 50.0]), np.array([0, 0, 9, 1, 0, 10, 1, 9])
+    codes = bin_levels(0, np.array([weight, weight * mean]), 3, 10).level_codes
+    assert codes[2:].tolist() == [1, 1, 2, 3, 2, 3]
+
+
+def twin_leaves(tree, codes):
+    at = np.zeros(codes.shape[1], int)
+    for k, (leaf, feature, kind, cut) in enumerate(tree.splits):
+        if kind == trees.CATEGORY:
+            left = np.unpackbits(tree.sets[cut], bitorder="little")[codes[feature]] == 1
+        else:
+            left = np.where(codes[feature] == 0, kind == trees.MISSING_LEFT, codes[feature] <= cut)
+        at[(at == leaf) & ~left] = k + 1
+    return at
+
+
+@pytest.mark.parametrize("n_splits", [0, 40, 255, 400])
+def test_sweeping_and_walking_find_each_rows_leaf(n_splits):
+    kinds = RNG.integers(0, 3, n_splits)
+    cuts = np.where(
+        kinds == trees.CATEGORY, RNG.integers(0, 5, n_splits), RNG.integers(kinds.clip(max=1), 256)
+    )
+    splits = np.stack(
+        [RNG.integers(0, np.arange(n_splits) + 1), RNG.integers(0, 30, n_splits), kinds, cuts], axis=1
+    )
+    tree = trees.Tree(splits.astype(np.int32), RNG.integers(0, 256, (5, 32), np.uint8), np.ones(n_splits))
+    codes = code_buffer(30, 2500)
+    codes[:] = RNG.integers(0, 256, codes.shape) * (RNG.random(codes.shape) > 0.1)
+    found = trees.leaf_buffer(n_splits, codes)
+    trees.route(tree, codes, 0, 2500, found)
+    np.testing.assert_array_equal(found[:2500], twin_leaves(tree, codes)[:2500])
+
+
+@pytest.mark.parametrize("vector_leaves", [False, True])
+@pytest.mark.parametrize("n_rows", [1, 1500])
+def test_prediction_adds_one_leaf_from_each_tree(vector_leaves, n_rows):
+    table, y = mixed_table(1500)
+    model = gf.BoostingClassifier(preset="plain", n_estimators=5, vector_leaves=vector_leaves)
+    forest = model.fit(table, np.digitize(y, [3, 5])).model_
+    codes, expected = forest.codes(model.schema_.encode(table)), np.tile(forest.base, (1500, 1))
+    for index in range(forest.n_trees):
+        tree, own = forest.tree(index)
+        outputs = slice(None) if vector_leaves else [index % 3]
+        expected[:, outputs] += forest.values[own][twin_leaves(tree, codes)[:1500]]
+    np.testing.assert_array_equal(model.predict_raw(table[:n_rows]), expected[:n_rows])
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_leaf_totals_are_sums_over_the_sampled_rows(weighted):
+    pairs, leaf_of = RNG.uniform(-1, 1, (2, 500, 2)), RNG.integers(0, 4, 500, np.uint8)
+    weight, sampled = RNG.uniform(1, 3, 500) if weighted else UNWEIGHTED, RNG.integers(0, 2, 500, np.uint8)
+    totals, scales = np.zeros((3, 4, 2), np.int64), np.full((3, 2), 2.0**36)
+    scales[-1, 1] = 1.0
+    leaves.add_by_leaf(pairs, leaf_of, weight, sampled, 0, 500, scales, totals)
+    members = (leaf_of == np.arange(4)[:, None]) * (weight if weighted else 1.0)
+    np.testing.assert_allclose(totals[:2] / 2**36, (members * sampled) @ pairs, atol=1e-8)
+    np.testing.assert_allclose(totals[2].sum(axis=1) / 2**36, members.sum(axis=1))
+
+
+@pytest.mark.parametrize("stop", [9, 100])
+def test_peaks_are_the_largest_magnitudes(stop):
+    pairs, peaks = RNG.normal(size=(3, 100, 2)), np.empty((3, 2))
+    find_peaks(pairs, 5, stop, peaks)
+    np.testing.assert_array_equal(peaks, np.abs(pairs[:, 5:stop]).max(axis=1))
+
+
+def test_a_sketch_mixes_gradients_and_their_curvature():
+    pairs, mixture, out = RNG.normal(size=(3, 1100, 2)), np.array([1.0, 0.0, -2.0]), np.empty((1100, 2))
+    _mix_outputs(pairs, mixture, out)
+    np.testing.assert_allclose(out.T, [mixture @ pairs[..., 0], mixture**2 @ pairs[..., 1]])

@@ -1,0 +1,104 @@
+import datetime
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+import glassfit as gf
+from glassfit.tables.frames import open_frame
+from glassfit.tables.schema import learn_schema
+from glassfit.tables.survey import all_finite, survey
+from glassfit.tables.targets import read_weights
+
+
+def schema_of(X, categorical=None):
+    return learn_schema(open_frame(X), categorical)[0]
+
+
+def test_a_float_matrix_is_never_copied():
+    X = np.asfortranarray(np.random.default_rng(0).normal(size=(50, 3)), np.float32)
+    schema, values, _ = learn_schema(open_frame(X))
+    assert values is X
+    assert schema.encode(X) is X
+
+
+def test_filling_a_gap_leaves_the_callers_array_alone():
+    new = np.array([[np.nan]])
+    with pytest.warns(gf.DataWarning, match="training median, 2"):
+        assert schema_of([[1.0], [2.0], [3.0]]).encode(new).tolist() == [[2.0]]
+    assert np.isnan(new[0, 0])
+
+
+def test_a_respelled_category_is_matched_with_a_notice():
+    schema = schema_of(pl.DataFrame({"a": ["no", "yes"]}))
+    with pytest.warns(gf.DataWarning, match="'No' as 'no', 'Yes ' as 'yes'"):
+        assert schema.encode(pl.DataFrame({"a": ["Yes ", "No"]})).tolist() == [[1], [0]]
+
+
+def test_codes_and_the_word_none_stay_categories():
+    schema = schema_of(np.array([["01234", "None", "1.5"], ["00501", "Some", "2"]]))
+    assert [column.levels for column in schema.columns] == [("00501", "01234"), ("None", "Some"), ()]
+
+
+def test_declared_categories_match_across_integer_float_and_text():
+    schema = schema_of(pd.DataFrame({"zone": [3, 10, 3]}), ["zone"])
+    for cells in ([10, 3], [10.0, 3.0], ["10", "3"]):
+        assert schema.encode(pd.DataFrame({"zone": cells})).tolist() == [[0], [1]]
+
+
+def test_a_moment_has_one_value_in_every_form():
+    moment = datetime.datetime(2024, 3, 1, 12, 0, 0, 250_000)
+    schema = schema_of(pl.DataFrame({"t": [moment]}))
+    in_seoul = pd.Series([moment]).dt.tz_localize("UTC").dt.tz_convert("Asia/Seoul")
+    for cells in (
+        pd.Series([moment], dtype="M8[ns]"),
+        pd.Series([moment], dtype=object),
+        [moment.isoformat()],
+        in_seoul,
+    ):
+        assert schema.encode(pd.DataFrame({"t": cells})).item() == 1709294400.25
+
+
+@pytest.mark.parametrize(
+    ("X", "message"),
+    [
+        (pd.DataFrame({"a": [1.5, "n/a?", 2]}), r"'a', row 1: 'n/a\?'"),
+        (pd.DataFrame([[1, 2]], columns=["a", "a"]), "More than one column is named 'a'"),
+        (pl.DataFrame({"a": [[1], [2]]}), "'a', row 0"),
+        ([[1, 2], [3]], "not all equally long"),
+        (np.zeros((0, 2)), "empty"),
+    ],
+)
+def test_a_bad_table_is_refused_with_the_cause(X, message):
+    with pytest.raises(gf.InputError, match=message):
+        schema_of(X)
+
+
+def test_a_misspelt_column_gets_a_suggestion():
+    with pytest.raises(gf.InputError, match=r"'floor_area'.*Did you mean 'Floor area'"):
+        schema_of(pl.DataFrame({"floor_area": [1.0]})).encode(pl.DataFrame({"Floor area": [1.0]}))
+
+
+def test_a_survey_counts_as_numpy_does_and_adds_up_over_parts():
+    values = np.random.default_rng(0).choice([0.5, 2.0, np.nan, np.inf, -np.inf], (300, 5))
+    whole, parts = (
+        survey(values),
+        [survey(values[:70]), survey(np.asfortranarray(values[70:], np.float32), first_row=70)],
+    )
+    np.testing.assert_array_equal(whole.gaps, np.isnan(values).sum(axis=0))
+    np.testing.assert_array_equal(whole.infinities, np.isinf(values).sum(axis=0))
+    np.testing.assert_array_equal(whole, np.sum(parts, axis=0))
+    assert (survey(values[::-1]).digests != whole.digests).all()
+
+
+@pytest.mark.parametrize("cell", [0.0, np.nan, -np.inf])
+def test_one_cell_decides_whether_a_large_table_is_finite(cell):
+    values = np.ones((300_001, 3))
+    values[-1, -1] = cell
+    assert all_finite(values, 2) == np.isfinite(cell)
+
+
+def test_bad_weights_are_refused_by_row():
+    with pytest.raises(gf.InputError, match=r"negative in row 1 \(-2\)"):
+        read_weights([1, -2, 3], 3)
