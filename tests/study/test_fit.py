@@ -121,6 +121,13 @@ def test_the_task_is_inferred(values, task, positive):
     assert (study.task, study.positive) == (task, positive)
 
 
+def test_a_pandas_category_of_numbers_keeps_its_labels():
+    frame = pd.DataFrame({"x": np.arange(90) / 9, "y": pd.Categorical(np.repeat([3, 5, 8], 30))})
+    study = quick_fit(frame, "y")
+    assert study.predict(frame)["prediction"].unique().sort().to_list() == [3, 5, 8]
+    assert study.test(frame).n_rows == 18
+
+
 def test_the_task_can_be_overridden():
     table = houses(120).with_columns(y=pl.Series([3, 4, 5] * 40))
     assert quick_fit(table, "y", task="classification").classes == [3, 4, 5]

@@ -159,7 +159,7 @@ def test_kept_columns_lead_and_are_untouched(study, tmp_path):
 
 
 def test_a_missing_column_is_named(study):
-    with pytest.raises(gf.InputError, match="needs: 'area'. Did you mean 'areas'"):
+    with pytest.raises(gf.InputError, match=r"needs: 'area'. Did you mean 'areas'"):
         study.predict(NEW.rename({"area": "areas"}))
 
 
@@ -174,7 +174,7 @@ def test_reasons_for_a_class_point_toward_the_decision():
     study = quick_fit(loans(), "outcome", model="boosting", set={"n_estimators": 20})
     scored = study.predict({"debt": [2.0, -2.0], "income": [0.0, 0.0], "owner": ["no", "no"]}, explain=True)
     assert scored["prediction"].to_list() == ["bad", "good"]
-    assert scored["reason_1"].str.contains(r"^debt = -?2.0 \(\+").all()
+    assert scored["reason_1"].str.contains(r"^debt = -?2 \(\+").all()
 
 
 def test_a_kernel_model_says_that_it_has_no_reasons():

@@ -41,6 +41,19 @@ def test_looks_carry_over_to_a_new_study_of_the_same_table_only(tmp_path):
     assert (other.validation_looks, other.test_looks) == (1, 0)
 
 
+def test_a_file_is_reread_with_its_flags(tmp_path):
+    path, i = tmp_path / "t.txt", pl.int_range(400)
+    houses().with_columns(
+        code=i % 4,
+        day=pl.format("0{}/0{}/2024", 1 + i % 9, 1 + i % 7),
+        count=pl.format("{},{}", 1 + i % 5, 100 + i % 11),
+        junk=pl.when(i == 3).then(pl.lit("oops")).otherwise(i),
+    ).write_csv(path, separator="~")
+    flags = {"sep": "~", "date_order": "dmy", "decimal": ",", "categorical": "code", "drop": "JUNK"}
+    study = quick_fit(path, "price", output=tmp_path / "s", **flags)
+    assert gf.load(tmp_path / "s").test().score == study.test().score
+
+
 def test_the_table_is_reread_and_any_other_is_refused(tmp_path):
     path, moved = tmp_path / "t.csv", tmp_path / "moved.parquet"
     houses().write_csv(path)

@@ -56,6 +56,12 @@ def test_time_runs_forward_and_equal_times_stay_together():
     assert all(day[fold.training].max() < day[fold.held].min() for fold in splits)
 
 
+def test_a_few_periods_are_enough_to_judge_in_time():
+    assert (
+        quick_fit(houses().with_columns(year=pl.int_range(400) % 3), "price", time="year").verdict == "usable"
+    )
+
+
 def test_time_and_groups_together_keep_both_promises():
     day, shop = np.divmod(np.arange(400), 20)
     splits = all_splits(houses().with_columns(day=day, shop=shop), "price", time="day", group="shop")

@@ -88,9 +88,11 @@ class Candidate:
             return {"groups": problem.clusters(rows)}
         return {}
 
-    def predict(self, model: Any, problem: Problem, rows: Ints, as_table: bool = False) -> Floats:
-        """In the target's units. With `as_table`, starting from the table's own text, as a user would."""
-        X = problem.inputs(rows) if as_table else problem.frame(rows)
+    def inputs(self, problem: Problem, rows: Ints) -> Any:
+        return problem.frame(rows)
+
+    def predict(self, model: Any, problem: Problem, X: Any) -> Floats:
+        """In the target's units. `X` is from `inputs`, or is some of the table's own rows."""
         return problem.target.transform.inverse(model_output(model, X, problem.target))
 
     def size(self, model: Any) -> int | None:
@@ -130,8 +132,8 @@ class Baseline(Candidate):
             return np.asarray(np.quantile(y, 0.5, weights=weight, method="inverted_cdf"))
         return np.asarray(np.average(y, weights=weight))
 
-    def predict(self, model: Any, problem: Problem, rows: Ints, as_table: bool = False) -> Floats:
-        constant: Floats = np.full((len(rows), *model.shape), model)
+    def predict(self, model: Any, problem: Problem, X: Any) -> Floats:
+        constant: Floats = np.full((X.n_rows, *model.shape), model)
         return constant
 
     def size(self, model: Any) -> int | None:
@@ -158,10 +160,12 @@ class Challenger(Candidate):
         )
         return model, encoder
 
-    def predict(self, model: Any, problem: Problem, rows: Ints, as_table: bool = False) -> Floats:
+    def inputs(self, problem: Problem, rows: Ints) -> Any:
+        return problem.inputs(rows)
+
+    def predict(self, model: Any, problem: Problem, X: Any) -> Floats:
         estimator, encoder = model
-        X = encoder(problem.inputs(rows)) if encoder else _familiar(problem.inputs(rows))
-        return problem.target.transform.inverse(model_output(estimator, X, problem.target))
+        return super().predict(estimator, problem, encoder(X) if encoder else _familiar(X))
 
     def size(self, model: Any) -> int | None:
         try:
@@ -219,8 +223,10 @@ def _challenger(name: str, estimator: Any, problem: Problem) -> Candidate:
         from sklearn.calibration import CalibratedClassifierCV
 
         estimator = CalibratedClassifierCV(estimator, cv=3, ensemble=False)
-        notes.append("probabilities by Platt scaling")
-    return (Candidate if isinstance(estimator, Estimator) else Challenger)(name, estimator, "; ".join(notes))
+        notes.append("given probabilities by Platt scaling")
+    return (Candidate if isinstance(estimator, Estimator) else Challenger)(
+        name, estimator, " and ".join(notes)
+    )
 
 
 def reseeded(estimator: Any, seed: int, only_unset: bool = False) -> Any:

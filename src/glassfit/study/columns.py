@@ -37,7 +37,9 @@ def is_identifier(column: pl.Series, y: Floats) -> bool:
 
 
 def _is_whole(column: pl.Series) -> bool:
-    return column.dtype.is_integer() or (column.dtype.is_float() and bool((column % 1 == 0).all()))
+    if not column.dtype.is_float():
+        return column.dtype.is_integer()
+    return all((part == part.floor()).all() for part in (column.head(100), column))
 
 
 def _follows_row_order(y: Floats) -> bool:

@@ -32,7 +32,7 @@ from glassfit.study.source import Source, open_source
 from glassfit.study.splits import Fold, fold_count
 from glassfit.study.study import Study
 from glassfit.study.verdict import judge
-from glassfit.tables.names import find_column
+from glassfit.tables.names import find_column, folded
 from glassfit.tables.options import ReadOptions
 from glassfit.trace.finding import Finding
 
@@ -92,10 +92,11 @@ def open_problem(data: Any, options: Options, reading: ReadOptions) -> tuple[Pro
     notes: list[str] = []
     progress.report("reading the table", 0, 1)
     with collecting_warnings() as caught:
-        needed = {options.target, options.weight, options.group, options.time, *options.slice}
-        table, source = open_source(
-            data, reading, [name for name in options.drop if name not in needed], options.target
-        )
+        needed = (options.target, options.weight, options.group, options.time, *options.slice)
+        unread = [name for name in options.drop if folded(name) not in map(folded, filter(None, needed))]
+        table, source = open_source(data, reading, unread, options.target)
+        if hasattr(data, "iloc") and getattr(data.dtypes.get(options.target), "name", "") == "category":
+            options = replace(options, task=options.task or "classification")
         declared = [find_column(name, table.columns, "--categorical") for name in reading.categorical]
         problem = pose(table, options, declared, notes)
     notices = [line for warning in caught for line in str(warning).splitlines()]
@@ -144,7 +145,7 @@ def _note_on(entry: Entry) -> str | None:
         return f"Left out {entry.name}: {entry.fault.rstrip('.')}."
     if getattr(getattr(entry.model, "trace_", None), "stop_reason", None) == "time_limit":
         return f"The time limit cut the fits of {entry.name} short."
-    return f"Model {entry.name}: {entry.candidate.note}." if entry.candidate.note else None
+    return f"The {entry.name} model is {entry.candidate.note}." if entry.candidate.note else None
 
 
 def _assess(

@@ -61,7 +61,7 @@ def fit_fold(candidate: Candidate, problem: Problem, fold: Fold, n_jobs: int) ->
             candidate = Baseline()  # nothing else can learn from one class
         model = candidate.fit(problem, fold.training, n_jobs)
         seconds = time.perf_counter() - started
-        predicted = candidate.predict(model, problem, fold.held)
+        predicted = candidate.predict(model, problem, candidate.inputs(problem, fold.held))
     if not np.isfinite(predicted).all():
         raise InputError("Its predictions are not all finite.")
     return FoldFit(model, predicted, seconds)
@@ -74,8 +74,9 @@ def measure(candidate: Candidate, model: Any, problem: Problem) -> tuple[float |
     times = []
     with collecting_warnings():
         for row in np.resize(problem.usable, _LATENCY_TRIALS):
+            X = problem.inputs(np.array([row]))
             started = time.perf_counter()
-            candidate.predict(model, problem, np.array([row]), as_table=True)
+            candidate.predict(model, problem, X)
             times.append(time.perf_counter() - started)
     return 1e3 * float(np.median(times)), candidate.size(model)
 
@@ -169,7 +170,7 @@ def fit_challenger(
         if challenger.encoded:
             cause = error.__context__ or error
             raise InputError(f"The challenger {challenger.name!r} could not be fitted: {cause}") from cause
-        note = "; ".join(filter(None, [challenger.note, "given one-hot, imputed, standardised columns"]))
+        note = " and ".join(filter(None, [challenger.note, "given one-hot, imputed, standardised columns"]))
         return fit_challenger(replace(challenger, encoded=True, note=note), problem, folds)
 
 

@@ -10,8 +10,10 @@ from glassfit.runtime.errors import InputError, suggestion
 from glassfit.study.candidates import Candidate
 from glassfit.study.options import FAMILIES
 
-_HOMES = {"linear": ("linear", "Linear"), "boosting": ("boosting", "Boosting")} | {
-    "kernel": ("kernel_ridge", "KernelRidge")
+_HOMES = {
+    "linear": ("linear", "Linear"),
+    "boosting": ("boosting", "Boosting"),
+    "kernel": ("kernel_ridge", "KernelRidge"),
 }
 _EXACT_KERNEL_ROWS = 2_000
 _OWN_FLAGS = {"random_state": "--seed", "n_jobs": "--n-jobs", "categorical_features": "--categorical"}
@@ -22,7 +24,7 @@ def default_estimator(family: str, task: str, n_rows: int, seed: int) -> Any:
     kind = "Regressor" if task == "regression" else "Classifier"
     estimator = getattr(import_module(f"glassfit.estimators.{module}"), stem + kind)(random_state=seed)
     if family == "linear":
-        estimator.set_params(alpha="auto")
+        estimator.set_params(alpha="auto", **({} if task == "regression" else {"max_categories": 5_000}))
     if family == "kernel":
         estimator.set_params(gamma="search", alpha="auto", n_centers=_centre_count(n_rows))
     return estimator

@@ -27,6 +27,7 @@ from glassfit.tables.targets import finite_numbers, refuse_rows
 UNUSED, TRAINING, TEST, BETWEEN = 0, 1, 2, 3  # a row between the two would let a unit straddle them
 FEWEST_ROWS = 5
 _FEWEST_TO_SEAL = 10
+_FEWEST_STRETCHES = 10
 _MANY_COPIES = 0.05
 
 
@@ -121,8 +122,12 @@ class Problem:
         if self.times is None or self.design.group is not None:
             return self.units[rows]
         times = self.times[rows]
-        edges = np.quantile(times, np.linspace(0, 1, max(10, int(len(rows) ** 0.5)), endpoint=False))
-        return edges.searchsorted(times, "right")
+        edges = np.quantile(
+            times, np.linspace(0, 1, max(_FEWEST_STRETCHES, int(len(rows) ** 0.5)), endpoint=False)
+        )
+        stretches = edges.searchsorted(times, "right")
+        # A few periods, such as years, are too few to be the observations.
+        return stretches if len(np.unique(stretches)) >= _FEWEST_STRETCHES else self.units[rows]
 
     def held_out(self, folds: list[Fold], overlapping: bool = True) -> HeldOut:
         rows = np.concatenate([fold.held for fold in folds])
@@ -238,6 +243,11 @@ def _seal(problem: Problem, notes: list[str]) -> None:
     if len(rows) < _FEWEST_TO_SEAL or not len(fold.held) or len(np.unique(problem.units[fold.training])) < 2:
         notes.append("There are too few independent rows to seal any for a test.")
         return
+    if problem.target.classes is not None and np.ptp(problem.y[fold.training]) == 0:
+        only = problem.target.class_names[int(problem.y[fold.training[0]])]
+        raise InputError(
+            f"By {problem.design.time!r}, all rows before the sealed ones are of class {only!r}."
+        )
     roles[rows] = BETWEEN
     roles[fold.training], roles[fold.held] = TRAINING, TEST
     if between := len(rows) - len(fold.training) - len(fold.held):

@@ -14,11 +14,11 @@ from glassfit.runtime.errors import DataWarning, InputError, collecting_warnings
 from glassfit.study.candidates import model_output
 from glassfit.study.guard import Guard, flag_column
 from glassfit.study.policy import prediction_columns
+from glassfit.study.reasons import reason_columns
 from glassfit.study.source import as_polars, is_path
 from glassfit.study.target import Target
-from glassfit.study.wording import figure
 from glassfit.tables.cells import polars_cells
-from glassfit.tables.frames import Frame, open_frame
+from glassfit.tables.frames import Frame, default_names, open_frame
 from glassfit.tables.names import as_known, find_column
 from glassfit.tables.options import ReadOptions
 from glassfit.tables.read import read_batches
@@ -32,7 +32,6 @@ if TYPE_CHECKING:
     from glassfit.study.policy import Policy
 
 _BATCH_CELLS = 2**22
-_REASONS = 3
 
 
 @dataclass(frozen=True)
@@ -112,66 +111,31 @@ class Scorer:
         flags = {} if guard is None else guard.inspect(cells)
         if guard is None:
             self.model.schema_.encode(X)  # for its notices
-        columns, decided = self._predictions(X, flags)
+        columns = self._predictions(X, flags)
         columns["flags"] = flag_column(flags, batch.height)
         if explain:
-            columns |= self._reasons(X, batch, decided)
+            columns |= reason_columns(
+                self.model, cells, None if self.target.classes is None else columns["prediction"]
+            )
         kept = list(dict.fromkeys(find_column(name, batch.columns, "--keep") for name in keep))
         if clashing := [name for name in kept if name in columns]:
             raise InputError(f"--keep {listing(clashing)} has the name of a column of the result. Rename it.")
         return pl.DataFrame({name: batch[name] for name in kept} | columns)
 
-    def _predictions(self, X: Frame, flags: dict[str, Flags]) -> tuple[dict[str, Any], Any]:
-        """The columns from `prediction` on, and that one again. Adds the flag for a review."""
+    def _predictions(self, X: Frame, flags: dict[str, Flags]) -> dict[str, Any]:
+        """The columns from `prediction` on. Adds the flag for a review."""
         classes, inverse = self.target.classes, self.target.transform.inverse
         if classes is not None and not hasattr(self.model, "predict_proba"):
             with collecting_warnings():
                 labels = pl.Series(self.model.predict(X).tolist())
-            return {"prediction": labels}, labels
+            return {"prediction": labels}
         output = self.output(X) if X.n_rows else np.empty((0,) if classes is None else (0, len(classes)))
         columns = prediction_columns(self.target, self.policy, inverse(output))
         if self.intervals is not None:
             columns["lower"], columns["upper"] = map(inverse, self.intervals.around(output))
         if self.policy is not None and (reviewed := self.policy.decide(output)[1]).any():
             flags["review"] = reviewed
-        return columns, columns["prediction"]
-
-    def _reasons(self, X: Frame, batch: pl.DataFrame, decided: Any) -> dict[str, pl.Series]:
-        """Each row's largest contributions to the raw score, such as `area = 90 (+1,200)`."""
-        schema: Schema = self.model.schema_
-        effects = self._contributions(X, batch, decided) if X.n_rows else np.empty((0, X.n_columns))
-        order = np.argsort(-np.abs(effects), axis=1, kind="stable")[:, :_REASONS]
-        shown = [batch[name].cast(pl.String).fill_null("missing") for name in schema.names]
-        values, rows = pl.concat([column.alias("") for column in shown]), np.arange(X.n_rows)
-        reasons = {}
-        for rank in range(_REASONS):
-            texts: list[str | None] = [None] * X.n_rows
-            if rank < order.shape[1]:
-                at = order[:, rank]
-                parts = zip(
-                    at.tolist(), values.gather(at * X.n_rows + rows), effects[rows, at].tolist(), strict=True
-                )
-                texts = [
-                    f"{schema.names[column]} = {value} ({figure(effect, 3, sign=True)})" if effect else None
-                    for column, value, effect in parts
-                ]
-            reasons[f"reason_{rank + 1}"] = pl.Series(texts, dtype=pl.String)
-        return reasons
-
-    def _contributions(self, X: Frame, batch: pl.DataFrame, decided: Any) -> Floats:
-        """For classes, toward the one that was decided."""
-        from glassfit.inspection.explain import explain
-
-        with collecting_warnings():
-            if self.target.classes is None:
-                return explain(self.model, X).to_numpy()[:, : X.n_columns]
-            effects = np.zeros((X.n_rows, X.n_columns))
-            for label in set(decided.unique().to_list()) & set(self.model.classes_.tolist()):
-                rows = (decided == label).to_numpy()
-                effects[rows] = explain(self.model, batch.filter(rows), label=label).to_numpy()[
-                    :, : X.n_columns
-                ]
-            return effects
+        return columns
 
 
 def _in_memory(data: Any, names: list[str], keep: list[str]) -> pl.DataFrame:
@@ -180,6 +144,8 @@ def _in_memory(data: Any, names: list[str], keep: list[str]) -> pl.DataFrame:
         data = data.to_dict()
     by_name = isinstance(data, list) and data and isinstance(data[0], dict)
     if isinstance(data, np.ndarray | list) and not by_name and (frame := open_frame(data)).names is None:
+        if frame.n_columns != len(names) and set(names) <= set(default_names(frame.n_columns)):
+            return as_polars(frame)  # laid out like the array that was fitted, with its target
         if frame.n_columns != len(names):
             raise InputError(
                 f"The table has {frame.n_columns} columns, but the model needs {listing(names)}."

@@ -67,7 +67,10 @@ def constant_predictions(problem: Problem, folds: list[Fold]) -> dict[str, Float
     )
     return {
         name: np.concatenate(
-            [baseline.predict(baseline.fit(problem, fold.training, 1), problem, fold.held) for fold in folds]
+            [
+                baseline.predict(baseline.fit(problem, fold.training, 1), problem, problem.frame(fold.held))
+                for fold in folds
+            ]
         )
         for name, baseline in baselines.items()
     }

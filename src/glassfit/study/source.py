@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +13,10 @@ import polars as pl
 from glassfit.estimators.training import vector_digest
 from glassfit.runtime.errors import InputError, listing
 from glassfit.runtime.storable import storable
-from glassfit.tables.cells import Cells, polars_cells
+from glassfit.tables.cells import Cells, labelled_cells, polars_cells
 from glassfit.tables.columns import as_category
 from glassfit.tables.frames import default_names, open_frame
-from glassfit.tables.names import find_column
+from glassfit.tables.names import find_column, folded
 from glassfit.tables.options import ReadOptions
 from glassfit.tables.read import load_table
 from glassfit.tables.record import Reading
@@ -25,12 +25,13 @@ from glassfit.tables.record import Reading
 @storable("Source")
 @dataclass(frozen=True)
 class Source:
-    """`path` is `None` for a frame or standard input. `fingerprint` has a digest of each column."""
+    """`path` is `None` for a frame or standard input. `fingerprint` has a digest of each column read."""
 
     path: str | None
     n_rows: int
     fingerprint: dict[str, str]
     reading: Reading
+    unread: list[str]
 
     def is_same_table(self, other: "Source") -> bool:
         """Lenient, because a flag may change how some columns are read, and columns come and go."""
@@ -38,31 +39,26 @@ class Source:
         fewer = min(len(set(source.fingerprint.values())) for source in (self, other))
         return self.n_rows == other.n_rows and 2 * len(shared) > fewer
 
-    def reopen(self, data: Any, columns: list[str], options: ReadOptions | None = None) -> pl.DataFrame:
-        """The table again, from `data` if it moved. It is refused unless `columns` are as they were."""
-        options = options or ReadOptions()
+    def reopen(self, data: Any, columns: list[str], options: ReadOptions) -> pl.DataFrame:
+        """The table again, from `data` if it moved. It is refused unless `columns` are as they were.
+
+        The first of them is the target.
+        """
         if data is None:
             if self.path is None:
                 raise InputError("This study was not fitted on a file. Give its table with --data (data=).")
             if not Path(self.path).exists():
                 raise InputError(f"The study's table is no longer at {self.path!r}. Give it with --data.")
             data = self.path
+        others = [name for name in self.reading.columns if name not in columns] + self.unread
         if is_path(data):
-            others = [name for name in self.fingerprint if name not in columns]
-            table = load_table(data, self._options_for(data, options), self.reading, verbatim=others)[0]
+            table = load_table(data, options, self.reading, verbatim=others)[0]
         else:
-            table = _with_categories(as_polars(data), self.reading.options.categorical, strict=False)
+            table = as_polars(data, others, target=columns[0])
+            table = _with_categories(table, self.reading.options.categorical, strict=False)
         if fault := self._difference(table, columns):
             raise InputError(f"This is not the table that the study was fitted on: {fault}.")
         return table
-
-    def _options_for(self, path: Any, given: ReadOptions) -> ReadOptions:
-        """A file of the same kind is read with the same flags, unless others are given."""
-        saved = self.reading.options
-        if self.path is not None and Path(path).suffixes != Path(self.path).suffixes:
-            saved = ReadOptions(missing=saved.missing, categorical=saved.categorical)
-        said = {entry.name: getattr(given, entry.name) for entry in fields(given)}
-        return replace(saved, **{name: value for name, value in said.items() if value not in (None, ())})
 
     def _difference(self, table: pl.DataFrame, columns: list[str]) -> str | None:
         if missing := [name for name in columns if name not in table.columns]:
@@ -87,16 +83,21 @@ def open_source(
         table, reading = load_table(data, options, verbatim=unread)
         path = None if os.fspath(data) == "-" else str(Path(data).expanduser().resolve())
     else:
-        table = _with_categories(as_polars(data, unread), options.categorical)
+        table = _with_categories(as_polars(data, unread, target), options.categorical)
         reading = replace(Reading.of_frame(table), options=ReadOptions(categorical=options.categorical))
     if table.is_empty():
         raise InputError(f"The table is empty: it has {table.height} rows and {table.width} columns.")
     readable = [column for column in table if column.name not in unread]
-    return table, Source(path, table.height, {column.name: _digest(column) for column in readable}, reading)
+    return table, Source(
+        path, table.height, {column.name: _digest(column) for column in readable}, reading, list(unread)
+    )
 
 
-def as_polars(data: Any, unread: Collection[str] = ()) -> pl.DataFrame:
-    """Any table in memory as a Polars frame, with no need for Arrow between pandas and Polars."""
+def as_polars(data: Any, unread: Collection[str] = (), target: str = "") -> pl.DataFrame:
+    """Any table in memory as a Polars frame, with no need for Arrow between pandas and Polars.
+
+    Categories become text, except those of the `target`, whose labels keep their type.
+    """
     if isinstance(data, pl.DataFrame | pl.LazyFrame):
         return data.collect() if isinstance(data, pl.LazyFrame) else data
     if isinstance(data, Mapping) or (isinstance(data, list) and data and isinstance(data[0], Mapping)):
@@ -105,12 +106,13 @@ def as_polars(data: Any, unread: Collection[str] = ()) -> pl.DataFrame:
         return pl.DataFrame(data)
     frame = open_frame(data)
     names = frame.names or default_names(frame.n_columns)
-    return pl.DataFrame(
-        [
-            pl.Series(name, [None] * frame.n_rows) if name in unread else _series(name, frame.cells(at, name))
-            for at, name in enumerate(names)
-        ]
-    )
+    columns = []
+    for at, name in enumerate(names):
+        cells = Cells("number", np.full(frame.n_rows, np.nan)) if name in unread else frame.cells(at, name)
+        if cells.kind == "category" and folded(name) == folded(target):
+            cells = labelled_cells(cells.values, list(cells.labels))
+        columns.append(_series(name, cells))
+    return pl.DataFrame(columns)
 
 
 def _from_python(data: Any) -> pl.DataFrame:

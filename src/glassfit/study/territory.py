@@ -75,14 +75,16 @@ def _whitened(unit: Floats, whitening: Floats) -> Floats:
     return unit[:, counted] @ whitening[counted]
 
 
-def _squared_distances(points: Floats, centres: Floats) -> Floats:
-    squares: Floats = (points**2).sum(axis=1)[:, None] - 2 * points @ centres.T + (centres**2).sum(axis=1)
+def _relative_squares(points: Floats, centres: Floats) -> Floats:
+    """A row for each centre, less each point's own squared length, which no choice of centre changes."""
+    squares: Floats = (-2 * centres) @ points.T
+    squares += (centres**2).sum(axis=1, keepdims=True)
     return squares
 
 
 def _distances(points: Floats, centres: Floats) -> Floats:
-    distances: Floats = np.sqrt(np.maximum(_squared_distances(points, centres).min(axis=1), 0.0))
-    return distances
+    squares: Floats = _relative_squares(points, centres).min(axis=0) + np.einsum("ij,ij->i", points, points)
+    return np.sqrt(np.maximum(squares, 0.0))
 
 
 def learn_territory(values: Matrix, columns: list[int], seed: int) -> Territory | None:
@@ -161,7 +163,7 @@ def _means(points: Floats, n_centres: int) -> Floats:
     """Lloyd's k-means. A centre of only a few rows would give them away, so it is dropped."""
     centres = points[:n_centres]
     for _ in range(8):
-        members = _squared_distances(points, centres).argmin(axis=1) == np.arange(len(centres))[:, None]
+        members = _relative_squares(points, centres).argmin(axis=0) == np.arange(len(centres))[:, None]
         members = members[members.sum(axis=1) >= 5]
         centres = members @ points / members.sum(axis=1, keepdims=True)
     return centres

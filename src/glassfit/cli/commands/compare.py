@@ -46,7 +46,8 @@ def command(
     output = output or f"{flags.stem_of(table)}-compare.html"
     check_output(output, [table])
     with console.progress(), collecting_warnings():  # the result's notes repeat them
-        from glassfit.cli.screens import show_notes, show_variation
+        from glassfit.cli.screens.layout import show_notes
+        from glassfit.cli.screens.variation import show_variation
         from glassfit.report.page import write_variation_report
         from glassfit.study.variation import compare
 

@@ -61,7 +61,8 @@ def command(
         check_output(path, [table])
 
     with console.progress(), collecting_warnings():  # the study's notes repeat them
-        from glassfit.cli.screens import show_notes, show_study, write_study_report
+        from glassfit.cli.screens.layout import show_notes
+        from glassfit.cli.screens.study import show_study, write_study_report
         from glassfit.study.fit import fit
         from glassfit.study.verdict import FAILING
 

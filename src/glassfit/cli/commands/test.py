@@ -19,7 +19,7 @@ def command(
     reading: dict[str, Any],
 ) -> None:
     """Score the sealed test rows. The model file counts every look."""
-    from glassfit.cli.screens import show_test, write_study_report
+    from glassfit.cli.screens.study import show_test, write_study_report
     from glassfit.runtime.atomic import check_output
     from glassfit.runtime.errors import InputError
     from glassfit.study.files import load, save

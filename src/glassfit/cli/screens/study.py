@@ -1,0 +1,199 @@
+"""The screens of `fit` and `test`."""
+
+import shlex
+from typing import Any
+
+import polars as pl
+
+from glassfit.cli import console
+from glassfit.cli.screens.layout import (
+    LABELS,
+    MOST_SLICES,
+    bytes_text,
+    fact,
+    gap_text,
+    number_text,
+    score_text,
+    screen_width,
+    span_text,
+)
+from glassfit.runtime import progress
+from glassfit.study.metrics import METRICS
+from glassfit.study.sealed import TestResult
+from glassfit.study.slices import FEWEST_ROWS
+from glassfit.study.study import Study
+from glassfit.study.wording import count, figure
+
+_COLOURS = {"usable": "green", "caution": "yellow", "do-not-use": "red", "too-little-data": "red"}
+_COLOURS |= {"info": "cyan", "warning": "yellow", "critical": "red"}
+_TOP_FINDINGS = 3
+
+
+def _shape(row: dict[str, Any], brief: bool) -> str:
+    if row["trees"] is not None:
+        return f"{row['trees']:,} trees{' d' if brief else ', depth '}{row['mean_depth']:.0f}"
+    return "" if row["support_vectors"] is None else f"{row['support_vectors']:,} vectors"
+
+
+def write_study_report(study: Study, path: str) -> None:
+    progress.report("writing the report", 0, 1)
+    from glassfit.report.page import write_report
+
+    write_report(study, path, study.read())
+
+
+def show_study(study: Study, path: str) -> None:
+    console.say()
+    _show_verdict(study)
+    console.say()
+    fact("Predicts", f"{study.target} ({_kind(study)}) from {count(len(study.features), 'column')}")
+    fact("Chosen", f"{study.chosen}. {study.choice_reason}")
+    _show_expected(study)
+    _show_policy(study)
+    fact("Test", _test_state(study, path))
+    if study.validation_looks > 1:
+        fact("Looks", f"study {study.validation_looks} of this table; tuning on its scores flatters them")
+    console.say()
+    _show_comparison(study)
+    _show_findings(study)
+
+
+def _kind(study: Study) -> str:
+    if study.classes is None:
+        return "a number" if study.transform.kind == "identity" else "a number, fitted as its logarithm"
+    return f"{len(study.classes)} classes" + (
+        f"; positive: {study.positive}" if study.task == "binary" else ""
+    )
+
+
+def _show_expected(study: Study) -> None:
+    rows = {row["metric"]: row for row in study.metrics.iter_rows(named=True)}
+    own, label = rows.pop(study.metric), LABELS[study.metric]
+    value, baseline = number_text("", own["value"]), number_text("", own["baseline"])
+    calibrated = ", calibrated" if study.calibration else ""
+    fact("Expect", f"{label} {value} (95%: {span_text(own)}){calibrated}; a constant gets {baseline}")
+    others = [name for name in rows if name not in ("mse", "cost", "review_share")]
+    fact(
+        "",
+        ", ".join(f"{LABELS[name]} {number_text(name, rows[name]['value'])}" for name in others),
+        style="dim",
+    )
+
+
+def _show_policy(study: Study) -> None:
+    if (policy := study.policy) is None:
+        return
+    values = dict(study.metrics.select("metric", "value").iter_rows())
+    parts = ["the class with the least expected cost"]
+    if policy.threshold is not None:
+        parts = [f"{study.positive} above p = {policy.threshold:.3g}"]
+    if policy.review_cost is not None:
+        band = " from {:.3g} to {:.3g}".format(*policy.review_band) if policy.review_band else ""
+        parts.append(f"review{band} ({values['review_share']:.0%} of rows)")
+    fact("Decides", f"{'; '.join(parts)}; cost {figure(values['cost'], 3)} a row")
+
+
+def _test_state(study: Study, path: str) -> str:
+    if not study.n_test_rows:
+        return "none: too few rows to seal any"
+    rows = count(study.n_test_rows, "row")
+    if study.test_looks:
+        return f"{rows}, but this table's test rows were already opened {count(study.test_looks, 'time')}"
+    return f"{rows} sealed. To open them: glassfit test {shlex.quote(path)}"
+
+
+def _show_comparison(study: Study) -> None:
+    rows = study.comparison.to_dicts()
+    folds = "one validation split" if study.n_folds == 1 else f"{study.n_folds} folds (± their spread)"
+    console.say(f"Compared on {folds}, with {rows[0]['training_rows']:,} training rows each", style="dim")
+    headers = ["model", LABELS[study.metric], "gap to best", "", "made of", "ms/row", "size"]
+    chosen = next(at for at, row in enumerate(rows) if row["chosen"])
+
+    def cells(row: dict[str, Any], brief: bool) -> list[str]:
+        latency = "" if row["latency_ms"] is None else figure(row["latency_ms"], 2)
+        costs = [_shape(row, brief), latency, bytes_text(row["size_bytes"])]
+        return [row["model"], score_text(row), gap_text(row), row["status"], *costs]
+
+    for brief in (False, True):
+        table = [cells(row, brief) for row in rows]
+        if (
+            sum(max(map(len, column)) + 2 for column in zip(headers, *table, strict=True)) - 2
+            <= screen_width()
+        ):
+            console.table(headers, table, highlight=chosen)
+            return
+    console.table(headers[:4], [own[:4] for own in table], highlight=chosen)
+    costs = [[own[0], *own[4:]] for own in (cells(row, brief=False) for row in rows[1:])]
+    console.table([headers[0], *headers[4:]], costs, highlight=chosen - 1)
+
+
+def _show_verdict(study: Study) -> None:
+    label = study.verdict
+    fact(label, study.reason, f"bold {_COLOURS[label]}")
+    for finding in study.findings:
+        if finding.message in study.reason:
+            fact(" " * len(label), finding.remedy, style="dim")
+
+
+def _show_findings(study: Study) -> None:
+    """The one that decided the verdict has been shown with it."""
+    top = [finding for finding in study.findings[:_TOP_FINDINGS] if finding.message not in study.reason]
+    if top:
+        console.say()
+    for finding in top:
+        fact(finding.severity, finding.message, _COLOURS[finding.severity])
+        if finding.severity != "info":
+            fact("", finding.remedy, style="dim")
+    if (more := len(study.findings) - _TOP_FINDINGS) > 0:
+        fact("", f"{count(more, 'more finding is', 'more findings are')} in the report.", style="dim")
+
+
+def show_test(study: Study, result: TestResult) -> None:
+    console.say()
+    fact("Test", f"{study.chosen} on {count(result.n_rows, 'sealed row')} of {study.target}")
+    if result.stamp:
+        fact("Warning", result.stamp, "bold yellow")
+    else:
+        fact("Look", f"the first at these rows, after {count(study.validation_looks, 'look')} at validation")
+    console.say()
+    expected = dict(study.metrics.select("metric", "value").iter_rows())
+    rows = result.metrics.to_dicts()
+    console.table(
+        ["metric", "test", "95% interval", "expected", "constant"],
+        [
+            [
+                LABELS[row["metric"]],
+                number_text(row["metric"], row["value"]),
+                span_text(row),
+                number_text(row["metric"], expected.get(row["metric"])),
+                number_text(row["metric"], row["baseline"]),
+            ]
+            for row in rows
+        ],
+        highlight=next((at for at, row in enumerate(rows) if row["metric"] == study.metric), None),
+    )
+    _show_weakest_slices(result)
+    if result.refitted:
+        console.say()
+        fact("Refitted", f"on all {study.n_training_rows:,} rows. The scores above are from before that.")
+
+
+def _show_weakest_slices(result: TestResult) -> None:
+    slices = result.slices.drop_nulls("score").filter(pl.col("rows") >= FEWEST_ROWS)
+    if not slices.height:
+        return
+    weakest = slices.sort("score", descending=not METRICS[result.metric].higher_is_better).head(MOST_SLICES)
+    covered = result.coverage is not None
+    console.say()
+    console.table(
+        ["weakest slices", "rows", LABELS[result.metric], *["intervals cover"] * covered],
+        [
+            [
+                f"{column} = {value}",
+                f"{rows:,}",
+                number_text("", score),
+                *[number_text("coverage", coverage)] * covered,
+            ]
+            for column, value, rows, score, coverage in weakest.iter_rows()
+        ],
+    )
