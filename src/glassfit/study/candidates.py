@@ -127,7 +127,8 @@ class Baseline(Candidate):
         if classes is not None:
             totals = np.bincount(y.astype(np.intp), weight, len(classes))
             shares: Floats = np.maximum(totals / totals.sum(), UNMET_CLASS)
-            return shares / shares.sum()
+            shares /= shares.sum()
+            return shares
         if self.median:
             return np.asarray(np.quantile(y, 0.5, weights=weight, method="inverted_cdf"))
         return np.asarray(np.average(y, weights=weight))

@@ -39,7 +39,7 @@ def write_study_report(study: Study, path: str) -> None:
     progress.report("writing the report", 0, 1)
     from glassfit.report.page import write_report
 
-    write_report(study, path, study.read())
+    write_report(study, path)
 
 
 def show_study(study: Study, path: str) -> None:

@@ -1,6 +1,5 @@
 """The screen of `compare`."""
 
-
 import polars as pl
 
 from glassfit.cli import console
