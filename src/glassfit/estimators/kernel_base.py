@@ -23,6 +23,7 @@ from glassfit.runtime.threads import map_blocks, thread_count
 from glassfit.tables.expansion import Expansion, learn_expansion
 from glassfit.trace.record import Trace
 
+_BLOCK_ROWS = 4096
 _PREDICTION_CELLS = 2**21  # features and scores held at a time
 
 
@@ -74,7 +75,14 @@ class KernelEstimator(Estimator):
             return kernel_setup.from_gram(training)
         expansion = learn_expansion(training.schema, training.values, training.weight, training.n_threads)
         sample = training.values[kernel_setup.checked_rows(len(training.values))]
-        return self._set_up_from(expansion, sample)
+        setup = self._set_up_from(expansion, sample)
+        for first in (
+            range(0, len(training.values), _BLOCK_ROWS) if kernel_setup.is_dotted(setup.kernel) else ()
+        ):
+            kernel_setup.refuse_overflow(
+                setup.kernel, setup.expand(training.values[first : first + _BLOCK_ROWS])
+            )
+        return setup
 
     def _set_up_from(self, expansion: Expansion, sample: Matrix) -> Setup:
         """`sample` holds a few hundred encoded rows, on which to check the kernel."""
@@ -132,7 +140,7 @@ class KernelEstimator(Estimator):
         values, model = self._encode(X), self.model_
         n_threads = thread_count(self.n_jobs)
         width = max(model.machine.centres.shape[1], values.shape[1]) + model.machine.n_outputs
-        size = max(256, min(4096, _PREDICTION_CELLS // width))
+        size = max(256, min(_BLOCK_ROWS, _PREDICTION_CELLS // width))
 
         def piece(start: int, stop: int) -> Floats:
             return function(model.features(values[start:stop]), n_threads)
@@ -184,7 +192,7 @@ class KernelEstimator(Estimator):
         if expansion is None or not isinstance(machine.kernel, Linear):
             return machine.intercept
         origin = -expansion.means / expansion.scales * self.model_.standardize
-        return machine.raw(origin[None])[0] if expansion.n_terms else machine.intercept  # type: ignore[no-any-return]
+        return machine.raw(origin[None])[0] if expansion.n_terms else machine.intercept
 
     @property
     def coef_(self) -> Floats:

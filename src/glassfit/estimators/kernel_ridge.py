@@ -82,7 +82,7 @@ class _KernelRidge(KernelEstimator):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, validation_rows: Any = None) -> Self:
-        """`validation_rows`, a mask or row numbers, are scored in a search instead of each row in turn.
+        """`validation_rows`, a mask or row numbers, are held out to tune on, instead of each row in turn.
 
         Give them where rows come in groups or in time order. The final fit uses all rows either way.
         """
@@ -92,9 +92,11 @@ class _KernelRidge(KernelEstimator):
         n_classes = 0 if training.classes is None else len(training.classes)
         code: Callable[[Floats], Floats] = partial(target_columns, n_classes)
         validation = _validation_mask(extra[0], training)
-        return self._solve_rows(self._rows(training, setup, code, validation=validation), setup)
+        return self._solve_rows(
+            self._rows(training, setup, code, validation=validation), setup, validation is not None
+        )
 
-    def _solve_rows(self, rows: Rows, setup: Setup) -> tuple[Machine, Trace, Any]:
+    def _solve_rows(self, rows: Rows, setup: Setup, validated: bool = False) -> tuple[Machine, Trace, Any]:
         """The fit itself, wherever the rows are."""
         has_width = not self._precomputed and open_kernel(self.kernel, self.degree, self.coef0).is_open
         classifies = isinstance(self, Classifier)
@@ -106,6 +108,7 @@ class _KernelRidge(KernelEstimator):
             tol=self.tol,
             max_iter=self.max_iter,
             scored=classifies,
+            validated=validated,
         )
         machine, trace, held_out = fit_ridge(rows, setup.kernel, settings)
         constant, *_, last = trace.history["train_loss"].tolist()

@@ -30,6 +30,7 @@ BUDGET_RULES = {"n_centers": whole(1) | one_of(None), "max_memory": POSITIVE}
 _CHECKED_ROWS = 256
 _FIT_TOLERANCE = 1e-6  # a user's kernel may work in float32
 _LARGE_COLUMN = 1e3
+_LARGEST_VALUE = 1e120  # the solvers square kernel values
 
 
 @dataclass(frozen=True)
@@ -80,35 +81,42 @@ def from_table(
     given = (
         1 / max(1, expansion.n_terms) if gamma == "auto" else None if isinstance(gamma, str) else float(gamma)
     )
-    settled, choices = kernel.settled(Spread(deviations, given)), ()
+    settled = kernel.settled(Spread(deviations, given))
+    choices: tuple[Choice, ...] = ()
     if kernel.is_open and given is None:
         choices = (Choice("kernel", repr(settled), "its width comes from the spread of the columns"),)
     rows = features(expansion, standardize, sample)
     if any(isinstance(part, Custom) for part in settled.parts()):
         _refuse_invalid(f"The kernel {kernel!r}", settled.matrix(rows, rows))
-    if not settled.diagonal(rows).max() < 1e120:
-        raise InputError(
-            f"{settled!r} overflows on this table. Standardise the columns, or lower the degree."
-        )
-    dotted = any(isinstance(part, DotKernel) for part in settled.parts())
-    findings = _large_columns(expansion) if dotted and not standardize else ()
+    refuse_overflow(settled, rows)
+    findings = _large_columns(expansion) if is_dotted(settled) and not standardize else ()
     return Setup(settled, expansion, standardize, choices, findings)
 
 
 def from_gram(training: Training) -> Setup:
     """Rows of weight zero have left the matrix, so their columns must go too."""
     gram, rows = training.values, training.row_numbers
+    refuse_gaps(gram)
     if gram.shape[1] <= rows[-1] or (training.rows is None and gram.shape[1] != len(gram)):
         raise InputError(
             f"With kernel='precomputed', X must be a square Gram matrix, not of shape {gram.shape}."
         )
     if words := [column.name for column in training.schema.columns if column.kind == "category"]:
         raise InputError(f"With kernel='precomputed', X must hold numbers alone, unlike {listing(words)}.")
-    refuse_gaps(gram)
     gram = gram if training.rows is None else gram[:, rows]
     sample = checked_rows(len(gram))
     _refuse_invalid("The precomputed kernel", gram[np.ix_(sample, sample)])
     return Setup(Lookup(gram), None, False)
+
+
+def is_dotted(kernel: Kernel) -> bool:
+    """Whether the kernel grows with a row's distance from the origin."""
+    return any(isinstance(part, DotKernel) for part in kernel.parts())
+
+
+def refuse_overflow(kernel: Kernel, rows: Floats) -> None:
+    if not kernel.diagonal(rows).max() < _LARGEST_VALUE:
+        raise InputError(f"{kernel!r} overflows on this table. Standardise the columns, or lower the degree.")
 
 
 def refuse_gaps(gram: Matrix) -> None:

@@ -44,7 +44,6 @@ class KernelPerceptron(KernelEstimator, Classifier):
         max_iter: int = 60,
         average: bool = False,
         shuffle: bool = False,
-        class_weight: Any = None,
         standardize: bool = True,
         categorical_features: Any = None,
         n_jobs: int | None = -1,
@@ -57,7 +56,6 @@ class KernelPerceptron(KernelEstimator, Classifier):
         self.max_iter = max_iter
         self.average = average
         self.shuffle = shuffle
-        self.class_weight = class_weight
         self.standardize = standardize
         self.categorical_features = categorical_features
         self.n_jobs = n_jobs

@@ -46,6 +46,8 @@ class _SVM(KernelEstimator):
     def _problem(self, training: Training, setup: Setup) -> Problem:
         most = None if self.max_iter in (None, -1) else int(self.max_iter or 0)
         limits = Limits(float(self.tol), most, self.cache_size * 2**20, bool(self.shrinking))
+        n_features = setup.expansion.n_terms if setup.expansion else 1
+        require_memory(24 * len(training.values) * n_features, f"An SVM on {len(training.values):,} rows")
         features, weight = setup.features(training), row_weights(training)
         return Problem(setup.kernel, features, weight, float(self.C), limits, training.n_threads)
 
@@ -186,7 +188,7 @@ class SVMClassifier(_SVM, Classifier):
         return self._map_rows(X, lambda features, n: class_scores(machine.raw(features, n), n_classes))
 
     def decision_function(self, X: Any) -> Floats:
-        """`predict_raw`, or with "ovo" a margin for each pair (0, 1), (0, 2), ..., towards its first class."""
+        """`predict_raw`, or with "ovo" a margin a pair, (0, 1), (0, 2) and so on, towards its first class."""
         return super().predict_raw(X) if self.decision_function_shape == "ovo" else self.predict_raw(X)
 
     def _wants_probabilities(self) -> bool:

@@ -70,15 +70,15 @@ class Kernel:
         return pl.DataFrame(features)
 
     def __add__(self, other: Any) -> "Kernel":
-        return Sum(self, as_kernel(other))
+        return Sum(as_kernel(self), as_kernel(other))
 
     def __radd__(self, other: Any) -> "Kernel":
-        return self if isinstance(other, int) and other == 0 else Sum(as_kernel(other), self)  # for sum()
+        return self if isinstance(other, int) and other == 0 else as_kernel(other) + self  # for sum()
 
     def __mul__(self, other: Any) -> "Kernel":
         if isinstance(other, numbers.Real):
-            return Multiple(float(other), self)
-        return Product(self, as_kernel(other))
+            return Multiple(float(other), as_kernel(self))
+        return Product(as_kernel(self), as_kernel(other))
 
     __rmul__ = __mul__
 
@@ -120,7 +120,8 @@ class Kernel:
 
     def matrix(self, A: Matrix, B: Matrix, n_threads: int = 1) -> Floats:
         """A fresh Gram matrix, which the caller may overwrite."""
-        assert self.form is not None
+        if self.form is None:
+            raise InputError(f"{type(self).__name__} defines no kernel. Pass a function k(A, B) instead.")
         return tiles.matrix(self.form, A, B, n_threads)
 
     def diagonal(self, A: Matrix) -> Floats:

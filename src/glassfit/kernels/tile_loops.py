@@ -7,7 +7,7 @@ is its own, so a value depends neither on its neighbours nor on the number of th
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from glassfit.runtime.compile import inline, loop, routine
 from glassfit.runtime.vector import multiply_add, store
 
 TILE_ROWS = 64
+_FARTHEST = np.float32(1000.0)  # in widths; the polynomial must not outgrow the floor under the exponential
 POWER, GAUSSIAN, CITY_BLOCK, MATERN_1, MATERN_3, MATERN_5, SQUARED_DISTANCE = range(7)
 
 
@@ -115,7 +116,8 @@ def apply_profile(points: Points, cells: Matrix) -> None:
     elif profile <= MATERN_5:
         linear, square = 1.0 * (profile >= MATERN_3), (profile == MATERN_5) / 3
         for j in range(len(cells)):
-            r = gamma * math.sqrt(cells[j])
+            r: Any = gamma * math.sqrt(cells[j])
+            r = r if r < _FARTHEST else _FARTHEST
             falling = decay(r)
             cells[j] = multiply_add(multiply_add(r, square, linear), r * falling, falling)
 

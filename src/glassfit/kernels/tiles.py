@@ -11,8 +11,8 @@ from glassfit.kernels.tile_loops import GAUSSIAN, POWER, TILE_ROWS, Points, Term
 from glassfit.runtime.arrays import Floats, Ints, Matrix, read_only
 from glassfit.runtime.threads import map_blocks
 
-# Multiply-adds in one task: about a quarter of a millisecond, well above the cost of handing it over.
-_TASK_WORK = 2**23
+# Multiply-adds in one task: about a millisecond, well above the cost of handing it over.
+_TASK_WORK = 2**25
 _PROFILE_WORK = 12
 # Columns are compared by products only in a table large enough to gain, and only within this many
 # squared widths of their commonest value, because a product cancels where a difference does not.
@@ -92,7 +92,8 @@ def aligned(shape: tuple[int, ...], dtype: Any) -> Matrix:
         size *= length
     room = np.empty(size + 64, np.uint8)
     first = -room.__array_interface__["data"][0] % 64
-    return room[first : first + size].view(dtype).reshape(shape)
+    cells: Matrix = room[first : first + size].view(dtype)
+    return cells.reshape(shape)
 
 
 def panel_shape(points: Points) -> tuple[int, int]:

@@ -5,8 +5,11 @@ from scipy.linalg import lapack, solve_triangular
 
 from glassfit.runtime import progress, threads
 from glassfit.runtime.arrays import Floats
+from glassfit.runtime.hashing import stream, uniforms
+from glassfit.runtime.limits import require_memory
 
 _PANEL = 256
+_ROWS_AN_EIGENVALUE = 20  # with fewer, Lanczos iterations are slower than finding all
 _QUICK_EIGEN = 600  # rows of a matrix that LAPACK decomposes within a tenth of a second
 
 
@@ -17,10 +20,10 @@ def cholesky(matrix: Floats, n_threads: int = 1) -> Floats:
         progress.stop_if_cancelled()
         panel = slice(first, min(first + _PANEL, n))
         done = matrix[panel, :first]
-        matrix[panel, panel] = corner = np.linalg.cholesky(matrix[panel, panel] - done @ done.T)
+        matrix[panel, panel] = np.linalg.cholesky(matrix[panel, panel] - done @ done.T)
         matrix[panel, panel.stop :] = 0.0
         if panel.stop < n:
-            _eliminate(matrix[panel.stop :], panel, done, corner, n_threads)
+            _eliminate(matrix[panel.stop :], panel, done, matrix[panel, panel].copy(), n_threads)
     return matrix
 
 
@@ -64,10 +67,30 @@ def squared_lengths(rows: Floats) -> Floats:
     return lengths
 
 
-def eigen(symmetric: Floats) -> tuple[Floats, Floats]:
-    """Eigenvalues from the largest down, none below zero, and their vectors as columns."""
-    if len(symmetric) <= _QUICK_EIGEN:
+def eigen(symmetric: Floats, count: int | None = None, n_threads: int = 1) -> tuple[Floats, Floats]:
+    """Eigenvalues from the largest down, none below zero, and their vectors as columns.
+
+    Where `count` asks for a few of many, only those are found; otherwise all are.
+    """
+    n = len(symmetric)
+    if n <= _QUICK_EIGEN:
         values, vectors = np.linalg.eigh(symmetric)
+    elif count and _ROWS_AN_EIGENVALUE * count < n and symmetric.trace() > 0:
+        values, vectors = _lanczos(symmetric, count, n_threads)
     else:  # the caller only waits, and so can be interrupted
+        require_memory(32 * n * n, f"Finding every eigenvector of {n:,} rows", "Ask for fewer components.")
         values, vectors = threads.start(np.linalg.eigh, symmetric).result()
     return np.maximum(values[::-1], 0.0), np.ascontiguousarray(vectors[:, ::-1])
+
+
+def _lanczos(symmetric: Floats, count: int, n_threads: int) -> tuple[Floats, Floats]:
+    from scipy.sparse.linalg import LinearOperator, eigsh
+
+    def times(vector: Floats) -> Floats:
+        parts = threads.map_blocks(lambda start, stop: symmetric[start:stop] @ vector, n, 1024, n_threads)
+        return np.concatenate(parts)
+
+    n = len(symmetric)
+    start = uniforms(stream(0, "lanczos"), n) - 0.5
+    values, vectors = eigsh(LinearOperator((n, n), times, dtype=float), count, which="LA", v0=start)
+    return values, vectors

@@ -104,7 +104,7 @@ def _minimise(function: Derivatives, point: Floats) -> Floats:
     for _ in range(50):
         step = np.linalg.solve(hessian + 1e-12 * np.eye(len(point)), gradient)
         if step @ gradient < 1e-13:
-            return point - step * (np.abs(step).max() < 1e-3)
+            return np.asarray(point - step) if np.abs(step).max() < 1e-3 else point
         while (attempt := function(point - step))[0] > value and np.abs(step).max() > 1e-12:
             step = step / 2
         point, (value, gradient, hessian) = point - step, attempt

@@ -100,7 +100,7 @@ def pivoted_cholesky(
     features, n = pool.features, len(pool.features)
     factor, pivots = np.empty((n, min(rank, n))), np.empty(0, np.int64)
     left = kernel.diagonal(features)
-    floor = _EXPLAINED * left
+    floor = np.where(pool.weight > 0, _EXPLAINED * left, np.inf)
     while (room := factor.shape[1] - len(pivots)) and (open_rows := np.flatnonzero(left > floor)).size:
         progress.report("Choosing centres", len(pivots), factor.shape[1])
         # The first to finish an exponential race are a weighted sample without replacement.

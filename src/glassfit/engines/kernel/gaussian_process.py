@@ -126,7 +126,7 @@ def _low_rank(rows: Rows, best: Hyperparameters, alpha: float, rank: int, budget
     centres = choose_centres(rows, best.kernel, rank)
     normal = low_rank.normal_equations(rows, centres, intercept=False)
     solution = low_rank.solve(rows, centres, normal, alpha, _TOLERANCE, _MOST_PASSES)
-    values, axes = low_rank.spectrum(normal.matrix, centres, rows.n_threads)
+    values, axes = low_rank.spectrum(normal.matrix, centres, None, rows.n_threads)
     learned = values / (values + (alpha or 1.0))
     axes = (np.sqrt(learned)[:, None] * axes)[learned > _NEGLIGIBLE]
     trace = low_rank_trace(rows, centres, solution, budget)
@@ -161,7 +161,7 @@ def _trace(
     if message is None:
         message = f"The marginal likelihood was still rising after {len(tried) - 1} steps."
         findings.append(
-            Finding("not-converged", "warning", message, "Use a simpler kernel, or allow more time.")
+            Finding("unfinished", "warning", message, "Use a simpler kernel, or allow more time.")
         )
     return replace(
         solved,

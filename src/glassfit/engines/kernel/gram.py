@@ -105,4 +105,4 @@ class CachedGram:
             self._slot_of[dropped[dropped >= 0]] = -1
             self._rows[freed] = self._kernel.matrix(self._features[missing], self._features, n_threads)
             self._slot_of[missing], self._row_in[freed], self._last_used[freed] = freed, missing, self._clock
-        return self._rows[self._slot_of[members]]
+        return self._rows.take(self._slot_of[members], axis=0)

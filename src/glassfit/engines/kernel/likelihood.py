@@ -7,6 +7,7 @@ with a = C^-1 y.
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,11 +20,16 @@ from glassfit.engines.kernel.rows import Batch
 from glassfit.kernels import Kernel
 from glassfit.runtime import progress
 from glassfit.runtime.arrays import Floats
+from glassfit.runtime.hashing import stream, uniforms
+from glassfit.runtime.threads import map_tasks
 
 NUGGET = 1e-10  # of the signal's variance, always on the diagonal, so that C can be factorised
 _SCAN_ROWS, _SCAN_POWERS, _SCAN_RATIOS = 256, range(-4, 13, 2), np.logspace(-8, 4, 25)
+_FEW_ROWS = 20
 _NUDGE = 1e-5  # on a logarithm, for the kernel's slope by central differences
-_REACH, _LEAST_NOISE, _MOST_STEPS = math.log(1e5), 1e-10, 100
+_REACH = math.log(1e5)  # how far a parameter may move from its start
+_LEAST_NOISE, _FAINT = 1e-10, 1e-2  # shares of the variance; a fainter start would give no slope to follow
+_OPTIONS = {"maxiter": 100, "gtol": 1e-7, "ftol": 1e-11, "maxls": 8}
 
 
 class Hyperparameters(NamedTuple):
@@ -43,7 +49,8 @@ class Ascent(NamedTuple):
 def distinct_rows(sample: Batch) -> Batch:
     """Exact copies merged into weights. Left apart, they would prove that there is no noise."""
     first, group = copies(sample.features, sample.targets)
-    return sample.take(first)._replace(weight=np.bincount(group, sample.weight))
+    merged = sample.take(first)._replace(weight=np.bincount(group, sample.weight).astype(np.float64))
+    return merged.take(np.lexsort([*merged.features.T, merged.targets[:, 0]]))  # whatever order they came in
 
 
 def log_likelihood(factor: Floats, targets: Floats, coef: Floats) -> float:
@@ -67,6 +74,19 @@ class Evidence:
     @property
     def _variance(self) -> float:
         return float(np.mean(self.sample.targets**2)) or 1.0
+
+    @cached_property
+    def _typical_weight(self) -> float:
+        """A few rows repeated many times are taken at their word: they cannot tell noise from signal."""
+        weight = self.sample.weight
+        return max(1.0, float(np.median(weight))) if len(weight) >= _FEW_ROWS else 1.0
+
+    @property
+    def _noise_range(self) -> tuple[float, float]:
+        """A typical row's noise cannot exceed the target's whole variance."""
+        if self.noise is not None:
+            return self.noise, self.noise
+        return _LEAST_NOISE * self._variance, self._typical_weight * self._variance
 
     def _gram(self, kernel: Kernel, features: Floats) -> Floats:
         return kernel.matrix(features, features, self.n_threads)
@@ -99,41 +119,46 @@ class Evidence:
             slopes[at] = amplitude * np.vdot(pull, above - below) / (2 * _NUDGE)
         return -log_likelihood(factor, sample.targets, coef) / len(coef), -slopes / (2 * len(coef))
 
-    def _scan(self) -> Hyperparameters:
+    def _scan(self, n_rows: int) -> Hyperparameters:
         """The best of a coarse grid. From a poor start, ascent finds a peak where all is noise."""
+        sample = self.sample.take(np.argsort(uniforms(stream(0, "scan"), len(self.sample.weight)))[:n_rows])
+        has_width = self.tune_kernel and self.kernel.narrowed(2.0).scales != self.kernel.scales
+        powers = sorted(_SCAN_POWERS, key=abs) if has_width else [0]
+        found = map_tasks(
+            lambda power: self._balance(self.kernel.narrowed(2.0**power), sample), powers, self.n_threads
+        )
+        return min(found, key=lambda entry: entry[0])[1]
+
+    def _balance(self, kernel: Kernel, sample: Batch) -> tuple[float, Hyperparameters]:
+        """The likeliest amplitude and noise for one kernel, all from one eigendecomposition."""
+        gram, root = kernel.matrix(sample.features, sample.features), np.sqrt(sample.weight)
+        size = float(gram.diagonal().mean()) or 1.0
+        values, vectors = algebra.eigen(root[:, None] * gram * root)
+        squares, found = (vectors.T @ (root * sample.targets[:, 0])) ** 2, []
+        for ratio in (size * self._typical_weight * _SCAN_RATIOS).tolist():
+            likeliest = max(float(np.mean(squares / (values + ratio))), _FAINT * self._variance / size)
+            amplitude = likeliest if self.tune_kernel else 1.0
+            noise = float(np.clip(amplitude * ratio, *self._noise_range))
+            spread = amplitude * (values + NUGGET * size) + noise
+            cost = round(float(np.sum(squares / spread + np.log(spread))), 6)
+            found.append((cost, Hyperparameters(kernel, amplitude, noise)))
+        return min(found, key=lambda entry: entry[0])
+
+    def _start(self) -> Hyperparameters:
+        """Scan a few rows, and all of them if a few show little but noise."""
+        n = len(self.sample.weight)
         if not self.tune_kernel and self.noise is not None:
             return Hyperparameters(self.kernel, 1.0, self.noise)
-        sample = self.sample.take(slice(None, None, -(-len(self.sample.weight) // _SCAN_ROWS)))
-        root, found = np.sqrt(sample.weight), []
-        has_width = self.tune_kernel and self.kernel.narrowed(2.0).scales != self.kernel.scales
-        for power in sorted(_SCAN_POWERS, key=abs) if has_width else [0]:
-            kernel = self.kernel.narrowed(2.0**power)
-            gram = self._gram(kernel, sample.features)
-            size = float(gram.diagonal().mean()) or 1.0
-            values, vectors = algebra.eigen(root[:, None] * gram * root)
-            squares = (vectors.T @ (root * sample.targets[:, 0])) ** 2
-            for ratio in (size * _SCAN_RATIOS).tolist():
-                amplitude = max(float(np.mean(squares / (values + ratio))), 1e-6 * self._variance / size)
-                if not self.tune_kernel:
-                    amplitude = 1.0
-                noise = min(amplitude * ratio, self._variance) if self.noise is None else self.noise
-                spread = amplitude * (values + NUGGET * size) + noise
-                found.append(
-                    (np.sum(squares / spread + np.log(spread)), Hyperparameters(kernel, amplitude, noise))
-                )
-        return min(found, key=lambda entry: round(entry[0], 6))[1]
+        start = self._scan(_SCAN_ROWS)
+        noisy = start.noise > 0.8 * self._typical_weight * self._variance
+        return self._scan(n) if n > _SCAN_ROWS and noisy else start
 
     def maximise(self) -> Ascent:
-        start, n = self._scan(), len(self.sample.weight)
-        logs = np.log(
-            [max(start.noise, _LEAST_NOISE * self._variance), start.amplitude, *start.kernel.scales]
-        )
-        reach = np.full(len(logs), _REACH * self.tune_kernel)
-        low, high = logs - reach, logs + reach
-        low[0], high[0] = (
-            np.log([_LEAST_NOISE * self._variance, self._variance]) if self.noise is None else logs[[0, 0]]
-        )
+        start, n = self._start(), len(self.sample.weight)
+        logs = np.log([start.noise or 1.0, start.amplitude, *start.kernel.scales])
         steps = [(self._unpack(logs), -n * self.descent(logs)[0])]
+        if not self.tune_kernel and self.noise is not None:
+            return Ascent(steps, n, "solved")
 
         def record(intermediate_result: Any) -> None:
             steps.append((self._unpack(intermediate_result.x), -n * float(intermediate_result.fun)))
@@ -141,23 +166,11 @@ class Evidence:
             if progress.out_of_time():
                 raise StopIteration
 
-        if (low == high).all():
-            return Ascent(steps, n, "solved")
-        options = {"maxiter": _MOST_STEPS, "gtol": 1e-7, "ftol": 1e-11, "maxls": 8}
+        bounds = logs[:, None] + _REACH * self.tune_kernel * np.array([-1.0, 1.0])
+        bounds[0] = np.log(self._noise_range) if self.noise is None else logs[0]
         minimize(
-            self.descent,
-            logs,
-            jac=True,
-            method="L-BFGS-B",
-            bounds=[*zip(low, high, strict=True)],
-            callback=record,
-            options=options,
+            self.descent, logs, jac=True, method="L-BFGS-B", bounds=bounds, callback=record, options=_OPTIONS
         )
-        reason = (
-            "time_limit"
-            if progress.out_of_time()
-            else "max_iter"
-            if len(steps) > _MOST_STEPS
-            else "converged"
-        )
-        return Ascent(steps, n, reason)
+        if progress.out_of_time():
+            return Ascent(steps, n, "time_limit")
+        return Ascent(steps, n, "max_iter" if len(steps) > _OPTIONS["maxiter"] else "converged")

@@ -66,11 +66,11 @@ def _squares(basis: Basis, mean: Floats | None, batch: Batch) -> Sums:
     return rows.T @ rows, rows.T @ (root * batch.targets), len(rows)
 
 
-def spectrum(matrix: Floats, centres: Centres, n_threads: int) -> tuple[Floats, Floats]:
+def spectrum(matrix: Floats, centres: Centres, count: int | None, n_threads: int) -> tuple[Floats, Floats]:
     """The eigenvalues of K'WK in feature space, and for each a row of coefficients that gives its axis."""
     inverse = algebra.invert_lower(centres.factor)
-    half = algebra.times_transpose(matrix, inverse, n_threads)
-    values, vectors = algebra.eigen(algebra.times_transpose(np.ascontiguousarray(half.T), inverse, n_threads))
+    half = np.ascontiguousarray(algebra.times_transpose(matrix, inverse, n_threads).T)
+    values, vectors = algebra.eigen(algebra.times_transpose(half, inverse, n_threads), count, n_threads)
     return values, vectors.T @ inverse
 
 

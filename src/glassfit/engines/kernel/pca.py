@@ -4,7 +4,6 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse.linalg import LinearOperator, eigsh
 
 from glassfit.engines.kernel import algebra, low_rank
 from glassfit.engines.kernel.centres import Budget, choose_centres
@@ -13,12 +12,9 @@ from glassfit.engines.kernel.rows import Batch, Rows, Sums
 from glassfit.kernels import Kernel
 from glassfit.runtime.arrays import Floats
 from glassfit.runtime.blas import one_blas_thread
-from glassfit.runtime.hashing import stream, uniforms
-from glassfit.runtime.threads import map_blocks
 from glassfit.trace.finding import Finding
 from glassfit.trace.record import Choice, Trace
 
-_DENSE_ROWS, _ROWS_A_COMPONENT = 500, 20
 _ROUNDING = 1e-13  # of the Gram matrix's trace: an eigenvalue below this is no axis
 
 
@@ -43,7 +39,7 @@ def fit_pca(rows: Rows, kernel: Kernel, n_components: int | None, budget: Budget
         )
     kept, real = len(axes.eigenvalues), np.count_nonzero(axes.eigenvalues)
     eigenvalues = np.concatenate([[0.0], axes.eigenvalues])
-    findings = []
+    held, findings = eigenvalues.sum() / (axes.spread or 1.0), []
     if real < (n_components or 1):
         message = f"The rows span only {real} dimensions under this kernel, fewer than were asked for."
         remedy = "Lower n_components; those beyond are zero."
@@ -60,7 +56,7 @@ def fit_pca(rows: Rows, kernel: Kernel, n_components: int | None, budget: Budget
         history,
         best_step=kept,
         stop_reason="solved",
-        stop_message=f"{kept} components hold {eigenvalues.sum() / (axes.spread or 1.0):.1%} of the variance.",
+        stop_message=f"{kept} components hold {held:.1%} of the variance.",
         loss={
             "name": "unexplained_variance",
             "domain": "no target",
@@ -76,7 +72,7 @@ def _leading(values: Floats, n_components: int | None, size: float) -> tuple[Flo
     """The eigenvalues to keep, with those that are only rounding as zero; and 1 for each real one."""
     real = values > _ROUNDING * size
     count = n_components or max(1, int(np.count_nonzero(real)))
-    return (values * real)[:count], 1.0 * real[:count]
+    return (values * real)[:count], real[:count].astype(np.float64)
 
 
 def _signs(scores: Floats) -> Floats:
@@ -94,7 +90,7 @@ def _exact(rows: Rows, kernel: Kernel, n_components: int | None) -> _Axes:
     gram *= root
     gram *= root.T
     spread = float(gram.trace())
-    values, vectors = _eigen(gram, n_components if spread > _ROUNDING * size else 0, rows.n_threads)
+    values, vectors = algebra.eigen(gram, n_components, rows.n_threads)
     values, real = _leading(values, n_components, size)
     vectors = vectors[:, : len(values)] * _signs(vectors[:, : len(values)] / root)
     coef = root * vectors * real / np.sqrt(values + (1 - real))
@@ -104,34 +100,18 @@ def _exact(rows: Rows, kernel: Kernel, n_components: int | None) -> _Axes:
     return _Axes(machine, values, spread, float(table.weight.sum()), (), details)
 
 
-def _eigen(gram: Floats, count: int | None, n_threads: int) -> tuple[Floats, Floats]:
-    """A few eigenvectors of a large matrix come from Lanczos iterations; otherwise all are found."""
-    n = len(gram)
-    if not count or n <= max(_DENSE_ROWS, _ROWS_A_COMPONENT * count):
-        return algebra.eigen(gram)
-
-    def times(vector: Floats) -> Floats:
-        return np.concatenate(map_blocks(lambda start, stop: gram[start:stop] @ vector, n, 1024, n_threads))
-
-    start = uniforms(stream(0, "lanczos"), n) - 0.5
-    values, vectors = eigsh(LinearOperator((n, n), times, dtype=float), count, which="LA", v0=start)
-    return np.maximum(values[::-1], 0.0), vectors[:, ::-1]
-
-
 def _low_rank(rows: Rows, kernel: Kernel, n_components: int | None, rank: int, budget: Budget) -> _Axes:
     centres = choose_centres(rows, kernel, rank)
     squares = low_rank.normal_equations(rows, centres, intercept=True).matrix
     weight, offset = float(squares[-1, -1]), squares[-1, :-1] / squares[-1, -1]
-    values, axes = low_rank.spectrum(
-        squares[:-1, :-1] - weight * np.outer(offset, offset), centres, rows.n_threads
-    )
-    [size], means = rows.total(partial(_diagonal_sum, kernel), 4096), centres.mean + offset
-    values, real = _leading(
-        np.pad(values, (0, max(0, min(n_components or 0, rank) - len(values)))), n_components, size
-    )
-    coef = np.zeros((len(means), len(values)))
-    coef[:, : len(axes)] = axes[: len(values)].T
-    coef *= real * _signs(centres.factor @ (centres.factor.T @ coef) - means @ coef)
+    scatter, means = squares[:-1, :-1] - weight * np.outer(offset, offset), centres.mean + offset
+    values, axes = low_rank.spectrum(scatter, centres, n_components, rows.n_threads)
+    if (lacking := min(n_components or 0, rank) - len(values)) > 0:
+        values, axes = np.pad(values, (0, lacking)), np.pad(axes, ((0, lacking), (0, 0)))
+    [size] = rows.total(partial(_diagonal_sum, kernel), 4096)
+    values, real = _leading(values, n_components, size)
+    coef = axes[: len(values)].T * real
+    coef *= _signs(centres.factor @ (centres.factor.T @ coef) - means @ coef)
     machine = Machine(kernel, centres.basis.centres, coef, -means @ coef, centres.support)
     spread = float(size - weight * np.sum(algebra.solve_lower(centres.factor, means) ** 2))
     return _Axes(machine, values, spread, weight, (budget.choice(rows.n_rows, centres),), centres.details)

@@ -6,11 +6,12 @@ adds 1 for the true class and takes 1 from the best rival. A row of weight w is 
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from glassfit.engines.kernel.gram import open_gram
+from glassfit.engines.kernel.gram import Gram, open_gram
 from glassfit.engines.kernel.model import Machine
 from glassfit.kernels import Kernel
 from glassfit.runtime import progress
@@ -38,7 +39,8 @@ class Visits(NamedTuple):
 
     @classmethod
     def empty(cls, n_rows: int, n_outputs: int) -> "Visits":
-        return cls(*(np.zeros((n_rows, n_outputs)) for _ in range(3)), np.zeros(n_rows))
+        before, change, late = np.zeros((3, n_rows, n_outputs))
+        return cls(before, change, late, np.zeros(n_rows))
 
 
 class Epoch(NamedTuple):
@@ -121,39 +123,49 @@ class Lesson:
         )
 
     def epochs(self, most: int) -> Iterator[Epoch]:
-        """Run until a clean pass. A large table goes by blocks, each telling all rows what it changed."""
-        n, k = len(self.labels), self.n_classes if self.n_classes > 2 else 1
-        gram, everyone = open_gram(self.kernel, self.features, _CACHE_BYTES), np.arange(n)
-        whole = gram.block(everyone) if n <= _WHOLE_GRAM else None
-        # The coefficients and the scores, each beside its sum weighted by time, which gives the averages.
-        coef, scores, starts, total = (
-            np.zeros((n, 2 * k)),
-            np.zeros((n, 2 * k)),
-            np.empty(n),
-            self.weight.sum(),
-        )
+        """Run until a clean pass."""
+        n, k, total = len(self.labels), self.n_classes if self.n_classes > 2 else 1, self.weight.sum()
+        # Coefficients and scores, each beside its sum weighted by time, from which the averages follow.
+        coef, scores, starts = np.zeros((n, 2 * k)), np.zeros((n, 2 * k)), np.empty(n)
         for epoch in range(most):
             order, visits = self.order(epoch), Visits.empty(n, k)
             starts[order] = epoch * total + np.cumsum(self.weight[order]) - self.weight[order]
-            size = _BLOCK if whole is None else n
-            for first in range(0, n, size):
+            for rows, turns, block in self._blocks(order):
                 progress.report("Epochs", epoch, most)
-                rows, turns = order[first : first + size], everyone[: min(size, n - first)]
-                rows, turns = (rows, turns) if whole is None else (turns, rows)
-                block, own = gram.block(rows) if whole is None else whole, scores[rows, :k].T.copy()
-                _show(block, rows, turns, self.labels, self.weight, starts, own, visits)
-                if (moved := rows[visits.mistakes[rows] > 0]).size:
-                    change = np.hstack([visits.change[moved], visits.late[moved]])
-                    coef[moved] += change
-                    scores += (
-                        gram.product(everyone, moved, change, self.n_threads)
-                        if whole is None
-                        else whole[moved].T @ change
-                    )
+                _show(block, rows, turns, self.labels, self.weight, starts, scores[rows, :k].T.copy(), visits)
+                moved = rows[visits.mistakes[rows] > 0]
+                change = np.hstack([visits.change[moved], visits.late[moved]])
+                coef[moved] += change
+                scores += self._effect(moved, change)
             means = (both[:, :k] - both[:, k:] / ((epoch + 1) * total) for both in (coef, scores))
             yield Epoch(order, visits, coef[:, :k].copy(), scores[:, :k].copy(), *means)
             if not visits.mistakes.any():
                 return
+
+    @cached_property
+    def _gram(self) -> Gram:
+        return open_gram(self.kernel, self.features, _CACHE_BYTES)
+
+    @cached_property
+    def _whole_gram(self) -> Floats | None:
+        return self._gram.block(np.arange(len(self.labels))) if len(self.labels) <= _WHOLE_GRAM else None
+
+    def _blocks(self, order: Ints) -> Iterator[tuple[Ints, Ints, Floats]]:
+        """Some rows, the turns in which to show them, and their Gram matrix. A small table is one block."""
+        if self._whole_gram is not None:
+            yield np.arange(len(order)), order, self._whole_gram
+            return
+        for first in range(0, len(order), _BLOCK):
+            rows = order[first : first + _BLOCK]
+            yield rows, np.arange(len(rows)), self._gram.block(rows)
+
+    def _effect(self, moved: Ints, change: Floats) -> Floats | float:
+        """What changing some rows' coefficients adds to every row's score."""
+        if not moved.size:
+            return 0.0
+        if self._whole_gram is not None:
+            return self._whole_gram[moved].T @ change
+        return self._gram.product(np.arange(len(self.labels)), moved, change, self.n_threads)
 
     def error(self, scores: Floats) -> float:
         predicted = scores.argmax(axis=1) if scores.shape[1] > 1 else scores[:, 0] > 0
@@ -187,7 +199,7 @@ def _trace(lesson: Lesson, steps: list[tuple[float, float, int]], reason: str, a
         remedy = "The classes may overlap: use a narrower kernel, average=True, or an SVM."
         evidence = {"mistakes": float(mistakes[-1])}
         findings.append(
-            Finding("not-converged", "info" if average else "warning", message, remedy, evidence=evidence)
+            Finding("unfinished", "info" if average else "warning", message, remedy, evidence=evidence)
         )
     whole = (mistakes == np.round(mistakes)).all() and mistakes.max() < 2**53
     history = {

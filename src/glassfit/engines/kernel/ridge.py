@@ -27,7 +27,10 @@ _LARGE_TABLE = 8192
 
 @dataclass(frozen=True)
 class RidgeSettings:
-    """An `alpha` of `None` is searched for. `scored` asks for held-out scores."""
+    """An `alpha` of `None` is searched for. `scored` asks for held-out scores.
+
+    With `validated`, the rows marked for validation give those scores, and not each row in turn.
+    """
 
     alpha: float | None
     search_width: bool
@@ -36,6 +39,7 @@ class RidgeSettings:
     tol: float
     max_iter: int
     scored: bool = False
+    validated: bool = False
 
 
 class RidgeFit(NamedTuple):
@@ -70,23 +74,24 @@ class _Tuned(NamedTuple):
 
 
 def _tune(rows: Rows, kernel: Kernel, settings: RidgeSettings, rank: int) -> _Tuned:
-    if settings.alpha is not None and not settings.search_width:
-        return _Tuned(kernel, settings.alpha, [], {}, None)
-
     def bench_of(size: int, most: int) -> Bench:
         return Bench.of(rows, size, min(rank, most), settings.alpha, settings.intercept)
 
-    choices, details, best = [], {}, None
+    choices: list[Choice] = []
+    details: dict[str, Any] = {}
+    best = None
     if settings.search_width:
         bench = bench_of(*(_LARGE_WIDTH_BENCH if rows.n_rows > _LARGE_TABLE else _WIDTH_BENCH))
         trials = search_width(bench, kernel, rows.n_threads)
-        kernel, best = trials[0].kernel, trials[0] if bench.rank == rows.n_rows else None
+        kernel = trials[0].kernel
+        best = trials[0] if bench.rank == rank and len(bench.sample.weight) == rows.n_rows else None
         choices.append(Choice("kernel", repr(kernel), f"of {len(trials)} widths, {bench.method}"))
         details["search"] = [{"kernel": repr(t.kernel), "alpha": t.alpha, "error": t.error} for t in trials]
-    if settings.alpha is None and best is None:
+    if settings.alpha is not None and not (settings.scored and settings.validated):
+        return _Tuned(kernel, settings.alpha, choices, details, None)
+    if best is None:
         bench = bench_of(*_PENALTY_BENCH)
         best = bench.trial(kernel, rows.n_threads)
-    best = best or trials[0]
     if settings.alpha is None:
         choices.append(Choice("alpha", best.alpha, bench.method))
     alpha = best.alpha if settings.alpha is None else settings.alpha
@@ -154,7 +159,7 @@ def low_rank_trace(rows: Rows, centres: Centres, solution: low_rank.Solution, bu
     ]
     message = f"{ending} on pass {steps - 1} over the rows, with {len(centres.support):,} centres."
     unfinished = Finding(
-        "not-converged",
+        "unfinished",
         "warning",
         f"{message} The objective is about {solution.excesses[-1]:.2g} of itself above its minimum.",
         "Raise alpha or max_iter, or allow more time.",

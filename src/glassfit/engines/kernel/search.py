@@ -19,7 +19,7 @@ from glassfit.runtime import progress
 from glassfit.runtime.arrays import Floats
 from glassfit.runtime.threads import map_tasks
 
-_PENALTIES = np.logspace(-6, 4, 31)  # times the kernel's mean diagonal
+_LEAST_PENALTY, _STEPS_A_DECADE = 1e-6, 3  # the least is relative to the kernel's mean diagonal
 _WIDEST, _NARROWEST = -8, 10  # powers of 2 on the default gamma
 _WORTH_A_STEP = 0.998
 
@@ -56,40 +56,50 @@ class Bench:
         return f"it has the least {how} {len(self.sample.weight):,} rows"
 
     def trial(self, kernel: Kernel, n_threads: int = 1) -> Trial:
-        sample = self.sample
-        scored = sample.validation if self.held is None else slice(None)
-        weight = sample.weight * ~sample.validation if self.held is None else sample.weight
+        scored = self.sample if self.held is not None else self.sample.take(self.sample.validation)
+        alphas, best = self._alphas(kernel), None
+        for alpha, residuals in zip(alphas.tolist(), self._residuals(kernel, alphas, n_threads), strict=True):
+            error = float(scored.weight @ algebra.squared_lengths(residuals))
+            if best is None or error < best[0]:
+                best = error, alpha, residuals
+        assert best is not None
+        error, alpha, residuals = best
+        held_out = HeldOut(scored.targets - residuals, scored.targets, scored.weight)
+        return Trial(kernel, alpha, error / float(scored.weight.sum() * residuals.shape[1]), held_out)
+
+    def _residuals(self, kernel: Kernel, alphas: Floats, n_threads: int) -> Iterator[Floats]:
+        """The held-out residuals at each penalty."""
+        sample, held = self.sample, self.held
+        weight = sample.weight * ~sample.validation if held is None else sample.weight
         with progress.watching(None):
             factor, _ = pivoted_cholesky(
-                kernel, sample._replace(weight=weight + 1e-300), self.rank, self.seed, n_threads
+                kernel, sample._replace(weight=weight), self.rank, self.seed, n_threads
             )
-        share = self.intercept / weight.sum()
-        factor, targets = (
-            factor - share * (weight @ factor),
-            sample.targets - share * (weight @ sample.targets),
-        )
+        share = self.intercept / weight.sum()  # the intercept's leverage
+        factor, targets = (values - share * (weight @ values) for values in (factor, sample.targets))
         weighted = factor * np.sqrt(weight)[:, None]
         values, axes = algebra.eigen(weighted.T @ weighted)
-        pull = axes.T @ (factor.T @ (weight[:, None] * targets))
-        coordinates, targets, weight = factor[scored] @ axes, targets[scored], sample.weight[scored]
-
-        alphas = self._alphas(kernel)
-        shrink = 1 / (values[:, None] + alphas)
-        leverages = coordinates**2 @ shrink + share
-        errors, best = [], targets
-        for at, fitted in enumerate(_fits(coordinates, pull, shrink)):
-            residuals = targets - fitted
-            if self.held is not None:
-                residuals = left_out_residuals(residuals, leverages[:, at], self.held)
-            errors.append(float(weight @ (residuals**2).mean(axis=1) / weight.sum()))
-            best = residuals if np.argmin(errors) == at else best
-        held_out = HeldOut(sample.targets[scored] - best, sample.targets[scored], weight)
-        return Trial(kernel, float(alphas[np.argmin(errors)]), min(errors), held_out)
+        pull, shrink = axes.T @ (factor.T @ (weight[:, None] * targets)), 1 / (values[:, None] + alphas)
+        if held is None:
+            for fitted in _fits(factor[sample.validation] @ axes, pull, shrink):
+                yield targets[sample.validation] - fitted
+            return
+        coordinates = factor @ axes
+        leverages = (coordinates**2 @ shrink + share).T
+        for fitted, leverage in zip(_fits(coordinates, pull, shrink), leverages, strict=True):
+            yield left_out_residuals(targets - fitted, leverage, held)
 
     def _alphas(self, kernel: Kernel) -> Floats:
         """From the largest down, so that a tie goes to the smoother fit."""
         size = float(np.average(kernel.diagonal(self.sample.features), weights=self.sample.weight)) or 1.0
-        return size * _PENALTIES[::-1] if self.alpha is None else np.array([max(self.alpha, 1e-12 * size)])
+        if self.alpha is not None:
+            return np.array([max(self.alpha, 1e-12 * size)])
+        decades = np.log10(10 * self.sample.weight.sum() / _LEAST_PENALTY)  # up to where nothing is fitted
+        return (
+            size
+            * _LEAST_PENALTY
+            * 10 ** (np.arange(int(_STEPS_A_DECADE * decades), -1, -1) / _STEPS_A_DECADE)
+        )
 
 
 def _fits(coordinates: Floats, pull: Floats, shrink: Floats) -> Iterator[Floats]:

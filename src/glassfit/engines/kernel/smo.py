@@ -18,7 +18,6 @@ from glassfit.engines.kernel.smo_loops import (
     INTERCEPT,
     LEAST_COST,
     LOSS,
-    SUPPORT,
     Dual,
     Workspace,
 )
@@ -26,8 +25,9 @@ from glassfit.kernels import tiles
 from glassfit.runtime import progress
 from glassfit.runtime.arrays import Floats, Ints
 
-_WHOLE_PROBLEM, _WORKING_SET, _LEAST_WORKING_SET = 2048, 512, 16
-_ROUND_SHARE = 0.1  # of the violation that a round leaves within its working set
+_WHOLE_PROBLEM, _WORKING_SET, _LEAST_WORKING_SET = 2048, 1024, 16
+# Of the violation, what a round leaves: more where the rows outside will soon disturb its work.
+_WHOLE_SHARE, _PART_SHARE = 0.1, 0.3
 _ROUND_ITERATIONS = 40  # for each member
 _WORTH_SHRINKING = 0.9
 
@@ -80,9 +80,7 @@ def solve_dual(
         progress.report("Support vectors", int(100 * (1 - math.log(violation / limits.tol) / digits)), 100)
         if limits.shrinking:
             solver.shrink()
-        stalled = not solver.improve(
-            max(0.9 * limits.tol, _ROUND_SHARE * violation), most - solver.iterations
-        )
+        stalled = not solver.improve(violation, most - solver.iterations)
 
 
 def _stop_reason(converged: bool, stalled: bool, spent: bool) -> str | None:
@@ -95,11 +93,12 @@ def _stop_reason(converged: bool, stalled: bool, spent: bool) -> str | None:
 
 class _Solver:
     def __init__(self, gram: Gram, dual: Dual, limits: Limits, n_threads: int) -> None:
-        self.gram, self.dual, self.n_threads = gram, dual, n_threads
+        self.gram, self.dual, self.tol, self.n_threads = gram, dual, limits.tol, n_threads
+        self.target = dual.residual.copy()
         self.active = self.everyone = np.arange(len(dual.coef))
         self.members = self.everyone[:0]
         self.set_aside: list[tuple[Ints, Floats]] = []  # rows, and the coefficients that they last heard of
-        self.state, self.iterations, self.objective = np.empty(6), 0, 0.0
+        self.state, self.iterations, self.objective = np.empty(5), 0, 0.0
         fitting = max(_LEAST_WORKING_SET, math.isqrt(int(limits.cache_bytes / gram.points.dense.itemsize)))
         self.whole_problem, self.working_set = min(_WHOLE_PROBLEM, fitting), min(_WORKING_SET, fitting)
 
@@ -110,9 +109,12 @@ class _Solver:
         return float(self.state[BEST_GAIN] - self.state[LEAST_COST])
 
     def record(self, violation: float) -> tuple[float, ...]:
-        state = self.state.tolist()
-        gap, violation = max(state[GAP], 0.0), max(violation, 0.0)
-        return self.iterations, state[LOSS], self.objective, gap, violation, state[SUPPORT], len(self.active)
+        """Rows set aside count as still optimal, which leaves the gap to the others."""
+        coef, loss, gap = self.dual.coef, float(self.state[LOSS]), max(float(self.state[GAP]), 0.0)
+        if self.set_aside:  # their residuals are out of date, but the objective tells their loss
+            loss = 2 * self.objective + gap - self.target @ coef + self.dual.epsilon * np.abs(coef).sum()
+        n_support = int(np.count_nonzero(coef != 0))
+        return self.iterations, loss, self.objective, gap, max(violation, 0.0), n_support, len(self.active)
 
     def shrink(self) -> None:
         """Set aside the rows that no other row could now trade with."""
@@ -130,9 +132,10 @@ class _Solver:
             self._tell(rows, self.everyone, self.dual.coef - coef)
         return bool(set_aside)
 
-    def improve(self, tolerance: float, most: int) -> int:
+    def improve(self, violation: float, most: int) -> int:
         """One round; returns its iterations."""
         members, others = self._choose()
+        tolerance = max(0.9 * self.tol, violation * (_PART_SHARE if len(others) else _WHOLE_SHARE))
         if members is not self.members:
             self.members, (self.positions, self.work) = members, _workspace(self.gram, members)
         before, most = self.dual.coef[members], min(most, _ROUND_ITERATIONS * max(len(members), 256))
@@ -156,14 +159,29 @@ class _Solver:
         if (spare := len(free) - self.working_set // 2) > 0:
             chosen[np.roll(free, -self.iterations)[:spare]] = False
         each = (self.working_set - min(len(free), self.working_set // 2)) // 2
-        chosen[np.argpartition(self.gains, -each)[-each:]] = True
-        chosen[np.argpartition(self.costs, each)[:each]] = True
+        intercept = self.state[INTERCEPT]
+        for excess in (self.gains - intercept, intercept - self.costs):
+            chosen[_violators(excess, each, self.iterations)] = True
         return self.active[chosen], self.active[~chosen]
 
     def _tell(self, rows: Ints, members: Ints, change: Floats) -> None:
         if (moved := np.flatnonzero(change)).size:
             effect = self.gram.product(rows, members[moved], change[moved, None], self.n_threads)
             self.dual.residual[rows] -= effect[:, 0]
+
+
+def _violators(excess: Floats, count: int, turn: int) -> Ints:
+    """The worst few rows, and an even spread of the others that want to move.
+
+    The worst alone all lie in one corner, and a fit to them would swing wildly everywhere else.
+    """
+    wanting = np.flatnonzero(excess > 0)
+    if len(wanting) <= count:
+        return np.argpartition(excess, -count)[-count:]
+    n_worst = 1 + count // 10
+    spread = (turn + np.arange(count - n_worst) * len(wanting) // (count - n_worst)) % len(wanting)
+    picks: Ints = np.concatenate([np.argpartition(excess[wanting], -n_worst)[-n_worst:], spread])
+    return wanting[picks]
 
 
 def _workspace(gram: Gram, members: Ints) -> tuple[Ints, Workspace]:

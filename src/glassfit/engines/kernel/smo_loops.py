@@ -24,7 +24,7 @@ _FLAT = 1e-12  # the curvature taken between two rows that the kernel cannot tel
 
 # The rows of `Workspace.lanes`, and the entries of an assessment.
 RESIDUAL, RISE, FALL, DIAGONAL, INDEX, CONSTANTS = range(6)
-BEST_GAIN, LEAST_COST, INTERCEPT, LOSS, GAP, SUPPORT = range(6)
+BEST_GAIN, LEAST_COST, INTERCEPT, LOSS, GAP = range(5)
 
 
 class Dual(NamedTuple):
@@ -166,7 +166,7 @@ def optimise(
 
 @loop
 def assess(dual: Dual, active: Ints, gains: Floats, costs: Floats, out: Floats) -> None:
-    """Each active row's gain and cost; the intercept; and over all rows, the loss and the duality gap."""
+    """Each active row's gain and cost; the intercept; and those rows' loss and duality gap."""
     best, least, free_total, n_free = -np.inf, np.inf, 0.0, 0
     for at in range(len(active)):
         i = np.uint64(active[at])
@@ -175,12 +175,12 @@ def assess(dual: Dual, active: Ints, gains: Floats, costs: Floats, out: Floats) 
         best, least = gain if gain > best else best, cost if cost < least else least
         free_total, n_free = free_total + (gain if gain == cost else 0.0), n_free + (gain == cost)
     intercept = free_total / n_free if n_free else (best + least) / 2
-    loss, gap, n_support = 0.0, 0.0, 0
-    for row in range(len(dual.coef)):
+    loss, gap = 0.0, 0.0
+    for at in range(len(active)):
+        row = np.uint64(active[at])
         error, coef = dual.residual[row] - intercept, dual.coef[row]
         above, below = error - dual.epsilon, -error - dual.epsilon
         own = dual.high[row] * (above + abs(above)) / 2 - dual.low[row] * (below + abs(below)) / 2
         loss, gap = loss + own, gap + (own - coef * error + dual.epsilon * abs(coef))
-        n_support += coef != 0
     out[BEST_GAIN], out[LEAST_COST], out[INTERCEPT] = best, least, intercept
-    out[LOSS], out[GAP], out[SUPPORT] = loss, gap, n_support
+    out[LOSS], out[GAP] = loss, gap

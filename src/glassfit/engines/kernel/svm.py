@@ -144,7 +144,11 @@ def _fit_pair(
         sigmoid = fit_sigmoid(scores, signs, problem.weight[rows])
     used, total = np.flatnonzero(solved.coef), float(bounds.sum())
     return _Pair(
-        solved._replace(coef=solved.coef[used]), rows[used], total, total - abs(signs @ bounds), sigmoid
+        solved._replace(coef=solved.coef[used]),
+        rows[used],
+        total,
+        total - abs(float(signs @ bounds)),
+        sigmoid,
     )
 
 
@@ -176,7 +180,7 @@ def _merge(
     coef = np.zeros((len(labels), len(members) - 1))
     coef[rows, others - (others > labels[rows])] = np.concatenate([fit.solved.coef for fit in fits])
     by_class = np.concatenate(members)
-    support = by_class[coef.any(axis=1)[by_class]]
+    support = by_class[np.count_nonzero(coef, axis=1)[by_class] > 0]
     return support, coef[support]
 
 
@@ -186,7 +190,7 @@ def _trace(solutions: list[Solved], total: float, constant_loss: float) -> Trace
     steps, stacked = np.arange(lengths.max()), np.concatenate([solved.rounds for solved in solutions])
     rounds = stacked[(np.cumsum(lengths) - lengths)[:, None] + np.minimum(steps, lengths[:, None] - 1)]
     history = dict(zip(COLUMNS, rounds.sum(axis=0).T.copy(), strict=True))
-    history["violation"] = rounds[:, :, COLUMNS.index("violation")].max(axis=0)
+    history["violation"] = np.max(rounds[:, :, COLUMNS.index("violation")], axis=0)
     history = {"step": steps, "train_loss": history.pop("loss") / total, **history}
     for name in ("iterations", "support_vectors", "active_rows"):
         history[name] = history[name].astype(np.int64)
@@ -200,14 +204,12 @@ def _trace(solutions: list[Solved], total: float, constant_loss: float) -> Trace
         "stalled": "Reached the limit of rounding",
         "time_limit": "Ran out of time",
     }[reason]
-    message = f"{ending} after {iterations:,} iterations, with a duality gap of {100 * share:.2g}% of the objective."
+    message = f"{ending} after {iterations:,} iterations, with a duality gap of {100 * share:.2g}%."
     cause = "The columns may not vary, C may be too small, or the kernel too wide."
     findings = check_beats_constant(float(history["train_loss"][-1]), constant_loss / total, cause)
     if reason != "converged":
         remedy = "Scale the columns, lower C, or raise tol or max_iter."
-        findings.insert(
-            0, Finding("not-converged", "warning", message, remedy, evidence={"duality_gap": gap})
-        )
+        findings.insert(0, Finding("unfinished", "warning", message, remedy, evidence={"duality_gap": gap}))
     return Trace(
         "sequential minimal optimisation",
         history,
