@@ -119,7 +119,7 @@ class Boosting(Estimator):
     def _train(self, training: Training, *extra: Any) -> tuple[Forest, Trace]:
         extras: Extras = extra[0]
         loss, choices = self._make_loss(training)
-        _check_domain(loss, training.target, training.rows)
+        check_domain(loss, training.target, training.rows)
         if not is_built_in(loss):
             check_own_loss(loss, training.target)
         margin = read_margin(extras.base_margin, extras.n_rows, loss.n_outputs, training.rows)
@@ -197,7 +197,7 @@ class Boosting(Estimator):
         cells = open_target(extras.y_val, frame.n_rows, type(self).__name__)
         if training.classes is None:
             target = finite_numbers(cells, "y_val", rows)
-            _check_domain(loss, target, rows)
+            check_domain(loss, target, rows)
         else:
             target = class_positions(cells, "y_val", training.classes, rows)
             if training.class_factors is not None:
@@ -280,7 +280,7 @@ def read_margin(base_margin: Any, n_rows: int, n_outputs: int, rows: Ints | None
     return margin
 
 
-def _check_domain(loss: Loss, target: Floats, rows: Ints | None) -> None:
+def check_domain(loss: Loss, target: Floats, rows: Ints | None) -> None:
     what = f"The {loss.name} loss needs a target that is {loss.domain}, but it is not"
     refuse_rows(~np.asarray(loss.accepts(target), bool), what, rows, target)
 

@@ -1,6 +1,7 @@
 """How glassfit says that something is wrong."""
 
 import difflib
+import re
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
@@ -50,6 +51,12 @@ def collecting_warnings() -> Iterator[list[Warning]]:
         yield collected
     finally:
         _collected.reset(token)
+
+
+def renumbered(error: InputError, first_row: int) -> InputError:
+    """An error about part of a table, with its row counted from the start of the whole."""
+    pattern = r"(?<=, row )\d+(?=: | holds )|(?<= in row )\d+(?=[ .])"
+    return type(error)(re.sub(pattern, lambda row: str(first_row + int(row[0])), str(error), count=1))
 
 
 def listing(names: Iterable[object], most: int = 5) -> str:

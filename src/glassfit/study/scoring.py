@@ -1,6 +1,5 @@
 """Scoring new rows with a study, a batch at a time."""
 
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -10,7 +9,15 @@ import polars as pl
 
 from glassfit.runtime import progress
 from glassfit.runtime.arrays import Flags, Floats
-from glassfit.runtime.errors import DataWarning, InputError, collecting_warnings, listing, suggestion, warn
+from glassfit.runtime.errors import (
+    DataWarning,
+    InputError,
+    collecting_warnings,
+    listing,
+    renumbered,
+    suggestion,
+    warn,
+)
 from glassfit.study.candidates import model_output
 from glassfit.study.guard import Guard, flag_column
 from glassfit.study.policy import prediction_columns
@@ -71,7 +78,7 @@ class Scorer:
             try:
                 waiting.append(self._score(batch, guard, keep, explain))
             except InputError as error:
-                raise _renumbered(error, first_row) from None
+                raise renumbered(error, first_row) from None
             first_row += batch.height
             progress.report(f"scoring, {first_row:,} rows so far", 0, 1)
             if guard is None or allow_blank or not guard.blank_columns():
@@ -157,9 +164,3 @@ def _in_memory(data: Any, names: list[str], keep: list[str]) -> pl.DataFrame:
     return as_polars(
         data, [name for name, known in zip(present, spelled, strict=True) if known not in wanted]
     )
-
-
-def _renumbered(error: InputError, first_row: int) -> InputError:
-    """The layers below count rows from the start of the batch."""
-    pattern = r"(?<=, row )\d+(?=: )|(?<= is infinite in row )\d+"
-    return InputError(re.sub(pattern, lambda row: str(first_row + int(row[0])), str(error), count=1))

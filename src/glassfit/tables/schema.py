@@ -126,7 +126,7 @@ def learn_schema(
             f"while a minimum of 1 is required."
         )
     names = frame.names or default_names(frame.n_columns)
-    declared = _declared_categories(categorical, names)
+    declared = declared_categories(categorical, names)
     if frame.matrix is not None and not declared:
         values = frame.matrix
         columns = [Column(name, "number", precision=float(np.finfo(values.dtype).eps)) for name in names]
@@ -170,10 +170,21 @@ def complete_schema(columns: list[Column], named: bool, seen: Survey, sample: Ma
 
 
 def _learn_column(name: str, cells: Cells, rows: Ints | None) -> Column:
+    return column_of(name, cells, label_counts(cells, rows))
+
+
+def label_counts(cells: Cells, rows: Ints | None) -> Ints:
+    """How many rows have each of a category's labels."""
+    if cells.kind != "category":
+        return np.empty(0, np.int64)
+    codes = cells.values if rows is None else cells.values[rows]
+    return np.bincount(codes.astype(np.intp) + 1, minlength=len(cells.labels) + 1)[1:]
+
+
+def column_of(name: str, cells: Cells, counts: Ints) -> Column:
+    """The column for cells of this kind with these `label_counts`. It reads none of their values."""
     if cells.kind != "category":
         return Column(name, cells.kind, precision=cells.precision)
-    codes = cells.values if rows is None else cells.values[rows]
-    counts = np.bincount(codes.astype(np.intp) + 1, minlength=len(cells.labels) + 1)[1:]
     if cells.loose:
         # Mostly numbers: a stray word is then an error that names its cell, not a category.
         numeric = [_is_plain_number(label) for label in cells.labels]
@@ -188,7 +199,7 @@ def _is_plain_number(label: Any) -> bool:
     return not is_code and read_label(label, "number") is not None
 
 
-def _declared_categories(categorical: Any, names: list[str]) -> set[int]:
+def declared_categories(categorical: Any, names: list[str]) -> set[int]:
     if categorical is None or (isinstance(categorical, str) and categorical == "from_dtype"):
         return set()
     given = [categorical] if isinstance(categorical, str) else list(categorical)

@@ -77,6 +77,14 @@ def class_positions(cells: Cells, name: str, classes: NDArray[Any], rows: Ints |
     return positions
 
 
+def checked_weights(sample_weight: Any, n_rows: int) -> Floats:
+    if np.isscalar(sample_weight):
+        sample_weight = np.full(n_rows, sample_weight)
+    weight = finite_numbers(read_column(sample_weight, "sample_weight", n_rows)[0], "sample_weight")
+    refuse_rows(weight < 0, "sample_weight is negative", None, weight)
+    return weight
+
+
 def read_weights(sample_weight: Any, n_rows: int) -> tuple[Floats | None, Ints | None, float]:
     """The positive weights, their rows (`None` for all), and the factor by which they were rescaled.
 
@@ -84,10 +92,7 @@ def read_weights(sample_weight: Any, n_rows: int) -> tuple[Floats | None, Ints |
     """
     if sample_weight is None:
         return None, None, 1.0
-    if np.isscalar(sample_weight):
-        sample_weight = np.full(n_rows, sample_weight)
-    weight = finite_numbers(read_column(sample_weight, "sample_weight", n_rows)[0], "sample_weight")
-    refuse_rows(weight < 0, "sample_weight is negative", None, weight)
+    weight = checked_weights(sample_weight, n_rows)
     if not weight.any():
         raise InputError("Every sample weight is zero; at least one must be positive.")
     rows = None if weight.all() else np.flatnonzero(weight)

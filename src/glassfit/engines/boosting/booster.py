@@ -165,19 +165,21 @@ class Booster:
 
     def _record(self, n_rows: int, fitted: list[FittedTree]) -> None:
         train_loss = self.train.evaluate()
-        if not (math.isfinite(train_loss) and math.isfinite(self.train.peaks.max())):
-            raise InputError(
-                f"The {self.train.loss.name} loss is not finite after {len(self.stages)} stages. "
-                + (
-                    "Lower learning_rate, or raise l2_regularization."
-                    if self.stages
-                    else "Rescale the target."
-                )
-            )
+        check_finite(self.train.loss, train_loss, self.train.peaks, len(self.stages))
         validation_loss = self.validation.evaluate() if self.validation else math.nan
-        n_trees = max(len(fitted), 1)
-        n_leaves = sum(len(each.covers) for each in fitted) / n_trees
-        depth = sum(depth_of(each.tree) for each in fitted) / n_trees
-        self.steps.append(
-            Step(train_loss, validation_loss, n_rows, n_leaves, depth, time.perf_counter() - self._started)
-        )
+        self.steps.append(make_step(train_loss, validation_loss, n_rows, fitted, self._started))
+
+
+def check_finite(loss: Loss, train_loss: float, peaks: Floats, n_stages: int) -> None:
+    if not (math.isfinite(train_loss) and math.isfinite(peaks.max())):
+        remedy = "Lower learning_rate, or raise l2_regularization." if n_stages else "Rescale the target."
+        raise InputError(f"The {loss.name} loss is not finite after {n_stages} stages. {remedy}")
+
+
+def make_step(
+    train_loss: float, validation_loss: float, n_rows: int, fitted: list[FittedTree], started: float
+) -> Step:
+    n_trees = max(len(fitted), 1)
+    n_leaves = sum(len(each.covers) for each in fitted) / n_trees
+    depth = sum(depth_of(each.tree) for each in fitted) / n_trees
+    return Step(train_loss, validation_loss, n_rows, n_leaves, depth, time.perf_counter() - started)

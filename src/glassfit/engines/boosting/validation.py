@@ -1,10 +1,13 @@
 """Held-out rows, and the rule that stops boosting when their loss no longer falls."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 
-from glassfit.engines.boosting.booster import Booster, Step
+from glassfit.engines.boosting.assembly import FittedTree
+from glassfit.engines.boosting.booster import Step
 from glassfit.engines.boosting.problem import Problem, Recipe, Run
 from glassfit.engines.boosting.settings import Settings, Stopping
 from glassfit.runtime import progress
@@ -43,6 +46,15 @@ def start_on_folds(problem: Problem, recipe: Recipe, settings: Settings, folds: 
     return map_tasks(start, range(len(folds)), problem.n_threads)
 
 
+class Staged(Protocol):
+    """A booster, wherever its rows are."""
+
+    stages: list[list[FittedTree]]
+    steps: list[Step]
+
+    def advance(self) -> None: ...
+
+
 @dataclass
 class Course:
     """How a fit went: a step for each stage, averaged over the folds, and why it ended."""
@@ -53,7 +65,7 @@ class Course:
 
 
 def run_stages(
-    boosters: list[Booster], n_stages: int, stopping: Stopping | None, activity: str, n_threads: int = 1
+    boosters: Sequence[Staged], n_stages: int, stopping: Stopping | None, activity: str, n_threads: int = 1
 ) -> Course:
     """Advance the boosters together until `n_stages`, or until `stopping` or the time limit ends them."""
     course, last_gain, to_beat = Course([]), 0, np.inf
@@ -77,8 +89,8 @@ def run_stages(
     return course
 
 
-def _advance(boosters: list[Booster], n_stages: int, n_threads: int) -> None:
-    def advance(booster: Booster) -> None:
+def _advance(boosters: Sequence[Staged], n_stages: int, n_threads: int) -> None:
+    def advance(booster: Staged) -> None:
         for _ in range(n_stages):
             progress.stop_if_cancelled()
             booster.advance()
