@@ -85,7 +85,7 @@ def cost(data):
     print_table("CatBoost here and now, against its record", again)
 
 
-def honesty(n_contests=1000, n_studies=40):
+def honesty(n_contests=500, n_studies=30):
     print_table(
         f"Three equal models, {n_contests:,} runs each",
         (

@@ -76,6 +76,21 @@ def test_a_column_in_other_units_is_named_and_its_rows_flagged(study, n_rows):
     assert (scored["flags"] == "extrapolation:area").all()
 
 
+def test_once_a_column_drifts_every_row_out_of_range_is_flagged():
+    table = houses(300).with_columns(age=pl.Series(np.random.default_rng(0).lognormal(size=300)))
+    study, new = quick_fit(table, "price"), table.with_columns(pl.col("age") * 12)
+    with pytest.warns(gf.DataWarning, match="Drift in column 'age'"):
+        flagged = study.predict(new)["flags"].str.contains("extrapolation:age$")
+    assert (flagged == (new["age"] > table["age"].gather(study.training_rows).max())).all()
+
+
+def test_a_column_that_goes_mostly_blank_is_named():
+    study = quick_fit(houses().with_columns(age=pl.when(pl.int_range(400) % 20 > 0).then("age")), "price")
+    study.predict(changed(3, "age", None))
+    with pytest.warns(gf.DataWarning, match="Drift in column 'age': 100% is missing"):
+        study.predict(NEW.with_columns(age=None))
+
+
 def test_a_column_that_shrinks_within_its_range_is_named(study):
     with pytest.warns(gf.DataWarning, match="Drift in column 'age'.*1/1[0-4] of"):
         study.predict(NEW.with_columns(pl.col("age") / 12 + 0.2))
@@ -156,6 +171,16 @@ def test_kept_columns_lead_and_are_untouched(study, tmp_path):
         assert study.predict(given, keep="id").to_series(0).equals(table["id"])
     with pytest.raises(gf.InputError, match="name of a column of the result"):
         study.predict(NEW.with_columns(lower=1), keep="lower")
+
+
+def test_long_identifiers_from_pandas_stay_exact(study):
+    frame = pd.DataFrame(NEW.head(2).to_dict(as_series=False)).assign(id=pd.array([2**60 + 1, None], "Int64"))
+    assert study.predict(frame, keep="id")["id"].to_list() == [2**60 + 1, None]
+
+
+def test_empty_text_counts_as_blank(study):
+    with pytest.raises(gf.InputError, match="'zone' was never blank"):
+        study.predict(NEW.with_columns(zone=pl.lit(" ")))
 
 
 def test_a_missing_column_is_named(study):

@@ -7,7 +7,7 @@ import polars as pl
 
 from glassfit.runtime.arrays import Floats, Ints
 from glassfit.runtime.errors import collecting_warnings
-from glassfit.study.wording import figure
+from glassfit.study.wording import figure, value_text
 from glassfit.tables.cells import Cells
 from glassfit.tables.columns import Column
 from glassfit.tables.frames import Frame
@@ -54,6 +54,4 @@ def _shown(cells: Cells, row: int) -> str:
     value = cells.values[row]
     if cells.kind == "category":
         return "missing" if value < 0 else str(cells.labels[value])
-    if cells.kind == "number" and abs(value) < 1e6:
-        return f"{value:.6g}"
-    return Column("", cells.kind).show(float(value))
+    return value_text(Column("", cells.kind), float(value))

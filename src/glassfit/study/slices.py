@@ -12,6 +12,7 @@ from glassfit.study.heldout import HeldOut
 from glassfit.study.metrics import Metric
 from glassfit.study.problem import Problem
 from glassfit.study.uncertainty import mean_interval
+from glassfit.study.wording import value_text
 from glassfit.tables.cells import Cells, polars_cells
 from glassfit.tables.columns import Column, as_category
 from glassfit.trace.finding import Finding
@@ -77,7 +78,7 @@ def _binned(cells: Cells) -> Cells:
     values = cells.values.astype(np.float64)
     present = values[~np.isnan(values)]
     edges = np.unique(np.quantile(present, [0.25, 0.5, 0.75], method="lower"))
-    shown = [f"{edge:.6g}" if cells.kind == "number" else Column("", cells.kind).show(edge) for edge in edges]
+    shown = [value_text(Column("", cells.kind), edge) for edge in edges]
     inner = [f"{low} to {high}" for low, high in pairwise(shown)]
     codes = np.where(np.isnan(values), -1, edges.searchsorted(values))
     return Cells("category", codes, [f"up to {shown[0]}", *inner, f"over {shown[-1]}"])

@@ -106,12 +106,14 @@ def as_polars(data: Any, unread: Collection[str] = (), target: str = "") -> pl.D
         return pl.DataFrame(data)
     frame = open_frame(data)
     names = frame.names or default_names(frame.n_columns)
+    kinds = [dtype.kind for dtype in data.dtypes] if hasattr(data, "iloc") else "f" * len(names)
     columns = []
     for at, name in enumerate(names):
         cells = Cells("number", np.full(frame.n_rows, np.nan)) if name in unread else frame.cells(at, name)
         if cells.kind == "category" and folded(name) == folded(target):
             cells = labelled_cells(cells.values, list(cells.labels))
-        columns.append(_series(name, cells))
+        made_floats = kinds[at] in "iuO" and cells.values.dtype.kind == "f" and name not in unread
+        columns.append(_series(name, cells, data.iloc[:, at].tolist() if made_floats else ()))
     return pl.DataFrame(columns)
 
 
@@ -130,12 +132,15 @@ def _from_python(data: Any) -> pl.DataFrame:
 
 
 def _series(name: str, cells: Cells, given: Any = ()) -> pl.Series:
+    """`given` are the caller's own objects: whole numbers, such as long identifiers, stay exact."""
     if cells.kind == "category":
         codes = pl.Series(cells.values).cast(pl.Int64)
         labels = pl.Series(name, as_category(cells).labels, pl.String)
         return labels.gather(codes.set(codes < 0, None))
-    if len(given) and all(type(value) is int for value in given):
-        return pl.Series(name, list(given))
+    if len(given) and cells.kind == "number":
+        present = [None if gap else value for value, gap in zip(given, np.isnan(cells.values), strict=True)]
+        if {type(value) for value in present} - {type(None)} == {int}:
+            return pl.Series(name, present)
     series = pl.Series(name, cells.values, nan_to_null=True)
     if cells.kind == "date":
         return (series * 1e6).round().cast(pl.Int64).cast(pl.Datetime("us"))

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+from glassfit.tables.columns import Column
+
 
 def count(n: int, one: str, many: str | None = None) -> str:
     return f"{n:,} {one if n == 1 else many or one + 's'}"
@@ -18,6 +20,11 @@ def figure(value: float | None, digits: int = 4, sign: bool = False) -> str:
     if not 1e-5 <= abs(value) < 1e10:
         return f"{value:{plus}.{min(digits, 3)}g}"
     return f"{value:{plus},.{max(0, digits - 1 - math.floor(math.log10(abs(value))))}f}"
+
+
+def value_text(column: Column, value: float) -> str:
+    """An encoded value in the user's terms, without a long tail of decimals."""
+    return f"{value:.6g}" if column.kind == "number" and abs(value) < 1e6 else column.show(value)
 
 
 def size_text(n_bytes: float) -> str:
