@@ -25,9 +25,8 @@ def kernel_scores(values: Value, model: KernelModel) -> Value:
         dense_terms(values, expansion, model.standardize) if expansion.n_terms else zeros_like_rows(values, 1)
     )
     if isinstance(machine.kernel, Linear):
-        return rows @ machine.slopes + (
-            machine.intercept + machine.kernel.coef0 * machine.weights.sum(axis=0)
-        )
+        constant: Floats = machine.intercept + machine.kernel.coef0 * machine.weights.sum(axis=0)
+        return rows @ machine.slopes + constant
     if machine.owners is not None:
         return _pair_sums(machine.kernel, rows, machine, machine.owners) + machine.intercept
     return _gram(machine.kernel, rows, machine.centres) @ machine.coef + machine.intercept
@@ -78,13 +77,13 @@ def _squared_distances(rows: Value, centres: Floats) -> Value:
     # Measured from the centres' middle, so that data far from the origin loses no digits.
     middle = centres.mean(axis=0)
     rows, centres = rows - middle, centres - middle
-    lengths = (rows * rows).row_sums(keepdims=True)
-    return (rows @ (-2 * centres.T) + (centres**2).sum(axis=1) + lengths).op("Max", 0.0)
+    lengths = (rows * rows).row_sums(keepdims=True).op("Add", (centres**2).sum(axis=1))
+    return (rows @ (-2 * centres.T) + lengths).op("Max", 0.0)
 
 
 def _city_block_distances(rows: Value, centres: Floats) -> Value:
     """A feature at a time, to hold no more than a number for each row and centre."""
-    first, *rest = ((rows.columns([at]) - column).op("Abs") for at, column in enumerate(centres.T))
+    first, *rest = (rows.columns([at]).op("Sub", column).op("Abs") for at, column in enumerate(centres.T))
     return sum(rest, first)
 
 

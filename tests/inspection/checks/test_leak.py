@@ -89,6 +89,12 @@ def test_a_column_between_the_causes_and_the_target_is_no_leak():
     assert leak.check(case_of({"cause": cause, "between": cause + own}, cause + own + 0.4 * noise)) == []
 
 
+def test_a_closed_shop_that_sells_nothing_is_no_leak():
+    columns, sales = table("skewed")
+    is_open = np.arange(len(sales)) % 30 > 0
+    assert leak.check(case_of({**columns, "open": is_open}, (100 * sales).round() * is_open)) == []
+
+
 def test_one_shared_outlier_makes_no_copy():
     a, b, y = np.random.default_rng(0).normal(size=(3, 500))
     a[0] = y[0] = 1e6

@@ -3,6 +3,7 @@
 import numpy as np
 
 from glassfit.inspection.checks.case import Case, NotRun
+from glassfit.runtime.arrays import Ints
 from glassfit.runtime.errors import listing
 from glassfit.trace.finding import Finding
 
@@ -19,17 +20,10 @@ def check(case: Case) -> list[Finding]:
     scored.require_rows(20)
     if scored.is_exact:
         return []
-    costs = scored.losses * scored.weight
-    few = max(3, min(len(scored) // 50, 20), len(scored) // 500)
-    order = np.argpartition(-costs, few)
-    worst, others = order[:few], order[few:]
-    far = _FAR * np.average(scored.losses[others], weights=scored.weight[others])
-    worst = worst[scored.losses[worst] >= max(far, 0.0 if case.classes is None else _SURPRISING)]
-    worst = worst[np.argsort(-costs[worst], kind="stable")]
-    share = float(costs[worst].sum() / costs.sum())
-    # Any accurate classifier's loss comes from its few mistakes. That alone is not worth a word.
-    if share < _NOTABLE or (case.classes is not None and share * scored.loss < 0.03 * scored.baseline_loss):
+    worst, costs = dominant_rows(scored), scored.losses * scored.weight
+    if not len(worst):
         return []
+    share = float(costs[worst].sum() / costs.sum())
     rows, first_share = scored.rows[worst].tolist(), float(costs[worst[0]] / costs.sum())
     subject = f"Row {rows[0]} makes"
     if len(rows) > 1:
@@ -46,6 +40,20 @@ def check(case: Case) -> list[Finding]:
             loss_share=share,
         )
     ]
+
+
+def dominant_rows(scored: Case) -> Ints:
+    """Their positions, costliest first; none unless together they matter."""
+    costs = scored.losses * scored.weight
+    few = max(3, min(len(scored) // 50, 20), len(scored) // 500)
+    order = np.argpartition(-costs, few)
+    worst, others = order[:few], order[few:]
+    far = _FAR * np.average(scored.losses[others], weights=scored.weight[others])
+    worst = worst[scored.losses[worst] >= max(far, 0.0 if scored.classes is None else _SURPRISING)]
+    share = costs[worst].sum() / costs.sum()
+    # Any accurate classifier's loss comes from its few mistakes. That alone is not worth a word.
+    is_ordinary = scored.classes is not None and share * scored.loss < 0.03 * scored.baseline_loss
+    return worst[:0] if share < _NOTABLE or is_ordinary else worst[np.argsort(-costs[worst], kind="stable")]
 
 
 def _example(scored: Case, at: int) -> str:

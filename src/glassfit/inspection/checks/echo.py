@@ -16,15 +16,15 @@ from glassfit.runtime.arrays import Floats, Ints
 from glassfit.tables.columns import Column
 
 _LEAST_ROWS = 100
+_MOST_WITNESSES = 200
 _NEGLIGIBLE, _SUBSTANTIAL = 0.008, 0.1  # shares of a variance
 
 
 def role_of(sample: Case, seen: Likeness, suspects: set[str]) -> Literal["echo", "cause", "unknown"]:
     """What the columns that are not under suspicion say about one that is."""
     present = np.isfinite(seen.values)
-    others = [
-        _groups(column, values[present]) for column, values in sample.columns() if column.name not in suspects
-    ]
+    witnesses = [(column, values) for column, values in sample.columns() if column.name not in suspects]
+    others = [_groups(column, values[present]) for column, values in witnesses[:_MOST_WITNESSES]]
     if not others or present.sum() < _LEAST_ROWS:
         return "unknown"
     parts = _parts_of_numbers if sample.classes is None else _parts_of_classes

@@ -21,6 +21,7 @@ COPY = 0.985  # a copy with noise of an eighth of the target's spread
 _EXACT_COPY = 0.9995
 SUSPICIOUS = 0.95
 _SAMPLE = 6000
+_MOST_JUDGED = 10
 REMEDY = "If it is not known at the moment of prediction, leave it out (--drop) and fit again."
 
 
@@ -33,7 +34,8 @@ def check(case: Case) -> list[Finding]:
     for column, values in sample.columns():
         if seen := max(_likenesses(sample, column, values), key=_weight_of_evidence, default=None):
             suspects[column.name] = column, seen
-    findings = (_judge(sample, column, seen, set(suspects)) for column, seen in suspects.values())
+    ranked = sorted(suspects.values(), key=lambda suspect: _weight_of_evidence(suspect[1]), reverse=True)
+    findings = (_judge(sample, column, seen, set(suspects)) for column, seen in ranked[:_MOST_JUDGED])
     return [finding for finding in findings if finding]
 
 

@@ -139,7 +139,7 @@ def _cuts_the_target(target: Floats, codes: Ints) -> bool:
         return False
     order = np.argsort(target, kind="stable")
     ordered = codes[order]
-    if _agreement(ordered) < _EXACT:
+    if _agreement(ordered) < _EXACT or _is_switch(target, codes):
         return False
     distinct, place = np.unique(target[order], return_inverse=True)
     if len(distinct) <= len(counts):
@@ -153,6 +153,12 @@ def _cuts_the_target(target: Floats, codes: Ints) -> bool:
         return np.asarray((distinct[high] - distinct[low]) / (high - low))
 
     return bool(np.median(spacing(near) / spacing(10 * near)) < 2.2)
+
+
+def _is_switch(target: Floats, codes: Ints) -> bool:
+    """Whether a flag only forces one value on a few rows, as a closed shop sells nothing."""
+    rarer = codes == np.bincount(codes).argmin()
+    return bool(codes.max() == 1 and rarer.mean() < 0.25 and np.ptp(target[rarer]) == 0)
 
 
 def _agreement(ordered: NDArray[Any]) -> float:

@@ -10,7 +10,7 @@ from glassfit.inspection.checks.case import Case, NotRun
 from glassfit.inspection.checks.duplicates import row_digests
 from glassfit.runtime.arrays import Floats, Ints
 from glassfit.runtime.errors import InputError, collecting_warnings
-from glassfit.runtime.progress import watching
+from glassfit.runtime.progress import out_of_time, watching
 from glassfit.tables.cells import Cells
 from glassfit.tables.frames import Frame
 
@@ -41,6 +41,8 @@ def folds_of(case: Case, n_folds: int) -> Ints:
 def model_of(case: Case) -> Estimator:
     if case.model is None or not case.refit_rows:
         raise NotRun("It needs to fit the model again.")
+    if out_of_time():
+        raise NotRun("The time limit leaves no room to fit the model again.")
     return case.model
 
 

@@ -11,14 +11,16 @@ import numpy as np
 from scipy.special import entr, gammaincc, ndtr
 
 from glassfit.inspection.checks.case import Case
-from glassfit.inspection.checks.grouping import bins, group_means, groups_of, levels, ranks
+from glassfit.inspection.checks.dominance import dominant_rows
+from glassfit.inspection.checks.grouping import bins, correlation, group_means, groups_of, levels, ranks
 from glassfit.runtime.arrays import Flags, Floats, Ints
 from glassfit.tables.columns import Column
 from glassfit.trace.finding import Finding
 
 _FALSE_ALARMS = 0.02  # for the named slices together, and as much again for all the others
-_WORSE, _WORSE_UNASKED, _FAR_WORSE = 1.25, 1.5, 2.5
-_LEAST_ROWS, _LEAST_ROWS_UNASKED = 5, 20
+# A slice's fewest rows, its largest share of the rows, and the least ratio of its loss to the rest's.
+_NAMED, _UNASKED = (5, 0.9, 1.25), (20, 0.6, 1.5)
+_FAR_WORSE = 2.5
 _MOST_LEVELS = 50
 _MOST_REPORTED = 3
 
@@ -40,11 +42,14 @@ def check(case: Case) -> list[Finding]:
     findings = [
         _finding(scored, found, asked=True) for found in _worse(scored.losses, scored, named, asked=True)
     ]
-    sample, taken = scored.sample(30_000), {column.name for column, _ in scored.slices}
+    # Dominant rows are another finding, and would make every slice that holds them look weak.
+    sample = scored.sample(30_000)
+    sample = sample.take(np.delete(np.arange(len(sample)), dominant_rows(sample)))
+    taken = {column.name for column, _ in scored.slices}
     others = [
         (column, values, groups_of(column, values, _MOST_LEVELS if column.kind == "category" else 4))
         for column, values in sample.columns()
-        if column.name not in taken
+        if column.name not in taken and not _follows_the_prediction(sample, column, values)
     ]
     unasked = [
         (_finding(sample, found, asked=False), found.inside)
@@ -62,25 +67,36 @@ def _named_groups(column: Column, values: Floats) -> Ints:
     return codes if column.kind == "category" or codes.max() < _MOST_LEVELS // 2 else bins(values, 4)
 
 
+def _follows_the_prediction(sample: Case, column: Column, values: Floats) -> bool:
+    """Whether a number's ranges would only say again that the spread grows with the prediction."""
+    if sample.classes is not None or column.kind in ("category", "boolean"):
+        return False
+    predicted = sample.predictions
+    return (
+        abs(correlation(values, predicted)) > 0.25
+        and abs(correlation(np.sqrt(sample.losses), predicted)) > 0.2
+    )
+
+
 def _beyond_expected(sample: Case) -> Floats:
     """Each loss against those of like predictions, since growing spread is another finding."""
     if sample.classes is not None:
         return sample.losses
     alike = bins(sample.predictions, int(np.clip(len(sample) // 100, 1, 20)))
     typical = group_means(alike, np.sqrt(sample.losses))[alike] ** 2
-    return np.asarray(sample.losses / np.maximum(typical, 1e-6 * sample.loss))
+    return np.asarray(sample.losses / np.maximum(typical, max(1e-6 * sample.loss, 1e-300)))
 
 
 def _worse(
     losses: Floats, case: Case, groupings: list[tuple[Column, Floats, Ints]], asked: bool
 ) -> Iterator[_Slice]:
     """The slices whose losses are higher than the rest's, both surely and by enough to matter."""
-    least, worse = (_LEAST_ROWS, _WORSE) if asked else (_LEAST_ROWS_UNASKED, _WORSE_UNASKED)
+    least, most, worse = _NAMED if asked else _UNASKED
     scores = -np.log1p(-ranks(losses))  # Savage's scores, which are keenest on a change of scale
     tests = []
     for column, values, groups in groupings:
         sizes = np.bincount(groups)
-        testable = (sizes >= least) & (sizes <= len(groups) - least)
+        testable = (sizes >= least) & (sizes <= min(len(groups) - least, most * len(groups)))
         if column.kind == "category" and not asked:
             testable[_MOST_LEVELS:] = False  # the pool of rare levels
         tests.append((column, values, groups, np.flatnonzero(testable)))
@@ -151,10 +167,19 @@ def _distinct(found: list[tuple[Finding, Flags]]) -> list[Finding]:
     return [finding for finding, _ in kept[:_MOST_REPORTED]]
 
 
+def _label(column: Column, values: Floats) -> str:
+    low, high = values.min(), values.max()
+    if not low < high:
+        return column.show(low)
+    if column.kind == "number" and np.isfinite(high - low):
+        digits = 2 - int(np.floor(np.log10(high - low)))
+        low, high = (end if end.is_integer() else round(end, digits) for end in (low, high))
+    return f"{column.show(low)} to {column.show(high)}"
+
+
 def _finding(case: Case, found: _Slice, asked: bool) -> Finding:
     column, inside = found.column, found.inside
-    low, high = (column.show(end) for end in (found.values[inside].min(), found.values[inside].max()))
-    label = low if low == high else f"{low} to {high}"
+    label = _label(column, found.values[inside])
     shown = repr(label) if column.kind == "category" and not np.isnan(found.values[inside][0]) else label
     (within, rest), ratio = _means(case, case.losses, inside), _ratio(case, case.losses, inside)
     part = case.mean(inside * 1.0)

@@ -36,7 +36,7 @@ _CAUSES = {
     ),
     "signal": (
         "the columns carry little signal: flexible trees do no better",
-        "Tuning will not help. Look for columns that bear on the target.",
+        "Tuning will not help. Check that the labels belong to their rows, and look for better columns.",
     ),
 }
 
@@ -59,15 +59,15 @@ def check(case: Case) -> list[Finding]:
         "validation_ratio": scored.loss / scored.baseline_loss,
         "tiny_ratio": _tiny_ratio(model, tiny),
     }
-    cause, detail, share = _cause(model, scored, evidence)
+    cause, detail, share = _cause(model, scored)
     if cause == "signal" and min(evidence["train_ratio"], evidence["validation_ratio"]) < _VERY_HIGH:
         return []
     memorises = "can" if evidence["tiny_ratio"] <= _MEMORISED else "cannot"
     explanation, remedy = _CAUSES[cause]
     message = (
         f"The {case.measure.name} is high on training rows and on others ({evidence['train_ratio']:.0%} and "
-        f"{evidence['validation_ratio']:.0%} of a constant's). The model {memorises} memorise {len(tiny)} "
-        f"rows, and {explanation}{detail}."
+        f"{evidence['validation_ratio']:.0%} of a constant's), because {explanation}{detail}. "
+        f"The model {memorises} memorise a sample of {len(tiny)} rows."
     )
     return [Finding("underfitting", "warning", message, remedy, (), {**evidence, "cause": cause}, share)]
 
@@ -90,7 +90,7 @@ def _tiny_ratio(model: Estimator, tiny: Case) -> float:
     return loss / max(tiny.measure.constant_loss(tiny.target, tiny.weight), 1e-300)
 
 
-def _cause(model: Estimator, scored: Case, evidence: dict[str, Any]) -> tuple[str, str, float | None]:
+def _cause(model: Estimator, scored: Case) -> tuple[str, str, float | None]:
     """The cause, the end of a sentence about it, and the share of the loss that it accounts for."""
     if share := _contradicted(scored):
         return "labels", f": rows that are alike in every column disagree on {scored.target_name!r}", share
@@ -100,17 +100,23 @@ def _cause(model: Estimator, scored: Case, evidence: dict[str, Any]) -> tuple[st
     if len(learning) < _TINY_ROWS or trial.loss == 0:
         raise NotRun("Too few of the rows differ from one another.")
     default_loss = type(model)().get_params().get("loss")
-    if getattr(model, "loss", None) != default_loss:
-        ratio = loss_on(refit(model, learning, loss=default_loss), trial) / trial.loss
-        if ratio < _CLEARLY_LOWER:
-            return "loss", "", 1 - ratio
+    if getattr(model, "loss", None) != default_loss and (
+        share := _saved_by(refit(model, learning, loss=default_loss), trial)
+    ):
+        return "loss", "", share
     if share := _wild(scored):
         return "labels", f": a few values of {scored.target_name!r} are far from all the others", share
-    probed = replace(trial, predicted=predict(_probe(learning), trial))
-    evidence["probe_ratio"] = probed.loss / max(trial.baseline_loss, 1e-300)
-    if probed.loss < _CLEARLY_LOWER * min(trial.loss, trial.baseline_loss):
-        return "capacity", "", 1 - probed.loss / trial.loss
-    return "signal", "", None
+    share = _saved_by(_probe(learning), trial)
+    return ("capacity", "", share) if share else ("signal", "", None)
+
+
+def _saved_by(rival: Estimator, trial: Case) -> float:
+    """The share of the loss that another model saves, if it is large and is not luck; or else 0."""
+    other = replace(trial, predicted=predict(rival, trial))
+    gains = (trial.losses - other.losses) / trial.loss
+    is_sure = trial.mean(gains) > 2 * gains.std() / len(gains) ** 0.5
+    is_large = other.loss < _CLEARLY_LOWER * min(trial.loss, trial.baseline_loss)
+    return trial.mean(gains) if is_sure and is_large else 0.0
 
 
 def _probe(learning: Case) -> Estimator:
