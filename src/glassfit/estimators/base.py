@@ -15,6 +15,7 @@ from glassfit.estimators.training import (
     Training,
     open_target,
     refuse_infinities,
+    rescaling_choices,
     seed_of,
     target_name,
     vector_digest,
@@ -30,7 +31,7 @@ from glassfit.tables.schema import Schema, learn_schema
 from glassfit.tables.survey import all_finite, survey
 from glassfit.tables.targets import class_labels, class_positions, finite_numbers, read_weights
 from glassfit.trace.finding import Finding
-from glassfit.trace.record import Choice, Trace
+from glassfit.trace.record import Trace
 
 TARGET_KEY, WEIGHT_KEY = "(target)", "(weights)"
 
@@ -114,10 +115,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             fingerprint[WEIGHT_KEY] = vector_digest(weight)
 
         seed = (self.trace_.seed or 0) if fitted else seed_of(getattr(self, "random_state", 0))
-        rescaled = Choice(
-            "weight_factor", factor, "the weights averaged below 1, so they were rescaled to average 1"
-        )
-        choices = (rescaled,) if factor > 1 else ()
+        choices = rescaling_choices(factor)
         training = Training(
             schema, values, target, weight, rows, classes, seed, n_threads, fingerprint, choices
         )

@@ -70,8 +70,8 @@ def open_kernel(kernel: Any, degree: int, coef0: float) -> Kernel:
     return {"rbf": RBF(), "laplacian": Laplacian(), "matern": Matern(), "linear": Linear(coef0)}[kernel]
 
 
-def checked_rows(n_rows: int) -> Ints:
-    return sample_rows(stream(0, "mercer"), n_rows, _CHECKED_ROWS)
+def checked_rows(n_rows: int, first_row: int = 0, total: int | None = None) -> Ints:
+    return sample_rows(stream(0, "mercer"), n_rows, _CHECKED_ROWS, first_row, total)
 
 
 def from_table(

@@ -72,6 +72,11 @@ def seed_of(random_state: Any) -> int:
     return int(random_state)
 
 
+def rescaling_choices(factor: float) -> tuple[Choice, ...]:
+    reason = "the weights averaged below 1, so they were rescaled to average 1"
+    return (Choice("weight_factor", factor, reason),) if factor > 1 else ()
+
+
 def refuse_infinities(values: Matrix, schema: Schema, rows: Ints | None = None) -> None:
     infinite = np.isinf(values)
     if infinite.any():
