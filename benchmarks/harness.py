@@ -49,11 +49,11 @@ def real_split(data: Path, name, seed=0):
     return Split(name, entry["task"], *parts)
 
 
-def synthetic_split(n_rows, n_columns, task="binary", n_test=100_000):
+def synthetic_split(n_rows, n_columns, task="binary", n_test=None):
     """Normal columns, of which 14 bear on the target: linearly, in a product and through curves."""
     rng = np.random.default_rng(0)
     slopes = 0.4 * rng.standard_normal(10)
-    X = rng.standard_normal((n_rows + min(n_test, n_rows), n_columns))
+    X = rng.standard_normal((n_rows + (n_test or min(100_000, n_rows)), n_columns))
     signal = X[:, 0] * X[:, 1] + np.sin(2 * X[:, 2]) + X[:, 3:13] @ slopes + np.abs(X[:, 13]) - 0.8
     y = signal + rng.logistic(size=len(X))
     y = y if task == "regression" else (y > 0).astype(np.int64)

@@ -48,7 +48,7 @@ _PLANNED = {
     "early_stopping": rule.BOOLEAN | rule.AUTO,
     "validation_fraction": rule.PROPER_SHARE | rule.AUTO,
     "n_iter_no_change": rule.whole(1) | rule.AUTO,
-    "tol": rule.NON_NEGATIVE,
+    "tol": rule.NON_NEGATIVE | rule.AUTO,
     "refit": rule.BOOLEAN | rule.AUTO,
 }
 RULES = _PLANNED | {

@@ -1,18 +1,46 @@
 """How each preset fills in the settings that the user left open."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from typing import Any
+
+import numpy as np
 
 from glassfit.engines.boosting.problem import Problem
 from glassfit.engines.boosting.settings import Settings, Stopping
 from glassfit.trace.record import Choice
 
+Offer = tuple[Any, str]  # a value and the reason for it
+
 _FEWEST_TO_VALIDATE = 30
+_FEWEST_TO_RANDOMISE = 100
+_FEWEST_TO_SCOUT = 200
+_PLAIN = {
+    name: getattr(Settings(), name)
+    for name in (
+        "n_estimators",
+        "learning_rate",
+        "max_leaf_nodes",
+        "min_samples_leaf",
+        "l2_regularization",
+        "subsample",
+        "max_features",
+    )
+} | {
+    "derived_features": False,
+    "n_iter_no_change": 10,
+    "tol": 0.0,
+    "validation_fraction": 0.1,
+    "refit": False,
+}
 
 
 @dataclass(frozen=True)
 class Plan:
-    """Everything that a fit will do. Without `stopping`, no rows are held out."""
+    """Everything that a fit will do. Without `stopping`, no rows are held out.
+
+    `scouted` names the settings that trial fits may still change. A fall in loss below `noticeable`
+    means nothing to them.
+    """
 
     settings: Settings
     stopping: Stopping | None
@@ -22,77 +50,124 @@ class Plan:
     derived_features: bool
     fit_temperature: bool
     choices: tuple[Choice, ...]
+    scouted: frozenset[str]
+    noticeable: float
 
 
 def make_plan(problem: Problem, preset: str, given: dict[str, Any], has_validation: bool) -> Plan:
     """`given` holds the parameters that the user set."""
-    asked = (
-        "n_iter_no_change" in given
-        or "validation_fraction" in given
-        or given.get("tol")
-        or given.get("refit")
-    )
-    offers = (
-        _plain(bool(asked)) if preset == "plain" else _automatic(problem, given, bool(asked), has_validation)
-    )
+    n_rows, automatic = len(problem.rows.target), preset == "auto"
+    stopping = _early_stopping(given, automatic, n_rows, has_validation)
+    stops = given.get("early_stopping", stopping[0])
+    if automatic:
+        offers = _tree_offers(problem) | _schedule_offers(problem, given, stops)
+    else:
+        offers = {name: (value, "the plain preset's value") for name, value in _PLAIN.items()}
+    offers = {"early_stopping": stopping} | offers
     value = {name: offer for name, (offer, _) in offers.items()} | given
-    stops = value["early_stopping"]
-    idle = () if stops else ("n_iter_no_change", "validation_fraction", "n_folds", "refit")
-    idle += ("validation_fraction", "n_folds", "refit") if has_validation else ()
-    idle += () if problem.n_classes > 2 else ("vector_leaves",)
+
+    scouted = (
+        {"learning_rate", "max_leaf_nodes", "n_iter_no_change"} - given.keys()
+        if automatic and stops
+        else set()
+    )
+    if value["derived_features"] and (stops or "derived_features" in given):
+        scouted.add("derived_features")
+    idle = ["validation_fraction", "n_folds", "refit"] * (has_validation or not stops)
+    idle += ["n_iter_no_change", "tol"] * (not stops) + ["vector_leaves"] * (problem.n_classes <= 2)
     return Plan(
-        settings=replace(Settings(), **{f.name: value[f.name] for f in fields(Settings) if f.name in value}),
-        stopping=Stopping(value["n_iter_no_change"], value.get("tol", 0.0)) if stops else None,
+        settings=Settings(
+            **{field.name: value[field.name] for field in fields(Settings) if field.name in value}
+        ),
+        stopping=Stopping(value["n_iter_no_change"], value["tol"]) if stops else None,
         validation_fraction=value["validation_fraction"],
-        n_folds=value.get("n_folds", 1),
+        n_folds=min(value.get("n_folds", 1), int(1 / value["validation_fraction"])),
         refit=stops and value["refit"] and not has_validation,
         derived_features=value["derived_features"],
-        fit_temperature=preset == "auto" and problem.n_classes > 0 and problem.rows.margin is None,
+        fit_temperature=automatic and problem.n_classes > 0 and problem.rows.margin is None,
         choices=tuple(Choice(name, *offer) for name, offer in offers.items() if name not in (*given, *idle)),
+        scouted=frozenset(scouted if n_rows >= _FEWEST_TO_SCOUT else ()),
+        noticeable=offers["tol"][0],
     )
 
 
-def _plain(asked_to_stop: bool) -> dict[str, tuple[Any, str]]:
-    usual = {
-        name: getattr(Settings(), name)
-        for name in (
-            "n_estimators",
-            "learning_rate",
-            "max_leaf_nodes",
-            "min_samples_leaf",
-            "l2_regularization",
-            "subsample",
-            "max_features",
-        )
+def _early_stopping(given: dict[str, Any], automatic: bool, n_rows: int, has_validation: bool) -> Offer:
+    if any(given.get(name) for name in ("n_iter_no_change", "validation_fraction", "tol", "refit")):
+        return True, "one of its parameters was set"
+    if not automatic:
+        return False, "the plain preset's value"
+    if has_validation:
+        return True, "X_val was given"
+    if "n_estimators" in given:
+        return False, "n_estimators was set"
+    if n_rows < _FEWEST_TO_VALIDATE:
+        return False, f"{n_rows} rows are too few to hold any out"
+    return True, "held-out rows decide the number of stages"
+
+
+def _tree_offers(problem: Problem) -> dict[str, Offer]:
+    n_rows, n_columns = problem.rows.values.shape
+    size = f"for {n_rows:,} rows"
+    offers: dict[str, Offer] = {
+        "max_leaf_nodes": (31 if n_rows < 60_000 else 63 if n_rows < 150_000 else 127, size),
+        "min_samples_leaf": (max(1, min(5, n_rows // 40), min(20, n_rows // 4000)), size),
     }
-    usual |= {"derived_features": False, "n_iter_no_change": 10, "validation_fraction": 0.1, "refit": False}
-    offers = {name: (value, "the plain preset's value") for name, value in usual.items()}
-    why = "a parameter of early stopping was set" if asked_to_stop else "the plain preset's value"
-    return offers | {"early_stopping": (asked_to_stop, why)}
+    if problem.columns.directions.any():
+        offers["vector_leaves"] = False, "a constraint needs a tree for each class"
+    else:
+        offers["vector_leaves"] = (
+            problem.n_classes > 2,
+            "one tree for all classes is quicker and generalises better",
+        )
+    if n_rows < _FEWEST_TO_RANDOMISE:
+        textbook = {
+            "l2_regularization": 0.0,
+            "subsample": 1.0,
+            "max_features": 1.0,
+            "derived_features": False,
+        }
+        return offers | {
+            name: (value, f"{n_rows} rows are too few for more") for name, value in textbook.items()
+        }
+    varied = "trees that differ average out each other's noise"
+    return offers | {
+        # A row's hessian falls with the number of classes, and the penalty with it.
+        "l2_regularization": (round(min(3.0, 12 / max(problem.n_classes, 1)), 2), "it steadies small leaves"),
+        "subsample": (0.8, varied),
+        "max_features": (0.7 if n_columns <= 100 else max(0.2, round(70 / n_columns, 2)), varied),
+        "random_thresholds": (4, "random cuts give smoother fits"),
+        "split_noise": (1.0, "each feature's gain is scaled at random, so that near ties take turns"),
+        "derived_features": (True, "parts of dates, statistics of categories, and what trials show to help"),
+    }
 
 
-def _automatic(
-    problem: Problem, given: dict[str, Any], asked_to_stop: bool, has_validation: bool
-) -> dict[str, tuple[Any, str]]:
+def patience_for(rate: float) -> Offer:
+    return max(10, min(200, round(2 / rate))), f"for a rate of {rate:g}"
+
+
+def _schedule_offers(problem: Problem, given: dict[str, Any], stops: bool) -> dict[str, Offer]:
     n_rows = len(problem.rows.target)
-    stops = given.get(
-        "early_stopping",
-        asked_to_stop or has_validation or ("n_estimators" not in given and n_rows >= _FEWEST_TO_VALIDATE),
-    )
-    small = n_rows < 100
+    if stops:
+        n_stages, rate = (3000, "an upper limit"), (0.06, f"for {n_rows:,} rows")
+    else:
+        n_stages = 100, "nothing is held out to choose by"
+        count = given.get("n_estimators", 100)
+        rate = round(min(0.3, max(0.02, 1 / count**0.5)), 3), f"for {count:,} stages"
+    fraction = 0.2 if n_rows < 200_000 else max(0.05, round(40_000 / n_rows, 2))
+    n_folds = 4 if n_rows < 5000 else 2 if n_rows < 60_000 else 1
     return {
-        "early_stopping": (stops, "validation decides the number of stages"),
-        "n_estimators": (2000 if stops else 100, "an upper limit"),
-        "learning_rate": (0.05 if stops else 0.1, "for this many rows"),
-        "max_leaf_nodes": (31, "for this many rows"),
-        "min_samples_leaf": (max(1, min(10, n_rows // 50)), "for this many rows"),
-        "l2_regularization": (0.0 if small else 1.0, "for this many rows"),
-        "subsample": (1.0 if small else 0.8, "for this many rows"),
-        "max_features": (1.0, "for this many rows"),
-        "vector_leaves": (problem.n_classes > 2 and not problem.columns.directions.any(), "many classes"),
-        "derived_features": (not small, "for this many rows"),
-        "n_iter_no_change": (50, "for this rate"),
-        "validation_fraction": (0.2, "for this many rows"),
-        "n_folds": (1, "for this many rows"),
+        "n_estimators": n_stages,
+        "learning_rate": rate,
+        "n_iter_no_change": patience_for(given.get("learning_rate", rate[0])),
+        "tol": (float(f"{1e-6 * _constant_loss(problem):.2g}"), "a millionth of a constant's loss"),
+        "validation_fraction": (fraction, f"for {n_rows:,} rows"),
+        "n_folds": (n_folds, "validation loss is averaged over this many sets of held-out rows"),
         "refit": (True, "so that the model learns from every row"),
     }
+
+
+def _constant_loss(problem: Problem) -> float:
+    rows, loss = problem.rows, problem.loss
+    some = rows.target[:: len(rows.target) // 10_000 + 1]
+    raw = np.tile(loss.best_constant(rows.target, rows.weight), (len(some), 1))
+    return abs(loss.mean(some, raw if loss.n_outputs > 1 else raw[:, 0]))

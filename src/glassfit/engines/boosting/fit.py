@@ -7,7 +7,7 @@ import numpy as np
 from glassfit.engines.boosting.booster import Step
 from glassfit.engines.boosting.defaults import Plan
 from glassfit.engines.boosting.model import Forest
-from glassfit.engines.boosting.problem import Problem, Recipe, Run
+from glassfit.engines.boosting.problem import Problem, Run
 from glassfit.engines.boosting.scores import Rows
 from glassfit.engines.boosting.scouting import scout
 from glassfit.engines.boosting.temperature import fit_temperature
@@ -27,11 +27,11 @@ def fit(
     Validation uses the caller's `validation` table, or else the `held_out` rows of the problem's
     own, or else rows drawn at random.
     """
-    settings = plan.settings
     folds = [held_out] if held_out is not None else []
-    if not folds and (plan.derived_features or (plan.stopping and not validation)):
+    if not folds and (plan.scouted or (plan.stopping and not validation)):
         folds = draw_folds(problem, plan.validation_fraction, plan.n_folds)
-    recipe, choices = scout(problem, settings, folds) if plan.derived_features else (Recipe(), [])
+    recipe, plan = scout(problem, plan, folds)
+    settings, choices = plan.settings, []
 
     on_folds = bool(plan.stopping and folds and not validation)
     if on_folds:

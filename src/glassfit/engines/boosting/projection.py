@@ -14,7 +14,7 @@ from glassfit.runtime.blas import one_blas_thread
 
 _PENALTIES = np.logspace(-1, 4, 11)
 _FEWEST_LEVEL_ROWS = 5
-CLIP = 0.005
+_CLIPPED = 0.005  # the share of values at each end that are pulled in, so that no outlier tilts the line
 
 
 def learn_projections(
@@ -34,7 +34,7 @@ def learn_projections(
             continue
         known = np.sort(cells[np.isfinite(cells)])
         if len(known):
-            lows[at], highs[at] = known[int(CLIP * len(known))], known[-1 - int(CLIP * len(known))]
+            lows[at], highs[at] = known[int(_CLIPPED * len(known))], known[-1 - int(_CLIPPED * len(known))]
             if lows[at] == highs[at]:
                 lows[at], highs[at] = known[0], known[-1]
             known = known.clip(lows[at], highs[at])
@@ -82,9 +82,9 @@ def _ridge(terms: Floats, targets: Floats, weight: Floats) -> tuple[Floats, Floa
     inverses = 1 / (np.maximum(eigenvalues, 0)[:, None] + _PENALTIES)
     leverages = np.minimum((rotated**2 @ inverses) * weight[:, None], 0.999)
 
-    def misses(at: int) -> Floats:
-        residuals: Floats = targets - rotated @ (aligned * inverses[:, at, None])
-        return residuals / (1 - leverages[:, at, None])
-
-    best = min(range(len(_PENALTIES)), key=lambda at: (weight @ misses(at) ** 2).sum())
-    return basis @ (aligned * inverses[:, best, None]), targets - misses(best)
+    coef, left_out = np.empty_like(aligned), np.empty_like(targets)
+    for k, target in enumerate(targets.T):
+        misses = (target[:, None] - rotated @ (aligned[:, k, None] * inverses)) / (1 - leverages)
+        best = (weight @ misses**2).argmin()
+        coef[:, k], left_out[:, k] = basis @ (aligned[:, k] * inverses[:, best]), target - misses[:, best]
+    return coef, left_out

@@ -20,20 +20,14 @@ def _mix_outputs(pairs: Floats, mixture: Floats, out: Floats) -> None:
             put(block, at, 0.0)
         for output in range(len(pairs)):
             source, share = pairs[output, first:], mixture[output]
-            for i in range(len(block) if share else 0):
+            for i in range(len(block)):
                 put(block, 2 * i, get(block, 2 * i) + share * get(source, 2 * i))
                 put(block, 2 * i + 1, get(block, 2 * i + 1) + share * share * get(source, 2 * i + 1))
 
 
-MODE = "signs"
-
-
 def sketch(pairs: Floats, key: int, out: Floats) -> Floats:
     """Write the mixture's gradients and hessians to `out`, which is (1, row, 2); returns their peaks."""
-    order = uniforms(key, len(pairs)).argsort()
-    mixture = np.where(order % 2, 1.0, -1.0)
-    if isinstance(MODE, int):
-        mixture[order >= MODE] = 0.0
+    mixture = np.where(uniforms(key, len(pairs)).argsort() % 2, 1.0, -1.0)
     _mix_outputs(pairs, mixture, out[0])
     peaks = np.empty((1, 2))
     find_peaks(out, 0, out.shape[1], peaks)

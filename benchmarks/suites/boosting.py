@@ -1,0 +1,93 @@
+"""Fitting and prediction beside LightGBM and XGBoost, at equal settings."""
+
+import warnings
+from functools import partial
+from statistics import geometric_mean
+
+from benchmarks.boosters import glassfit_model, lightgbm_model, splits, xgboost_model
+from benchmarks.harness import best_seconds, print_table, real_split, synthetic_split, table_index
+
+
+def _predictor(model, task):
+    return model.predict if task == "regression" else model.predict_proba
+
+
+def _beside(table, unit, scale, times):
+    ratio = min(times["LightGBM"], times["XGBoost"]) / times["glassfit"]
+    return {
+        "table": table,
+        **{f"{name} ({unit})": scale * time for name, time in times.items()},
+        "speed-up": ratio,
+    }
+
+
+def _print_with_mean(title, rows):
+    mean = dict.fromkeys(rows[0], "") | {"table": "geometric mean"}
+    print_table(title, [*rows, mean | {"speed-up": geometric_mean(row["speed-up"] for row in rows)}])
+
+
+def _one_row(split, models):
+    """The peers by their quickest routes, which skip their scikit-learn wrappers."""
+    row = split.X_test[:1].copy()
+    calls = {
+        "glassfit": partial(_predictor(models["glassfit"], split.task), row),
+        "LightGBM": partial(models["LightGBM"].booster_.predict, row, num_threads=1),
+        "XGBoost": partial(models["XGBoost"].get_booster().inplace_predict, row),
+    }
+    return {
+        name: best_seconds(lambda call=call: [call() for _ in range(200)]) / 200
+        for name, call in calls.items()
+    }
+
+
+def _fits_and_predictions(data):
+    fits, batches, singles = [], [], []
+    for split in splits(data):
+        glassfit_model(split.task, n_estimators=1).fit(split.X, split.y).predict(split.X_test)
+        models = {
+            "glassfit": glassfit_model(split.task),
+            "LightGBM": lightgbm_model(split.task),
+            "XGBoost": xgboost_model(split.task),
+            "quantised LightGBM": lightgbm_model(split.task, use_quantized_grad=True),
+        }
+        times = {name: best_seconds(partial(model.fit, split.X, split.y)) for name, model in models.items()}
+        relative_loss = split.loss(models["glassfit"]) / split.loss(models["LightGBM"])
+        fits.append(_beside(split.name, "s", 1, times) | {"loss / LightGBM's": relative_loss})
+        del models["quantised LightGBM"]
+        times = {
+            name: best_seconds(partial(_predictor(model, split.task), split.X_test), 0.5)
+            for name, model in models.items()
+        }
+        batches.append(_beside(split.name, "ms", 1e3, times))
+        if not hasattr(split.X, "columns"):
+            singles.append(_beside(split.name, "us", 1e6, _one_row(split, models)))
+    _print_with_mean("Fit", fits)
+    _print_with_mean("Prediction of the test rows", batches)
+    _print_with_mean("Prediction of one NumPy row", singles)
+
+
+def _other_losses(split):
+    for loss, objective in [("quantile", "quantile"), ("absolute_error", "l1")]:
+        ours = glassfit_model(split.task, loss=loss, **({"quantile": 0.9} if loss == "quantile" else {}))
+        models = [ours, lightgbm_model(split.task, objective=objective, alpha=0.9)]
+        ours.fit(split.X[:100], split.y[:100])
+        times = [best_seconds(partial(model.fit, split.X, split.y), 1.0) for model in models]
+        losses = [
+            ours.trace_.details["loss"].mean(split.y_test, model.predict(split.X_test)) for model in models
+        ]
+        yield {
+            "table": split.name,
+            "loss": loss,
+            "glassfit (s)": times[0],
+            "LightGBM (s)": times[1],
+            "speed-up": times[1] / times[0],
+            "loss / LightGBM's": losses[0] / losses[1],
+        }
+
+
+def run(data):
+    warnings.simplefilter("ignore")
+    _fits_and_predictions(data)
+    tables = [synthetic_split(200_000, 28, "regression")]
+    tables += [real_split(data, name) for name in ["california_housing"] if name in table_index(data)]
+    print_table("Quantile (0.9) and absolute loss", (row for split in tables for row in _other_losses(split)))

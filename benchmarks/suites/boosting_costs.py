@@ -1,0 +1,133 @@
+"""Where a boosting fit's time and memory go, and what starting up costs."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from functools import partial
+from unittest import mock
+
+import numpy as np
+
+from benchmarks.boosters import glassfit_model, lightgbm_model, splits
+from benchmarks.harness import THREADS, best_seconds, peak_megabytes, print_table, synthetic_split
+from glassfit.engines.boosting import booster, workspace
+from glassfit.engines.boosting.histogram import GROUP_WIDTH, TALLY_STRIDE
+from glassfit.runtime.compile import loop
+from glassfit.runtime.team import clock
+from glassfit.runtime.threads import map_tasks
+from glassfit.runtime.vector import get, put
+
+_FIRST_FIT = """
+import numpy as np, glassfit as gf
+X = np.random.default_rng(0).normal(size=(1000, 10))
+gf.BoostingClassifier(preset="plain").fit(X, X[:, 0] > 0).predict(X)
+"""
+
+
+def _prepare_fit(make, n_rows, n_columns):
+    split = synthetic_split(n_rows, n_columns, n_test=1)
+    make(split.task, n_estimators=1).fit(split.X[:2000], split.y[:2000])
+    return partial(make(split.task, n_estimators=10).fit, split.X, split.y)
+
+
+def _memory():
+    for shape in [(1_000_000, 28), (50_000, 500)]:
+        ours, theirs = (
+            peak_megabytes(_prepare_fit, make, *shape) for make in (glassfit_model, lightgbm_model)
+        )
+        yield {"table": "{:,} x {}".format(*shape), "glassfit (MB)": ours, "LightGBM (MB)": theirs}
+
+
+def _growth():
+    whole = synthetic_split(2_000_000, 28, n_test=1)
+    for n_rows in (200_000, 500_000, 1_000_000, 2_000_000):
+        seconds = best_seconds(
+            partial(glassfit_model("binary").fit, whole.X[:n_rows], whole.y[:n_rows]), most=1
+        )
+        yield {"rows": f"{n_rows:,}", "seconds": seconds, "microseconds a row": 1e6 * seconds / n_rows}
+
+
+def _sampling():
+    split = synthetic_split(50_000, 100, n_test=1)
+    for settings in ({}, {"subsample": 0.5}, {"max_features": 0.5}):
+        seconds = best_seconds(partial(glassfit_model("binary", **settings).fit, split.X, split.y))
+        yield {
+            "setting": next((f"{name}={value}" for name, value in settings.items()), "none"),
+            "seconds": seconds,
+        }
+
+
+@loop
+def _bare_tally(codes, tally, repeats):
+    """The least that a histogram must do for a cell, with everything in the fastest cache."""
+    started = clock()
+    for word in range(repeats):
+        for row in range(len(codes) // GROUP_WIDTH):
+            for k in range(GROUP_WIDTH):
+                at = k * TALLY_STRIDE + get(codes, row * GROUP_WIDTH + k)
+                put(tally, at, get(tally, at) + word)
+    return clock() - started
+
+
+def _clock_and_floor():
+    """Seconds for a tick of the profile's clock, and for a cell of the bare loop on every thread."""
+    codes, repeats = np.random.default_rng(0).integers(0, 64, 512 * GROUP_WIDTH, np.uint8), 20_000
+    _bare_tally(codes, np.zeros(GROUP_WIDTH * TALLY_STRIDE, np.int64), 1)
+
+    def timed(_):
+        started = time.perf_counter()
+        ticks = _bare_tally(codes, np.zeros(GROUP_WIDTH * TALLY_STRIDE, np.int64), repeats)
+        return time.perf_counter() - started, ticks
+
+    seconds, ticks = min(min(map_tasks(timed, range(THREADS), THREADS)) for _ in range(3))
+    return seconds / max(ticks, 1), seconds / (repeats * len(codes))
+
+
+def _profile(data):
+    tick, floor = _clock_and_floor()
+    for split in splits(data):
+        growers, make = [], booster.Grower
+        with mock.patch.object(
+            booster,
+            "Grower",
+            lambda *given, growers=growers, make=make: growers.append(make(*given)) or growers[-1],
+        ):
+            trace = glassfit_model(split.task).fit(split.X, split.y).trace_
+        clocks = sum(grower.space.clocks.sum(axis=0) for grower in growers)
+        phases = {name: float(clocks[at] * tick / THREADS) for at, name in enumerate(workspace.PHASES)}
+        stages = float(trace.steps["seconds"][1:].sum())
+        yield {
+            "table": split.name,
+            "fit": trace.seconds,
+            "binning": trace.seconds - stages,
+            **phases,
+            "loss, leaves, waiting": stages - sum(phases.values()),
+            "histogram floor": float(clocks[workspace.CELLS] * floor / THREADS),
+        }
+
+
+def _start_up():
+    with tempfile.TemporaryDirectory() as cache:
+        for name, arguments in [
+            ("first fit and prediction ever, compiling included", ["-c", _FIRST_FIT]),
+            ("the same in a second process", ["-c", _FIRST_FIT]),
+            ("importing scikit-learn's base alone", ["-c", "import sklearn.base"]),
+            ("glassfit --help", ["-c", "from glassfit.cli.main import main; main()", "--help"]),
+        ]:
+            environment = os.environ | {"NUMBA_CACHE_DIR": cache}
+            call = partial(
+                subprocess.run, [sys.executable, *arguments], env=environment, check=True, capture_output=True
+            )
+            yield {"process": name, "seconds": best_seconds(call, most=1)}
+
+
+def run(data):
+    warnings.simplefilter("ignore")
+    print_table("Peak memory above the imports and the data", _memory())
+    print_table("Time against rows, 28 columns", _growth())
+    print_table("Sampling, 50,000 x 100", _sampling())
+    print_table("Seconds in each phase, averaged over the threads", _profile(data))
+    print_table("Start-up", _start_up())
