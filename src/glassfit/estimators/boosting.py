@@ -40,7 +40,7 @@ class BoostingRegressor(Boosting, Regressor):
         max_bins: The most bins for a column, up to 255; missing values have their own.
         subsample: The share of rows that a stage uses for its splits and leaves.
         max_features: The share of features that a split may choose from.
-        random_thresholds: How many random cuts a split tries for each number; 0 tries all.
+        random_thresholds: How many random cuts three trees in four try for each number; 0 tries all.
         derived_features: Whether trees may also split on features derived from the columns.
         monotonic_cst: 1 or -1 for columns in which predictions may only rise or only fall.
         categorical_features: Columns to treat as categories, besides those that hold text.

@@ -11,7 +11,7 @@ from glassfit.runtime.compile import inline, loop
 from glassfit.runtime.elementary import exp, log
 from glassfit.runtime.storable import storable
 from glassfit.runtime.sums import exact_sum
-from glassfit.runtime.vector import put
+from glassfit.runtime.vector import lane, load, put, splat
 
 _TILE = 512
 
@@ -39,6 +39,21 @@ def _weighted_total(values: Floats, weight: Floats) -> float:
     return values[0] if size else 0.0
 
 
+@inline
+def _sum_of_logs(values: Floats) -> float:
+    """For values from 1 to 2. Products of 512 cannot overflow, and need only one logarithm."""
+    total, whole = 0.0, len(values) & -16
+    for first in range(0, whole, 8192):
+        product = splat(1.0, 16)
+        for at in range(first, min(whole, first + 8192), 16):
+            product = product * load(values, at, 16)
+        for k in range(16):
+            total += log(lane(product, k))
+    for at in range(whole, len(values)):
+        total += log(values[at])
+    return total
+
+
 @loop
 def _binary_pass(y: Floats, raw: Floats, weight: Floats, out: Floats, values: Floats) -> float:
     for i in range(len(y)):
@@ -47,8 +62,13 @@ def _binary_pass(y: Floats, raw: Floats, weight: Floats, out: Floats, values: Fl
         rarer = odds * likelier
         put(out, 2 * i, (1.0 - y[i]) - rarer if raw[i] >= 0 else rarer - y[i])
         put(out, 2 * i + 1, likelier * rarer)
-        values[i] = log(1.0 + odds) + (raw[i] if raw[i] > 0 else 0.0) - y[i] * raw[i]
-    return _weighted_total(values, weight)
+        values[i] = 1.0 + odds
+    logs = 0.0 if len(weight) else _sum_of_logs(values)
+    for i in range(len(y)):
+        values[i] = (log(values[i]) if len(weight) else 0.0) + (
+            (raw[i] if raw[i] > 0 else 0.0) - y[i] * raw[i]
+        )
+    return logs + _weighted_total(values, weight)
 
 
 @loop

@@ -95,7 +95,7 @@ class Booster:
         self.steps: list[Step] = []
         self._started, n_rows, n_outputs = time.perf_counter(), train.n_rows, len(base)
         self._directions = np.array(features["direction"])
-        self._restrained = settings.leaf_smoothing > 0 or self._directions.any()
+        self._constrained = self._directions.any()
         self._width = n_outputs if settings.vector_leaves else 1
         self._sampled = np.zeros(train.codes.shape[1] if settings.subsample < 1 else 0, np.uint8)
         self._pairs = np.empty((1, n_rows, 2)) if self._width > 1 else train.pairs
@@ -155,8 +155,8 @@ class Booster:
                 train.loss, leaf_of, len(covers), self._sampled, train.target, train.raw[0], train.weight
             )
             values *= 1 - np.minimum(self.settings.l2_regularization / hessians, 1)
-        if self._restrained:
-            leaves.restrain(tree, self._directions, self.settings.leaf_smoothing, values, hessians, covers)
+        if self._constrained:
+            leaves.constrain(tree, self._directions, values, hessians)
         values *= self.settings.learning_rate
         train.add(leaf_of, outputs, values, n_threads)
         if self.validation:

@@ -133,9 +133,9 @@ def _tree_offers(problem: Problem) -> dict[str, Offer]:
     return offers | {
         # A row's hessian falls with the number of classes, and the penalty with it.
         "l2_regularization": (round(min(3.0, 12 / max(problem.n_classes, 1)), 2), "it steadies small leaves"),
-        "subsample": (0.8, varied),
+        "subsample": (0.9, varied),
         "max_features": (0.7 if n_columns <= 100 else max(0.2, round(70 / n_columns, 2)), varied),
-        "random_thresholds": (4, "random cuts give smoother fits"),
+        "random_thresholds": (2, "random cuts give smoother fits"),
         "split_noise": (1.0, "each feature's gain is scaled at random, so that near ties take turns"),
         "derived_features": (True, "parts of dates, statistics of categories, and what trials show to help"),
     }
@@ -148,13 +148,13 @@ def patience_for(rate: float) -> Offer:
 def _schedule_offers(problem: Problem, given: dict[str, Any], stops: bool) -> dict[str, Offer]:
     n_rows = len(problem.rows.target)
     if stops:
-        n_stages, rate = (3000, "an upper limit"), (0.06, f"for {n_rows:,} rows")
+        n_stages, rate = (2500, "an upper limit"), (0.06, f"for {n_rows:,} rows")
     else:
         n_stages = 100, "nothing is held out to choose by"
         count = given.get("n_estimators", 100)
         rate = round(min(0.3, max(0.02, 1 / count**0.5)), 3), f"for {count:,} stages"
     fraction = 0.2 if n_rows < 200_000 else max(0.05, round(40_000 / n_rows, 2))
-    n_folds = 4 if n_rows < 5000 else 2 if n_rows < 60_000 else 1
+    n_folds = 4 if n_rows < 2000 else 2 if n_rows < 60_000 else 1
     return {
         "n_estimators": n_stages,
         "learning_rate": rate,

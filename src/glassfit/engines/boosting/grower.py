@@ -39,7 +39,6 @@ class TreeRules:
             "min_category_count": settings.min_category_rows * precision.count_scale,
             "constrained": features["direction"].any(),
             "n_per_split": n_per_split,
-            "random_thresholds": settings.random_thresholds,
             "split_noise": settings.split_noise,
             "count_cap": settings.min_samples_leaf,
         }
@@ -58,6 +57,8 @@ class TreeRules:
         precision, rules = self._precision, self._record
         gradient_peak, hessian_peak = peaks.tolist()
         rules["output"], rules["key"] = output, key
+        # One tree in four still tries every cut, so that a sharp step is found exactly.
+        rules["random_thresholds"] = self._settings.random_thresholds if key % 4 else 0
         rules["gradient_scale"] = gradient_scale = scale_for(precision.gradient_ticks, gradient_peak)
         rules["hessian_scale"] = hessian_scale = scale_for(precision.hessian_ticks, hessian_peak)
         rules["l2"] = self._settings.l2_regularization * hessian_scale * precision.weight_scale

@@ -17,7 +17,6 @@ from glassfit.runtime.vector import get, lane, load, prefetch, put, reinterpret,
 
 GROUP_WIDTH = 14  # columns whose tallies fit in the fastest cache together
 TALLY_STRIDE = 280  # more than 256, so that the low bins of different columns use different cache sets
-_WHOLE_GROUP = 2**GROUP_WIDTH - 1
 _LOOK_AHEAD = 24
 
 
@@ -40,15 +39,32 @@ def _tally_seven(codes: Bytes, at: int, wanted: int, word: int, tally: Ints, fir
 
 
 @inline
-def _tally(codes: Bytes, wanted: int, rows: Int32s, words: Ints, start: int, stop: int, tally: Ints) -> None:
+def _tally(codes: Bytes, stride: int, wanted: int, rows: Int32s, words: Ints, tally: Ints) -> None:
     """Add each row's word to its bin in every wanted column: the hottest loop of a fit."""
-    stride = codes.shape[1]
-    for i in range(start, stop):
+    for i in range(len(words)):
         prefetch(codes, get(rows, i + _LOOK_AHEAD) * stride)
         at, word = get(rows, i) * stride, get(words, i)
         _tally_seven(codes, at, wanted, word, tally, 0)
         if wanted >> 7:
             _tally_seven(codes, at, wanted, word, tally, 7)
+
+
+@inline
+def _tally_group(group: Group, rows: Int32s, words: Ints, tally: Ints) -> None:
+    """The commonest shapes of a group get loops of their own, in which no column is tested."""
+    codes, wanted, stride = group.codes, group.wanted, group.codes.shape[1]
+    if wanted == 2**GROUP_WIDTH - 1:
+        _tally(codes, np.int64(16), np.int64(2**GROUP_WIDTH - 1), rows, words, tally)
+    elif stride == 8 and wanted == 255:
+        _tally(codes, np.int64(8), np.int64(255), rows, words, tally)
+    elif stride == 8 and wanted == 127:
+        _tally(codes, np.int64(8), np.int64(127), rows, words, tally)
+    elif stride == 8 and wanted == 63:
+        _tally(codes, np.int64(8), np.int64(63), rows, words, tally)
+    elif stride == 8 and wanted == 31:
+        _tally(codes, np.int64(8), np.int64(31), rows, words, tally)
+    else:
+        _tally(codes, stride, wanted, rows, words, tally)
 
 
 @inline
@@ -95,10 +111,7 @@ def build(
     for plane in range(len(words)):
         for first in range(start, max(stop, start + 1), step):
             last, total, summed = min(stop, first + step), 0, False
-            if group.wanted == _WHOLE_GROUP:  # a constant, so that no column is tested
-                _tally(group.codes, _WHOLE_GROUP, rows, words[plane], first, last, tally)
-            else:
-                _tally(group.codes, group.wanted, rows, words[plane], first, last, tally)
+            _tally_group(group, rows[first:], words[plane, first:last], tally)
             for f in group.members:
                 feature = features[f]
                 if feature.usual_bin >= 0:  # a bundle tallies only a feature's unusual rows

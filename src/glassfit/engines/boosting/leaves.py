@@ -83,64 +83,37 @@ def best_shifts(
 
 
 @loop
-def _descend(
-    splits: Int32s,
-    directions: Ints,
-    smoothing: float,
-    values: Floats,
-    hessians: Floats,
-    covers: Floats,
-    work: Floats,
-) -> None:
-    # Undo the splits, last first, to learn every node's own value: its leaves' weighted mean.
-    own, mass, rows, lower, upper, lefts, rights = (
-        work[0],
-        work[1],
-        work[2],
-        work[3],
-        work[4],
-        work[5],
-        work[6],
-    )
+def _clamp(splits: Int32s, directions: Ints, values: Floats, hessians: Floats, work: Floats) -> None:
+    means, mass, lower, upper, lefts, rights = work[0], work[1], work[2], work[3], work[4], work[5]
     for leaf in range(len(values)):
-        own[leaf], mass[leaf], rows[leaf] = values[leaf], hessians[leaf], covers[leaf]
+        means[leaf], mass[leaf] = values[leaf], hessians[leaf]
+    # Undo the splits, last first, to learn each side's value: its leaves' weighted mean.
     for k in range(len(splits) - 1, -1, -1):
         leaf = splits[k, LEAF]
-        lefts[k], rights[k] = own[leaf], own[k + 1]
+        lefts[k], rights[k] = means[leaf], means[k + 1]
         mass[leaf] += mass[k + 1]
-        rows[leaf] += rows[k + 1]
-        own[leaf] += (own[k + 1] - own[leaf]) * mass[k + 1] / mass[leaf]
-        trust = rows[leaf] / (rows[leaf] + smoothing) if smoothing else 1.0
-        lefts[k], rights[k] = (lefts[k] - own[leaf]) * trust, (rights[k] - own[leaf]) * trust
+        means[leaf] += (means[k + 1] - means[leaf]) * mass[k + 1] / mass[leaf]
     lower[0], upper[0] = -np.inf, np.inf
     for k in range(len(splits)):
         leaf, direction = splits[k, LEAF], directions[splits[k, FEATURE]]
-        own[leaf], own[k + 1] = own[leaf] + lefts[k], own[leaf] + rights[k]
-        lower[k + 1], upper[k + 1] = lower[leaf], upper[leaf]
-        if direction:
-            left, right = (
-                min(max(own[leaf], lower[leaf]), upper[leaf]),
-                min(max(own[k + 1], lower[leaf]), upper[leaf]),
-            )
-            if direction > 0:
-                upper[leaf] = lower[k + 1] = (left + right) / 2
-            else:
-                lower[leaf] = upper[k + 1] = (left + right) / 2
+        low, high = lower[k + 1], upper[k + 1] = lower[leaf], upper[leaf]
+        middle = (min(max(lefts[k], low), high) + min(max(rights[k], low), high)) / 2
+        if direction > 0:
+            upper[leaf] = lower[k + 1] = middle
+        elif direction < 0:
+            lower[leaf] = upper[k + 1] = middle
     for leaf in range(len(values)):
-        values[leaf] = min(max(own[leaf], lower[leaf]), upper[leaf])
+        values[leaf] = min(max(values[leaf], lower[leaf]), upper[leaf])
 
 
-def restrain(
-    tree: Tree, directions: Ints, smoothing: float, values: Floats, hessians: Floats, covers: Floats
-) -> None:
-    """Shrink each node toward its parent by `smoothing` rows, and enforce monotonic constraints.
+def constrain(tree: Tree, directions: Ints, values: Floats, hessians: Floats) -> None:
+    """Make a tree monotonic: under a constrained split, the midpoint of the two sides bounds every leaf.
 
-    Under a constrained split, the midpoint of the two children bounds every leaf on either side.
     That holds whatever the leaves' values were, and so for every loss.
     """
-    work = np.empty((7, values.shape[1]))
+    work = np.empty((6, values.shape[1]))
     for output in range(len(values)):
-        _descend(tree.splits, directions, smoothing, values[output], hessians[output], covers, work)
+        _clamp(tree.splits, directions, values[output], hessians[output], work)
 
 
 @loop

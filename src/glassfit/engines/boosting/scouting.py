@@ -69,7 +69,8 @@ class Scout:
         trial = self._run(recipe, settings or self.best.settings)
         change = trial.loss / self.best.loss - 1
         kept = change < -_LEAST_GAIN
-        reason = f"in a trial, {'they' if settings is None else f'{value} leaves'} changed validation loss by {change:+.1%}"
+        tried = "they" if settings is None else f"{value} leaves"
+        reason = f"in a trial, {tried} changed validation loss by {change:+.1%}"
         if kept or settings is None:
             self.choices.append(Choice(name, value if kept else 0, reason))
         self.best = trial if kept else self.best
@@ -119,7 +120,9 @@ class Scout:
     def rate(self) -> Choice:
         """The lowest rate at which the trial's distance takes about `_TARGET_STAGES` stages."""
         distance = self.best.n_stages * _RATE * math.sqrt(self.n_rows / len(self.problem.rows.target))
-        lowest = 0.04 if self.n_rows < 500 else 0.02 if self.n_rows < 100_000 else 0.05
+        if self.best.n_stages > _STAGES - _PATIENCE:  # it had not arrived
+            distance *= 1.5
+        lowest = 0.03 if 500 < self.n_rows < 100_000 else 0.05
         rate = round(min(max(distance / _TARGET_STAGES, lowest), _RATE), 3)
         return Choice("learning_rate", rate, f"a trial at {_RATE} needed {self.best.n_stages} stages")
 

@@ -18,7 +18,6 @@ class Settings:
     max_features: float = 1.0
     random_thresholds: int = 0
     split_noise: float = 0.0
-    leaf_smoothing: float = 0.0
     vector_leaves: bool = False
 
     @property

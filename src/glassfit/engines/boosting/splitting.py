@@ -205,7 +205,7 @@ def _draw_cuts(
 def search(
     histogram: Ints, features: Record, f: int, leaf: Record, rules: Record, scratch: Scratch, best: Record
 ) -> None:
-    """Replace `best` if feature `f` has a split of higher gain; of equal gains, the earliest feature's wins."""
+    """Replace `best` if feature `f` has a split of higher gain. The earliest feature wins a tie."""
     sums, order, scores = scratch
     feature, key = features[f], leaf.key + 1 + f
     source, first, n = histogram, feature.offset, feature.n_bins

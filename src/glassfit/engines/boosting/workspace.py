@@ -97,14 +97,17 @@ def _pick_rows(table: Table, space: Workspace, thread: int, first: int, at_root:
         fetch_add(state, MASS, mass)
         for i in range(n):
             put(space.leaf_of, first + i, 0)
-            put(chunk, i, first + i)
+        if not len(table.sampled):  # every row is picked, and the words serve as they stand
+            for i in range(n):
+                put(space.picked_rows, first + i, first + i)
+            fetch_add(state, N_PICKED, n)
+            return
     else:
         apply_split(
             space.splits, state[N_SPLITS] - 1, space.sets, table.codes, first, n, space.leaf_of[first:]
         )
     if state[SMALLER] >= 0:
-        if len(table.sampled) or not at_root:
-            n = pick(space.leaf_of, state[SMALLER], table.sampled, first, n, chunk)
+        n = pick(space.leaf_of, state[SMALLER], table.sampled, first, n, chunk)
         gather(chunk[:n], space.words, fetch_add(state, N_PICKED, n), space.picked_rows, space.picked_words)
 
 
@@ -113,12 +116,19 @@ def _build_part(table: Table, space: Workspace, thread: int, group: int, part: i
     n, n_parts = space.state[N_PICKED], space.state[N_PARTS]
     members = space.members[space.spans[group, 0] : space.spans[group, 1]]
     out = space.histograms[part - 1 if part else space.leaves[space.state[SMALLER]].slot]
+    words = space.picked_words if space.state[LARGER] >= 0 or len(table.sampled) else space.words
     if len(members):
         build(
             Group(table.groups[group], members, space.spans[group, 2]),
-            table.features, space.picked_rows, space.picked_words, n * part // n_parts, n * (part + 1) // n_parts,
-            space.rules[0], space.tallies[thread], out,
-        )  # fmt: skip
+            table.features,
+            space.picked_rows,
+            words,
+            n * part // n_parts,
+            n * (part + 1) // n_parts,
+            space.rules[0],
+            space.tallies[thread],
+            out,
+        )
 
 
 @inline
