@@ -121,3 +121,13 @@ def test_one_row_that_overflows_the_kernel_is_refused():
     x[1234] = 1e100
     with pytest.raises(gf.InputError, match="overflows"):
         gf.KernelRidgeRegressor("poly", gamma=1.0, standardize=False).fit(x, y)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("unit", [1e-200, 1e200])
+def test_a_target_whose_squares_leave_the_floats_is_fitted_the_same(unit):
+    x, y = curve(200)
+    model = gf.KernelRidgeRegressor(gamma="search", alpha="auto", n_centers=30)
+    np.testing.assert_allclose(
+        model.fit(x, unit * y).predict(x) / unit, model.fit(x, y).predict(x), atol=1e-6
+    )

@@ -20,7 +20,6 @@ from glassfit.estimators.training import Training
 from glassfit.runtime.arrays import Flags, Floats
 from glassfit.runtime.errors import InputError
 from glassfit.runtime.storable import require, storable
-from glassfit.trace.finding import check_beats_constant
 from glassfit.trace.record import Trace
 
 _LOSS = {
@@ -111,16 +110,10 @@ class _KernelRidge(KernelEstimator):
             validated=validated,
         )
         machine, trace, held_out = fit_ridge(rows, setup.kernel, settings)
-        constant, *_, last = trace.history["train_loss"].tolist()
-        cause = "The columns may not vary, alpha may be too large, or the kernel too wide."
         meaning = (
             "twice the class's probability, less 1, by least squares" if classifies else "the prediction"
         )
-        trace = replace(
-            trace,
-            loss={**_LOSS, "raw_score": meaning},
-            findings=(*trace.findings, *check_beats_constant(last, constant, cause)),
-        )
+        trace = replace(trace, loss={**_LOSS, "raw_score": meaning})
         return machine, trace, calibrate_ridge(held_out) if classifies and held_out else None
 
     @property

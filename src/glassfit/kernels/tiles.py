@@ -1,5 +1,6 @@
 """Gram matrices, and their products with coefficients, by threaded tiles."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -87,9 +88,7 @@ def plan_layout(form: Form, reference: Matrix, single: bool = False) -> Layout:
 
 def aligned(shape: tuple[int, ...], dtype: Any) -> Matrix:
     """An empty array that starts on a cache line, so that no vector load straddles two."""
-    size = np.dtype(dtype).itemsize
-    for length in shape:
-        size *= length
+    size = np.dtype(dtype).itemsize * math.prod(shape)
     room = np.empty(size + 64, np.uint8)
     first = -room.__array_interface__["data"][0] % 64
     cells: Matrix = room[first : first + size].view(dtype)

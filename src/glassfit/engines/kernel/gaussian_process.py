@@ -106,10 +106,11 @@ def fit_process(
 
 
 def _variance(rows: Rows) -> float:
-    weight, squares = rows.centred()[0].total(
-        lambda b: (b.weight.sum(), b.weight @ b.targets[:, 0] ** 2), 4096
+    centred, _, unit = rows.centred()
+    weight, squares = centred.total(
+        lambda batch: (batch.weight.sum(), batch.weight @ batch.targets[:, 0] ** 2), 4096
     )
-    return float(squares / weight)
+    return float(squares / weight) * unit * unit
 
 
 def _exact(rows: Rows, best: Hyperparameters, alpha: float) -> ProcessFit:

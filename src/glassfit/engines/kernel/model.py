@@ -81,7 +81,7 @@ class Machine(Cached):
     def n_outputs(self) -> int:
         return len(self.intercept)
 
-    def in_units(self, centre: float, scale: float) -> "Machine":
+    def in_units(self, centre: float | Floats, scale: float) -> "Machine":
         """The machine for a target that was standardised by these."""
         return replace(self, coef=scale * self.coef, intercept=scale * self.intercept + centre)
 

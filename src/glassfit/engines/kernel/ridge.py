@@ -16,7 +16,7 @@ from glassfit.kernels import Kernel
 from glassfit.runtime.arrays import Floats
 from glassfit.runtime.blas import one_blas_thread
 from glassfit.runtime.hashing import stream, uniforms
-from glassfit.trace.finding import Finding
+from glassfit.trace.finding import Finding, check_beats_constant
 from glassfit.trace.record import Choice, Trace
 
 _SCORED_ROWS = 2048
@@ -51,18 +51,26 @@ class RidgeFit(NamedTuple):
 def fit_ridge(rows: Rows, kernel: Kernel, settings: RidgeSettings) -> RidgeFit:
     with one_blas_thread():
         rank = settings.budget.rank(rows.n_rows)
-        rows, means = rows.centred() if settings.intercept else (rows, np.zeros(1))
-        tuned = _tune(rows, kernel, settings, rank or rows.n_rows)
+        rows, means, unit = rows.centred(settings.intercept)
+        tuned = _tune(rows, kernel, settings, rank or rows.n_rows, unit)
         settings = replace(settings, scored=settings.scored and tuned.validated is None)
         if rank is None:
             machine, trace, held_out = _fit_exact(rows, tuned.kernel, tuned.alpha, settings)
         else:
             machine, trace, held_out = _fit_low_rank(rows, tuned.kernel, tuned.alpha, rank, settings)
     if held_out := held_out or tuned.validated:
-        held_out = HeldOut(held_out.scores + means, held_out.targets + means, held_out.weight)
-    details = {"alpha": tuned.alpha, **trace.details, **tuned.details}
-    trace = replace(trace, choices=(*tuned.choices, *trace.choices), details=details)
-    return RidgeFit(replace(machine, intercept=machine.intercept + means), trace, held_out)
+        held_out = HeldOut(unit * held_out.scores + means, unit * held_out.targets + means, held_out.weight)
+    losses = [loss * unit * unit for loss in trace.history["train_loss"].tolist()]
+    cause = "The columns may not vary, alpha may be too large, or the kernel too wide."
+    poor = check_beats_constant(losses[-1], losses[0], cause) if losses[0] < np.inf else []
+    trace = replace(
+        trace,
+        history={**trace.history, "train_loss": np.array(losses)},
+        choices=(*tuned.choices, *trace.choices),
+        findings=(*trace.findings, *poor),
+        details={"alpha": tuned.alpha, **trace.details, **tuned.details},
+    )
+    return RidgeFit(machine.in_units(means, unit), trace, held_out)
 
 
 class _Tuned(NamedTuple):
@@ -73,7 +81,7 @@ class _Tuned(NamedTuple):
     validated: HeldOut | None
 
 
-def _tune(rows: Rows, kernel: Kernel, settings: RidgeSettings, rank: int) -> _Tuned:
+def _tune(rows: Rows, kernel: Kernel, settings: RidgeSettings, rank: int, unit: float) -> _Tuned:
     def bench_of(size: int, most: int) -> Bench:
         return Bench.of(rows, size, min(rank, most), settings.alpha, settings.intercept)
 
@@ -86,7 +94,9 @@ def _tune(rows: Rows, kernel: Kernel, settings: RidgeSettings, rank: int) -> _Tu
         kernel = trials[0].kernel
         best = trials[0] if bench.rank == rank and len(bench.sample.weight) == rows.n_rows else None
         choices.append(Choice("kernel", repr(kernel), f"of {len(trials)} widths, {bench.method}"))
-        details["search"] = [{"kernel": repr(t.kernel), "alpha": t.alpha, "error": t.error} for t in trials]
+        details["search"] = [
+            {"kernel": repr(t.kernel), "alpha": t.alpha, "error": t.error * unit * unit} for t in trials
+        ]
     if settings.alpha is not None and not (settings.scored and settings.validated):
         return _Tuned(kernel, settings.alpha, choices, details, None)
     if best is None:
@@ -95,7 +105,7 @@ def _tune(rows: Rows, kernel: Kernel, settings: RidgeSettings, rank: int) -> _Tu
     if settings.alpha is None:
         choices.append(Choice("alpha", best.alpha, bench.method))
     alpha = best.alpha if settings.alpha is None else settings.alpha
-    details["held_out_error"] = best.error
+    details["held_out_error"] = best.error * unit * unit
     return _Tuned(kernel, alpha, choices, details, best.held_out if bench.held is None else None)
 
 

@@ -4,6 +4,7 @@ Nothing else is asked of them, so the rows may lie in one array or in blocks on 
 is drawn by a hash of each row's number in the whole table, and so is the same however they are divided.
 """
 
+import math
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -81,10 +82,14 @@ class Rows:
         """The same rows, with samples independent of these."""
         return replace(self, seed=stream(self.seed, purpose))
 
-    def centred(self) -> tuple["Rows", Floats]:
-        """The rows with each target's weighted mean taken away, and those means."""
-        weight, sums = replace(self, expand=_no_features).total(_target_sums, _LIGHT_BATCH)
-        return replace(self, code=partial(_shifted, self.code, sums / weight)), sums / weight
+    def centred(self, centre: bool = True) -> tuple["Rows", Floats, float]:
+        """The rows with targets (y - means) / unit; the means, zero unless `centre`; and the unit.
+
+        The unit is a power of two near the targets' size: it changes no digit, and keeps squares finite.
+        """
+        weight, sums, sizes = replace(self, expand=_no_features).total(_target_sums, _LIGHT_BATCH)
+        means, unit = centre * sums / weight, math.ldexp(1.0, math.frexp(sizes / weight)[1] - 1)
+        return replace(self, code=partial(_rescaled, self.code, means, unit)), means, unit
 
 
 def local_sum(block: Block) -> Callable[[Callable[[Block], Sums]], Sums]:
@@ -142,8 +147,8 @@ def _no_features(values: Matrix) -> Floats:
 
 
 def _target_sums(batch: Batch) -> Sums:
-    return batch.weight.sum(), batch.weight @ batch.targets
+    return batch.weight.sum(), batch.weight @ batch.targets, batch.weight @ np.abs(batch.targets).max(axis=1)
 
 
-def _shifted(code: Callable[[Floats], Floats], means: Floats, target: Floats) -> Floats:
-    return code(target) - means
+def _rescaled(code: Callable[[Floats], Floats], means: Floats, unit: float, target: Floats) -> Floats:
+    return (code(target) - means) / unit

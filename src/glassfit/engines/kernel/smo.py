@@ -26,8 +26,7 @@ from glassfit.runtime import progress
 from glassfit.runtime.arrays import Floats, Ints
 
 _WHOLE_PROBLEM, _WORKING_SET, _LEAST_WORKING_SET = 2048, 1024, 16
-# Of the violation, what a round leaves: more where the rows outside will soon disturb its work.
-_WHOLE_SHARE, _PART_SHARE = 0.1, 0.3
+_PART_SHARE = 0.3  # of the violation, what a round on a part leaves: the other rows will soon disturb it
 _ROUND_ITERATIONS = 40  # for each member
 _WORTH_SHRINKING = 0.9
 
@@ -43,12 +42,16 @@ COLUMNS = (
 
 
 class Limits(NamedTuple):
-    """`max_iter` of `None` allows half a million iterations, and 500 more for each row."""
+    """`max_iter` of `None` allows half a million iterations, and 500 more for each row.
+
+    A round on the whole problem leaves `round_share` of the violation; it only sets how often to record.
+    """
 
     tol: float
     max_iter: int | None
     cache_bytes: float
     shrinking: bool
+    round_share: float = 0.1
 
 
 class Solved(NamedTuple):
@@ -93,7 +96,7 @@ def _stop_reason(converged: bool, stalled: bool, spent: bool) -> str | None:
 
 class _Solver:
     def __init__(self, gram: Gram, dual: Dual, limits: Limits, n_threads: int) -> None:
-        self.gram, self.dual, self.tol, self.n_threads = gram, dual, limits.tol, n_threads
+        self.gram, self.dual, self.limits, self.n_threads = gram, dual, limits, n_threads
         self.target = dual.residual.copy()
         self.active = self.everyone = np.arange(len(dual.coef))
         self.members = self.everyone[:0]
@@ -135,7 +138,8 @@ class _Solver:
     def improve(self, violation: float, most: int) -> int:
         """One round; returns its iterations."""
         members, others = self._choose()
-        tolerance = max(0.9 * self.tol, violation * (_PART_SHARE if len(others) else _WHOLE_SHARE))
+        share = _PART_SHARE if len(others) else self.limits.round_share
+        tolerance = max(0.9 * self.limits.tol, violation * share)
         if members is not self.members:
             self.members, (self.positions, self.work) = members, _workspace(self.gram, members)
         before, most = self.dual.coef[members], min(most, _ROUND_ITERATIONS * max(len(members), 256))

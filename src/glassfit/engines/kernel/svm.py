@@ -23,6 +23,7 @@ from glassfit.trace.finding import Finding, check_beats_constant
 from glassfit.trace.record import Trace
 
 _FOLDS = 5
+_MANY_PAIRS, _LONG_ROUND = 20, 0.02
 # A float32 kernel value is out by about 1e-7. It is used where that, times the coefficients, stays well
 # below the tolerance in a fit and below 1e-4 in a prediction; and only where it saves noticeable time.
 _SINGLE_ROWS, _SINGLE_BOUND_PER_TOL, _SINGLE_COEF_NORM = 512, 1e5, 300.0
@@ -84,7 +85,8 @@ def fit_regression(problem: Problem, target: Floats, epsilon: float) -> tuple[Ma
             "no-better-than-constant", "critical", "The model is no better than a constant.", cause
         )
         trace = replace(trace, findings=trace.findings or (finding,))
-    return machine, trace
+    # A regressor's score is an amount in the user's units, where float32 rounding would show.
+    return replace(machine, single=False), trace
 
 
 class _Pair(NamedTuple):
@@ -107,6 +109,8 @@ def fit_classes(
     members = np.split(np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))[:-1])
     pairs = list(combinations(range(n_classes), 2))
     n_threads = min(problem.n_threads, -(-2 * problem.n_threads // len(pairs)))
+    if len(pairs) > _MANY_PAIRS:  # between rounds a thread needs the interpreter, and holds up the others
+        problem = replace(problem, limits=problem.limits._replace(round_share=_LONG_ROUND))
 
     def fit_pair(at: int) -> _Pair:
         progress.report("Pairs of classes", at, len(pairs))
