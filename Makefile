@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 DATA ?= ../shared/data
 SUITES ?=
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test test-bounds lint check-wheel bench clean
 
 demo: $(VENV)/.core
 	mkdir -p build/demo
@@ -14,6 +14,14 @@ demo: $(VENV)/.core
 
 test: $(VENV)/.test
 	$(BIN)/pytest -q -n 2 --dist loadfile
+
+test-bounds: $(VENV)/.test
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -q -n 2 --dist loadfile
+
+check-wheel: $(VENV)/.core
+	rm -rf build/wheel
+	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir build/wheel .
+	PYTHON=$(PYTHON) .ci/check-install "$$(ls "$$PWD"/build/wheel/*.whl)"
 
 lint: $(VENV)/.test $(VENV)/.lint
 	$(BIN)/ruff check .

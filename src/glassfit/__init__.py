@@ -1,9 +1,39 @@
 """Fast linear models, boosted trees and kernel machines that show their arithmetic."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from glassfit.runtime.version import __version__ as __version__
+
+if TYPE_CHECKING:
+    from glassfit import kernels as kernels
+    from glassfit import losses as losses
+    from glassfit.estimators.boosting import BoostingClassifier as BoostingClassifier
+    from glassfit.estimators.boosting import BoostingRegressor as BoostingRegressor
+    from glassfit.estimators.gaussian_process import GaussianProcessRegressor as GaussianProcessRegressor
+    from glassfit.estimators.kernel_pca import KernelPCA as KernelPCA
+    from glassfit.estimators.kernel_ridge import KernelRidgeClassifier as KernelRidgeClassifier
+    from glassfit.estimators.kernel_ridge import KernelRidgeRegressor as KernelRidgeRegressor
+    from glassfit.estimators.linear import LinearClassifier as LinearClassifier
+    from glassfit.estimators.linear import LinearRegressor as LinearRegressor
+    from glassfit.estimators.perceptron import KernelPerceptron as KernelPerceptron
+    from glassfit.estimators.svm import SVMClassifier as SVMClassifier
+    from glassfit.estimators.svm import SVMRegressor as SVMRegressor
+    from glassfit.export.graph import to_onnx as to_onnx
+    from glassfit.inspection.diagnose import diagnose as diagnose
+    from glassfit.inspection.explain import explain as explain
+    from glassfit.inspection.replay import replay as replay
+    from glassfit.report.plot import plot as plot
+    from glassfit.runtime.errors import DataWarning as DataWarning
+    from glassfit.runtime.errors import FitWarning as FitWarning
+    from glassfit.runtime.errors import InputError as InputError
+    from glassfit.study.files import load as load
+    from glassfit.study.files import save as save
+    from glassfit.study.fit import fit as fit
+    from glassfit.study.study import Study as Study
+    from glassfit.study.variation import compare as compare
+    from glassfit.tables.read import read_table as read_table
+    from glassfit.trace.finding import Finding as Finding
 
 # Each name is imported on first use, so that `glassfit --help` loads nothing heavy.
 _HOMES = {

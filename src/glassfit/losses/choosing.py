@@ -63,6 +63,6 @@ def check_own_loss(loss: Loss, y: Floats) -> None:
             at = np.unravel_index(wrong.argmax(), wrong.shape)
             hint = " Its sign is wrong." if np.allclose(claimed[wrong], -measured[wrong], rtol=1e-2) else ""
             raise InputError(
-                f"The loss's {name} does not match its value: at y = {y[at[0]]:.6g} and raw score {raw[at]:.6g} "
+                f"The loss's {name} does not match its value: at y = {y[at[0]]:.6g} and score {raw[at]:.6g} "
                 f"it gives {claimed[at]:.6g}, and central differences {measured[at]:.6g}.{hint}"
             )
