@@ -1,0 +1,1 @@
+"""Boosting on a cluster: workers tally their rows, and the driver decides."""

@@ -1,0 +1,140 @@
+"""The crew: the workers that hold a fit's shards, and the journal that keeps those in step.
+
+An exchange is one task a worker. It carries the journal's new entries and a question, and comes back
+with the answers of all that worker's shards added up.
+"""
+
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+from distributed import Future, get_worker, wait
+
+from glassfit.dask.boosting.shard import Losses, Move, News, Shard, State
+from glassfit.dask.boosting.tally import Room
+from glassfit.dask.tasks import Merge, Tasks
+from glassfit.engines.boosting.assembly import FittedTree
+from glassfit.engines.boosting.trees import Tree
+from glassfit.engines.linear.rows import add
+from glassfit.runtime.arrays import Floats, Ints
+from glassfit.runtime.threads import map_tasks
+
+# One thread's answer for its shards, or `None` if any of them is behind.
+Question = Callable[[list[Shard], News, Room], Any]
+
+
+class _Reply(NamedTuple):
+    """`answer` is `None` if a shard is behind. `n_bytes` counts the arrays that all workers sent."""
+
+    answer: Any
+    n_bytes: int
+
+
+class Crew:
+    """`traffic` counts the exchanges, the bytes of their answers, and the journal's replays."""
+
+    def __init__(self, tasks: Tasks, shards: list[Future], sizes: list[int]) -> None:
+        self.stages: list[list[FittedTree]] = []
+        self.traffic = {"round_trips": 0, "bytes": 0, "replays": 0}
+        self._tasks, self._shards, self._sizes = tasks, shards, sizes
+        self._moves: list[Move] = []
+        self._told = 0, 0
+        self._assign()
+
+    def make(self, move: Move) -> None:
+        self._moves.append(move)
+
+    def finish(self, stage: list[FittedTree]) -> None:
+        self.stages.append(stage)
+        self._moves, self._told = [], (self._told[0], 0)
+        if self._tasks.client.nthreads() != self._threads:  # a worker has come or gone
+            self._assign()
+
+    def dismiss(self) -> None:
+        """Let the workers free the shards."""
+        self._shards, self._shares = [], {}
+
+    def losses(self) -> Losses:
+        losses: Losses = self._ask(partial(_each, State.losses, (), Losses.merged), Losses.merged)
+        return losses
+
+    def histograms(self, nodes: list[tuple[int, int]]) -> Ints:
+        histograms: Ints = self._ask(partial(_histograms, nodes), np.add)
+        return histograms
+
+    def leaf_totals(self, trees: list[Tree], scales: list[Floats]) -> tuple[int, list[Ints]]:
+        n_sampled, *totals = self._ask(partial(_each, State.leaf_totals, (trees, scales), add), add)
+        return n_sampled, totals
+
+    def _assign(self) -> None:
+        """Share the rows among the workers by their threads, moving as few shards as that allows."""
+        wait(self._shards)
+        client = self._tasks.client
+        self._threads = client.nthreads()
+        holders, rows_a_thread = client.who_has(self._shards), sum(self._sizes) / sum(self._threads.values())
+        room = {worker: rows_a_thread * threads for worker, threads in self._threads.items()}
+        homes: dict[int, str] = {}
+        for may_move in (False, True):
+            for at in sorted({*range(len(self._shards))} - homes.keys(), key=lambda at: -self._sizes[at]):
+                held = [worker for worker in holders.get(self._shards[at].key, ()) if worker in room]
+                worker = max(room if may_move else held, key=room.__getitem__, default="")
+                if may_move or (worker and room[worker] >= self._sizes[at] / 2):
+                    homes[at], room[worker] = worker, room[worker] - self._sizes[at]
+        self._shares: dict[str, list[Future]] = {}
+        for at, worker in homes.items():
+            if list(holders.get(self._shards[at].key, ())) != [worker]:
+                self._shards[at] = self._tasks.moved(self._shards[at], worker)
+            self._shares.setdefault(worker, []).append(self._shards[at])
+
+    def _ask(self, question: Question, merge: Merge) -> Any:
+        stage, move = self._told
+        answer = self._exchange(News(stage, self.stages[stage:], move, self._moves[move:]), question, merge)
+        if answer is None:
+            self.traffic["replays"] += 1
+            self._assign()
+            answer = self._exchange(News(0, self.stages, 0, self._moves), question, merge)
+        self._told = len(self.stages), len(self._moves)
+        return answer
+
+    def _exchange(self, news: News, question: Question, merge: Merge) -> Any:
+        work = partial(_exchange, news, question, merge)
+        replies = self._tasks.start(work, list(self._shares.values()), workers=list(self._shares))
+        reply: _Reply = self._tasks.total(replies, partial(_merge_replies, merge))
+        self.traffic["round_trips"] += 1
+        self.traffic["bytes"] += reply.n_bytes
+        return reply.answer
+
+
+def _exchange(news: News, question: Question, merge: Merge, *shards: Shard) -> _Reply:
+    """On a worker: deal its shards among its threads, longest first."""
+    n_threads = min(len(shards), get_worker().state.nthreads)
+    ordered = sorted(shards, key=lambda shard: -shard.n_rows)
+    n_bins = int(shards[0].blueprint.features["n_bins"].sum())
+
+    def work(thread: int) -> _Reply:
+        own = ordered[thread::n_threads]
+        return _Reply(question(own, news, Room.make(own[0].n_rows, n_bins)), 0)
+
+    answer = reduce(partial(_merge_replies, merge), map_tasks(work, range(n_threads), n_threads)).answer
+    arrays = answer if isinstance(answer, tuple) else (answer,)
+    return _Reply(answer, sum(getattr(array, "nbytes", 0) for array in arrays))
+
+
+def _merge_replies(merge: Merge, first: _Reply, second: _Reply) -> _Reply:
+    is_whole = first.answer is not None and second.answer is not None
+    return _Reply(merge(first.answer, second.answer) if is_whole else None, first.n_bytes + second.n_bytes)
+
+
+def _each(
+    method: Any, arguments: tuple[Any, ...], merge: Merge, shards: list[Shard], news: News, room: Room
+) -> Any:
+    answers = [shard.answer(news, method, room, *arguments) for shard in shards]
+    return None if any(answer is None for answer in answers) else reduce(merge, answers)
+
+
+def _histograms(nodes: list[tuple[int, int]], shards: list[Shard], news: News, room: Room) -> Ints | None:
+    totals = np.zeros((len(nodes), *room.histogram.shape), np.int64)
+    return (
+        totals if all(shard.answer(news, State.histograms, room, nodes, totals) for shard in shards) else None
+    )

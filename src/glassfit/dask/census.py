@@ -1,0 +1,190 @@
+"""The census, a first pass over a table: how long its partitions are, and its columns, classes and weights."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from glassfit.dask.partitions import Piece
+from glassfit.runtime import limits
+from glassfit.runtime.arrays import Floats, Ints
+from glassfit.runtime.errors import InputError, listing, renumbered
+from glassfit.runtime.sums import total_weight
+from glassfit.tables.cells import Cells, Kind
+from glassfit.tables.columns import Column, as_category
+from glassfit.tables.frames import Frame, default_names, open_frame
+from glassfit.tables.schema import Schema, column_of, declared_categories, label_counts
+from glassfit.tables.targets import checked_weights, class_labels, finite_numbers, read_column
+
+MOST_LEVELS = 1_000_000  # every level is sent to the driver, and from there to every worker
+
+
+class Request(NamedTuple):
+    """What a census must know. Without `learns`, the columns are known already."""
+
+    target_name: str
+    classifies: bool
+    categorical: Any = None
+    learns: bool = True
+
+
+class Sighting(NamedTuple):
+    """One column in some partitions. `kind` is `None` where it has had only gaps, of no type."""
+
+    kind: Kind | None
+    precision: float
+    loose: bool
+    counts: Counter[Any]
+
+    def merged(self, other: "Sighting", name: str) -> "Sighting":
+        if len({self.kind, other.kind} - {None}) > 1:
+            kinds = sorted({"category": "text"}.get(str(s.kind), f"{s.kind}s") for s in (self, other))
+            raise InputError(
+                f"Column {name!r} holds {kinds[0]} in one partition and {kinds[1]} in another. "
+                f"Give it one type, or list it in categorical_features."
+            )
+        counts = self.counts + other.counts
+        _check_levels(name, len(counts))
+        precision = max(self.precision, other.precision)
+        return Sighting(self.kind or other.kind, precision, self.loose or other.loose, counts)
+
+    def column(self, name: str) -> Column:
+        cells = Cells(self.kind or "number", np.empty(0), list(self.counts), self.precision, self.loose)
+        return column_of(name, cells, np.array(list(self.counts.values()), np.int64))
+
+
+class Contents(NamedTuple):
+    """What some rows of positive weight hold. `targets` are their classes, or else their range."""
+
+    names: list[str]
+    named: bool
+    sightings: list[Sighting]
+    targets: NDArray[Any]
+    weight_range: Floats
+    total_weight: Fraction
+
+    def schema(self) -> Schema:
+        """For now every column may have gaps, so that encoding fills none."""
+        columns = (seen.column(name) for name, seen in zip(self.names, self.sightings, strict=True))
+        return Schema(tuple(replace(column, has_gaps=True) for column in columns), self.named)
+
+
+@dataclass(frozen=True)
+class Census:
+    """For each partition in order, its length and its rows of positive weight.
+
+    A census cannot know where its rows lie in the table, so an `error` is renumbered as parts merge.
+    """
+
+    request: Request
+    lengths: list[int]
+    n_kept: list[int]
+    contents: Contents | None = None
+    error: InputError | None = None
+
+    def __add__(self, later: "Census") -> "Census":
+        error = self.error or (later.error and renumbered(later.error, sum(self.lengths)))
+        contents = self.contents or later.contents
+        if self.contents and later.contents and not error:
+            contents = _merged(self.contents, later.contents, self.request)
+        return Census(self.request, self.lengths + later.lengths, self.n_kept + later.n_kept, contents, error)
+
+
+def positive_rows(piece: Piece, n_rows: int) -> tuple[Floats | None, Ints | None]:
+    """The positive weights, and their rows unless that is all."""
+    if piece.weight is None:
+        return None, None
+    weight = checked_weights(piece.weight, n_rows)
+    return (weight, None) if weight.all() else (weight[weight > 0], np.flatnonzero(weight))
+
+
+def take_census(request: Request, piece: Piece) -> Census:
+    n_rows = len(piece.X)
+    for column, name in ((piece.y, request.target_name), (piece.weight, "sample_weight")):
+        if hasattr(column, "shape") and column.shape[:1] not in ((), (n_rows,)):
+            raise InputError(
+                f"A partition of X has {n_rows:,} rows, but that of {name} has {len(column):,}. "
+                f"Partition them alike, or keep them in one data frame."
+            )
+    try:
+        weight, rows = positive_rows(piece, n_rows) if n_rows else (None, None)
+        n_kept = n_rows if rows is None else len(rows)
+        contents = _contents(request, piece, weight, rows) if n_kept else None
+    except InputError as error:
+        return Census(request, [n_rows], [0], error=error.with_traceback(None))
+    return Census(request, [n_rows], [n_kept], contents)
+
+
+def _contents(request: Request, piece: Piece, weight: Floats | None, rows: Ints | None) -> Contents:
+    frame = open_frame(piece.X)
+    limits.check_columns(frame.n_columns)
+    if not frame.n_columns:
+        raise InputError("The table is empty: it has no column besides the target.")
+    names = frame.names or default_names(frame.n_columns)
+    declared = declared_categories(request.categorical, names)
+    sightings = [
+        _sight(frame, at, name, at in declared, rows) for at, name in enumerate(names) if request.learns
+    ]
+    cells = read_column(piece.y, request.target_name, frame.n_rows)[0]
+    if request.classifies:
+        targets = class_labels(cells, request.target_name, rows)[0]
+        limits.check_classes(len(targets))
+    else:
+        targets = _range(finite_numbers(cells, request.target_name, rows))
+    weights = _range(np.ones(1) if weight is None else weight)
+    return Contents(
+        names, frame.names is not None, sightings, targets, weights, total_weight(frame.n_rows, weight)
+    )
+
+
+def _sight(frame: Frame, at: int, name: str, is_declared: bool, rows: Ints | None) -> Sighting:
+    cells = frame.cells(at, name)
+    if is_declared:
+        cells = as_category(cells)._replace(loose=False)
+    counts = label_counts(cells, rows)
+    met = np.flatnonzero(counts).tolist()
+    _check_levels(name, len(met))
+    # Text with nothing but gaps passes for numbers.
+    is_blank = cells.kind == "number" and np.isnan(cells.values[0]) and np.isnan(cells.values).all()
+    levels: Counter[Any] = Counter()
+    for code in met:
+        levels[cells.labels[code]] += int(counts[code])
+    return Sighting(None if is_blank else cells.kind, cells.precision, cells.loose, levels)
+
+
+def _check_levels(name: str, n_levels: int) -> None:
+    if n_levels > MOST_LEVELS:
+        raise InputError(
+            f"Column {name!r} has over {MOST_LEVELS:,} categories, the limit on a cluster. "
+            f"Drop it if it is an identifier, or else pool its rare values."
+        )
+
+
+def _range(values: Floats) -> Floats:
+    return np.array([values.min(), values.max()])
+
+
+def _merged(first: Contents, second: Contents, request: Request) -> Contents:
+    if first.names != second.names:
+        odd = sorted({*first.names} ^ {*second.names})
+        raise InputError(f"The partitions' columns differ in {listing(odd) if odd else 'their order'}.")
+    targets = np.concatenate([first.targets, second.targets])
+    if len({isinstance(label, str) for label in targets.tolist()}) > 1:
+        raise InputError(
+            f"Unknown label type: {request.target_name} mixes text with other values "
+            f"({listing(targets.tolist())})."
+        )
+    targets = np.unique(targets) if request.classifies else _range(targets)
+    limits.check_classes(len(targets))
+    return first._replace(
+        sightings=[
+            a.merged(b, name)
+            for a, b, name in zip(first.sightings, second.sightings, first.names, strict=False)
+        ],
+        targets=targets,
+        weight_range=_range(np.concatenate([first.weight_range, second.weight_range])),
+        total_weight=first.total_weight + second.total_weight,
+    )

@@ -1,0 +1,118 @@
+"""`glassfit.dask.fit`"""
+
+import time
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import dask
+from dask.delayed import Delayed
+from distributed import Client, get_client
+
+from glassfit.dask.boosting.fit import fit_boosting
+from glassfit.dask.boosting.plan import refuse_lacking
+from glassfit.dask.kernel import fit_kernel_ridge
+from glassfit.dask.linear import fit_linear
+from glassfit.dask.partitions import open_pieces
+from glassfit.dask.reader import RowsChanged
+from glassfit.dask.table import Table
+from glassfit.dask.tasks import Tasks
+from glassfit.estimators.base import Estimator
+from glassfit.estimators.boosting_base import Boosting
+from glassfit.estimators.kernel_ridge import KernelRidgeClassifier, KernelRidgeRegressor
+from glassfit.estimators.linear_base import LinearEstimator
+from glassfit.estimators.training import Training, seed_of, target_name
+from glassfit.runtime.errors import InputError, InputTypeError
+from glassfit.trace.record import Trace
+
+Fitted = TypeVar("Fitted", bound=Estimator)
+
+_LOCAL_KEYWORDS = ("base_margin", "base_margin_val", "validation_rows", "groups")
+
+
+def fit(
+    estimator: Fitted,
+    X: Any,
+    y: Any,
+    sample_weight: Any = None,
+    *,
+    X_val: Any = None,
+    y_val: Any = None,
+    sample_weight_val: Any = None,
+    **others: Any,
+) -> Fitted:
+    """Fit a boosting, linear or kernel ridge estimator on the current client's cluster, and return it.
+
+    Args:
+        X: A Dask array or data frame.
+        y, sample_weight: A Dask array or series, an array in memory, or the name of a column of `X`.
+        X_val, y_val, sample_weight_val: For boosting, rows that are scored at every stage.
+    """
+    started = time.perf_counter()
+    check_estimator(estimator)
+    _check_keywords(estimator, others, X_val, y_val, sample_weight_val)
+    client, seed = _current_client(), seed_of(getattr(estimator, "random_state", 0))
+    name = y if isinstance(y, str) else target_name(y)
+    pieces = open_pieces(client, X, y, sample_weight, ("X", "y", "sample_weight"))
+    validation = []
+    if X_val is not None:
+        validation = open_pieces(
+            client, X_val, y_val, sample_weight_val, ("X_val", "y_val", "sample_weight_val")
+        )
+    try:
+        training, model, trace = _fit_pieces(estimator, Tasks(client), pieces, validation, name, seed)
+    except RowsChanged:
+        # A shuffle or a join orders its rows differently each time, so the workers must keep them.
+        pieces, validation = (list(dask.persist(*each, scheduler=client)) for each in (pieces, validation))
+        training, model, trace = _fit_pieces(estimator, Tasks(client), pieces, validation, name, seed)
+    return estimator._adopt(training, model, replace(trace, seconds=time.perf_counter() - started))
+
+
+def check_estimator(estimator: Any) -> None:
+    """Refuse, before any row is read, what a cluster cannot fit."""
+    if not isinstance(estimator, Boosting | LinearEstimator | KernelRidgeRegressor | KernelRidgeClassifier):
+        what = f"the class {estimator.__name__}" if isinstance(estimator, type) else type(estimator).__name__
+        raise InputTypeError(
+            f"A cluster fits instances of glassfit's boosting, linear and kernel ridge estimators, not {what}."
+        )
+    estimator._check_parameters()
+    if isinstance(estimator, Boosting):
+        refuse_lacking(estimator)
+    elif getattr(estimator, "_precomputed", False):
+        raise InputError("kernel='precomputed' is not available on a cluster. Give the kernel itself.")
+    elif getattr(estimator, "batch_size", None) is not None and estimator.solver == "gd":
+        raise InputError("batch_size is not available on a cluster. Leave it out for full-batch descent.")
+
+
+def _check_keywords(estimator: Estimator, others: dict[str, Any], X_val: Any, *beside_it: Any) -> None:
+    for name, value in others.items():
+        if name not in _LOCAL_KEYWORDS:
+            raise InputTypeError(f"glassfit.dask.fit has no keyword {name!r}.")
+        if value is not None:
+            raise InputError(f"{name} is not available on a cluster.")
+    if X_val is None and any(value is not None for value in beside_it):
+        raise InputError("y_val and sample_weight_val need X_val.")
+    if X_val is not None and not isinstance(estimator, Boosting):
+        raise InputError(f"X_val is for boosting; {type(estimator).__name__} takes none.")
+
+
+def _current_client() -> Client:
+    try:
+        return get_client()
+    except ValueError:
+        raise InputError("There is no Dask client. Create a dask.distributed.Client first.") from None
+
+
+def _fit_pieces(
+    estimator: Any, tasks: Tasks, pieces: list[Delayed], validation: list[Delayed], name: str, seed: int
+) -> tuple[Training, Any, Trace]:
+    table = Table.open(tasks, pieces, estimator, name)
+    model: Any
+    if isinstance(estimator, Boosting):
+        training, model, trace = fit_boosting(estimator, table, seed, validation)
+    elif isinstance(estimator, LinearEstimator):
+        training, model, trace = fit_linear(estimator, table, seed)
+    else:
+        training, model, trace = fit_kernel_ridge(estimator, table, seed)
+    facts = {"partitions": len(pieces), "workers": len(tasks.client.nthreads())}
+    details = trace.details | {"cluster": facts | trace.details.get("cluster", {})}
+    return training, model, replace(trace, n_rows=table.n_rows, details=details)

@@ -1,0 +1,76 @@
+"""Linear models on a cluster: the solvers' sums over blocks become sums over partitions."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate
+from typing import Any
+
+from distributed import Future
+
+from glassfit.dask.reader import Part
+from glassfit.dask.table import Table
+from glassfit.dask.tasks import Tasks
+from glassfit.engines.linear.rows import Block, LocalRows, Merge, add
+from glassfit.estimators.linear_base import LinearEstimator, block_of
+from glassfit.estimators.linear_model import LinearModel
+from glassfit.estimators.training import Training
+from glassfit.runtime.arrays import Flags
+from glassfit.runtime.blas import one_blas_thread
+from glassfit.tables.expansion import Expansion
+from glassfit.tables.moments import Moments, measure
+from glassfit.tables.schema import Schema
+from glassfit.trace.record import Trace
+
+
+@dataclass(frozen=True)
+class PartitionedRows:
+    """The linear engine's `Rows`. Each of `blocks` has at least one row."""
+
+    tasks: Tasks
+    blocks: list[Future]
+    n_rows: int
+
+    def total(self, function: Callable[..., Any], *arguments: Any, merge: Merge = add) -> Any:
+        sums = self.tasks.map(partial(_sum_block, function, arguments, merge), self.blocks)
+        return self.tasks.total(sums, merge)
+
+    def where(self, function: Callable[..., Flags], *arguments: Any) -> "PartitionedRows":
+        counts = self.tasks.total(self.tasks.map(partial(_count, function, arguments), self.blocks), add)
+        used = [block for block, count in zip(self.blocks, counts, strict=True) if count]
+        firsts = [(first,) for first in accumulate(filter(None, counts), initial=0)][:-1]
+        blocks = self.tasks.map(partial(_choose, function, arguments), used, firsts) if used else []
+        return PartitionedRows(self.tasks, blocks, sum(counts))
+
+    def packed(self) -> "PartitionedRows":
+        return self
+
+
+def fit_linear(estimator: LinearEstimator, table: Table, seed: int) -> tuple[Training, LinearModel, Trace]:
+    training, moments = table.learn(estimator, seed, partial(part_moments, table.reader.schema))
+    expansion = estimator._expansion(training.schema, moments)
+    rows = PartitionedRows(table.tasks, table.hold(partial(_block, expansion)), table.n_rows)
+    return training, *estimator._solve(rows, training, expansion, moments.total)
+
+
+def part_moments(schema: Schema, part: Part) -> Moments:
+    return measure(schema, part.values, part.weight)
+
+
+def _block(expansion: Expansion, part: Part) -> Block:
+    return block_of(expansion, part.values, part.target, part.weight, part.place.first_row).packed()
+
+
+def _sum_block(function: Callable[..., Any], arguments: tuple[Any, ...], merge: Merge, block: Block) -> Any:
+    with one_blas_thread():
+        return LocalRows(block).total(function, *arguments, merge=merge)
+
+
+def _count(function: Callable[..., Flags], arguments: tuple[Any, ...], block: Block) -> list[int]:
+    return [int(function(block, *arguments).sum())]
+
+
+def _choose(
+    function: Callable[..., Flags], arguments: tuple[Any, ...], block: Block, first_row: int
+) -> Block:
+    return LocalRows(block).where(function, *arguments).whole._replace(first_row=first_row)

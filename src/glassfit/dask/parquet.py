@@ -1,0 +1,136 @@
+"""What the command needs of a cluster: a connection, and Parquet files with some rows held out."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pyarrow
+from distributed import Client, KilledWorker, LocalCluster
+
+from glassfit.dask.fitting import fit
+from glassfit.dask.prediction import predict
+from glassfit.estimators.base import Estimator
+from glassfit.runtime.arrays import Flags, Floats
+from glassfit.runtime.errors import InputError
+from glassfit.runtime.hashing import stream, uniforms
+from glassfit.runtime.limits import MAX_CLASSES
+from glassfit.runtime.threads import thread_count
+
+_HELD_SHARE = 0.2
+_MOST_GATHERED = 200_000  # held-out targets, and as many of the training rows'
+_CONNECT_SECONDS = 10
+
+
+@contextmanager
+def connected(scheduler: str, n_jobs: int | None) -> Iterator[Client]:
+    """A client of that scheduler; for `local`, of a new cluster on loopback with a process a job."""
+    with ExitStack() as stack:
+        address: Any = scheduler
+        if scheduler == "local":
+            quiet = {"dashboard_address": None, "silence_logs": logging.ERROR}
+            # Even without a dashboard the scheduler serves HTTP, by default on a fixed port.
+            http = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+            size = {"n_workers": thread_count(n_jobs), "threads_per_worker": 1}
+            address = stack.enter_context(
+                LocalCluster(host="127.0.0.1", scheduler_kwargs=http, **size, **quiet)
+            )
+        try:
+            client = stack.enter_context(Client(address, timeout=_CONNECT_SECONDS))
+        except (OSError, ValueError) as error:
+            raise InputError(f"Cannot reach a Dask scheduler at {scheduler!r}: {error}.") from error
+        try:
+            yield client
+        except pyarrow.ArrowException as error:
+            raise InputError(
+                f"A file is damaged, or its columns are unlike the first one's: {error}"
+            ) from error
+        except KilledWorker as error:
+            raise InputError(
+                "One task ended several workers in turn, most likely for lack of memory. "
+                "Write smaller files, or use larger workers."
+            ) from error
+
+
+def open_files(pattern: str, columns: Sequence[str] | None = None) -> dd.DataFrame:
+    """The Parquet files that match a pattern, or that lie in a folder."""
+    try:
+        frame = dd.read_parquet(pattern, columns=columns)
+        has_columns = len(frame.columns) > 0
+    except (OSError, ValueError, ImportError, pyarrow.ArrowException) as error:
+        cause = f"{error}\n".splitlines()[0][:200]
+        raise InputError(f"--scheduler reads Parquet files, and cannot read {pattern!r}: {cause}") from error
+    if not has_columns:
+        raise InputError(f"No Parquet file matches {pattern!r}.")
+    return frame
+
+
+class Roles(NamedTuple):
+    """What each row is for. That follows from a hash of its partition's number and its own."""
+
+    target: str
+    weight: str | None
+    seed: int
+    n_rows: int
+
+    def _draws(self, part: pd.DataFrame, number: int) -> tuple[Floats, Floats, Flags]:
+        weight = (
+            np.ones(len(part)) if self.weight is None else part[self.weight].to_numpy(float, na_value=np.nan)
+        )
+        weight = np.where(part[self.target].notna(), weight, 0.0)
+        draws = uniforms(stream(self.seed, "held out", number), len(part))
+        # A weight that is not allowed stays with the fit, which names its row.
+        held = (draws < min(_HELD_SHARE, _MOST_GATHERED / self.n_rows)) & (weight > 0) & (weight < np.inf)
+        return weight, draws, held
+
+    def training_weights(self, part: pd.DataFrame, partition_info: Any) -> pd.Series:
+        """Rows that are left out weigh nothing, so that the others keep their numbers."""
+        weight, _, held = self._draws(part, partition_info["number"])
+        return pd.Series(np.where(held, 0.0, weight), part.index)
+
+    def held_rows(self, part: pd.DataFrame, partition_info: Any) -> pd.DataFrame:
+        return part[self._draws(part, partition_info["number"])[2]]
+
+    def targets(self, part: pd.DataFrame, partition_info: Any) -> pd.DataFrame:
+        weight, draws, held = self._draws(part, partition_info["number"])
+        sampled = ~held & (weight > 0) & (1 - draws < _MOST_GATHERED / self.n_rows)
+        firsts = (weight > 0) & ~part[self.target].where(weight > 0).duplicated().to_numpy()
+        chosen = held | sampled | (firsts & (firsts.sum() <= MAX_CLASSES))
+        columns = {"y": part[self.target].array, "weight": weight, "held": held, "sampled": sampled}
+        return pd.DataFrame(columns)[chosen]
+
+
+class Split:
+    """Files, of which about a fifth of the rows, or 200,000, are held out."""
+
+    def __init__(self, pattern: str, features: list[str], target: str, weight: str | None, seed: int) -> None:
+        own = [target] if weight is None else [target, weight]
+        self._features, self._whole = features, open_files(pattern, features + own)
+        if weight is not None and not pd.api.types.is_numeric_dtype(self._whole.dtypes[weight]):
+            raise InputError(f"--weight {weight!r} must hold numbers.")
+        self.n_rows, self.n_missing = len(self._whole), int(self._whole[target].isna().sum().compute())
+        if self.n_rows == self.n_missing:
+            raise InputError(f"The target {target!r} has no value in any row.")
+        self._roles = Roles(target, weight, seed, self.n_rows)
+
+    def targets(self) -> pd.DataFrame:
+        """`y` and `weight` of the rows that are `held`, of a `sampled` few of the rest, and of every class."""
+        meta = self._roles.targets(self._whole._meta, {"number": 0})
+        return _gathered(self._whole.map_partitions(self._roles.targets, meta=meta))
+
+    def fit(self, estimator: Estimator) -> None:
+        weight = self._whole.map_partitions(self._roles.training_weights, meta=(None, "f8"))
+        fit(estimator, self._whole[self._features], self._whole[self._roles.target], weight)
+
+    def held_out(self, estimator: Estimator, method: str) -> Any:
+        """The predictions for the held-out rows, in the order of `targets`."""
+        rows = self._whole.map_partitions(self._roles.held_rows, meta=self._whole._meta)
+        return _gathered(predict(estimator, rows, method=method)).to_numpy()
+
+
+def _gathered(frame: Any) -> Any:
+    """Not optimised, since that may join partitions and so renumber them."""
+    return pd.concat(dd.compute(*frame.to_delayed(optimize_graph=False)))

@@ -1,0 +1,87 @@
+"""`glassfit.dask.predict`"""
+
+import copy
+from typing import Any
+
+import dask
+import dask.dataframe as dd
+import distributed
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from glassfit.dask.partitions import checked_table
+from glassfit.estimators.base import Estimator
+from glassfit.runtime.errors import InputError, InputTypeError, collecting_warnings, listing, warn
+from glassfit.tables.columns import label_text
+
+_METHODS = ("predict", "predict_proba", "predict_raw", "decision_function")
+
+
+def predict(estimator: Estimator, X: Any, *, method: str = "predict") -> Any:
+    """A fitted estimator's predictions, lazily and partitioned as `X` is.
+
+    An array gives an array. A data frame gives a series with its index, or a frame with a column a class.
+
+    Args:
+        method: `predict`, `predict_proba`, `predict_raw` or `decision_function`.
+    """
+    if not isinstance(estimator, Estimator):
+        raise InputTypeError(f"predict takes a fitted glassfit estimator, not a {type(estimator).__name__}.")
+    estimator._check_fitted()
+    offered = [name for name in _METHODS if hasattr(estimator, name)]
+    if method not in offered:
+        raise InputError(f"method must be one of {listing(offered)}, not {method!r}.")
+    X, predictor = checked_table(X, "X"), _Predictor(estimator, method)
+    is_frame = isinstance(X, dd.DataFrame)
+    # Wrong columns are refused now, and not in every partition.
+    estimator.schema_.encode(X._meta if is_frame else np.empty((0, X.shape[1])), type(estimator).__name__)
+    shared = dask.delayed(predictor, traverse=False, pure=False)  # sent once, not with every partition
+    if is_frame:
+        return X.map_partitions(_of_frame, shared, meta=_of_frame(X._meta, predictor), enforce_metadata=False)
+    blank = predictor.blank
+    shape = {"chunks": (X.chunks[0], blank.shape[1:])} if blank.ndim == 2 else {"drop_axis": 1}
+    return X.map_blocks(_of_block, shared, dtype=blank.dtype, meta=blank, **shape)
+
+
+class _Predictor:
+    """`blank` is the prediction for no rows."""
+
+    def __init__(self, estimator: Estimator, method: str) -> None:
+        self.model, self.method = copy.copy(estimator), method
+        self.model.n_jobs = 1  # Dask runs the partitions side by side
+        with collecting_warnings():
+            gaps = np.full((1, self.model.n_features_in_), np.nan)
+            self.blank: NDArray[Any] = getattr(self.model, method)(gaps)[:0]
+
+
+def _of_block(X: Any, predictor: _Predictor) -> NDArray[Any]:
+    if not len(X):
+        return predictor.blank
+    try:
+        with collecting_warnings() as notices:
+            predicted: NDArray[Any] = getattr(predictor.model, predictor.method)(X)
+    except InputError as error:
+        raise InputError(f"{error} Rows count from the start of their partition.") from None
+    for notice in notices:
+        _pass_on(notice)
+    return predicted
+
+
+def _of_frame(X: pd.DataFrame, predictor: _Predictor) -> Any:
+    predicted = _of_block(X, predictor)
+    if predicted.ndim == 1:
+        return pd.Series(predicted, X.index, name="prediction")
+    prefix = "p_" if predictor.method == "predict_proba" else "raw_"
+    names = [prefix + label_text(label) for label in predictor.model.classes_.tolist()]
+    return pd.DataFrame(predicted, X.index, names)
+
+
+def _pass_on(notice: Warning) -> None:
+    """A warning on a worker is raised again by its clients."""
+    try:
+        distributed.get_worker()
+    except ValueError:
+        warn(type(notice), [str(notice)])
+    else:
+        distributed.warn(str(notice), type(notice))

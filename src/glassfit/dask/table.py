@@ -1,0 +1,148 @@
+"""A table on a cluster. It is read afresh for each pass, so that workers keep only what a fit needs."""
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from dask.delayed import Delayed
+from distributed import Future
+from sklearn.base import is_classifier
+
+from glassfit.dask.census import Census, Contents, Request, take_census
+from glassfit.dask.reader import Part, Place, Reader
+from glassfit.dask.tasks import Tasks
+from glassfit.engines.linear.rows import add
+from glassfit.estimators.base import TARGET_KEY, WEIGHT_KEY, Estimator
+from glassfit.estimators.training import Training, rescaling_choices, with_classes_checked
+from glassfit.runtime import progress
+from glassfit.runtime.errors import InputError
+from glassfit.runtime.sums import exact_sum
+from glassfit.runtime.threads import thread_count
+from glassfit.tables.schema import centre_rows, complete_schema
+from glassfit.tables.survey import Survey
+
+
+@dataclass
+class Table:
+    """`pieces` and `places` leave out the partitions that have no rows to fit."""
+
+    tasks: Tasks
+    pieces: list[Delayed]
+    places: list[Place]
+    sizes: list[int]
+    reader: Reader
+    contents: Contents
+    weight_factor: float
+
+    @classmethod
+    def open(
+        cls, tasks: Tasks, pieces: list[Delayed], estimator: Estimator, name: str, like: "Table | None" = None
+    ) -> "Table":
+        """Take the census. A table `like` another has that one's columns and classes."""
+        progress.report("Counting the rows", 0, 1)
+        categorical = None if like else getattr(estimator, "categorical_features", None)
+        request = Request(name, is_classifier(estimator), categorical, learns=like is None)
+        census: Census = tasks.total(tasks.map(partial(take_census, request), pieces), operator.add)
+        if census.error:
+            raise census.error
+        if (contents := census.contents) is None:
+            if sum(census.lengths):
+                raise InputError("Every sample weight is zero; at least one must be positive.")
+            raise InputError("X_val has no rows." if like else "The table is empty: it has no rows.")
+
+        factor = max(1.0, float(sum(census.n_kept) / contents.total_weight))
+        weighted = None if (contents.weight_range * factor == 1).all() else factor
+        if like:
+            reader = replace(like.reader, target_name=name, weight_factor=weighted)
+        else:
+            classes, owner = contents.targets if request.classifies else None, type(estimator).__name__
+            reader = Reader(contents.schema(), owner, estimator._allows_infinity, name, classes, weighted)
+        starts = accumulate(census.lengths, initial=0), census.lengths, accumulate(census.n_kept, initial=0)
+        places, used = list(map(Place, *starts)), np.flatnonzero(census.n_kept).tolist()
+        return cls(
+            tasks,
+            *([each[at] for at in used] for each in (pieces, places, census.n_kept)),
+            reader,
+            contents,
+            factor,
+        )
+
+    @property
+    def n_rows(self) -> int:
+        return sum(self.sizes)
+
+    def _map(self, function: Callable[..., Any], own: Sequence[tuple[Any, ...]] | None) -> list[Future]:
+        arguments = [
+            (place, *mine) for place, mine in zip(self.places, own or [()] * len(self.places), strict=True)
+        ]
+        return self.tasks.map(partial(self.reader.apply, function), self.pieces, arguments)
+
+    def total(self, function: Callable[[Part], Any]) -> Any:
+        """One pass: the sum of `function(part)`, in which lists join and tuples add by position."""
+        digests, result = self.tasks.total(self._map(partial(_with_digest, function), None), add)
+        self.places = [
+            place._replace(digest=digest) for place, digest in zip(self.places, digests, strict=True)
+        ]
+        return result
+
+    def hold(
+        self, function: Callable[..., Any], own: Sequence[tuple[Any, ...]] | None = None
+    ) -> list[Future]:
+        """One pass, after which the workers keep each `function(part, *own[k])`."""
+        progress.report("Loading the rows", 0, 1)
+        return self.tasks.settled(self._map(function, own))
+
+    def learn(self, estimator: Estimator, seed: int, measure: Callable[[Part], Any]) -> tuple[Training, Any]:
+        """The second pass: a `Training` without rows, and the sum of `measure(part)`.
+
+        In place of rows it has a target and a weight for each class: that class, and its whole weight.
+        """
+        progress.report("Measuring the columns", 0, 1)
+        classes, columns = self.reader.classes, list(self.reader.schema.columns)
+        n_classes = 0 if classes is None else len(classes)
+        stand_ins = np.empty((0, len(columns))), np.arange(float(n_classes))
+        training = Training(
+            self.reader.schema, *stand_ins, None, None, classes, seed, thread_count(estimator.n_jobs)
+        )
+        class_weight = getattr(estimator, "class_weight", None)
+        if class_weight is not None:
+            totals = self.total(partial(_class_totals, n_classes)).astype(np.float64)
+            training = with_classes_checked(replace(training, weight=totals), class_weight)
+            self.reader = replace(self.reader, class_factors=training.class_factors)
+
+        seen, samples, totals, measured = self.total(partial(_profile, self.n_rows, n_classes, measure))
+        seen, totals = Survey(*seen), totals.astype(np.float64)
+        if n_classes and class_weight is None:
+            training = with_classes_checked(replace(training, weight=totals), None)
+        own = Survey(*(counts[: len(columns)] for counts in seen))
+        schema = complete_schema(columns, self.contents.named, own, np.concatenate(samples))
+        self.reader = replace(self.reader, schema=schema)
+        keys = [*schema.names, TARGET_KEY, WEIGHT_KEY][: len(seen.digests)]
+        training = replace(training, schema=schema, weight=totals, fingerprint=seen.fingerprint(keys))
+        return replace(training, choices=rescaling_choices(self.weight_factor)), measured
+
+
+def _with_digest(function: Callable[[Part], Any], part: Part) -> tuple[list[int], Any]:
+    return [part.digest], function(part)
+
+
+def _class_totals(n_classes: int, part: Part) -> Any:
+    """Each class's exact weight, as an array of Python numbers."""
+    if not n_classes:
+        return np.empty(0, object)
+    if part.weight is None:
+        return np.bincount(part.target.astype(np.intp), minlength=n_classes).astype(object)
+    return np.array([exact_sum(part.weight[part.target == label]) for label in range(n_classes)], object)
+
+
+def _profile(n_rows: int, n_classes: int, measure: Callable[[Part], Any], part: Part) -> tuple[Any, ...]:
+    return (
+        np.array(part.seen),
+        [part.take(centre_rows(n_rows))],
+        _class_totals(n_classes, part),
+        measure(part),
+    )
