@@ -70,16 +70,16 @@ def best_seconds(work, budget=2.0, most=7):
     return min(times)
 
 
-def _memory_kb(field):
+def memory_kb(field):
     return int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1])
 
 
 def _extra_memory(prepare, arguments):
     work = prepare(*arguments)
     Path("/proc/self/clear_refs").write_text("5")  # resets this process's high-water mark
-    before = _memory_kb("VmRSS")
+    before = memory_kb("VmRSS")
     work()
-    return (_memory_kb("VmHWM") - before) / 1024
+    return (memory_kb("VmHWM") - before) / 1024
 
 
 def peak_megabytes(prepare, *arguments):

@@ -81,13 +81,12 @@ def test_each_leaf_is_the_newton_step_of_its_sampled_rows_and_the_last_score_is_
     model = (gf.BoostingClassifier if n_classes else gf.BoostingRegressor)(**settings).fit(table, y, weight)
     last = model.n_estimators_
     stages = gf.replay(model, table, y, steps=[0, 2, last], sample_weight=weight)
-    ending = stages.filter(pl.col("step") == pl.col("step").max())
-    np.testing.assert_array_equal(ending["score_after"], model.predict_raw(table)[weight > 0].ravel())
+    stage = stages.filter(step=last)
+    np.testing.assert_array_equal(stage["score_after"], model.predict_raw(table)[weight > 0].ravel())
     np.testing.assert_allclose(
         stages["score_before"] + stages["shrunken_output"], stages["score_after"], atol=1e-12
     )
 
-    stage = stages.filter(pl.col("step") == last)
     stage = stage.with_columns(weight=weight[stage["row"]])
     keys = ["class"] * (n_classes == 3)
     leaf = "training_leaf" if "training_leaf" in stage.columns else "leaf"

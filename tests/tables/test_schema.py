@@ -41,6 +41,11 @@ def test_codes_and_the_word_none_stay_categories():
     assert [column.levels for column in schema.columns] == [("00501", "01234"), ("None", "Some"), ()]
 
 
+def test_numbers_that_a_stray_word_made_text_get_a_notice():
+    with pytest.warns(gf.DataWarning, match=r"'a' holds numbers as text, but also 'n/a' \(row 30\)"):
+        schema_of(pl.DataFrame({"a": [*map(str, range(30)), "n/a"]}))
+
+
 def test_declared_categories_match_across_integer_float_and_text():
     schema = schema_of(pd.DataFrame({"zone": [3, 10, 3]}), ["zone"])
     for cells in ([10, 3], [10.0, 3.0], ["10", "3"]):

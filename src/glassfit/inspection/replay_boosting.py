@@ -31,20 +31,13 @@ def replay(
     base_margin: Any = None,
     groups: Any = None,
 ) -> pl.DataFrame:
-    """A row for each stage, row and class; with `groups`, for each stage and group.
-
-    Step 0 is the start. A temperature is one more step, shown whenever the last stage is.
-    """
-    forest = model.model_
-    last = forest.n_stages + (forest.temperature != 1)
-    for step in steps:
-        if step not in (0, last):
-            check_stage(forest, step)
+    """A row for each stage, row and class; with `groups`, for each stage and group. Step 0 is the start."""
+    forest, stages = model.model_, [step for step in steps if step]
+    for step in stages:
+        check_stage(forest, step)
     trained = _trained_rows(model, len(training.target))
     if groups is not None:
-        return _group_counts(
-            model, training, [step for step in steps if 0 < step <= forest.n_stages], trained, groups
-        )
+        return _group_counts(model, training, stages, trained, groups)
 
     problem = model._problem(training, _loss_of(model), _margin(model, training, base_margin))
     margin = None if problem.rows.margin is None else problem.rows.margin[rows]
@@ -53,18 +46,15 @@ def replay(
     learning = serving if own_codes is None else _Scorer(forest, own_codes, len(rows), margin)
 
     frames = []
-    for step in sorted({*steps, last} if forest.n_stages in steps else steps):
-        is_stage = 0 < step <= forest.n_stages
-        before, trained_before = serving.after(step - 1), learning.after(step - 1)
-        after = serving.after(step) / (forest.temperature if step > forest.n_stages else 1.0)
+    for step in steps:
+        before, trained_before = serving.after(max(step - 1, 0)), learning.after(max(step - 1, 0))
         stage: dict[str, Any] = dict.fromkeys(
             ("pseudo_residual", "hessian", "sampled", "leaf", "tree_output")
         )
-        shrunken, trained_leaf = after - before, None
-        if is_stage:
+        shrunken = np.zeros_like(before)
+        if step:
             y, scores = training.target[rows], trained_before if before.shape[1] > 1 else trained_before[:, 0]
             leaf, shrunken = serving.leaves(step)
-            trained_leaf = learning.leaves(step)[0]
             stage = {
                 "pseudo_residual": 0.0 - problem.loss.gradient(y, scores),
                 "hessian": problem.loss._curvature(y, scores),
@@ -72,11 +62,17 @@ def replay(
                 "leaf": leaf,
                 "tree_output": shrunken / forest.learning_rate,
             }
-        columns = {"score_before": before, **stage, "shrunken_output": shrunken, "score_after": after}
+        columns = {
+            "score_before": before,
+            **stage,
+            "shrunken_output": shrunken,
+            "score_after": serving.after(step),
+        }
         if own_codes is not None:
-            columns |= {"training_score": trained_before, "training_leaf": trained_leaf}
-        if forest.temperature != 1:
-            columns["temperature"] = np.full(before.size, forest.temperature) if step == last else None
+            columns |= {
+                "training_score": trained_before,
+                "training_leaf": learning.leaves(step)[0] if step else None,
+            }
         frames.append(_frame(step, training, rows, before.shape[1], columns))
     return pl.concat(frames, how="vertical_relaxed")
 
@@ -100,9 +96,8 @@ class _Scorer:
         self._forest, self._codes, self._raw, self._stage = forest, codes, forest.start(n_rows, margin), 0
 
     def after(self, step: int) -> Floats:
-        stage = min(max(step, 0), self._forest.n_stages)
-        self._forest.add_stages(self._codes, self._raw, self._stage, stage)
-        self._stage = stage
+        self._forest.add_stages(self._codes, self._raw, self._stage, step)
+        self._stage = step
         return self._raw.copy()
 
     def leaves(self, step: int) -> tuple[Ints, Floats]:

@@ -126,7 +126,7 @@ def learn_schema(
             f"while a minimum of 1 is required."
         )
     names = frame.names or default_names(frame.n_columns)
-    declared = declared_categories(categorical, names)
+    declared, notices = declared_categories(categorical, names), []
     if frame.matrix is not None and not declared:
         values = frame.matrix
         columns = [Column(name, "number", precision=float(np.finfo(values.dtype).eps)) for name in names]
@@ -138,6 +138,9 @@ def learn_schema(
                 _learn_column(name, cells._replace(loose=cells.loose and at not in declared), rows)
             )
             values[:, at] = columns[at].encode(cells, [])
+            if columns[at].kind == "category" and at not in declared:
+                notices += _stray_word_notice(columns[at], values[:, at])
+    warn(DataWarning, notices)
     if rows is not None:
         values = values[rows]
     seen = survey(values, n_threads)
@@ -192,6 +195,21 @@ def column_of(name: str, cells: Cells, counts: Ints) -> Column:
             return Column(name, "number")
     labels = as_category(cells).labels
     return Column(name, "category", tuple(sorted({labels[code] for code in np.flatnonzero(counts).tolist()})))
+
+
+def _stray_word_notice(column: Column, codes: Floats) -> list[str]:
+    """One word makes a frame's column of numbers text, and its numbers then lose their order."""
+    levels = column.levels
+    if len(levels) < 20 or not all(map(_is_plain_number, levels[len(levels) // 3 :][:5])):
+        return []
+    words = [code for code, level in enumerate(levels) if read_label(level, "number") is None]
+    if not 0 < len(words) <= 3:
+        return []
+    return [
+        f"Column {column.name!r} holds numbers as text, but also {levels[words[0]]!r} (row "
+        f"{np.argmax(codes == words[0])}), so it is read as categories. Make it numeric, or name it in "
+        f"categorical_features."
+    ]
 
 
 def _is_plain_number(label: Any) -> bool:

@@ -48,7 +48,6 @@ class Plan:
     n_folds: int
     refit: bool
     derived_features: bool
-    fit_temperature: bool
     choices: tuple[Choice, ...]
     scouted: frozenset[str]
     noticeable: float
@@ -84,7 +83,6 @@ def make_plan(problem: Problem, preset: str, given: dict[str, Any], has_validati
         n_folds=min(value.get("n_folds", 1), int(1 / value["validation_fraction"])),
         refit=stops and value["refit"] and not has_validation,
         derived_features=value["derived_features"],
-        fit_temperature=automatic and problem.n_classes > 0 and problem.rows.margin is None,
         choices=tuple(Choice(name, *offer) for name, offer in offers.items() if name not in (*given, *idle)),
         scouted=frozenset(scouted if n_rows >= _FEWEST_TO_SCOUT else ()),
         noticeable=offers["tol"][0],

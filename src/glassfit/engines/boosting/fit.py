@@ -10,13 +10,12 @@ from glassfit.engines.boosting.model import Forest
 from glassfit.engines.boosting.problem import Problem, Run
 from glassfit.engines.boosting.scores import Rows
 from glassfit.engines.boosting.scouting import scout
-from glassfit.engines.boosting.temperature import fit_temperature
 from glassfit.engines.boosting.validation import Course, draw_folds, run_stages, start_on_folds
 from glassfit.losses.base import Loss
 from glassfit.runtime import progress
 from glassfit.runtime.arrays import Flags
 from glassfit.trace.finding import check_beats_constant
-from glassfit.trace.record import Choice, Trace
+from glassfit.trace.record import Trace
 
 
 def fit(
@@ -31,7 +30,7 @@ def fit(
     if not folds and (plan.scouted or (plan.stopping and not validation)):
         folds = draw_folds(problem, plan.validation_fraction, plan.n_folds)
     recipe, plan = scout(problem, plan, folds)
-    settings, choices = plan.settings, []
+    settings = plan.settings
 
     on_folds = bool(plan.stopping and folds and not validation)
     if on_folds:
@@ -43,12 +42,6 @@ def fit(
         [run.booster for run in runs], settings.n_estimators, stopping, "Boosting", problem.n_threads
     )
 
-    temperature = fit_temperature(runs, course.best_stage) if plan.fit_temperature and stopping else 1.0
-    if temperature != 1:
-        choices.append(
-            Choice("temperature", temperature, "dividing the raw scores by it lowers validation loss")
-        )
-
     refits = on_folds and plan.refit and course.stop_reason != "time_limit"
     if refits:
         runs.clear()  # their memory is needed
@@ -58,10 +51,8 @@ def fit(
         for stage, step in enumerate(again.steps):
             course.steps[stage] = step._replace(validation_loss=course.steps[stage].validation_loss)
 
-    forest = replace(runs[0].forest(course.best_stage), temperature=temperature)
-    trace = make_trace(
-        course, replace(plan, stopping=stopping, choices=(*plan.choices, *choices)), problem.loss
-    )
+    forest = runs[0].forest(course.best_stage)
+    trace = make_trace(course, replace(plan, stopping=stopping), problem.loss)
     return (
         forest,
         replace(trace, details=trace.details | {"refitted": refits}),

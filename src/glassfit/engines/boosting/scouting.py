@@ -123,7 +123,8 @@ class Scout:
         if self.best.n_stages > _STAGES - _PATIENCE:  # it had not arrived
             distance *= 1.5
         lowest = 0.03 if 500 < self.n_rows < 100_000 else 0.05
-        rate = round(min(max(distance / _TARGET_STAGES, lowest), _RATE), 3)
+        n_stages = min(_TARGET_STAGES, self.best.settings.n_estimators)
+        rate = round(min(max(distance / n_stages, lowest), _RATE if n_stages == _TARGET_STAGES else 0.3), 3)
         return Choice("learning_rate", rate, f"a trial at {_RATE} needed {self.best.n_stages} stages")
 
 
