@@ -39,7 +39,7 @@ _PLANNED = {
     "max_depth": rule.whole(1) | rule.NONE,
     "min_samples_leaf": rule.whole(1) | rule.AUTO,
     "l2_regularization": rule.NON_NEGATIVE | rule.AUTO,
-    "max_bins": rule.whole(2, 255),
+    "max_bins": rule.whole(2, 255) | rule.AUTO,
     "subsample": rule.SHARE | rule.AUTO,
     "max_features": rule.SHARE | rule.AUTO,
     "random_thresholds": rule.whole(0, 255) | rule.AUTO,

@@ -114,6 +114,14 @@ def test_a_projection_is_ridge_regression_and_training_rows_are_left_out(monkeyp
     np.testing.assert_allclose((y - y.mean() - own) ** 2, oracle.cv_results_[:, 0], atol=1e-9)
 
 
+@pytest.mark.parametrize("loss", ["poisson", "gamma"])
+def test_a_log_link_learns_in_any_unit(loss):
+    X = np.random.default_rng(0).normal(size=(300, 2))
+    for unit in (1e-6, 1e20):
+        y = unit * np.exp(X[:, 0])
+        assert gf.BoostingRegressor(loss, n_estimators=60).fit(X, y).score(X, y) > 0.9
+
+
 def test_the_plain_preset_adds_nothing():
     days = np.datetime64("2023-01-01") + np.arange(400)
     table = pl.DataFrame({"day": days, "shop": (np.arange(400) % 50).astype(str)})

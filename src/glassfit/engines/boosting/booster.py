@@ -18,7 +18,8 @@ from glassfit.engines.boosting.ticks import Precision
 from glassfit.engines.boosting.trees import Tree, depth_of
 from glassfit.engines.boosting.workspace import Table
 from glassfit.losses.base import Loss
-from glassfit.losses.regression import KinkedLoss, SquaredError
+from glassfit.losses.choosing import is_built_in
+from glassfit.losses.regression import KinkedLoss, Poisson, SquaredError
 from glassfit.runtime import limits
 from glassfit.runtime.arrays import Floats, Ints
 from glassfit.runtime.errors import InputError
@@ -45,7 +46,9 @@ class LeafRule:
     def __init__(self, loss: Loss, settings: Settings, precision: Precision, base: Floats) -> None:
         self._loss, self._l2, self._precision = loss, settings.l2_regularization, precision
         # A hessian that carries the target's unit needs a floor in that unit.
-        unit = {"poisson": math.exp(min(base[0], 0.0)), "custom": 1e-9}.get(loss.name, 1.0)
+        unit = (
+            math.exp(min(base[0], 0.0)) if isinstance(loss, Poisson) else 1.0 if is_built_in(loss) else 1e-9
+        )
         self.min_hessian = _MIN_HESSIAN * unit
 
     def scales(self, peaks: Floats) -> Floats:

@@ -7,6 +7,8 @@ import numpy as np
 
 from glassfit.engines.boosting.problem import Problem
 from glassfit.engines.boosting.settings import Settings, Stopping
+from glassfit.losses.choosing import is_built_in
+from glassfit.losses.regression import Poisson
 from glassfit.trace.record import Choice
 
 Offer = tuple[Any, str]  # a value and the reason for it
@@ -22,6 +24,7 @@ _PLAIN = {
         "max_leaf_nodes",
         "min_samples_leaf",
         "l2_regularization",
+        "max_bins",
         "subsample",
         "max_features",
     )
@@ -59,7 +62,7 @@ def make_plan(problem: Problem, preset: str, given: dict[str, Any], has_validati
     stopping = _early_stopping(given, automatic, n_rows, has_validation)
     stops = given.get("early_stopping", stopping[0])
     if automatic:
-        offers = _tree_offers(problem) | _schedule_offers(problem, given, stops)
+        offers = tree_offers(problem, n_rows) | _schedule_offers(problem, given, stops)
     else:
         offers = {name: (value, "the plain preset's value") for name, value in _PLAIN.items()}
     offers = {"early_stopping": stopping} | offers
@@ -103,12 +106,13 @@ def _early_stopping(given: dict[str, Any], automatic: bool, n_rows: int, has_val
     return True, "held-out rows decide the number of stages"
 
 
-def _tree_offers(problem: Problem) -> dict[str, Offer]:
-    n_rows, n_columns = problem.rows.values.shape
+def tree_offers(problem: Problem, n_rows: int) -> dict[str, Offer]:
+    n_columns = problem.rows.values.shape[1]
     size = f"for {n_rows:,} rows"
     offers: dict[str, Offer] = {
         "max_leaf_nodes": (31 if n_rows < 60_000 else 63 if n_rows < 150_000 else 127, size),
-        "min_samples_leaf": (max(1, min(5, n_rows // 40), min(20, n_rows // 4000)), size),
+        "min_samples_leaf": (max(1, min(_leaf_rows(problem), n_rows // 30), min(20, n_rows // 4000)), size),
+        "max_bins": (63 if n_columns > 100 and n_rows < 20_000 else 255, f"{size} and {n_columns:,} columns"),
     }
     if problem.columns.directions.any():
         offers["vector_leaves"] = False, "a constraint needs a tree for each class"
@@ -129,14 +133,26 @@ def _tree_offers(problem: Problem) -> dict[str, Offer]:
         }
     varied = "trees that differ average out each other's noise"
     return offers | {
-        # A row's hessian falls with the number of classes, and the penalty with it.
-        "l2_regularization": (round(min(3.0, 12 / max(problem.n_classes, 1)), 2), "it steadies small leaves"),
+        "l2_regularization": (float(f"{3 * _hessian_unit(problem):.2g}"), "it steadies small leaves"),
         "subsample": (0.9, varied),
         "max_features": (0.7 if n_columns <= 100 else max(0.2, round(70 / n_columns, 2)), varied),
         "random_thresholds": (2, "random cuts give smoother fits"),
         "split_noise": (1.0, "each feature's gain is scaled at random, so that near ties take turns"),
         "derived_features": (True, "parts of dates, statistics of categories, and what trials show to help"),
     }
+
+
+def _leaf_rows(problem: Problem) -> int:
+    """Five; or for a quantile, as many as put five on its thinner side."""
+    quantile = getattr(problem.loss, "quantile", None)
+    return 5 if quantile is None else round(5 / min(quantile, 1 - quantile))
+
+
+def _hessian_unit(problem: Problem) -> float:
+    """Below 1 where rows' hessians are small by nature, so that a penalty must be too."""
+    if isinstance(problem.loss, Poisson):
+        return min(1.0, float(problem.rows.target.sum()) / max(1, int(np.count_nonzero(problem.rows.target))))
+    return min(1.0, 4 / max(problem.n_classes, 1)) if is_built_in(problem.loss) else 0.0
 
 
 def patience_for(rate: float) -> Offer:

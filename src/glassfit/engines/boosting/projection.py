@@ -32,7 +32,7 @@ def learn_projections(
             kept_places[at] = np.flatnonzero(np.bincount(places) >= _FEWEST_LEVEL_ROWS)
             blocks.append(places == kept_places[at][:, None])
             continue
-        known = np.sort(cells[np.isfinite(cells)])
+        known = np.sort(cells[np.abs(cells) < 1e150])
         if len(known):
             lows[at], highs[at] = known[int(_CLIPPED * len(known))], known[-1 - int(_CLIPPED * len(known))]
             if lows[at] == highs[at]:

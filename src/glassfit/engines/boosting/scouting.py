@@ -122,7 +122,7 @@ class Scout:
         distance = self.best.n_stages * _RATE * math.sqrt(self.n_rows / len(self.problem.rows.target))
         if self.best.n_stages > _STAGES - _PATIENCE:  # it had not arrived
             distance *= 1.5
-        lowest = 0.03 if 500 < self.n_rows < 100_000 else 0.05
+        lowest = 0.08 if self.n_rows < 500 else 0.03 if self.n_rows < 100_000 else 0.05
         n_stages = min(_TARGET_STAGES, self.best.settings.n_estimators)
         rate = round(min(max(distance / n_stages, lowest), _RATE if n_stages == _TARGET_STAGES else 0.3), 3)
         return Choice("learning_rate", rate, f"a trial at {_RATE} needed {self.best.n_stages} stages")

@@ -19,11 +19,11 @@ _STAGES_PER_TURN = 16  # for boosters that run side by side
 
 
 def draw_folds(problem: Problem, fraction: float, n_folds: int) -> list[Flags]:
-    """Disjoint sets of rows to hold out, each that `fraction` of every class. A class's first row
-    always stays in training."""
+    """Disjoint sets of rows to hold out, each that `fraction` of every class. A class's first row, or
+    the largest number, always stays in training."""
     target = problem.rows.target
     order = uniforms(stream(problem.seed, "folds"), len(target)).argsort()
-    stays = order[:1]
+    stays = target.argmax(keepdims=True)
     if problem.n_classes:
         order = order[target[order].argsort(kind="stable")]
         stays = order[np.flatnonzero(np.diff(target[order], prepend=-1))]
