@@ -6,6 +6,7 @@ import polars as pl
 import glassfit as gf
 from benchmarks.harness import THREADS, best_seconds, print_table, real_split, table_index
 from glassfit.inspection.diagnose import examine
+from glassfit.runtime.errors import collecting_warnings
 
 TABLES_A_KIND = 400
 
@@ -47,7 +48,8 @@ def false_alarms(kind, n_rows):
 
 
 def costs(data):
-    print_table("All the checks of a study", (cost(data, name) for name in table_index(data)))
+    with collecting_warnings():  # rare categories that the model has not met
+        print_table("All the checks of a study", (cost(data, name) for name in table_index(data)))
 
 
 def simulations():

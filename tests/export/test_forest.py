@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import polars as pl
 import pytest
@@ -81,10 +79,9 @@ def test_each_loss_has_its_link(loss):
 
 
 @pytest.mark.parametrize("preset", ["plain", "auto"])
-def test_many_classes_with_a_temperature(preset):
+def test_many_classes_and_many_trees(preset):
     X, score = table()
     model = gf.BoostingClassifier(preset=preset, n_estimators=150).fit(X, TARGETS["four classes"](score))
-    model.model_ = replace(model.model_, temperature=1.3)
     assert_agrees(model, strange_rows())
 
 

@@ -75,7 +75,8 @@ def test_underfitting_for_want_of_capacity():
 
 def test_underfitting_for_want_of_signal():
     X, a, _, noise = table(3000)
-    evidence = found(gf.BoostingRegressor(), X, 0.2 * a + noise)["underfitting"].evidence
+    model = gf.BoostingRegressor(preset="plain", n_estimators=20, min_samples_leaf=500)
+    evidence = found(model, X, 0.2 * a + noise)["underfitting"].evidence
     assert evidence["cause"] == "signal"
     assert evidence["tiny_ratio"] < 0.2
 

@@ -26,20 +26,20 @@ def forest_scores(values: Value, forest: Forest) -> Value:
         base[slice(None) if has_vector_leaves else [outputs[tree]]] += forest.values[first_leaves[tree]]
     trees = np.flatnonzero(sizes)
     if not len(trees):
-        return (zeros_like_rows(values, len(base)) + base) / float(forest.temperature)
+        return zeros_like_rows(values, len(base)) + base
 
     used = np.unique(forest.splits[:, FEATURE]).astype(np.int64)
     features = values.graph.side_by_side([_feature(values, forest, at).as_column() for at in used.tolist()])
     if not has_vector_leaves:
         raw = _ensemble(features, used, forest, trees, outputs[trees], forest.values[:, 0], len(base))
-        return (raw + base) / float(forest.temperature)
+        return raw + base
 
     # A leaf of the format holds one number. It holds the leaf's row in `values`, a few trees at a time.
     raw, rows = zeros_like_rows(values, len(base)) + base, np.arange(len(forest.values), dtype=np.float64)
     for part in np.array_split(trees, -(-len(trees) // max(1, _LEAF_CELLS // len(base)))):
         leaves = _ensemble(features, used, forest, part, np.arange(len(part)), rows, len(part))
         raw = raw + leaves.cast(INT64).look_up(forest.values).row_sums()
-    return raw / float(forest.temperature)
+    return raw
 
 
 def _feature(values: Value, forest: Forest, feature: int) -> Value:

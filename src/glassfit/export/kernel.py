@@ -75,10 +75,10 @@ def _gram(kernel: Kernel, rows: Value, centres: Floats) -> Value:
 
 def _squared_distances(rows: Value, centres: Floats) -> Value:
     # Measured from the centres' middle, so that data far from the origin loses no digits.
-    middle = centres.mean(axis=0)
+    middle: Floats = centres.mean(axis=0)
     rows, centres = rows - middle, centres - middle
     lengths = (rows * rows).row_sums(keepdims=True).op("Add", (centres**2).sum(axis=1))
-    return (rows @ (-2 * centres.T) + lengths).op("Max", 0.0)
+    return rows.op("MatMul", -2 * centres.T).op("Add", lengths).op("Max", 0.0)
 
 
 def _city_block_distances(rows: Value, centres: Floats) -> Value:

@@ -68,7 +68,7 @@ _WITHOUT_COLUMNS = {
     "dominant-rows",
     "poor-calibration",
 }
-_REFIT_ROWS, _REFIT_ROWS_IN_A_STUDY = 20_000, 3_000
+_REFIT_ROWS, _REFIT_ROWS_IN_A_STUDY = 5_000, 3_000
 
 
 def diagnose(model: Estimator, X: Any, y: Any, sample_weight: Any = None) -> Findings:

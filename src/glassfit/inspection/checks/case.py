@@ -44,7 +44,7 @@ class Case:
         slices: The columns that the user wants errors compared across, with their encoded values.
         transform: To and from the scale on which the model was fitted.
         train_loss: The model's loss, by `measure`, on rows that it did learn from.
-        refit_rows: The most rows on which a check may fit the model again.
+        refit_rows: The most rows on which a check may repeat the whole fit; 0 forbids any fit.
         learned_from: Whether these are the model's training rows.
         class_factors: The model's class weights, which `weight` includes.
     """

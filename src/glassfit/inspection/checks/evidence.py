@@ -18,6 +18,7 @@ from glassfit.tables.schema import learn_schema
 from glassfit.tables.survey import survey
 from glassfit.tables.targets import class_positions, finite_numbers, read_weights
 
+_FIVE_FOLD_ROWS, _EVERY_FOLD_ROWS = 1000, 10_000
 _CURVE_ROWS = 2000
 _CURVE_POINTS = 50
 
@@ -98,10 +99,10 @@ def with_held_out_scores(model: Estimator, case: Case) -> Case:
 def with_refitted_scores(model: Estimator, case: Case) -> Case:
     """Score each row by a copy fitted without it: fewer copies, then fewer rows, as the table grows."""
     case.require_rows(10)
-    n_folds = 5 if len(case) <= 5000 else 3
+    n_folds = 5 if len(case) <= _FIVE_FOLD_ROWS else 3
     folds, curve = folds_of(case, n_folds), case.curve
     predicted = np.full((len(case), len(case.classes)) if case.classes is not None else len(case), np.nan)
-    for fold in np.unique(folds)[: n_folds if len(case) <= case.refit_rows else 1]:
+    for fold in np.unique(folds)[: n_folds if len(case) <= _EVERY_FOLD_ROWS else 1]:
         held = case.take(folds == fold)
         copy = refit(model, case.take(folds != fold))
         predicted[folds == fold] = predict(copy, held)
