@@ -1,4 +1,4 @@
-"""From the knobs' values to all that the page draws."""
+"""From the knobs' values to what the page draws: first the main chart, then on request the side panels."""
 
 from typing import Any
 
@@ -8,11 +8,11 @@ from glassfit.playground.knobs import State
 from glassfit.playground.points import points_for
 from glassfit.playground.table import UserTable
 from glassfit.playground.views import boosting, descent, kernel
-from glassfit.playground.views.scene import Answer, dots, main_chart
+from glassfit.playground.views.scene import Answer, dots, layers
 from glassfit.report import charts
 from glassfit.runtime.errors import InputError, collecting_warnings
 
-_VIEWS = {"kernel": kernel.answer, "descent": descent.answer, "boosting": boosting.answer}
+_VIEWS = {"kernel": kernel, "descent": descent, "boosting": boosting}
 
 
 def answer_for(state: State, table: UserTable | None) -> dict[str, Any]:
@@ -21,14 +21,18 @@ def answer_for(state: State, table: UserTable | None) -> dict[str, Any]:
     try:
         with collecting_warnings(), np.errstate(all="ignore"):  # the status line tells of any trouble
             points = points_for(state, table)
-            answer = _VIEWS[state["view"]](state, points)
+            answer = _VIEWS[state["view"]].answer(state, points)
     except InputError as refusal:
-        chart = (
-            main_chart(points, dots(points)) if points else charts.figure([], charts.axis(), charts.axis())
+        answer = Answer(
+            layers(points, [], dots(points)) if points else {}, {}, str(refusal), "", trouble=True
         )
-        answer = Answer(chart, {}, str(refusal), "", trouble=True)
-    return vars(answer) | {
-        "panels": [vars(panel) for panel in answer.panels],
-        "places": [] if points is None else [charts.numbers(column) for column in points.places.T],
-        "classes": points and points.classes,
-    }
+    places = [] if points is None else [charts.numbers(column) for column in points.places.T]
+    return {**vars(answer), "places": places, "classes": points and points.classes}
+
+
+def panels_for(state: State, table: UserTable | None) -> list[dict[str, Any]]:
+    try:
+        with collecting_warnings(), np.errstate(all="ignore"):
+            return [vars(panel) for panel in _VIEWS[state["view"]].panels(state, points_for(state, table))]
+    except InputError:  # the main answer has said why
+        return []

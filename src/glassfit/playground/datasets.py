@@ -2,12 +2,14 @@
 
 import inspect
 import textwrap
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from glassfit.runtime.arrays import Floats
 
-Data = tuple[Floats, Floats]
+Data = tuple[NDArray[Any], NDArray[Any]]
 
 
 def rings(n: int, noise: float, rng: np.random.Generator) -> Data:

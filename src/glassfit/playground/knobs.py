@@ -162,7 +162,7 @@ class Controls:
 
 
 def _read_edits(name: str, text: Any) -> Edits:
-    """Triples like `1,0.5,-0.2;0,1,1`: the class of a new point or the number of a moved one, then x and y."""
+    """Triples like `1,0.5,-0.2;0,1,1`: a new point's class or a moved one's number, then x and y."""
     try:
         triples = (map(float, part.split(",")) for part in text.split(";") if part)
         edits = tuple((which, x, y) for which, x, y in triples)

@@ -66,6 +66,8 @@ def _original(table: UserTable | None, data: str, n: int, noise: float, columns:
     if classes and not own_units:  # a square, so that a circle looks like one
         high = np.full(2, max(np.abs(places).max(), 1.3))
         low = -high
+    elif not own_units:  # gradient descent starts from the line y = 0
+        low[1] = min(low[1], 0.0)
     reach = _MARGIN * np.where(high > low, high - low, np.maximum(np.abs(high), 1.0))
     return Points(X, y, axes, classes, np.column_stack([low - reach, high + reach]), len(y), own_units, code)
 

@@ -1,10 +1,11 @@
 """The playground's server. It listens on the loopback address only, and answers only its own page."""
 
 import asyncio
-import os
 import json
+import os
 import socket
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 import uvicorn
 from starlette.applications import Starlette
@@ -17,8 +18,8 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from glassfit.playground.answers import answer_for
-from glassfit.playground.knobs import Controls
+from glassfit.playground.answers import answer_for, panels_for
+from glassfit.playground.knobs import Controls, State
 from glassfit.playground.table import UserTable
 from glassfit.report.templating import plotly_script, renderer, static_text
 from glassfit.runtime.errors import InputError
@@ -62,7 +63,7 @@ def create_app(table: UserTable | None = None) -> Starlette:
     """Every file is read here, once; no request names one."""
     controls, turn = Controls(table), asyncio.Lock()
 
-    async def draw(request: Request) -> Response:
+    async def respond(work: Callable[[State, UserTable | None], object], request: Request) -> Response:
         try:
             state = controls.read(json.loads(await request.body()))
         except InputError as error:
@@ -70,7 +71,7 @@ def create_app(table: UserTable | None = None) -> Starlette:
         except (ValueError, RecursionError, ClientDisconnect):
             return PlainTextResponse("The request is not JSON.", 400, _HEADERS)
         async with turn:  # one fit at a time, however many pages are open
-            return JSONResponse(await run_in_threadpool(answer_for, state, table), headers=_HEADERS)
+            return JSONResponse(await run_in_threadpool(work, state, table), headers=_HEADERS)
 
     script = "\n".join([static_text("draw.js"), *(static_text(name, _PACKAGE) for name in _SCRIPTS)])
     routes = [
@@ -78,7 +79,8 @@ def create_app(table: UserTable | None = None) -> Starlette:
         Route("/play.css", _fixed(static_text("theme.css") + static_text("play.css", _PACKAGE), "text/css")),
         Route("/play.js", _fixed(script, "text/javascript")),
         Route("/plotly.js", _fixed(plotly_script(), "text/javascript")),
-        Route("/draw", draw, methods=["POST"]),
+        Route("/draw", partial(respond, answer_for), methods=["POST"]),
+        Route("/panels", partial(respond, panels_for), methods=["POST"]),
     ]
     guards = [
         Middleware(TrustedHostMiddleware, allowed_hosts=[HOST, "localhost"]),

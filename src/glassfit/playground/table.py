@@ -1,5 +1,6 @@
 """The user's table, read once as the server starts. Requests name its columns only by position."""
 
+import statistics
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -46,7 +47,7 @@ class UserTable:
         sources = [f"table[{name!r}]" for name in names]
         if split is not None:
             column, value, above, _ = self.splits[split]
-            cells = self.rows[column]
+            cells = _cells(self.rows, column)
             columns.append((cells > value if above else cells == value).cast(pl.Float64).to_numpy())
             sources.append(f"(table[{column!r}] {'>' if above else '=='} {value!r}).cast(float)")
         values = np.column_stack(columns).astype(np.float64)
@@ -63,15 +64,22 @@ def open_table(path: str, reading: dict[str, Any]) -> UserTable:
     table = read_table(path, **reading)
     size = min(table.height, _KEPT_ROWS)
     rows = table.sample(size, shuffle=True, seed=0)
-    numbers = [cells.name for cells in rows if _is_number(cells) and _levels(cells).len() > 1]
+    columns = {name: _cells(rows, name) for name in rows.columns}
+    numbers = [name for name, cells in columns.items() if _is_number(cells) and _levels(cells).len() > 1]
     if len(numbers) < 2:
         found = f"only {numbers[0]!r}" if numbers else "none"
         raise InputError(f"The playground needs two columns of numbers that vary, but {path!r} has {found}.")
-    numbers.sort(key=lambda name: _levels(rows[name]).len() <= _MOST_LEVELS)  # measurements first
-    splits = sorted((split for cells in rows for split in _splits(cells)), key=lambda split: split.above)
+    numbers.sort(key=lambda name: _levels(columns[name]).len() <= _MOST_LEVELS)  # measurements first
+    splits = [split for name, cells in columns.items() for split in _splits(name, cells)]
+    splits.sort(key=lambda split: split.above)
     arguments = "".join(f", {name}={value!r}" for name, value in reading.items())
     code = [f"table = gf.read_table({path!r}{arguments}).sample({size}, shuffle=True, seed=0)"]
     return UserTable(rows, numbers[:_MOST_CHOICES], splits[:_MOST_CHOICES], code)
+
+
+def _cells(rows: pl.DataFrame, name: str) -> pl.Series:
+    """Without its name, which Polars would read as a pattern if it were `*` or `^...$`."""
+    return rows[name].alias("")
 
 
 def _is_number(cells: pl.Series) -> bool:
@@ -83,19 +91,17 @@ def _levels(cells: pl.Series) -> pl.Series:
     return present.unique().sort()
 
 
-def _splits(cells: pl.Series) -> list[Split]:
+def _splits(name: str, cells: pl.Series) -> list[Split]:
     if not (_is_number(cells) or cells.dtype in (pl.String, pl.Categorical, pl.Enum, pl.Boolean)):
         return []
     levels = _levels(cells).to_list()
     if len(levels) == 2:
-        return [Split(cells.name, levels[1], False, (clipped(levels[0], 24), clipped(levels[1], 24)))]
+        return [Split(name, levels[1], False, (clipped(levels[0], 24), clipped(levels[1], 24)))]
     if len(levels) > _MOST_LEVELS and _is_number(cells):
-        middle = min(cells.filter(cells.is_finite()).quantile(0.5, "lower"), levels[-2])
-        return [Split(cells.name, middle, True, (f"up to {middle:.6g}", f"over {middle:.6g}"))]
+        middle = min(statistics.median_low(cells.filter(cells.is_finite())), levels[-2])
+        return [Split(name, middle, True, (f"up to {middle:.6g}", f"over {middle:.6g}"))]
     common = cells.drop_nulls().to_list()
     levels = (
         sorted(levels, key=lambda level: -common.count(level)) if 2 < len(levels) <= 3 * _MOST_LEVELS else []
     )
-    return [
-        Split(cells.name, level, False, ("the rest", clipped(level, 24))) for level in levels[:_MOST_LEVELS]
-    ]
+    return [Split(name, level, False, ("the rest", clipped(level, 24))) for level in levels[:_MOST_LEVELS]]

@@ -8,7 +8,7 @@ from glassfit.report.charts import Spec, clipped
 from glassfit.study.metrics import METRICS
 from glassfit.study.wording import count, figure
 
-_LONGEST_CELL = 400
+_LONGEST_CELL, _ROWS_IN_VIEW = 300, 14
 _SHARES = ("review_share", "coverage", "accuracy")
 _LABELS = {name: metric.label for name, metric in METRICS.items()} | {
     "cost": "cost a row",
@@ -56,7 +56,8 @@ class Table:
     @property
     def left_out(self) -> str:
         more = len(self.rows) - self.most
-        return f"{count(more, 'more row is', 'more rows are')} not shown." if more > 0 else ""
+        scroll = "Scroll the table for more. " if len(self.cells) > _ROWS_IN_VIEW else ""
+        return scroll + (f"{count(more, 'more row is', 'more rows are')} not shown." if more > 0 else "")
 
 
 @dataclass

@@ -16,12 +16,12 @@ Spec = dict[str, Any]
 
 # Okabe and Ito's colours, which stay apart under each kind of colour blindness.
 BLUE, ORANGE, GREEN, RED, PURPLE, SKY = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9"
-INK, GREY, FAINT = "#1c2733", "#8693a1", "#e8ecf1"
+INK, GREY, FAINT, PALE_BLUE = "#1c2733", "#8693a1", "#e8ecf1", "#b5d4e7"
 SERIES = (BLUE, ORANGE, GREEN, PURPLE, SKY, RED, INK)
 RISING = [[0, "#ffffff"], [0.5, "#7fb8d8"], [1, "#005a8e"]]
 OPPOSED = [[0, BLUE], [0.5, "#ffffff"], [1, ORANGE]]
 
-_FONT = 'system-ui, -apple-system, "Segoe UI", Roboto, "Liberation Sans", sans-serif'
+_FONT = '-apple-system, BlinkMacSystemFont, "Segoe UI", Roboto, "Liberation Sans", sans-serif'
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "$": "&#36;", "%": "&#37;"})
 _ROW_HEIGHT = 22
 
@@ -53,8 +53,8 @@ def translucent(colour: str, opacity: float) -> str:
 
 
 def axis(title: object = "", **settings: Any) -> Spec:
-    base = {"gridcolor": FAINT, "zeroline": False, "automargin": True, "exponentformat": "SI"}
-    return base | {"title": {"text": label(title, 44), "standoff": 8}} | settings
+    base = {"gridcolor": FAINT, "zeroline": False, "ticks": "", "automargin": True, "exponentformat": "SI"}
+    return base | {"title": {"text": label(title, 44), "standoff": 8, "font": {"size": 12}}} | settings
 
 
 def named_axis(names: Sequence[object], title: object = "", *, down: bool = False, most: int = 26) -> Spec:
@@ -80,7 +80,7 @@ def figure(traces: Iterable[Spec], x: Spec, y: Spec, **layout: Any) -> Spec:
         "plot_bgcolor": "#fff",
         "hovermode": "closest",
         "showlegend": any(trace.get("showlegend") for trace in data),
-        "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "itemsizing": "constant"},
+        "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "font": {"size": 11}},
     }
     return {"data": data, "layout": base | layout}
 
@@ -115,13 +115,6 @@ def line(x: Any, y: Any, name: object = "", colour: str = BLUE, *, dots: bool = 
     mode, marker = "lines+markers" if dots else "lines", {"color": colour, "size": 6}
     style = {"color": colour, "width": 2} | style
     return _trace("scatter", name, None, x=numbers(x), y=numbers(y), mode=mode, line=style, marker=marker)
-
-
-def sticks(x: Any, start: Any, end: Any, name: object = "", colour: str = GREY) -> Spec:
-    """An upright line at each x."""
-    x, start, end, gaps = np.broadcast_arrays(x, start, end, np.nan)
-    across, up = np.column_stack([x, x, gaps]).ravel(), np.column_stack([start, end, gaps]).ravel()
-    return line(across, up, name, colour, width=1)
 
 
 def bars(
@@ -174,5 +167,11 @@ def rule(*, x: float | None = None, y: float | None = None, colour: str = GREY) 
 def mark(x: float, text: str, *, leftward: bool = False) -> Spec:
     """Layout for an upright line at `x`, named at its top."""
     place = {"x": float(x), "y": 1, "yref": "y domain", "xanchor": "right" if leftward else "left"}
-    words = {"text": label(text), "showarrow": False, "yanchor": "top", "font": {"color": INK}}
+    words = {
+        "text": label(text),
+        "showarrow": False,
+        "yanchor": "top",
+        "font": {"color": INK},
+        "borderpad": 4,
+    }
     return {"shapes": [rule(x=x, colour=INK)], "annotations": [place | words]}

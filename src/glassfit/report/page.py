@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-import polars as pl
 from markupsafe import Markup
 
 from glassfit.report.blocks import Section, charts_of
@@ -42,8 +41,7 @@ def study_sections(study: Study) -> list[Section]:
     return [section for section in sections if section.blocks or section.anchor != "slices"]
 
 
-def write_report(study: Study, path: FilePath, table: pl.DataFrame | None = None) -> None:
-    """The study reads its own table, unless it is given."""
+def write_report(study: Study, path: FilePath) -> None:
     sections = study_sections(study)
     present = {block.anchor for section in sections for block in section.blocks}
     links = [anchor_for(study, at, present) for at in range(len(study.findings))]

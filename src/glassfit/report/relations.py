@@ -6,6 +6,7 @@ from glassfit.report import charts
 from glassfit.report.charts import Spec
 from glassfit.report.variables import Variable, sample
 from glassfit.runtime.arrays import Floats, Ints
+from glassfit.study.slices import FEWEST_ROWS
 
 MOST_POINTS = 1_200
 _MOST_LEVELS = 12
@@ -52,7 +53,7 @@ def correlation_text(x: Variable, y: Variable, weight: Floats) -> str:
         return "Pearson's r is undefined"
     r, *levels = max(found, key=lambda entry: round(abs(entry[0]), 9))
     named = " with ".join(f"“{charts.clipped(level, 24)}”" for level in levels if level)
-    return f"Pearson's r = {r:.2f}" + (f" for {named}" if named else "")
+    return f"Pearson's r = {r:.2f}" + (f" for {named} against the rest" if named else "")
 
 
 def trend(x: Floats, y: Floats, weight: Floats, name: str) -> Spec:
@@ -72,9 +73,9 @@ def relation(x: Variable, y: Variable, weight: Floats) -> tuple[Spec, str]:
         return charts.figure([], _scale(x), _scale(y)), "No row has both"
     is_share = len(y.levels) == 2
     if not x.levels:
-        return _scatter(x, y, weight) if is_share or not y.levels else _boxes(y, x, across=True)
+        return _scatter(x, y, weight) if is_share or not y.levels else _boxes(y, x, are_classes=True)
     if not y.levels:
-        return _boxes(x, y, across=False)
+        return _boxes(x, y, are_classes=False)
     return _shares(x, y, weight) if is_share else _crossed(x, y, weight)
 
 
@@ -90,8 +91,13 @@ def _share_axis(y: Variable) -> Spec:
     return charts.axis(f"share “{charts.clipped(y.levels[1], 30)}”", tickformat=".0%")
 
 
-def _levels_axis(variable: Variable, codes: list[int], most: int = 16) -> Spec:
-    return charts.named_axis([variable.levels[code] for code in codes], variable.name, most=most)
+def _levels_axis(variable: Variable, codes: list[int], down: bool) -> Spec:
+    return charts.named_axis([variable.levels[code] for code in codes], variable.name, down=down, most=18)
+
+
+def _need_room(variable: Variable, codes: list[int]) -> bool:
+    """Whether the levels' names are too long to stand side by side."""
+    return len(codes) * (1 + max(len(variable.levels[code]) for code in codes)) > 40
 
 
 def _of_levels(variable: Variable, codes: list[int]) -> str:
@@ -111,12 +117,13 @@ def _scatter(x: Variable, y: Variable, weight: Floats) -> tuple[Spec, str]:
     return figure, f"The line follows the {'share' if y.levels else 'mean'}{drawn}"
 
 
-def _boxes(groups: Variable, measured: Variable, across: bool) -> tuple[Spec, str]:
-    codes, values = _common(groups, _MOST_CLASSES if across else _MOST_LEVELS), _drawn(measured)
+def _boxes(groups: Variable, measured: Variable, are_classes: bool) -> tuple[Spec, str]:
+    codes, values = _common(groups, _MOST_CLASSES if are_classes else _MOST_LEVELS), _drawn(measured)
+    across = are_classes or _need_room(groups, codes)
     trace = charts.boxes([values[groups.values == code] for code in codes], across=across)
-    axes = [_levels_axis(groups, codes), _scale(measured)]
+    axes = [_levels_axis(groups, codes, across), _scale(measured)]
     figure = charts.figure([trace], *(axes[::-1] if across else axes))
-    return figure, f"Quartiles, with whiskers at 5% and 95%{_of_levels(groups, codes)}"
+    return figure, f"Whiskers reach 5% and 95%{_of_levels(groups, codes)}"
 
 
 def _shares(x: Variable, y: Variable, weight: Floats) -> tuple[Spec, str]:
@@ -124,14 +131,15 @@ def _shares(x: Variable, y: Variable, weight: Floats) -> tuple[Spec, str]:
     shares = np.bincount(level, weight * y.values)[codes] / np.bincount(level, weight)[codes]
     sizes = np.bincount(level)[codes]
     hover = [
-        f"{x.levels[code]}: {share:.1%} of {n:,} rows"
-        for code, share, n in zip(codes, shares, sizes, strict=True)
+        f"{x.levels[at]}: {share:.1%} of {n:,} rows"
+        for at, share, n in zip(codes, shares, sizes, strict=True)
     ]
-    overall = charts.rule(y=float(np.average(y.values, weights=weight)), colour=charts.RED)
-    figure = charts.figure(
-        [charts.bars(shares, hover=hover)], _levels_axis(x, codes), _share_axis(y), shapes=[overall]
-    )
-    return figure, f"The dotted line is the share of all rows{_of_levels(x, codes)}"
+    colours = [charts.BLUE if size >= FEWEST_ROWS else charts.PALE_BLUE for size in sizes]
+    overall = charts.rule(x=float(np.average(y.values, weights=weight)), colour=charts.INK)
+    trace = charts.bars(shares, "", colours, hover, across=True)
+    figure = charts.figure([trace], _share_axis(y), _levels_axis(x, codes, True), shapes=[overall])
+    pale = "; pale bars have few rows" if sizes.min() < FEWEST_ROWS else ""
+    return figure, f"The dotted line is all rows{pale}{_of_levels(x, codes)}"
 
 
 def _crossed(x: Variable, y: Variable, weight: Floats) -> tuple[Spec, str]:
@@ -146,5 +154,5 @@ def _crossed(x: Variable, y: Variable, weight: Floats) -> tuple[Spec, str]:
     )
     if len(across) <= 6 and len(up) <= 8:
         trace["texttemplate"] = "%{z:.0%}"
-    figure = charts.figure([trace], _levels_axis(x, across), _levels_axis(y, up))
+    figure = charts.figure([trace], _levels_axis(x, across, False), _levels_axis(y, up, True))
     return figure, f"Darker is a larger share of that column's rows{_of_levels(x, across)}"

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from glassfit.report.blocks import interval_text, metric_label, score_text
 from glassfit.report.charts import clipped
+from glassfit.study.metrics import METRICS
 from glassfit.study.study import Study
 from glassfit.study.wording import count
 from glassfit.trace.finding import Finding
@@ -49,7 +50,8 @@ def _predicts(study: Study) -> Fact:
     else:
         kind = f"One of {len(study.classes):,} classes"
     lines = [
-        f"{kind}, from {count(len(study.features), 'column')}. Learned on {count(study.n_training_rows, 'row')}."
+        f"{kind}, from {count(len(study.features), 'column')}. "
+        f"Learned on {count(study.n_training_rows, 'row')}."
     ]
     if (policy := study.policy) is not None:
         rule = (
@@ -66,7 +68,7 @@ def _expected(study: Study) -> Fact:
     """The study's own metric, and beside it one that needs no explaining."""
     rows = {row["metric"]: row for row in study.metrics.iter_rows(named=True)}
     name, own = study.metric, rows[study.metric]
-    units = f", in units of {clipped(study.target, 30)}" if name in ("rmse", "mae") else ""
+    units = f" (in units of {clipped(study.target, 30)})" if name in ("rmse", "mae") else ""
     lines = [
         f"95% interval {interval_text(name, own['low'], own['high'])}{units}. "
         f"A constant baseline gets {score_text(name, own['baseline'])}."
@@ -77,11 +79,14 @@ def _expected(study: Study) -> Fact:
         start = {"mae": "Off by {} on average", "accuracy": "Right in {} of rows", "cost": "Costs {} a row"}[
             plain
         ]
-        lines.append(
-            f"{start.format(score_text(plain, row['value']))} ({interval_text(plain, row['low'], row['high'])}); "
-            f"the baseline, {score_text(plain, row['baseline'])}."
-        )
-    return Fact("Expected error", f"{score_text(name, own['value'])} {metric_label(name)}", lines)
+        value, baseline = score_text(plain, row["value"]), score_text(plain, row["baseline"])
+        interval = interval_text(plain, row["low"], row["high"])
+        lines.append(f"{start.format(value)} ({interval}); the baseline, {baseline}.")
+    return Fact(
+        f"Expected {'score' if METRICS[name].higher_is_better else 'error'}",
+        f"{score_text(name, own['value'])} {metric_label(name)}",
+        lines,
+    )
 
 
 def _test(study: Study) -> Fact:
@@ -102,7 +107,8 @@ def _test(study: Study) -> Fact:
             "Test rows", opened, [f"These {rows} were already scored for an earlier model."], "warning"
         )
     name = result.metric
-    score = f"{metric_label(name)} {score_text(name, result.score)} ({interval_text(name, result.low, result.high)})"
+    interval = interval_text(name, result.low, result.high)
+    score = f"{metric_label(name)} {score_text(name, result.score)} ({interval})"
     refitted = (
         "The model has since been refitted on all rows." if result.refitted and not result.stamp else None
     )

@@ -49,7 +49,9 @@ class TrainingRows:
         classes = study.classes
         if study.task == "binary":
             classes = sorted(classes, key=lambda label: bool(label == study.positive))
-        codes = self.y.replace_strict(classes, range(len(classes)), return_dtype=pl.Float64).to_numpy()
+        codes = (
+            self.y.alias("").replace_strict(classes, range(len(classes)), return_dtype=pl.Float64).to_numpy()
+        )
         return Variable(
             study.target, codes, tuple(map(str, classes)), numbers=codes if len(classes) == 2 else None
         )

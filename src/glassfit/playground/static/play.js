@@ -2,7 +2,7 @@
 
 const main = document.querySelector("main");
 const statusLine = document.getElementById("status");
-const PANEL_PAUSE = 60; // milliseconds: while a knob keeps moving, only the main chart follows it
+const PANEL_PAUSE = 30; // milliseconds: while a knob keeps moving, only the main chart follows it
 let shown = null; // the answer on the page
 let isBusy = false;
 let isBehind = false; // whether the state has changed since the last question
@@ -18,7 +18,8 @@ async function redraw() {
   while (isBehind) {
     isBehind = false;
     try {
-      await show(await ask());
+      await show(await ask("/draw"));
+      await showPanels();
     } catch (error) {
       setPlaying(null);
       showStatus(error.message, true);
@@ -29,26 +30,49 @@ async function redraw() {
   playOn();
 }
 
-async function ask() {
+async function ask(path) {
   const request = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(state) };
-  const response = await fetch("/draw", request).catch(() => {
+  const response = await fetch(path, request).catch(() => {
     throw new Error("The server does not answer. Start glassfit play again.");
   });
   if (!response.ok) throw new Error(await response.text());
   return response.json();
 }
 
+/** Whether an element is not yet showing this content, which it is from now on taken to show. */
+function isNews(target, content) {
+  const before = target.source;
+  target.source = JSON.stringify(content);
+  return target.source !== before;
+}
+
 async function show(answer) {
   shown = answer;
   showText(answer);
-  await drawFigure(chart, answer.chart, { staticPlot: true });
+  for (const layer of document.querySelectorAll(".layer")) {
+    const figure = answer.layers[layer.id];
+    if (!isNews(layer, figure)) continue;
+    await (figure ? drawFigure(layer, figure, { staticPlot: true }) : Plotly.purge(layer));
+  }
+  board.dispatchEvent(new Event("drawn"));
+}
+
+async function showPanels() {
+  if (!isBehind) await new Promise((resolve) => setTimeout((wake = resolve), PANEL_PAUSE));
   if (isBehind) return;
-  await new Promise((resolve) => setTimeout((wake = resolve), playing ? 0 : PANEL_PAUSE));
+  const panels = await ask("/panels");
   const cards = [...document.querySelectorAll("#panels figure")];
-  cards.forEach((card, at) => (card.hidden = !answer.panels[at]));
-  for (const [at, panel] of answer.panels.entries()) {
-    if (isBehind) return;
+  const isRearranged = cards.some((card, at) => card.hidden !== !panels[at]);
+  for (const [at, card] of cards.entries()) {
+    card.hidden = !panels[at];
+    if (isRearranged) {
+      card.source = null;
+      Plotly.purge(card.querySelector(".chart")); // Plotly keeps a chart's old size
+    }
+  }
+  for (const [at, panel] of panels.entries()) {
     await showPanel(cards[at], panel);
+    if (isBehind) return;
   }
 }
 
@@ -74,9 +98,7 @@ function showText({ figures, status, trouble, code, classes }) {
 }
 
 async function showPanel(card, panel) {
-  const source = JSON.stringify(panel);
-  if (card.source === source) return;
-  card.source = source;
+  if (!isNews(card, panel)) return;
   const [area, text] = card.querySelectorAll(".chart, pre");
   card.querySelector("h3").textContent = panel.title;
   card.querySelector("figcaption").textContent = panel.caption;

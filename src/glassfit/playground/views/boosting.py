@@ -1,12 +1,12 @@
 """The boosting view: F, the pseudo-residuals, the sampled rows and the new tree, stage by stage."""
 
 import re
+import textwrap
 from functools import lru_cache
 from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
-import polars as pl
 
 from glassfit.estimators.boosting import BoostingClassifier, BoostingRegressor
 from glassfit.inspection.replay import replay
@@ -18,7 +18,7 @@ from glassfit.playground.views.scene import (
     call,
     dots,
     grid_of,
-    main_chart,
+    layers,
     over_grid,
     plane,
     program,
@@ -40,13 +40,11 @@ class Run(NamedTuple):
 
 
 class Stage(NamedTuple):
-    """F before and after and the new tree, on the grid; `rows` is the replay of the training rows."""
+    """F before and after one stage, on the grid."""
 
     number: int
     before: Floats
     after: Floats
-    tree: Floats
-    rows: pl.DataFrame
 
 
 @lru_cache(4)
@@ -65,27 +63,26 @@ def _run(points: Points, loss: str, rate: float, leaves: int, subsample: float) 
     return Run(model, parameters, held)
 
 
-def _stage(run: Run, points: Points, number: int) -> Stage:
-    rows = replay(run.model, points.X[~run.held], points.y[~run.held], [number])
+def _run_and_stage(state: State, points: Points) -> tuple[Run, Stage]:
+    run = _run(points, state["loss"], state["learning_rate"], state["leaves"], state["subsample"])
+    number = min(state["stage"], run.model.n_estimators_)
     scores = list(islice(run.model._staged_raw(grid_of(points), None), max(0, number - 2), number))
-    before = scores[0] if number > 1 else np.full_like(scores[0], rows["score_before"][0])
-    return Stage(number, before, scores[-1], (scores[-1] - before) / run.parameters["learning_rate"], rows)
+    before = scores[0] if number > 1 else np.full_like(scores[0], run.model.model_.base[0])
+    return run, Stage(number, before, scores[-1])
 
 
 def answer(state: State, points: Points) -> Answer:
-    run = _run(points, state["loss"], state["learning_rate"], state["leaves"], state["subsample"])
-    model, trace = run.model, run.model.trace_
-    stage = _stage(run, points, min(state["stage"], model.n_estimators_))
-    number, validation = stage.number, trace.history["validation_loss"]
+    run, stage = _run_and_stage(state, points)
+    model, number, history = run.model, stage.number, run.model.trace_.history
     figures = {
-        "Training loss": f"{trace.history['train_loss'][number]:.4g}",
-        "Validation loss": f"{validation[number]:.4g}",
-        "Best stage": f"{np.nanargmin(validation)}",
+        "Training loss": f"{history['train_loss'][number]:.4g}",
+        "Validation loss": f"{history['validation_loss'][number]:.4g}",
+        "Best stage": f"{np.nanargmin(history['validation_loss'])}",
     }
-    sampled = int(stage.rows["sampled"].sum())
     status = (
-        f"Stage {number} grew a tree on {sampled} of the {stage.rows.height} training points, and added "
-        f"{state['learning_rate']:g} of it to F. Hollow points are held out for validation."
+        f"Stage {number} grew a tree on {history['rows'][number]:.0f} of the {np.sum(~run.held)} "
+        f"training points, and added {state['learning_rate']:g} of it to F. "
+        "Hollow points are held out for validation."
     )
     code = program(
         points,
@@ -95,25 +92,28 @@ def answer(state: State, points: Points) -> Answer:
         f"print(f\"validation loss {{model.trace_.steps['validation_loss'][{number}]:.4g}}\")",
         f"print(model.rules({number}), gf.replay(model, X[~held], y[~held], steps=[{number}]))",
     )
-    curve = training_curve(trace.steps, number, trace.loss["name"], step_name="stage", word="now")
-    panels = [
+    return Answer(_ensemble(run, points, stage), figures, status, code, last=model.n_estimators_)
+
+
+def panels(state: State, points: Points) -> list[Panel]:
+    run, stage = _run_and_stage(state, points)
+    trace = run.model.trace_
+    curve = training_curve(trace.steps, stage.number, trace.loss["name"], step_name="stage", word="now")
+    return [
         _residuals(run, points, stage),
-        Panel(
-            "Training and validation", "Once validation loss turns upward, more stages only memorise.", curve
-        ),
-        Panel(f"The tree of stage {number}", "", text=_rules(model, points, number)),
+        Panel("Training and validation", "Once validation loss turns up, stages only memorise.", curve),
+        Panel(f"The tree of stage {stage.number}", "", text=_rules(run.model, points, stage.number)),
     ]
-    return Answer(_ensemble(run, points, stage), figures, status, code, panels, last=model.n_estimators_)
 
 
 def _rules(model: Any, points: Points, number: int) -> str:
     """With the axes' names, and thresholds cut to a readable length."""
-    text = model.rules(number).partition("\n")[2]
+    text = textwrap.dedent(model.rules(number).partition("\n")[2])
     text = re.sub(r"\d+\.\d{4,}(?=:)", lambda match: f"{float(match[0]):.6g}", text)
     return re.sub(r"\bx([01])\b", lambda match: charts.clipped(points.axes[int(match[1])], 24), text)
 
 
-def _ensemble(run: Run, points: Points, stage: Stage) -> Spec:
+def _ensemble(run: Run, points: Points, stage: Stage) -> dict[str, Spec]:
     hollow = [
         trace
         | {
@@ -125,21 +125,30 @@ def _ensemble(run: Run, points: Points, stage: Stage) -> Spec:
     shown = [*dots(points, among=~run.held, size=7 if points.classes else 6), *hollow]
     if points.classes:
         surface = charts.heatmap([], _PALE, zmin=-3, zmax=3) | over_grid(points, stage.after)
-        return main_chart(points, [surface, *shown])
+        return layers(points, [surface], shown)
     x = grid_of(points)[:, 0]
-    before = charts.line(x, stage.before, f"F after stage {stage.number - 1}", charts.GREY, width=1.5)
-    after = charts.line(x, stage.after, f"F after stage {stage.number}", charts.RED, width=3)
-    return main_chart(points, [*shown, before, after])
+    before = charts.line(x, stage.before, "F before this stage", charts.GREY, width=1.5)
+    after = charts.line(x, stage.after, "F after it", charts.RED, width=3)
+    return layers(points, [before, after], shown)
 
 
 def _residuals(run: Run, points: Points, stage: Stage) -> Panel:
     X, title = points.X[~run.held], "Pseudo-residuals and the new tree"
-    residuals, sampled = (stage.rows[name].to_numpy() for name in ("pseudo_residual", "sampled"))
+    rows = replay(run.model, X, points.y[~run.held], [stage.number])
+    tree = (stage.after - stage.before) / run.parameters["learning_rate"]
+    residuals, sampled = (rows[name].to_numpy() for name in ("pseudo_residual", "sampled"))
     if points.classes:
         colours, sizes = np.where(residuals > 0, charts.ORANGE, charts.BLUE), 3 + 11 * np.abs(residuals)
-        traces = [charts.heatmap([], _PALE, zmid=0, hoverinfo="z") | over_grid(points, stage.tree)] + [
+        traces = [charts.heatmap([], _PALE, zmid=0, hoverinfo="z") | over_grid(points, tree)] + [
             charts.points(
-                *X[own].T, name, colours[own].tolist(), symbol=symbol, size=charts.numbers(sizes[own])
+                X[own, 0],
+                X[own, 1],
+                name,
+                colours[own].tolist(),
+                symbol=symbol,
+                opacity=1,
+                line={"width": 1, "color": colours[own].tolist()},
+                size=charts.numbers(sizes[own]),
             )
             for name, own, symbol in (("sampled", sampled, "circle"), ("left out", ~sampled, "circle-open"))
         ]
@@ -152,7 +161,7 @@ def _residuals(run: Run, points: Points, stage: Stage) -> Panel:
         charts.points(
             X[~sampled, 0], residuals[~sampled], "left out", charts.GREY, size=5, symbol="x-thin-open"
         ),
-        charts.line(grid_of(points)[:, 0], stage.tree, "tree", charts.RED, width=2.5),
+        charts.line(grid_of(points)[:, 0], tree, "tree", charts.RED, width=2.5),
     ]
     caption = (
         "What F still gets wrong, as the loss's negative gradient. The tree sees only the sampled points."

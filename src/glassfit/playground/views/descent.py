@@ -10,7 +10,7 @@ from glassfit.inspection.replay import replay
 from glassfit.inspection.replay_linear import parameter_path
 from glassfit.playground.knobs import MOST_STEPS, State
 from glassfit.playground.points import Points
-from glassfit.playground.views.scene import Answer, Panel, call, dots, main_chart, program
+from glassfit.playground.views.scene import Answer, Panel, call, dots, layers, program
 from glassfit.report import charts
 from glassfit.report.charts import Spec
 from glassfit.report.curves import training_curve
@@ -22,7 +22,7 @@ _CONTOURS = np.array([1.9, 1.55, 1.25, 1.0, 0.75, 0.55, 0.38, 0.24, 0.13, 0.05])
 
 
 class Run(NamedTuple):
-    """`path` has (b, w) for each step, and `best` the exact solution. Both apply to z = (x - centre) / scale."""
+    """`path` has (b, w) for each step and `best` the exact ones, both for z = (x - centre) / scale."""
 
     model: LinearRegressor
     parameters: dict[str, Any]
@@ -50,25 +50,33 @@ def _run(points: Points, rate: float, standardize: bool) -> Run:
     }
     model = LinearRegressor(n_jobs=1).set_params(**parameters).fit(points.X, points.y)
     path = parameter_path(model, model._training_again(points.X, points.y))[:, 0]
-    exact = LinearRegressor(n_jobs=1).fit(points.X, points.y)
+    exact = _exact(points)
     centre, scale = (float(x.mean()), float(x.std())) if standardize else (0.0, 1.0)
     best = np.array([exact.intercept_ + exact.coef_[0] * centre, exact.coef_[0] * scale])
     return Run(model, parameters, path, best, centre, scale)
 
 
-def answer(state: State, points: Points) -> Answer:
+@lru_cache(4)
+def _exact(points: Points) -> LinearRegressor:
+    return LinearRegressor(n_jobs=1).fit(points.X, points.y)
+
+
+def _run_and_step(state: State, points: Points) -> tuple[Run, int]:
     run = _run(points, state["rate"], state["standardize"] == "on")
-    trace, last = run.model.trace_, len(run.path) - 1
-    step, ends = min(state["step"], last), points.window[0]
-    traces = [
-        *dots(points, size=6),
+    return run, min(state["step"], len(run.path) - 1)
+
+
+def answer(state: State, points: Points) -> Answer:
+    run, step = _run_and_step(state, points)
+    trace, ends = run.model.trace_, points.window[0]
+    lines = [
         charts.line(ends, run.predict(run.best, ends), "exact solution", charts.INK, dash="dot", width=1.5),
-        charts.line(ends, run.predict(run.path[step], ends), f"step {step}", charts.RED, width=3),
+        charts.line(ends, run.predict(run.path[step], ends), "this step", charts.RED, width=3),
     ]
     figures = {
-        "Loss": f"{trace.history['train_loss'][step]:.4g}",
+        f"Loss at step {step}": f"{trace.history['train_loss'][step]:.4g}",
         "Least possible": f"{trace.details['exact_loss']:.4g}",
-        "Stable below rate": f"{trace.details['stable_limit']:.3g}",
+        "Highest stable rate": f"{trace.details['stable_limit']:.3g}",
     }
     code = program(
         points,
@@ -76,29 +84,22 @@ def answer(state: State, points: Points) -> Answer:
         f"print(f\"loss {{model.trace_.steps['train_loss'][{step}]:.4g}}\")",
         f"print(gf.replay(model, X, y, steps=[{step}]))",
     )
-    curve = training_curve(trace.steps, step, "squared_error", word="now")
-    panels = [
-        Panel(
-            "The path over the loss",
-            "Each ring joins lines of equal loss. The cross is the exact solution.",
-            _valley(run, points, step),
-        ),
-        Panel(
-            "The loss",
-            "Above the stable rate it grows at every step.",
-            curve | {"layout": curve["layout"] | {"showlegend": False}},
-        ),
-        Panel(f"The arithmetic of step {step}", "", text=_arithmetic(run, points, step)),
-    ]
-    return Answer(
-        main_chart(points, traces),
-        figures,
-        trace.stop_message,
-        code,
-        panels,
-        trace.stop_reason == "diverged",
-        last,
+    drawn, diverged = layers(points, lines, dots(points, size=6)), trace.stop_reason == "diverged"
+    return Answer(drawn, figures, trace.stop_message, code, diverged, len(run.path) - 1)
+
+
+def panels(state: State, points: Points) -> list[Panel]:
+    run, step = _run_and_step(state, points)
+    curve = training_curve(run.model.trace_.steps, step, "squared_error", word="now")
+    curve["layout"]["showlegend"] = False
+    guide = (
+        "Along a ring the loss is the same. The path starts at w = b = 0; the cross is the exact solution."
     )
+    return [
+        Panel("The path over the loss", guide, _valley(run, points, step)),
+        Panel(f"The arithmetic of step {step}", "", text=_arithmetic(run, points, step)),
+        Panel("The loss", "Above the stable rate it ends up growing.", curve),
+    ]
 
 
 def _valley(run: Run, points: Points, step: int) -> Spec:
@@ -136,7 +137,7 @@ def _valley(run: Run, points: Points, step: int) -> Spec:
 
 def _arithmetic(run: Run, points: Points, step: int) -> str:
     """The engine's own numbers, from a replay."""
-    rows = replay(run.model, points.X, points.y, [step], rows=range(_ROWS_SHOWN)).to_dicts()
+    rows = replay(run.model, points.X, points.y, [step], rows=range(_ROWS_SHOWN), h=0).to_dicts()
     now, rate, x = rows[0], run.parameters["learning_rate"], "z" if run.parameters["standardize"] else "x"
     w, b, dw, db = now["W"][0], now["b"], now["dW"][0], now["db"]
     lines = [f"z = (x - {run.centre:.4g}) / {run.scale:.4g}"] * (x == "z")

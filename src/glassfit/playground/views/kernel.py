@@ -10,7 +10,7 @@ from glassfit.estimators.svm import SVMClassifier
 from glassfit.playground.knobs import State
 from glassfit.playground.points import Points
 from glassfit.playground.views import kernel_panels
-from glassfit.playground.views.scene import Answer, call, dots, grid_of, main_chart, over_grid, program
+from glassfit.playground.views.scene import Answer, Panel, call, dots, grid_of, layers, over_grid, program
 from glassfit.report import charts
 from glassfit.report.charts import Spec
 from glassfit.runtime.arrays import Floats
@@ -47,24 +47,26 @@ def answer(state: State, points: Points) -> Answer:
         f"model = {call(kind.__name__, parameters, kernel='kernel')}.fit(X, y)",
         'print(f"accuracy {model.score(X, y):.1%}, {len(model.support_)} support vectors")',
     )
-    panels = kernel_panels.panels(points, kernel)
     try:
         model = kind(**parameters, n_jobs=1).fit(points.X, points.y)
     except InputError as refusal:
         figures = {"Accuracy": "refused", "Support vectors": "none"}
-        return Answer(main_chart(points, dots(points)), figures, str(refusal), code, panels, trouble=True)
+        return Answer(layers(points, [], dots(points)), figures, str(refusal), code, trouble=True)
 
-    rings = charts.points(
-        *points.X[model.support_].T, "support vector", charts.INK, symbol="circle-open", size=13
-    )
-    traces = [*_boundary(points, model.predict_raw(grid_of(points)), is_svm), *dots(points), rings]
+    across, up = points.X[model.support_].T
+    rings = charts.points(across, up, "support vector", charts.INK, symbol="circle-open", size=13)
+    fit = [*_boundary(points, model.predict_raw(grid_of(points)), is_svm), rings]
     figures = {
         "Accuracy": f"{np.mean(model.predict(points.X) == points.y):.1%}",
         "Support vectors": f"{len(model.support_)} of {len(points.y)}",
     }
     margin = " The pale band is the margin." if is_svm else ""
     status = f"{model.trace_.stop_message}{margin} Accuracy is on these same points."
-    return Answer(main_chart(points, traces), figures, status, code, panels, bool(model.trace_.findings))
+    return Answer(layers(points, fit, dots(points)), figures, status, code, bool(model.trace_.findings))
+
+
+def panels(state: State, points: Points) -> list[Panel]:
+    return kernel_panels.panels(points, _kernel(state)[0])
 
 
 def _boundary(points: Points, scores: Floats, has_margin: bool) -> list[Spec]:

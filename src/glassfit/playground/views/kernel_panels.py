@@ -71,7 +71,7 @@ def _squares(points: Points) -> Panel:
         )
         (u, v), constant = model.coef_[0], model.intercept_[0]
         accuracy = np.mean(model.predict(lifted) == points.y)
-        caption = f"A straight line here gets {accuracy:.0%} right. Back in the plane it is a conic, such as a circle."
+        caption = f"A line here gets {accuracy:.1%} right. In the plane it is a conic, like a circle."
         if abs(v) > 1e-9 * abs(u):
             traces.append(charts.line(ends[0], -(constant + u * np.array(ends[0])) / v, "", charts.INK))
     except InputError as refusal:
@@ -109,7 +109,8 @@ def _explicit_map(X: Floats, kernel: Any) -> Panel:
         return Panel(
             title, "", text="There is none. A map would give every\nGram matrix eigenvalues of 0 or more."
         )
-    pair = X[[0, np.argsort(np.linalg.norm(X - X[0], axis=1))[max(1, len(X) // 10)]]]
+    central = X[np.linalg.norm(X, axis=1).argmin()]  # the RBF's series converges soonest near the origin
+    pair = X[np.argsort(np.linalg.norm(X - central, axis=1))[[0, max(1, len(X) // 10)]]]
     is_endless = isinstance(kernel, RBF)
     names, products = _series(pair, kernel.gamma) if is_endless else _products(pair, kernel)
     value, total = float(kernel(pair)[0, 1]), float(products.sum())

@@ -1,7 +1,7 @@
 """What the views share: the shape of an answer, the points' chart and the code shown."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from glassfit.report.charts import Spec
 from glassfit.runtime.arrays import Flags, Floats
 
 GRID = 56
-CLASS_COLOURS = (charts.BLUE, charts.ORANGE)
+_CLASS_COLOURS = (charts.BLUE, charts.ORANGE)
 _CLASS_SYMBOLS = ("circle", "diamond")  # so that colour is never the only difference
 
 
@@ -30,11 +30,10 @@ class Panel:
 class Answer:
     """`figures` are the headline numbers by name. `last` is the end of the timeline, if there is one."""
 
-    chart: Spec
+    layers: dict[str, Spec]
     figures: dict[str, str]
     status: str
     code: str
-    panels: list[Panel] = field(default_factory=list)
     trouble: bool = False
     last: int | None = None
 
@@ -47,26 +46,42 @@ def plane(points: Points, traces: Sequence[Spec], up: str | None = None, **layou
     return charts.figure(traces, across, own if up is None else charts.axis(up), **layout)
 
 
-def main_chart(points: Points, traces: Sequence[Spec]) -> Spec:
-    """Its margins are fixed: measuring them takes a second pass, and would shift the chart in a drag."""
-    chart = plane(points, traces, margin={"l": 58, "r": 8, "t": 28, "b": 42, "autoexpand": False})
-    for name in ("xaxis", "yaxis"):
-        chart["layout"][name] |= {"automargin": False, "type": "linear"}
-    return chart
+def layers(points: Points, fit: Sequence[Spec], marks: Sequence[Spec]) -> dict[str, Spec]:
+    """The main chart as three that lie on each other, so that a knob redraws only the model's.
+
+    Redrawing the axes and the points as well would take five times as long.
+    """
+    margin = {"l": 58, "r": 8, "t": 28, "b": 42, "autoexpand": False}
+    clear: dict[str, Any] = {
+        "paper_bgcolor": "rgba(0,0,0,0)",
+        "plot_bgcolor": "rgba(0,0,0,0)",
+        "showlegend": False,
+    }
+    named = [trace | {"x": [None], "y": [None]} for trace in (*marks, *fit) if trace.get("showlegend")]
+    figures = {
+        "axes": plane(points, named, margin=margin),
+        "chart": plane(points, fit, margin=margin, **clear),
+        "marks": plane(points, marks, margin=margin, **clear),
+    }
+    for name, figure in figures.items():
+        for axis in ("xaxis", "yaxis"):
+            figure["layout"][axis] |= {"automargin": False, "type": "linear", "visible": name == "axes"}
+    return figures
 
 
 def dots(
     points: Points, places: Floats | None = None, among: Flags | None = None, **marker: Any
 ) -> list[Spec]:
     """The points, by class if they have one; at other `places`, or only those `among` them."""
-    places = points.places if places is None else places
-    among = np.ones(len(places), bool) if among is None else among
+    x, y = (points.places if places is None else places).T
+    among = np.ones(len(x), bool) if among is None else among
     if points.classes is None:
-        return [charts.points(*places[among].T, "", charts.translucent(charts.BLUE, 0.55), **marker)]
+        return [charts.points(x[among], y[among], "", charts.translucent(charts.BLUE, 0.55), **marker)]
+    members = (among & (points.y == code) for code in (0, 1))
     return [
-        charts.points(*places[among & (points.y == code)].T, name, colour, symbol=symbol, **marker)
-        for code, (name, colour, symbol) in enumerate(
-            zip(points.classes, CLASS_COLOURS, _CLASS_SYMBOLS, strict=True)
+        charts.points(x[own], y[own], name, colour, symbol=symbol, **marker)
+        for own, name, colour, symbol in zip(
+            members, points.classes, _CLASS_COLOURS, _CLASS_SYMBOLS, strict=True
         )
     ]
 
@@ -74,7 +89,8 @@ def dots(
 def grid_of(points: Points) -> Floats:
     """Rows that cover the window: a line of them for one input, a square for two."""
     if points.classes is None:
-        return np.linspace(*points.window[0], 400)[:, None]
+        low, high = map(float, points.window[0])
+        return np.linspace(low, high, 400)[:, None]
     across, up = np.meshgrid(*(np.linspace(low, high, GRID) for low, high in points.window))
     return np.column_stack([across.ravel(), up.ravel()])
 

@@ -1,7 +1,5 @@
 """The table: the target, its main features, and the range of input that the model has seen."""
 
-from dataclasses import replace
-
 import numpy as np
 import polars as pl
 
@@ -13,45 +11,53 @@ from glassfit.report.variables import TrainingRows, Variable
 from glassfit.study.study import Study
 
 _MAIN_FEATURES, _MOST_FEATURES, _MOST_PAIRS = 5, 14, 4
-_MOST_CLASSES = 30
+_MOST_CLASSES, _LEVELS_LISTED = 30, 8
 
 
-def main_features(study: Study) -> list[str]:
-    """The columns that matter most to the model, and those that a finding is about."""
-    ranked = study.importance["column"].to_list() or study.features
+def ranked_features(study: Study) -> list[str]:
+    """By importance; in the table's order where it is too wide for that to be measured."""
+    return study.importance["column"].to_list() or study.features
+
+
+def _main_features(study: Study, n_other_charts: int) -> list[str]:
+    """Those that matter most and those that a finding is about; then more, to fill the last row of charts."""
+    ranked = ranked_features(study)
     named = [each.columns[0] for each in study.findings if each.code in RELATION_CODES and each.columns]
-    return [name for name in dict.fromkeys(ranked[:_MAIN_FEATURES] + named) if name in study.features][
+    main = [name for name in dict.fromkeys(ranked[:_MAIN_FEATURES] + named) if name in ranked][
         :_MOST_FEATURES
     ]
+    spare = [name for name in ranked if name not in main]
+    return main + spare[: -(len(main) + n_other_charts) % 3]
 
 
 def data_section(study: Study, rows: TrainingRows) -> Section:
-    blocks: list[Block] = []
-    for name in main_features(study):
-        chart = _against(rows.feature(name), rows.target, rows)
-        blocks.append(replace(chart, anchor=feature_anchor(study, name)))
-    blocks.append(_distribution(rows.target))
-    pairs = [each.columns for each in study.findings if each.code in PAIR_CODES and len(each.columns) > 1]
-    for first, second in list(dict.fromkeys(columns[:2] for columns in pairs))[:_MOST_PAIRS]:
-        chart = _against(rows.feature(first), rows.feature(second), rows)
-        blocks.append(
-            replace(chart, anchor=pair_anchor(study, first, second), title=f"{second} against {first}")
-        )
+    others: list[Block] = [_distribution(rows.target)]
+    pairs = [each.columns[:2] for each in study.findings if each.code in PAIR_CODES and len(each.columns) > 1]
+    for first, second in list(dict.fromkeys(pairs))[:_MOST_PAIRS]:
+        anchor, title = pair_anchor(study, first, second), f"{second} against {first}"
+        others.append(_against(anchor, title, rows.feature(first), rows.feature(second), rows))
     if any(finding.code == "duplicate-rows" for finding in study.findings):
-        blocks.append(_copies(rows))
+        others.append(_copies(rows))
+    main = [
+        _against(feature_anchor(study, name), name, rows.feature(name), rows.target, rows)
+        for name in _main_features(study, len(others))
+    ]
     lead = (
         f"The target against its main features, in the {len(rows.numbers):,} training rows. "
         "Pearson's r measures only a straight-line relation: near 0, there may still be a curved one."
     )
-    return Section("data", "Data", lead, blocks)
+    return Section("data", "Data", lead, [*main, *others])
 
 
-def _against(x: Variable, y: Variable, rows: TrainingRows) -> Chart:
+def _height(figure: charts.Spec) -> int:
+    return max(250, 70 + 15 * len(figure["layout"]["yaxis"].get("ticktext", ())))
+
+
+def _against(anchor: str, title: str, x: Variable, y: Variable, rows: TrainingRows) -> Chart:
     weight = np.ones(len(x.values)) if rows.weight is None else rows.weight
     figure, guide = relation(x, y, weight)
-    many = len(y.levels) > 14
     return Chart(
-        "", x.name, figure, f"{correlation_text(x, y, weight)}. {guide}.", "third", 420 if many else 250
+        anchor, title, figure, f"{correlation_text(x, y, weight)}. {guide}.", "third", _height(figure)
     )
 
 
@@ -72,9 +78,7 @@ def _distribution(target: Variable) -> Chart:
         trace = charts.bars(counts, "", charts.GREY, at=centres)
         figure = charts.figure([trace], charts.axis(target.name), charts.axis("rows"), bargap=0.06)
         caption = f"From {low:,.6g} to {high:,.6g}; the median is {middle:,.6g}."
-    return Chart(
-        "target", "The target itself", figure, caption, "third", 420 if len(target.levels) > 14 else 250
-    )
+    return Chart("target", "The target itself", figure, caption, "third", _height(figure))
 
 
 def _copies(rows: TrainingRows) -> Chart:
@@ -88,11 +92,25 @@ def _copies(rows: TrainingRows) -> Chart:
 
 
 def range_section(study: Study) -> Section:
+    levels = {column.name: column.levels for column in study.model.schema_.columns}
     rows = [
-        (name, kind, low, high, levels, f"{missing:.1%}" if missing else "none")
-        for name, kind, low, high, levels, missing in study.input_range.iter_rows()
+        (
+            name,
+            kind,
+            _seen(levels[name]) if low is None else f"{low} to {high}",
+            f"{missing:.1%}" if missing else "none",
+        )
+        for name, kind, low, high, missing in study.input_range.select(
+            "column", "kind", "low", "high", "missing"
+        ).rows()
     ]
-    headers = ("column", "kind", "lowest", "highest", "categories", "missing")
     lead = "What the model has seen. Beyond this it guesses, and predictions for such rows are flagged."
-    table = Table("range-table", "", headers, rows, figures=headers[2:], most=1_000)
+    table = Table(
+        "range-table", "", ("column", "kind", "values", "missing"), rows, figures=["missing"], most=1_000
+    )
     return Section("range", "Input range", lead, [table])
+
+
+def _seen(levels: tuple[str, ...]) -> str:
+    more = f" and {len(levels) - _LEVELS_LISTED:,} more" if len(levels) > _LEVELS_LISTED else ""
+    return ", ".join(charts.clipped(level, 30) for level in levels[:_LEVELS_LISTED]) + more

@@ -103,14 +103,17 @@ def _contributions(study: Study, rows: TrainingRows) -> Chart:
             if values is None
             else {"colour": _ranks(values[at]), "colorscale": scale, "cmin": 0, "cmax": 1}
         )
-        dots = charts.points(parts[:, column], place + jitter, size=5, opacity=0.75, **shade)  # type: ignore[arg-type]
+        dots = charts.points(parts[:, column], place + jitter, size=5, opacity=0.75, **shade)
         traces.append(dots | {"hoverinfo": "x"})
     names = charts.named_axis([study.features[column] for column in top], down=True)
     chart = charts.figure(
         traces, charts.axis(f"added to {_score_name(study)}"), names, shapes=[charts.rule(x=0)]
     )
     whose = " of the class decided" if study.task == "multiclass" else ""
-    caption = f"Shapley values{whose} for {len(at)} rows. Orange is a high value of the column, blue a low one, grey a category."
+    caption = (
+        f"Shapley values{whose} for {len(at)} rows. "
+        "Orange is a high value of the column, blue a low one, grey a category."
+    )
     return Chart("contributions", "Contributions", chart, caption, height=charts.list_height(len(top) + 2))
 
 

@@ -6,7 +6,7 @@ import polars as pl
 from glassfit.report import charts
 from glassfit.report.blocks import Block, Chart, Section, Table
 from glassfit.report.relations import trend
-from glassfit.report.sections.data import main_features
+from glassfit.report.sections.data import ranked_features
 from glassfit.report.variables import TrainingRows, sample
 from glassfit.study.study import Study
 from glassfit.study.wording import figure
@@ -24,7 +24,7 @@ def errors_section(study: Study, rows: TrainingRows) -> Section:
         blocks += [_calibration(study), _confusion(study), *_cost(study)]
         for block in blocks:
             block.width = "third" if study.cost_curve is not None else "half"
-    blocks += [_concentration(study, rows), _worst_rows(study, rows)]
+    blocks += [_largest_losses(study), _worst_rows(study, rows)]
     return Section("errors", "Errors", "Each row was predicted by a model that had not seen it.", blocks)
 
 
@@ -153,7 +153,7 @@ def _cost(study: Study) -> list[Chart]:
     return [Chart("cost", "Cost against threshold", chart, caption)]
 
 
-def _concentration(study: Study, rows: TrainingRows) -> Chart:
+def _largest_losses(study: Study) -> Chart:
     worst = study.worst_rows.head(_WORST_SHOWN)
     loss = "squared error" if study.classes is None else "log loss"
     trace = charts.bars(worst["loss"], "", charts.RED, across=True) | {"hoverinfo": "x"}
@@ -164,7 +164,7 @@ def _concentration(study: Study, rows: TrainingRows) -> Chart:
 
 
 def _worst_rows(study: Study, rows: TrainingRows) -> Table:
-    worst, features = study.worst_rows.head(_WORST_SHOWN), main_features(study)[:3]
+    worst, features = study.worst_rows.head(_WORST_SHOWN), ranked_features(study)[:3]
     at = rows.positions(worst["row"])
     actual = rows.target.values[at]
     if study.classes is None:
@@ -175,7 +175,7 @@ def _worst_rows(study: Study, rows: TrainingRows) -> Table:
             "decided": list(map(str, worst["prediction"])),
             "p(actual)": np.exp(-worst["loss"].to_numpy()).tolist(),
         }
-    inputs = [[_as_given(value) for value in rows.X[name].gather(at)] for name in features]
+    inputs = [[_as_given(value) for value in rows.X[name].alias("").gather(at)] for name in features]
     cells = list(zip(map(str, worst["row"]), *columns.values(), *inputs, strict=True))
     caption = "Rows count from 0. Look for wrong labels and typing errors."
     numeric = ["row", *(name for name in features if rows.X[name].dtype.is_numeric())]

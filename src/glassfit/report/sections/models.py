@@ -88,9 +88,9 @@ def _standings(study: Study) -> Table:
             "chosen" if row["chosen"] else row["status"],
             spread_text(study.metric, row),
             gap_text(row),
-            *cost_cells(row),
+            *(cost_cells(row) if row["model"] != "baseline" else [""] * 3),
             _shape(row),
-            "; ".join(filter(None, (row["objective"], row["note"]))),
+            "; ".join(filter(None, ((row["objective"] or "").replace("_", " "), row["note"]))),
         ]
         for row in rows
     ]
@@ -98,6 +98,7 @@ def _standings(study: Study) -> Table:
     headers = ("model", "standing", *figures, "shape", "minimises")
     caption = f"Each fit had about {rows[chosen]['training_rows']:,} rows."
     caption += " ± is the spread between folds." if study.n_folds > 1 else ""
+    caption += " These scores are from before calibration." if study.calibration else ""
     return Table("standings", "Scores and costs", headers, cells, caption, highlight=chosen, figures=figures)
 
 

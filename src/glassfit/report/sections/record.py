@@ -45,7 +45,7 @@ def _replayed(study: Study, rows: TrainingRows, steps: list[int], **options: Any
     """The first few rows, under the table's own numbers. With many classes, each row's own class."""
     first = range(min(_ROWS, len(rows.numbers)))
     frame = replay(study.model, rows.X, rows.y, steps, rows=first, sample_weight=rows.weight, **options)
-    targets = rows.y.gather(frame["row"])
+    targets = rows.y.alias("").gather(frame["row"])
     frame = frame.with_columns(row=rows.numbers[frame["row"].to_numpy()])
     if "class" in frame.columns:
         return frame.filter(frame["class"] == targets)
@@ -53,6 +53,8 @@ def _replayed(study: Study, rows: TrainingRows, steps: list[int], **options: Any
 
 
 def _by_row(frame: pl.DataFrame, caption: str) -> Table:
+    if "class" in frame.columns:
+        caption += " Each class has a score; that of the row's own class is shown."
     return _table(
         "replay", "Row by row", frame.select(name for name in _ROW_COLUMNS if name in frame.columns), caption
     )

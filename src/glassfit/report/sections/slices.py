@@ -25,6 +25,8 @@ def slices_section(study: Study) -> Section:
         f"The held-out {metric_label(study.metric)} within parts of the table. The dotted line is all rows, "
         f"{score_text(study.metric, overall)}. Pale bars rest on fewer than {FEWEST_ROWS} rows."
     )
+    if study.classes is None:
+        lead += " “Covers” is the share of rows inside their prediction intervals."
     return Section("slices", "Slices", lead, blocks)
 
 
@@ -39,7 +41,7 @@ def _column_chart(study: Study, slices: pl.DataFrame, overall: float) -> Chart:
         + ("" if coverage is None else f"; intervals cover {coverage:.0%}")
         for _, value, rows, score, coverage in slices.iter_rows()
     ]
-    colours = [charts.BLUE if rows >= FEWEST_ROWS else "#b5d4e7" for rows in slices["rows"]]
+    colours = [charts.BLUE if rows >= FEWEST_ROWS else charts.PALE_BLUE for rows in slices["rows"]]
     trace = charts.bars(slices["score"], "", colours, hover, across=True)
     if slices["coverage"].is_not_null().all():
         trace["text"] = [charts.label(f"covers {coverage:.0%}") for coverage in slices["coverage"]]

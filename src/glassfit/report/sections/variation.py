@@ -27,7 +27,8 @@ def variation_summary(variation: "Variation") -> Summary:
     best = variation.summary.row(by_predicate=pl.col("setting") == variation.best, named=True)
     n_settings, n_regressions = variation.summary.height, variation.regressions.height
     split = (
-        f"{count(variation.n_training_rows, 'training row')} and {count(variation.n_validation_rows, 'validation row')}. "
+        f"{count(variation.n_training_rows, 'training row')} and "
+        f"{count(variation.n_validation_rows, 'validation row')}. "
         "The test rows stay sealed."
     )
     moved = "move noticeably" if variation.task == "regression" else "get another decision"
@@ -39,7 +40,7 @@ def variation_summary(variation: "Variation") -> Summary:
     if best["changed_share"] is None:
         seeds = Fact("Between seeds", "Unknown", ["One seed cannot show how much is chance."], "warning")
     slices = Fact(
-        "Slices", "None regresses", ["No setting with a better mean is measurably worse in a slice."]
+        "Slices", "No regression", ["No setting with a better mean is measurably worse in a slice."]
     )
     if n_regressions:
         lines = ["A setting with a better mean is measurably worse in part of the table."]
