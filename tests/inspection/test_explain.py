@@ -41,7 +41,7 @@ def expected_score(forest, codes, known, output):
     trees = range(output % forest.trees_per_stage, forest.n_trees, forest.trees_per_stage)
     sizes = np.diff(forest.tree_starts)
     total = forest.base[output] + sum(below(tree, 0 if sizes[tree] else -1)[0] for tree in trees)
-    return total / forest.temperature
+    return total
 
 
 def brute_force(forest, values, output):
@@ -77,10 +77,10 @@ def test_trees_agree_with_brute_force(leaves):
 
 
 @pytest.mark.parametrize("vector_leaves", [False, True])
-def test_each_class_agrees_with_brute_force_under_a_temperature(vector_leaves):
+def test_each_class_agrees_with_brute_force(vector_leaves):
     table, y = mixed_table()
     model = booster(gf.BoostingClassifier, max_leaf_nodes=6).fit(table, np.digitize(y, [2, 5]))
-    forest, values = replace(model.model_, temperature=1.7), model._encode(table[:20])
+    forest, values = model.model_, model._encode(table[:20])
     shape = (len(forest.covers), 3 if vector_leaves else 1)
     forest = replace(forest, values=np.random.default_rng(0).normal(size=shape))
     for output in range(3):

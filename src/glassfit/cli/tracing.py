@@ -55,8 +55,7 @@ def replayed(
 ) -> dict[str, Any]:
     family, best = family_of(model), model.trace_.best_step
     last = best if family == "boosting" else int(model.trace_.history["step"][-1])
-    # Boosting may have a temperature, which is one more step.
-    chosen = first_steps(model) if steps is None else numbers_of(steps, "--steps", last, last + 1)
+    chosen = first_steps(model) if steps is None else numbers_of(steps, "--steps", last, last)
     fit = {"model": model, "X": training.X, "y": training.y, "sample_weight": training.weight}
     fit |= {"base_margin": training.base_margin, "h": h}
     result: dict[str, Any] = {}

@@ -201,7 +201,7 @@ class Shapley:
         """(row, column) contributions to one output, and the base value that they add to."""
         forest, per_stage = self._forest, self._forest.trees_per_stage
         trees = np.arange(output % per_stage, forest.n_trees, per_stage)
-        leaf_values = forest.values[:, output // per_stage] / forest.temperature
+        leaf_values = forest.values[:, output // per_stage]
         out = np.zeros((len(values), forest.n_columns), order="F")
 
         def explain_block(start: int, stop: int) -> None:
@@ -216,7 +216,7 @@ class Shapley:
         map_blocks(explain_block, len(values), (1 + _TASK_STEPS // steps_per_row // _ROWS) * _ROWS, n_threads)
         owner = np.repeat(np.arange(forest.n_trees), np.diff(forest.tree_starts) + 1)
         means = np.bincount(owner, self._covers * leaf_values) / np.bincount(owner, self._covers)
-        return out, float(forest.base[output] / forest.temperature + means[trees].sum())
+        return out, float(forest.base[output] + means[trees].sum())
 
     def _scratch(self) -> _Scratch:
         levels, n_points = self._depth + 1, self._walk.points.shape[1]
