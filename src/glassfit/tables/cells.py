@@ -14,6 +14,7 @@ from glassfit.runtime.errors import InputTypeError
 
 Kind = Literal["number", "boolean", "date", "category"]
 FLOAT64_PRECISION = float(np.finfo(np.float64).eps)
+_FEW_ROWS = 2000  # Python codes this many labels sooner than Polars can start a query
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 
 
@@ -78,9 +79,13 @@ def _object_cells(objects: list[Any], name: str) -> Cells:
                 f"Column {name!r}, row {row} holds {objects[row]!r}: "
                 f"each argument must be a string, a number, a boolean or a date."
             )
+    return labelled_cells(*_factorize(objects))
+
+
+def _factorize(objects: list[Any]) -> tuple[NDArray[np.intp], list[Any]]:
     labels = [cell for cell in dict.fromkeys(objects) if not _is_gap(cell)]
     code_of = {label: code for code, label in enumerate(labels)}
-    return labelled_cells(np.array([code_of.get(cell, -1) for cell in objects], np.intp), labels)
+    return np.array([code_of.get(cell, -1) for cell in objects], np.intp), labels
 
 
 def labelled_cells(codes: NDArray[Any], labels: list[Any]) -> Cells:
@@ -130,6 +135,8 @@ def polars_cells(series: Any, name: str) -> Cells:
 
     dtype = series.dtype
     if dtype in (pl.String, pl.Categorical, pl.Enum):
+        if len(series) <= _FEW_ROWS:
+            return Cells("category", *_factorize(series.to_list()))
         labels = series.drop_nulls().unique().cast(pl.String)
         codes = series.cast(pl.String).cast(pl.Enum(labels)).to_physical().cast(pl.Int32).fill_null(-1)
         return Cells("category", codes.to_numpy(), labels.to_list())

@@ -21,7 +21,7 @@ _BLOCK_STEPS = 2**26  # splits times rows in one task: a few milliseconds
 @storable("boosting.Forest")
 @dataclass(frozen=True, eq=False)
 class Forest:
-    """raw score = (base + the value of one leaf from each tree, added in order) / temperature.
+    """raw score = base + the value of one leaf from each tree, added in order.
 
     Tree t has the splits from `tree_starts[t]` (see `trees.py`), and one more leaf than splits, from
     row `tree_starts[t] + t` of `values` and `covers`. Values include the learning rate. They are one
@@ -41,7 +41,6 @@ class Forest:
     base: Floats
     learning_rate: float
     link: str
-    temperature: float = 1.0
     fitted_with_margin: bool = False
 
     def __post_init__(self) -> None:
@@ -71,7 +70,7 @@ class Forest:
         used = [column for feature in self.derived for column in feature.columns]
         require(all(0 <= column < self.n_columns for column in used), "derived features use known columns")
         require(
-            self.link in INVERSE_LINKS and self.temperature > 0 and self.learning_rate > 0,
+            self.link in INVERSE_LINKS and self.learning_rate > 0,
             "scores have a scale",
         )
 
@@ -161,7 +160,7 @@ class Forest:
             self.add_stages(self.codes(values[start:stop]), raw[start:stop], 0, self.n_stages)
 
         map_blocks(predict_block, len(values), self._block_rows(len(values), n_threads), n_threads)
-        return raw if self.temperature == 1 else raw / self.temperature
+        return raw
 
     def _block_rows(self, n_rows: int, n_threads: int) -> int:
         if n_rows <= SWEEP_ROWS:
@@ -176,7 +175,7 @@ class Forest:
         codes, raw = self.codes(values), self.start(len(values), margin)
         for stage in range(self.n_stages):
             self.add_stages(codes, raw, stage, stage + 1)
-            yield raw / self.temperature
+            yield raw.copy()
 
     def importances(self) -> Floats:
         """Each column's share of the gain of all splits."""
