@@ -21,17 +21,17 @@ def overview(model: Any) -> dict[str, Any]:
     return {"model": type(model).__name__, **facts, "steps": model.trace_.steps}
 
 
-def numbers_of(text: str, flag: str, last: int, most: int) -> list[int]:
-    """The numbers in `1,3,10-12` or `5-last`. A range ends at `last` at the latest; none may pass `most`."""
+def numbers_of(text: str, flag: str, last: int) -> list[int]:
+    """The numbers in `1,3,10-12` or `5-last`. A range ends at `last` at the latest."""
     found: set[int] = set()
     for part in text.casefold().replace("all", "0-last").replace("last", str(last)).split(","):
         match = re.fullmatch(r"\s*([0-9]{1,18})\s*(?:-\s*([0-9]{1,18})\s*)?", part)
         if not match or int(match[1]) > int(match[2] or match[1]):
             raise InputError(f"{flag} must be numbers or ranges, such as 1,2 or 0-9, not {text!r}.")
         first = int(match[1])
-        if first > most:
+        if first > last:
             raise InputError(f"{flag} asks for {first}, but the last is {last}.")
-        found.update(range(first, max(first, min(int(match[2] or first), last)) + 1))
+        found.update(range(first, min(int(match[2] or first), last) + 1))
     return sorted(found)
 
 
@@ -39,7 +39,7 @@ def _positions(text: str | None, training: TrainingRows, few_rows: bool) -> Ints
     """Where the table's rows that were asked for lie among the training rows."""
     if text is None:
         return np.arange(min(len(training.numbers), _FEW_ROWS) if few_rows else len(training.numbers))
-    wanted = numbers_of(text, "--rows", training.n_table_rows - 1, training.n_table_rows - 1)
+    wanted = numbers_of(text, "--rows", training.n_table_rows - 1)
     positions = np.flatnonzero(np.isin(training.numbers, wanted))
     absent = listing(np.setdiff1d(wanted, training.numbers).tolist())
     if not len(positions):
@@ -55,7 +55,7 @@ def replayed(
 ) -> dict[str, Any]:
     family, best = family_of(model), model.trace_.best_step
     last = best if family == "boosting" else int(model.trace_.history["step"][-1])
-    chosen = first_steps(model) if steps is None else numbers_of(steps, "--steps", last, last)
+    chosen = first_steps(model) if steps is None else numbers_of(steps, "--steps", last)
     fit = {"model": model, "X": training.X, "y": training.y, "sample_weight": training.weight}
     fit |= {"base_margin": training.base_margin, "h": h}
     result: dict[str, Any] = {}
