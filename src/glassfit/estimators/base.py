@@ -54,7 +54,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _keep_parameters(self, arguments: dict[str, Any]) -> None:
         """Store a constructor's `locals()` as attributes, unchanged, as scikit-learn asks."""
-        vars(self).update({name: value for name, value in arguments.items() if name != "self"})
+        for name in arguments.keys() - {"self"}:
+            setattr(self, name, arguments[name])
 
     def _train(self, training: Training, *extra: Any) -> tuple[Any, Trace]:
         """Call the engine. Returns its fitted model and its part of the trace."""

@@ -276,7 +276,7 @@ def read_margin(base_margin: Any, n_rows: int, n_outputs: int, rows: Ints | None
     if margin.shape not in (wanted, (n_rows, n_outputs)):
         raise InputError(f"base_margin must have shape {wanted}, not {margin.shape}.")
     margin = margin.reshape(n_rows, n_outputs)[slice(None) if rows is None else rows]
-    refuse_rows(~np.isfinite(margin).all(axis=1), "base_margin is missing or infinite", rows)
+    refuse_rows(np.isfinite(margin).sum(axis=1) < n_outputs, "base_margin is missing or infinite", rows)
     return margin
 
 

@@ -60,7 +60,7 @@ def make_plan(problem: Problem, preset: str, given: dict[str, Any], has_validati
     """`given` holds the parameters that the user set."""
     n_rows, automatic = len(problem.rows.target), preset == "auto"
     stopping = _early_stopping(given, automatic, n_rows, has_validation)
-    stops = given.get("early_stopping", stopping[0])
+    stops = bool(given.get("early_stopping", stopping[0]))
     if automatic:
         offers = tree_offers(problem, n_rows) | _schedule_offers(problem, given, stops)
     else:

@@ -89,8 +89,8 @@ def make_trace(course: Course, plan: Plan, loss: Loss) -> Trace:
             )
         ),
         details={"settings": vars(settings).copy()},
-        patience=stopping and stopping.patience,
-        min_improvement=stopping and stopping.tol,
+        patience=stopping.patience if stopping else None,
+        min_improvement=stopping.tol if stopping else None,
         validation_looks=int(np.isfinite(columns["validation_loss"]).sum()),
     )
 

@@ -23,7 +23,7 @@ def draw_folds(problem: Problem, fraction: float, n_folds: int) -> list[Flags]:
     the largest number, always stays in training."""
     target = problem.rows.target
     order = uniforms(stream(problem.seed, "folds"), len(target)).argsort()
-    stays = target.argmax(keepdims=True)
+    stays = target.argmax(axis=0, keepdims=True)
     if problem.n_classes:
         order = order[target[order].argsort(kind="stable")]
         stays = order[np.flatnonzero(np.diff(target[order], prepend=-1))]
@@ -76,7 +76,7 @@ def run_stages(
                 boosters, min(_STAGES_PER_TURN if len(boosters) > 1 else 1, n_stages + 1 - stage), n_threads
             )
         steps = [booster.steps[stage] for booster in boosters]
-        course.steps.append(Step(*(sum(values) / len(steps) for values in zip(*steps, strict=True))))
+        course.steps.append(Step._make(sum(values) / len(steps) for values in zip(*steps, strict=True)))
         loss = course.steps[-1].validation_loss
         if stopping is None or loss < course.steps[course.best_stage].validation_loss:
             course.best_stage = stage
