@@ -1,4 +1,4 @@
-"""The census, a first pass over a table: how long its partitions are, and its columns, classes and weights."""
+"""The census, a first pass over a table: its partitions' lengths, its columns, classes and weights."""
 
 from collections import Counter
 from dataclasses import dataclass, replace

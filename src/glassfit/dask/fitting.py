@@ -72,7 +72,7 @@ def check_estimator(estimator: Any) -> None:
     if not isinstance(estimator, Boosting | LinearEstimator | KernelRidgeRegressor | KernelRidgeClassifier):
         what = f"the class {estimator.__name__}" if isinstance(estimator, type) else type(estimator).__name__
         raise InputTypeError(
-            f"A cluster fits instances of glassfit's boosting, linear and kernel ridge estimators, not {what}."
+            f"A cluster fits glassfit's boosting, linear and kernel ridge estimators, not {what}."
         )
     estimator._check_parameters()
     if isinstance(estimator, Boosting):

@@ -117,7 +117,7 @@ class Split:
         self._roles = Roles(target, weight, seed, self.n_rows)
 
     def targets(self) -> pd.DataFrame:
-        """`y` and `weight` of the rows that are `held`, of a `sampled` few of the rest, and of every class."""
+        """`y` and `weight` of the `held` rows, of a `sampled` few of the rest, and of every class."""
         meta = self._roles.targets(self._whole._meta, {"number": 0})
         return _gathered(self._whole.map_partitions(self._roles.targets, meta=meta))
 

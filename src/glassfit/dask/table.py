@@ -63,13 +63,8 @@ class Table:
             reader = Reader(contents.schema(), owner, estimator._allows_infinity, name, classes, weighted)
         starts = accumulate(census.lengths, initial=0), census.lengths, accumulate(census.n_kept, initial=0)
         places, used = list(map(Place, *starts)), np.flatnonzero(census.n_kept).tolist()
-        return cls(
-            tasks,
-            *([each[at] for at in used] for each in (pieces, places, census.n_kept)),
-            reader,
-            contents,
-            factor,
-        )
+        pieces, places = [pieces[at] for at in used], [places[at] for at in used]
+        return cls(tasks, pieces, places, [census.n_kept[at] for at in used], reader, contents, factor)
 
     @property
     def n_rows(self) -> int:

@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
 
-import cloudpickle
 import dask
 from dask.delayed import Delayed
 from distributed import Client, Future, wait
+from distributed.protocol.pickle import dumps
 
 from glassfit.runtime.errors import InputError
 
@@ -60,14 +60,14 @@ class Tasks:
         function: Callable[..., Any],
         inputs: Sequence[Sequence[Any]],
         own: Sequence[tuple[Any, ...]] | None = None,
-        workers: Sequence[str] | None = None,
+        workers: Sequence[str | None] | None = None,
     ) -> list[Future]:
         """`function(*inputs[k], *own[k])` for each k, if possible on `workers[k]`.
 
         Inputs are futures, or delayed objects, which are computed afresh and then dropped.
         """
         name = f"glassfit-{getattr(function, 'func', function).__name__.strip('_')}"
-        parcel = cloudpickle.dumps(function)
+        parcel = dumps(function)
         arguments = [pickle.dumps(each) for each in own or [()] * len(inputs)]
         # The data is in these bytes on purpose: unlike scattered data, it outlives its workers.
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}):
@@ -75,8 +75,8 @@ class Tasks:
                 parcel = self.client.submit(_unchanged, parcel, pure=False)
             calls = [(parcel, mine, *each) for mine, each in zip(arguments, inputs, strict=True)]
             if isinstance(inputs[0][0], Delayed):
-                run = dask.delayed(_run, name=name, pure=False)
-                futures: list[Future] = self.client.compute([run(*call) for call in calls])
+                planned = [dask.delayed(_run)(*call, dask_key_name=_new_key(name)) for call in calls]
+                futures: list[Future] = self.client.compute(planned)
                 return futures
             return [
                 self.client.submit(

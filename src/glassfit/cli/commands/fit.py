@@ -44,6 +44,10 @@ def command(
     ] = 0.9,
     settings: flags.Settings = None,
     n_jobs: flags.Jobs = -1,
+    scheduler: Annotated[
+        str | None,
+        option("--scheduler", "ADDRESS", "Fit one family on Parquet files with a Dask cluster, or 'local'."),
+    ] = None,
     strict: Annotated[
         bool, typer.Option("--strict", help="Exit with 3 if the verdict is do-not-use or too-little-data.")
     ] = False,
@@ -54,6 +58,35 @@ def command(
     """Compare the model families on a table, and save the best with a verdict."""
     from glassfit.runtime.atomic import check_output
     from glassfit.runtime.errors import collecting_warnings
+
+    options: dict[str, Any] = {
+        "model": model,
+        "task": task,
+        "positive": positive,
+        "drop": names(drop),
+        "use": names(use),
+        "weight": weight,
+        "metric": metric,
+        "time": time,
+        "group": group,
+        "slice": names(slices),
+        "log_target": log_target,
+        "seed": seed,
+        "folds": folds,
+        "time_limit": time_limit,
+        "max_latency": max_latency,
+        "max_size": max_size,
+        "cost": cost,
+        "review_cost": review_cost,
+        "coverage": coverage,
+        "set": flags.settings_of(settings),
+        "n_jobs": n_jobs,
+    }
+    if scheduler is not None:
+        from glassfit.cli.cluster import fit_on_cluster
+
+        fit_on_cluster(table, scheduler, output, {"target": target, **options}, reading, strict, as_json)
+        return
 
     output = output or f"{flags.stem_of(table)}.glassfit"
     report = flags.report_path(output)
@@ -66,33 +99,7 @@ def command(
         from glassfit.study.fit import fit
         from glassfit.study.verdict import FAILING
 
-        study = fit(
-            table,
-            target,
-            model=model,
-            task=task,
-            positive=positive,
-            drop=names(drop),
-            use=names(use),
-            weight=weight,
-            metric=metric,
-            time=time,
-            group=group,
-            slice=names(slices),
-            log_target=log_target,
-            seed=seed,
-            folds=folds,
-            time_limit=time_limit,
-            max_latency=max_latency,
-            max_size=max_size,
-            cost=cost,
-            review_cost=review_cost,
-            coverage=coverage,
-            set=flags.settings_of(settings),
-            n_jobs=n_jobs,
-            output=output,
-            **reading,
-        )
+        study = fit(table, target, **options, output=output, **reading)
         write_study_report(study, report)
 
     show_notes(study.notes)

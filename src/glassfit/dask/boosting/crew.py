@@ -51,10 +51,6 @@ class Crew:
         if self._tasks.client.nthreads() != self._threads:  # a worker has come or gone
             self._assign()
 
-    def dismiss(self) -> None:
-        """Let the workers free the shards."""
-        self._shards, self._shares = [], {}
-
     def losses(self) -> Losses:
         losses: Losses = self._ask(partial(_each, State.losses, (), Losses.merged), Losses.merged)
         return losses

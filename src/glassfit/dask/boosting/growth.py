@@ -59,9 +59,9 @@ def _examine(
             search(histogram, features, f, left, rules, (scratch.sums, scratch.order, scratch.scores), best)
     if not best.gain:
         return _NO_SPLIT
-    feature, zero = features[best.feature], np.int64(0)
+    feature = features[best.feature]
     gradient, mass = settle(histogram, feature, left, rules, scratch.sums, scratch.order, best, goes_left)
-    note_split(best, zero, feature.is_category, goes_left, split, bits, zero)
+    note_split(best, 0, feature.is_category, goes_left, split, bits, 0)
     beget(left, right, gradient, mass, feature.direction, rules)
     if not (can_split(left, rules) or can_split(right, rules)):
         return _BARREN
@@ -122,7 +122,7 @@ class Growth:
         _push(self._open, 0, self._node(0, root[0], histogram))
 
     def next_forks(self, most: int) -> list[tuple[Fork, int]]:
-        """Split as far as is known. Then up to `most` forks, each with the child whose histogram is needed."""
+        """Split as far as is known. Returns up to `most` forks, each with the child to be tallied."""
         while self._open and len(self._made) < self._max_splits:
             if self._open[0][2].children is None and len(self._made) + 1 < self._max_splits:
                 break

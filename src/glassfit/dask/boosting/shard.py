@@ -70,7 +70,7 @@ Move = Planting | Fork
 
 
 class News(NamedTuple):
-    """The end of the journal: finished stages from `first_stage`, then the next one's moves from `first_move`."""
+    """The journal's end: finished stages from `first_stage`, then the next's moves from `first_move`."""
 
     first_stage: int
     stages: list[list[FittedTree]]

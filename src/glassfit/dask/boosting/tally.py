@@ -38,7 +38,7 @@ class Room(NamedTuple):
 @loop
 def plant(pairs: Floats, weight: Floats, sampled: Bytes, rules: Record, words: Ints, rows: Int32s) -> int:
     """Write every row's word, and list the sampled rows. Returns how many there are."""
-    make_words(pairs, weight, sampled, np.int64(0), rules[0], words)
+    make_words(pairs, weight, sampled, 0, rules[0], words)
     n = 0
     for row in range(len(pairs)):
         put(rows, n, row)
@@ -64,14 +64,14 @@ def add_histogram(
     total: Ints,
 ) -> None:
     """Add the histogram of `rows` to `total`. The members are as `select_members` gives them."""
-    zero, picked = np.int64(0), room.picked_words[: len(words)]
+    picked = room.picked_words[: len(words)]
     for first in range(0, len(rows), _CHUNK):
         chunk = rows[first : first + _CHUNK]
-        gather(chunk, words, zero, room.picked_rows, picked)
+        gather(chunk, words, 0, room.picked_rows, picked)
         for at in range(len(groups)):
             own = members[member_spans[at, 0] : member_spans[at, 1]]
             if len(own):
                 group, out = Group(groups[at], own, member_spans[at, 2]), room.histogram
-                build(group, features, room.picked_rows, picked, zero, len(chunk), rules[0], room.tally, out)
+                build(group, features, room.picked_rows, picked, 0, len(chunk), rules[0], room.tally, out)
             for f in own:
                 combine(total, room.histogram, features[f], False)

@@ -1,0 +1,210 @@
+"""`glassfit fit --scheduler`: one family, fitted on a Dask cluster and scored on held-out rows."""
+
+import re
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+
+from glassfit.cli import console, flags
+from glassfit.cli.screens.layout import LABELS, fact, number_text, show_notes, span_text
+from glassfit.runtime import progress
+from glassfit.runtime.arrays import Floats
+from glassfit.runtime.atomic import check_output
+from glassfit.runtime.errors import InputError, listing
+from glassfit.study.candidates import UNMET_CLASS
+from glassfit.study.columns import is_identifier
+from glassfit.study.families import family_candidates
+from glassfit.study.files import save
+from glassfit.study.heldout import HeldOut
+from glassfit.study.options import Options
+from glassfit.study.summaries import metric_frame
+from glassfit.study.target import Target, learn_target
+from glassfit.study.wording import count, joined
+from glassfit.tables.names import find_column
+
+if TYPE_CHECKING:
+    from glassfit.dask.parquet import Split
+
+_TAKEN = ("target", "model", "task", "drop", "use", "weight", "seed", "time_limit", "set", "n_jobs")
+_LEFT_OUT = (
+    "the comparison of families",
+    "cross-validation",
+    "the sealed test",
+    "the checks and the verdict",
+    "calibration",
+    "prediction intervals",
+    "the scoring guards",
+    "the report",
+)
+_GLANCED_ROWS = 10_000
+
+
+def fit_on_cluster(
+    pattern: str,
+    scheduler: str,
+    output: str | None,
+    given: dict[str, Any],
+    reading: dict[str, Any],
+    strict: bool,
+    as_json: bool,
+) -> None:
+    options = Options(**given)
+    _refuse_flags(options, [*(name for name in reading if name != "categorical"), *["strict"] * strict])
+    output = output or f"{_stem(pattern)}.glassfit"
+    if Path(output).suffix.casefold() == ".parquet":
+        raise InputError(f"{output!r} cannot be a model file's name: end it in .glassfit.")
+    check_output(output, [pattern])
+    if not all(map(find_spec, ("dask", "distributed", "pandas", "pyarrow"))):
+        raise InputError("--scheduler needs Dask: pip install 'glassfit[dask]'.")
+    from glassfit.dask.parquet import connected, open_files
+
+    notes: list[str] = []
+    with console.progress():
+        open_files(pattern)  # a slip in the pattern should not wait for a cluster
+        progress.report("Connecting", 0, 1)
+        with connected(scheduler, options.n_jobs):
+            model, summary = _fit(pattern, options, reading.get("categorical", []), notes)
+        save(model, output)
+    show_notes(notes)
+    summary |= {"left_out": _LEFT_OUT, "notes": notes, "output": output}
+    console.print_json(summary) if as_json else _show(summary)
+    console.notice(f"Wrote {output}.")
+
+
+def _refuse_flags(options: Options, others: list[str]) -> None:
+    usual = vars(Options(options.target))
+    names = [name for name, value in vars(options).items() if name not in _TAKEN and value != usual[name]]
+    if refused := [f"--{name.replace('_', '-')}" for name in (*names, *others)]:
+        raise InputError(f"{joined(refused)} cannot be used with --scheduler, which runs no study.")
+    if options.model == "auto":
+        raise InputError("--scheduler fits one family: add --model boosting, linear or kernel.")
+
+
+def _stem(pattern: str) -> str:
+    """The last part of the path that is not a pattern."""
+    plain = [part for part in Path(pattern).parts if not re.search(r"[*?[]|^[./]+$", part)]
+    return flags.stem_of(plain[-1]) if plain else "model"
+
+
+def _fit(
+    pattern: str, options: Options, categorical: list[str], notes: list[str]
+) -> tuple[Any, dict[str, Any]]:
+    from glassfit.dask.fitting import check_estimator
+
+    progress.report("Reading the target", 0, 1)
+    split, features, name, categorical = _open(pattern, options, categorical, notes)
+    if split.n_missing:
+        notes.append(f"Set aside {count(split.n_missing, 'row')} in which {name!r} is missing.")
+    rows = pl.from_pandas(split.targets())
+    if not (rows["held"].any() and rows["sampled"].any()):
+        raise InputError(
+            f"{count(rows.height, 'usable row')} is too few to hold some out and fit on the rest."
+        )
+    column, everyone = rows["y"].alias(name), np.arange(rows.height)
+    target = learn_target(column, everyone, options, notes)
+    rows = rows.with_columns(y=target.encode(column, everyone))
+
+    [candidate] = family_candidates([options.model], options.set, target.task, split.n_rows, options.seed)
+    model = candidate.estimator.set_params(categorical_features=categorical or None)
+    check_estimator(model)
+    with progress.time_limit(options.time_limit):
+        split.fit(model)
+    progress.report("Scoring the held-out rows", 0, 1)
+    return model, {
+        "target": name,
+        "task": target.task,
+        "features": features,
+        "chosen": options.model,
+        "n_training_rows": model.trace_.n_rows,
+        "n_held_out_rows": int(rows["held"].sum()),
+        "metrics": _metrics(split, model, target, rows),
+        "stop_message": model.trace_.stop_message,
+        "seconds": model.trace_.seconds,
+        "cluster": model.trace_.details["cluster"],
+    }
+
+
+def _open(
+    pattern: str, options: Options, categorical: list[str], notes: list[str]
+) -> tuple["Split", list[str], str, list[str]]:
+    """The split; then the features, the target and the categorical columns as the files spell them."""
+    from glassfit.dask.parquet import Split, open_files
+
+    frame = open_files(pattern)
+    columns = list(frame.columns)
+    target = find_column(options.target, columns, "--target")
+    weight = options.weight and find_column(options.weight, columns, "--weight")
+    drop, use, categorical = (
+        [find_column(name, columns, flag) for name in names]
+        for flag, names in (("--drop", options.drop), ("--use", options.use), ("--categorical", categorical))
+    )
+    if target in (weight, *drop):
+        raise InputError(f"--{'weight' if target == weight else 'drop'} cannot name the target, {target!r}.")
+    features = [name for name in columns if name not in (target, weight, *drop)]
+    head = pl.from_pandas(frame[[*features, target]].partitions[0].map_partitions(_head).compute())
+    y = head[target].rank().fill_null(0).to_numpy()
+    if keys := [
+        name for name in features if name not in (*use, *categorical) and is_identifier(head[name], y)
+    ]:
+        notes.append(f"Set aside as identifiers, judging by the first rows: {listing(keys)}. See --use.")
+    if not (features := [name for name in features if name not in keys]):
+        raise InputError(f"No column is left to predict {target!r} from. See --drop and --use.")
+    split = Split(pattern, features, target, weight, options.seed)
+    return split, features, target, [name for name in categorical if name in features]
+
+
+def _head(part: Any) -> Any:
+    return part.head(_GLANCED_ROWS)
+
+
+def _metrics(split: "Split", model: Any, target: Target, rows: pl.DataFrame) -> pl.DataFrame:
+    (y, weight), (known_y, known_weight) = (
+        rows.filter(role).select("y", "weight").to_numpy().T for role in ("held", "sampled")
+    )
+    constants: dict[str, Floats]
+    if target.classes is None:
+        predicted = split.held_out(model, "predict")
+        median = np.quantile(known_y, 0.5, weights=known_weight, method="inverted_cdf")
+        constants = {"mean": np.full(len(y), np.average(known_y, weights=known_weight))}
+        constants["median"] = np.full(len(y), median)
+    else:
+        predicted = np.full((len(y), len(target.classes)), UNMET_CLASS)
+        known = [target.position(label, "The class") for label in model.classes_.tolist()]
+        predicted[:, known] = split.held_out(model, "predict_proba")
+        shares = np.bincount(known_y.astype(np.intp), known_weight, len(target.classes)) / known_weight.sum()
+        constants = {"mean": np.tile(np.maximum(shares, UNMET_CLASS), (len(y), 1))}
+    each = np.arange(len(y))
+    return metric_frame(HeldOut(each, y, weight, each, 0 * each), predicted, constants, target, None, None)
+
+
+def _show(summary: dict[str, Any]) -> None:
+    cluster = summary["cluster"]
+    where = f"{count(cluster['partitions'], 'partition')} on {count(cluster['workers'], 'worker')}"
+    console.say()
+    fact(
+        "Predicts",
+        f"{summary['target']} ({summary['task']}) from {count(len(summary['features']), 'column')}",
+    )
+    fact("Fitted", f"{summary['chosen']}, in {summary['seconds']:.1f} s. {summary['stop_message']}")
+    fact(
+        "Rows",
+        f"{summary['n_training_rows']:,} in {where}; {summary['n_held_out_rows']:,} more held out at random",
+    )
+    fact("Left out", f"{joined(_LEFT_OUT)}. For those, fit a sample without --scheduler.")
+    console.say()
+    console.table(
+        ["metric", "held out", "95% interval", "constant"],
+        [
+            [
+                LABELS[name],
+                number_text(name, row["value"]),
+                span_text(row),
+                number_text(name, row["baseline"]),
+            ]
+            for row in summary["metrics"].to_dicts()
+            for name in [row["metric"]]
+        ],
+    )

@@ -1,0 +1,78 @@
+"""From a table's partitions to shards on the workers, with any rows held out for early stopping."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from distributed import Future
+
+from glassfit.dask.boosting.crew import Crew
+from glassfit.dask.boosting.shard import Binned, Blueprint, Shard
+from glassfit.dask.reader import Part
+from glassfit.dask.table import Table
+from glassfit.engines.boosting.features import Features
+from glassfit.engines.boosting.scores import Rows
+from glassfit.runtime.arrays import Flags, Ints
+from glassfit.runtime.errors import InputError
+from glassfit.runtime.hashing import stream, uniforms
+from glassfit.runtime.limits import size_text
+
+
+class Holdout(NamedTuple):
+    """Each row is held out by chance, but for those that `stay`: the first of each class."""
+
+    seed: int
+    fraction: float
+    stay: Ints
+
+    def rows(self, first_row: int, n_rows: int) -> Flags:
+        held = uniforms(stream(self.seed, "folds"), n_rows, first_row) < self.fraction
+        held[self.stay[(self.stay >= first_row) & (self.stay < first_row + n_rows)] - first_row] = False
+        return held
+
+    def by_partition(self, table: Table) -> Iterator[Flags]:
+        return (self.rows(place.first_row, n) for place, n in zip(table.places, table.sizes, strict=True))
+
+
+def load(table: Table, features: Features, blueprint: Blueprint, scored: Table | Holdout | None) -> Crew:
+    """A crew that trains on the table, and scores another, or some rows of this one."""
+    sizes = table.sizes + (scored.sizes if isinstance(scored, Table) else [])
+    _require_room(sum(sizes), blueprint, table.tasks.room())
+    holdout = scored if isinstance(scored, Holdout) else None
+    n_trained = np.subtract(
+        table.sizes, [held.sum() for held in holdout.by_partition(table)] if holdout else 0
+    )
+    firsts = [(first,) for first in (np.cumsum(n_trained) - n_trained).tolist()]
+    shards: list[Future] = table.hold(partial(_training_shard, features, blueprint, holdout), firsts)
+    if isinstance(scored, Table):
+        shards += scored.hold(partial(_validation_shard, features, blueprint))
+    return Crew(table.tasks, shards, sizes)
+
+
+def _require_room(n_rows: int, blueprint: Blueprint, room: float) -> None:
+    """Every exchange reads every shard, so a fit that spilled them would hardly move."""
+    if (needed := n_rows * blueprint.bytes_a_row) > room:
+        raise InputError(
+            f"Boosting on {n_rows:,} rows needs about {size_text(needed)} on the workers, which hold "
+            f"{size_text(room)} before they spill to disk. Add workers, or raise their memory limit."
+        )
+
+
+def _binned(features: Features, part: Part, chosen: Flags | None = None) -> Binned | None:
+    rows = Rows(part.values, part.target, part.weight)
+    rows = rows if chosen is None else rows.take(np.flatnonzero(chosen))
+    return Binned(features.encode(rows.values, 1), rows.target, rows.weight) if len(rows.target) else None
+
+
+def _training_shard(
+    features: Features, blueprint: Blueprint, holdout: Holdout | None, part: Part, first_row: int
+) -> Shard:
+    if holdout is None:
+        return Shard(blueprint, _binned(features, part), None, first_row)
+    held = holdout.rows(part.place.first_row, len(part.target))
+    return Shard(blueprint, _binned(features, part, ~held), _binned(features, part, held), first_row)
+
+
+def _validation_shard(features: Features, blueprint: Blueprint, part: Part) -> Shard:
+    return Shard(blueprint, None, _binned(features, part), 0)

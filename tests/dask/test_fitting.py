@@ -1,0 +1,124 @@
+"""Linear and kernel fits, the forms of input, and what is refused."""
+
+import uuid
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pytest
+
+import glassfit as gf
+from glassfit.dask import census
+from glassfit.dask.partitions import Piece
+from tests.dask.tables import awkward, both, cut
+
+pytestmark = pytest.mark.usefixtures("client")
+X, TARGETS = awkward()
+WEIGHT = np.random.default_rng(1).integers(0, 3, len(X)) * 0.7
+HALVES = (0, 720)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "target", "weight"),
+    [
+        (gf.LinearRegressor(), "amount", WEIGHT),
+        (gf.LinearRegressor(alpha="auto"), "amount", None),
+        (gf.LinearClassifier(class_weight="balanced", solver="newton"), "kind", None),
+        (gf.LinearClassifier(alpha="auto"), "binary", None),
+        (gf.KernelRidgeRegressor(n_centers=30, tol=1e-12), "amount", WEIGHT),
+        (gf.KernelRidgeClassifier("poly", degree=2), "kind", None),
+    ],
+    ids=str,
+)
+def test_linear_and_kernel_fits_agree_to_rounding(estimator, target, weight):
+    searches = getattr(estimator, "alpha", None) == "auto"
+    local, spread = both(estimator, X, TARGETS[target], weight, *[HALVES] * searches)
+    assert (spread.schema_, spread.trace_.fingerprint) == (local.schema_, local.trace_.fingerprint)
+    np.testing.assert_allclose(spread.predict_raw(X), local.predict_raw(X), rtol=1e-8, atol=1e-8)
+    assert spread.alpha_ == pytest.approx(local.alpha_)
+    np.testing.assert_equal(getattr(spread, "support_", None), getattr(local, "support_", None))
+
+
+def test_columns_are_matched_by_position_however_they_are_cut():
+    values, y = X[["b", "count"]].to_numpy(float), TARGETS["amount"]
+    expected = gf.LinearRegressor().fit(values, y, WEIGHT).coef_
+    unknown_lengths = cut(X[["b", "count"]].astype(float)).to_dask_array()
+    model = gf.dask.fit(gf.LinearRegressor(), unknown_lengths, cut(y, (999,)), da.from_array(WEIGHT, 400))
+    np.testing.assert_allclose(model.coef_, expected)
+    table = dd.from_pandas(X[["b", "count"]].assign(y=y, w=WEIGHT), 3)
+    np.testing.assert_allclose(gf.dask.fit(gf.LinearRegressor(), table, "y", "w").coef_, expected)
+
+
+def test_a_column_of_gaps_or_of_other_categories_in_one_partition_is_still_one_column():
+    table = X[["b"]].assign(city=X["city"].astype(object).where(X.index >= 700, None))
+    local, spread = both(gf.LinearRegressor(), table, TARGETS["amount"])
+    assert spread.schema_ == local.schema_
+    own_categories = cut(table, (720, 900)).astype({"city": "category"})
+    assert gf.dask.fit(gf.LinearRegressor(), own_categories, TARGETS["amount"]).schema_ == local.schema_
+
+
+def test_a_table_whose_order_changes_each_time_is_kept_on_the_workers():
+    def shuffled(part):
+        return part.sample(frac=1, random_state=uuid.uuid4().int % 2**32)
+
+    table = X[["b", "count"]].assign(y=TARGETS["amount"])
+    model = gf.dask.fit(
+        gf.LinearRegressor(), cut(table, (700,)).map_partitions(shuffled, meta=table[:0]), "y"
+    )
+    np.testing.assert_allclose(model.coef_, gf.LinearRegressor().fit(X[["b", "count"]], table["y"]).coef_)
+
+
+def spoiled(series, value):
+    return series.where(series.index != 1234, value)
+
+
+Y = TARGETS["amount"]
+MIXED = X.assign(city=X["city"].astype(object).where(X.index >= 700, 3))
+
+
+@pytest.mark.parametrize(
+    ("estimator", "table", "y", "keywords", "message"),
+    [
+        (gf.LinearRegressor(), X, spoiled(Y, np.nan), {}, r"y is missing \(NaN\) in row 1234\."),
+        (gf.LinearRegressor(), X.assign(a=spoiled(X.a, np.inf)), Y, {}, "'a' is infinite in row 1234"),
+        (gf.LinearRegressor(), X, Y, {"sample_weight": spoiled(Y**2, -1)}, "negative in row 1234"),
+        (gf.LinearRegressor(), X, Y, {"sample_weight": 0}, "Every sample weight is zero"),
+        (gf.BoostingRegressor("gamma"), X, spoiled(Y**2, 0), {}, "above zero, but it is not in row 1234"),
+        (gf.LinearClassifier(), X, Y > 99, {}, "only one class"),
+        (gf.LinearRegressor(), X, Y[:-1], {}, "X has 1,500 rows but y has 1,499"),
+        (gf.LinearRegressor(), X, cut(Y, (1, 2, 3, 4, 5, 6)), {}, "Partition them alike"),
+        (gf.LinearRegressor(), MIXED, Y, {}, "'city' holds numbers in one partition and text in another"),
+        (gf.LinearRegressor(), X[:0], cut(Y[:0]), {}, "no rows"),
+        (gf.LinearRegressor(), X, "cty", {}, "Did you mean 'city'"),
+        (gf.LinearRegressor(), X, Y, {"groups": Y}, "groups is not available"),
+        (gf.LinearRegressor(), X, Y, {"X_val": X}, "X_val is for boosting"),
+        (gf.LinearRegressor(solver="gd", batch_size=8), X, Y, {}, "batch_size is not available"),
+        (gf.BoostingRegressor(), X, Y, {"base_margin": Y}, "base_margin is not available"),
+        (gf.BoostingRegressor("quantile"), X, Y, {}, "loss='quantile' is not available"),
+        (gf.BoostingRegressor(derived_features=True), X, Y, {}, "derived_features=True is not available"),
+        (gf.BoostingClassifier(vector_leaves=True), X, Y, {}, "vector_leaves=True is not available"),
+        (gf.BoostingRegressor(learning_rate=-1), X, Y, {}, "learning_rate must be"),
+        (gf.KernelRidgeRegressor("precomputed"), X, Y, {}, "'precomputed' is not available"),
+        (gf.SVMRegressor(), X, Y, {}, "not SVMRegressor"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_what_cannot_be_fitted_is_refused_by_name(estimator, table, y, keywords, message):
+    with pytest.raises(gf.InputError, match=message):
+        gf.dask.fit(estimator, cut(table), y, **keywords)
+    assert not hasattr(estimator, "model_")
+
+
+def test_a_table_in_memory_is_refused():
+    with pytest.raises(gf.InputError, match="must be a Dask array or data frame, not a DataFrame"):
+        gf.dask.fit(gf.LinearRegressor(), X, Y)
+
+
+def test_too_many_categories_are_refused_even_if_no_partition_has_them_all(monkeypatch):
+    monkeypatch.setattr(census, "MOST_LEVELS", 4)
+    request = census.Request("y", classifies=False)
+    first, second = (
+        census.take_census(request, Piece(X[a:b], Y[a:b], None)) for a, b in ((0, 99), (700, 709))
+    )
+    with pytest.raises(gf.InputError, match="'city' has over 4 categories"):
+        first + second
