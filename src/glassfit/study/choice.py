@@ -16,8 +16,9 @@ from glassfit.study.options import FAMILIES
 from glassfit.study.uncertainty import Difference, fold_spread, negligible_loss, pair_level, paired_difference
 from glassfit.study.wording import figure, joined, size_text
 
-# Only one direction matters here, and a model fitted to noise already tends to lose to a constant.
-_AGAINST_BASELINE = 0.8
+# Only one direction matters here. By a loss, a model fitted to noise also tends to lose to a constant;
+# by a share such as AUC it draws, so that needs the stricter level.
+_AGAINST_BASELINE, _SHARE_AGAINST_BASELINE = 0.8, 0.9
 _FLOATS = ("score", "spread", "difference", "difference_low", "difference_high")
 _COLUMNS = pl.Schema(
     {"model": pl.String(), "chosen": pl.Boolean(), "status": pl.String()}
@@ -75,7 +76,7 @@ class Standings:
         # The allowance for overlapping folds is generous enough to cover picking the best of three.
         level = LEVEL if np.ptp(self._held.fold) else pair_level(len(self._eligible))
         if "baseline" in (name, other):
-            level = _AGAINST_BASELINE
+            level = _SHARE_AGAINST_BASELINE if self._metric.share else _AGAINST_BASELINE
         return paired_difference(self._metric, self._held, mine, theirs, self._negligible, level)
 
     @cached_property

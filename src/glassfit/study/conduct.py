@@ -60,7 +60,8 @@ def conduct(data: Any, options: Options, reading: ReadOptions, challengers: Any)
     notes += [note for entry in entries if (note := _note_on(entry))]
 
     progress.report("checking the chosen model", 0, 1)
-    assessment, findings = _assess(standings, model, problem, folds, held, metric, policy, options, notes)
+    with progress.time_limit(started + limit - time.monotonic()):
+        assessment, findings = _assess(standings, model, problem, folds, held, metric, policy, options, notes)
     verdict, reason = judge(findings)
     study = Study(
         verdict=verdict,
