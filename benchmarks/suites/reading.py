@@ -17,6 +17,10 @@ def numbers(rng, n):
     return pl.DataFrame(rng.standard_normal((n, 28)).round(6))
 
 
+def wide(rng, n):
+    return pl.DataFrame(rng.standard_normal((n // 20, 500)).round(4))
+
+
 def mixed(rng, n):
     """Counts, amounts with gaps, labels, dates and an identifier, as in a table of orders."""
     columns = {"id": np.arange(n), "day": np.datetime64("2020-01-01") + rng.integers(0, 1500, n)}
@@ -46,6 +50,7 @@ def _reading(path):
 def run(data):
     cases = [
         ("28 numbers", numbers, MEGABYTES, {}),
+        ("500 numbers", wide, MEGABYTES, {}),
         ("mixed", mixed, MEGABYTES, {}),
         ("mixed", mixed, MEGABYTES // 10, {}),
         ("mixed, decimal commas", mixed, MEGABYTES // 10, {"separator": ";", "decimal_comma": True}),

@@ -1,8 +1,10 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
+import glassfit as gf
 from glassfit.runtime import limits
 from glassfit.runtime.errors import InputError
 
@@ -41,3 +43,20 @@ def test_a_failed_allocation_is_a_refusal():
         limits.refusing_memory_errors("This fit"),
     ):
         bytearray(2**60)
+
+
+@pytest.mark.parametrize(
+    "name", ["BoostingRegressor", "LinearRegressor", "SVMRegressor", "KernelRidgeRegressor"]
+)
+def test_a_fit_that_cannot_have_its_memory_is_refused(name, monkeypatch):
+    X = np.random.default_rng(0).normal(size=(3000, 3000 if name == "LinearRegressor" else 1500))
+    monkeypatch.setattr(limits, "available_memory", lambda: 1000.0)
+    with pytest.raises(InputError, match=r"needs about .* of memory"):
+        getattr(gf, name)().fit(X, X[:, 0])
+
+
+def test_too_many_columns_or_classes_are_refused():
+    with pytest.raises(InputError, match="100,001 columns; the limit is 100,000"):
+        gf.LinearRegressor().fit(np.zeros((2, 100_001)), [0, 1])
+    with pytest.raises(InputError, match="10,001 classes; the limit is 10,000"):
+        gf.LinearClassifier().fit(np.zeros((10_001, 1)), np.arange(10_001))

@@ -1,7 +1,9 @@
 """The record of how a table was read. A study saves it, and it settles doubts about later tables."""
 
+import math
+import statistics
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Literal, Self
 
 from glassfit.runtime.errors import listing
 from glassfit.runtime.storable import require, storable
@@ -63,9 +65,13 @@ class ColumnFormat:
         import polars as pl
 
         if cells.dtype.is_numeric():
-            sizes = cells.drop_nulls().head(1000).cast(pl.Float64).abs()
-            median: Any = sizes.filter((sizes > 0) & sizes.is_finite()).median()
-            return replace(self, typical=float(f"{median or 0:.1g}"))
+            filled = cells.drop_nulls() if cells.has_nulls() else cells
+            sizes = [
+                abs(value)
+                for value in map(float, filled.head(200).to_list())
+                if value and math.isfinite(value)
+            ]
+            return replace(self, typical=float(f"{statistics.median(sizes or [0]):.1g}"))
         if (
             cells.dtype == pl.String
             and cells.count()

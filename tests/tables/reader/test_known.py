@@ -22,6 +22,7 @@ from glassfit.tables.record import Reading
         (["1.5", "2.25"], ";", ["2,345"], [2.345]),
         (["1500", "2250"], ";", ["2.345"], [2345]),
         (["1500", "2250"], "\t", ["2,345"], [2345]),
+        (["3", "5"], ",", ["1,234"], [1234]),
         (["1", "2"], ",", ["007", "2.5"], [7.0, 2.5]),
         (["1.5"], ",", [""], [None]),
         (["a", "1.5", "b"], ",", ["1.5"], ["1.5"]),
@@ -40,6 +41,7 @@ def test_later_cells(read, training, sep, cells, values):
     [
         (["1", "2"], ["n/a?"], r"Column 'x', row 0: 'n/a\?' is not a number, as the column was in training"),
         (["2024-01-31"], ["01/02/2024"], "--date-order"),
+        (["31-Jan-24"], ["01/02/2024"], "--date-order"),
         (["$5"], ["5 €"], "was in '\\$' in training"),
     ],
 )
@@ -71,6 +73,11 @@ def test_other_columns_pass_through_untouched(read):
 def test_a_fit_on_a_frame_scores_a_file(read):
     known = Reading.of_frame(pl.DataFrame({"zip": ["01234"], "region": ["NA"], "n": [1200]}))
     assert read('zip,region,n\n1234,NA,"1,300"\n', known).row(0) == ("01234", "NA", 1300)
+
+
+def test_a_clean_file_is_read_cleanly_whatever_the_training_values(read):
+    assert read.column(["1.234"], known=Reading.of_frame(pl.DataFrame({"x": [1500.5]}))) == [1.234]
+    assert not read.notices
 
 
 def test_parquet_keeps_its_types_unless_told(read, tmp_path, monkeypatch):

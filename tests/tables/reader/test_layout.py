@@ -120,6 +120,10 @@ def test_repeated_and_blank_names_are_made_distinct(read):
     assert read(",,,y\n0,1,2,5\n1,3,4,7\n").columns == ["column_1", "column_2", "column_3", "y"]
 
 
+def test_row_names_from_r(read):
+    assert read('"a","b"\n"1",5,6\n"2",7,8\n').row(1, named=True) == {"column_1": 2, "a": 7, "b": 8}
+
+
 def test_a_named_empty_column_stays(read):
     assert read("a,b,c\n1,,2\n3,,4\n")["b"].to_list() == [None, None]
 

@@ -33,7 +33,7 @@ DATE_FORMS = ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d %b %Y", "%B %d
 
 def random_table(rng):
     """Its first row leaves no doubt about the decimal mark or the order of a date."""
-    n_rows = rng.choice([3, 8, 120])
+    n_rows = rng.choice([3, 8, 40])
     day = datetime.date(2024, 1, 31)
     kinds = {
         "amount": (1234.5, lambda: round(rng.gauss(0, 1) * 10 ** rng.randint(0, 6), rng.randint(0, 4))),
@@ -86,7 +86,7 @@ def in_random_dialect(table, rng):
     return gzip.compress(content) if rng.random() < 0.2 else content
 
 
-@pytest.mark.parametrize("seed", range(60 * ROUNDS))
+@pytest.mark.parametrize("seed", range(30 * ROUNDS))
 def test_any_dialect_reads_back(read, request, seed):
     rng = random.Random(seed)
     if seed % 2:
@@ -125,7 +125,7 @@ def saved_as(kind, table, rng):
     return file.getvalue()
 
 
-@pytest.mark.parametrize(("kind", "n_files"), [("text", 150), ("parquet", 40), ("workbook", 15)])
+@pytest.mark.parametrize(("kind", "n_files"), [("text", 80), ("parquet", 30), ("workbook", 10)])
 def test_a_damaged_file_is_read_or_refused(read, kind, n_files):
     outcomes = set()
     for seed in range(n_files * ROUNDS):

@@ -28,7 +28,7 @@ _FOREIGN = {
     "JSON": r'\s*(\{\s*"|\[\s*[\[{]\s*["\d])',
     "HTML or XML": r"(?i)\s*<(!doctype|html|\?xml|table)",
     "a pointer to a file in Git LFS": "version https://git-lfs",
-    "binary data": r"%PDF-|(?s:.{0,200}?[\x00-\x08]){12}",
+    "binary data": r"%PDF-|[^\n]*[\x00-\x08]|(?:[^\x01-\x08]*+[\x01-\x08]){6}",
 }
 
 
@@ -40,19 +40,12 @@ class Delimited(Grid):
         self, source: Source, options: ReadOptions, known: Reading | None, notices: list[str]
     ) -> None:
         self._source, self._ragged, self._notices = source, options.ragged, notices
-        before = known.encoding if known and known.encoding not in UNICODE_ENCODINGS else None
-        self.encoding = options.encoding or source.find_encoding(before or LEGACY_ENCODING)
-        if self.encoding == LEGACY_ENCODING and not (options.encoding or before):
-            notices.append(
-                f"{source.name} is not UTF-8, and is read as Western European text ({LEGACY_ENCODING}). "
-                f"If its names or labels look wrong, pass --encoding, such as cp949, cp932 or cp1251."
-            )
+        self.encoding = options.encoding or _encoding(source, known, notices)
         lines = self._head(HEAD_ROWS + (options.header_row or 0))
         if declared := declared_separator(lines[0]):
             lines[0] = "\n"
-        self.separator = (
-            options.sep or declared or find_separator(lines, known.options.sep if known else None)
-        )
+        sep_before = known.options.sep if known else None
+        self.separator = options.sep or declared or find_separator(lines, sep_before)
         rows = [
             row._replace(cells=[cell.strip() for cell in row.cells])
             for row in records(lines, self.separator, checked=False)
@@ -60,18 +53,12 @@ class Delimited(Grid):
         layout = find_layout(rows, source.name, options.header_row, known, notices)
         self._lines_above = max(layout.lines_above, bool(declared))
         list(records(lines[: self._lines_above], self.separator))  # refuses a quote left open in the header
-        self._n_named = max(
-            (at for at, name in enumerate(layout.header, 1) if name), default=len(layout.header)
-        )
-        # Some programs end each row with a separator, but not the header.
-        usual = Counter(len(row.cells) for row in rows if row.line > self._lines_above).most_common(1)
-        self._width = max([len(layout.header), *(width for width, _ in usual)])
-        if any(
-            any(row.cells[len(layout.header) :])
-            for row in rows[len(rows) // 2 :]
-            if len(row.cells) == self._width
-        ):
-            self._width = len(layout.header)
+        body = [row for row in rows if row.line > self._lines_above]
+        if _has_row_names(body, lines, len(layout.header)):
+            layout = layout._replace(header=["", *layout.header])
+        named = [at for at, name in enumerate(layout.header, 1) if name]
+        self._n_named = max(named, default=len(layout.header))
+        self._width = _full_width(body, len(layout.header))
         super().__init__(layout, known, self._description())
 
     def _description(self) -> str:
@@ -105,10 +92,11 @@ class Delimited(Grid):
             for _ in range(self._lines_above):
                 read_line(stream)
             n_lines, n_rows = self._lines_above, 0
+            size = BLOCK * min(4, 1 + self._width // 100)  # each column of each block has a fixed cost
             chunk = whole_rows(stream, FIRST_BLOCK).removeprefix(codecs.BOM_UTF8)
             while (block := split(chunk, self.separator, self.names, self._width, floats)) is not None:
                 n_lines += count(chunk, "\n") if b'"' in chunk else block.height
-                block, chunk = without_empty_rows(block), whole_rows(stream, BLOCK)
+                block, chunk = without_empty_rows(block), whole_rows(stream, size)
                 yield block, not chunk
                 n_rows += block.height
                 if not chunk:
@@ -161,3 +149,33 @@ class Delimited(Grid):
             f"{shown(self.separator.join(row.cells))}. "
             f"{remedy}, or pass --ragged skip to leave such rows out."
         )
+
+
+def _encoding(source: Source, known: Reading | None, notices: list[str]) -> str:
+    before = known.encoding if known and known.encoding not in UNICODE_ENCODINGS else None
+    encoding = source.find_encoding(before or LEGACY_ENCODING)
+    if encoding == LEGACY_ENCODING and not before:
+        notices.append(
+            f"{source.name} is not UTF-8, and is read as Western European text ({LEGACY_ENCODING}). "
+            f"If its names or labels look wrong, pass --encoding, such as cp949, cp932 or cp1251."
+        )
+    return encoding
+
+
+def _has_row_names(body: list[Row], lines: list[str], n_names: int) -> bool:
+    """R's `write.table` begins each row with its number in quotes, and gives that column no name."""
+    return (
+        bool(body)
+        and all(
+            len(row.cells) == n_names + 1 and re.match(f'"{number}"', lines[row.line - 1])
+            for number, row in enumerate(body[:10], 1)
+        )
+        and any(row.cells[-1] for row in body)
+    )
+
+
+def _full_width(body: list[Row], n_names: int) -> int:
+    """The cells in a row: more than the names if each row, but not the header, ends in a separator."""
+    width = max([n_names, *(width for width, _ in Counter(len(row.cells) for row in body).most_common(1))])
+    is_spare = not any(any(row.cells[n_names:]) for row in body if len(row.cells) == width)
+    return width if is_spare else n_names

@@ -1,5 +1,6 @@
 """Evidence: how many of a column's cells could be read in each way, gathered over the whole file."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,7 +11,7 @@ import polars as pl
 from glassfit.runtime.errors import InputError
 from glassfit.runtime.limits import MAX_CELL_BYTES, size_text
 from glassfit.tables.reader import dates, numerals
-from glassfit.tables.reader.plain import Plain, read_plainly
+from glassfit.tables.reader.plain import Plain, has_nan, read_plainly
 from glassfit.tables.reader.spelling import MARKS, TRUTH, shown, tidy, without
 
 _ENOUGH_WORDS = 10_000
@@ -63,7 +64,7 @@ class Evidence:
     def _add_plain(self, plain: Plain, cells: pl.Series, first_row: int) -> pl.Series:
         values = plain.values
         self.marks |= plain.marks
-        if cells.dtype == pl.Float64 and values.is_nan().any():
+        if cells.dtype == pl.Float64 and has_nan(values):
             values = values.fill_nan(None)
             self.marks.add("NaN")
         if not (n_filled := values.count()):
@@ -78,7 +79,7 @@ class Evidence:
                 traits.append("no unit")
         self.counts.update(dict.fromkeys(["filled", *traits], n_filled))
         if unseen := [trait for trait in traits if trait not in self.first]:
-            row = values.is_not_null().arg_max() or 0
+            row = (values.is_not_null().arg_max() or 0) if values[0] is None else 0
             self.first |= dict.fromkeys(unseen, Cell(first_row + row, str(cells[row])))
         if plain.decimal:
             self.assumed.add(plain.decimal)
@@ -88,17 +89,22 @@ class Evidence:
 
     def _add_decimal_mark(self, mark: str, cells: pl.Series, first_row: int) -> None:
         """One cell such as 0.5 proves that the mark is decimal; any number such as 1.234 do not."""
-        for part in (cells.head(16), cells):
-            if f"only {mark}" not in self.first:
-                doubtful = part.str.contains(f"^[-+]?[1-9][0-9]{{0,2}}[{mark}][0-9]{{3}}$")
-                traits = {f"only {mark}": part.str.contains(f"[0-9][{mark}]|[{mark}][0-9]") & ~doubtful}
-                if part is cells and not traits[f"only {mark}"].any():
-                    traits |= {
-                        "either": doubtful,
-                        "grouped ,": doubtful,
-                        "whole": part.str.contains("^[0-9]+$"),
-                    }
-                self._note(part.to_frame("text").with_row_index("row", first_row).with_columns(len=1), traits)
+        proof, doubtful = f"only {mark}", f"^[-+]?[1-9][0-9]{{0,2}}[{mark}][0-9]{{3}}$"
+        marked = f"[0-9][{mark}]|[{mark}][0-9]"
+        for row, cell in enumerate(cells.head(64).to_list(), first_row):
+            if proof not in self.first and cell and re.search(marked, cell) and not re.match(doubtful, cell):
+                self.counts[proof] += 1
+                self.first[proof] = Cell(row, cell)
+        if proof not in self.first:
+            is_doubtful = cells.str.contains(doubtful)
+            traits = {proof: cells.str.contains(marked) & ~is_doubtful}
+            if not traits[proof].any():
+                traits = {
+                    "either": is_doubtful,
+                    "grouped ,": is_doubtful,
+                    "whole": cells.str.contains("^[0-9]+$"),
+                }
+            self._note(cells.to_frame("text").with_row_index("row", first_row).with_columns(len=1), traits)
 
     def add_true_fractions(self) -> None:
         """For a column in which a workbook stores fractions as numbers, however they look as text."""
@@ -122,7 +128,8 @@ class Evidence:
                 "boolean": text.str.to_lowercase().is_in(list(TRUTH)),
             },
         )
-        rest = self._add_dates(self._add_numbers(distinct))
+        has_digits = text.str.contains("[0-9\uff10-\uff19]|^[-+]?(?i:inf|infinity)$").any()
+        rest = self._add_dates(self._add_numbers(distinct)) if has_digits else distinct
         self._note(rest, {"word": rest["len"] > 0})
         if len(self.words) < _WORDS_KEPT:
             self.words.update(rest["text"].head(_WORDS_KEPT).to_list())
@@ -137,8 +144,6 @@ class Evidence:
     def _add_numbers(self, distinct: pl.DataFrame) -> pl.DataFrame:
         """Returns the cells that are not numbers."""
         text = numerals.in_ascii(distinct["text"])
-        if not text.str.contains("[0-9]|(?i)inf").any():
-            return distinct
         point, comma = (text.str.contains(numerals.PATTERNS[mark]) for mark in ".,")
         if not (is_number := point | comma).any():
             return distinct

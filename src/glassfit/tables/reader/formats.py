@@ -33,9 +33,8 @@ class Judge:
         self._kinds = {name: _kind(column) for name, column in evidence.items()}
         numeric = [evidence[name] for name, kind in self._kinds.items() if kind == "number"]
         marks = {mark for column in numeric for mark in ".," if column.counts[f"only {mark}"]}
-        if (
-            separator is None and "," in marks
-        ):  # a workbook's true numbers say nothing of how its text is written
+        # A workbook's true numbers say nothing of how its text is written.
+        if separator is None and "," in marks:
             marks = {","}
         self.decimal: Any = marks.pop() if len(marks) == 1 else None
         self._gap_marks = {mark for column in numeric for mark in column.marks} | {"#N/A"}
@@ -53,13 +52,7 @@ class Judge:
         kind = "text" if is_categorical else self._kinds[name]
         if before and before.kind != "empty":
             kind = "number" if before.kind == "integer" else before.kind
-        elif (
-            kind == "text"
-            and not is_categorical
-            and seen.words
-            and _mostly(seen, "number")
-            and not seen.counts["code"]
-        ):
+        elif kind == "text" and not is_categorical and _has_many_numbers(seen):
             self._notices.append(
                 f"Column {name!r} mixes numbers with much else, such as {seen.first['word']}; "
                 f"it is read as categories."
@@ -150,25 +143,21 @@ class Judge:
         self, seen: Evidence, before: ColumnFormat | None, cell: Cell, sign: str
     ) -> tuple[str | None, str]:
         """For a column such as 1,234 throughout: the decimal mark, and the reason if it deserves a notice."""
-        same_dialect = self._separator == self._known.separator and self.decimal in (
-            None,
-            self._known.decimal,
-        )
+        is_news = self.decimal not in (None, self._known.decimal)
+        same_dialect = self._separator == self._known.separator and not is_news
         if before and before.decimal and same_dialect and (before.decimal == sign or before.grouped):
             return before.decimal, ""
         if self.decimal:
             is_usual = (self.decimal == "." and self._separator) or self.decimal == sign == ","
             style = "commas" if self.decimal == "," else "points"
             return self.decimal, "" if is_usual else f"since other columns have decimal {style}"
-        is_clean = sign == "." and self._separator != ";"
+        was_whole = before is not None and before.kind == "integer"
+        if sign == "." and self._separator != ";" and not (before and before.decimal == ","):
+            is_odd = was_whole or (seen.counts["whole"] > 1 and seen.counts["either"] > 9)
+            return ".", "with a decimal point" if is_odd else ""
         if before and before.typical > 0:
-            is_large = math.sqrt(1000) * before.typical > _value(cell)
-            mark = OTHER_MARK[sign] if is_large else sign
-            return mark, "" if is_clean and not is_large else "which is nearer to its values in training"
-        if is_clean:
-            return ".", "with a decimal point" if seen.counts["whole"] > 1 and seen.counts[
-                "either"
-            ] > 9 else ""
+            is_large = was_whole or math.sqrt(1000) * before.typical > _value(cell)
+            return OTHER_MARK[sign] if is_large else sign, "which is more like its values in training"
         if self._separator == "," or ({"$", "£"} & seen.units.keys() and sign == ","):
             return ".", "with a comma between thousands"
         return None, ""
@@ -193,12 +182,12 @@ class Judge:
                 f"Column {name!r} mixes day-first and month-first dates: "
                 f"{' and '.join(map(str, cells))}. Write them alike."
             )
-        order = next(
-            (order for order in self._preferred_orders(name) if not seen.counts[f"not {order}"]), None
-        )
         orders = _best_orders(seen)
-        if order or len(orders) == 1 or not (seen.counts["day or month"] or "ymd" in orders):
-            return order or orders[0]
+        possible = [order for order in self._preferred_orders(name) if not seen.counts[f"not {order}"]]
+        if possible or len(orders) == 1:
+            return (possible or orders)[0]
+        if not (seen.counts["day or month"] or "ymd" in orders):
+            return None  # as with 31-Jan-24, which tells nothing about 01/02/24
         if seen.counts["dots"]:
             return "dmy"  # no convention writes month.day.year
         cell = seen.first.get("day or month") or seen.first["day or year"]
@@ -239,6 +228,10 @@ def _kind(seen: Evidence) -> Kind:
         if _mostly(seen, kind) and (len(seen.words) <= _FEW_WORDS or 10 * counts["word"] <= counts["filled"]):
             return kind
     return "text"
+
+
+def _has_many_numbers(seen: Evidence) -> bool:
+    return bool(seen.words) and _mostly(seen, "number") and not seen.counts["code"]
 
 
 def _mostly(seen: Evidence, trait: str) -> bool:

@@ -1,5 +1,6 @@
 """The quick way through a block of a clean column: one parse by Polars."""
 
+import math
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -61,4 +62,8 @@ def _attempts(text: pl.Series, glance: list[str]) -> Iterator[Plain]:
 
 def _floats(text: pl.Series) -> pl.Series:
     values = text.cast(pl.Float64, strict=False)
-    return values.fill_nan(None) if values.is_nan().any() else values
+    return values.fill_nan(None) if has_nan(values) else values
+
+
+def has_nan(values: pl.Series) -> bool:
+    return math.isnan(values.sum()) and values.is_nan().any()  # the sum is far quicker to ask for

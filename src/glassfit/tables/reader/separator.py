@@ -7,7 +7,7 @@ from glassfit.tables.reader.records import records
 
 NO_SEPARATOR = "\x1f"  # for a table of one column
 _USUAL = "\t;|,"  # on a tie, the one that is least likely to be there by chance
-_NUMERAL = re.compile(r"[^\w;|,\t]*\d[\d. ]*(,\d+)*(\.\d+)?(?:[eE][-+]?\d+)?[^\w;|,\t]*")
+_NUMERAL = re.compile(r"[^\w;|,\t]*+\d[\d. ]*+(,\d++)*+(\.\d+)?(?:[eE][-+]?\d+)?[^\w;|,\t]*+")
 _CELLS_JUDGED = 50
 
 
@@ -19,14 +19,8 @@ def declared_separator(first_line: str) -> str | None:
 
 def find_separator(lines: list[str], also: str | None) -> str:
     """The one that splits most lines alike, into cells that hold no other separator."""
-    filled = [line.strip() for line in lines if line.strip()]
-    if (
-        filled
-        and not re.search(f"[{_USUAL}]", filled[0])
-        and all(map(_NUMERAL.fullmatch, filled[1:]))
-        and " " not in "".join(filled[1:])
-    ):
-        return NO_SEPARATOR  # one name above numbers, whose commas are their own
+    if _is_one_column_of_numbers(lines):
+        return NO_SEPARATOR
     scores = {separator: _score(lines, separator) for separator in (also or "") + _USUAL}
     best = max(scores, key=lambda separator: scores[separator])
     if scores[best]:
@@ -34,15 +28,19 @@ def find_separator(lines: list[str], also: str | None) -> str:
     return " " if _is_spaced(lines) else NO_SEPARATOR
 
 
+def _is_one_column_of_numbers(lines: list[str]) -> bool:
+    """One name above numbers, whose commas are their own."""
+    name, *cells = [line.strip() for line in lines if line.strip()] or [""]
+    return not re.search(f"[{_USUAL}]", name) and all(" " not in x and _NUMERAL.fullmatch(x) for x in cells)
+
+
 def _score(lines: list[str], separator: str) -> float:
     if not any(separator in line for line in lines):
         return 0
     rows = [row.cells for row in records(lines, separator, checked=False)]
     widths = Counter(len(cells) for cells in rows if len(cells) > 1)
-    if not widths or (
-        len(rows[0]) == 1
-        and 2 * sum(len(cells) == 1 for cells in rows[len(rows) // 2 :]) >= len(rows) - len(rows) // 2
-    ):
+    later = [len(cells) for cells in rows[len(rows) // 2 :]]
+    if not widths or (len(rows[0]) == 1 and 2 * later.count(1) >= len(later)):
         return 0
     cells = [cell for row in rows for cell in row[:_CELLS_JUDGED]]
     others = re.compile(f"[{_USUAL.replace(separator, '')}]")

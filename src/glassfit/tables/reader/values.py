@@ -50,7 +50,7 @@ def convert(
     cells: pl.Series, column: ColumnFormat, first_row: int, was_trained: bool, is_tidy: bool
 ) -> pl.Series:
     if cells.dtype != pl.String:
-        return cells.cast(dtype_of(column))
+        return cells if cells.dtype == dtype_of(column) else cells.cast(dtype_of(column))
     if column.kind == "text":
         return as_labels(cells if is_tidy else tidy(cells), column)
     if not is_tidy and (plain := read_plainly(cells)) and agrees(plain.values.dtype, [plain.decimal], column):

@@ -1,0 +1,119 @@
+"""Small fits of every kind, whose only purpose is to have Numba compile each loop and keep it."""
+
+import functools
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+import glassfit as gf
+from glassfit.runtime import progress, sums
+from glassfit.runtime.errors import InputError, collecting_warnings
+from glassfit.tables.survey import all_finite
+
+_ROWS = 400
+
+
+def cache_folder() -> str:
+    """Where the compiled code goes."""
+    loop: Any = sums._add_by_exponent
+    if loop.stats.cache_path is None:
+        raise InputError("No folder for compiled code can be written. Name one in NUMBA_CACHE_DIR.")
+    return str(Path(loop.stats.cache_path.removesuffix("__pycache__")).parent)
+
+
+def rehearse() -> None:
+    tasks = list(_tasks())
+    with collecting_warnings(), warnings.catch_warnings(action="ignore"):
+        for done, task in enumerate(tasks):
+            progress.report("warming up", done, len(tasks))
+            with progress.watching(None):
+                task()
+
+
+def _tables() -> list[Any]:
+    """Each type and memory order of a table compiles on its own."""
+    rng = np.random.default_rng(0)
+    numbers = rng.normal(size=(_ROWS, 5))
+    mixed = pl.DataFrame(numbers).with_columns(
+        gaps=pl.Series(np.where(rng.random(_ROWS) < 0.1, np.nan, numbers[:, 0])),
+        few=pl.Series(rng.choice(list("abc"), _ROWS)),
+        many=pl.Series(rng.integers(0, 80, _ROWS).astype(str)),
+        day=pl.Series(np.datetime64("2024-01-01") + rng.integers(0, 700, _ROWS)),
+    )
+    return [
+        mixed,
+        *(np.asarray(numbers, dtype, order) for dtype in (np.float64, np.float32) for order in ("C", "F")),
+    ]
+
+
+def _regressors() -> list[Any]:
+    trees = functools.partial(gf.BoostingRegressor, n_estimators=3)
+    return [
+        trees(early_stopping=True, subsample=0.8, max_features=0.8, derived_features=True),
+        trees(preset="plain", max_leaf_nodes=200, min_samples_leaf=1, monotonic_cst={0: 1}),
+        trees(n_estimators=1, early_stopping=True, max_leaf_nodes=300, min_samples_leaf=1, subsample=0.9),
+        *(trees(loss=loss) for loss in ("huber", "absolute_error", "poisson")),
+        gf.LinearRegressor(),
+        gf.LinearRegressor(alpha="auto"),
+        gf.LinearRegressor(solver="gd", max_iter=3, batch_size=64),
+        gf.SVMRegressor(),
+        *(
+            gf.KernelRidgeRegressor(kernel)
+            for kernel in ("rbf", "linear", "poly", "laplacian", gf.kernels.Matern())
+        ),
+        gf.KernelRidgeRegressor(n_centers=20),
+        gf.GaussianProcessRegressor(),
+        gf.KernelPCA(),
+    ]
+
+
+def _classifiers() -> list[Any]:
+    trees = functools.partial(gf.BoostingClassifier, n_estimators=3)
+    return [
+        trees(early_stopping=True, vector_leaves=True, derived_features=True),
+        trees(preset="plain"),
+        *(gf.LinearClassifier(solver=solver, max_iter=3) for solver in ("newton", "lbfgs", "gd")),
+        gf.SVMClassifier(probability=True),
+        gf.KernelRidgeClassifier(),
+        gf.KernelPerceptron(max_iter=3),
+    ]
+
+
+def _tasks() -> Iterator[Callable[[], object]]:
+    tables = _tables()
+    yield functools.partial(gf.kernels.check_mercer, gf.kernels.RBF(), tables[1][:5], method="jacobi")
+    for dtype in (np.float64, np.float32):  # only a large table is searched for gaps by a loop
+        yield functools.partial(all_finite, np.zeros((2**10, 2**10), dtype))
+    signal = tables[1][:, 0] + np.sin(3 * tables[1][:, 1])
+    amounts = np.exp(signal / 2)
+    ranks = signal.argsort().argsort()
+    targets = [(amounts, _regressors), *((ranks * k // _ROWS, _classifiers) for k in (2, 3, 12))]
+    for y, models in targets:
+        for at, X in enumerate(tables):
+            for model in models():
+                yield functools.partial(_use, model, X, y, 1.0 + ranks % 3 if at == 1 else None)
+        yield functools.partial(_study, tables[0].with_columns(y=y), y.dtype.kind == "f")
+
+
+def _use(model: Any, X: Any, y: Any, weight: Any) -> None:
+    if isinstance(model, gf.KernelPCA):
+        model.fit(X).transform(X)
+        return
+    weights = {} if weight is None or isinstance(model, gf.KernelPerceptron) else {"sample_weight": weight}
+    model.fit(X, y, **weights)
+    for rows in (X, X[:1]):
+        getattr(model, "predict_proba", model.predict)(rows)
+    if type(model).__name__.startswith(("Boosting", "Linear")):
+        gf.explain(model, X[:5])
+    if type(model).__name__.startswith(("Boosting", "Linear", "KernelPerceptron")):
+        gf.replay(model, X, y, steps=[1], **weights)
+
+
+def _study(table: pl.DataFrame, is_regression: bool) -> None:
+    study = gf.fit(table, "y", task="regression" if is_regression else "classification", folds=1)
+    study.predict(table)
+    study.test()
