@@ -64,10 +64,12 @@ def _original(table: UserTable | None, data: str, n: int, noise: float, columns:
     places = X if classes else np.column_stack([X[:, 0], y])
     low, high = places.min(axis=0), places.max(axis=0)
     if classes and not own_units:  # a square, so that a circle looks like one
-        high = np.full(2, max(np.abs(places).max(), 1.3))
+        high = np.full(2, max(np.abs(places).max(), 1.25))
         low = -high
     elif not own_units:  # gradient descent starts from the line y = 0
         low[1] = min(low[1], 0.0)
+    if not own_units:  # round ends, so that the axes seldom move with the noise knob
+        low, high = np.floor(4 * low) / 4, np.ceil(4 * high) / 4
     reach = _MARGIN * np.where(high > low, high - low, np.maximum(np.abs(high), 1.0))
     return Points(X, y, axes, classes, np.column_stack([low - reach, high + reach]), len(y), own_units, code)
 
