@@ -113,7 +113,7 @@ class Case:
         """The rows that have a prediction."""
         if self.predicted is None:
             raise NotRun(self.why_unscored)
-        has_prediction = ~np.isnan(self.predicted.reshape(len(self), -1)).any(axis=1)
+        has_prediction = np.isnan(self.predicted.reshape(len(self), -1)).sum(axis=1) == 0
         if not has_prediction.any():
             raise NotRun("No row has a prediction that is a number.")
         return self if has_prediction.all() else self.take(has_prediction)

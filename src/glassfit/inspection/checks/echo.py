@@ -59,7 +59,7 @@ def _parts_of_classes(
     flags = [(labels == label) * 1.0 for label in np.argsort(-np.bincount(labels))[:12]]
     groups = levels(own) if discrete else bins(own, max(16, 4 * int(labels.max())))
     if discrete:
-        own = group_means(groups, labels * 1.0)[groups]
+        own = group_means(groups, labels.astype(np.float64))[groups]
     left_of_flags = [flag - group_means(groups, flag)[groups] for flag in flags]
     return flags, own - group_means(labels, own)[labels], left_of_flags
 

@@ -48,7 +48,7 @@ def _sample(case: Case) -> Case:
         order = np.random.default_rng(0).permutation(len(case))
         labels = case.target[order].astype(np.intp)
         counts = np.bincount(labels, minlength=2)
-        most = min(max(20, size // np.count_nonzero(counts)), max(100, 2 * np.sort(counts)[-2]))
+        most = min(max(20, size // int(np.count_nonzero(counts))), max(100, 2 * int(np.sort(counts)[-2])))
         place = np.empty(len(case), np.intp)
         place[np.argsort(labels, kind="stable")] = np.arange(len(case)) - (counts.cumsum() - counts).repeat(
             counts

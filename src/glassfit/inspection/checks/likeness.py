@@ -61,22 +61,32 @@ def likeness_of_flag(sample: Case, flag: Flags, state: str) -> Likeness | None:
     if sample.classes is None:
         strength = explained(codes, ranks(sample.target)).share
         if _cuts_the_target(sample.target, codes):
-            return Likeness(strength, f"is {state} for just one range of {name}", flag * 1.0, True, True)
+            return Likeness(
+                strength, f"is {state} for just one range of {name}", flag.astype(np.float64), True, True
+            )
         return None
     labels = levels(sample.target)
     strength = _predictability(labels, codes)
     if _follows_classes(codes, labels):
         return Likeness(
-            strength, f"is {state} for some classes of {name} and not others", flag * 1.0, True, True
+            strength,
+            f"is {state} for some classes of {name} and not others",
+            flag.astype(np.float64),
+            True,
+            True,
         )
     if not is_gap:
         return None
     for side, word in ((~flag, "filled in"), (flag, "missing")):
         if (label := _class_marked_by(side, labels)) is not None:
             shown = sample.classes[int(np.unique(sample.target)[label])]
-            return Likeness(strength, f"is {word} only where {name} is {shown}", flag * 1.0, True, True)
+            return Likeness(
+                strength, f"is {word} only where {name} is {shown}", flag.astype(np.float64), True, True
+            )
     if strength >= _NOTABLE_LABELS:
-        return Likeness(strength, f"has gaps that {_explain(strength, sample, 'explain')}", flag * 1.0, True)
+        return Likeness(
+            strength, f"has gaps that {_explain(strength, sample, 'explain')}", flag.astype(np.float64), True
+        )
     return None
 
 
@@ -109,14 +119,16 @@ def _like_levels(sample: Case, codes: Ints, few: bool) -> Likeness | None:
         return _like_names(sample, codes)
     strength = explained(codes, ranks(target)).share
     if _cuts_the_target(target, codes):
-        return Likeness(strength, f"is {sample.target_name!r} cut into ranges", codes * 1.0, True, True)
+        return Likeness(
+            strength, f"is {sample.target_name!r} cut into ranges", codes.astype(np.float64), True, True
+        )
     if strength < _NOTABLE_LEVELS or len(codes) < 2 * (codes.max() + 1):
         return None
     # Levels that stand for separate clusters of a varying target look more like its cause.
     varies = len(np.unique(target)) > 2 * (codes.max() + 1)
     clustered = varies and explained(codes, target).share > max(strength, STRONG)
     doubt = ", or be its main cause" if clustered else ""
-    return Likeness(strength, _explain(strength, sample), codes * 1.0, True, doubt=doubt)
+    return Likeness(strength, _explain(strength, sample), codes.astype(np.float64), True, doubt=doubt)
 
 
 def _like_names(sample: Case, codes: Ints) -> Likeness | None:
@@ -126,7 +138,11 @@ def _like_names(sample: Case, codes: Ints) -> Likeness | None:
     if repeated.sum() < (20 if one_to_one else max(20, 0.5 * len(codes))):
         return None
     strength = explained(codes[repeated], ranks(sample.target)[repeated]).share
-    return Likeness(strength, _explain(strength, sample), codes * 1.0, True) if strength >= STRONG else None
+    return (
+        Likeness(strength, _explain(strength, sample), codes.astype(np.float64), True)
+        if strength >= STRONG
+        else None
+    )
 
 
 def _cuts_the_target(target: Floats, codes: Ints) -> bool:
@@ -205,15 +221,19 @@ def _like_classes(sample: Case, column: Column, values: Floats, codes: Ints, few
     labels = levels(sample.target)
     if few and _follows_classes(codes, labels):
         description = f"is {sample.target_name!r} under other names"
-        return Likeness(_predictability(labels, codes), description, codes * 1.0, True, True)
+        return Likeness(_predictability(labels, codes), description, codes.astype(np.float64), True, True)
     if codes.max() <= labels.max() + 1:  # a level for each class, and perhaps gaps
         strength = _predictability(labels, codes)
-        seen = Likeness(strength, _explain(strength, sample), codes * 1.0, True, strength >= _RELABELLED)
+        seen = Likeness(
+            strength, _explain(strength, sample), codes.astype(np.float64), True, strength >= _RELABELLED
+        )
         return seen if strength >= _NOTABLE_LABELS else None
     if column.kind == "category":
         strength = _predictability(labels, codes)
         return (
-            Likeness(strength, _explain(strength, sample), codes * 1.0, True) if strength >= STRONG else None
+            Likeness(strength, _explain(strength, sample), codes.astype(np.float64), True)
+            if strength >= STRONG
+            else None
         )
     present = np.isfinite(values)
     if present.sum() < max(20, 0.2 * len(values)):

@@ -78,7 +78,8 @@ def as_predicted(model: Estimator, case: Case, output: Any) -> Floats:
     if case.classes is None:
         return np.asarray(output if case.transform is None else case.transform[1](output), np.float64)
     if output.ndim == 1:
-        return np.eye(len(case.classes))[case.classes.searchsorted(output)]
+        certain: Floats = np.eye(len(case.classes))[case.classes.searchsorted(output)]
+        return certain
     # A class that the refit never met gets the chance of a row not yet seen.
     probabilities = np.full((len(case), len(case.classes)), 1 / (model.trace_.n_rows + 1))
     probabilities[:, case.classes.searchsorted(model.classes_)] = output

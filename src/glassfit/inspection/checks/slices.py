@@ -120,7 +120,9 @@ def _p_values(scores: Floats, groups: Ints, candidates: Ints) -> Floats:
     z = np.bincount(groups, scores)[candidates] / spread
     skew = np.mean(scores**2 * scores) * (1 - 2 * part) / spread
     shape = 4 / np.maximum(skew, 1e-3) ** 2
-    return np.where(skew > 1e-3, gammaincc(shape, np.maximum(shape + z * np.sqrt(shape), 0)), ndtr(-z))
+    skewed = gammaincc(shape, np.maximum(shape + z * np.sqrt(shape), 0))
+    chances: Floats = np.where(skew > 1e-3, skewed, ndtr(-z))
+    return chances
 
 
 def _means(case: Case, losses: Floats, inside: Flags) -> tuple[float, float]:
@@ -182,7 +184,7 @@ def _finding(case: Case, found: _Slice, asked: bool) -> Finding:
     label = _label(column, found.values[inside])
     shown = repr(label) if column.kind == "category" and not np.isnan(found.values[inside][0]) else label
     (within, rest), ratio = _means(case, case.losses, inside), _ratio(case, case.losses, inside)
-    part = case.mean(inside * 1.0)
+    part = case.mean(inside.astype(np.float64))
     share = part * (within - rest) / case.loss
     serious = asked or (column.kind in ("category", "boolean") and ratio >= _FAR_WORSE and share >= 0.1)
     return Finding(
