@@ -37,7 +37,12 @@ def stop_if_cancelled() -> None:
 
 def out_of_time() -> bool:
     """Whether an iterative fit should keep what it has and stop."""
-    return time.monotonic() > _deadline.get()
+    return time_left() < 0
+
+
+def time_left() -> float:
+    """Seconds until the deadline; infinite without one."""
+    return _deadline.get() - time.monotonic()
 
 
 def watching(watcher: Watcher | None) -> AbstractContextManager[None]:

@@ -11,12 +11,15 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 Vector = Any
+# A cast inside a loop. On a constant, it also stops a callee from being compiled again for that value.
+int64: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 _INT32 = ir.IntType(32)
 
 

@@ -133,7 +133,7 @@ def pandas_cells(series: Any, name: str) -> Cells:
 def polars_cells(series: Any, name: str) -> Cells:
     import polars as pl
 
-    dtype = series.dtype
+    series, dtype = series.alias(""), series.dtype  # Polars would take a name such as '*' for a pattern
     if dtype in (pl.String, pl.Categorical, pl.Enum):
         if len(series) <= _FEW_ROWS:
             return Cells("category", *_factorize(series.to_list()))

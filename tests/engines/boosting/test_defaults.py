@@ -1,5 +1,8 @@
 """The auto preset, and the features that it derives."""
 
+import itertools
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -12,6 +15,7 @@ from glassfit.engines.boosting import projection
 from glassfit.engines.boosting.derived import CalendarPart
 from glassfit.engines.boosting.scores import Rows
 from glassfit.engines.boosting.statistics import COUNT, Statistics
+from glassfit.runtime import progress
 
 
 def choices_of(model):
@@ -132,3 +136,13 @@ def test_the_plain_preset_adds_nothing():
         model.predict(table),
         model.set_params(random_state=1).fit(table, np.sin(np.arange(400))).predict(table),
     )
+
+
+def test_trials_take_only_a_share_of_a_time_limit(monkeypatch):
+    clock = itertools.count()  # a second passes at each look
+    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    X = np.random.default_rng(0).normal(size=(1000, 5))
+    with progress.time_limit(150):
+        model = gf.BoostingRegressor(n_jobs=1).fit(X, X[:, 0] * X[:, 1])
+    assert model.score(X, X[:, 0] * X[:, 1]) > 0.8
+    assert "combinations" not in choices_of(model)

@@ -89,7 +89,8 @@ def bin_numbers(source: int, sample: Matrix, weight: Floats | None, max_bins: in
 
 def level_places(codes: Matrix) -> Ints:
     """Where each category code is in a table by level."""
-    return np.fmax(codes + LEVEL_OFFSET, 0).astype(np.int64)
+    places: Ints = np.fmax(codes + LEVEL_OFFSET, 0).astype(np.int64)
+    return places
 
 
 def bin_levels(source: int, totals: Floats, max_bins: int, min_rows: float) -> Binning:

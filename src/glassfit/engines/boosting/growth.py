@@ -4,7 +4,7 @@ A whole tree grows in compiled code. The leader decides; the heavy steps are job
 with its team. Only the smaller child's histogram is built, and the larger's is what remains.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -39,8 +39,8 @@ from glassfit.runtime.arrays import Bytes, Floats, Int32s, Ints
 from glassfit.runtime.compile import inline, loop
 from glassfit.runtime.hashing import draw
 from glassfit.runtime.team import post
+from glassfit.runtime.vector import int64
 
-_ZERO: Any = np.int64(0)  # a plain 0 would have its callee compiled again, for that constant
 _PART_ROWS = 16384  # the fewest rows worth a partial histogram
 _CELLS_PER_CALL = 2**28  # then Python gets a turn, to notice Ctrl-C
 
@@ -110,7 +110,7 @@ def _begin_tree(table: Table, space: Workspace, ledger: Ledger) -> None:
         N_FREE
     ] = 0
     post(space.board, -(-table.pairs.shape[1] // CHUNK))
-    serve(table, space, _ZERO)
+    serve(table, space, int64(0))
     root.gradient, root.mass, root.key, root.depth = state[GRADIENT], state[MASS], space.rules[0].key, 0
     root.start, root.stop, root.lower, root.upper = 0, state[N_PICKED], -np.inf, np.inf
     for i in range(state[N_PICKED] if len(ledger.ordered_rows) else 0):
@@ -146,13 +146,13 @@ def _split_best_leaf(table: Table, space: Workspace, ledger: Ledger, best: Recor
     state[JOB], state[SMALLER], state[N_PICKED] = PICK, smaller, 0
     if not len(ledger.ordered_rows):
         post(space.board, -(-table.pairs.shape[1] // CHUNK))
-        serve(table, space, _ZERO)
+        serve(table, space, int64(0))
     elif smaller >= 0:
         rows = ledger.ordered_rows[left.start : left.stop]
         middle = left.start + partition(rows, table.codes[split.feature], goes_left, space.picked_rows)
         right.start, right.stop, left.stop = middle, left.stop, middle
         rows = ledger.ordered_rows[space.leaves[smaller].start : space.leaves[smaller].stop]
-        gather(rows, space.words, _ZERO, space.picked_rows, space.picked_words)
+        gather(rows, space.words, int64(0), space.picked_rows, space.picked_words)
         state[N_PICKED] = len(rows)
 
 
@@ -173,7 +173,7 @@ def _search_new_leaves(table: Table, space: Workspace, ledger: Ledger, best: Rec
     for job in range(BUILD, SEARCH + (n_parts > 1)):
         state[JOB] = job
         post(space.board, n_groups * (n_parts if job == BUILD else 1))
-        serve(table, space, _ZERO)
+        serve(table, space, int64(0))
 
     for child in range(n_leaves):
         leaf = state[SMALLER + child]

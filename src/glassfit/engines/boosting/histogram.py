@@ -13,7 +13,7 @@ from glassfit.engines.boosting.records import Record
 from glassfit.engines.boosting.ticks import PACKED_COUNT_BITS, PACKED_ROWS
 from glassfit.runtime.arrays import Bytes, Int32s, Ints
 from glassfit.runtime.compile import inline, routine
-from glassfit.runtime.vector import get, lane, load, prefetch, put, reinterpret, splat, store
+from glassfit.runtime.vector import get, int64, lane, load, prefetch, put, reinterpret, splat, store
 
 GROUP_WIDTH = 14  # columns whose tallies fit in the fastest cache together
 TALLY_STRIDE = 280  # more than 256, so that the low bins of different columns use different cache sets
@@ -54,15 +54,15 @@ def _tally_group(group: Group, rows: Int32s, words: Ints, tally: Ints) -> None:
     """The commonest shapes of a group get loops of their own, in which no column is tested."""
     codes, wanted, stride = group.codes, group.wanted, group.codes.shape[1]
     if wanted == 2**GROUP_WIDTH - 1:
-        _tally(codes, np.int64(16), np.int64(2**GROUP_WIDTH - 1), rows, words, tally)
+        _tally(codes, int64(16), int64(2**GROUP_WIDTH - 1), rows, words, tally)
     elif stride == 8 and wanted == 255:
-        _tally(codes, np.int64(8), np.int64(255), rows, words, tally)
+        _tally(codes, int64(8), int64(255), rows, words, tally)
     elif stride == 8 and wanted == 127:
-        _tally(codes, np.int64(8), np.int64(127), rows, words, tally)
+        _tally(codes, int64(8), int64(127), rows, words, tally)
     elif stride == 8 and wanted == 63:
-        _tally(codes, np.int64(8), np.int64(63), rows, words, tally)
+        _tally(codes, int64(8), int64(63), rows, words, tally)
     elif stride == 8 and wanted == 31:
-        _tally(codes, np.int64(8), np.int64(31), rows, words, tally)
+        _tally(codes, int64(8), int64(31), rows, words, tally)
     else:
         _tally(codes, stride, wanted, rows, words, tally)
 

@@ -11,7 +11,7 @@ from glassfit.losses.base import Loss
 from glassfit.runtime.arrays import Bytes, Floats, Int32s, Ints
 from glassfit.runtime.compile import loop
 from glassfit.runtime.elementary import ROUNDER, ROUNDER_BITS
-from glassfit.runtime.vector import get, load, multiply_add, put, reinterpret, store
+from glassfit.runtime.vector import get, int64, load, multiply_add, put, reinterpret, store
 
 Leaves = NDArray[Any]  # each row's leaf
 
@@ -42,7 +42,7 @@ def add_by_leaf(
                 ticks = multiply_add(ticks - ROUNDER, get(weight, i) * unit, ROUNDER)
             whole, at = reinterpret(ticks, np.int64) - ROUNDER_BITS, 2 * get(leaves, i)
             if len(sampled):
-                whole = whole & -np.int64(get(sampled, i))
+                whole = whole & -int64(get(sampled, i))
             store(sums, at, load(sums, at, 2) + whole)
     covers, per_row = totals[n_outputs], scales[-1, 0] * unit
     for i in range(start, stop):

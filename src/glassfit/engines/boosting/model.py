@@ -11,7 +11,7 @@ from glassfit.engines.boosting.binning import Binning, Encoder, code_buffer
 from glassfit.engines.boosting.derived import Derived, column_shares, compute_derived
 from glassfit.engines.boosting.trees import CATEGORY, CUT, FEATURE, KIND, LEAF, SWEEP_ROWS, Tree, children_of
 from glassfit.losses.links import INVERSE_LINKS
-from glassfit.runtime.arrays import Bytes, Floats, Int32s, Matrix
+from glassfit.runtime.arrays import Bytes, Floats, Int32s, Ints, Matrix
 from glassfit.runtime.storable import require, storable
 from glassfit.runtime.threads import map_blocks
 
@@ -48,7 +48,7 @@ class Forest:
         require(
             starts.ndim == self.base.ndim == 1 and len(starts) and len(self.base), "there is a base score"
         )
-        sizes = np.diff(starts.astype(np.int64))
+        sizes: Ints = np.subtract(starts[1:], starts[:-1], dtype=np.int64)
         require(
             starts[0] == 0 and (sizes >= 0).all() and splits.shape == (starts[-1], 4), "trees tile the splits"
         )

@@ -32,6 +32,8 @@ class Trial(NamedTuple):
     loss: float
     n_stages: int
     importances: Floats
+    stage_seconds: float
+    finished: bool
 
 
 class Scout:
@@ -56,17 +58,21 @@ class Scout:
             course.steps[course.best_stage].validation_loss,
             runs[0].forest(max(course.best_stage, 1)),
         )
-        return Trial(recipe, settings, loss, course.best_stage, forest.importances())
+        stage_seconds = float(np.median([step.seconds for step in course.steps]))
+        finished = course.stop_reason != "time_limit"
+        return Trial(recipe, settings, loss, course.best_stage, forest.importances(), stage_seconds, finished)
 
-    def attempt(self, name: str, value: object, recipe: Recipe, settings: Settings | None = None) -> bool:
+    def attempt(self, name: str, value: object, recipe: Recipe, settings: Settings | None = None) -> None:
         """Keep a change if it lowers validation loss."""
         if (
             (recipe == self.best.recipe and settings is None)
             or self.best.loss <= self._tol
             or progress.out_of_time()
         ):
-            return False
+            return
         trial = self._run(recipe, settings or self.best.settings)
+        if not trial.finished:
+            return
         change = trial.loss / self.best.loss - 1
         kept = change < -_LEAST_GAIN
         tried = "they" if settings is None else f"{value} leaves"
@@ -74,7 +80,6 @@ class Scout:
         if kept or settings is None:
             self.choices.append(Choice(name, value if kept else 0, reason))
         self.best = trial if kept else self.best
-        return kept
 
     def try_features(self) -> None:
         recipe = proposals.with_category_pairs(self.problem, self.best.recipe, self.best.importances)
@@ -92,7 +97,7 @@ class Scout:
             self.best.recipe,
             proposals.candidate_combinations(self.problem, self.best.importances),
         )
-        if len(candidates) > _KEPT_COMBINATIONS:
+        if len(candidates) > _KEPT_COMBINATIONS and not progress.out_of_time():
             problem = self.problem.on_rows(np.flatnonzero(~self._folds[0]))
             problem = problem.on_rows(_sample(problem, _RANKING_ROWS))
             coarse = replace(self.best.settings, max_features=0.4, max_bins=63, max_leaf_nodes=24)
@@ -120,10 +125,21 @@ class Scout:
     def rate(self) -> Choice:
         """The lowest rate at which the trial's distance takes about `_TARGET_STAGES` stages."""
         distance = self.best.n_stages * _RATE * math.sqrt(self.n_rows / len(self.problem.rows.target))
-        if self.best.n_stages > _STAGES - _PATIENCE:  # it had not arrived
+        if self.best.n_stages > _STAGES - _PATIENCE or not self.best.finished:  # it had not arrived
             distance *= 1.5
-        lowest = 0.08 if self.n_rows < 500 else 0.03 if self.n_rows < 100_000 else 0.05
-        n_stages = min(_TARGET_STAGES, self.best.settings.n_estimators)
+        lowest = (
+            _RATE
+            if not self.best.finished
+            else 0.08
+            if self.n_rows < 500
+            else 0.03
+            if self.n_rows < 100_000
+            else 0.05
+        )
+        # Under a time limit, a stage is paid for on each fold and again in the refit.
+        cost = self.best.stage_seconds * (len(self._folds) + 2) * self.n_rows / len(self.problem.rows.target)
+        affordable = max(1.0, progress.time_left() / max(cost, 1e-9))
+        n_stages = min(_TARGET_STAGES, self.best.settings.n_estimators, affordable)
         rate = round(min(max(distance / n_stages, lowest), _RATE if n_stages == _TARGET_STAGES else 0.3), 3)
         return Choice("learning_rate", rate, f"a trial at {_RATE} needed {self.best.n_stages} stages")
 
@@ -145,11 +161,12 @@ def scout(problem: Problem, plan: Plan, folds: list[Flags]) -> tuple[Recipe, Pla
     recipe = proposals.first_recipe(problem) if plan.derived_features else Recipe()
     if not (plan.scouted and folds):
         return recipe, plan
-    trials = Scout(problem, plan, recipe, folds)
-    if "derived_features" in plan.scouted:
-        trials.try_features()
-    if "max_leaf_nodes" in plan.scouted:
-        trials.try_larger_trees()
+    with progress.time_limit(progress.time_left() / 3):
+        trials = Scout(problem, plan, recipe, folds)
+        if "derived_features" in plan.scouted:
+            trials.try_features()
+        if "max_leaf_nodes" in plan.scouted:
+            trials.try_larger_trees()
     settings, stopping, choices = (
         replace(plan.settings, max_leaf_nodes=trials.best.settings.max_leaf_nodes),
         plan.stopping,

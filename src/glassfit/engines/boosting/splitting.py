@@ -17,6 +17,7 @@ from glassfit.runtime.vector import (
     Vector,
     count_true,
     get,
+    int64,
     lane,
     load,
     lowest_bit,
@@ -63,7 +64,7 @@ def _count_below(sums: Ints, first: int, n: int, count: int, rules: Record) -> i
     """How many of `n` cumulative masses from `first`, the last aside, count fewer rows than `count`."""
     at = first
     while n > 1:
-        at += (n >> 1) & -np.int64(count_of(get(sums, at + (n >> 1) - 1), rules) < count)
+        at += (n >> 1) & -int64(count_of(get(sums, at + (n >> 1) - 1), rules) < count)
         n -= n >> 1
     return at - first
 
@@ -160,7 +161,7 @@ def _rank_categories(
             pool_gradient, pool_mass = pool_gradient + gradient, pool_mass + mass
         elif mass:
             hessian = mass >> rules.count_bits
-            bits = np.int64(
+            bits = int64(
                 reinterpret(np.float32((-gradient - centre * hessian) / (hessian + prior + 1e-9)), np.int32)
             )
             # The bin in the low bits makes the keys distinct, so that counting smaller ones ranks them.

@@ -18,7 +18,7 @@ from glassfit.engines.boosting.records import Record
 from glassfit.runtime.arrays import Bytes, Floats, Ints
 from glassfit.runtime.compile import inline, loop, routine
 from glassfit.runtime.elementary import ROUNDER, ROUNDER_BITS
-from glassfit.runtime.vector import get, lane, load, put, reinterpret, select, splat
+from glassfit.runtime.vector import get, int64, lane, load, put, reinterpret, select, splat
 
 PACKED_BITS = 28  # for a row's gradient and hessian together
 PACKED_ROWS = 2048  # how many packed rows one 64-bit word can sum
@@ -59,8 +59,16 @@ class Precision:
         if coarse:
             hessian_bits = 1 if constant_hessian else min(hessian_bits, _PACKED_HESSIAN_BITS)
             gradient_bits = min(gradient_bits, PACKED_BITS - hessian_bits)
-        ticks = (2.0**bits - 1 for bits in (gradient_bits, hessian_bits, 51 - total_bits))
-        return cls(*ticks, coarse and weights == "none", hessian_bits, count_bits, count_scale, weight_scale)  # type: ignore[call-arg]
+        return cls(
+            gradient_ticks=2.0**gradient_bits - 1,
+            hessian_ticks=2.0**hessian_bits - 1,
+            leaf_ticks=2.0 ** (51 - total_bits) - 1,
+            packed=coarse and weights == "none",
+            hessian_bits=hessian_bits,
+            count_bits=count_bits,
+            count_scale=count_scale,
+            weight_scale=weight_scale,
+        )
 
 
 def scale_for(ticks: float, peak: float) -> float:
@@ -107,7 +115,7 @@ def make_words(
             gradient = rounded(get(pairs, 2 * i) * gradient_scale)
             hessian = rounded(get(pairs, 2 * i + 1) * hessian_scale)
             put(gradients, i, gradient << shift | hessian << PACKED_COUNT_BITS | 1)
-            taken = -np.int64(get(sampled, i)) if len(sampled) else -1
+            taken = -int64(get(sampled, i)) if len(sampled) else -1
             gradient_sum += gradient & taken
             mass_sum += (hessian << count_bits | 1) & taken
         return gradient_sum, mass_sum
@@ -120,7 +128,7 @@ def make_words(
         mass = hessian << count_bits | rounded(min(repeats, count_cap) * count_scale)
         put(gradients, i, gradient)
         put(masses, i, mass)
-        taken = -np.int64(get(sampled, i)) if len(sampled) else -1
+        taken = -int64(get(sampled, i)) if len(sampled) else -1
         gradient_sum += gradient & taken
         mass_sum += mass & taken
     return gradient_sum, mass_sum

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from glassfit.runtime.arrays import Bytes, Floats, Int32s
 from glassfit.runtime.compile import inline, loop, routine
-from glassfit.runtime.vector import get, load, look_up, put, reinterpret, select, splat, store
+from glassfit.runtime.vector import get, int64, load, look_up, put, reinterpret, select, splat, store
 
 LEAF, FEATURE, KIND, CUT = range(4)
 MISSING_LEFT, MISSING_RIGHT, CATEGORY = range(3)
@@ -94,7 +94,7 @@ def walk(splits: Int32s, children: Int32s, sets: Bytes, codes: Bytes, row: int) 
         if kind == CATEGORY:
             right = 1 - (get(sets, 32 * cut + (code >> 3)) >> (code & 7) & 1)
         else:
-            right = np.int64((code - kind) & 255 > cut - kind)
+            right = int64((code - kind) & 255 > cut - kind)
         node = get(children, 2 * node + right)
     return ~node
 
