@@ -21,7 +21,7 @@ MASS = "body_mass_g"
 
 # Each file's target and how to fit it.
 ESTIMATORS = {
-    "BoostingRegressor": (MASS, lambda: gf.BoostingRegressor(n_estimators=8, derived_features=True)),
+    "BoostingRegressor": (MASS, lambda: gf.BoostingRegressor()),
     "BoostingRegressor-quantile": (
         MASS,
         lambda: gf.BoostingRegressor(loss="quantile", quantile=0.8, n_estimators=4),

@@ -159,4 +159,5 @@ def fuzz(name, folder, n_changes):
 
 @pytest.mark.parametrize("name", ESTIMATORS | STUDIES)
 def test_a_changed_file_is_refused_or_harmless(name, tmp_path):
+    gf.load(PRESENT / f"{name}.glassfit")  # or every change would be refused for another reason
     assert fuzz(name, tmp_path, 20 * ROUNDS) == {}

@@ -53,9 +53,10 @@ def _tables() -> list[Any]:
 def _regressors() -> list[Any]:
     trees = functools.partial(gf.BoostingRegressor, n_estimators=3)
     return [
-        trees(early_stopping=True, subsample=0.8, max_features=0.8, derived_features=True),
-        trees(preset="plain", max_leaf_nodes=200, min_samples_leaf=1, monotonic_cst={0: 1}),
-        trees(n_estimators=1, early_stopping=True, max_leaf_nodes=300, min_samples_leaf=1, subsample=0.9),
+        trees(
+            early_stopping=True, subsample=0.8, max_features=0.8, derived_features=True, monotonic_cst={0: 1}
+        ),
+        trees(preset="plain", max_leaf_nodes=350, min_samples_leaf=1),
         *(trees(loss=loss) for loss in ("huber", "absolute_error", "poisson")),
         gf.LinearRegressor(),
         gf.LinearRegressor(alpha="auto"),
