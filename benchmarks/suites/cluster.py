@@ -12,6 +12,7 @@ import time
 import warnings
 from pathlib import Path
 
+import dask
 import dask.dataframe as dd
 import lightgbm
 import numpy as np
@@ -48,7 +49,8 @@ def fit_glassfit(table, n_stages):
 
 def fit_lightgbm(table, n_stages):
     model = lightgbm.DaskLGBMClassifier(n_estimators=n_stages, num_leaves=N_LEAVES, verbose=-1)
-    with warnings.catch_warnings():
+    # Left to tune its reads, Dask would cut the table and its target at different rows.
+    with warnings.catch_warnings(), dask.config.set({"optimization.tune.active": False}):
         warnings.simplefilter("ignore")
         return model.fit(table[NAMES], table["y"]).to_local()
 
@@ -76,21 +78,7 @@ def measure(fit, folder, test, memory_limit):
     )
 
 
-def run(data):
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        test = write_files(folder)
-        warm_up, model, ours = measure(fit_glassfit, folder, test, MEMORY_LIMIT)
-        theirs = measure(fit_lightgbm, folder, test, 0)[-1]
-    print_table(
-        f"{test.name} ({8 * N_ROWS * N_COLUMNS / 1e9:.2f} GB) in {N_FILES} files, {N_STAGES} trees of "
-        f"{N_LEAVES} leaves, {THREADS} workers; glassfit's limited to {MEMORY_LIMIT / 1e9:g} GB each",
-        [
-            {"library": library, **row, "LightGBM's time over this": theirs["seconds"] / row["seconds"]}
-            for library, row in (("glassfit.dask", ours), ("lightgbm.dask", theirs))
-        ],
-    )
-    trace, small = model.trace_, warm_up.trace_
+def print_costs(trace, small):
     traffic, stages = trace.details["cluster"], trace.history["seconds"][1:].sum()
     trips_a_small_tree = small.details["cluster"]["round_trips"] / N_WARM_UP_STAGES
     costs = {
@@ -103,3 +91,20 @@ def run(data):
         / trips_a_small_tree,
     }
     print_table("glassfit's costs", [costs])
+
+
+def run(data):
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        test = write_files(folder)
+        warm_up, model, ours = measure(fit_glassfit, folder, test, MEMORY_LIMIT)
+        print_costs(model.trace_, warm_up.trace_)
+        theirs = measure(fit_lightgbm, folder, test, 0)[-1]
+    print_table(
+        f"{test.name} ({8 * N_ROWS * N_COLUMNS / 1e9:.2f} GB) in {N_FILES} files, {N_STAGES} trees of "
+        f"{N_LEAVES} leaves, {THREADS} workers; glassfit's limited to {MEMORY_LIMIT / 1e9:g} GB each",
+        [
+            {"library": library, **row, "LightGBM's time over this": theirs["seconds"] / row["seconds"]}
+            for library, row in (("glassfit.dask", ours), ("lightgbm.dask", theirs))
+        ],
+    )

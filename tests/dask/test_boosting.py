@@ -66,6 +66,7 @@ def test_a_long_table_is_sampled_bundled_and_summed_in_a_tree_alike():
     assert_same_forest(booster("binary").fit(values, y), spread)
     # One exchange a split would be 33 a tree.
     assert spread.trace_.details["cluster"]["round_trips"] < 3 * 16
+    assert spread.trace_.details["cluster"]["replays"] == 0
 
 
 def test_a_validation_table_stops_the_fit_at_the_same_stage():

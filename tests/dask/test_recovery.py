@@ -1,36 +1,36 @@
 """A worker's death costs only time."""
 
+import itertools
 import os
 import signal
+import threading
 
 import numpy as np
 import pytest
 from sklearn.base import clone
 
 import glassfit as gf
+from glassfit.dask.boosting import crew
 from glassfit.dask.tasks import Tasks
 from tests.dask.tables import assert_same_forest, awkward, cut
 
 X, TARGETS = awkward()
 
 
-def kill_during(client, monkeypatch, nth):
-    """Kill the worker that holds the first input of the nth batch of tasks, once those are on their way."""
-    start, killed, batches = Tasks.start, [], iter(range(1, 10**6))
+def kill_during(client, monkeypatch, owner, method, nth):
+    """Kill a worker that holds rows while the nth call of a method is waiting for it."""
+    original, killed, calls = getattr(owner, method), [], itertools.count(1)
 
-    def starting(tasks, function, inputs, *others, **keywords):
-        if next(batches) != nth:
-            return start(tasks, function, inputs, *others, **keywords)
-        held = inputs[0][0]
-        held.result()
-        worker = client.who_has([held])[held.key][0]
-        killed.append(client.run(os.getpid, workers=[worker])[worker])
-        os.kill(killed[0], signal.SIGSTOP)  # so that it cannot answer first
-        futures = start(tasks, function, inputs, *others, **keywords)
-        os.kill(killed[0], signal.SIGKILL)
-        return futures
+    def calling(*arguments, **keywords):
+        if next(calls) == nth:
+            held = client.has_what()
+            worker = max(held, key=lambda worker: len(held[worker]))
+            killed.append(client.run(os.getpid, workers=[worker])[worker])
+            os.kill(killed[0], signal.SIGSTOP)  # so that it cannot answer first
+            threading.Timer(0.2, os.kill, (killed[0], signal.SIGKILL)).start()
+        return original(*arguments, **keywords)
 
-    monkeypatch.setattr(Tasks, "start", starting)
+    monkeypatch.setattr(owner, method, calling)
     return killed
 
 
@@ -39,9 +39,11 @@ def _both_workers(client):
     client.wait_for_workers(2)
 
 
-def test_boosting_returns_the_same_bits(client, monkeypatch):
-    model = gf.BoostingClassifier(preset="plain", n_estimators=5, subsample=0.8, max_leaf_nodes=12)
-    killed = kill_during(client, monkeypatch, 25)
+@pytest.mark.parametrize("most_called_directly", [8, 0], ids=["few workers", "many workers"])
+def test_boosting_returns_the_same_bits(client, monkeypatch, most_called_directly):
+    monkeypatch.setattr(crew, "FAN_IN", most_called_directly)
+    model = gf.BoostingClassifier(preset="plain", n_estimators=3, subsample=0.8, max_leaf_nodes=12)
+    killed = kill_during(client, monkeypatch, crew.Crew, "histograms", 10)
     gf.dask.fit(model, cut(X), TARGETS["kind"])
     assert killed
     assert model.trace_.details["cluster"]["replays"] >= 1
@@ -50,7 +52,7 @@ def test_boosting_returns_the_same_bits(client, monkeypatch):
 
 def test_a_linear_fit_returns_the_same_bits(client, monkeypatch):
     undisturbed = gf.dask.fit(gf.LinearClassifier(), cut(X), TARGETS["binary"])
-    killed = kill_during(client, monkeypatch, 8)
+    killed = kill_during(client, monkeypatch, Tasks, "start", 8)
     model = gf.dask.fit(gf.LinearClassifier(), cut(X), TARGETS["binary"])
     assert killed
     np.testing.assert_array_equal(model.coef_, undisturbed.coef_)

@@ -61,7 +61,7 @@ def open_files(pattern: str, columns: Sequence[str] | None = None) -> dd.DataFra
         frame = dd.read_parquet(pattern, columns=columns)
         has_columns = len(frame.columns) > 0
     except (OSError, ValueError, ImportError, pyarrow.ArrowException) as error:
-        cause = f"{error}\n".splitlines()[0][:200]
+        cause = f"{error.__cause__ or error}\n".splitlines()[0][:200]
         raise InputError(f"--scheduler reads Parquet files, and cannot read {pattern!r}: {cause}") from error
     if not has_columns:
         raise InputError(f"No Parquet file matches {pattern!r}.")

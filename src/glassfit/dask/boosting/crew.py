@@ -1,19 +1,21 @@
 """The crew: the workers that hold a fit's shards, and the journal that keeps those in step.
 
-An exchange is one task a worker. It carries the journal's new entries and a question, and comes back
-with the answers of all that worker's shards added up.
+An exchange carries the journal's new entries and a question to each worker, and comes back with the
+answers of all that worker's shards added up. A few workers are called directly, which is quickest.
+Otherwise, and after any mishap, it is one task a worker, which Dask sees through whoever dies.
 """
 
-from collections.abc import Callable
+import asyncio
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
-from distributed import Future, get_worker, wait
+from distributed import Future, Worker, get_worker, wait
 
 from glassfit.dask.boosting.shard import Losses, Move, News, Shard, State
 from glassfit.dask.boosting.tally import Room
-from glassfit.dask.tasks import Merge, Tasks
+from glassfit.dask.tasks import FAN_IN, Merge, Tasks
 from glassfit.engines.boosting.assembly import FittedTree
 from glassfit.engines.boosting.trees import Tree
 from glassfit.engines.linear.rows import add
@@ -65,8 +67,9 @@ class Crew:
 
     def _assign(self) -> None:
         """Share the rows among the workers by their threads, moving as few shards as that allows."""
-        wait(self._shards)
         client = self._tasks.client
+        client.wait_for_workers(1)
+        wait(self._shards)
         self._threads = client.nthreads()
         holders, rows_a_thread = client.who_has(self._shards), sum(self._sizes) / sum(self._threads.values())
         room = {worker: rows_a_thread * threads for worker, threads in self._threads.items()}
@@ -82,29 +85,57 @@ class Crew:
             if list(holders.get(self._shards[at].key, ())) != [worker]:
                 self._shards[at] = self._tasks.moved(self._shards[at], worker)
             self._shares.setdefault(worker, []).append(self._shards[at])
+        wait(self._shards)
 
     def _ask(self, question: Question, merge: Merge) -> Any:
         stage, move = self._told
-        answer = self._exchange(News(stage, self.stages[stage:], move, self._moves[move:]), question, merge)
+        news = News(stage, self.stages[stage:], move, self._moves[move:])
+        answer = self._exchange(
+            news, question, merge, self._call if len(self._shares) <= FAN_IN else self._submit
+        )
         if answer is None:
             self.traffic["replays"] += 1
             self._assign()
-            answer = self._exchange(News(0, self.stages, 0, self._moves), question, merge)
+            answer = self._exchange(News(0, self.stages, 0, self._moves), question, merge, self._submit)
         self._told = len(self.stages), len(self._moves)
         return answer
 
-    def _exchange(self, news: News, question: Question, merge: Merge) -> Any:
-        work = partial(_exchange, news, question, merge)
-        replies = self._tasks.start(work, list(self._shares.values()), workers=list(self._shares))
-        reply: _Reply = self._tasks.total(replies, partial(_merge_replies, merge))
+    def _exchange(self, news: News, question: Question, merge: Merge, send: Callable[..., _Reply]) -> Any:
+        reply = send(partial(_answer, news, question, merge), partial(_merge_replies, merge))
         self.traffic["round_trips"] += 1
         self.traffic["bytes"] += reply.n_bytes
         return reply.answer
 
+    def _submit(self, work: Callable[..., _Reply], merge: Merge) -> _Reply:
+        replies = self._tasks.start(
+            partial(_as_task, work), [*self._shares.values()], workers=[*self._shares]
+        )
+        reply: _Reply = self._tasks.total(replies, merge)
+        return reply
 
-def _exchange(news: News, question: Question, merge: Merge, *shards: Shard) -> _Reply:
+    def _call(self, work: Callable[..., _Reply], merge: Merge) -> _Reply:
+        """Any failure counts as being behind. If it is a true error, the tasks that follow raise it."""
+        keys = {worker: [shard.key for shard in shards] for worker, shards in self._shares.items()}
+        replies = self._tasks.client.run(_as_call, work, keys, workers=[*keys], on_error="return")
+        if not all(isinstance(replies.get(worker), _Reply) for worker in keys):
+            return _Reply(None, 0)
+        reply: _Reply = reduce(merge, replies.values())
+        return reply
+
+
+def _as_task(work: Callable[..., _Reply], *shards: Shard) -> _Reply:
+    return work(shards, get_worker().state.nthreads)
+
+
+async def _as_call(work: Callable[..., _Reply], keys: dict[str, list[str]], dask_worker: Worker) -> _Reply:
+    shards = [dask_worker.data[key] for key in keys[dask_worker.address]]
+    loop = asyncio.get_running_loop()  # it must stay free for the worker's heartbeat
+    return await loop.run_in_executor(dask_worker.executor, work, shards, dask_worker.state.nthreads)
+
+
+def _answer(news: News, question: Question, merge: Merge, shards: Sequence[Shard], threads: int) -> _Reply:
     """On a worker: deal its shards among its threads, longest first."""
-    n_threads = min(len(shards), get_worker().state.nthreads)
+    n_threads = min(len(shards), threads)
     ordered = sorted(shards, key=lambda shard: -shard.n_rows)
     n_bins = int(shards[0].blueprint.features["n_bins"].sum())
 
