@@ -187,7 +187,28 @@ def test_the_final_model_meets_the_size_limit_too():
 def test_a_time_limit_still_leaves_a_model():
     study = gf.fit(houses(), "price", time_limit=1e-4)
     assert study.comparison["status"].to_list() == ["worse", "best", "skipped", "skipped"]
-    assert any("time limit" in note for note in study.notes)
+    assert "Boosting ran out of time" in study.choice_reason
+
+
+@pytest.mark.parametrize("kind", ["polars", "pandas", "parquet"])
+@pytest.mark.parametrize("target", ["price", "garden"])
+def test_any_column_name_is_only_a_name(target, kind, tmp_path):
+    i = pl.int_range(400)
+    table = houses().with_columns(
+        id=i, w=1 + i % 2, g=i // 4, day=pl.date(2024, 1, 1) + pl.duration(days=i // 8)
+    )
+    odd = {name: f"^{name}x.*$" for name in table.columns} | {"age": "*", "rooms": "방, [m²] <b>"}
+    renamed = pl.DataFrame({odd[name]: table[name] for name in table.columns})
+    if kind == "parquet":
+        renamed.write_parquet(tmp_path / "t.parquet")
+    renamed = {"polars": renamed, "pandas": renamed.to_pandas()}.get(kind, tmp_path / "t.parquet")
+    roles = {"target": target, "weight": "w", "group": "g", "time": "day", "slice": "zone", "drop": "id"}
+    plain, study = (
+        quick_fit(table, **roles),
+        quick_fit(renamed, **{key: odd[name] for key, name in roles.items()}),
+    )
+    assert study.test(renamed).score == pytest.approx(plain.test().score)
+    assert study.predict(renamed, keep=[odd["id"], "*"], explain=True).columns[:2] == [odd["id"], "*"]
 
 
 def test_a_family_that_cannot_take_the_table_is_left_out_with_the_true_row():

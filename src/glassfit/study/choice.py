@@ -102,6 +102,8 @@ class Standings:
         for entry in self.entries[1:]:
             if entry.name in FAMILIES and entry.fault is None and (breach := self._limits.breach(entry)):
                 sentences.append(f"{entry.name.capitalize()} is ruled out: {breach}.")
+            elif entry.fault == OUT_OF_TIME or entry.was_cut_short:
+                sentences.append(f"{entry.name.capitalize()} ran out of time.")
         for name in self._losses:
             if name not in ("baseline", *FAMILIES) and self.difference(name, self.chosen.name).better:
                 sentences.append(f"The challenger {name} does measurably better.")

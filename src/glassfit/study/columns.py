@@ -18,7 +18,7 @@ def is_identifier(column: pl.Series, y: Floats) -> bool:
 
     Copies of a row should be left out of `column` and `y`, since they repeat its identifier.
     """
-    present = column.drop_nulls()
+    present = column.alias("").drop_nulls()
     is_text = column.dtype in (pl.String, pl.Categorical, pl.Enum)
     if len(present) < max(_FEWEST_ROWS, len(column) / 2) or not (is_text or _is_whole(present)):
         return False

@@ -144,7 +144,7 @@ def _choose(
 def _note_on(entry: Entry) -> str | None:
     if entry.fault:
         return f"Left out {entry.name}: {entry.fault.rstrip('.')}."
-    if getattr(getattr(entry.model, "trace_", None), "stop_reason", None) == "time_limit":
+    if entry.was_cut_short:
         return f"The time limit cut the fits of {entry.name} short."
     return f"The {entry.name} model is {entry.candidate.note}." if entry.candidate.note else None
 
@@ -215,7 +215,7 @@ def _examine(
             baseline=spread_out(constant),
             sample_weight=problem.weights(rows),
             row_numbers=rows,
-            slices={name: problem.table[name].gather(rows) for name in problem.design.slices} or None,
+            slices={name: problem.column(name, rows) for name in problem.design.slices} or None,
             transform=None if transform.kind == "identity" else (transform.forward, transform.inverse),
             tied_with_baseline=not beats_baseline,
             target_name=target.name,

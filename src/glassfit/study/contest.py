@@ -52,6 +52,10 @@ class Entry:
     def name(self) -> str:
         return self.candidate.name
 
+    @property
+    def was_cut_short(self) -> bool:
+        return hasattr(self.model, "trace_") and self.model.trace_.stop_reason == "time_limit"
+
 
 def fit_fold(candidate: Candidate, problem: Problem, fold: Fold, n_jobs: int) -> FoldFit:
     """Notices about a fold are dropped: they concern rows that the user never set apart."""

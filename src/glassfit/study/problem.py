@@ -74,7 +74,7 @@ class Problem:
             self.inputs(rows),
             self.y[rows],
             self.target.classes is not None,
-            None if group is None else self.table[group].gather(rows),
+            None if group is None else self.column(group, rows),
         )
         units = np.zeros(self.table.height, np.int64)
         units[rows] = found
@@ -97,6 +97,10 @@ class Problem:
     @cached_property
     def cells(self) -> list[Cells]:
         return [polars_cells(self.table[name], name) for name in self.design.features]
+
+    def column(self, name: str, rows: Ints) -> pl.Series:
+        """Nameless, because Polars would read a name like ^a$ as a pattern."""
+        return self.table[name].alias("").gather(rows)
 
     def inputs(self, rows: Ints) -> pl.DataFrame:
         return pl.DataFrame([self.table[name] for name in self.design.features])[rows]
@@ -156,7 +160,7 @@ def pose(table: pl.DataFrame, options: Options, declared: list[str], notes: list
     _set_aside(problem, _identifiers(problem, wanted), "an identifier", "identifiers", "; see --use")
     _seal(problem, notes)
     training = design.rows(TRAINING)
-    constant = [name for name in problem.design.features if is_constant(table[name].gather(training))]
+    constant = [name for name in problem.design.features if is_constant(problem.column(name, training))]
     _set_aside(problem, constant, "constant", "constant")
     return problem
 
@@ -178,8 +182,8 @@ def _named_columns(table: pl.DataFrame, options: Options) -> dict[str, Any]:
 
 
 def _usable_rows(table: pl.DataFrame, target: str, weight: str | None) -> Ints:
-    column = table[target].fill_nan(None) if table[target].dtype.is_float() else table[target]
-    usable = column.is_not_null().to_numpy().copy()
+    cells = polars_cells(table[target], target)
+    usable = cells.values >= 0 if cells.kind == "category" else ~np.isnan(cells.values)
     if not usable.any():
         raise InputError(f"The target {target!r} is missing in every row.")
     if len(blank := np.flatnonzero(~usable).tolist()):

@@ -135,15 +135,15 @@ def _series(name: str, cells: Cells, given: Any = ()) -> pl.Series:
     """`given` are the caller's own objects: whole numbers, such as long identifiers, stay exact."""
     if cells.kind == "category":
         codes = pl.Series(cells.values).cast(pl.Int64)
-        labels = pl.Series(name, as_category(cells).labels, pl.String)
-        return labels.gather(codes.set(codes < 0, None))
+        labels = pl.Series(as_category(cells).labels, dtype=pl.String)
+        return labels.gather(codes.set(codes < 0, None)).alias(name)
     if len(given) and cells.kind == "number":
         present = [None if gap else value for value, gap in zip(given, np.isnan(cells.values), strict=True)]
         if {type(value) for value in present} - {type(None)} == {int}:
             return pl.Series(name, present)
     series = pl.Series(name, cells.values, nan_to_null=True)
     if cells.kind == "date":
-        return (series * 1e6).round().cast(pl.Int64).cast(pl.Datetime("us"))
+        return (series.alias("") * 1e6).round().cast(pl.Int64).cast(pl.Datetime("us")).alias(name)
     return series.cast(pl.Boolean) if cells.kind == "boolean" else series
 
 

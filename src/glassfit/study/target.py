@@ -88,7 +88,7 @@ class Target:
 
     def labels(self, positions: NDArray[Any], name: str) -> pl.Series:
         assert self.classes is not None
-        return pl.Series(name, self.classes.tolist()).gather(positions.astype(np.int64))
+        return pl.Series(self.classes.tolist()).gather(positions.astype(np.int64)).alias(name)
 
 
 def _called(name: str) -> str:

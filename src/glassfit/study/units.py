@@ -69,7 +69,7 @@ def _repeats(units: Ints) -> int:
 def _by_chance(frame: pl.DataFrame, repeats: int) -> bool:
     """Whether rows would repeat half as often if each column were shuffled on its own."""
     rng = np.random.default_rng(0)
-    shuffled = pl.DataFrame([column.gather(rng.permutation(frame.height)) for column in frame])
+    shuffled = pl.DataFrame([column[rng.permutation(frame.height)] for column in frame])
     return 2 * _repeats(_row_numbers(shuffled)) >= repeats
 
 

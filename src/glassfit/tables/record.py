@@ -101,7 +101,8 @@ class Reading:
     @classmethod
     def of_frame(cls, frame: "pl.DataFrame") -> Self:
         """The record of a table that came typed, so that a file can be scored by what was fitted on it."""
-        return cls({cells.name: _format_of(cells).measured(cells) for cells in frame})
+        nameless = {cells.name: cells.alias("") for cells in frame}  # Polars takes ^a$ for a pattern
+        return cls({name: _format_of(cells).measured(cells) for name, cells in nameless.items()})
 
     def describe(self) -> list[str]:
         """What was inferred, in a line for the file and one for each convention."""
