@@ -15,6 +15,7 @@ from glassfit.tables.reader.grid import Grid
 from glassfit.tables.reader.parquet import Parquet
 from glassfit.tables.reader.passes import Passes
 from glassfit.tables.reader.source import Source, open_source
+from glassfit.tables.reader.spelling import safely_named
 from glassfit.tables.record import Reading
 
 
@@ -78,9 +79,15 @@ def load_table(
             passes = Passes(table, options, known, typed, categorical, notices)
             reading = passes.survey(whole=True, n_bytes=source.n_bytes)
             frame = pl.concat(passes.batches(), rechunk=False)
-            columns = {name: column.measured(frame[name]) for name, column in reading.columns.items()}
+            columns = {
+                name: column.measured(safely_named(frame[name])) for name, column in reading.columns.items()
+            }
             reading = replace(reading, columns=columns)
-            notices += [] if known else oddities.remarks(pl.DataFrame([frame[name] for name in columns]))
+            notices += (
+                []
+                if known
+                else oddities.remarks(pl.DataFrame([safely_named(frame[name]) for name in columns]))
+            )
     if frame.is_empty():
         raise InputError(f"{source.name} is empty: it has column names, but no rows.")
     warn(DataWarning, dict.fromkeys(notices))

@@ -65,12 +65,18 @@ def test_utf8_is_never_taken_for_another_encoding(read, label):
     assert read.column([label] * 30) == [label] * 30
 
 
+@pytest.mark.parametrize(("label", "encoding"), [("서울 강남구", "cp949"), ("東京のカメラ", "cp932")])
+def test_korean_and_japanese_windows_files_need_no_flag(read, label, encoding):
+    assert read(CLEAN.replace("ann", label).encode(encoding))["name"][0] == label
+    assert encoding in read.notices
+
+
 def test_another_encoding_takes_a_flag_which_training_remembers(read):
-    content = CLEAN.replace("ann", "서울").encode("cp949")
-    assert read(content, encoding="cp949")["name"][0] == "서울"
+    content = CLEAN.replace("ann", "Москва").encode("cp1251")
+    assert read(content, encoding="cp1251")["name"][0] == "Москва"
     known = read.reading
-    assert read(content, known)["name"][0] == "서울"
-    assert read(CLEAN.replace("ann", "서울"), known)["name"][0] == "서울"
+    assert read(content, known)["name"][0] == "Москва"
+    assert read(CLEAN.replace("ann", "Москва"), known)["name"][0] == "Москва"
     with pytest.raises(InputError, match=r"not utf-8 text near .*--encoding"):
         read(content, encoding="utf-8")
 
@@ -232,3 +238,13 @@ def test_limits(read):
     for quote in ("", '"'):
         with pytest.raises(InputError, match="longer than the limit of 1 MiB"):
             read(f"a,b\n1,x\n2,{quote}{'y' * (2**20 + 1)}{quote}\n")
+
+
+@pytest.mark.parametrize("name", ["*", "^a.*$"])
+@pytest.mark.parametrize(
+    "cells", [["1.5", "NA", "3"], ["x", "y ", "x"], ["$1", "$2", "$3"], ["2024-01-31"] * 3]
+)
+def test_a_name_is_never_a_pattern(read, name, cells):
+    body = "".join(f"{cell},{row}\n" for row, cell in enumerate(cells)) + ",3\n"
+    assert read(f"{name},ab\n{body}").rows() == read(f"plain,ab\n{body}").rows()
+    assert read(f"{name},ab\n{body}").columns == [name, "ab"]

@@ -17,7 +17,7 @@ from glassfit.tables.reader.grid import Grid, without_empty_rows
 from glassfit.tables.reader.layout import HEAD_ROWS, Row, find_layout
 from glassfit.tables.reader.records import lines_of, read_line, records
 from glassfit.tables.reader.separator import NO_SEPARATOR, declared_separator, find_separator
-from glassfit.tables.reader.source import LEGACY_ENCODING, UNICODE_ENCODINGS, Source
+from glassfit.tables.reader.source import LEGACY_ENCODINGS, UNICODE_ENCODINGS, Source
 from glassfit.tables.reader.spelling import shown
 from glassfit.tables.record import Reading
 
@@ -153,11 +153,11 @@ class Delimited(Grid):
 
 def _encoding(source: Source, known: Reading | None, notices: list[str]) -> str:
     before = known.encoding if known and known.encoding not in UNICODE_ENCODINGS else None
-    encoding = source.find_encoding(before or LEGACY_ENCODING)
-    if encoding == LEGACY_ENCODING and not before:
+    encoding = source.find_encoding([before] if before else LEGACY_ENCODINGS)
+    if encoding not in UNICODE_ENCODINGS and not before:
         notices.append(
-            f"{source.name} is not UTF-8, and is read as Western European text ({LEGACY_ENCODING}). "
-            f"If its names or labels look wrong, pass --encoding, such as cp949, cp932 or cp1251."
+            f"{source.name} is not UTF-8, and is read as {encoding}. "
+            f"If its names or labels look wrong, pass --encoding, such as cp1251 or gbk."
         )
     return encoding
 

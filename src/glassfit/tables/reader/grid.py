@@ -7,6 +7,7 @@ import polars as pl
 
 from glassfit.tables.names import as_known, distinct_names
 from glassfit.tables.reader.layout import Layout
+from glassfit.tables.reader.spelling import safely_named
 from glassfit.tables.record import Reading
 
 
@@ -31,12 +32,12 @@ class Grid(ABC):
 
 
 def without_empty_rows(block: pl.DataFrame) -> pl.DataFrame:
-    first = block.to_series(0)
+    first = safely_named(block.to_series(0))
     # One pass over one column clears most blocks. Spaces and the empty text sort before "!".
     if not first.has_nulls() and (first.dtype != pl.String or not (first < "!").any()):
         return block
     is_empty = pl.repeat(True, block.height, eager=True)
-    for cells in block:
+    for cells in map(safely_named, block):
         is_empty &= (
             (cells.str.strip_chars() == "").fill_null(True) if cells.dtype == pl.String else cells.is_null()
         )

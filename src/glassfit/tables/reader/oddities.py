@@ -6,7 +6,7 @@ import unicodedata
 import polars as pl
 
 from glassfit.tables.reader.numerals import read_numbers
-from glassfit.tables.reader.spelling import shown, tidy
+from glassfit.tables.reader.spelling import safely_named, shown, tidy
 
 _TOTAL = re.compile(
     r"(?i)((grand|sub) ?)?(totals?|totale|totaal|sum|summe|suma|gesamt\w*|합계|合計|合计|итого)\s?:?"
@@ -27,15 +27,19 @@ def without_totals(block: pl.DataFrame, first_row: int, notices: list[str]) -> p
     if label is None and (last[0] is not None or block.to_series(0).null_count() > 1 or block.height < 6):
         return block
     row = first_row + block.height - 1
-    if not first_row and any(_adds_up(cells) for cells in block[:, :100]):
+    if not first_row and any(_adds_up(cells) for cells in map(safely_named, block[:, :100])):
         notices.append(f"The last row, {row}, is left out: it holds the totals of the rows above.")
         return block[:-1]
-    if label and sum(int((cells == label).sum()) for cells in block[:, :3] if cells.dtype == pl.String) == 1:
+    if label and sum(_count(label, cells) for cells in block[:, :3]) == 1:
         notices.append(
             f"The last row, {row}, is labelled {shown(label)}, and is read as data. "
             f"Delete it if it holds totals."
         )
     return block
+
+
+def _count(label: str, cells: pl.Series) -> int:
+    return int((safely_named(cells) == label).sum()) if cells.dtype == pl.String else 0
 
 
 def _adds_up(cells: pl.Series) -> bool:

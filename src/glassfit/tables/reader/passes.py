@@ -1,7 +1,6 @@
 """A grid becomes a table in two passes: all of it is surveyed, and only then is any cell given a type."""
 
 from collections.abc import Callable, Collection, Iterator
-from typing import Any
 
 import polars as pl
 
@@ -14,7 +13,7 @@ from glassfit.tables.reader import oddities, values
 from glassfit.tables.reader.evidence import Evidence
 from glassfit.tables.reader.formats import Judge
 from glassfit.tables.reader.grid import Grid
-from glassfit.tables.reader.spelling import tidy
+from glassfit.tables.reader.spelling import safely_named, tidy
 from glassfit.tables.record import ColumnFormat, Reading
 
 _ROWS_FOR_THREADS = 10_000
@@ -85,8 +84,8 @@ class Passes:
                 yield first_row, block
             first_row += block.height
 
-    def _survey_column(self, cells: pl.Series, first_row: int) -> pl.Series:
-        name, seen = cells.name, self._evidence[cells.name]
+    def _survey_column(self, name: str, cells: pl.Series, first_row: int) -> pl.Series:
+        seen = self._evidence[name]
         text, parsed = seen.add(cells, first_row, self._options.missing)
         if name not in self._typed:
             return cells
@@ -124,13 +123,13 @@ class Passes:
     def _converted(self, block: pl.DataFrame, first_row: int, is_tidy: bool) -> pl.DataFrame:
         faults: dict[str, InputError] = {}
 
-        def convert(cells: pl.Series, first_row: int) -> pl.Series:
-            if (column := self._formats.get(cells.name)) is None:
+        def convert(name: str, cells: pl.Series, first_row: int) -> pl.Series:
+            if (column := self._formats.get(name)) is None:
                 return cells
             try:
-                cells = values.convert(cells, column, first_row, cells.name in self._trained, is_tidy)
+                cells = values.convert(cells, column, first_row, name in self._trained, is_tidy)
             except InputError as fault:
-                faults[cells.name] = fault
+                faults[name] = fault
             return values.without_numbers(cells, self._options.missing)
 
         converted = _each_column(pl.DataFrame([block[name] for name in self._names]), convert, first_row)
@@ -140,9 +139,15 @@ class Passes:
         return converted
 
 
-def _each_column(block: pl.DataFrame, work: Callable[[pl.Series, int], Any], first_row: int) -> pl.DataFrame:
+def _each_column(
+    block: pl.DataFrame, work: Callable[[str, pl.Series, int], pl.Series], first_row: int
+) -> pl.DataFrame:
     n_threads = pl.thread_pool_size() if block.height >= _ROWS_FOR_THREADS else 1
-    return pl.DataFrame(map_tasks(lambda cells: work(cells, first_row), block.get_columns(), n_threads))
+
+    def work_on(cells: pl.Series) -> pl.Series:
+        return work(cells.name, safely_named(cells), first_row).alias(cells.name)
+
+    return pl.DataFrame(map_tasks(work_on, block.get_columns(), n_threads))
 
 
 def _check_room(block: pl.DataFrame, pieces: pl.DataFrame, n_bytes: int) -> None:

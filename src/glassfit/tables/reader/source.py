@@ -17,7 +17,7 @@ from glassfit.runtime.atomic import FilePath
 from glassfit.runtime.errors import InputError, suggestion
 
 UNICODE_ENCODINGS = ["utf_8", "utf_16"]
-LEGACY_ENCODING = "cp1252"
+LEGACY_ENCODINGS = ["cp1252", "cp949", "cp932"]
 _ENCODING_SAMPLE = 2**23
 _PACKED = {b"BZh91AY": "bzip2", b"\xfd7zXZ": "xz", b"\x28\xb5\x2f\xfd": "Zstandard", b"7z\xbc\xaf": "7-Zip"}
 
@@ -36,26 +36,22 @@ class Source:
         self.file.seek(0)
         return gzip.GzipFile(fileobj=self.file, mode="rb") if self.kind == "gzip" else self.file
 
-    def find_encoding(self, legacy: str) -> str:
+    def find_encoding(self, legacy: list[str]) -> str:
         import charset_normalizer
 
         with self._explained("text"):
             sample = self.stream().read(_ENCODING_SAMPLE)
         if len(sample) == _ENCODING_SAMPLE:
             sample = sample.rpartition(b"\n")[0]  # whole characters only
-        # Chunks of no size turn off the scoring of prose, which takes UTF-8 tables with many symbols for
-        # other encodings. That leaves room for one legacy encoding: the East Asian ones accept most bytes.
-        best = charset_normalizer.from_bytes(
-            sample,
-            steps=1,
-            chunk_size=0,
-            cp_isolation=[*UNICODE_ENCODINGS, legacy],
-            preemptive_behaviour=False,
-        ).best()
-        if best is None:
+        allowed = [*UNICODE_ENCODINGS, *legacy]
+        matches = charset_normalizer.from_bytes(
+            sample, steps=1, chunk_size=2**14, threshold=1e9, cp_isolation=allowed, preemptive_behaviour=False
+        )
+        if not matches:
             raise InputError(
                 f"{self.name} is not a table in a known format or encoding. If it is text, pass --encoding."
             )
+        best = min(matches, key=_plausibility)
         return best.encoding
 
     @contextlib.contextmanager
@@ -149,3 +145,9 @@ def _kind(start: bytes, name: str) -> Literal["text", "gzip", "parquet", "workbo
     if start.startswith(b"PK\x03\x04") and b"manifest.json" in start:
         raise InputError(f"{name} is a model file, not a table.")
     return "workbook" if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")) else "text"
+
+
+def _plausibility(match: Any) -> tuple[bool, float, bool, float, bool]:
+    """Lowest first. The library's own order is for prose, and passes over valid UTF-8 full of symbols."""
+    name = match.encoding
+    return name not in UNICODE_ENCODINGS, match.chaos, name != "cp1252", -match.coherence, name != "cp932"

@@ -50,3 +50,9 @@ def without(cells: pl.Series, gaps: list[str] | list[float]) -> pl.Series:
 
 def shown(cell: str) -> str:
     return repr(cell if len(cell) <= 60 else f"{cell[:57]}...")
+
+
+def safely_named(cells: pl.Series) -> pl.Series:
+    """Polars takes a name such as `*` or `^a.*$` for a pattern, unless a space follows it."""
+    name = cells.name
+    return cells.alias(f"{name} ") if name == "*" or (name[:1], name[-1:]) == ("^", "$") else cells
