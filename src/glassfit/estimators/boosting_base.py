@@ -216,10 +216,13 @@ class Boosting(Estimator):
 
     def predict_raw(self, X: Any, *, base_margin: Any = None) -> Floats:
         """The raw score: one a row, or one a row and class. `trace_.loss` says what it means."""
-        values = self._encode(X)
-        raw = self.model_.predict_raw(
-            values, self._margin_for(base_margin, len(values)), thread_count(self.n_jobs)
-        )
+        self._check_fitted()
+        forest, n_threads, raw = self.model_, thread_count(self.n_jobs), None
+        if base_margin is None and not forest.fitted_with_margin and self.schema_.fits_as_it_is(X):
+            raw = forest.predict_finite(X, n_threads)
+        if raw is None:
+            values = self._encode(X)
+            raw = forest.predict_raw(values, self._margin_for(base_margin, len(values)), n_threads)
         return raw if raw.shape[1] > 1 else raw[:, 0]
 
     def _staged_raw(self, X: Any, base_margin: Any) -> Iterator[Floats]:

@@ -5,6 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from glassfit.runtime.arrays import Floats
+from glassfit.runtime.compile import loop
+from glassfit.runtime.elementary import exp
+from glassfit.runtime.vector import put
 
 
 def sigmoid(raw: Floats) -> Floats:
@@ -18,12 +21,23 @@ def softmax(raw: Floats) -> Floats:
     return scores
 
 
+@loop
+def _both_sides(raw: Floats, out: Floats) -> None:
+    for i in range(len(raw)):
+        odds = exp(-abs(raw[i]))
+        likelier, rarer = 1 / (1 + odds), odds / (1 + odds)
+        put(out, 2 * i, rarer if raw[i] > 0 else likelier)
+        put(out, 2 * i + 1, likelier if raw[i] > 0 else rarer)
+
+
 def class_probabilities(raw: Floats) -> Floats:
     """A column a class, from the second class's log odds (one score a row) or from class scores."""
-    return softmax(raw) if raw.ndim == 2 else sigmoid(raw[:, None] * _BOTH_SIDES)
+    if raw.ndim == 2:
+        return softmax(raw)
+    probabilities = np.empty((len(raw), 2))
+    _both_sides(raw, probabilities)
+    return probabilities
 
-
-_BOTH_SIDES = np.array([-1.0, 1.0])
 
 INVERSE_LINKS: dict[str, Callable[[Floats], Floats]] = {
     "identity": lambda raw: raw,

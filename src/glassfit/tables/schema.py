@@ -20,6 +20,7 @@ from glassfit.tables.frames import Frame, default_names, open_frame
 from glassfit.tables.survey import Survey, all_finite, survey
 
 _CENTRE_SAMPLE = 1024
+_FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 
 
 @storable("Schema")
@@ -49,7 +50,7 @@ class Schema:
         self, X: Any, owner: str = "the model", rows: Ints | None = None, n_threads: int = 1
     ) -> Matrix:
         """The matrix of a new table, or of some of its rows. What had to be assumed is one `DataWarning`."""
-        if type(X) is np.ndarray and self._is_encoded(X) and rows is None and all_finite(X, n_threads):
+        if self.fits_as_it_is(X) and rows is None and all_finite(X, n_threads):
             return X
         frame = open_frame(X)
         notices: list[str] = []
@@ -61,13 +62,10 @@ class Schema:
         warn(DataWarning, notices)
         return values
 
-    def _is_encoded(self, array: Matrix) -> bool:
-        return (
-            self._all_numeric
-            and array.shape[1:] == (len(self.columns),)
-            and array.dtype.char in "df"
-            and array.dtype.isnative
-        )
+    def fits_as_it_is(self, X: Any) -> bool:
+        """Whether `X` is already the schema's matrix, provided that it has no gaps."""
+        is_matrix = type(X) is np.ndarray and X.ndim == 2 and X.dtype in _FLOATS
+        return is_matrix and self._all_numeric and X.shape[1] == len(self.columns)
 
     def _find(self, frame: Frame, owner: str) -> list[int]:
         """Where each training column is in the frame."""

@@ -5,7 +5,8 @@ import pytest
 
 import glassfit as gf
 from glassfit.engines.boosting import leaves, trees
-from glassfit.engines.boosting.binning import Encoder, bin_levels, bin_numbers, code_buffer
+from glassfit.engines.boosting.binning import bin_levels, bin_numbers
+from glassfit.engines.boosting.encoding import Encoder, code_buffer
 from glassfit.engines.boosting.sketch import _mix_outputs
 from glassfit.engines.boosting.ticks import find_peaks
 from glassfit.losses.base import UNWEIGHTED
@@ -108,3 +109,29 @@ def test_a_sketch_mixes_gradients_and_their_curvature():
     pairs, mixture, out = RNG.normal(size=(3, 1100, 2)), np.array([1.0, 0.0, -2.0]), np.empty((1100, 2))
     _mix_outputs(pairs, mixture, out)
     np.testing.assert_allclose(out.T, [mixture @ pairs[..., 0], mixture**2 @ pairs[..., 1]])
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("n_rows", [1, 3, 700])
+def test_an_unchecked_matrix_predicts_as_a_checked_one_and_a_gap_is_still_noticed(dtype, n_rows):
+    X = RNG.normal(size=(700, 21)).astype(dtype)
+    model = gf.BoostingRegressor(preset="plain", n_estimators=20).fit(X, X[:, 0] + X[:, 1] * X[:, 2])
+    np.testing.assert_array_equal(model.predict(X[:n_rows]), model.model_.predict_raw(X)[:n_rows, 0])
+    for column in (0, 20):
+        new = X[:n_rows].copy()
+        new[-1, column] = np.nan
+        with pytest.warns(gf.DataWarning, match=f"'x{column}'"):
+            model.predict(new)
+
+
+@pytest.mark.parametrize("quantile", [0.1, 0.5, 0.75])
+def test_each_leafs_quantile_is_numpys(quantile):
+    leaf_of, y = RNG.integers(0, 6, 500, np.uint8), RNG.normal(size=500)
+    y[leaf_of == 1], y[leaf_of == 2], leaf_of[0] = 7.0, y[leaf_of == 2].round(), 6
+    shifts = leaves.best_shifts(
+        gf.losses.Quantile(quantile), leaf_of, 8, np.empty(0, np.uint8), y, np.zeros(500), UNWEIGHTED
+    )
+    expected = [
+        np.quantile(y[leaf_of == leaf], quantile, method="averaged_inverted_cdf") for leaf in range(7)
+    ]
+    np.testing.assert_array_equal(shifts[0], [*expected, 0])

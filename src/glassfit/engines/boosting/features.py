@@ -6,15 +6,18 @@ from typing import NamedTuple
 import numpy as np
 
 from glassfit.engines.boosting import binning
-from glassfit.engines.boosting.binning import Binning, Encoder, code_buffer
+from glassfit.engines.boosting.binning import Binning
 from glassfit.engines.boosting.derived import Derived, compute_derived
+from glassfit.engines.boosting.encoding import Encoder, code_buffer
 from glassfit.engines.boosting.layout import describe_features
 from glassfit.engines.boosting.records import Record
 from glassfit.engines.boosting.scores import Rows
 from glassfit.engines.boosting.settings import Settings
-from glassfit.runtime.arrays import Bytes, Floats, Ints, Matrix
+from glassfit.runtime.arrays import Bytes, Floats, Ints, Matrix, read_only
+from glassfit.runtime.compile import loop
 from glassfit.runtime.hashing import sample_rows, stream
 from glassfit.runtime.threads import map_blocks, map_tasks
+from glassfit.runtime.vector import prefetch
 
 _BLOCK_CELLS = 2**19
 
@@ -88,6 +91,16 @@ def binning_rows(seed: int, n_rows: int, first_row: int = 0, total: int | None =
     return sample_rows(stream(seed, "bins"), n_rows, binning.SAMPLE_ROWS, first_row, total)
 
 
+@loop
+def _take_columns(values: Matrix, rows: Ints, first: int, out: Floats) -> None:
+    for i in range(len(rows)):
+        ahead = values[rows[min(i + 24, len(rows) - 1)], first : first + len(out)]
+        prefetch(ahead, 0)
+        prefetch(ahead, len(out) - 1)
+        for k in range(len(out)):
+            out[k, i] = values[rows[i], first + k]
+
+
 def bin_columns(
     rows: Rows,
     n_levels: Ints,
@@ -98,15 +111,23 @@ def bin_columns(
     first_source: int = 0,
 ) -> list[Binning]:
     chosen = binning_rows(seed, len(rows.target))
-    sample = slice(None) if len(chosen) == len(rows.target) else chosen
-    weight = None if rows.weight is None else rows.weight[sample]
+    weight = None if rows.weight is None else rows.weight[chosen]
+    # Neighbours in memory are fetched together, but a long sample takes few columns at a time.
+    width = 1 if rows.values.flags.f_contiguous else 4 if len(chosen) > 100_000 else 8
 
-    def bin_column(at: int) -> Binning:
-        column, source = rows.values[:, at], first_source + at
+    def bin_column(at: int, sample: Floats) -> Binning:
         if n_levels[at] < 0:
-            return binning.bin_numbers(source, column[sample], weight, settings.max_bins)
-        n_places = n_levels[at] + binning.LEVEL_OFFSET
-        totals = outcomes.totals(binning.level_places(column), n_places, rows.target, rows.weight)
-        return binning.bin_levels(source, totals, settings.max_bins, settings.min_category_rows)
+            return binning.bin_numbers(first_source + at, sample, weight, settings.max_bins)
+        places, n_places = binning.level_places(rows.values[:, at]), n_levels[at] + binning.LEVEL_OFFSET
+        totals = outcomes.totals(places, n_places, rows.target, rows.weight)
+        return binning.bin_levels(first_source + at, totals, settings.max_bins, settings.min_category_rows)
 
-    return map_tasks(bin_column, range(len(n_levels)), n_threads if len(rows.target) > 5000 else 1)
+    def bin_neighbours(first: int) -> list[Binning]:
+        samples = np.empty((min(width, len(n_levels) - first), len(chosen)))
+        _take_columns(read_only(rows.values), chosen, first, samples)
+        return [bin_column(first + k, sample) for k, sample in enumerate(samples)]
+
+    parts = map_tasks(
+        bin_neighbours, range(0, len(n_levels), width), n_threads if len(rows.target) > 5000 else 1
+    )
+    return [each for part in parts for each in part]

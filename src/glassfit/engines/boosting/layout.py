@@ -89,6 +89,12 @@ def lay_out(features: Record, codes: Bytes, n_rows: int, n_threads: int) -> Layo
     columns = _bundle(features, codes, n_rows)
     width = math.ceil(len(columns) / (2 * math.ceil(len(columns) / (2 * GROUP_WIDTH))))
     n_bins, places = features["n_bins"].tolist(), np.empty((2, len(features)), np.int64)
+    # In turn by the cost of searching them, so that no group gets all the dear ones.
+    costs = ((features["n_bins"] + 32) * (1 + 4 * features["is_category"])).tolist()
+    columns.sort(key=lambda members: -sum(costs[f] for f in members))
+    n_groups = math.ceil(len(columns) / width)
+    seats = sorted(range(len(columns)), key=lambda at: (at % width, at // width * (-1) ** (at % width + 1)))
+    columns = [members for _, members in sorted(zip(seats, columns, strict=True))]
     for at, members in enumerate(columns):
         code = _SHARED_BINS if len(members) > 1 else 0
         for f in members:
@@ -97,7 +103,7 @@ def lay_out(features: Record, codes: Bytes, n_rows: int, n_threads: int) -> Layo
     features["group"], features["tally_at"] = places
     members_in_order = np.array([f for members in columns for f in members])
     # Eight spare rows, because a row's codes are read eight bytes at a time.
-    groups = aligned((math.ceil(len(columns) / width), n_rows + 8, 1 << (width - 1).bit_length()), np.uint8)
+    groups = aligned((n_groups, n_rows + 8, 1 << (width - 1).bit_length()), np.uint8)
 
     def fill(group: int) -> None:
         own = members_in_order[places[0, members_in_order] == group]

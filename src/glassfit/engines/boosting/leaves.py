@@ -8,9 +8,11 @@ from numpy.typing import NDArray
 from glassfit.engines.boosting.ticks import rounded
 from glassfit.engines.boosting.trees import FEATURE, LEAF, Tree
 from glassfit.losses.base import Loss
+from glassfit.losses.regression import AbsoluteError, Quantile
 from glassfit.runtime.arrays import Bytes, Floats, Int32s, Ints
-from glassfit.runtime.compile import loop
+from glassfit.runtime.compile import inline, loop
 from glassfit.runtime.elementary import ROUNDER, ROUNDER_BITS
+from glassfit.runtime.hashing import mix
 from glassfit.runtime.vector import get, int64, load, multiply_add, put, reinterpret, store
 
 Leaves = NDArray[Any]  # each row's leaf
@@ -68,6 +70,45 @@ def _sort_by_leaf(
                 put(out, len(y) + at, weight[i])
 
 
+@inline
+def _select(values: Floats, rank: int) -> None:
+    """Reorder so that position `rank` holds what sorting would put there, with nothing larger before it."""
+    low, high = 0, len(values)
+    while high - low > 1:
+        a, b, c = values[low], values[(low + high) // 2], values[low + mix(low, high) % (high - low)]
+        pivot, below = max(min(a, b), min(max(a, b), c)), low
+        for i in range(low, high):  # every value is swapped, so there is no branch to mispredict
+            value = get(values, i)
+            put(values, i, get(values, below))
+            put(values, below, value)
+            below += value < pivot
+        if rank < below:
+            high = below
+        elif below > low:
+            low = below
+        else:  # the pivot is the least: set its copies aside
+            for i in range(low, high):
+                if not values[i] > pivot:
+                    values[i], values[low] = values[low], values[i]
+                    low += 1
+            if rank < low:
+                return
+
+
+@loop
+def _run_quantiles(runs: Floats, ends: Ints, quantile: float, out: Floats) -> None:
+    """`weighted_quantile` of each unweighted run."""
+    for leaf in range(len(out)):
+        run = runs[ends[leaf - 1] if leaf else 0 : ends[leaf]]
+        if len(run):
+            rank = min(int(quantile * len(run)), len(run) - 1)
+            _select(run, rank)
+            lower = -np.inf if rank == quantile * len(run) else run[rank]
+            for i in range(rank if lower < run[rank] else 0):
+                lower = max(lower, run[i])
+            out[leaf] = (lower + run[rank]) / 2
+
+
 def best_shifts(
     loss: Loss, leaves: Leaves, n_leaves: int, sampled: Bytes, y: Floats, raw: Floats, weight: Floats
 ) -> Floats:
@@ -75,6 +116,9 @@ def best_shifts(
     ends, runs = np.zeros(n_leaves + 1, np.int64), np.empty((2 if len(weight) else 1, len(y)))
     _sort_by_leaf(leaves, sampled, y, raw, weight, ends, runs)
     shifts, start = np.zeros((1, n_leaves)), 0
+    if isinstance(loss, Quantile | AbsoluteError) and not len(weight):
+        _run_quantiles(runs[0], ends, loss.quantile, shifts[0])
+        return shifts
     for leaf, stop in enumerate(ends[:-1].tolist()):
         if stop > start:
             shifts[0, leaf] = loss.best_constant(*runs[:, start:stop])[0]

@@ -7,8 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from glassfit.engines.boosting import prediction
-from glassfit.engines.boosting.binning import Binning, Encoder, code_buffer
+from glassfit.engines.boosting.binning import Binning
 from glassfit.engines.boosting.derived import Derived, column_shares, compute_derived
+from glassfit.engines.boosting.encoding import Encoder, code_buffer
 from glassfit.engines.boosting.trees import CATEGORY, CUT, FEATURE, KIND, LEAF, SWEEP_ROWS, Tree, children_of
 from glassfit.losses.links import INVERSE_LINKS
 from glassfit.runtime.arrays import Bytes, Floats, Int32s, Ints, Matrix
@@ -161,6 +162,33 @@ class Forest:
 
         map_blocks(predict_block, len(values), self._block_rows(len(values), n_threads), n_threads)
         return raw
+
+    def predict_finite(self, values: Matrix, n_threads: int) -> Floats | None:
+        """The same for a matrix in row order that nobody has checked; `None` if a cell is not finite.
+
+        Checking on the way saves a pass over the cells, which for a wide table is much of the work.
+        """
+        if self.derived or not values.flags.c_contiguous:
+            return None
+        if len(values) == 1:
+            raw, codes = np.array(self.base, ndmin=2), np.empty((len(self.binnings), 1), np.uint8)
+            return raw if prediction.predict_row(values, *self._arrays, codes, raw) else None
+        raw, finite = self.start(len(values), None), True
+
+        def predict_block(start: int, stop: int) -> None:
+            nonlocal finite
+            codes = code_buffer(len(self.binnings), stop - start)
+            if finite and self._encoders[0].write(values[start:stop], codes, vet=True):
+                self.add_stages(codes, raw[start:stop], 0, self.n_stages)
+            else:
+                finite = False
+
+        map_blocks(predict_block, len(values), self._block_rows(len(values), n_threads), n_threads)
+        return raw if finite else None
+
+    @cached_property
+    def _arrays(self) -> tuple[Int32s, Floats, Bytes, Int32s, Int32s, Bytes, Int32s, Floats]:
+        return *self._encoders[0].search, self.splits, self.children, self.sets, self.tree_starts, self.values
 
     def _block_rows(self, n_rows: int, n_threads: int) -> int:
         if n_rows <= SWEEP_ROWS:

@@ -1,9 +1,10 @@
 """Adding up trees: a sweep for a batch, and a walk for a few rows or a very large tree."""
 
+from glassfit.engines.boosting.encoding import SOURCE, all_finite, code_of
 from glassfit.engines.boosting.trees import MOST_SWEPT_SPLITS, SWEEP_ROWS, sweep, walk
-from glassfit.runtime.arrays import Bytes, Floats, Int32s
+from glassfit.runtime.arrays import Bytes, Floats, Int32s, Matrix
 from glassfit.runtime.compile import loop
-from glassfit.runtime.vector import get, load, put, store
+from glassfit.runtime.vector import get, int64, load, put, store
 
 FEWEST_SWEPT_ROWS = 6
 
@@ -67,6 +68,27 @@ def add_swept(
                         put(block, row + width - 1, get(block, row + width - 1) + get(table, at + width - 1))
             for i in range(len(block) if width == 1 else 0):
                 block[i, output] = sums[i]
+
+
+@loop
+def predict_row(
+    row: Matrix,
+    plan: Int32s,
+    edges: Floats,
+    level_codes: Bytes,
+    splits: Int32s,
+    children: Int32s,
+    sets: Bytes,
+    starts: Int32s,
+    values: Floats,
+    codes: Bytes,
+    raw: Floats,
+) -> bool:
+    """Encode one row and add every tree, in a single call; or return false if a cell is not finite."""
+    for f in range(len(plan)):
+        put(codes, f, code_of(get(row, plan[f, SOURCE]), plan, f, edges, level_codes))
+    add_walked(splits, children, sets, starts, values, int64(0), len(starts) - 1, codes, raw)
+    return all_finite(row, int64(0), row.size)
 
 
 def can_sweep(starts: Int32s) -> bool:
