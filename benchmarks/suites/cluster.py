@@ -1,7 +1,8 @@
 """Boosting on a Dask cluster beside lightgbm.dask, from Parquet files that no worker could hold.
 
 Each library gets a fresh cluster of single-threaded processes. Only glassfit's workers have the memory
-limit: LightGBM's keep the raw rows, and it cannot recover from one being ended.
+limit: LightGBM's keep the raw rows, and it cannot recover from one being ended. The clusters are on
+127.0.0.1, but while it fits, LightGBM opens sockets of its own that listen on every interface.
 """
 
 import contextlib

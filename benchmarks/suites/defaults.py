@@ -18,7 +18,7 @@ import glassfit as gf
 from benchmarks.harness import THREADS, best_seconds, print_table, real_split, table_index
 
 PEERS = {"catboost": "CatBoost", "chimeraboost": "ChimeraBoost", "lightgbm": "LightGBM", "xgboost": "XGBoost"}
-SIDE_BY_SIDE = ("california_housing", "bike_sharing", "spambase", "satimage")
+SIDE_BY_SIDE = ("ames_housing", "magic_telescope", "amazon_access", "satimage")
 
 
 def default_model(library, prefix, split, **options):
@@ -51,6 +51,8 @@ def _side_by_side(data):
     for name in (name for name in SIDE_BY_SIDE if name in table_index(data)):
         split, options = real_split(data, name), {"thread_count": THREADS}
         options["cat_features"] = table_index(data)[name]["categorical"] or None
+        for column in options["cat_features"] or ():  # CatBoost refuses a missing category
+            split.X[column] = split.X[column].cat.add_categories("(missing)").fillna("(missing)")
         models = {
             "glassfit": default_model(gf, "Boosting", split, n_jobs=THREADS),
             "CatBoost": default_model(

@@ -40,8 +40,7 @@ def expected_score(forest, codes, known, output):
 
     trees = range(output % forest.trees_per_stage, forest.n_trees, forest.trees_per_stage)
     sizes = np.diff(forest.tree_starts)
-    total = forest.base[output] + sum(below(tree, 0 if sizes[tree] else -1)[0] for tree in trees)
-    return total
+    return forest.base[output] + sum(below(tree, 0 if sizes[tree] else -1)[0] for tree in trees)
 
 
 def brute_force(forest, values, output):
