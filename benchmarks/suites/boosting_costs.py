@@ -43,6 +43,7 @@ def _memory():
 
 def _growth():
     whole = synthetic_split(2_000_000, 28, n_test=1)
+    glassfit_model("binary", n_estimators=1).fit(whole.X[:200_000], whole.y[:200_000])
     for n_rows in (200_000, 500_000, 1_000_000, 2_000_000):
         seconds = best_seconds(
             partial(glassfit_model("binary").fit, whole.X[:n_rows], whole.y[:n_rows]), most=1
@@ -86,16 +87,25 @@ def _clock_and_floor():
     return seconds / max(ticks, 1), seconds / (repeats * len(codes))
 
 
+def _fit_and_keep_growers(split):
+    growers = []
+
+    class Kept(booster.Grower):
+        def __init__(self, *arguments):
+            super().__init__(*arguments)
+            growers.append(self)
+
+    with mock.patch.object(booster, "Grower", Kept):
+        return glassfit_model(split.task).fit(split.X, split.y).trace_, growers
+
+
 def _profile(data):
     tick, floor = _clock_and_floor()
     for split in splits(data):
-        growers, make = [], booster.Grower
-        with mock.patch.object(
-            booster,
-            "Grower",
-            lambda *given, growers=growers, make=make: growers.append(make(*given)) or growers[-1],
-        ):
-            trace = glassfit_model(split.task).fit(split.X, split.y).trace_
+        glassfit_model(split.task, n_estimators=1).fit(split.X, split.y)
+        trace, growers = _fit_and_keep_growers(split)
+        features = growers[0]._layout.features
+        n_columns = len(set(zip(features["group"], features["tally_at"] // TALLY_STRIDE, strict=True)))
         clocks = sum(grower.space.clocks.sum(axis=0) for grower in growers)
         phases = {name: float(clocks[at] * tick / THREADS) for at, name in enumerate(workspace.PHASES)}
         stages = float(trace.steps["seconds"][1:].sum())
@@ -105,7 +115,7 @@ def _profile(data):
             "binning": trace.seconds - stages,
             **phases,
             "loss, leaves, waiting": stages - sum(phases.values()),
-            "histogram floor": float(clocks[workspace.CELLS] * floor / THREADS),
+            "histogram floor": float(clocks[workspace.CELLS] * n_columns / len(features) * floor / THREADS),
         }
 
 

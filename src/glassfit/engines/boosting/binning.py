@@ -12,7 +12,7 @@ from glassfit.runtime.compile import loop
 from glassfit.runtime.storable import require, storable
 from glassfit.runtime.vector import get
 
-SAMPLE_ROWS = 200_000
+SAMPLE_ROWS = 100_000
 LEVEL_OFFSET = 2  # a table by level begins with a missing value and an unseen category
 
 

@@ -112,8 +112,8 @@ def bin_columns(
 ) -> list[Binning]:
     chosen = binning_rows(seed, len(rows.target))
     weight = None if rows.weight is None else rows.weight[chosen]
-    # Neighbours in memory are fetched together, but a long sample takes few columns at a time.
-    width = 1 if rows.values.flags.f_contiguous else 4 if len(chosen) > 100_000 else 8
+    # Neighbours in memory are fetched together, as long as that is a small share of the table.
+    width = 1 if rows.values.flags.f_contiguous else max(2, min(8, len(n_levels) // 12))
 
     def bin_column(at: int, sample: Floats) -> Binning:
         if n_levels[at] < 0:
