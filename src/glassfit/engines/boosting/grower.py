@@ -76,6 +76,8 @@ def _make_workspace(table: Table, rules: TreeRules, max_splits: int, n_threads: 
     n_rows, n_groups, n_features = table.pairs.shape[1], len(table.groups), len(table.features)
     n_planes, max_parts = 1 if rules.array[0]["packed"] else 2, math.ceil(n_threads / n_groups)
     n_slots = max_parts + (min(max_splits, 128) if rules.array[0]["max_leaves"] < 0 else max_splits)
+    # Only a sampled root, or a leaf that weights make the smaller, can hold over half of the rows.
+    most_picked = n_rows if len(table.sampled) or len(table.weight) else n_rows // 2
     return Workspace(
         board=aligned((team.BOARD_SIZE,), np.int64),
         state=aligned((workspace.STATE_SIZE,), np.int64),
@@ -90,7 +92,7 @@ def _make_workspace(table: Table, rules: TreeRules, max_splits: int, n_threads: 
         leaf_of=aligned(table.codes.shape[1:], np.uint8),
         words=aligned((n_planes, n_rows), np.int64),
         picked_rows=aligned((n_rows + SLACK,), np.int32),
-        picked_words=aligned((n_planes, n_rows), np.int64),
+        picked_words=aligned((n_planes, most_picked), np.int64),
         histograms=aligned((n_slots, 2, int(table.features["n_bins"].sum())), np.int64),
         max_parts=max_parts,
         chunks=aligned((n_threads, workspace.CHUNK + SLACK), np.int32),

@@ -42,7 +42,10 @@ def _tally_seven(codes: Bytes, at: int, wanted: int, word: int, tally: Ints, fir
 def _tally(codes: Bytes, stride: int, wanted: int, rows: Int32s, words: Ints, tally: Ints) -> None:
     """Add each row's word to its bin in every wanted column: the hottest loop of a fit."""
     for i in range(len(words)):
-        prefetch(codes, get(rows, i + _LOOK_AHEAD) * stride)
+        ahead = get(rows, i + _LOOK_AHEAD) * stride
+        prefetch(codes, ahead)
+        if stride > 8:  # such a row may straddle two cache lines
+            prefetch(codes, ahead + stride)
         at, word = get(rows, i) * stride, get(words, i)
         _tally_seven(codes, at, wanted, word, tally, 0)
         if wanted >> 7:
@@ -54,7 +57,7 @@ def _tally_group(group: Group, rows: Int32s, words: Ints, tally: Ints) -> None:
     """The commonest shapes of a group get loops of their own, in which no column is tested."""
     codes, wanted, stride = group.codes, group.wanted, group.codes.shape[1]
     if wanted == 2**GROUP_WIDTH - 1:
-        _tally(codes, int64(16), int64(2**GROUP_WIDTH - 1), rows, words, tally)
+        _tally(codes, int64(GROUP_WIDTH), int64(2**GROUP_WIDTH - 1), rows, words, tally)
     elif stride == 8 and wanted == 255:
         _tally(codes, int64(8), int64(255), rows, words, tally)
     elif stride == 8 and wanted == 127:

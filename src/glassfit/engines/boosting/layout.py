@@ -103,7 +103,8 @@ def lay_out(features: Record, codes: Bytes, n_rows: int, n_threads: int) -> Layo
     features["group"], features["tally_at"] = places
     members_in_order = np.array([f for members in columns for f in members])
     # Eight spare rows, because a row's codes are read eight bytes at a time.
-    groups = aligned((n_groups, n_rows + 8, 1 << (width - 1).bit_length()), np.uint8)
+    stride = width if width > 8 else 1 << (width - 1).bit_length()
+    groups = aligned((n_groups, n_rows + 8, stride), np.uint8)
 
     def fill(group: int) -> None:
         own = members_in_order[places[0, members_in_order] == group]
