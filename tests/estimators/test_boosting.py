@@ -267,10 +267,12 @@ def test_a_users_loss_with_the_wrong_sign_is_refused():
         gf.BoostingRegressor(Backwards()).fit(*noisy())
 
 
-def test_ctrl_c_ends_a_fit_and_leaves_the_estimator_unfitted():
+def test_ctrl_c_ends_a_fit_and_leaves_the_estimator_unfitted(request):
     if threading.current_thread() is not threading.main_thread():
         pytest.skip("signals reach only the main thread")
-    model = gf.BoostingRegressor(preset="plain", n_estimators=10**9, n_jobs=2)
+    model = gf.BoostingRegressor(preset="plain", n_estimators=20_000, n_jobs=2)
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     interrupt = threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT))
     with (
         progress.watching(lambda _, done, total: done == 3 and interrupt.start()),
