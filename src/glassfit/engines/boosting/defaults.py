@@ -162,7 +162,7 @@ def patience_for(rate: float) -> Offer:
 def _schedule_offers(problem: Problem, given: dict[str, Any], stops: bool) -> dict[str, Offer]:
     n_rows = len(problem.rows.target)
     if stops:
-        n_stages, rate = (2000, "an upper limit"), (0.06, f"for {n_rows:,} rows")
+        n_stages, rate = (2500, "an upper limit"), (0.06, f"for {n_rows:,} rows")
     else:
         n_stages = 100, "nothing is held out to choose by"
         count = given.get("n_estimators", 100)

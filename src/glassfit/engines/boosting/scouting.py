@@ -18,12 +18,12 @@ from glassfit.runtime.hashing import sample_rows, stream
 from glassfit.trace.record import Choice
 
 _MOST_ROWS = 50_000
-_RATE, _STAGES, _PATIENCE = 0.2, 200, 15
-_RANKING_ROWS, _RANKING_STAGES = 15_000, 60
+_RATE, _STAGES, _PATIENCE = 0.15, 300, 20
+_RANKING_ROWS, _RANKING_STAGES = 15_000, 80
 _KEPT_COMBINATIONS = 16
 _LEAST_GAIN = 0.003  # the share of validation loss that a change must save
-_SLOW_STAGES = 90  # a trial that needs more may do better with larger trees
-_TARGET_STAGES = 750
+_SLOW_STAGES = 120  # a trial that needs more may do better with larger trees
+_TARGET_STAGES = 1000
 
 
 class Trial(NamedTuple):
@@ -132,9 +132,7 @@ class Scout:
             if not self.best.finished
             else 0.08
             if self.n_rows < 500
-            else 0.04
-            if self.n_rows < 100_000
-            else 0.06
+            else 0.03 if self.n_rows < 100_000 else 0.05
         )
         # Under a time limit, a stage is paid for on each fold and again in the refit.
         cost = self.best.stage_seconds * (len(self._folds) + 2) * self.n_rows / len(self.problem.rows.target)
