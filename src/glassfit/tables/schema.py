@@ -51,7 +51,8 @@ class Schema:
     ) -> Matrix:
         """The matrix of a new table, or of some of its rows. What had to be assumed is one `DataWarning`."""
         if self.fits_as_it_is(X) and rows is None and all_finite(X, n_threads):
-            return X
+            as_given: Matrix = X
+            return as_given
         frame = open_frame(X)
         notices: list[str] = []
         values = self._gather(frame, self._find(frame, owner), notices)
