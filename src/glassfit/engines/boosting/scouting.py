@@ -132,7 +132,9 @@ class Scout:
             if not self.best.finished
             else 0.08
             if self.n_rows < 500
-            else 0.03 if self.n_rows < 100_000 else 0.05
+            else 0.03
+            if self.n_rows < 100_000
+            else 0.05
         )
         # Under a time limit, a stage is paid for on each fold and again in the refit.
         cost = self.best.stage_seconds * (len(self._folds) + 2) * self.n_rows / len(self.problem.rows.target)
