@@ -47,6 +47,10 @@ class EstimatorContract:
         """The estimator set so that its fit depends on neither chance nor row order."""
         return self.make(**settings)
 
+    def make_quick(self, **settings):
+        """The estimator for tests that fit it many times."""
+        return self.make(**settings)
+
     def target(self, y):
         return y
 
@@ -67,7 +71,7 @@ class EstimatorContract:
 
     def test_every_container_gives_the_same_predictions(self):
         table, y = mixed_table()
-        expected = self.make().fit(table, self.target(y)).predict_raw(table)
+        expected = self.make_quick().fit(table, self.target(y)).predict_raw(table)
         plain = table.to_pandas()
         containers = [
             plain,
@@ -82,7 +86,7 @@ class EstimatorContract:
             ),
         ]
         for X in containers:
-            np.testing.assert_array_equal(self.make().fit(X, self.target(y)).predict_raw(X), expected)
+            np.testing.assert_array_equal(self.make_quick().fit(X, self.target(y)).predict_raw(X), expected)
 
     def test_a_sparse_matrix_is_refused(self):
         with pytest.raises(gf.InputError, match="sparse"):
@@ -119,14 +123,14 @@ class EstimatorContract:
     def test_threads_and_forks_give_the_same_model(self):
         X = np.random.default_rng(0).normal(size=(1200, 6))
         y = self.target(X[:, 0] + np.sin(X[:, 1]))
-        expected = self.make(n_jobs=2).fit(X, y).predict_raw(X)
+        expected = self.make_quick(n_jobs=2).fit(X, y).predict_raw(X)
         with ThreadPoolExecutor(2) as pool:
-            results = list(pool.map(lambda _: self.make(n_jobs=2).fit(X, y).predict_raw(X), range(2)))
+            results = list(pool.map(lambda _: self.make_quick(n_jobs=2).fit(X, y).predict_raw(X), range(2)))
         if "fork" in multiprocessing.get_all_start_methods():
             context = multiprocessing.get_context("fork")
             receiver, sender = context.Pipe(duplex=False)
             child = context.Process(
-                target=_fit_and_send, args=(self.make(n_jobs=2), X, y, sender), daemon=True
+                target=_fit_and_send, args=(self.make_quick(n_jobs=2), X, y, sender), daemon=True
             )
             child.start()
             assert receiver.poll(300)

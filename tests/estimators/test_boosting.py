@@ -19,6 +19,11 @@ class TestRegressor(RegressorContract):
     def make(self, **settings):
         return gf.BoostingRegressor(**settings)
 
+    def make_quick(self, **settings):
+        return self.make(
+            learning_rate=0.3, n_estimators=40, early_stopping=True, derived_features=False, **settings
+        )
+
     def make_exact(self, **settings):
         return self.make(preset="plain", min_samples_leaf=3, **settings)
 
@@ -29,13 +34,13 @@ class TestClassifier(ClassifierContract):
     def make(self, **settings):
         return gf.BoostingClassifier(**settings)
 
+    def make_quick(self, **settings):
+        return self.make(
+            learning_rate=0.3, n_estimators=40, early_stopping=True, derived_features=False, **settings
+        )
+
     def make_exact(self, **settings):
         return self.make(preset="plain", min_samples_leaf=3, **settings)
-
-
-def _expected_failures(estimator):
-    reason = "the auto preset draws its samples and validation rows by row number, so repeats draw others"
-    return {"check_sample_weight_equivalence_on_dense_data": reason} if estimator.preset == "auto" else {}
 
 
 @pytest.mark.filterwarnings("ignore::glassfit.FitWarning")
@@ -46,7 +51,6 @@ def _expected_failures(estimator):
         gf.BoostingRegressor(preset="plain", min_samples_leaf=2, n_estimators=30),
         gf.BoostingClassifier(preset="plain", min_samples_leaf=2, n_estimators=30),
     ],
-    expected_failed_checks=_expected_failures,
 )
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
