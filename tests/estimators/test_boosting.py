@@ -125,14 +125,19 @@ def test_validation_rows_are_held_out_and_then_refitted():
 
 def test_the_trace_records_each_stage_and_each_choice():
     X, y = noisy()
-    model = gf.BoostingRegressor(n_estimators=4, max_depth=2, subsample=1.0, random_state=None).fit(X, y)
+    model = gf.BoostingRegressor(n_estimators=4, max_depth=2, subsample=1.0).fit(X, y)
     steps, chosen = model.trace_.steps, {choice.name for choice in model.trace_.choices}
     assert steps.select("step", "rows", "leaves", "depth").row(4) == (4, 600, 4, 2)
     assert steps["train_loss"][0] == pytest.approx(y.var())
     assert {"learning_rate", "min_samples_leaf"} <= chosen
     assert not {"n_estimators", "subsample"} & chosen
-    again = model.set_params(random_state=model.trace_.seed)
-    np.testing.assert_array_equal(model.predict(X), again.fit(X, y).predict(X))
+
+
+def test_a_drawn_seed_is_recorded_and_gives_the_model_again():
+    X, y = noisy()
+    model = gf.BoostingRegressor(n_estimators=4, random_state=None).fit(X, y)
+    again = gf.BoostingRegressor(n_estimators=4, random_state=model.trace_.seed).fit(X, y)
+    np.testing.assert_array_equal(model.predict(X), again.predict(X))
 
 
 def test_staged_predictions_follow_the_trace():

@@ -65,7 +65,8 @@ def test_enormous_weights_take_bounded_work():
 def test_a_replay_adds_up_to_the_model(cuts, shuffle):
     labels = np.array(["a", "b", "c"])[np.digitize(SIGNAL, cuts)]
     weight = (np.arange(90) % 5 > 0) * 1.0
-    model = gf.KernelPerceptron(max_iter=4, shuffle=shuffle, random_state=None).fit(X, labels, weight)
+    source = np.random.default_rng(0)  # it moves on, so a replay must use the recorded seed
+    model = gf.KernelPerceptron(max_iter=4, shuffle=shuffle, random_state=source).fit(X, labels, weight)
     frame = gf.replay(model, X, labels, steps=range(5), sample_weight=weight)
     assert (
         frame.select("step", "mistake")

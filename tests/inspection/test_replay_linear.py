@@ -53,7 +53,7 @@ def test_the_path_holds_every_replayed_step():
 def test_a_batchs_rows_give_its_gradient_and_update():
     rng = np.random.default_rng(0)
     x, y, weight = rng.normal(size=(30, 1)), rng.normal(size=30), np.arange(30) % 4 + 1.0
-    model = gf.LinearRegressor(solver="gd", batch_size=10, max_iter=4, standardize=False, random_state=None)
+    model = gf.LinearRegressor(solver="gd", batch_size=10, max_iter=4, standardize=False, random_state=rng)
     shown = gf.replay(model.fit(x, y, weight), x, y, [3, 4, 5], sample_weight=weight)
     assert sorted(shown.filter("in_batch")["row"]) == list(range(30))
     batch, recorded = shown.filter("in_batch", step=4), model.trace_.steps.row(4, named=True)
