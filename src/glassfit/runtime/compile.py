@@ -13,13 +13,38 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import caching
+from llvmlite import binding
+from numba.core import caching, codegen, compiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _SOURCE_ROOT = Path(__file__).parents[2]
 _IMPORT = re.compile(rb"^from (glassfit[\w.]*) import (.*)", re.MULTILINE)
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+
+class _PieceLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
+    """Hands a piece to its callers as it stands. Numba would optimise it and make machine code of it,
+    and again as part of every piece above it, though only the loop at the top ever runs."""
+
+    def _optimize_final_module(self) -> None:
+        self._shared_module = self._final_module.clone()
+        for module, linkage in ((self._shared_module, "linkonce_odr"), (self._final_module, "internal")):
+            for function in module.functions:
+                if not function.is_declaration and function.linkage != binding.Linkage.internal:
+                    function.linkage = linkage
+        passes = binding.create_new_module_pass_manager()
+        passes.add_global_dead_code_eliminate_pass()
+        passes.run(self._final_module, self._codegen._function_pass_manager()[1])
+
+
+class _PieceCompiler(compiler.Compiler):  # type: ignore[misc]
+    def compile_extra(self, function: Any) -> Any:
+        self.state.library = _PieceLibrary(self.state.targetctx.codegen(), function.__qualname__)
+        return super().compile_extra(function)
+
+
+_PIECE_OPTIONS = _OPTIONS | {"no_cpython_wrapper": True, "pipeline_class": _PieceCompiler}
 
 
 def loop(function: Function) -> Function:
@@ -37,12 +62,12 @@ def summing_loop(function: Function) -> Function:
 
 def inline(function: Function) -> Function:
     """A piece of a loop, folded into its callers. Python cannot call it."""
-    return cast(Function, numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
+    return cast(Function, numba.njit(forceinline=True, **_PIECE_OPTIONS)(function))
 
 
 def routine(function: Function) -> Function:
     """A large piece of a loop, left to the compiler to fold in or not. Python cannot call it."""
-    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    return cast(Function, numba.njit(**_PIECE_OPTIONS)(function))
 
 
 def _cached(dispatcher: Any, function: Function) -> Function:
