@@ -107,3 +107,18 @@ def test_the_check_fails_for_a_wrong_gradient_and_for_a_useless_step():
 
     assert not check_gradient(Backwards())
     assert not check_gradient(gf.losses.BinaryLogLoss(), h=1e-15)
+
+
+def test_a_subclass_that_redefines_a_built_in_loss_is_the_one_fitted():
+    class AimsHigh(SquaredError):
+        def value(self, y, raw):
+            return (y + 5 - raw) ** 2 / 2
+
+        def gradient(self, y, raw):
+            return raw - y - 5
+
+    x = np.repeat([0.0, 1.0], 50)[:, None]
+    model = gf.BoostingRegressor(AimsHigh(), preset="plain", learning_rate=1.0, n_estimators=2).fit(
+        x, x[:, 0]
+    )
+    np.testing.assert_allclose(model.predict(x[[0, -1]]), [5, 6])

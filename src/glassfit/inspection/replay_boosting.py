@@ -10,7 +10,7 @@ from glassfit.engines.boosting.derived import Lookup, Projection
 from glassfit.engines.boosting.features import Features
 from glassfit.engines.boosting.model import Forest
 from glassfit.engines.boosting.problem import Problem, Recipe
-from glassfit.engines.boosting.scores import draw_sample
+from glassfit.engines.boosting.sampling import draw_sample
 from glassfit.estimators.boosting_base import Boosting, read_margin
 from glassfit.estimators.boosting_rules import check_stage
 from glassfit.estimators.training import Training, vector_digest

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from glassfit.losses.links import INVERSE_LINKS
+from glassfit.losses.passes import NO_PASS
 from glassfit.runtime.arrays import Flags, Floats
 from glassfit.runtime.errors import InputError
 
@@ -32,6 +33,7 @@ class Loss(ABC):
     link = "identity"
     n_outputs = 1
     report_factor = 1.0
+    _pass = NO_PASS  # the compiled pass that does what `_evaluate` does, for a loss that takes Newton steps
 
     @abstractmethod
     def value(self, y: Floats, raw: Floats) -> Floats:

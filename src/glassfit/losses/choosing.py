@@ -16,6 +16,7 @@ REGRESSION_LOSSES: dict[str, type[Loss]] = {
     loss.name: loss for loss in (SquaredError, AbsoluteError, Huber, Quantile, Poisson, Gamma)
 }
 _CHECKED_ROWS = 256
+_DEFINING = ("value", "gradient", "hessian", "best_constant")
 
 
 def is_loss_like(candidate: Any) -> bool:
@@ -25,12 +26,19 @@ def is_loss_like(candidate: Any) -> bool:
 
 
 def as_loss(candidate: Any) -> Loss:
-    """A `Loss` for any object with its methods, whether or not it inherits from it."""
-    if isinstance(candidate, Loss):
-        return candidate
-    own = {
-        name: getattr(candidate, name) for name in dir(Loss) if name[0] != "_" and hasattr(candidate, name)
+    """A `Loss` for any object with its methods, whether or not it inherits from it.
+
+    A subclass that redefines a built-in loss is cut loose from it, and so from the engines' short cuts.
+    """
+    parent = next((kind for kind in type(candidate).__mro__ if kind in NAME_BY_TYPE), None)
+    inherited = {
+        name for name in _DEFINING if parent and getattr(type(candidate), name) is getattr(parent, name)
     }
+    if isinstance(candidate, Loss) and (parent is None or inherited >= {"value", "gradient", "hessian"}):
+        return candidate
+    outdated = inherited - {"value", "gradient"} if getattr(candidate, "n_outputs", 1) == 1 else set()
+    names = [name for name in dir(Loss) if name[0] != "_" and name not in outdated]
+    own = {name: getattr(candidate, name) for name in names if hasattr(candidate, name)}
     members = {name: staticmethod(member) if callable(member) else member for name, member in own.items()}
     loss: Loss = type(type(candidate).__name__, (Loss,), members)()
     return loss

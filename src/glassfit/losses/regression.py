@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from glassfit.losses.base import Loss
+from glassfit.losses.passes import SQUARED_PASS, squared_pass
 from glassfit.runtime.arrays import Flags, Floats
 from glassfit.runtime.compile import summing_loop
 from glassfit.runtime.errors import InputError
 from glassfit.runtime.storable import storable
 from glassfit.runtime.sums import total_weight, weighted_sum
-from glassfit.runtime.vector import put
 
 
 def weighted_mean(y: Floats, weight: Floats | None) -> float:
@@ -30,17 +30,6 @@ def weighted_quantile(y: Floats, weight: Floats | None, quantile: float) -> floa
     return float(y[order[ends]].mean())
 
 
-@summing_loop
-def _squared_pass(y: Floats, raw: Floats, weight: Floats, out: Floats) -> float:
-    total = 0.0
-    for i in range(len(y)):
-        error = raw[i] - y[i]
-        put(out, 2 * i, error)
-        put(out, 2 * i + 1, 1.0)
-        total += error * error * (weight[i] if len(weight) else 1.0)
-    return total / 2
-
-
 @storable("losses.SquaredError")
 @dataclass(frozen=True)
 class SquaredError(Loss):
@@ -50,6 +39,7 @@ class SquaredError(Loss):
     raw_score = "the predicted mean"
     differentiated = "(y - F)^2 / 2, by the raw score F; the reported loss is the MSE"
     report_factor = 2.0
+    _pass = SQUARED_PASS
 
     def value(self, y: Floats, raw: Floats) -> Floats:
         return (y - raw) ** 2 / 2
@@ -64,7 +54,7 @@ class SquaredError(Loss):
         return np.array([weighted_mean(y, weight)])
 
     def _evaluate(self, y: Floats, raw: Floats, weight: Floats, out: Floats, start: int, stop: int) -> float:
-        return _squared_pass(y[start:stop], raw[0, start:stop], weight[start:stop], out[0, start:stop])
+        return squared_pass(y[start:stop], raw[0, start:stop], weight[start:stop], out[0, start:stop])
 
 
 class KinkedLoss(Loss):

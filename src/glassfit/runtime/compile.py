@@ -20,12 +20,25 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _SOURCE_ROOT = Path(__file__).parents[2]
 _IMPORT = re.compile(rb"^from (glassfit[\w.]*) import (.*)", re.MULTILINE)
-_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+# A callee would otherwise take over `forceinline` from its caller.
+_OPTIONS = {
+    "nogil": True,
+    "forceinline": False,
+    "error_model": "numpy",
+    "_nrt": False,
+    "no_cfunc_wrapper": True,
+}
 
 
 class _PieceLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
     """Hands a piece to its callers as it stands. Numba would optimise it and make machine code of it,
     and again as part of every piece above it, though only the loop at the top ever runs."""
+
+    def add_ir_module(self, module: Any) -> None:
+        for function in module.functions:
+            if not function.is_declaration and "alwaysinline" not in function.attributes:
+                function.attributes.add("noinline")
+        super().add_ir_module(module)
 
     def _optimize_final_module(self) -> None:
         self._shared_module = self._final_module.clone()
@@ -62,11 +75,11 @@ def summing_loop(function: Function) -> Function:
 
 def inline(function: Function) -> Function:
     """A piece of a loop, folded into its callers. Python cannot call it."""
-    return cast(Function, numba.njit(forceinline=True, **_PIECE_OPTIONS)(function))
+    return cast(Function, numba.njit(**_PIECE_OPTIONS | {"forceinline": True})(function))
 
 
 def routine(function: Function) -> Function:
-    """A large piece of a loop, left to the compiler to fold in or not. Python cannot call it."""
+    """A large piece of a loop, kept apart so that it has the registers to itself. Python cannot call it."""
     return cast(Function, numba.njit(**_PIECE_OPTIONS)(function))
 
 

@@ -18,7 +18,7 @@ from glassfit.runtime.vector import address, call_llvm, instruction
 # A cache line each, so that a thread watching one word does not slow writes to another.
 _UNCLAIMED, _UNFINISHED, _IN_SESSION = 0, 8, 16
 BOARD_SIZE = 24
-_SPINS_BEFORE_YIELDING = 200
+_SPINS_BEFORE_YIELDING = 1000
 
 
 @instruction

@@ -7,7 +7,7 @@ import pytest
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
 import glassfit as gf
-from glassfit.engines.boosting import layout
+from glassfit.engines.boosting import booster, grower, layout
 
 
 def left_sides(column, categorical):
@@ -121,3 +121,40 @@ def test_small_trees_agree_with_scikit_learn(n_classes, n):
         ours = gf.BoostingRegressor(preset="plain", n_estimators=6, **settings).fit(X, y).predict(X)
         theirs = HistGradientBoostingRegressor(max_iter=6, **settings).fit(X, y).predict(X)
     np.testing.assert_allclose(ours, theirs, atol=1e-6)
+
+
+@pytest.mark.parametrize("n_jobs", [1, 2, 5])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_tallying_by_rows_or_by_features_gives_the_same_trees(monkeypatch, n_jobs, weighted):
+    X, y = small_table(20_000)
+    X = np.column_stack([X, np.random.default_rng(0).normal(size=(len(X), 15))])
+    model = gf.BoostingClassifier(
+        preset="plain", n_estimators=3, subsample=0.8, max_features=0.7, n_jobs=n_jobs
+    )
+    scores = []
+    for fewest in (0, 2**62):
+        monkeypatch.setattr(grower, "_fewest_by_rows", lambda *_, fewest=fewest: fewest)
+        scores.append(model.fit(X, y > 1, 1 + X[:, 2] if weighted else None).predict_raw(X))
+    np.testing.assert_array_equal(*scores)
+
+
+@pytest.mark.parametrize(("n_classes", "vector_leaves"), [(0, False), (2, False), (5, False), (5, True)])
+def test_finishing_a_tree_in_compiled_code_or_pass_by_pass_gives_the_same_fit(
+    monkeypatch, n_classes, vector_leaves
+):
+    X, y = small_table(7000)
+    settings = {"preset": "plain", "n_estimators": 4, "subsample": 0.8}
+    model = gf.BoostingRegressor(**settings)
+    if n_classes:
+        y = np.digitize(y, np.quantile(y, np.arange(1, n_classes) / n_classes))
+        model = gf.BoostingClassifier(**settings, vector_leaves=vector_leaves if n_classes > 2 else "auto")
+
+    def fit():
+        model.fit(X[:4500], y[:4500], 1 + X[:4500, 2], X_val=X[4500:], y_val=y[4500:])
+        return model.predict_raw(X), model.trace_.steps.drop("seconds").to_numpy()
+
+    compiled = fit()
+    monkeypatch.setattr(booster, "MOST_SWEPT_SPLITS", 0)
+    by_passes = fit()
+    np.testing.assert_array_equal(compiled[0], by_passes[0])
+    np.testing.assert_allclose(compiled[1], by_passes[1], rtol=1e-12)

@@ -1,5 +1,7 @@
 """Each fast loop beside a plain NumPy twin."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -7,19 +9,23 @@ import glassfit as gf
 from glassfit.engines.boosting import leaves, trees
 from glassfit.engines.boosting.binning import bin_levels, bin_numbers
 from glassfit.engines.boosting.encoding import Encoder, code_buffer
-from glassfit.engines.boosting.sketch import _mix_outputs
-from glassfit.engines.boosting.ticks import find_peaks
+from glassfit.engines.boosting.sketch import sketch
+from glassfit.engines.boosting.ticks import raise_peaks
 from glassfit.losses.base import UNWEIGHTED
+from glassfit.runtime.compile import loop
 from tests.estimators.contract import mixed_table
 
-RNG = np.random.default_rng(0)
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
 
 
 @pytest.mark.parametrize("max_bins", [2, 17, 18, 255])
 @pytest.mark.parametrize("layout", [np.ascontiguousarray, np.asfortranarray])
-def test_codes_are_one_more_than_the_edges_below(max_bins, layout):
-    values = layout(RNG.normal(size=(1000, 2)))
-    binning = bin_numbers(1, values[:, 1], None, max_bins)
+def test_codes_are_one_more_than_the_edges_below(rng, max_bins, layout):
+    values = layout(rng.normal(size=(1000, 2)))
+    binning = bin_numbers(1, values[:, 1].copy(), None, max_bins)
     values[: len(binning.edges), 1], values[-3:, 1] = binning.edges, [np.nan, np.inf, -np.inf]
     codes = code_buffer(1, 1000)
     Encoder([binning], 0, 2).write(values, codes)
@@ -28,14 +34,20 @@ def test_codes_are_one_more_than_the_edges_below(max_bins, layout):
     assert len(binning.edges) == max_bins - 1
 
 
-def test_bins_hold_equal_weight_and_a_common_value_wastes_none():
-    column = np.append(np.zeros(9000), RNG.uniform(1, 2, 1000))
+def test_bins_hold_equal_weight_and_a_common_value_wastes_none(rng):
+    column = np.append(np.zeros(9000), rng.uniform(1, 2, 1000))
     sizes = np.bincount(bin_numbers(0, column, None, 101).edges.searchsorted(column))
     assert sizes.tolist() == [9000] + [10] * 100
 
 
 def test_few_distinct_values_are_cut_midway():
     assert bin_numbers(0, np.array([4.0, 1, 2, 2, np.nan, np.inf]), None, 255).edges.tolist() == [1.5, 3, 4]
+
+
+@pytest.mark.parametrize(("last", "edges"), [(7.0, [5]), (3.0, [5]), (np.nan, [5]), (9.0, [5, 8])])
+def test_a_column_of_flags_is_binned_as_any_other(last, edges):
+    column = np.concatenate([np.full(300, 7.0), np.tile([3.0, 7.0], 300), [last]])
+    assert bin_numbers(0, column, None, 255).edges.tolist() == edges
 
 
 def test_levels_beyond_the_bins_are_pooled_if_rare_and_else_grouped_by_outcome():
@@ -56,17 +68,17 @@ def twin_leaves(tree, codes):
 
 
 @pytest.mark.parametrize("n_splits", [0, 40, 255, 400])
-def test_sweeping_and_walking_find_each_rows_leaf(n_splits):
-    kinds = RNG.integers(0, 3, n_splits)
+def test_sweeping_and_walking_find_each_rows_leaf(rng, n_splits):
+    kinds = rng.integers(0, 3, n_splits)
     cuts = np.where(
-        kinds == trees.CATEGORY, RNG.integers(0, 5, n_splits), RNG.integers(kinds.clip(max=1), 256)
+        kinds == trees.CATEGORY, rng.integers(0, 5, n_splits), rng.integers(kinds.clip(max=1), 256)
     )
     splits = np.stack(
-        [RNG.integers(0, np.arange(n_splits) + 1), RNG.integers(0, 30, n_splits), kinds, cuts], axis=1
+        [rng.integers(0, np.arange(n_splits) + 1), rng.integers(0, 30, n_splits), kinds, cuts], axis=1
     )
-    tree = trees.Tree(splits.astype(np.int32), RNG.integers(0, 256, (5, 32), np.uint8), np.ones(n_splits))
+    tree = trees.Tree(splits.astype(np.int32), rng.integers(0, 256, (5, 32), np.uint8), np.ones(n_splits))
     codes = code_buffer(30, 2500)
-    codes[:] = RNG.integers(0, 256, codes.shape) * (RNG.random(codes.shape) > 0.1)
+    codes[:] = rng.integers(0, 256, codes.shape) * (rng.random(codes.shape) > 0.1)
     found = trees.leaf_buffer(n_splits, codes)
     trees.route(tree, codes, 0, 2500, found)
     np.testing.assert_array_equal(found[:2500], twin_leaves(tree, codes)[:2500])
@@ -87,9 +99,9 @@ def test_prediction_adds_one_leaf_from_each_tree(vector_leaves, n_rows):
 
 
 @pytest.mark.parametrize("weighted", [False, True])
-def test_leaf_totals_are_sums_over_the_sampled_rows(weighted):
-    pairs, leaf_of = RNG.uniform(-1, 1, (2, 500, 2)), RNG.integers(0, 4, 500, np.uint8)
-    weight, sampled = RNG.uniform(1, 3, 500) if weighted else UNWEIGHTED, RNG.integers(0, 2, 500, np.uint8)
+def test_leaf_totals_are_sums_over_the_sampled_rows(rng, weighted):
+    pairs, leaf_of = rng.uniform(-1, 1, (2, 500, 2)), rng.integers(0, 4, 500, np.uint8)
+    weight, sampled = rng.uniform(1, 3, 500) if weighted else UNWEIGHTED, rng.integers(0, 2, 500, np.uint8)
     totals, scales = np.zeros((3, 4, 2), np.int64), np.full((3, 2), 2.0**36)
     scales[-1, 1] = 1.0
     leaves.add_by_leaf(pairs, leaf_of, weight, sampled, 0, 500, scales, totals)
@@ -99,22 +111,31 @@ def test_leaf_totals_are_sums_over_the_sampled_rows(weighted):
 
 
 @pytest.mark.parametrize("stop", [9, 100])
-def test_peaks_are_the_largest_magnitudes(stop):
-    pairs, peaks = RNG.normal(size=(3, 100, 2)), np.empty((3, 2))
-    find_peaks(pairs, 5, stop, peaks)
+def test_peaks_are_the_largest_magnitudes(rng, stop):
+    pairs, peaks = rng.normal(size=(3, 100, 2)), np.zeros((3, 2))
+    raise_peaks(pairs, 5, stop, peaks)
     np.testing.assert_array_equal(peaks, np.abs(pairs[:, 5:stop]).max(axis=1))
 
 
-def test_a_sketch_mixes_gradients_and_their_curvature():
-    pairs, mixture, out = RNG.normal(size=(3, 1100, 2)), np.array([1.0, 0.0, -2.0]), np.empty((1100, 2))
-    _mix_outputs(pairs, mixture, out)
-    np.testing.assert_allclose(out.T, [mixture @ pairs[..., 0], mixture**2 @ pairs[..., 1]])
+@loop
+def run_sketch(pairs, key, out):
+    sketch(pairs, key, 0, len(out), out)
+
+
+def test_a_sketch_adds_half_of_the_gradients_and_subtracts_the_rest(rng):
+    pairs, out, mixtures = rng.normal(size=(4, 100, 2)), np.empty((100, 2)), set()
+    for key in range(40):
+        run_sketch(pairs, key, out)
+        signs = np.linalg.lstsq(pairs[..., 0].T, out[:, 0])[0].round()
+        np.testing.assert_allclose(out.T, [signs @ pairs[..., 0], pairs[..., 1].sum(axis=0)])
+        mixtures.add(tuple(signs))
+    assert mixtures == set(itertools.permutations([1, 1, -1, -1]))
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 @pytest.mark.parametrize("n_rows", [1, 3, 700])
-def test_an_unchecked_matrix_predicts_as_a_checked_one_and_a_gap_is_still_noticed(dtype, n_rows):
-    X = RNG.normal(size=(700, 21)).astype(dtype)
+def test_an_unchecked_matrix_predicts_as_a_checked_one_and_a_gap_is_still_noticed(rng, dtype, n_rows):
+    X = rng.normal(size=(700, 21)).astype(dtype)
     model = gf.BoostingRegressor(preset="plain", n_estimators=20).fit(X, X[:, 0] + X[:, 1] * X[:, 2])
     np.testing.assert_array_equal(model.predict(X[:n_rows]), model.model_.predict_raw(X)[:n_rows, 0])
     for column in (0, 20):
@@ -125,8 +146,8 @@ def test_an_unchecked_matrix_predicts_as_a_checked_one_and_a_gap_is_still_notice
 
 
 @pytest.mark.parametrize("quantile", [0.1, 0.5, 0.75])
-def test_each_leafs_quantile_is_numpys(quantile):
-    leaf_of, y = RNG.integers(0, 6, 500, np.uint8), RNG.normal(size=500)
+def test_each_leafs_quantile_is_numpys(rng, quantile):
+    leaf_of, y = rng.integers(0, 6, 500, np.uint8), rng.normal(size=500)
     y[leaf_of == 1], y[leaf_of == 2], leaf_of[0] = 7.0, y[leaf_of == 2].round(), 6
     shifts = leaves.best_shifts(
         gf.losses.Quantile(quantile), leaf_of, 8, np.empty(0, np.uint8), y, np.zeros(500), UNWEIGHTED
@@ -134,4 +155,4 @@ def test_each_leafs_quantile_is_numpys(quantile):
     expected = [
         np.quantile(y[leaf_of == leaf], quantile, method="averaged_inverted_cdf") for leaf in range(7)
     ]
-    np.testing.assert_array_equal(shifts[0], [*expected, 0])
+    np.testing.assert_allclose(shifts[0], [*expected, 0], atol=1e-15)

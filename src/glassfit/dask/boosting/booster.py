@@ -11,11 +11,11 @@ from glassfit.dask.boosting.growth import Growth
 from glassfit.dask.boosting.shard import Blueprint
 from glassfit.engines.boosting import leaves
 from glassfit.engines.boosting.assembly import FittedTree
-from glassfit.engines.boosting.booster import LeafRule, Step, check_finite, make_step, tree_key
-from glassfit.engines.boosting.grower import TreeRules
+from glassfit.engines.boosting.booster import Step, check_finite, make_step
+from glassfit.engines.boosting.rules import make_rules, tree_key
 from glassfit.engines.boosting.settings import Settings
 from glassfit.engines.boosting.ticks import Precision
-from glassfit.engines.boosting.trees import Tree
+from glassfit.engines.boosting.trees import Tree, depth_of
 from glassfit.runtime import progress
 from glassfit.runtime.arrays import Floats, Ints
 
@@ -30,17 +30,16 @@ class ClusterBooster:
         self.crew, self.stages, self._blueprint, self._settings = crew, crew.stages, blueprint, settings
         self.steps: list[Step] = []
         self._directions = np.array(features["direction"])
-        self._leaf_rule = LeafRule(blueprint.loss, settings, precision, blueprint.base)
+        self._rules = make_rules(settings, precision, features, blueprint.loss, blueprint.base)
         self._growths = [
-            Growth(output, TreeRules(settings, precision, features), features, max_splits)
-            for output in range(n_outputs)
+            Growth(output, self._rules.copy(), features, max_splits) for output in range(n_outputs)
         ]
         self._most_forks = max(1, _EXCHANGE_BYTES // (16 * int(features["n_bins"].sum()) * n_outputs))
         self._record(0, [], time.perf_counter())
 
     def advance(self) -> None:
         started, trees = time.perf_counter(), self._grow()
-        scales = [self._leaf_rule.scales(peaks[None]) for peaks in self._peaks]
+        scales = [leaves.scales_for(peaks[None], self._rules) for peaks in self._peaks]
         n_sampled, totals = self.crew.leaf_totals(trees, scales)
         self.crew.finish(list(map(self._fit_leaves, trees, totals, scales)))
         self._record(n_sampled, self.stages[-1], started)
@@ -49,7 +48,7 @@ class ClusterBooster:
         crew, growths, stage = self.crew, self._growths, len(self.stages) + 1
         for output, growth in enumerate(growths):
             key = tree_key(self._blueprint.seed, stage, output)
-            crew.make(growth.plant(key, self._peaks[output], self._leaf_rule.min_hessian))
+            crew.make(growth.plant(key, self._peaks[output]))
         roots = crew.histograms([(output, 0) for output in range(len(growths))])
         for growth, root in zip(growths, roots, strict=True):
             growth.learn_root(root)
@@ -65,7 +64,7 @@ class ClusterBooster:
         return [growth.tree() for growth in growths]
 
     def _fit_leaves(self, tree: Tree, totals: Ints, scales: Floats) -> FittedTree:
-        values, hessians, covers = self._leaf_rule.solve(totals, scales)
+        values, hessians, covers = leaves.solve(totals, scales, self._rules, self._blueprint.loss)
         if self._directions.any():
             leaves.constrain(tree, self._directions, values, hessians)
         return FittedTree(tree, np.ascontiguousarray(values.T * self._settings.learning_rate), covers)
@@ -73,7 +72,8 @@ class ClusterBooster:
     def _record(self, n_rows: int, fitted: list[FittedTree], started: float) -> None:
         train, validation, self._peaks = self.crew.losses()
         check_finite(self._blueprint.loss, _mean(train), self._peaks, len(self.stages))
-        self.steps.append(make_step(_mean(train), _mean(validation), n_rows, fitted, started))
+        depths = [depth_of(each.tree) for each in fitted]
+        self.steps.append(make_step(_mean(train), _mean(validation), n_rows, fitted, depths, started))
 
 
 def _mean(parts: list[tuple[float, float]]) -> float:

@@ -137,11 +137,10 @@ def _answer(news: News, question: Question, merge: Merge, shards: Sequence[Shard
     """On a worker: deal its shards among its threads, longest first."""
     n_threads = min(len(shards), threads)
     ordered = sorted(shards, key=lambda shard: -shard.n_rows)
-    n_bins = int(shards[0].blueprint.features["n_bins"].sum())
 
     def work(thread: int) -> _Reply:
         own = ordered[thread::n_threads]
-        return _Reply(question(own, news, Room.make(own[0].n_rows, n_bins)), 0)
+        return _Reply(question(own, news, Room.make(own[0].n_rows)), 0)
 
     answer = reduce(partial(_merge_replies, merge), map_tasks(work, range(n_threads), n_threads)).answer
     arrays = answer if isinstance(answer, tuple) else (answer,)
@@ -161,7 +160,7 @@ def _each(
 
 
 def _histograms(nodes: list[tuple[int, int]], shards: list[Shard], news: News, room: Room) -> Ints | None:
-    totals = np.zeros((len(nodes), *room.histogram.shape), np.int64)
+    totals = np.zeros((len(nodes), 2, shards[0].blueprint.features["n_bins"].sum()), np.int64)
     return (
         totals if all(shard.answer(news, State.histograms, room, nodes, totals) for shard in shards) else None
     )

@@ -15,13 +15,12 @@ from glassfit.dask.boosting.shard import Blueprint
 from glassfit.dask.reader import Part
 from glassfit.dask.table import Table
 from glassfit.engines.boosting.assembly import FittedTree, assemble
-from glassfit.engines.boosting.booster import plan_precision
 from glassfit.engines.boosting.defaults import Plan
 from glassfit.engines.boosting.features import Outcomes
 from glassfit.engines.boosting.fit import make_trace
-from glassfit.engines.boosting.grower import most_splits
 from glassfit.engines.boosting.model import Forest
 from glassfit.engines.boosting.problem import Problem
+from glassfit.engines.boosting.rules import most_splits, plan_precision
 from glassfit.engines.boosting.validation import run_stages
 from glassfit.estimators.boosting_base import Boosting, check_domain
 from glassfit.estimators.training import Training

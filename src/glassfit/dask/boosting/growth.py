@@ -13,10 +13,12 @@ import numpy as np
 
 from glassfit.dask.boosting.shard import Fork, Planting
 from glassfit.engines.boosting import records
-from glassfit.engines.boosting.grower import TreeRules
-from glassfit.engines.boosting.growth import choose_features, note_split
+from glassfit.engines.boosting.cuts import count_of, prepare
+from glassfit.engines.boosting.growth import note_split
 from glassfit.engines.boosting.records import Record
-from glassfit.engines.boosting.splitting import SCRATCH_BINS, beget, can_split, count_of, search, settle
+from glassfit.engines.boosting.rules import begin_tree
+from glassfit.engines.boosting.sampling import choose_split_features, choose_tree_features
+from glassfit.engines.boosting.splitting import SCRATCH_BINS, beget, can_split, search, settle
 from glassfit.engines.boosting.trees import CATEGORY, CUT, FEATURE, KIND, LEAF, Tree
 from glassfit.runtime.arrays import Bytes, Floats, Int32s, Ints, aligned
 from glassfit.runtime.compile import loop
@@ -31,6 +33,12 @@ class _Scratch(NamedTuple):
     order: Int32s
     scores: Floats
     best: Record
+
+
+@loop
+def _begin_tree(rules: Record, peaks: Floats, n_features: int, in_tree: Ints) -> None:
+    begin_tree(rules[0], peaks)
+    choose_tree_features(n_features, rules[0], in_tree)
 
 
 @loop
@@ -53,7 +61,8 @@ def _examine(
     best.gain = 0.0
     if not can_split(left, rules):
         return _NO_SPLIT
-    choose_features(in_tree, left, rules, scratch.allowed)
+    prepare(left, rules)
+    choose_split_features(in_tree, left, rules, scratch.allowed)
     for f in in_tree:
         if scratch.allowed[f]:
             search(histogram, features, f, left, rules, (scratch.sums, scratch.order, scratch.scores), best)
@@ -90,9 +99,9 @@ Open = list[tuple[float, int, _Node]]  # a heap by priority, then by leaf
 class Growth:
     """One output's trees, one after another. After the root, `next_forks` and `learn` take turns."""
 
-    def __init__(self, output: int, rules: TreeRules, features: Record, max_splits: int) -> None:
+    def __init__(self, output: int, rules: Record, features: Record, max_splits: int) -> None:
         self._output, self._rules, self._features, self._max_splits = output, rules, features, max_splits
-        self._unlimited = rules.array[0]["max_leaves"] < 0
+        self._unlimited = rules[0]["max_leaves"] < 0
         self._scratch = _Scratch(
             np.empty(len(features), np.uint8),
             aligned((2, SCRATCH_BINS), np.int64),
@@ -103,22 +112,23 @@ class Growth:
         self._made: list[tuple[int, _Node]] = []
         self._gain_unit = 1.0
 
-    def plant(self, key: int, peaks: Floats, min_hessian: float) -> Planting:
+    def plant(self, key: int, peaks: Floats) -> Planting:
         """Begin a tree. `learn_root` comes next."""
         was_full = len(self._made) == self._max_splits and not self._unlimited
         least = min(node.gain for _, node in self._made) * self._gain_unit if was_full else 0.0
-        self._gain_unit = self._rules.begin_tree(self._output, key, peaks, min_hessian)
+        self._rules["key"], self._in_tree = key, np.empty(self._rules[0]["n_in_tree"], np.int64)
+        _begin_tree(self._rules, peaks, len(self._features), self._in_tree)
+        self._gain_unit = float(self._rules[0]["gain_unit"])
         self._likely_gain = _LIKELY_GAIN * least / self._gain_unit if least else 0.0
-        self._in_tree, self._key = self._rules.features_of(key), key
         self._open: Open = []
         self._forked: list[tuple[_Node, int]] = []
         self._made, self._n_nodes = [], 1
-        return Planting(self._output, self._rules.array.copy(), self._in_tree)
+        return Planting(self._output, self._rules.copy(), self._in_tree)
 
     def learn_root(self, histogram: Ints) -> None:
         root, feature = np.zeros(1, records.LEAF), self._features[self._in_tree[0]]
         root["gradient"], root["mass"] = histogram[:, feature["offset"] + feature["n_bins"] - 1]
-        root["key"], root["lower"], root["upper"] = self._key, -np.inf, np.inf
+        root["key"], root["lower"], root["upper"] = self._rules["key"], -np.inf, np.inf
         _push(self._open, 0, self._node(0, root[0], histogram))
 
     def next_forks(self, most: int) -> list[tuple[Fork, int]]:
@@ -168,7 +178,7 @@ class Growth:
         leaves, split = np.zeros(2, records.LEAF), np.empty(4, np.int32)
         leaves[0], goes_left, bits = leaf, np.empty(256, np.uint8), np.zeros((1, 32), np.uint8)
         histogram = histogram.copy()  # a view would keep its whole exchange alive
-        known = histogram, self._features, self._in_tree, self._rules.array, self._scratch
+        known = histogram, self._features, self._in_tree, self._rules, self._scratch
         outcome = _examine(*known, leaves, goes_left, split, bits)
         if outcome == _NO_SPLIT:
             return None

@@ -7,9 +7,9 @@ import numpy as np
 
 from glassfit.dask.reader import Part
 from glassfit.engines.boosting import binning
-from glassfit.engines.boosting.booster import kind_of_weights
 from glassfit.engines.boosting.features import Features, Outcomes, binning_rows
 from glassfit.engines.boosting.problem import Problem
+from glassfit.engines.boosting.rules import kind_of_weights
 from glassfit.engines.boosting.scores import Rows
 from glassfit.engines.boosting.settings import Settings
 from glassfit.estimators.training import Training
@@ -62,7 +62,8 @@ def learn_bins(sample: Problem, measures: Measures, settings: Settings) -> Featu
     def bin_column(at: int) -> binning.Binning:
         if at in totals:
             return binning.bin_levels(at, totals[at], settings.max_bins, settings.min_category_rows)
-        return binning.bin_numbers(at, sample.rows.values[:, at], sample.rows.weight, settings.max_bins)
+        cells = np.array(sample.rows.values[:, at], np.float64)
+        return binning.bin_numbers(at, cells, sample.rows.weight, settings.max_bins)
 
     return Features(sample.columns, map_tasks(bin_column, range(len(n_levels)), sample.n_threads))
 

@@ -15,7 +15,8 @@ from glassfit.engines.boosting.layout import lay_out, select_members
 from glassfit.engines.boosting.leaves import Leaves
 from glassfit.engines.boosting.partition import SLACK
 from glassfit.engines.boosting.records import Record
-from glassfit.engines.boosting.scores import Rows, Scores, draw_sample
+from glassfit.engines.boosting.sampling import draw_sample
+from glassfit.engines.boosting.scores import Rows, Scores
 from glassfit.engines.boosting.trees import Tree
 from glassfit.losses.base import Loss
 from glassfit.runtime.arrays import Bytes, Floats, Ints
@@ -123,7 +124,7 @@ class _Tree:
 
     def __init__(self, n_rows: int, n_planes: int, n_groups: int, n_features: int) -> None:
         self.words, self.rows = np.empty((n_planes, n_rows), np.int64), np.empty(n_rows + SLACK, np.int32)
-        self.members, self.member_spans = np.empty(n_features, np.int64), np.empty((n_groups, 3), np.int64)
+        self.members, self.member_spans = np.empty(n_features, np.int64), np.empty((n_groups, 2), np.int64)
         self.spans: dict[int, tuple[int, int]] = {}
         self.rules: Record = None
 
@@ -206,10 +207,10 @@ class State:
         """Add the histogram of each (output, node) to `totals`."""
         for (output, node), total in zip(nodes if self._train else (), totals, strict=False):
             tree = self._trees[output]
-            rows, (features, groups, _) = tree.rows[slice(*tree.spans[node])], self._layout
-            if len(rows):
-                members = tree.members, tree.member_spans
-                tally.add_histogram(groups, features, *members, rows, tree.words, tree.rules, room, total)
+            (start, stop), (features, groups, _) = tree.spans[node], self._layout
+            if stop > start:
+                members, rows = (tree.members, tree.member_spans), (tree.rows[start:], stop - start)
+                tally.add_histogram(groups, features, *members, *rows, tree.words, tree.rules, room, total)
         return True
 
     def leaf_totals(self, room: tally.Room, trees: list[Tree], scales: list[Floats]) -> tuple[Any, ...]:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glassfit.engines.boosting.histogram import GROUP_WIDTH, TALLY_STRIDE, Group, build, combine
+from glassfit.engines.boosting.histogram import TALLY_SIZE, Target, build
 from glassfit.engines.boosting.partition import SLACK, gather, partition
 from glassfit.engines.boosting.records import Record
 from glassfit.engines.boosting.ticks import make_words
@@ -19,19 +19,15 @@ class Room(NamedTuple):
     """One thread's scratch memory."""
 
     spare: Int32s
-    picked_rows: Int32s
     picked_words: Ints
     tally: Ints
-    histogram: Ints
 
     @classmethod
-    def make(cls, n_rows: int, n_bins: int) -> "Room":
+    def make(cls, n_rows: int) -> "Room":
         return cls(
             np.empty(n_rows + SLACK, np.int32),
-            np.zeros(_CHUNK + SLACK, np.int32),
             np.empty((2, _CHUNK), np.int64),
-            aligned((GROUP_WIDTH * TALLY_STRIDE,), np.int64),
-            aligned((2, n_bins), np.int64),
+            aligned((TALLY_SIZE,), np.int64),
         )
 
 
@@ -58,20 +54,21 @@ def add_histogram(
     members: Ints,
     member_spans: Ints,
     rows: Int32s,
+    n_rows: int,
     words: Ints,
     rules: Record,
     room: Room,
     total: Ints,
 ) -> None:
-    """Add the histogram of `rows` to `total`. The members are as `select_members` gives them."""
+    """Add the histogram of the first `n_rows` to `total`. The members are as `select_members` gives them."""
     picked = room.picked_words[: len(words)]
-    for first in range(0, len(rows), _CHUNK):
-        chunk = rows[first : first + _CHUNK]
-        gather(chunk, words, 0, room.picked_rows, picked)
+    for first in range(0, n_rows, _CHUNK):
+        chunk = rows[first : min(n_rows, first + _CHUNK)]
+        gather(chunk, words, 0, picked)
         for at in range(len(groups)):
             own = members[member_spans[at, 0] : member_spans[at, 1]]
             if len(own):
-                group, out = Group(groups[at], own, member_spans[at, 2]), room.histogram
-                build(group, features, room.picked_rows, picked, 0, len(chunk), rules[0], room.tally, out)
-            for f in own:
-                combine(total, room.histogram, features[f], False)
+                target = Target(total, False, True)
+                build(
+                    groups[at], features, own, rows[first:], picked, len(chunk), rules[0], room.tally, target
+                )

@@ -74,13 +74,31 @@ def _cut_evenly(ordered: Floats, weight: Floats, max_bins: int, runs: Floats, ed
     return n_edges
 
 
-def bin_numbers(source: int, sample: Matrix, weight: Floats | None, max_bins: int) -> Binning:
+@loop
+def _other_value(sample: Floats) -> float:
+    """The one value besides the first, as in a column of flags; NaN if there is not exactly one."""
+    at = 0
+    while at < len(sample) and get(sample, at) == get(sample, 0):
+        at += 1
+    for first in range(at, len(sample), 256):
+        n_strangers = 0
+        for i in range(first, min(first + 256, len(sample))):
+            n_strangers += (get(sample, i) != get(sample, 0)) & (get(sample, i) != get(sample, at))
+        if n_strangers:
+            return np.nan
+    return get(sample, at) if at < len(sample) else np.nan  # type: ignore[no-any-return]
+
+
+def bin_numbers(source: int, sample: Floats, weight: Floats | None, max_bins: int) -> Binning:
+    """`sample` is contiguous, and may be left in another order."""
+    if not np.isnan(other := _other_value(sample)):
+        sample, weight = np.array([sample[0], other]), None
     if weight is None:
-        ordered, weight = np.array(sample, np.float64), np.empty(0)
+        ordered, weight = sample, np.empty(0)
         ordered.sort()
     else:
         order = np.lexsort((weight, sample))
-        ordered, weight = np.asarray(sample[order], np.float64), weight[order]
+        ordered, weight = sample[order], weight[order]
     n, edges = ordered.searchsorted(np.nan), np.empty(max_bins)
     n_edges = _cut_evenly(ordered[:n], weight[:n], max_bins, np.empty((2, n)), edges)
     return Binning(source, edges[:n_edges] + 0.0, np.empty(0, np.uint8))

@@ -9,7 +9,18 @@ import numpy as np
 from glassfit.engines.boosting.binning import LEVEL_OFFSET, Binning
 from glassfit.runtime.arrays import Bytes, Floats, Int32s, Matrix, aligned, read_only
 from glassfit.runtime.compile import inline, loop
-from glassfit.runtime.vector import convert, count_true, get, load, mask_bits, put, select, splat, store
+from glassfit.runtime.vector import (
+    convert,
+    count_true,
+    get,
+    int64,
+    load,
+    mask_bits,
+    put,
+    select,
+    splat,
+    store,
+)
 
 SOURCE, _ROW, _TABLE, _N_LEVELS, _N_EDGES = range(5)
 _TILE = 32  # rows at a time where a row's cells are neighbours, so that they stay in the cache
@@ -76,6 +87,10 @@ def _encode(values: Matrix, search: Search, out: Bytes, first: int, vet: bool, c
                     below = 16 * count_true(index < column[i])
                     code = below + count_true(load(edges, table + 16 + below, 16) < column[i])
                     put(out, at + i, code + (column[i] == column[i]))
+            elif n_edges <= 1:
+                only_edge = get(edges, table)
+                for i in range(n):
+                    put(out, at + i, int64(column[i] > only_edge) + (column[i] == column[i]))
             else:  # with few edges it is quicker to take each past sixteen rows
                 for i in range(n):
                     put(cells, i, column[i])

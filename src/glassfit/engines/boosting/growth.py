@@ -4,66 +4,53 @@ A whole tree grows in compiled code. The leader decides; the heavy steps are job
 with its team. Only the smaller child's histogram is built, and the larger's is what remains.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from glassfit.engines.boosting import trees
+from glassfit.engines.boosting.cuts import count_of, prepare
+from glassfit.engines.boosting.finishing import finish_tree, take_peaks
+from glassfit.engines.boosting.layout import select_members
 from glassfit.engines.boosting.partition import gather, partition
 from glassfit.engines.boosting.records import Record
-from glassfit.engines.boosting.splitting import beget, can_split, count_of, outranks, settle
+from glassfit.engines.boosting.rules import begin_tree
+from glassfit.engines.boosting.sampling import choose_split_features, choose_tree_features
+from glassfit.engines.boosting.splitting import beget, can_split, outranks, settle
+from glassfit.engines.boosting.tasks import serve, share, share_rows
+from glassfit.engines.boosting.ticks import PACKED_ROWS
 from glassfit.engines.boosting.workspace import (
     BUILD,
+    BY_ROWS,
     CELLS,
-    CHUNK,
+    DEPTH,
+    FEWEST_BY_ROWS,
+    FINISHES,
     GRADIENT,
-    JOB,
     LARGER,
     MASS,
     N_FREE,
     N_OPEN,
-    N_PARTS,
     N_PICKED,
+    N_SAMPLED,
     N_SETS,
     N_SLOTS,
     N_SPLITS,
     PICK,
+    ROOT,
     SEARCH,
+    SKETCH,
     SMALLER,
-    WORDS,
+    TALLIED,
+    Ledger,
     Table,
     Workspace,
-    serve,
 )
-from glassfit.runtime.arrays import Bytes, Floats, Int32s, Ints
+from glassfit.runtime.arrays import Bytes, Int32s, Ints
 from glassfit.runtime.compile import inline, loop
-from glassfit.runtime.hashing import draw
-from glassfit.runtime.team import post
 from glassfit.runtime.vector import int64
 
-_PART_ROWS = 16384  # the fewest rows worth a partial histogram
+_SPAN_ROWS = 2**15  # the most rows in a task that only scans them
+_SPAN_PICKS = 3800  # rows picked in a task that tallies them: nearly always one flush's worth
 _CELLS_PER_CALL = 2**28  # then Python gets a turn, to notice Ctrl-C
-
-
-class Ledger(NamedTuple):
-    """What only the leader touches."""
-
-    gains: Floats
-    open_leaves: Ints  # those that could still be split
-    free_slots: Ints
-    in_tree: Ints  # the features that this tree may use
-    goes_left: Bytes
-    ordered_rows: Int32s  # empty unless the tree is too large for `Workspace.leaf_of`
-
-
-@inline
-def choose_features(in_tree: Ints, leaf: Record, rules: Record, allowed: Bytes) -> None:
-    """Mark the `n_per_split` of the tree's features that a leaf's split may use: selection sampling."""
-    needed = rules.n_per_split
-    for at in range(len(in_tree)):
-        taken = draw(leaf.key, at) * (len(in_tree) - at) < needed
-        allowed[in_tree[at]] = taken
-        needed -= taken
 
 
 @inline
@@ -103,18 +90,60 @@ def _push(stack: Ints, state: Ints, size: int, value: int) -> None:
 
 
 @inline
+def _make_room(space: Workspace, ledger: Ledger, n_rows: int) -> None:
+    """Give the smaller leaf, which has about `n_rows`, a slot, and decide how it will be tallied."""
+    state, leaf = space.state, space.leaves[space.state[SMALLER]]
+    if not state[N_FREE]:
+        _push(ledger.free_slots, state, N_FREE, state[N_SLOTS])
+        state[N_SLOTS] += 1
+    state[N_FREE] -= 1
+    leaf.slot, leaf.narrow = ledger.free_slots[state[N_FREE]], space.rules[0].packed and n_rows <= PACKED_ROWS
+    state[BY_ROWS], state[N_PICKED] = n_rows >= state[FEWEST_BY_ROWS], 0
+
+
+@inline
+def _share_picking(table: Table, space: Workspace, job: int, n_rows: int) -> None:
+    """The threads get equal numbers of spans, so that each meets the same rows again."""
+    n_threads = len(space.desks.notes)
+    n_spans = n_rows // _SPAN_PICKS if space.state[BY_ROWS] else len(space.leaf_of) // _SPAN_ROWS
+    share_rows(table, space, job, n_threads * min(n_spans // n_threads + 1, 16))
+
+
+@inline
 def _begin_tree(table: Table, space: Workspace, ledger: Ledger) -> None:
-    state, root = space.state, space.leaves[0]
-    state[JOB], state[SMALLER], state[LARGER], state[N_SLOTS] = WORDS, 0, -1, space.max_parts - 1
-    state[N_PICKED] = state[GRADIENT] = state[MASS] = state[N_SPLITS] = state[N_SETS] = state[N_OPEN] = state[
-        N_FREE
-    ] = 0
-    post(space.board, -(-table.pairs.shape[1] // CHUNK))
-    serve(table, space, int64(0))
-    root.gradient, root.mass, root.key, root.depth = state[GRADIENT], state[MASS], space.rules[0].key, 0
+    state, rules, root, n_rows = space.state, space.rules[0], space.leaves[0], len(table.train.target)
+    peaks = table.train.peaks[rules.output :]
+    if len(table.guide) < len(table.train.pairs):
+        share_rows(table, space, int64(SKETCH), len(space.desks.notes))
+        peaks = space.scales[:1]
+        take_peaks(space, peaks)
+    begin_tree(rules, peaks[0])
+    choose_tree_features(len(table.features), rules, ledger.in_tree)
+    select_members(table.features, ledger.in_order, ledger.in_tree, space.allowed, space.members, space.spans)
+
+    for place in (GRADIENT, MASS, N_SPLITS, N_SETS, N_OPEN, N_FREE, DEPTH, SMALLER):
+        state[place] = 0
+    state[LARGER], state[N_SLOTS] = -1, len(space.desks.notes) - 1
+    _make_room(space, ledger, n_rows)
+    _share_picking(table, space, int64(ROOT), n_rows)
+    root.gradient, root.mass, root.key, root.depth = state[GRADIENT], state[MASS], rules.key, 0
     root.start, root.stop, root.lower, root.upper = 0, state[N_PICKED], -np.inf, np.inf
+    state[N_SAMPLED] = state[N_PICKED]
     for i in range(state[N_PICKED] if len(ledger.ordered_rows) else 0):
         ledger.ordered_rows[i] = space.picked_rows[i]
+
+
+@inline
+def _pick_ordered_rows(codes: Bytes, space: Workspace, ledger: Ledger, left: Record, right: Record) -> None:
+    rows = ledger.ordered_rows[left.start : left.stop]
+    middle = left.start + partition(rows, codes, ledger.goes_left, space.picked_rows)
+    right.start, right.stop, left.stop = middle, left.stop, middle
+    smaller = space.leaves[space.state[SMALLER]]
+    rows = ledger.ordered_rows[smaller.start : smaller.stop]
+    gather(rows, space.words, int64(0), space.picked_words)
+    for i in range(len(rows)):
+        space.picked_rows[i] = rows[i]
+    space.state[N_PICKED] = len(rows)
 
 
 @inline
@@ -122,72 +151,59 @@ def _split_best_leaf(table: Table, space: Workspace, ledger: Ledger, best: Recor
     """Make a split. If its children may be split in turn, pick the smaller's rows; else `SMALLER` is -1."""
     state, rules, k = space.state, space.rules[0], space.state[N_SPLITS]
     chosen = _take_next_leaf(space.leaves, best, ledger.open_leaves, state[N_OPEN], rules.max_leaves < 0)
-    left, right, split, slot = (
-        space.leaves[chosen],
-        space.leaves[k + 1],
-        best[chosen],
-        space.leaves[chosen].slot,
-    )
-    feature, goes_left = table.features[split.feature], ledger.goes_left
+    left, right, split = space.leaves[chosen], space.leaves[k + 1], best[chosen]
+    feature, sums, order = table.features[split.feature], space.desks.sums[0], space.desks.orders[0]
     gradient, mass = settle(
-        space.histograms[slot], feature, left, rules, space.sums[0], space.orders[0], split, goes_left
+        space.histograms[left.slot], feature, left, rules, sums, order, split, ledger.goes_left
     )
-    note_split(split, chosen, feature.is_category, goes_left, space.splits[k], space.sets, state[N_SETS])
+    note_split(
+        split, chosen, feature.is_category, ledger.goes_left, space.splits[k], space.sets, state[N_SETS]
+    )
     beget(left, right, gradient, mass, feature.direction, rules)
-    ledger.gains[k], state[N_SPLITS], state[N_SETS] = split.gain, k + 1, state[N_SETS] + feature.is_category
-    state[N_OPEN] = state[N_OPEN] - 1 if k + 1 < len(ledger.gains) else 0
+    right.slot, right.narrow = left.slot, left.narrow  # the larger child keeps these
+    is_last = k + 1 == len(ledger.gains)
+    ledger.gains[k], state[N_SPLITS] = split.gain * rules.gain_unit, k + 1
+    state[N_OPEN], state[DEPTH] = 0 if is_last else state[N_OPEN] - 1, max(state[DEPTH], left.depth)
+    state[N_SETS] += feature.is_category
 
-    left_is_smaller = count_of(left.mass, rules) <= count_of(right.mass, rules)
-    smaller, state[LARGER] = (chosen, k + 1) if left_is_smaller else (k + 1, chosen)
-    space.leaves[state[LARGER]].slot = slot
-    if k + 1 == len(ledger.gains) or not (can_split(left, rules) or can_split(right, rules)):
-        _push(ledger.free_slots, state, N_FREE, slot)
-        smaller = -1
-    state[JOB], state[SMALLER], state[N_PICKED] = PICK, smaller, 0
+    n_left, n_right = count_of(left.mass, rules), count_of(right.mass, rules)
+    state[SMALLER], state[LARGER] = (chosen, k + 1) if n_left <= n_right else (k + 1, chosen)
+    n_rows = int(min(n_left, n_right) / rules.count_scale)
+    if is_last or not (can_split(left, rules) or can_split(right, rules)):
+        _push(ledger.free_slots, state, N_FREE, left.slot)
+        state[SMALLER], state[BY_ROWS], state[N_PICKED] = -1, 0, 0
+    else:
+        _make_room(space, ledger, n_rows)
     if not len(ledger.ordered_rows):
-        post(space.board, -(-table.pairs.shape[1] // CHUNK))
-        serve(table, space, int64(0))
-    elif smaller >= 0:
-        rows = ledger.ordered_rows[left.start : left.stop]
-        middle = left.start + partition(rows, table.codes[split.feature], goes_left, space.picked_rows)
-        right.start, right.stop, left.stop = middle, left.stop, middle
-        rows = ledger.ordered_rows[space.leaves[smaller].start : space.leaves[smaller].stop]
-        gather(rows, space.words, int64(0), space.picked_rows, space.picked_words)
-        state[N_PICKED] = len(rows)
+        _share_picking(table, space, int64(PICK), n_rows)
+    elif state[SMALLER] >= 0:
+        _pick_ordered_rows(table.train.codes[split.feature], space, ledger, left, right)
 
 
 @inline
 def _search_new_leaves(table: Table, space: Workspace, ledger: Ledger, best: Record) -> None:
-    """Build the histograms of the root or of two new leaves, and open those that have a split."""
-    state, rules, n_groups = space.state, space.rules[0], len(table.groups)
-    if not state[N_FREE]:
-        _push(ledger.free_slots, state, N_FREE, state[N_SLOTS])
-        state[N_SLOTS] += 1
-    state[N_FREE] -= 1
-    space.leaves[state[SMALLER]].slot = ledger.free_slots[state[N_FREE]]
+    """Complete the histograms of the root or of two new leaves, and open those that have a split."""
+    state, rules, n_parts = space.state, space.rules[0], space.spans.size - len(space.spans)
     n_leaves = 2 if state[LARGER] >= 0 else 1
-    for child in range(n_leaves if rules.n_per_split < len(ledger.in_tree) else 0):
-        choose_features(ledger.in_tree, space.leaves[state[SMALLER + child]], rules, space.allowed[child])
-
-    state[N_PARTS] = n_parts = max(1, min(space.max_parts, state[N_PICKED] // _PART_ROWS))
-    for job in range(BUILD, SEARCH + (n_parts > 1)):
-        state[JOB] = job
-        post(space.board, n_groups * (n_parts if job == BUILD else 1))
-        serve(table, space, int64(0))
+    for child in range(n_leaves):
+        prepare(space.leaves[state[SMALLER + child]], rules)
+        if rules.n_per_split < len(ledger.in_tree):
+            choose_split_features(
+                ledger.in_tree, space.leaves[state[SMALLER + child]], rules, space.allowed[child]
+            )
+    share(table, space, SEARCH if state[BY_ROWS] else BUILD, n_parts)
+    for thread in range(len(space.desks.notes) if state[BY_ROWS] else 0):
+        space.desks.notes[thread, TALLIED] = 0
 
     for child in range(n_leaves):
         leaf = state[SMALLER + child]
         top = best[leaf]
         top.gain = 0.0
-        for group in range(n_groups):
-            found = space.found[2 * group + child]
+        for part in range(n_parts):
+            found = space.found[2 * part + child]
             if outranks(found.gain, found.feature, top):
-                top.gain, top.feature, top.cut, top.missing_left = (
-                    found.gain,
-                    found.feature,
-                    found.cut,
-                    found.missing_left,
-                )
+                top.gain, top.feature = found.gain, found.feature
+                top.cut, top.missing_left = found.cut, found.missing_left
         if top.gain:
             _push(ledger.open_leaves, state, N_OPEN, leaf)
         else:
@@ -201,16 +217,18 @@ def grow(table: Table, space: Workspace, ledger: Ledger, thread: int) -> bool:
     if thread:
         serve(table, space, thread)
         return True
-    state, best, work = space.state, space.found[2 * len(table.groups) :], 0
+    state, best, work = space.state, space.found[-len(space.leaves) :], 0
     while work < _CELLS_PER_CALL:
         if state[N_SPLITS] < 0:
             _begin_tree(table, space, ledger)
         elif state[N_OPEN]:
             _split_best_leaf(table, space, ledger, best)
         else:
+            if state[FINISHES]:
+                finish_tree(table, space, ledger)
             return True
         if state[SMALLER] >= 0:
             _search_new_leaves(table, space, ledger, best)
-        space.clocks[0, CELLS] += state[N_PICKED] * len(ledger.in_tree)
+        space.desks.notes[0, CELLS] += state[N_PICKED] * len(ledger.in_tree)
         work += (state[N_PICKED] + 1024) * len(ledger.in_tree) + len(space.leaf_of) // 16
     return False

@@ -1,8 +1,10 @@
 """A histogram holds, for each feature and bin, the gradient and mass of a leaf's rows.
 
-It is two planes of integers, one for each, cumulative over each feature's bins. That is what a split
-search reads, and a sibling's histogram is still the parent's minus this one. Rows are first
-*tallied*, a group of columns at a time, in a small table that stays in the fastest cache.
+Its sums are cumulative over each feature's bins. That is what a split search reads, and a sibling's
+histogram is still the parent's minus this one. A *wide* histogram has a plane of gradients and one of
+masses. A *narrow* one, for at most `PACKED_ROWS`, has packed words in the first plane alone.
+
+Rows are first *tallied*, a group of columns at a time, in a small table that stays in the fastest cache.
 """
 
 from typing import NamedTuple
@@ -10,134 +12,187 @@ from typing import NamedTuple
 import numpy as np
 
 from glassfit.engines.boosting.records import Record
-from glassfit.engines.boosting.ticks import PACKED_COUNT_BITS, PACKED_ROWS
+from glassfit.engines.boosting.ticks import PACKED_COUNT_BITS, PACKED_ROWS, packed_shift
 from glassfit.runtime.arrays import Bytes, Int32s, Ints
 from glassfit.runtime.compile import inline, routine
-from glassfit.runtime.vector import get, int64, lane, load, prefetch, put, reinterpret, splat, store
+from glassfit.runtime.vector import (
+    Vector,
+    convert,
+    get,
+    int64,
+    lane,
+    load,
+    look_up,
+    lowest_bit,
+    prefetch,
+    put,
+    reinterpret,
+    running_sum,
+    select,
+    splat,
+    store,
+)
 
-GROUP_WIDTH = 14  # columns whose tallies fit in the fastest cache together
-TALLY_STRIDE = 280  # more than 256, so that the low bins of different columns use different cache sets
+GROUP_WIDTH = 16  # a row of a group is one vector, and its tallies about fill the fastest cache
+_TALLY_STRIDE = 280  # more than 256, so that the low bins of different columns use different cache sets
+_COLUMNS_AT = GROUP_WIDTH * _TALLY_STRIDE  # after the tallies: which column each place is for
+TALLY_SIZE = _COLUMNS_AT + 8
 _LOOK_AHEAD = 24
+_NUMBERS = np.arange(GROUP_WIDTH, dtype=np.uint8)
+# The places that 0 to 16 columns take, a bit each. They come in runs of 8, 4, 2, 1 and 1, so that the
+# hottest loop tests for five runs and not for every column.
+_PLACES = np.array(
+    [n // 8 * 0xFF + n // 4 % 2 * 0xF00 + n // 2 % 2 * 0x3000 + n % 2 * 0x4000 for n in range(16)] + [0xFFFF]
+)
 
 
-class Group(NamedTuple):
-    """`codes` is (row, column). `members` are its features that the tree may use, and `wanted` has a
-    bit for each column that holds one."""
+class Target(NamedTuple):
+    """Where sums go. Without `keep`, they replace what the histogram held."""
 
-    codes: Bytes
-    members: Ints
-    wanted: int
+    histogram: Ints
+    narrow: bool
+    keep: bool
 
 
 @inline
-def _tally_seven(codes: Bytes, at: int, wanted: int, word: int, tally: Ints, first: int) -> None:
-    seven = lane(reinterpret(load(codes, at + first, 8), np.int64), 0)
-    for k in range(7):
-        if wanted & 1 << (first + k):
-            cell = (first + k) * TALLY_STRIDE + (seven >> 8 * k & 255)
+def _tally_run(codes: int, places: int, first: int, n: int, word: int, tally: Ints) -> None:
+    if places & 1 << first:
+        for place in range(first, first + n):
+            cell = place * _TALLY_STRIDE + (codes >> 8 * (place & 7) & 255)
             put(tally, cell, get(tally, cell) + word)
 
 
-@inline
-def _tally(codes: Bytes, stride: int, wanted: int, rows: Int32s, words: Ints, tally: Ints) -> None:
-    """Add each row's word to its bin in every wanted column: the hottest loop of a fit."""
+@routine
+def _tally(codes: Bytes, places: int, rows: Int32s, words: Ints, tally: Ints) -> None:
+    """Add each row's word to its bin in every place's column: the hottest loop of a fit."""
+    stride, columns = codes.shape[1], reinterpret(load(tally, _COLUMNS_AT, 2), np.uint8)
     for i in range(len(words)):
         ahead = get(rows, i + _LOOK_AHEAD) * stride
         prefetch(codes, ahead)
-        if stride > 8:  # such a row may straddle two cache lines
-            prefetch(codes, ahead + stride)
-        at, word = get(rows, i) * stride, get(words, i)
-        _tally_seven(codes, at, wanted, word, tally, 0)
-        if wanted >> 7:
-            _tally_seven(codes, at, wanted, word, tally, 7)
+        prefetch(codes, ahead + GROUP_WIDTH - 1)  # a row may straddle two cache lines
+        row = reinterpret(look_up(load(codes, get(rows, i) * stride, 16), columns), np.int64)
+        low, high, word = lane(row, 0), lane(row, 1), get(words, i)
+        _tally_run(low, places, int64(0), int64(8), word, tally)
+        _tally_run(high, places, int64(8), int64(4), word, tally)
+        _tally_run(high, places, int64(12), int64(2), word, tally)
+        _tally_run(high, places, int64(14), int64(1), word, tally)
+        _tally_run(high, places, int64(15), int64(1), word, tally)
 
 
 @inline
-def _tally_group(group: Group, rows: Int32s, words: Ints, tally: Ints) -> None:
-    """The commonest shapes of a group get loops of their own, in which no column is tested."""
-    codes, wanted, stride = group.codes, group.wanted, group.codes.shape[1]
-    if wanted == 2**GROUP_WIDTH - 1:
-        _tally(codes, int64(GROUP_WIDTH), int64(2**GROUP_WIDTH - 1), rows, words, tally)
-    elif stride == 8 and wanted == 255:
-        _tally(codes, int64(8), int64(255), rows, words, tally)
-    elif stride == 8 and wanted == 127:
-        _tally(codes, int64(8), int64(127), rows, words, tally)
-    elif stride == 8 and wanted == 63:
-        _tally(codes, int64(8), int64(63), rows, words, tally)
-    elif stride == 8 and wanted == 31:
-        _tally(codes, int64(8), int64(31), rows, words, tally)
-    else:
-        _tally(codes, stride, wanted, rows, words, tally)
+def _place_columns(features: Record, members: Ints, tally: Ints) -> int:
+    """Give each column that holds a member a place, in order. Returns the places."""
+    wanted, n_columns, columns = 0, 0, splat(np.uint8(0), 16)
+    for f in members:
+        n_columns += 1 - (wanted >> features[f].column & 1)
+        wanted |= 1 << features[f].column
+    free = places = get(_PLACES, n_columns)
+    while wanted:
+        columns = select(load(_NUMBERS, 0, 16) == lowest_bit(free), lowest_bit(wanted), columns)
+        wanted, free = wanted & (wanted - 1), free & (free - 1)
+    store(tally, _COLUMNS_AT, columns)
+    return places  # type: ignore[no-any-return]
 
 
 @inline
-def _cumulate(sums: Ints, first: int, n_bins: int) -> None:
-    total = 0
-    for vector in range(n_bins >> 2):
-        for b in range(4):
-            total += get(sums, first + 4 * vector + b)
-            put(sums, first + 4 * vector + b, total)
+def _unpack(words: Vector, rules: Record) -> tuple[Vector, Vector]:
+    """Gradients and masses."""
+    shift = packed_shift(rules)
+    hessians = (words & ((1 << shift) - 1)) >> PACKED_COUNT_BITS
+    return words >> shift, hessians << rules.count_bits | words & PACKED_ROWS
 
 
 @inline
-def _flush(tally: Ints, feature: Record, rules: Record, plane: int, keep: int, out: Ints) -> None:
-    """Move a feature's tallies into a histogram, leaving them zero. `keep` masks what it held."""
-    count_bits, hessian_bits = rules.count_bits, rules.hessian_bits + PACKED_COUNT_BITS - 1
-    source, first, masses = feature.tally_at, feature.offset + plane * out.shape[1], out.shape[1]
-    packed = rules.packed
+def _flush(
+    tally: Ints, source: int, feature: Record, rules: Record, unpack: bool, keep: bool, out: Ints, plane: int
+) -> None:
+    """Move a feature's tallies into a histogram, leaving them zero. With `keep`, add to what it held."""
+    masses, carried = out.shape[1], splat(0, 4)
+    first = feature.offset + plane * masses
     for vector in range(feature.n_bins >> 2):
-        words, at = load(tally, source + 4 * vector, 4), first + 4 * vector
+        sums, at = running_sum(load(tally, source + 4 * vector, 4)), first + 4 * vector
         store(tally, source + 4 * vector, splat(0, 4))
-        if packed:
-            hessian = (words >> PACKED_COUNT_BITS) & ((1 << hessian_bits) - 1)
-            mass = hessian << count_bits | words & (2**PACKED_COUNT_BITS - 1)
+        sums, carried = sums + carried, carried + lane(sums, 3)
+        if unpack:
+            sums, mass = _unpack(sums, rules)
             store(out, masses + at, mass + load(out, masses + at, 4) if keep else mass)
-            words = words >> (hessian_bits + PACKED_COUNT_BITS)
-        store(out, at, words + load(out, at, 4) if keep else words)
+        store(out, at, sums + load(out, at, 4) if keep else sums)
+
+
+@inline
+def _fill_usual_bin(tally: Ints, source: int, feature: Record, total: int) -> None:
+    """A bundle tallies only a feature's unusual rows. Its usual bin has the rest of the `total`."""
+    for vector in range(feature.n_bins >> 2):
+        total -= lane(running_sum(load(tally, source + 4 * vector, 4)), 3)
+    at = source + (feature.usual_bin & -4)
+    usual = convert(load(_NUMBERS, 0, 4), np.int64) == feature.usual_bin & 3
+    store(tally, at, select(usual, total, load(tally, at, 4)))
+
+
+@inline
+def _flush_members(
+    tally: Ints, places: int, features: Record, members: Ints, rules: Record, target: Target, plane: int
+) -> None:
+    unpack, total = rules.packed != 0 and not target.narrow, 0
+    for at in range(len(members)):
+        feature, first = features[members[at]], lowest_bit(places) * _TALLY_STRIDE
+        source = first + feature.first_code
+        if feature.usual_bin >= 0:
+            if at == 0 or features[members[at - 1]].column != feature.column:
+                total = 0
+                for code in range(256):
+                    total += get(tally, first + code)
+            _fill_usual_bin(tally, source, feature, total)
+        _flush(tally, source, feature, rules, unpack, target.keep, target.histogram, plane)
+        if at + 1 == len(members) or features[members[at + 1]].column != feature.column:
+            places &= places - 1
+            for vector in range(64 if feature.usual_bin >= 0 else 0):  # what the bundle's other features left
+                store(tally, first + 4 * vector, splat(0, 4))
 
 
 @routine
 def build(
-    group: Group,
+    codes: Bytes,
     features: Record,
+    members: Ints,
     rows: Int32s,
     words: Ints,
-    start: int,
-    stop: int,
+    n_rows: int,
     rules: Record,
     tally: Ints,
-    out: Ints,
+    target: Target,
 ) -> None:
-    """One group's part of the histogram of `rows[start:stop]`, whose words are beside them in `words`."""
-    step = PACKED_ROWS if rules.packed else stop - start + 1
-    one_block = stop - start <= step
+    """The histogram of the first `n_rows` of `rows`, whose words are beside them, for some features.
+
+    These `members` are in order of column, and `codes` is their group, as (row, column).
+    """
+    step, places = PACKED_ROWS if rules.packed else n_rows + 1, _place_columns(features, members, tally)
     for plane in range(len(words)):
-        for first in range(start, max(stop, start + 1), step):
-            last, total, summed = min(stop, first + step), 0, False
-            _tally_group(group, rows[first:], words[plane, first:last], tally)
-            for f in group.members:
-                feature = features[f]
-                if feature.usual_bin >= 0:  # a bundle tallies only a feature's unusual rows
-                    for i in range(last if summed else first, last):
-                        total += get(words, plane * words.shape[1] + i)
-                    summed, rest = True, total
-                    for b in range(feature.n_bins):
-                        rest -= get(tally, feature.tally_at + b)
-                    put(tally, feature.tally_at + feature.usual_bin, rest)
-                    put(tally, feature.tally_at // TALLY_STRIDE * TALLY_STRIDE, 0)
-                if one_block:
-                    _cumulate(tally, feature.tally_at, feature.n_bins)
-                _flush(tally, feature, rules, plane, first > start, out)
-    for f in group.members[: 0 if one_block else len(group.members)]:
-        for plane in range(2):
-            _cumulate(out, plane * out.shape[1] + features[f].offset, features[f].n_bins)
+        for first in range(0, max(n_rows, 1), step):
+            _tally(codes, places, rows[first:], words[plane, first : min(n_rows, first + step)], tally)
+            now = Target(target.histogram, target.narrow, target.keep or first > 0)
+            _flush_members(tally, places, features, members, rules, now, plane)
 
 
 @inline
-def combine(histogram: Ints, other: Ints, feature: Record, subtract: bool) -> None:
-    first, masses = feature.offset, histogram.shape[1]
+def add(target: Target, other: Ints, feature: Record) -> None:
+    """Add one feature of a histogram of the same width."""
+    out = target.histogram
+    for plane in range(1 if target.narrow else 2):
+        first = plane * out.shape[1] + feature.offset
+        for vector in range(feature.n_bins >> 2):
+            at = first + 4 * vector
+            store(out, at, load(other, at, 4) + load(out, at, 4) if target.keep else load(other, at, 4))
+
+
+@inline
+def subtract(parent: Ints, child: Ints, feature: Record, n_narrow: int, rules: Record) -> None:
+    """Take one feature of a child from its parent. `n_narrow` is 1 if only the child is narrow."""
+    first, masses = feature.offset, parent.shape[1]
     for vector in range(feature.n_bins >> 2):
-        for plane in range(2):
-            at = plane * masses + first + 4 * vector
-            mine, theirs = load(histogram, at, 4), load(other, at, 4)
-            store(histogram, at, mine - theirs if subtract else mine + theirs)
+        at = first + 4 * vector
+        sums = load(child, at, 4)
+        if n_narrow < 2:
+            sums, mass = _unpack(sums, rules) if n_narrow else (sums, load(child, masses + at, 4))
+            store(parent, masses + at, load(parent, masses + at, 4) - mass)
+        store(parent, at, load(parent, at, 4) - sums)

@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from glassfit.engines.boosting import records
-from glassfit.engines.boosting.histogram import GROUP_WIDTH, TALLY_STRIDE
+from glassfit.engines.boosting.histogram import GROUP_WIDTH
 from glassfit.engines.boosting.records import Record
 from glassfit.runtime.arrays import Bytes, Flags, Ints, aligned
 from glassfit.runtime.compile import loop
 from glassfit.runtime.threads import map_tasks
-from glassfit.runtime.vector import get, put
+from glassfit.runtime.vector import get, load, put, select, store
 
 _SHARED_BINS = 4  # a bundle's first codes, for rows in which every member is usual
 _MOST_BUNDLED_BINS = 64
@@ -37,6 +37,7 @@ def describe_features(n_bins: Ints, is_category: Flags, directions: Ints) -> Rec
     features["n_bins"] = padded = (n_bins + 3) // 4 * 4
     features["offset"] = np.cumsum(padded) - padded
     features["is_category"], features["direction"], features["usual_bin"] = is_category, directions, -1
+    features["cost"] = (padded + 64) * (1 + 4 * is_category)
     return features
 
 
@@ -47,7 +48,7 @@ def _bundle(features: Record, codes: Bytes, n_rows: int) -> list[list[int]]:
     for f, n_bins in enumerate(features["n_bins"].tolist()):
         some = codes[f, : n_rows : n_rows // 256 + 1]
         few = n_bins <= _MOST_BUNDLED_BINS and n_rows >= _FEWEST_ROWS_TO_BUNDLE
-        usual = np.bincount(some).argmax() if few else -1
+        usual = int(np.bincount(some).argmax()) if few else -1
         if not few or np.count_nonzero(some == usual) < 0.6 * len(some):
             columns.append([f])
             continue
@@ -74,64 +75,69 @@ def _fill_group(codes: Bytes, features: Record, members: Ints, n_rows: int, bloc
     for first in range(0, n_rows, block.shape[1]):
         n, width = min(block.shape[1], n_rows - first), 0
         for f in members:
-            column, shift = divmod(features[f].tally_at, TALLY_STRIDE)
-            source, target, usual = codes[f, first:], block[column], features[f].usual_bin
-            keep, width = np.uint8(255 * (column < width)), column + 1
-            for i in range(n):
-                put(target, i, get(target, i) & keep if get(source, i) == usual else get(source, i) + shift)
+            column, shift, usual = features[f].column, features[f].first_code, features[f].usual_bin
+            keep, width = 255 * (column < width), column + 1
+            for i in range(0, n, 32):
+                code, at = load(codes, f * codes.shape[1] + first + i, 32), column * block.shape[1] + i
+                store(
+                    block,
+                    at,
+                    select(code == usual, load(block, at, 32) & keep, code + shift) if usual >= 0 else code,
+                )
         for column in range(width):
             for i in range(n):
                 put(out, (first + i) * out.shape[1] + column, get(block, column * block.shape[1] + i))
 
 
 def lay_out(features: Record, codes: Bytes, n_rows: int, n_threads: int) -> Layout:
-    """Deal the columns into an even number of equal groups, so that two threads share them evenly."""
-    columns = _bundle(features, codes, n_rows)
-    width = math.ceil(len(columns) / (2 * math.ceil(len(columns) / (2 * GROUP_WIDTH))))
-    n_bins, places = features["n_bins"].tolist(), np.empty((2, len(features)), np.int64)
+    """Deal the columns into as few equal groups as will hold them."""
+    columns, n_bins = _bundle(features, codes, n_rows), features["n_bins"].tolist()
+    n_groups = math.ceil(len(columns) / GROUP_WIDTH)
     # In turn by the cost of searching them, so that no group gets all the dear ones.
-    costs = ((features["n_bins"] + 32) * (1 + 4 * features["is_category"])).tolist()
+    costs = features["cost"].tolist()
     columns.sort(key=lambda members: -sum(costs[f] for f in members))
-    n_groups = math.ceil(len(columns) / width)
-    seats = sorted(range(len(columns)), key=lambda at: (at % width, at // width * (-1) ** (at % width + 1)))
-    columns = [members for _, members in sorted(zip(seats, columns, strict=True))]
-    for at, members in enumerate(columns):
-        code = _SHARED_BINS if len(members) > 1 else 0
-        for f in members:
-            places[:, f] = at // width, at % width * TALLY_STRIDE + code
-            code += n_bins[f]
-    features["group"], features["tally_at"] = places
-    members_in_order = np.array([f for members in columns for f in members])
-    # Eight spare rows, because a row's codes are read eight bytes at a time.
-    stride = width if width > 8 else 1 << (width - 1).bit_length()
-    groups = aligned((n_groups, n_rows + 8, stride), np.uint8)
+    places, in_groups = np.empty((3, len(features)), np.int64), []
+    for group in range(n_groups):
+        own = columns[group::n_groups]
+        own = own[::2] + own[1::2]  # and so that neither half of a group does
+        for column, members in enumerate(own):
+            code = _SHARED_BINS if len(members) > 1 else 0
+            for f in members:
+                places[:, f] = group, column, code
+                code += n_bins[f]
+        in_groups.append(np.concatenate(own))
+    features["group"], features["column"], features["first_code"] = places
+    width = math.ceil(len(columns) / n_groups)
+    # Spare rows, because a row's codes are read as a whole vector.
+    groups = aligned((n_groups, n_rows + GROUP_WIDTH, width), np.uint8)
 
     def fill(group: int) -> None:
-        own = members_in_order[places[0, members_in_order] == group]
-        _fill_group(codes, features, own, n_rows, np.empty((width, 1024), np.uint8), groups[group])
+        _fill_group(
+            codes, features, in_groups[group], n_rows, np.empty((width, 1024), np.uint8), groups[group]
+        )
 
-    map_tasks(fill, range(len(groups)), n_threads if codes.size > 2**20 else 1)
-    return Layout(features, groups, members_in_order)
+    map_tasks(fill, range(n_groups), n_threads if codes.size > 2**20 else 1)
+    return Layout(features, groups, np.concatenate(in_groups))
 
 
 @loop
 def select_members(
     features: Record, in_order: Ints, in_tree: Ints, allowed: Bytes, members: Ints, spans: Ints
 ) -> None:
-    """Prepare for a tree that uses only the features `in_tree`; the last three are as in a `Workspace`.
-
-    A bundle is tallied whole or not at all.
-    """
+    """Prepare for a tree that uses only the features `in_tree`; the last three are as in a `Workspace`."""
     for f in range(len(features)):
         allowed[0, f] = allowed[1, f] = 0
-    for at in range(spans.size):
-        put(spans, at, 0)
     for f in in_tree:
         allowed[0, f] = allowed[1, f] = 1
-        spans[features[f].group, 2] |= 1 << features[f].tally_at // TALLY_STRIDE
-    n = 0
-    for f in in_order:
-        span = spans[features[f].group]
-        if span[2] >> features[f].tally_at // TALLY_STRIDE & 1:
-            members[n], span[0], span[1] = f, span[0] if span[1] else n, n + 1
-            n += 1
+    n = at = 0
+    for group in range(len(spans)):
+        first, cost = n, 0
+        while at < len(in_order) and features[in_order[at]].group == group:
+            if allowed[0, in_order[at]]:
+                members[n], n, cost = in_order[at], n + 1, cost + features[in_order[at]].cost
+            at += 1
+        n_parts, spent = spans.shape[1] - 1, 0
+        for part in range(n_parts + 1):  # of about equal cost
+            while first < n and (2 * spent + features[members[first]].cost) * n_parts < 2 * cost * part:
+                first, spent = first + 1, spent + features[members[first]].cost
+            spans[group, part] = first

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from glassfit.engines.boosting.records import Record
 from glassfit.engines.boosting.ticks import rounded
 from glassfit.engines.boosting.trees import FEATURE, LEAF, Tree
 from glassfit.losses.base import Loss
@@ -16,6 +17,40 @@ from glassfit.runtime.hashing import mix
 from glassfit.runtime.vector import get, int64, load, multiply_add, put, reinterpret, store
 
 Leaves = NDArray[Any]  # each row's leaf
+
+
+@loop
+def set_scales(peaks: Floats, all_rules: Record, scales: Floats) -> None:
+    """The ticks for each output's gradient and hessian; then those for a weight, and its unit."""
+    rules = all_rules[0]
+    for at in range(peaks.size):
+        put(scales, at, rules.leaf_ticks / max(get(peaks, at), 1e-280))
+    scales[-1, 0], scales[-1, 1] = rules.leaf_ticks + 1, rules.weight_scale
+
+
+@loop
+def read_totals(totals: Ints, scales: Floats, all_rules: Record, sums: Floats, covers: Floats) -> None:
+    """From ticks to each leaf's weight, and `sums`: (gradient and penalised hessian, output, leaf)."""
+    rules, unit = all_rules[0], scales[-1, 1]
+    for leaf in range(len(covers)):
+        for output in range(len(totals) - 1):
+            sums[0, output, leaf] = totals[output, leaf, 0] / (scales[output, 0] * unit)
+            hessian = totals[output, leaf, 1] / (scales[output, 1] * unit)
+            sums[1, output, leaf] = max(hessian + rules.leaf_l2, rules.leaf_min_hessian)
+        covers[leaf] = (totals[-1, leaf, 0] + totals[-1, leaf, 1]) / (scales[-1, 0] * unit)
+
+
+def scales_for(peaks: Floats, rules: Record) -> Floats:
+    scales = np.empty((len(peaks) + 1, 2))
+    set_scales(peaks, rules, scales)
+    return scales
+
+
+def solve(totals: Ints, scales: Floats, rules: Record, loss: Loss) -> tuple[Floats, Floats, Floats]:
+    """Steps and hessians by (output, leaf), and each leaf's weight."""
+    sums, covers = np.empty((2, len(totals) - 1, totals.shape[1])), np.empty(totals.shape[1])
+    read_totals(totals, scales, rules, sums, covers)
+    return loss._leaf_steps(sums[0], sums[1]), sums[1], covers
 
 
 @loop
@@ -32,8 +67,7 @@ def add_by_leaf(
     """Add up in ticks, for rows `start` to `stop`.
 
     `totals` is (output, leaf, 2): the sampled rows' gradient and hessian for each output of `pairs`,
-    then one more plane for the weight of all rows. `scales` has the ticks for each, and last of all
-    the unit in which weights multiply.
+    then one more plane for the weight of all rows.
     """
     n_outputs, unit = len(pairs), scales[-1, 1]
     for output in range(n_outputs):
@@ -162,8 +196,8 @@ def constrain(tree: Tree, directions: Ints, values: Floats, hessians: Floats) ->
 
 @loop
 def add_leaf_values(values: Floats, leaves: Leaves, raw: Floats, start: int, stop: int) -> None:
-    """`values` is (output, leaf) and `raw` is (output, row)."""
+    """`values` is (output, leaf) and `raw` is (output, row). `leaves` begins at row `start`."""
     for output in range(len(values)):
-        table, scores = values[output], raw[output]
-        for i in range(start, stop):
+        table, scores = values[output], raw[output, start:]
+        for i in range(stop - start):
             put(scores, i, get(scores, i) + get(table, get(leaves, i)))

@@ -52,10 +52,8 @@ def partition(rows: Int32s, codes: Bytes, goes_left: Bytes, spare: Int32s) -> in
 
 
 @routine
-def gather(rows: Int32s, words: Ints, at: int, picked_rows: Int32s, picked_words: Ints) -> None:
-    """Copy rows and their words to position `at`, where a histogram can read them in sequence."""
-    for i in range(len(rows)):
-        put(picked_rows, at + i, get(rows, i))
+def gather(rows: Int32s, words: Ints, at: int, picked_words: Ints) -> None:
+    """Copy the rows' words to position `at`, where a histogram can read them in sequence."""
     for plane in range(len(words)):
         source, target = words[plane], picked_words[plane, at:]
         for i in range(len(rows)):

@@ -1,16 +1,13 @@
 """Binned rows with their running raw scores: each pass that a stage makes over them."""
 
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from glassfit.engines.boosting import leaves, trees
-from glassfit.engines.boosting.ticks import find_peaks
+from glassfit.engines.boosting.ticks import raise_peaks
 from glassfit.losses.base import UNWEIGHTED, Loss
 from glassfit.runtime.arrays import Bytes, Floats, Ints, Matrix, aligned
-from glassfit.runtime.compile import loop
-from glassfit.runtime.hashing import mix, stream
 from glassfit.runtime.sums import total_weight
 from glassfit.runtime.threads import map_blocks
 
@@ -29,15 +26,20 @@ class Rows(NamedTuple):
         return Rows(*(None if part is None else part[rows] for part in self))  # type: ignore[arg-type]
 
 
-@loop
-def _draw_sample(key: int, first: int, limit: int, out: Bytes) -> None:
-    for i in range(len(out)):
-        out[i] = mix(key, first + i) <= limit
+class ScoreArrays(NamedTuple):
+    """`Scores` as the loops take them."""
 
+    codes: Bytes
+    target: Floats
+    weight: Floats
+    raw: Floats
+    pairs: Floats
+    peaks: Floats
 
-def draw_sample(seed: int, stage: int, subsample: float, first_row: int, out: Bytes) -> None:
-    """Mark the rows that a stage samples, each with chance `subsample`."""
-    _draw_sample(stream(seed, "rows", stage), first_row, min(int(subsample * 2**63), 2**63 - 1), out)
+    @classmethod
+    def none(cls) -> "ScoreArrays":
+        nothing = np.empty((0, 0))
+        return cls(np.empty((0, 0), np.uint8), UNWEIGHTED, UNWEIGHTED, nothing, np.empty((0, 0, 2)), nothing)
 
 
 class Scores:
@@ -63,15 +65,23 @@ class Scores:
 
         def evaluate_block(start: int, stop: int) -> tuple[float, Floats]:
             total = self.loss._evaluate(self.target, self.raw, self.weight, self.pairs, start, stop)
-            peaks = np.empty_like(self.peaks)
-            find_peaks(self.pairs, start, stop, peaks)
+            peaks = np.zeros_like(self.peaks)
+            raise_peaks(self.pairs, start, stop, peaks)
             return total, peaks
 
         totals, peaks = zip(
             *map_blocks(evaluate_block, self.n_rows, self._block(len(self.raw)), self._n_threads), strict=True
         )
-        self.peaks = peaks[0] if len(peaks) == 1 else np.max(peaks, axis=0)
-        return float(self.loss.report_factor * sum(totals) / self.total_weight)
+        np.max(peaks, axis=0, out=self.peaks)
+        return self.mean_loss(sum(totals))
+
+    def mean_loss(self, total: float) -> float:
+        return float(self.loss.report_factor * total / self.total_weight)
+
+    def arrays(self) -> ScoreArrays:
+        # A read-only or strided array would compile the whole grower again.
+        target, weight = (np.require(each, np.float64, "CW") for each in (self.target, self.weight))
+        return ScoreArrays(self.codes, target, weight, self.raw, self.pairs, self.peaks)
 
     def route(self, tree: trees.Tree, n_threads: int) -> leaves.Leaves:
         """Each row's leaf."""
@@ -103,5 +113,8 @@ class Scores:
 
     def add(self, leaf_of: leaves.Leaves, outputs: slice, values: Floats, n_threads: int) -> None:
         """Add a tree whose `values` are (output, leaf)."""
-        add_block = partial(leaves.add_leaf_values, values, leaf_of, self.raw[outputs])
+
+        def add_block(start: int, stop: int) -> None:
+            leaves.add_leaf_values(values, leaf_of[start:], self.raw[outputs], start, stop)
+
         map_blocks(add_block, self.n_rows, 4 * self._block(len(values)), n_threads)

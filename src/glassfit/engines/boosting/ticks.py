@@ -15,16 +15,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from glassfit.engines.boosting.records import Record
+from glassfit.engines.boosting.settings import Settings
 from glassfit.runtime.arrays import Bytes, Floats, Ints
 from glassfit.runtime.compile import inline, loop, routine
 from glassfit.runtime.elementary import ROUNDER, ROUNDER_BITS
 from glassfit.runtime.vector import get, int64, lane, load, put, reinterpret, select, splat
 
-PACKED_BITS = 28  # for a row's gradient and hessian together
-PACKED_ROWS = 2048  # how many packed rows one 64-bit word can sum
+PACKED_BITS = 27  # for a row's gradient and hessian together
 PACKED_COUNT_BITS = 12
+PACKED_ROWS = 2**PACKED_COUNT_BITS - 1  # how many packed rows one 64-bit word can sum
 _PACKED_HESSIAN_BITS = 13
-_FINE_UP_TO = 8192  # total weight up to which the split search, not the histogram, is the cost
+_FINE_UP_TO = 8192  # total weight up to which exact splits are cheap enough
 _FRACTION_TICKS = 16.0  # count ticks for one row, where weights are not whole
 
 
@@ -43,19 +44,20 @@ class Precision:
 
     @classmethod
     def plan(
-        cls, n_rows: int, total_weight: float, weights: str, constant_hessian: bool, min_samples_leaf: int
+        cls, n_rows: int, total_weight: float, weights: str, constant_hessian: bool, settings: Settings
     ) -> "Precision":
         """`weights` is `none`, `whole` or `fractional`."""
         # Huge weights are counted in larger units, so that they leave bits for the gradients.
         weight_scale = 2.0 ** min(0, max(26, n_rows.bit_length() + 2) - math.ceil(math.log2(total_weight)))
         total_bits = math.ceil(total_weight * weight_scale).bit_length()
         count_scale = _FRACTION_TICKS if weights == "fractional" else 1.0
-        most_counted = min(total_weight, n_rows * min_samples_leaf) * count_scale + n_rows * (count_scale > 1)
+        counted = min(total_weight, n_rows * settings.min_samples_leaf)
+        most_counted = counted * count_scale + n_rows * (count_scale > 1)
         count_bits = max(20, math.ceil(most_counted).bit_length())
 
         gradient_bits, hessian_bits = 50 - total_bits, max(1, 62 - count_bits - total_bits)
         coarse = weights != "fractional" and weight_scale == 1
-        coarse = coarse and (constant_hessian or total_weight > _FINE_UP_TO)
+        coarse = coarse and (constant_hessian or total_weight > _FINE_UP_TO or settings.split_noise > 0)
         if coarse:
             hessian_bits = 1 if constant_hessian else min(hessian_bits, _PACKED_HESSIAN_BITS)
             gradient_bits = min(gradient_bits, PACKED_BITS - hessian_bits)
@@ -71,19 +73,27 @@ class Precision:
         )
 
 
-def scale_for(ticks: float, peak: float) -> float:
-    return ticks / peak if peak > 1e-290 else 1.0
-
-
 @inline
 def rounded(value: float) -> int:
     """The nearest integer, for magnitudes below 2^51."""
     return reinterpret(value + ROUNDER, np.int64) - ROUNDER_BITS  # type: ignore[no-any-return]
 
 
+@inline
+def packed_shift(rules: Record) -> int:
+    """Where a packed word's gradient begins. Its hessian lies between that and its count."""
+    return (2 * PACKED_COUNT_BITS + rules.hessian_bits) & 63  # type: ignore[no-any-return]
+
+
+@inline
+def higher_peak(a: float, b: float) -> float:
+    """Magnitudes compare as integers, which puts NaN on top."""
+    return a if reinterpret(a, np.int64) > reinterpret(b, np.int64) else b
+
+
 @loop
-def find_peaks(derivatives: Floats, start: int, stop: int, peaks: Floats) -> None:
-    """Each output's largest gradient and hessian. Magnitudes compare as integers, which puts NaN on top."""
+def raise_peaks(derivatives: Floats, start: int, stop: int, peaks: Floats) -> None:
+    """Raise `peaks` to each output's largest gradient and hessian in some rows."""
     for output in range(len(derivatives)):
         pairs = derivatives[output, start:stop]
         top = splat(0, 16)
@@ -92,12 +102,12 @@ def find_peaks(derivatives: Floats, start: int, stop: int, peaks: Floats) -> Non
             size = reinterpret(load(pairs, at, 16), np.int64) & (2**63 - 1)
             top = select(size > top, size, top)
         for side in range(2):
-            peak = 0
+            peak = peaks[output, side]
             for at in range(side, 16, 2):
-                peak = max(peak, lane(top, at))
+                peak = higher_peak(peak, reinterpret(lane(top, at), np.float64))
             for at in range(whole + side, pairs.size, 2):
-                peak = max(peak, reinterpret(abs(get(pairs, at)), np.int64))
-            peaks[output, side] = reinterpret(peak, np.float64)
+                peak = higher_peak(peak, abs(get(pairs, at)))
+            peaks[output, side] = peak
 
 
 @routine
@@ -110,7 +120,7 @@ def make_words(
     count_bits, gradient_sum, mass_sum = rules.count_bits & 63, 0, 0
     gradients, masses = words[0, first:], words[-1, first:]
     if rules.packed:
-        shift = (2 * PACKED_COUNT_BITS - 1 + rules.hessian_bits) & 63
+        shift = packed_shift(rules)
         for i in range(len(pairs)):
             gradient = rounded(get(pairs, 2 * i) * gradient_scale)
             hessian = rounded(get(pairs, 2 * i + 1) * hessian_scale)

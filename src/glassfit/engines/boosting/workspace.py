@@ -1,39 +1,63 @@
-"""The memory in which a tree grows, and the tasks that a team does in it."""
+"""The memory in which a tree grows, shared by the team that grows it."""
 
+import math
 from typing import NamedTuple
 
-from glassfit.engines.boosting.histogram import Group, build, combine
-from glassfit.engines.boosting.partition import gather, pick
+import numpy as np
+
+from glassfit.engines.boosting import records
+from glassfit.engines.boosting.histogram import TALLY_SIZE
+from glassfit.engines.boosting.partition import SLACK
 from glassfit.engines.boosting.records import Record
-from glassfit.engines.boosting.splitting import can_split, search
-from glassfit.engines.boosting.ticks import make_words
-from glassfit.engines.boosting.trees import apply_split
-from glassfit.runtime.arrays import Bytes, Floats, Int32s, Ints
-from glassfit.runtime.compile import inline, routine
-from glassfit.runtime.team import clock, fetch_add, finish_task, next_task
-from glassfit.runtime.vector import put
+from glassfit.engines.boosting.scores import ScoreArrays
+from glassfit.engines.boosting.splitting import SCRATCH_BINS
+from glassfit.engines.boosting.ticks import PACKED_ROWS
+from glassfit.engines.boosting.trees import MOST_SWEPT_SPLITS
+from glassfit.losses.passes import work_size
+from glassfit.runtime import team
+from glassfit.runtime.arrays import Bytes, Floats, Int32s, Ints, aligned
 
-CHUNK = 8192  # rows in one task of the first two jobs
+CHUNK = 4096  # rows that pass through a split at a time
 
-PHASES = ("words", "partition", "histograms", "split search")
-WORDS, PICK, BUILD, SEARCH, CELLS = range(5)
-# Places in `Workspace.state`: the job in hand, what its tasks add up, and the tree so far.
-JOB, SMALLER, LARGER, N_PARTS, LINGER = range(5)
+# The jobs that a team shares. `ROOT` and `PICK` may also tally rows, and `BUILD` also searches.
+PHASES = ("sketch", "words", "partition", "histograms", "split search", "leaf sums", "scores and loss")
+SKETCH, ROOT, PICK, BUILD, SEARCH, SUM, UPDATE = range(len(PHASES))
+CELLS, TALLIED = len(PHASES), len(PHASES) + 1  # further places in `Desks.notes`
+
+# Places in `Workspace.state`, a cache line for each row: the job in hand, what its tasks add up, the
+# tree so far, and what holds for the whole fit.
+JOB, SPAN, SMALLER, LARGER, BY_ROWS, N_SPLITS = range(6)
 N_PICKED, GRADIENT, MASS = range(8, 11)
-N_SPLITS, N_SETS, N_OPEN, N_FREE, N_SLOTS = range(16, 21)
-STATE_SIZE = 24
+N_SETS, N_OPEN, N_FREE, N_SLOTS, N_SAMPLED, DEPTH = range(16, 22)
+LINGER, FEWEST_BY_ROWS, FINISHES, LOSS_PASS, BLOCK = range(24, 29)
+_STATE_SIZE = 32
 
 
 class Table(NamedTuple):
-    """The training rows. `codes` is (feature, row), and `groups` their layout's copy. `pairs` is
-    (output, row, gradient and hessian). `weight` and `sampled` may be empty."""
+    """The rows. `groups` is the layout's copy of the training codes. Trees are grown on `guide`, which is
+    (tree of a stage, row, gradient and hessian): the training rows' pairs, or their sketch."""
 
-    codes: Bytes
+    train: ScoreArrays
+    held: ScoreArrays
     groups: Bytes
     features: Record
-    pairs: Floats
-    weight: Floats
-    sampled: Bytes
+    guide: Floats
+
+
+class Desks(NamedTuple):
+    """Scratch memory, with a row for each thread."""
+
+    rows: Int32s
+    words: Ints
+    tallies: Ints
+    sums: Ints
+    orders: Int32s
+    scores: Floats
+    totals: Ints
+    peaks: Floats
+    leaves: Bytes
+    work: Floats
+    notes: Ints  # clock ticks spent in each of `PHASES`; the cells tallied; whether it tallied this leaf
 
 
 class Workspace(NamedTuple):
@@ -41,115 +65,98 @@ class Workspace(NamedTuple):
     state: Ints
     rules: Record
     leaves: Record
-    found: Record  # the best split of each (group, child), then of each leaf
+    found: Record  # the best split of each (part of a group, child), then of each leaf
     splits: Int32s
     sets: Bytes
     members: Ints  # the features to tally, group by group
-    spans: Ints  # for each group: where its members start and stop, and a bit for each column wanted
+    spans: Ints  # (group, part): where each part's members start, and the last's stop
     allowed: Bytes  # (child, feature): whether a split may use it
+    sampled: Bytes  # empty if all rows are
     leaf_of: Bytes
     words: Ints
     picked_rows: Int32s  # the rows of the leaf whose histogram is to be built
     picked_words: Ints
-    histograms: Ints  # the first `max_parts - 1` slots hold partial sums
-    max_parts: int
-    chunks: Int32s  # from here on, a row a thread
-    tallies: Ints
-    sums: Ints
-    orders: Int32s
-    scores: Floats
-    clocks: Ints  # processor ticks spent in each of `PHASES`, then the cells tallied
+    histograms: Ints  # the first slots hold the helpers' partial sums
+    scales: Floats
+    leaf_sums: Floats  # (gradient and hessian, output, leaf); the gradients become the values
+    block_losses: Floats
+    desks: Desks
 
 
-@routine
-def serve(table: Table, space: Workspace, thread: int) -> None:
-    """Do tasks: the leader until the posted job is done, a helper until the session ends."""
-    while True:
-        task = next_task(space.board, thread == 0, space.state[LINGER])
-        if task < 0:
-            return
-        job, started = space.state[JOB], clock()
-        if job <= PICK:
-            _pick_rows(table, space, thread, task * CHUNK, job == WORDS)
-        else:
-            part, group = divmod(task, len(table.groups))
-            if job == BUILD:
-                _build_part(table, space, thread, group, part)
-            if job == SEARCH or space.state[N_PARTS] == 1:
-                space.clocks[thread, job] += clock() - started
-                job, started = SEARCH, clock()
-                _search_group(table.features, space, thread, group)
-        space.clocks[thread, job] += clock() - started
-        finish_task(space.board)
+class Ledger(NamedTuple):
+    """What only the leader touches."""
+
+    gains: Floats
+    covers: Floats
+    losses: Floats  # the totals of the training and the held-out rows
+    open_leaves: Ints  # those that could still be split
+    free_slots: Ints
+    in_order: Ints  # the layout's members
+    in_tree: Ints  # the features that this tree may use
+    goes_left: Bytes
+    ordered_rows: Int32s  # empty unless the tree is too large for `Workspace.leaf_of`
 
 
-@inline
-def _pick_rows(table: Table, space: Workspace, thread: int, first: int, at_root: bool) -> None:
-    """Take one chunk of rows through the latest split, or into the root, and pick the smaller leaf's."""
-    state, rules, chunk = space.state, space.rules[0], space.chunks[thread]
-    n = min(CHUNK, table.pairs.shape[1] - first)
-    if at_root:
-        pairs, stop = table.pairs[rules.output, first : first + n], first + n
-        gradient, mass = make_words(
-            pairs, table.weight[first:stop], table.sampled[first:stop], first, rules, space.words
-        )
-        fetch_add(state, GRADIENT, gradient)
-        fetch_add(state, MASS, mass)
-        for i in range(n):
-            put(space.leaf_of, first + i, 0)
-        if not len(table.sampled):  # every row is picked, and the words serve as they stand
-            for i in range(n):
-                put(space.picked_rows, first + i, first + i)
-            fetch_add(state, N_PICKED, n)
-            return
-    else:
-        apply_split(
-            space.splits, state[N_SPLITS] - 1, space.sets, table.codes, first, n, space.leaf_of[first:]
-        )
-    if state[SMALLER] >= 0:
-        n = pick(space.leaf_of, state[SMALLER], table.sampled, first, n, chunk)
-        gather(chunk[:n], space.words, fetch_add(state, N_PICKED, n), space.picked_rows, space.picked_words)
+def _make_desks(n_threads: int, n_planes: int, width: int, n_leaves: int) -> Desks:
+    return Desks(
+        rows=aligned((n_threads, PACKED_ROWS + 1 + CHUNK + SLACK), np.int32),
+        words=aligned((n_threads, n_planes, PACKED_ROWS + 1), np.int64),
+        tallies=aligned((n_threads, TALLY_SIZE), np.int64),
+        sums=aligned((n_threads, 2, SCRATCH_BINS), np.int64),
+        orders=aligned((n_threads, 2, SCRATCH_BINS + 32), np.int32),
+        scores=aligned((n_threads, SCRATCH_BINS), np.float64),
+        totals=aligned((n_threads, width + 1, -(-n_leaves // 4) * 4, 2), np.int64),
+        peaks=aligned((n_threads, width + 8, 2), np.float64),
+        leaves=aligned((n_threads, CHUNK), np.uint8),
+        work=aligned((n_threads, *work_size(width, CHUNK)), np.float64),
+        notes=aligned((n_threads, 16), np.int64),
+    )
 
 
-@inline
-def _build_part(table: Table, space: Workspace, thread: int, group: int, part: int) -> None:
-    n, n_parts = space.state[N_PICKED], space.state[N_PARTS]
-    members = space.members[space.spans[group, 0] : space.spans[group, 1]]
-    out = space.histograms[part - 1 if part else space.leaves[space.state[SMALLER]].slot]
-    words = space.picked_words if space.state[LARGER] >= 0 or len(table.sampled) else space.words
-    if len(members):
-        build(
-            Group(table.groups[group], members, space.spans[group, 2]),
-            table.features,
-            space.picked_rows,
-            words,
-            n * part // n_parts,
-            n * (part + 1) // n_parts,
-            space.rules[0],
-            space.tallies[thread],
-            out,
-        )
+def make_workspace(table: Table, rules: Record, samples: bool, max_splits: int, n_threads: int) -> Workspace:
+    n_rows, n_groups, n_features = len(table.train.target), len(table.groups), len(table.features)
+    n_planes, width = 1 if rules[0]["packed"] else 2, len(table.train.raw) // len(table.guide)
+    n_slots = n_threads + (min(max_splits, 128) if rules[0]["max_leaves"] < 0 else max_splits)
+    n_leaves, block = min(max_splits, MOST_SWEPT_SPLITS) + 1, CHUNK // (2 if width == 1 else 8)
+    n_blocks = sum(-(-len(rows.target) // block) for rows in (table.train, table.held))
+    # Few groups are cut into parts, so that the threads can have equal numbers of them.
+    n_parts = min(n_threads // math.gcd(n_threads, n_groups), 4) if n_groups < 4 * n_threads else 1
+    state = aligned((_STATE_SIZE,), np.int64)
+    state[BLOCK] = block
+    return Workspace(
+        board=aligned((team.BOARD_SIZE,), np.int64),
+        state=state,
+        rules=rules,
+        leaves=aligned((max_splits + 1,), records.LEAF),
+        found=aligned((2 * n_groups * n_parts + max_splits + 1,), records.CANDIDATE),
+        splits=np.empty((max_splits, 4), np.int32),
+        sets=np.empty((max_splits, 32), np.uint8),
+        members=np.empty(n_features, np.int64),
+        spans=np.empty((n_groups, n_parts + 1), np.int64),
+        allowed=np.empty((2, n_features), np.uint8),
+        sampled=aligned((table.train.codes.shape[1] if samples else 0,), np.uint8),
+        leaf_of=aligned(table.train.codes.shape[1:], np.uint8),
+        words=aligned((n_planes, n_rows), np.int64),
+        picked_rows=aligned((n_rows + SLACK,), np.int32),
+        picked_words=aligned((n_planes, n_rows), np.int64),
+        histograms=aligned((n_slots, 2, int(table.features["n_bins"].sum())), np.int64),
+        scales=np.empty((width + 1, 2)),
+        leaf_sums=np.empty((2, width, n_leaves)),
+        block_losses=np.empty(n_blocks),
+        desks=_make_desks(n_threads, n_planes, width, n_leaves),
+    )
 
 
-@inline
-def _search_group(features: Record, space: Workspace, thread: int, group: int) -> None:
-    """Complete one group's histograms for both children, and find each child's best split in it."""
-    state, rules = space.state, space.rules[0]
-    scratch = space.sums[thread], space.orders[thread], space.scores[thread]
-    members = space.members[space.spans[group, 0] : space.spans[group, 1]]
-    smaller = space.histograms[space.leaves[state[SMALLER]].slot]
-    for part in range(state[N_PARTS] - 1):
-        for f in members:
-            combine(smaller, space.histograms[part], features[f], False)
-    for child in range(2 if state[LARGER] >= 0 else 1):
-        leaf, best, allowed = (
-            space.leaves[state[SMALLER + child]],
-            space.found[2 * group + child],
-            space.allowed[child],
-        )
-        best.gain, histogram = 0.0, space.histograms[leaf.slot]
-        for f in members[: len(members) if can_split(leaf, rules) else 0]:
-            if child:
-                combine(histogram, smaller, features[f], True)
-            if allowed[f]:
-                search(histogram, features, f, leaf, rules, scratch, best)
+def make_ledger(space: Workspace, in_order: Ints) -> Ledger:
+    max_splits = len(space.splits)
+    return Ledger(
+        gains=np.empty(max_splits),
+        covers=np.empty(max_splits + 1),
+        losses=np.empty(2),
+        open_leaves=np.empty(max_splits + 1, np.int64),
+        free_slots=np.empty(len(space.histograms), np.int64),
+        in_order=in_order,
+        in_tree=np.empty(space.rules[0]["n_in_tree"], np.int64),
+        goes_left=np.empty(256, np.uint8),
+        ordered_rows=np.empty(space.words.shape[1] if max_splits > MOST_SWEPT_SPLITS else 0, np.int32),
+    )

@@ -8,7 +8,7 @@ import numpy as np
 
 from glassfit.engines.linear.rows import Block
 from glassfit.engines.linear.terms import Terms
-from glassfit.losses.classification import _binary_pass
+from glassfit.losses.passes import binary_pass
 from glassfit.runtime.arrays import Floats, read_only
 from glassfit.runtime.compile import inline, loop
 from glassfit.runtime.vector import Vector, lane, load, multiply_add, prefetch, splat, store
@@ -75,7 +75,7 @@ def _tiles(
     for at in range(0, len(y), _TILE):
         for i in range(0, _TILE, 4):
             _score_four(numbers, at + i, centres, folded[1:], folded[0], raw[i:])
-        loss += _binary_pass(y[at : at + _TILE], raw, weight[at : at + _TILE], out, work[2])
+        loss += binary_pass(y[at : at + _TILE], raw, weight[at : at + _TILE], out, work[2])
         for i in range(_TILE):
             pulls[i] = out[i, 0] * weight[at + i]
             sums[0] += pulls[i]

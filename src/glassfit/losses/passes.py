@@ -1,0 +1,128 @@
+"""A pass gives each row's gradient and hessian, and the rows' total loss, in compiled code.
+
+The arguments are those of `Loss._evaluate`.
+"""
+
+import numpy as np
+
+from glassfit.runtime.arrays import Floats
+from glassfit.runtime.compile import inline, loop, summing_loop
+from glassfit.runtime.elementary import exp, log
+from glassfit.runtime.vector import lane, load, put, splat
+
+NO_PASS, SQUARED_PASS, BINARY_PASS, MULTINOMIAL_PASS = range(4)
+_TILE = 512
+
+
+def work_size(n_outputs: int, n_rows: int) -> tuple[int, int]:
+    """The shape of the scratch memory that a pass over `n_rows` needs."""
+    return (n_outputs + 3, _TILE) if n_outputs > 1 else (1, n_rows)
+
+
+@summing_loop
+def squared_pass(y: Floats, raw: Floats, weight: Floats, out: Floats) -> float:
+    total = 0.0
+    for i in range(len(y)):
+        error = raw[i] - y[i]
+        put(out, 2 * i, error)
+        put(out, 2 * i + 1, 1.0)
+        total += error * error * (weight[i] if len(weight) else 1.0)
+    return total / 2
+
+
+@inline
+def _weighted_total(values: Floats, weight: Floats) -> float:
+    """Summed apart from the derivatives, so that those need no reordering to vectorise."""
+    if len(weight):
+        for i in range(len(values)):
+            values[i] *= weight[i]
+    size = len(values)
+    while size > 1:
+        half = size // 2
+        size -= half
+        upper = values[size:]
+        for i in range(half):
+            values[i] += upper[i]
+    return values[0] if size else 0.0
+
+
+@inline
+def _sum_of_logs(values: Floats) -> float:
+    """For values from 1 to 2. Products of 512 cannot overflow, and need only one logarithm."""
+    total, whole = 0.0, len(values) & -16
+    for first in range(0, whole, 8192):
+        product = splat(1.0, 16)
+        for at in range(first, min(whole, first + 8192), 16):
+            product = product * load(values, at, 16)
+        for k in range(16):
+            total += log(lane(product, k))
+    for at in range(whole, len(values)):
+        total += log(values[at])
+    return total
+
+
+@loop
+def binary_pass(y: Floats, raw: Floats, weight: Floats, out: Floats, values: Floats) -> float:
+    for i in range(len(y)):
+        odds = exp(-abs(raw[i]))
+        likelier = 1.0 / (1.0 + odds)
+        rarer = odds * likelier
+        put(out, 2 * i, (1.0 - y[i]) - rarer if raw[i] >= 0 else rarer - y[i])
+        put(out, 2 * i + 1, likelier * rarer)
+        values[i] = 1.0 + odds
+    logs = 0.0 if len(weight) else _sum_of_logs(values)
+    for i in range(len(y)):
+        values[i] = (log(values[i]) if len(weight) else 0.0) + (
+            (raw[i] if raw[i] > 0 else 0.0) - y[i] * raw[i]
+        )
+    return logs + _weighted_total(values, weight)
+
+
+@inline
+def _multinomial_tile(y: Floats, raw: Floats, weight: Floats, out: Floats, start: int, work: Floats) -> float:
+    """One tile of rows from `start`, class by class, so that every inner loop runs along the rows."""
+    n_classes, n = len(raw), len(y)
+    top, total, values = work[n_classes, :n], work[n_classes + 1, :n], work[n_classes + 2, :n]
+    for i in range(n):
+        top[i], total[i] = -np.inf, 0.0
+    for k in range(n_classes):
+        scores = raw[k, start:]
+        for i in range(n):
+            top[i] = scores[i] if scores[i] > top[i] else top[i]
+    for k in range(n_classes):
+        scores, odds = raw[k, start:], work[k]
+        for i in range(n):
+            odds[i] = exp(scores[i] - top[i])
+            total[i] += odds[i]
+    for i in range(n):
+        values[i] = log(total[i]) + top[i]
+        total[i] = 1.0 / total[i]
+    for i in range(n):
+        values[i] -= raw[int(y[i]), start + i]
+    for k in range(n_classes):
+        odds, derivatives = work[k], out[k, start:]
+        for i in range(n):
+            probability = odds[i] * total[i]
+            put(derivatives, 2 * i, probability - (1.0 if y[i] == k else 0.0))
+            put(derivatives, 2 * i + 1, probability * (1.0 - probability))
+    return _weighted_total(values, weight)
+
+
+@loop
+def multinomial_pass(y: Floats, raw: Floats, weight: Floats, out: Floats, start: int, work: Floats) -> float:
+    total = 0.0
+    for at in range(0, len(y), _TILE):
+        total += _multinomial_tile(y[at : at + _TILE], raw, weight[at : at + _TILE], out, start + at, work)
+    return total
+
+
+@inline
+def run_pass(
+    kind: int, y: Floats, raw: Floats, weight: Floats, out: Floats, start: int, stop: int, work: Floats
+) -> float:
+    y, weight = y[start:stop], weight[start:stop]
+    if kind == SQUARED_PASS:
+        return squared_pass(y, raw[0, start:stop], weight, out[0, start:stop])
+    if kind == BINARY_PASS:
+        return binary_pass(y, raw[0, start:stop], weight, out[0, start:stop], work[0, : stop - start])
+    return multinomial_pass(y, raw, weight, out, start, work)
