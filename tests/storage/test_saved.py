@@ -77,6 +77,8 @@ def test_only_models_are_saved_and_loaded(tmp_path):
         gf.save({}, path)
     with pytest.raises(gf.InputError, match="No such file"):
         gf.load(path)
+    with pytest.raises(gf.InputError, match="by its path, not by a BytesIO"):
+        gf.load(io.BytesIO())
     archive.write_archive([1], path)
     with pytest.raises(gf.InputError, match="neither an estimator nor a study"):
         gf.load(path)

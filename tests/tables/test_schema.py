@@ -1,4 +1,5 @@
 import datetime
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -46,6 +47,31 @@ def test_numbers_that_a_stray_word_made_text_get_a_notice():
         schema_of(pl.DataFrame({"a": [*map(str, range(30)), "n/a"]}))
 
 
+def with_long_numbers(wholes):
+    return [
+        np.array(wholes)[:, None],
+        pd.DataFrame({"x0": wholes}),
+        pd.DataFrame({"x0": pd.array([*wholes, None], "Int64")}),
+        pd.DataFrame({"x0": pd.array([*wholes, None], object)}),
+        *(pl.DataFrame({"x0": pl.Series([*wholes, None], dtype=dtype)}) for dtype in (pl.Int64, pl.Int128)),
+    ]
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_whole_numbers_that_merge_as_floats_get_a_notice(sign):
+    low, high = sorted([sign * 2**53, sign * (2**53 + 1)])
+    for X in with_long_numbers([5, high, low]):
+        with pytest.warns(gf.DataWarning, match=f"'x0' has whole numbers too long.* {low} and {high} count"):
+            schema_of(X)
+
+
+def test_long_whole_numbers_that_stay_apart_get_none():
+    with warnings.catch_warnings(action="error"):
+        for X in with_long_numbers([2**60 + 1, 2**60 + 1, 2**60 + 1000]):
+            assert schema_of(X).columns[0].kind == "number"
+        assert len(schema_of(np.array([[2**60], [2**60 + 1]]), [0]).columns[0].levels) == 2
+
+
 def test_declared_categories_match_across_integer_float_and_text():
     schema = schema_of(pd.DataFrame({"zone": [3, 10, 3]}), ["zone"])
     for cells in ([10, 3], [10.0, 3.0], ["10", "3"]):
@@ -87,10 +113,8 @@ def test_a_misspelt_column_gets_a_suggestion():
 
 def test_a_survey_counts_as_numpy_does_and_adds_up_over_parts():
     values = np.random.default_rng(0).choice([0.5, 2.0, np.nan, np.inf, -np.inf], (300, 5))
-    whole, parts = (
-        survey(values),
-        [survey(values[:70]), survey(np.asfortranarray(values[70:], np.float32), first_row=70)],
-    )
+    whole = survey(values)
+    parts = [survey(values[:70]), survey(np.asfortranarray(values[70:], np.float32), first_row=70)]
     np.testing.assert_array_equal(whole.gaps, np.isnan(values).sum(axis=0))
     np.testing.assert_array_equal(whole.infinities, np.isinf(values).sum(axis=0))
     np.testing.assert_array_equal(whole, np.sum(parts, axis=0))

@@ -25,6 +25,11 @@ def test_the_ending_picks_the_format(tmp_path):
         write_table(FRAME, tmp_path / "out.xlsx")
 
 
+def test_empty_text_is_an_empty_cell(tmp_path):
+    write_table(pl.DataFrame({"x": [1, 2], "flags": ["", "review"]}), tmp_path / "out.csv")
+    assert (tmp_path / "out.csv").read_text() == "x,flags\n1,\n2,review\n"
+
+
 def test_formulas_stay_text_and_numbers_stay_numbers(tmp_path):
     risky = ["=1+1", "+A1", "-2+3", "@SUM(A1)", "\t=1", " =1", "-x"]
     harmless = ["-1.5", "+3", "-1e-5", "-1,5", "-", "a=b"]

@@ -13,9 +13,15 @@ from glassfit.runtime.errors import InputError
 FilePath = str | os.PathLike[str]
 
 
+def as_path(path: FilePath) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"A file is given by its path, not by a {type(path).__name__}.")
+    return Path(path).expanduser()
+
+
 def check_output(path: FilePath, reads: Iterable[FilePath | None] = ()) -> None:
     """Refuse, before any long work, a path that cannot be written or that is one of the files read."""
-    shown, target = os.fspath(path), _resolved(path)
+    target = _resolved(path)
     try:
         fault = _obstacle(target)
         if target.is_file() and any(_same_file(target, read) for read in reads if read is not None):
@@ -23,12 +29,12 @@ def check_output(path: FilePath, reads: Iterable[FilePath | None] = ()) -> None:
     except OSError as error:
         fault = error.strerror
     if fault:
-        raise InputError(f"Cannot write {shown!r}: {fault}.")
+        raise InputError(f"Cannot write {os.fspath(path)!r}: {fault}.")
 
 
 def _resolved(path: FilePath) -> Path:
     """A link to a file is written through; a pipe or a device keeps the name that opens it."""
-    given = Path(path).expanduser()
+    given = as_path(path)
     return given if os.path.exists(given) and not given.is_file() else Path(os.path.realpath(given))  # noqa: PTH110
 
 

@@ -99,8 +99,7 @@ def _container_room(root: Path = Path("/sys/fs/cgroup"), own: Path = Path("/proc
     group = root / own.read_text().rpartition("0::/")[2].strip()
     room = float("inf")
     for folder in (group, *group.parents):
-        if (folder / "memory.max").is_file() and (
-            cap := (folder / "memory.max").read_text().strip()
-        ) != "max":
+        limit = folder / "memory.max"
+        if limit.is_file() and (cap := limit.read_text().strip()) != "max":
             room = min(room, int(cap) - _numbers(folder / "memory.stat")["anon"])
     return room

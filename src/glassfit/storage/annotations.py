@@ -26,9 +26,8 @@ def misfit(cls: type, state: dict[str, Any]) -> str | None:
         if name in state and not fits(state[name], annotation):
             value = state[name]
             found = f"an array of {value.dtype}" if isinstance(value, np.ndarray) else repr(value)[:60]
-            return (
-                f"{cls.__name__}.{name} should be {getattr(annotation, '__name__', annotation)}, not {found}"
-            )
+            wanted = getattr(annotation, "__name__", annotation)
+            return f"{cls.__name__}.{name} should be {wanted}, not {found}"
     return None
 
 
@@ -76,9 +75,8 @@ def _items_fit(items: collections.abc.Sequence[Any], origin: Any, arguments: tup
 
 def _has_dtype(array: np.ndarray[Any, Any], annotation: Any) -> bool:
     (scalar,) = typing.get_args(annotation) or (Any,)
-    options = (
-        typing.get_args(scalar) if typing.get_origin(scalar) in (typing.Union, types.UnionType) else [scalar]
-    )
+    is_union = typing.get_origin(scalar) in (typing.Union, types.UnionType)
+    options = typing.get_args(scalar) if is_union else [scalar]
     return any(
         option is Any
         or isinstance(option, typing.TypeVar)

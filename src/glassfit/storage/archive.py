@@ -7,7 +7,6 @@ import math
 import os
 import zipfile
 from collections.abc import Callable
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from glassfit.runtime import limits
-from glassfit.runtime.atomic import FilePath, atomic_file
+from glassfit.runtime.atomic import FilePath, as_path, atomic_file
 from glassfit.runtime.errors import InputError
 from glassfit.runtime.storable import require
 from glassfit.runtime.version import __version__
@@ -88,7 +87,7 @@ def _check_sizes(sizes: dict[str, int]) -> None:
 
 def read_archive(path: FilePath, find_type: Callable[[str], type]) -> Any:
     try:
-        file = Path(path).expanduser().open("rb")
+        file = as_path(path).open("rb")
     except OSError as error:
         raise InputError(f"Cannot open the model {os.fspath(path)!r}: {error.strerror}.") from error
     try:

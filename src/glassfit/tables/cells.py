@@ -1,8 +1,9 @@
 """One column of any container, reduced to floats or to codes with their labels."""
 
 import datetime
+import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 from typing import Any, Literal, NamedTuple
 
@@ -15,6 +16,7 @@ from glassfit.runtime.errors import InputTypeError
 Kind = Literal["number", "boolean", "date", "category"]
 FLOAT64_PRECISION = float(np.finfo(np.float64).eps)
 _FEW_ROWS = 2000  # Python codes this many labels sooner than Polars can start a query
+_EXACT_WHOLES = 2**53  # a float holds every whole number up to here
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 
 
@@ -22,7 +24,8 @@ class Cells(NamedTuple):
     """Floats with NaN for a gap (dates count seconds from 1970), or codes into `labels` with -1 for one.
 
     A category's labels are the caller's own objects. `loose` marks labels from a container with
-    no types of its own, where text may stand for numbers.
+    no types of its own, where text may stand for numbers. `wholes` fetches the column's exact
+    whole numbers, if they are of a type that floats may round.
     """
 
     kind: Kind
@@ -30,6 +33,23 @@ class Cells(NamedTuple):
     labels: Sequence[Any] = ()
     precision: float = FLOAT64_PRECISION
     loose: bool = False
+    wholes: Callable[[], NDArray[Any]] | None = None
+
+
+def rounding_notices(name: str, cells: Cells) -> list[str]:
+    """A notice if different whole numbers become the same float."""
+    if cells.wholes is None or not len(cells.values):
+        return []
+    if not (np.fmax.reduce(cells.values) >= _EXACT_WHOLES or np.fmin.reduce(cells.values) <= -_EXACT_WHOLES):
+        return []
+    exact = np.unique(cells.wholes())
+    merged = np.flatnonzero(np.diff(exact.astype(np.float64)) == 0)
+    if not len(merged):
+        return []
+    return [
+        f"Column {name!r} has whole numbers too long to tell apart: {exact[merged[0]]} and "
+        f"{exact[merged[0] + 1]} count as equal. Subtract a constant, or make it text if they are codes."
+    ]
 
 
 def seconds_of(moment: datetime.date) -> float:
@@ -50,7 +70,7 @@ def numpy_cells(array: NDArray[Any], name: str) -> Cells:
         case "f":
             return Cells("number", array, precision=max(FLOAT64_PRECISION, float(np.finfo(array.dtype).eps)))
         case "i" | "u":
-            return Cells("number", array)
+            return Cells("number", array, wholes=array.view if array.itemsize == 8 else None)
         case "b":
             return Cells("boolean", array)
         case "M":
@@ -100,12 +120,18 @@ def labelled_cells(codes: NDArray[Any], labels: list[Any]) -> Cells:
     if labels and all_are(bool, np.bool_):
         return decoded("boolean", [float(label) for label in labels])
     if all_are(numbers.Real, Decimal):
-        return decoded("number", [float(label) for label in labels])
+        cells = decoded("number", [float(label) for label in labels])
+        return cells._replace(wholes=lambda: _wholes_among(labels))
     if all_are(datetime.date):
         return decoded("date", [seconds_of(label) for label in labels])
     if all_are(np.datetime64):
         return decoded("date", _seconds(np.array(labels)).tolist())
     return Cells("category", codes, labels, loose=not all_are(str))
+
+
+def _wholes_among(objects: list[Any]) -> NDArray[Any]:
+    finite = (cell for cell in objects if cell is not None and math.isfinite(cell))
+    return np.array([int(cell) for cell in finite if cell == int(cell)], object)
 
 
 def pandas_cells(series: Any, name: str) -> Cells:
@@ -114,15 +140,17 @@ def pandas_cells(series: Any, name: str) -> Cells:
         return Cells("category", series.array.codes, dtype.categories.tolist())
     if isinstance(dtype, np.dtype) and dtype.kind != "O":
         return numpy_cells(series.to_numpy(), name)
-    if dtype.kind in "fiub":  # the nullable and Arrow-backed types
-        floats = series.to_numpy(
-            np.float32 if dtype.kind == "f" and dtype.itemsize == 4 else float, na_value=np.nan
-        )
-        return numpy_cells(floats, name)._replace(kind="boolean" if dtype.kind == "b" else "number")
+    if dtype.kind in "iu":  # here and below, the nullable and Arrow-backed types
+        floats = series.to_numpy(float, na_value=np.nan)
+        return Cells("number", floats, wholes=lambda: series.dropna().to_numpy())
+    if dtype.kind == "b":
+        return Cells("boolean", series.to_numpy(float, na_value=np.nan))
+    if dtype.kind == "f":
+        width = np.float32 if dtype.itemsize == 4 else np.float64
+        return numpy_cells(series.to_numpy(width, na_value=np.nan), name)
     if dtype.kind in "Mm":
-        return numpy_cells(
-            series.to_numpy(f"{dtype.kind}8[us]", na_value=np.array("NaT", f"{dtype.kind}8[us]")), name
-        )
+        unit = f"{dtype.kind}8[us]"
+        return numpy_cells(series.to_numpy(unit, na_value=np.array("NaT", unit)), name)
     try:
         codes, labels = series.factorize()
     except TypeError:  # an unhashable cell, which the slow path names
@@ -140,8 +168,13 @@ def polars_cells(series: Any, name: str) -> Cells:
         labels = series.drop_nulls().unique().cast(pl.String)
         codes = series.cast(pl.String).cast(pl.Enum(labels)).to_physical().cast(pl.Int32).fill_null(-1)
         return Cells("category", codes.to_numpy(), labels.to_list())
-    if dtype in (pl.Boolean, pl.Null, pl.Decimal, pl.Int128):
+    if dtype in (pl.Boolean, pl.Null):
         return Cells("boolean" if dtype == pl.Boolean else "number", series.cast(pl.Float64).to_numpy())
+    if dtype in (pl.Decimal, pl.Int128):
+        floats = series.cast(pl.Float64).to_numpy()
+        return Cells("number", floats, wholes=lambda: _wholes_among(series.to_list()))
+    if dtype in (pl.Int64, pl.UInt64):  # with a gap, these come out as floats
+        return Cells("number", series.to_numpy(), wholes=lambda: series.drop_nulls().to_numpy())
     if dtype == pl.Time:
         return Cells("number", series.to_physical().to_numpy() / 1e9)
     if dtype.is_numeric() or dtype.is_temporal():

@@ -54,22 +54,24 @@ class Column:
         if self.kind == "category":
             return self._codes(as_category(cells), cells.kind == "number", notices)
         if cells.kind == "category":
-            return self._parsed(cells)
+            return read_labels(cells, self.kind, f"Column {self.name!r}")
         if (cells.kind == "date") != (self.kind == "date") and not np.isnan(cells.values).all():
             raise InputError(
                 f"Column {self.name!r} held {self.kind}s in training but holds {cells.kind}s here."
             )
         return cells.values
 
-    def _parsed(self, cells: Cells) -> Floats:
-        values = [read_label(label, self.kind) for label in cells.labels]
-        unread = np.array([value is None for value in values] + [False])[cells.values]
-        if unread.any():
-            row = int(unread.argmax())
-            found = cells.labels[cells.values[row]]
-            raise InputError(f"Column {self.name!r}, row {row}: {found!r} is not a {self.kind}.")
-        parsed: Floats = np.array([*values, None], np.float64)[cells.values]
-        return parsed
+    def respelling_notices(self, level_of: dict[str, str]) -> list[str]:
+        pairs = [f"{label!r} as {level!r}" for label, level in sorted(level_of.items())]
+        more = f" and {len(pairs) - 5} more" if len(pairs) > 5 else ""
+        return [f"Column {self.name!r}: read {', '.join(pairs[:5])}{more}."] if pairs else []
+
+    def new_gaps_notice(self, n_gaps: int) -> str:
+        stand_in = f"the training median, {self.show(self.centre)}"
+        return (
+            f"Column {self.name!r} had no missing values in training but has {n_gaps:,} here; "
+            f"they get {'a central value' if self.kind == 'category' else stand_in}."
+        )
 
     @cached_property
     def _code_of(self) -> dict[str, float]:
@@ -95,11 +97,8 @@ class Column:
         for level, code in self._code_of.items() if labels else ():
             code_of[plain(level)] = UNSEEN if plain(level) in code_of else code
         codes = {label: code_of.get(plain(label), UNSEEN) for label in sorted(labels)}
-        if matched := [
-            f"{label!r} as {self.levels[int(code)]!r}" for label, code in codes.items() if code >= 0
-        ]:
-            more = f" and {len(matched) - 5} more" if len(matched) > 5 else ""
-            notices.append(f"Column {self.name!r}: read {', '.join(matched[:5])}{more}.")
+        matched = {label: self.levels[int(code)] for label, code in codes.items() if code >= 0}
+        notices += self.respelling_notices(matched)
         if unseen := [label for label, code in codes.items() if code < 0]:
             notices.append(
                 f"Column {self.name!r} has categories not seen in training ({listing(unseen)}); "
@@ -121,6 +120,17 @@ def read_label(label: Any, kind: Kind) -> float | None:
         return seconds_of(datetime.datetime.fromisoformat(str(label))) if kind == "date" else float(label)
     except (TypeError, ValueError):
         return None
+
+
+def read_labels(cells: Cells, kind: Kind, subject: str) -> Floats:
+    """A category's cells as values of `kind`. One that is not is refused, in a sentence about `subject`."""
+    values = [read_label(label, kind) for label in cells.labels]
+    unread = np.array([value is None for value in values] + [False])[cells.values]
+    if unread.any():
+        row = int(unread.argmax())
+        raise InputError(f"{subject}, row {row}: {cells.labels[cells.values[row]]!r} is not a {kind}.")
+    parsed: Floats = np.array([*values, None], np.float64)[cells.values]
+    return parsed
 
 
 def label_text(label: Any) -> str:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from glassfit.runtime.arrays import Matrix
+from glassfit.runtime.arrays import Ints, Matrix
 from glassfit.runtime.errors import InputError, InputTypeError, listing
 from glassfit.tables.cells import Cells, numpy_cells, pandas_cells, polars_cells
 
@@ -20,6 +20,15 @@ class Frame(NamedTuple):
     n_columns: int
     cells: Callable[[int, str], Cells]
     matrix: Matrix | None = None
+
+
+def frame_of_cells(names: list[str], cells: list[Cells], rows: Ints | None = None) -> Frame:
+    """Columns that have been read already, or some of their rows."""
+
+    def cells_at(at: int, _: str) -> Cells:
+        return cells[at] if rows is None else cells[at]._replace(values=cells[at].values[rows])
+
+    return Frame(names, len(cells[0].values if rows is None else rows), len(names), cells_at)
 
 
 def default_names(n_columns: int) -> list[str]:
@@ -45,9 +54,7 @@ def _open(X: Any) -> Frame:
     if _is_from("pandas", "DataFrame", X):
         return _pandas_frame(X)
     if _is_from("polars", "DataFrame", X):
-        return Frame(
-            X.columns, X.height, X.width, lambda position, name: polars_cells(X.to_series(position), name)
-        )
+        return Frame(X.columns, X.height, X.width, lambda at, name: polars_cells(X.to_series(at), name))
     if hasattr(X, "tocsr"):
         raise InputTypeError("A sparse matrix is not supported. Pass X.toarray(): its zeros stay zeros.")
     if not isinstance(X, np.ndarray | list | tuple):

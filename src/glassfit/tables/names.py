@@ -11,6 +11,19 @@ def folded(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
+def near_miss(name: str, known: Iterable[str]) -> str:
+    """` Did you mean ...?` to end a message with, or nothing if no known name is near."""
+    hint = suggestion(name, known)
+    return f" {hint}" if hint.endswith("?") else ""
+
+
+def require_columns(needed: Sequence[str], present: Sequence[str]) -> None:
+    wanted, found = set(needed), set(present)
+    if missing := [name for name in needed if name not in found]:
+        hint = near_miss(missing[0], [name for name in present if name not in wanted])
+        raise InputError(f"The table lacks a column that the model needs: {listing(missing)}.{hint}")
+
+
 def find_column(name: str, columns: Sequence[str], setting: str) -> str:
     """The column that the user meant by `name`, given for `setting`."""
     if name in columns:

@@ -48,7 +48,7 @@ class ReadOptions:
 
 
 def _separator(given: str) -> str:
-    sep = {**SEPARATOR_NAMES, "\\t": "\t"}.get(given, given)
-    if not isinstance(sep, str) or len(sep) != 1 or not sep.isascii() or sep in '"\r\n\0':
+    sep = {**SEPARATOR_NAMES, "\\t": "\t"}.get(given, given) if isinstance(given, str) else ""
+    if len(sep) != 1 or not sep.isascii() or sep in '"\r\n\0':
         raise InputError(f"--sep must be one ASCII character, 'tab' or 'space', not {given!r}.")
     return sep

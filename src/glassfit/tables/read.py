@@ -79,15 +79,11 @@ def load_table(
             passes = Passes(table, options, known, typed, categorical, notices)
             reading = passes.survey(whole=True, n_bytes=source.n_bytes)
             frame = pl.concat(passes.batches(), rechunk=False)
-            columns = {
-                name: column.measured(safely_named(frame[name])) for name, column in reading.columns.items()
-            }
-            reading = replace(reading, columns=columns)
-            notices += (
-                []
-                if known
-                else oddities.remarks(pl.DataFrame([safely_named(frame[name]) for name in columns]))
-            )
+            columns = {name: safely_named(frame[name]) for name in reading.columns}
+            measured = {name: reading.columns[name].measured(cells) for name, cells in columns.items()}
+            reading = replace(reading, columns=measured)
+            if not known:
+                notices += oddities.remarks(pl.DataFrame(list(columns.values())))
     if frame.is_empty():
         raise InputError(f"{source.name} is empty: it has column names, but no rows.")
     warn(DataWarning, dict.fromkeys(notices))
@@ -107,10 +103,8 @@ def read_batches(
     notices: list[str] = []
     with open_source(path) as source:
         table = _open(source, options, known, notices)
-        typed, categorical = (
-            set(table.names if columns is None else columns),
-            _categorical(options, known, table.names),
-        )
+        typed = set(table.names if columns is None else columns)
+        categorical = _categorical(options, known, table.names)
         if isinstance(table, Parquet):
             batches = table.batches(typed, categorical, whole=False)
         else:

@@ -66,17 +66,12 @@ class ColumnFormat:
 
         if cells.dtype.is_numeric():
             filled = cells.drop_nulls() if cells.has_nulls() else cells
-            sizes = [
-                abs(value)
-                for value in map(float, filled.head(200).to_list())
-                if value and math.isfinite(value)
-            ]
+            first = map(float, filled.head(200).to_list())
+            sizes = [abs(value) for value in first if value and math.isfinite(value)]
             return replace(self, typical=float(f"{statistics.median(sizes or [0]):.1g}"))
-        if (
-            cells.dtype == pl.String
-            and cells.count()
-            and all(part.str.contains("^[0-9]+$").all() for part in (cells.head(100), cells))
-        ):
+        if cells.dtype != pl.String or not cells.count():
+            return self
+        if all(part.str.contains("^[0-9]+$").all() for part in (cells.head(100), cells)):
             lengths = cells.drop_nulls().str.len_bytes().unique().to_list()
             is_padded = len(lengths) == 1 and lengths[0] <= _LONGEST_CODE and cells.str.starts_with("0").any()
             return replace(self, digits=lengths[0] if is_padded else 1)

@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from glassfit.runtime.arrays import Floats, Ints, Matrix
-from glassfit.runtime.errors import DataWarning, InputError, listing, suggestion, warn
+from glassfit.runtime.errors import DataWarning, InputError, suggestion, warn
 from glassfit.runtime.hashing import stream, uniforms
 from glassfit.runtime.storable import require, storable
-from glassfit.tables.cells import Cells
+from glassfit.tables.cells import Cells, rounding_notices
 from glassfit.tables.columns import Column, as_category, read_label
 from glassfit.tables.frames import Frame, default_names, open_frame
+from glassfit.tables.names import require_columns
 from glassfit.tables.survey import Survey, all_finite, survey
 
 _CENTRE_SAMPLE = 1024
@@ -71,14 +72,10 @@ class Schema:
     def _find(self, frame: Frame, owner: str) -> list[int]:
         """Where each training column is in the frame."""
         position_of = {name: position for position, name in enumerate(frame.names or ())}
-        missing = [name for name in self.names if name not in position_of]
-        if not missing:
+        if all(name in position_of for name in self.names):
             return [position_of[name] for name in self.names]
         if self.named and frame.names is not None:
-            spare = [name for name in frame.names if name not in self.names]
-            hint = suggestion(missing[0], spare) if spare else ""
-            hint = f" {hint}" if hint.endswith("?") else ""
-            raise InputError(f"The table lacks a column that the model needs: {listing(missing)}.{hint}")
+            require_columns(self.names, frame.names)
         if frame.n_columns != len(self.columns):
             raise InputError(
                 f"X has {frame.n_columns} features, "
@@ -100,14 +97,9 @@ class Schema:
             values = values.copy("K")  # it may be the caller's
         for at in surprised:
             column = self.columns[at]
-            stand_in = "a central value"
             if column.kind != "category":
                 values[np.isnan(values[:, at]), at] = column.centre
-                stand_in = f"the training median, {column.show(column.centre)}"
-            notices.append(
-                f"Column {column.name!r} had no missing values in training but has {gaps[at]:,} here; "
-                f"they get {stand_in}."
-            )
+            notices.append(column.new_gaps_notice(gaps[at]))
         return values
 
 
@@ -125,29 +117,37 @@ def learn_schema(
             f"while a minimum of 1 is required."
         )
     names = frame.names or default_names(frame.n_columns)
-    declared, notices = declared_categories(categorical, names), []
+    declared = declared_categories(categorical, names)
     if frame.matrix is not None and not declared:
         values = frame.matrix
         columns = [Column(name, "number", precision=float(np.finfo(values.dtype).eps)) for name in names]
     else:
-        values, columns = np.empty((frame.n_rows, frame.n_columns), order="F"), []
-        for at, name in enumerate(names):
-            cells = as_category(frame.cells(at, name)) if at in declared else frame.cells(at, name)
-            columns.append(
-                _learn_column(name, cells._replace(loose=cells.loose and at not in declared), rows)
-            )
-            values[:, at] = columns[at].encode(cells, [])
-            if columns[at].kind == "category" and at not in declared:
-                notices += _stray_word_notice(columns[at], values[:, at])
-    warn(DataWarning, notices)
+        columns, values = _learn_columns(frame, names, declared, rows)
     if rows is not None:
         values = values[rows]
     seen = survey(values, n_threads)
-    return (
-        complete_schema(columns, frame.names is not None, seen, values[centre_rows(len(values))]),
-        values,
-        seen,
-    )
+    schema = complete_schema(columns, frame.names is not None, seen, values[centre_rows(len(values))])
+    return schema, values, seen
+
+
+def _learn_columns(
+    frame: Frame, names: list[str], declared: set[int], rows: Ints | None
+) -> tuple[list[Column], Matrix]:
+    values = np.empty((frame.n_rows, frame.n_columns), order="F")
+    columns, notices = [], []
+    for at, name in enumerate(names):
+        cells = frame.cells(at, name)
+        if at not in declared or cells.values.dtype.kind == "f":  # integers make exact labels
+            notices += rounding_notices(name, cells)
+        if at in declared:
+            cells = as_category(cells)._replace(loose=False)
+        column = column_of(name, cells, label_counts(cells, rows))
+        values[:, at] = column.encode(cells, [])
+        if column.kind == "category" and at not in declared:
+            notices += _stray_word_notice(column, values[:, at])
+        columns.append(column)
+    warn(DataWarning, notices)
+    return columns, values
 
 
 def centre_rows(n_rows: int) -> Ints:
@@ -162,17 +162,9 @@ def complete_schema(columns: list[Column], named: bool, seen: Survey, sample: Ma
     ordered = np.sort(np.where(np.isfinite(sample), sample, np.nan), axis=0)
     middle = np.isfinite(ordered).sum(axis=0) // 2
     centres: Floats = np.nan_to_num(ordered[middle, np.arange(len(columns))])
-    return Schema(
-        tuple(
-            replace(column, has_gaps=gaps > 0, centre=centre)
-            for column, gaps, centre in zip(columns, seen.gaps.tolist(), centres.tolist(), strict=True)
-        ),
-        named,
-    )
-
-
-def _learn_column(name: str, cells: Cells, rows: Ints | None) -> Column:
-    return column_of(name, cells, label_counts(cells, rows))
+    facts = zip(columns, seen.gaps.tolist(), centres.tolist(), strict=True)
+    completed = (replace(column, has_gaps=gaps > 0, centre=centre) for column, gaps, centre in facts)
+    return Schema(tuple(completed), named)
 
 
 def label_counts(cells: Cells, rows: Ints | None) -> Ints:

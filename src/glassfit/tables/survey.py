@@ -46,9 +46,8 @@ def _survey_rows(block: Floats, first_row: int, totals: NDArray[np.int64]) -> No
 def survey(values: Matrix, n_threads: int = 1, first_row: int = 0) -> Survey:
     def survey_block(start: int, stop: int) -> NDArray[np.int64]:
         totals = np.zeros((3, values.shape[1]), np.int64)
-        _survey_rows(
-            read_only(np.ascontiguousarray(values[start:stop], np.float64)), first_row + start, totals
-        )
+        block = read_only(np.ascontiguousarray(values[start:stop], np.float64))
+        _survey_rows(block, first_row + start, totals)
         return totals
 
     blocks = map_blocks(survey_block, len(values), max(64, _BLOCK_CELLS // values.shape[1]), n_threads)

@@ -9,7 +9,7 @@ from glassfit.runtime.arrays import Floats, Ints
 from glassfit.runtime.errors import InputError, listing
 from glassfit.runtime.sums import exact_sum
 from glassfit.tables.cells import Cells
-from glassfit.tables.columns import Column
+from glassfit.tables.columns import read_labels
 from glassfit.tables.frames import open_column
 
 
@@ -25,7 +25,7 @@ def finite_numbers(cells: Cells, name: str, rows: Ints | None = None) -> Floats:
     """A private copy as floats, of `rows` alone if given; a gap or an infinity is refused by row."""
     if cells.kind == "date":
         raise InputError(f"{name} holds dates. Turn them into numbers, such as days since a start.")
-    numbers = Column(name, "number").encode(cells, [])
+    numbers = read_labels(cells, "number", name) if cells.kind == "category" else cells.values
     values = np.array(numbers if rows is None else numbers[rows], np.float64)
     refuse_rows(np.isnan(values), f"{name} is missing (NaN)", rows)
     refuse_rows(np.isinf(values), f"{name} is infinite (infinity)", rows)
@@ -50,9 +50,8 @@ def class_labels(cells: Cells, name: str, rows: Ints | None = None) -> tuple[NDA
         labels = [cells.labels[code] for code in used]
         if len({isinstance(label, str) for label in labels}) > 1:
             raise InputError(f"Unknown label type: {name} mixes text with other values ({listing(labels)}).")
-        classes, order = np.unique(
-            np.array(labels, object if isinstance(labels[0], str) else None), return_inverse=True
-        )
+        dtype = object if isinstance(labels[0], str) else None
+        classes, order = np.unique(np.array(labels, dtype), return_inverse=True)
         position = np.zeros(len(cells.labels))
         position[used] = order
         return classes, position[values]
@@ -60,18 +59,16 @@ def class_labels(cells: Cells, name: str, rows: Ints | None = None) -> tuple[NDA
         values = finite_numbers(cells, name, rows)
         refuse_rows(values != np.round(values), f"Unknown label type: {name} is continuous", rows, values)
     classes = np.unique(values)
-    return classes.astype(bool) if cells.kind == "boolean" else classes, classes.searchsorted(values).astype(
-        float
-    )
+    positions = classes.searchsorted(values).astype(float)
+    return classes.astype(bool) if cells.kind == "boolean" else classes, positions
 
 
 def class_positions(cells: Cells, name: str, classes: NDArray[Any], rows: Ints | None = None) -> Floats:
     """Each row's position among known classes; any other label is refused by row."""
     labels, codes = class_labels(cells, name, rows)
     position_of = {label: position for position, label in enumerate(classes.tolist())}
-    positions: Floats = np.array([position_of.get(label, -1.0) for label in labels.tolist()], float)[
-        codes.astype(int)
-    ]
+    by_code = np.array([position_of.get(label, -1.0) for label in labels.tolist()], float)
+    positions: Floats = by_code[codes.astype(int)]
     unknown = [label for label in labels.tolist() if label not in position_of]
     refuse_rows(positions < 0, f"{name} has a class not seen in training ({listing(unknown)})", rows)
     return positions

@@ -1,10 +1,10 @@
 """Writing a table: UTF-8 CSV or TSV, gzipped or not, or Parquet, by the name's ending."""
 
-import contextlib
 import gzip
 import io
 import itertools
 import os
+import re
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -15,20 +15,9 @@ import polars as pl
 
 from glassfit.runtime.atomic import FilePath, atomic_file
 from glassfit.runtime.errors import InputError
+from glassfit.tables.reader.spelling import without
 
-_UNWRITTEN = (
-    ".xlsx",
-    ".xls",
-    ".xlsm",
-    ".xlsb",
-    ".ods",
-    ".json",
-    ".jsonl",
-    ".feather",
-    ".arrow",
-    ".zip",
-    ".glassfit",
-)
+_UNWRITTEN = re.compile(r"\.(xls[xmb]?|ods|jsonl?|feather|arrow|zip|html|glassfit)(\.gz)?$")
 _ROWS_A_WRITE = 2**16
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
 _HARMLESS = r"^\s*([+-]?[.,]?[0-9][0-9.,]*([eE][+-]?[0-9]+)?\s?%?|[+-])\s*$"
@@ -44,18 +33,19 @@ def write_table(table: pl.DataFrame | Iterable[pl.DataFrame], path: FilePath | N
         sys.stdout.buffer.flush()
         return
     name = os.fspath(path).lower()
-    if name.removesuffix(".gz").endswith(_UNWRITTEN):
+    if _UNWRITTEN.search(name):
         raise InputError(f"Cannot write {os.fspath(path)!r}: end the name in .csv, .tsv or .parquet.")
     with atomic_file(path) as file:
         if name.endswith((".parquet", ".pq")):
             _write_parquet(batches, file, Path(path).expanduser().parent)
             return
         separator = "\t" if name.removesuffix(".gz").endswith((".tsv", ".tab")) else ","
-        stream: Any = (
-            gzip.GzipFile("", "wb", 6, file, 0) if name.endswith(".gz") else contextlib.nullcontext(file)
-        )
-        with stream as text_file:
-            _write_text(batches, text_file, separator)
+        if name.endswith(".gz"):
+            packed: Any = gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0)
+            with packed:
+                _write_text(batches, packed, separator)
+        else:
+            _write_text(batches, file, separator)
 
 
 def _write_text(
@@ -76,25 +66,19 @@ def _write_text(
 
 
 def _inert(frame: pl.DataFrame, on_terminal: bool) -> pl.DataFrame:
+    return pl.DataFrame([_inert_cells(cells.alias(""), on_terminal).alias(cells.name) for cells in frame])
+
+
+def _inert_cells(cells: pl.Series, on_terminal: bool) -> pl.Series:
     """An apostrophe before text that a spreadsheet would run; for a terminal, no control characters."""
-    columns = []
-    for series in frame:
-        if series.dtype.is_nested() or series.dtype in (pl.Duration, pl.Binary):
-            series = pl.Series(
-                series.name, [None if cell is None else str(cell) for cell in series.to_list()], pl.String
-            )
-        if series.dtype in (pl.String, pl.Categorical, pl.Enum):
-            series = series.cast(pl.String)
-            if (risky := series.str.contains(_FORMULA)).any():
-                series = (
-                    ("'" + series)
-                    .zip_with(risky & ~series.str.contains(_HARMLESS), series)
-                    .alias(series.name)
-                )
-            if on_terminal:
-                series = series.str.replace_all(_CONTROL, "\ufffd")
-        columns.append(series)
-    return pl.DataFrame(columns)
+    if cells.dtype.is_nested() or cells.dtype in (pl.Duration, pl.Binary):
+        cells = pl.Series([None if cell is None else str(cell) for cell in cells.to_list()], dtype=pl.String)
+    if cells.dtype not in (pl.String, pl.Categorical, pl.Enum):
+        return cells
+    text = without(cells.cast(pl.String), [""])  # Polars would write empty text as ""
+    if (risky := text.str.contains(_FORMULA)).any():
+        text = ("'" + text).zip_with(risky & ~text.str.contains(_HARMLESS), text)
+    return text.str.replace_all(_CONTROL, "\ufffd") if on_terminal else text
 
 
 def _write_parquet(batches: Iterator[pl.DataFrame], file: IO[bytes], folder: Path) -> None:

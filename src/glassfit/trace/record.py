@@ -26,7 +26,8 @@ class Choice:
     reason: str
 
     def __str__(self) -> str:
-        return f"{self.name} = {self.value}: {self.reason}"
+        value = f"{self.value:.6g}" if isinstance(self.value, float) else self.value
+        return f"{self.name} = {value}: {self.reason}"
 
 
 @cache

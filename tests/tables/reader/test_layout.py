@@ -220,6 +220,7 @@ def test_paths(tmp_path):
     "option",
     [
         {"sep": ";;"},
+        {"sep": [","]},
         {"decimal": "x"},
         {"date_order": "dd"},
         {"encoding": "hex"},

@@ -57,14 +57,12 @@ def split(
         types = [pl.Float64 if name in parsed else pl.String for name in names]
         schema = {str(at): dtype for at, dtype in enumerate(types + [pl.String] * (width - len(types)))}
         try:
-            block = pl.read_csv(content, separator=separator, schema=schema, has_header=False)[
-                int(needs_lead) :
-            ]
+            block = pl.read_csv(content, separator=separator, schema=schema, has_header=False)
         except pl.exceptions.PolarsError:
             continue
-        if any(cells.count() for cells in block.get_columns()[len(names) :]) or _has_short_rows(
-            block, chunk, separator
-        ):
+        block = block[int(needs_lead) :]
+        has_long_rows = any(cells.count() for cells in block.get_columns()[len(names) :])
+        if has_long_rows or _has_short_rows(block, chunk, separator):
             return None
         block = block.drop(block.columns[len(names) :]) if width > len(names) else block
         block.columns = names

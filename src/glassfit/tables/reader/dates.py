@@ -87,9 +87,8 @@ def _year_month_day(order: str) -> list[pl.Expr]:
 def moments(parts: pl.DataFrame, order: str) -> pl.Series:
     """Split dates as moments, read in `order`; null where there is no such day."""
     year, digits = _whole("year"), pl.col("year").str.len_bytes()
-    year = (
-        pl.when(digits == 4).then(year).when(digits == 2).then(year + 1900 + 100 * (year <= LAST_SHORT_YEAR))
-    )
+    century = 1900 + 100 * (year <= LAST_SHORT_YEAR)
+    year = pl.when(digits == 4).then(year).when(digits == 2).then(year + century)
     month = pl.col("month").replace({name: str(number) for name, number in _MONTHS.items()})
     day = pl.format("{}-{}-{}", year, month, "day").str.to_date("%Y-%m-%d", strict=False)
     sign = 1 - 2 * pl.col("east").str.starts_with("-")
@@ -103,9 +102,8 @@ def read_dates(text: pl.Series, order: str, numbers_too: bool) -> pl.Series:
     distinct = text.drop_nulls().unique()
     values = moments(split_dates(distinct), order)
     if numbers_too and values.has_nulls():
-        compact = distinct.str.extract("^([12][0-9]{7})$").str.to_datetime(
-            "%Y%m%d", time_unit="us", strict=False
-        )
+        eight_digits = distinct.str.extract("^([12][0-9]{7})$")
+        compact = eight_digits.str.to_datetime("%Y%m%d", time_unit="us", strict=False)
         days = distinct.str.extract("^([0-9]{5}(?:[.,][0-9]+)?)$").str.replace(",", ".").cast(pl.Float64)
         seconds = ((days - _SERIAL_1970) * 86_400).round().cast(pl.Int64)
         values = values.fill_null(compact).fill_null((seconds * 10**6).cast(pl.Datetime("us")))

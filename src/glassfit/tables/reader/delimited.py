@@ -164,14 +164,11 @@ def _encoding(source: Source, known: Reading | None, notices: list[str]) -> str:
 
 def _has_row_names(body: list[Row], lines: list[str], n_names: int) -> bool:
     """R's `write.table` begins each row with its number in quotes, and gives that column no name."""
-    return (
-        bool(body)
-        and all(
-            len(row.cells) == n_names + 1 and re.match(f'"{number}"', lines[row.line - 1])
-            for number, row in enumerate(body[:10], 1)
-        )
-        and any(row.cells[-1] for row in body)
+    is_numbered = all(
+        len(row.cells) == n_names + 1 and re.match(f'"{number}"', lines[row.line - 1])
+        for number, row in enumerate(body[:10], 1)
     )
+    return is_numbered and any(row.cells[-1] for row in body)
 
 
 def _full_width(body: list[Row], n_names: int) -> int:

@@ -121,13 +121,8 @@ class Evidence:
         )
         self.counts["filled"] += int(distinct["len"].sum())
         text = distinct["text"]
-        self._note(
-            distinct,
-            {
-                "capitals": text.str.contains("^[A-Z]{2,4}$"),
-                "boolean": text.str.to_lowercase().is_in(list(TRUTH)),
-            },
-        )
+        self._note(distinct, {"capitals": text.str.contains("^[A-Z]{2,4}$")})
+        self._note(distinct, {"boolean": text.str.to_lowercase().is_in(list(TRUTH))})
         has_digits = text.str.contains("[0-9\uff10-\uff19]|^[-+]?(?i:inf|infinity)$").any()
         rest = self._add_dates(self._add_numbers(distinct)) if has_digits else distinct
         self._note(rest, {"word": rest["len"] > 0})
@@ -147,10 +142,8 @@ class Evidence:
         point, comma = (text.str.contains(numerals.PATTERNS[mark]) for mark in ".,")
         if not (is_number := point | comma).any():
             return distinct
-        numbers, text, point, comma = (
-            distinct.filter(is_number),
-            *(x.filter(is_number) for x in (text, point, comma)),
-        )
+        numbers = distinct.filter(is_number)
+        text, point, comma = text.filter(is_number), point.filter(is_number), comma.filter(is_number)
         digits, units = numerals.bare(text), numerals.units(text)
         is_whole = digits.str.contains("^[0-9]+$")
         is_float = digits.str.contains("[a-zA-Z]") | (units == "%").fill_null(False)
@@ -168,12 +161,8 @@ class Evidence:
             traits[f"fraction {mark}"] = is_float | is_long | digits.str.contains(mark, literal=True)
             traits[f"grouped {mark}"] = digits.str.contains(f"[ '{other}]")
         self._note(numbers, traits)
-        for cell, row, _, unit in (
-            numbers.with_columns(unit=units)
-            .unique("unit", keep="first", maintain_order=True)
-            .drop_nulls()
-            .rows()
-        ):
+        first_of_each = numbers.with_columns(unit=units).unique("unit", keep="first", maintain_order=True)
+        for cell, row, _, unit in first_of_each.drop_nulls().rows():
             self.units.setdefault(unit, Cell(row, cell))
         return distinct.filter(~is_number)
 

@@ -198,14 +198,10 @@ class Judge:
 
     def _preferred_orders(self, name: str) -> list[str]:
         """What other columns prove, where that is news; then the order in training."""
-        then = {
-            other: column.date_order for other, column in self._known.columns.items() if column.date_order
-        }
-        news = {
-            order
-            for other, order in self._proven_orders.items()
-            if other != name and order != then.get(other)
-        }
+        trained = self._known.columns.items()
+        then = {other: column.date_order for other, column in trained if column.date_order}
+        proven = self._proven_orders.items()
+        news = {order for other, order in proven if other != name and order != then.get(other)}
         if len(news) > 1:
             return []
         usual = {*then.values(), self._known.options.date_order} - {None}
@@ -241,11 +237,9 @@ def _mostly(seen: Evidence, trait: str) -> bool:
 def _best_orders(seen: Evidence) -> list[str]:
     """The orders in which every date exists. Year first, with two digits, is rare except between dashes."""
     orders = [order for order in dates.ORDERS if not seen.counts[f"not {order}"]]
-    return (
-        orders
-        if seen.counts["dashes"] or orders == ["ymd"]
-        else [order for order in orders if order != "ymd"]
-    )
+    if seen.counts["dashes"] or orders == ["ymd"]:
+        return orders
+    return [order for order in orders if order != "ymd"]
 
 
 def _value(cell: Cell) -> float:

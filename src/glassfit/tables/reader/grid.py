@@ -38,9 +38,10 @@ def without_empty_rows(block: pl.DataFrame) -> pl.DataFrame:
         return block
     is_empty = pl.repeat(True, block.height, eager=True)
     for cells in map(safely_named, block):
-        is_empty &= (
-            (cells.str.strip_chars() == "").fill_null(True) if cells.dtype == pl.String else cells.is_null()
-        )
+        if cells.dtype == pl.String:
+            is_empty &= (cells.str.strip_chars() == "").fill_null(True)
+        else:
+            is_empty &= cells.is_null()
         if not is_empty.any():
             return block
     return block.filter(~is_empty)

@@ -88,15 +88,9 @@ class _Shape:
         body = [row.cells for row in rows[len(rows) // 2 :]]
         columns = [[cell for cell in cells if cell] for cells in itertools.zip_longest(*body)]
         self._n_used = min(sum(map(bool, columns)), max(row.n_filled for row in rows))
-        self._valued = [
-            at
-            for at, cells in enumerate(columns[:_COLUMNS_JUDGED] + columns[_COLUMNS_JUDGED:][-1:])
-            if 2 * sum(map(_is_value, cells)) > sum(cell not in MARKS for cell in cells)
-        ]
-        if len(columns) > _COLUMNS_JUDGED and self._valued[-1:] == [_COLUMNS_JUDGED]:
-            self._valued[-1] = (
-                len(columns) - 1
-            )  # the target, often last, may have the only name that is a word
+        # The target, often last, may have the only name that is a word.
+        judged = [at for at in range(len(columns)) if at < _COLUMNS_JUDGED or at == len(columns) - 1]
+        self._valued = [at for at in judged if _holds_values(columns[at])]
 
     def _over_values(self, row: Row) -> list[str]:
         """The row's filled cells in the columns that hold values."""
@@ -158,6 +152,10 @@ class _Shape:
 
 def _is_value(cell: str) -> bool:
     return bool(_VALUE.fullmatch(cell))
+
+
+def _holds_values(cells: list[str]) -> bool:
+    return 2 * sum(map(_is_value, cells)) > sum(cell not in MARKS for cell in cells)
 
 
 def _counts_up(cells: list[str]) -> bool:

@@ -21,9 +21,8 @@ def without_totals(block: pl.DataFrame, first_row: int, notices: list[str]) -> p
     if block.height < 3:
         return block
     last = block.row(-1)
-    label = next(
-        (cell for cell in last[:3] if isinstance(cell, str) and _TOTAL.fullmatch(cell.strip())), None
-    )
+    labels = (cell for cell in last[:3] if isinstance(cell, str) and _TOTAL.fullmatch(cell.strip()))
+    label = next(labels, None)
     if label is None and (last[0] is not None or block.to_series(0).null_count() > 1 or block.height < 6):
         return block
     row = first_row + block.height - 1
@@ -73,12 +72,8 @@ def _twin_labels(cells: pl.Series) -> str | None:
 
 
 def _serial_dates(cells: pl.Series) -> str | None:
-    if (
-        cells.dtype.is_numeric()
-        and _DATE_NAME.search(cells.name)
-        and cells.count()
-        and cells.is_between(25_000, 60_000).all()
-    ):
+    is_named_a_date = cells.dtype.is_numeric() and _DATE_NAME.search(cells.name)
+    if is_named_a_date and cells.count() and cells.is_between(25_000, 60_000).all():
         return (
             f"Column {cells.name!r} is read as numbers, but they look like a spreadsheet's serial dates. "
             f"If they are, format them as dates and save the file again."

@@ -42,14 +42,11 @@ class Parquet:
             with self._explained():
                 batch = self._table.slice(first_row, size).collect()
             batch.columns = self.names
-            yield pl.DataFrame(
-                [
-                    self._column(cells, cells.name in categorical, first_row)
-                    if cells.name in typed
-                    else cells
-                    for cells in batch
-                ]
-            )
+            columns = {cells.name: cells for cells in batch}
+            for name, cells in columns.items():
+                if name in typed:
+                    columns[name] = self._column(cells, name in categorical, first_row)
+            yield pl.DataFrame(columns)
 
     def _column(self, cells: pl.Series, is_categorical: bool, first_row: int) -> pl.Series:
         before = self._known.columns.get(cells.name) if self._known else None
@@ -62,11 +59,9 @@ class Parquet:
         if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Duration):
             return cells
         if is_categorical or (before and before.kind == "text"):
-            text = (
-                cells.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
-                if cells.dtype.is_float()
-                else cells.cast(pl.String)
-            )
+            text = cells.cast(pl.String)
+            if cells.dtype.is_float():
+                text = without(text, ["NaN"]).str.strip_suffix(".0")
             return as_labels(text, replace(before, missing=()) if before else ColumnFormat("text"))
         return cells
 
@@ -74,9 +69,8 @@ class Parquet:
         seen = Evidence()
         seen.add(text, first_row, self._options.missing)
         judge = Judge({text.name: seen}, self._options, self._known, None, self._notices)
-        return convert(
-            text, judge.formats([text.name], ())[text.name], first_row, was_trained=True, is_tidy=False
-        )
+        column = judge.formats([text.name], ())[text.name]
+        return convert(text, column, first_row, was_trained=True, is_tidy=False)
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:

@@ -36,13 +36,9 @@ class Passes:
     ) -> None:
         self._grid, self._options, self._known, self._notices = grid, options, known, notices
         self._typed, self._categorical = typed, categorical
-        self._trained = {
-            name for name, column in (known.columns if known else {}).items() if column.kind != "empty"
-        }
-        self._labels = {
-            *categorical,
-            *(name for name in self._trained if known and known.columns[name].kind == "text"),
-        }
+        formats = known.columns if known else {}
+        self._trained = {name for name, column in formats.items() if column.kind != "empty"}
+        self._labels = {*categorical, *(name for name, column in formats.items() if column.kind == "text")}
         self._evidence = {name: Evidence() for name in grid.names}
         self._floats: set[str] = set()
         self._kept: list[pl.DataFrame] | None = []
@@ -54,16 +50,16 @@ class Passes:
             self._evidence[name].add_true_fractions()
         for first_row, block in self._blocks():
             pieces = _each_column(block, self._survey_column, first_row)
-            self._kept = (
-                [*self._kept, pieces] if self._kept is not None and (whole or not first_row) else None
-            )
+            if self._kept is not None and (whole or not first_row):
+                self._kept.append(pieces)
+            else:
+                self._kept = None
             if whole and not first_row and self._grid.separator and block.height:
                 _check_room(block, pieces, n_bytes)
         judge = Judge(self._evidence, self._options, self._known, self._grid.separator, self._notices)
         self._names = [name for name in self._grid.names if not self._is_padding(name)]
-        self._formats = judge.formats(
-            [name for name in self._names if name in self._typed], self._categorical
-        )
+        typed = [name for name in self._names if name in self._typed]
+        self._formats = judge.formats(typed, self._categorical)
         grid = self._grid
         return Reading(
             self._formats, grid.remarks, self._options, grid.separator, grid.encoding, judge.decimal
@@ -91,12 +87,8 @@ class Passes:
             return cells
         if name in self._labels:
             return text if parsed is text else tidy(text)
-        if (
-            parsed.dtype == pl.Float64
-            and seen.assumed == {"."}
-            and seen.marks <= {"NaN"}
-            and not self._options.missing
-        ):
+        is_plain = seen.assumed == {"."} and seen.marks <= {"NaN"} and not self._options.missing
+        if is_plain and parsed.dtype == pl.Float64:
             self._floats.add(name)
         else:
             self._floats.discard(name)
@@ -116,9 +108,8 @@ class Passes:
             yield self._converted(block.fill_nan(None), first_row, is_tidy=False)
 
     def _agrees(self, name: str, parsed: pl.DataType) -> bool:
-        return name not in self._formats or values.agrees(
-            parsed, self._evidence[name].assumed, self._formats[name]
-        )
+        column = self._formats.get(name)
+        return column is None or values.agrees(parsed, self._evidence[name].assumed, column)
 
     def _converted(self, block: pl.DataFrame, first_row: int, is_tidy: bool) -> pl.DataFrame:
         faults: dict[str, InputError] = {}

@@ -52,15 +52,9 @@ def records(
 def _check_quotes(raw: list[str], separator: str, line: int) -> None:
     """A cell may span lines only between a proper pair of quotes; otherwise it has swallowed other rows."""
     closing = re.compile(f'" +(?={re.escape(separator)}|$)' if separator != " " else "(?!)")
+    lines = (closing.sub('"', part) for part in raw)
     try:
-        list(
-            csv.reader(
-                (closing.sub('"', part) for part in raw),
-                delimiter=separator,
-                skipinitialspace=True,
-                strict=True,
-            )
-        )
+        list(csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True))
     except csv.Error as error:
         raise InputError(
             f"Line {line} opens a quote that is not closed where a cell ends: {shown(raw[0].strip())}. "

@@ -13,8 +13,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, Literal
 
-from glassfit.runtime.atomic import FilePath
-from glassfit.runtime.errors import InputError, suggestion
+from glassfit.runtime.atomic import FilePath, as_path
+from glassfit.runtime.errors import InputError
+from glassfit.tables.names import near_miss
 
 UNICODE_ENCODINGS = ["utf_8", "utf_16"]
 LEGACY_ENCODINGS = ["cp1252", "cp949", "cp932"]
@@ -50,8 +51,8 @@ class Source:
         if not matches:
             raise InputError(
                 f"{self.name} is not a table in a known format or encoding. If it is text, pass --encoding."
-            )
         best = min(matches, key=_plausibility)
+            )
         return best.encoding
 
     @contextlib.contextmanager
@@ -102,22 +103,19 @@ class _Encoded(io.RawIOBase):
 
 @contextlib.contextmanager
 def open_source(path: FilePath) -> Iterator[Source]:
-    if not isinstance(path, str | os.PathLike):
-        raise InputError(f"A table to read is given by its path, not by a {type(path).__name__}.")
+    location = as_path(path)
     piped = os.fspath(path) == "-"
     name = "Standard input" if piped else repr(os.fspath(path))
     with contextlib.ExitStack() as stack:
         try:
-            file: IO[bytes] = (
-                sys.stdin.buffer if piped else stack.enter_context(Path(path).expanduser().open("rb"))
-            )
+            file: IO[bytes] = sys.stdin.buffer if piped else stack.enter_context(location.open("rb"))
             if piped or not file.seekable():
                 shutil.copyfileobj(file, file := stack.enter_context(tempfile.TemporaryFile()))
             n_bytes = file.seek(0, os.SEEK_END)
             file.seek(0)
             start = file.read(64)
         except (OSError, ValueError) as error:
-            raise InputError(_unopened(Path(path), name, error)) from error
+            raise InputError(_unopened(location, name, error)) from error
         yield Source(name, file, _kind(start, name), n_bytes)
 
 
@@ -126,10 +124,9 @@ def _unopened(path: Path, name: str, error: Exception) -> str:
         return f"Cannot read {name}: {getattr(error, 'strerror', error)}."
     hint = ""
     with contextlib.suppress(OSError):
-        hint = suggestion(
-            path.name, [other.name for other in path.parent.iterdir() if other.suffix == path.suffix]
-        )
-    return f"There is no file {name}.{f' {hint}' if hint.endswith('?') else ''}"
+        alike = [other.name for other in path.parent.iterdir() if other.suffix == path.suffix]
+        hint = near_miss(path.name, alike)
+    return f"There is no file {name}.{hint}"
 
 
 def _kind(start: bytes, name: str) -> Literal["text", "gzip", "parquet", "workbook"]:

@@ -2,25 +2,8 @@
 
 import polars as pl
 
-_MARKS = (
-    "NA",
-    "N/A",
-    "#N/A",
-    "#NA",
-    "<NA>",
-    "n.a.",
-    "NaN",
-    "NaT",
-    "null",
-    "\\N",
-    "?",
-    ".",
-    "-",
-    "--",
-    "\u2013",
-    "\u2014",
-)
-MARKS = frozenset(form for mark in _MARKS for form in (mark, mark.lower(), mark.upper(), mark.title()))
+_MARKS = "NA N/A #N/A #NA <NA> n.a. NaN NaT null \\N ? . - -- \u2013 \u2014"
+MARKS = frozenset(case(mark) for mark in _MARKS.split() for case in (str, str.lower, str.upper, str.title))
 
 TRUTH = {"true": True, "false": False}
 # For a column known to be boolean. Spreadsheets translate TRUE and FALSE when they save.

@@ -89,9 +89,9 @@ def _unread(
 ) -> InputError:
     at, others = unread.arg_max() or 0, int(unread.sum()) - 1
     cell, name = shown(text[at]), text.name
-    wanted = _WANTED.get(column.kind, "empty") + (
-        f" in the order {column.date_order}" if column.date_order else ""
-    )
+    wanted = _WANTED.get(column.kind, "empty")
+    if column.date_order:
+        wanted += f" in the order {column.date_order}"
     basis = "as the column was in training" if was_trained else "as most of the column is"
     remedies = ["Correct it", f"pass --missing {cell} if it marks a gap"]
     if not was_trained:

@@ -148,9 +148,8 @@ def _likeliest_sheet(
     # Notes and summaries are far smaller than the data, even in their first rows.
     best = max(ranks.values())
     sheets = [name for name, rank in ranks.items() if rank[:3] == best[:3] and 4 * rank[3] >= best[3]]
-    if others := [
-        name for name, rank in ranks.items() if name != sheets[0] and rank[2] and rank[:2] == best[:2]
-    ]:
+    others = [name for name, rank in ranks.items() if name != sheets[0] and rank[2] and rank[:2] == best[:2]]
+    if others:
         notices.append(f"Sheet {sheets[0]!r} of {source} is read. Pass --sheet for {listing(others)}.")
     return sheets[0]
 
@@ -167,17 +166,14 @@ def _cells(
         book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=kind)
         for kind in ("string", "float", "boolean")
     ]
+    texts, numbers, truths = (part.to_polars() for part in loaded)
     columns, exact = {}, []
-    for info, text, number, truth in zip(
-        loaded[0].selected_columns, *(part.to_polars() for part in loaded), strict=True
-    ):
-        is_number = (
-            truth.is_not_null() & number.is_not_null() & ~text.is_in(["true", "false"]).fill_null(False)
-        )
+    for info, text, number, truth in zip(loaded[0].selected_columns, texts, numbers, truths, strict=True):
+        is_boolean = text.is_in(["true", "false"]).fill_null(False)
+        is_number = truth.is_not_null() & number.is_not_null() & ~is_boolean
         digits = number.cast(pl.String).str.strip_suffix(".0")
-        text = text.str.replace(r"^1899-12-3[01] (\d\d:\d\d:\d\d)", "$1").str.replace(
-            r"^(\d{4}-\d\d-\d\d) 00:00:00$", "$1"
-        )
+        text = text.str.replace(r"^1899-12-3[01] (\d\d:\d\d:\d\d)", "$1")  # a time without a day
+        text = text.str.replace(r"^(\d{4}-\d\d-\d\d) 00:00:00$", "$1")
         columns[info.absolute_index] = digits.zip_with(is_number, text).alias(str(info.index))
         exact.append(is_number & digits.str.contains(".", literal=True))
     for row, column, error in errors:
@@ -187,12 +183,9 @@ def _cells(
 
 
 def _head(cells: pl.DataFrame, n_rows: int) -> list[Row]:
-    numbered = (
-        cells.with_row_index("line", 1).filter(pl.any_horizontal(pl.exclude("line").is_not_null()))
-        if cells.width
-        else cells
-    )
-    rows = (
-        Row(line, line, [(cell or "").strip() for cell in row]) for line, *row in numbered.head(n_rows).rows()
-    )
+    if not cells.width:
+        return []
+    filled = cells.with_row_index("line", 1).filter(pl.any_horizontal(pl.exclude("line").is_not_null()))
+    head = filled.head(n_rows).rows()
+    rows = (Row(line, line, [(cell or "").strip() for cell in row]) for line, *row in head)
     return [row for row in rows if row.n_filled]
