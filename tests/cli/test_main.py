@@ -54,7 +54,9 @@ def test_help_imports_nothing_heavy(arguments):
 
 def test_commands_are_listed_in_the_order_of_use(capsys):
     assert run([]) == 0
-    listed = [line.split()[0] for line in capsys.readouterr().out.split("Commands:\n")[1].splitlines()]
+    lines = capsys.readouterr().out.split("Commands:\n")[1].splitlines()
+    assert not [line for line in lines if line.endswith("...")]
+    listed = [line.split()[0] for line in lines]
     assert listed == ["fit", "predict", "test", "trace", "compare", "export", "play", "warmup"]
 
 
@@ -149,18 +151,18 @@ def test_the_bar_is_on_the_terminal_and_says_when_it_compiles():
     body = (
         "import numba; from glassfit.runtime.progress import report\n"
         "    with console.progress():\n"
-        "        report('fitting [b]', 3, 8); time.sleep(0.4)\n"
-        "        with numba.core.event.trigger_event('numba:compile'): time.sleep(0.4)\n"
-        "        console.say('result')"
+        "        report('fitting [b]', 3, 8); console.say('first')\n"  # making way for a line draws the bar
+        "        with numba.core.event.trigger_event('numba:compile'): console.say('second')"
     )
     screen, terminal = os.openpty()
     with start(body, stderr=terminal, env={**os.environ, "TERM": "xterm", "COLUMNS": "120"}) as process:
-        assert process.stdout.read() == b"result\n"
+        assert process.stdout.read() == b"first\nsecond\n"
     drawn = b""
-    os.set_blocking(screen, False)
-    while b"Compiling" not in drawn:
+    os.write(terminal, b"the end")
+    while b"the end" not in drawn:
         drawn += os.read(screen, 2**16)
     os.close(terminal)
     os.close(screen)
     assert b"Fitting [b]" in drawn
     assert b"3/8" in drawn
+    assert b"Compiling" in drawn

@@ -41,6 +41,7 @@ def test_the_main_job(glassfit):
     scored, expected = pl.read_csv("scored.csv"), gf.load("houses.glassfit").predict("new.csv")
     assert scored.columns == ["id", "prediction", "lower", "upper", "flags"]
     assert scored["prediction"].equals(expected["prediction"])
+    assert '"' not in Path("scored.csv").read_text()
     printed = glassfit("predict houses.glassfit new.csv --explain")
     assert (pl.read_csv(io.StringIO(printed.out)).columns[-1], printed.err) == ("reason_3", "")
     assert json.loads(glassfit("predict houses.glassfit new.csv --json").out) == expected.to_dicts()

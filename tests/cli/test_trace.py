@@ -71,6 +71,12 @@ def test_without_steps_any_model_shows_its_trace_and_needs_no_table(trace):
     assert len(trace("descent --json")["steps"]) == 4
 
 
+def test_a_replay_is_offered_only_where_there_is_one(folder, capsys):
+    for name, has_replay in (("descent", True), ("kernel", False)):
+        assert run(["trace", str(folder / name)]) == 0
+        assert ("--steps" in capsys.readouterr().err) == has_replay
+
+
 def test_text_labels_and_weights_are_read_as_they_were_fitted(trace, folder):
     table = pl.DataFrame({"zip": ["7", "8"] * 4, "won": ["yes", "no", "no", "no"] * 2, "w": [1, 2] * 4})
     table.write_csv(folder / "won.csv")

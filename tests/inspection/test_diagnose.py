@@ -33,7 +33,8 @@ def found(model, X, y):
 def test_a_sound_model_on_clean_data_is_usable_and_nothing_is_printed(family, capsys):
     X, a, b, noise = table()
     for task, y in (("Regressor", a + b + noise), ("Classifier", np.where(a + b + noise > 0, "yes", "no"))):
-        model = getattr(gf, family + task)().fit(X, y)
+        settings = {"n_estimators": 60, "learning_rate": 0.1, "max_depth": 2} if family == "Boosting" else {}
+        model = getattr(gf, family + task)(**settings).fit(X, y)
         with warnings.catch_warnings(action="error"):
             findings = gf.diagnose(model, X, y)
         assert isinstance(findings, list)

@@ -14,6 +14,7 @@ from sklearn.svm import LinearSVC
 
 import glassfit as gf
 from glassfit.storage.archive import saved_size
+from glassfit.study import contest
 from tests.study.samples import QUICK, houses, loans, quick_fit
 
 
@@ -94,6 +95,46 @@ def test_identifiers_constants_and_blank_targets_are_set_aside_in_one_notice():
     )
     assert study.features == houses().columns[:-1]
     assert "CustomerID" in quick_fit(table, "price", use="customerid").features
+
+
+def test_long_whole_numbers_get_a_note_or_stay_exact_as_categories():
+    table = houses(100).with_columns(code=pl.Series([2**60, 2**60 + 1, 2**60 + 2, None] * 25))
+    assert any("'code' has whole numbers too long" in note for note in quick_fit(table, "price").notes)
+    levels = quick_fit(table, "price", categorical="code").input_range.filter(column="code")["levels"]
+    assert levels.item() == 3
+
+
+@pytest.mark.parametrize("cells", [[b"a", b"b"], [{"a": 1}, {"a": 2}], [[1], [2]]])
+def test_a_column_that_no_model_can_read_is_named(cells):
+    table = houses(60).with_columns(odd=pl.Series(cells * 30))
+    with pytest.raises(gf.InputError, match=r"'odd', row 0.*--drop"):
+        quick_fit(table, "price")
+    assert "odd" not in quick_fit(table, "price", drop="odd").features
+
+
+def test_a_keyword_for_files_is_not_ignored_in_silence():
+    study = quick_fit(houses(60), "price", missing="-999")
+    assert any(note.startswith("missing= has no effect") for note in study.notes)
+    with pytest.warns(gf.DataWarning, match="sep= has no effect"):
+        study.predict(houses(60), sep=";")
+
+
+def test_a_target_garbled_by_its_encoding_is_explained(tmp_path):
+    (tmp_path / "t.csv").write_bytes("площадь,цена\n1,2\n3,4\n".encode("cp1251"))
+    with pytest.raises(gf.InputError, match=r"(?s)is not a column.*pass --encoding"):
+        gf.fit(tmp_path / "t.csv", "цена")
+
+
+def test_a_system_that_does_not_tell_its_free_memory_can_fit(monkeypatch):
+    monkeypatch.setattr(contest, "available_memory", lambda: float("inf"))
+    assert quick_fit(houses(60), "price", n_jobs=2).n_folds == 5
+
+
+def test_a_clear_lead_on_too_few_groups_is_too_little_data():
+    table = houses(300).with_columns(year=pl.int_range(300) // 100)
+    study = quick_fit(table, "price", time="year", group="year")
+    assert study.verdict == "too-little-data"
+    assert "100 rows, which count as 1 " in study.reason
 
 
 def test_a_counter_that_bears_on_the_target_is_kept():
@@ -203,10 +244,8 @@ def test_any_column_name_is_only_a_name(target, kind, tmp_path):
         renamed.write_parquet(tmp_path / "t.parquet")
     renamed = {"polars": renamed, "pandas": renamed.to_pandas()}.get(kind, tmp_path / "t.parquet")
     roles = {"target": target, "weight": "w", "group": "g", "time": "day", "slice": "zone", "drop": "id"}
-    plain, study = (
-        quick_fit(table, **roles),
-        quick_fit(renamed, **{key: odd[name] for key, name in roles.items()}),
-    )
+    plain = quick_fit(table, **roles)
+    study = quick_fit(renamed, **{key: odd[name] for key, name in roles.items()})
     assert study.test(renamed).score == pytest.approx(plain.test().score)
     assert study.predict(renamed, keep=[odd["id"], "*"], explain=True).columns[:2] == [odd["id"], "*"]
 
@@ -275,7 +314,8 @@ def test_larger_tables_get_fewer_folds_and_say_so():
         ({"drop": "price"}, "cannot name the target"),
         ({"drop": houses(1).columns[:-1]}, "No column is left"),
         ({"model": "forest"}, "--model must be"),
-        ({"weight": "zone"}, "row 0"),
+        ({"weight": "zone"}, "^The weight 'zone', row [0-9]+: .* is not a number"),
+        ({"challengers": 3}, "must be a scikit-learn regressor"),
         ({"time": "garden"}, "is not a date"),
         ({"positive": "yes"}, "needs two classes"),
         ({"target": "garden", "positive": "maybe"}, "not a class of 'garden'"),
@@ -309,3 +349,16 @@ def test_bad_options_are_named(keywords, message):
 def test_bad_targets_are_named(price, message):
     with pytest.raises(gf.InputError, match=message):
         quick_fit(houses(60).with_columns(price=price), "price", log_target=True)
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        (None, "a file's path or a frame"),
+        ([{"y": 1}, 3], "Row 1 is 3"),
+        ({"a": [[1], [1, 2]], "y": [1, 2]}, "'a', row 0"),
+    ],
+)
+def test_what_is_not_a_table_is_refused(table, message):
+    with pytest.raises(gf.InputError, match=message):
+        gf.fit(table, "y")

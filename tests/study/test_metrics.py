@@ -65,18 +65,16 @@ def test_intervals_cover_the_true_score(name):
 
 def test_no_mistakes_in_few_rows_is_not_certainty():
     y = np.arange(20) % 2
-    assert score_interval(METRICS["accuracy"], held(y), np.eye(2)[y]) == pytest.approx(
-        (1, 0.839, 1), abs=1e-3
-    )
+    interval = score_interval(METRICS["accuracy"], held(y), np.eye(2)[y])
+    assert interval == pytest.approx((1, 0.839, 1), abs=1e-3)
 
 
 def test_copies_of_a_row_do_not_narrow_an_interval():
     y, predicted = sample("rmse", 50, np.random.default_rng(0))
     copies = np.repeat(np.arange(50), 10)
     once = score_interval(METRICS["rmse"], held(y), predicted)
-    assert score_interval(
-        METRICS["rmse"], held(y[copies], cluster=copies), predicted[copies]
-    ) == pytest.approx(once)
+    repeated = score_interval(METRICS["rmse"], held(y[copies], cluster=copies), predicted[copies])
+    assert repeated == pytest.approx(once)
 
 
 def test_the_auc_of_a_constant_is_a_half_however_the_folds_differ():

@@ -141,12 +141,8 @@ def test_none_and_a_postal_code_stay_categories(tmp_path):
 def test_later_rows_are_expected_of_a_study_in_time():
     days = pl.date_range(datetime.date(2020, 1, 1), datetime.date(2021, 5, 14), eager=True)
     table = houses(500).with_columns(day=days)
-    assert (
-        not quick_fit(table[:400], "price", time="day")
-        .predict(table[400:])["flags"]
-        .str.contains("day")
-        .any()
-    )
+    scored = quick_fit(table[:400], "price", time="day").predict(table[400:])
+    assert not scored["flags"].str.contains("day").any()
 
 
 def test_batches_change_nothing(study, monkeypatch):

@@ -7,7 +7,8 @@ import pytest
 import glassfit as gf
 from glassfit.runtime.errors import collecting_warnings
 from glassfit.study.options import Options
-from glassfit.study.problem import TEST, TRAINING, pose
+from glassfit.study.posing import pose
+from glassfit.study.problem import TEST, TRAINING
 from glassfit.study.splits import Fold
 from tests.study.samples import houses, loans, quick_fit
 
@@ -104,8 +105,8 @@ def test_groups_keep_a_memorising_model_honest():
     patient = np.arange(600) // 10
     traits = rng.normal(size=(60, 3))[patient] + rng.normal(0, 0.01, (600, 3))
     table = pl.DataFrame(traits).with_columns(patient=patient, y=rng.normal(size=60)[patient])
-    fooled = quick_fit(table, "y", drop="patient", model="kernel")
-    honest = quick_fit(table, "y", group="patient", model="kernel")
+    fooled = quick_fit(table, "y", drop="patient", model="kernel", set={"gamma": 10.0})
+    honest = quick_fit(table, "y", group="patient", model="kernel", set={"gamma": 10.0})
     assert fooled.comparison["score"][1] < 0.5 < honest.comparison["score"][1]
     assert honest.verdict == "do-not-use"
     assert "patient" not in honest.features

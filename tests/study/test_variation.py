@@ -2,6 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 from sklearn.ensemble import ExtraTreesClassifier
+from sklearn.linear_model import Ridge
 
 import glassfit as gf
 from tests.study.samples import houses, loans
@@ -66,6 +67,7 @@ def test_every_combination_runs_and_the_family_may_vary():
         ({"vary": {"learning_rate": [0.1, 0.1]}}, "distinct values"),
         ({"vary": {"random_state": [1, 2]}}, "--seed"),
         ({"vary": ["tol"]}, "must be a dict"),
+        ({"vary": {"alpha": [1]}, "challengers": {"alpha=1": Ridge()}}, "More than one"),
         ({"seeds": 0}, "--seeds must be"),
     ],
 )

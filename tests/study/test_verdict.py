@@ -35,6 +35,6 @@ def test_the_verdict_follows_the_gravest_finding(findings, verdict, reason):
 
 def test_findings_are_ranked_by_the_loss_at_stake():
     unmeasured, costly = finding("lone-class", "warning"), finding("dominant-rows", "info", 0.4)
-    ranked = Findings([NOTE, SLICE, unmeasured], {"poor-calibration": "Why."}).plus([costly, SMALL])
+    ranked = Findings([NOTE, SLICE, unmeasured, costly, SMALL], {"poor-calibration": "Why."})
     assert ranked == [SMALL, costly, SLICE, unmeasured, NOTE]
     assert "not run: [poor-calibration] Why." in str(ranked)

@@ -9,7 +9,8 @@ import numpy as np
 import polars as pl
 
 from glassfit.cli import console, flags
-from glassfit.cli.screens.layout import LABELS, fact, number_text, show_notes, span_text
+from glassfit.cli.screens.cluster import show_cluster_fit
+from glassfit.cli.screens.layout import show_notes
 from glassfit.runtime import progress
 from glassfit.runtime.arrays import Floats
 from glassfit.runtime.atomic import check_output
@@ -70,7 +71,10 @@ def fit_on_cluster(
         save(model, output)
     show_notes(notes)
     summary |= {"left_out": _LEFT_OUT, "notes": notes, "output": output}
-    console.print_json(summary) if as_json else _show(summary)
+    if as_json:
+        console.print_json(summary)
+    else:
+        show_cluster_fit(summary)
     console.notice(f"Wrote {output}.")
 
 
@@ -137,18 +141,16 @@ def _open(
     columns = list(frame.columns)
     target = find_column(options.target, columns, "--target")
     weight = options.weight and find_column(options.weight, columns, "--weight")
-    drop, use, categorical = (
-        [find_column(name, columns, flag) for name in names]
-        for flag, names in (("--drop", options.drop), ("--use", options.use), ("--categorical", categorical))
-    )
+    drop = [find_column(name, columns, "--drop") for name in options.drop]
+    use = [find_column(name, columns, "--use") for name in options.use]
+    categorical = [find_column(name, columns, "--categorical") for name in categorical]
     if target in (weight, *drop):
         raise InputError(f"--{'weight' if target == weight else 'drop'} cannot name the target, {target!r}.")
     features = [name for name in columns if name not in (target, weight, *drop)]
     head = pl.from_pandas(frame[[*features, target]].partitions[0].map_partitions(_head).compute())
     y = head[target].rank().fill_null(0).to_numpy()
-    if keys := [
-        name for name in features if name not in (*use, *categorical) and is_identifier(head[name], y)
-    ]:
+    wanted = {*use, *categorical}
+    if keys := [name for name in features if name not in wanted and is_identifier(head[name], y)]:
         notes.append(f"Set aside as identifiers, judging by the first rows: {listing(keys)}. See --use.")
     if not (features := [name for name in features if name not in keys]):
         raise InputError(f"No column is left to predict {target!r} from. See --drop and --use.")
@@ -161,9 +163,8 @@ def _head(part: Any) -> Any:
 
 
 def _metrics(split: "Split", model: Any, target: Target, rows: pl.DataFrame) -> pl.DataFrame:
-    (y, weight), (known_y, known_weight) = (
-        rows.filter(role).select("y", "weight").to_numpy().T for role in ("held", "sampled")
-    )
+    y, weight = rows.filter("held").select("y", "weight").to_numpy().T
+    known_y, known_weight = rows.filter("sampled").select("y", "weight").to_numpy().T
     constants: dict[str, Floats]
     if target.classes is None:
         predicted = split.held_out(model, "predict")
@@ -178,33 +179,3 @@ def _metrics(split: "Split", model: Any, target: Target, rows: pl.DataFrame) -> 
         constants = {"mean": np.tile(np.maximum(shares, UNMET_CLASS), (len(y), 1))}
     each = np.arange(len(y))
     return metric_frame(HeldOut(each, y, weight, each, 0 * each), predicted, constants, target, None, None)
-
-
-def _show(summary: dict[str, Any]) -> None:
-    cluster = summary["cluster"]
-    where = f"{count(cluster['partitions'], 'partition')} on {count(cluster['workers'], 'worker')}"
-    console.say()
-    fact(
-        "Predicts",
-        f"{summary['target']} ({summary['task']}) from {count(len(summary['features']), 'column')}",
-    )
-    fact("Fitted", f"{summary['chosen']}, in {summary['seconds']:.1f} s. {summary['stop_message']}")
-    fact(
-        "Rows",
-        f"{summary['n_training_rows']:,} in {where}; {summary['n_held_out_rows']:,} more held out at random",
-    )
-    fact("Left out", f"{joined(_LEFT_OUT)}. For those, fit a sample without --scheduler.")
-    console.say()
-    console.table(
-        ["metric", "held out", "95% interval", "constant"],
-        [
-            [
-                LABELS[name],
-                number_text(name, row["value"]),
-                span_text(row),
-                number_text(name, row["baseline"]),
-            ]
-            for row in summary["metrics"].to_dicts()
-            for name in [row["metric"]]
-        ],
-    )

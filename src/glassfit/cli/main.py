@@ -1,9 +1,8 @@
-"""The `glassfit` command: finds the subcommands, runs one, and turns its outcome into an exit status."""
+"""The `glassfit` command: runs one subcommand, and turns its outcome into an exit status."""
 
 import contextlib
 import io
 import os
-import pkgutil
 import signal
 import sys
 import warnings
@@ -13,12 +12,21 @@ from typing import Annotated, Any
 
 import typer
 
-from glassfit.cli import commands, console
+from glassfit.cli import console
 from glassfit.runtime.errors import InputError
 from glassfit.runtime.version import __version__
 
 BAD_INPUT, CHECK_FAILED, INTERRUPTED, PIPE_CLOSED = 2, 3, 130, 141
-_ORDER = ("fit", "predict", "test", "trace", "compare", "export", "play", "warmup")
+_COMMANDS = {
+    "fit": "Compare the model families on a table, and save the best.",
+    "predict": "Score new rows, and flag the unusual ones.",
+    "test": "Score the sealed test rows.",
+    "trace": "Show a fit's steps and their arithmetic.",
+    "compare": "Run settings over several seeds.",
+    "export": "Write a model as an ONNX graph.",
+    "play": "Open the playground in a browser.",
+    "warmup": "Compile everything ahead of time.",
+}
 
 
 def _print_version(asked: bool) -> None:
@@ -42,10 +50,8 @@ def _application() -> Any:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     )
     app.callback()(_overview)
-    found = {module.name for module in pkgutil.iter_modules(commands.__path__)}
-    for name in _ORDER:
-        if name in found:
-            app.command(name)(import_module(f"{commands.__name__}.{name}").command)
+    for name, summary in _COMMANDS.items():
+        app.command(name, short_help=summary)(import_module(f"glassfit.cli.commands.{name}").command)
     return typer.main.get_command(app)
 
 

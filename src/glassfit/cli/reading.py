@@ -1,5 +1,6 @@
 """The flags that say how to read a table, which every command that reads one shares."""
 
+import csv
 import functools
 import inspect
 from collections.abc import Callable, Iterable
@@ -48,11 +49,5 @@ def with_reading_flags(command: Callable[..., None]) -> Callable[..., None]:
 
 def names(values: Iterable[str] | None) -> list[str]:
     """The column names in a repeatable flag: `a,b` is two, and `"a,b"` in double quotes is one."""
-    import csv
-
-    return [
-        name.strip()
-        for row in csv.reader(values or (), skipinitialspace=True)
-        for name in row
-        if name.strip()
-    ]
+    rows = csv.reader(values or (), skipinitialspace=True)
+    return [name.strip() for row in rows for name in row if name.strip()]

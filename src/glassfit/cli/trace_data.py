@@ -48,10 +48,9 @@ def open_training(saved: Any, data: str | None, roles: Roles, reading: dict[str,
         raise InputError("A study knows its own columns. Leave out --target, --weight and --base-margin.")
     table = saved.read(data, **reading)
     X, y, weight, numbers = saved.training_data()
-    groups = _column(table, roles.group, "--group")
-    return TrainingRows(
-        X, y, weight, None, None if groups is None else groups.gather(numbers), numbers, len(table)
-    )
+    if (groups := _column(table, roles.group, "--group")) is not None:
+        groups = groups.gather(numbers)
+    return TrainingRows(X, y, weight, None, groups, numbers, len(table))
 
 
 def _column(table: pl.DataFrame, name: str | None, flag: str) -> pl.Series | None:
@@ -74,9 +73,9 @@ def _of_estimator(model: Estimator, data: str | None, roles: Roles, reading: dic
     y = table[find_column(roles.target, table.columns, "--target")]
     weight, groups = _column(table, roles.weight, "--weight"), _column(table, roles.group, "--group")
     margins = [find_column(name, table.columns, "--base-margin") for name in names([roles.base_margin or ""])]
-    margin = (
-        None if not margins else table[margins[0]] if len(margins) == 1 else table.select(margins).to_numpy()
-    )
+    margin: Any = None
+    if margins:
+        margin = table[margins[0]] if len(margins) == 1 else table.select(margins).to_numpy()
     others = {y.name, *margins, *([] if weight is None else [weight.name])}
     if groups is not None and table.width - len(others) > len(schema.columns):
         others.add(groups.name)

@@ -21,6 +21,14 @@ def overview(model: Any) -> dict[str, Any]:
     return {"model": type(model).__name__, **facts, "steps": model.trace_.steps}
 
 
+def further_flags(model: Any) -> str:
+    try:
+        family_of(model)
+    except InputError:  # it has no replay
+        return "Add --json for every step."
+    return "Add --steps 1,2 for the arithmetic of those steps, or --json for every step."
+
+
 def numbers_of(text: str, flag: str, last: int) -> list[int]:
     """The numbers in `1,3,10-12` or `5-last`. A range ends at `last` at the latest."""
     found: set[int] = set()

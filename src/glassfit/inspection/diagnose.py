@@ -107,6 +107,7 @@ def examine(
     slices: Mapping[str, Any] | None = None,
     transform: Transform | None = None,
     tied_with_baseline: bool = False,
+    n_independent: int | None = None,
     target_name: str | None = None,
 ) -> Findings:
     """The same for a caller that has out-of-fold predictions of the training rows. See `Case`."""
@@ -118,6 +119,7 @@ def examine(
         rows=case.rows if row_numbers is None else np.asarray(row_numbers, np.int64)[case.rows],
         transform=transform,
         tied_with_baseline=tied_with_baseline,
+        n_independent=n_independent,
         refit_rows=_REFIT_ROWS_IN_A_STUDY,
     )
     return run_checks(with_training_scores(model, case))

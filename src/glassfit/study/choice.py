@@ -54,11 +54,7 @@ class Standings:
             for entry in entries
             if entry.predicted is not None
         }
-        if np.isnan(self._losses["baseline"]).any():
-            raise InputError(
-                f"The held-out rows are too alike to measure {metric.label}. Try another --metric."
-            )
-        self._negligible = negligible_loss(held, self._losses["baseline"], task)
+        self._negligible = negligible_loss(metric, held, self._losses["baseline"], task)
         families = [entry for entry in entries if entry.name in FAMILIES]
         self._eligible = [entry for entry in families if not self._obstacle(entry)]
         if not self._eligible:
@@ -123,12 +119,8 @@ class Standings:
             return f"{tied.capitalize()} are tied on {label}, and {chosen} is {which}."
         rivals = [entry.name for entry in self._eligible if entry is not self.best] or ["baseline"]
         rival = min(rivals, key=lambda name: self._held.mean(self._losses[name]))
-        lead = self.difference(rival, chosen)
-        low, high = sorted((abs(lead.low), abs(lead.high)))
-        return (
-            f"{chosen.capitalize()} beats {'the baseline' if rival == 'baseline' else rival} by "
-            f"{figure(abs(lead.value), 3)} in {label} (95% interval {figure(low, 3)} to {figure(high, 3)})."
-        )
+        beaten = "the baseline" if rival == "baseline" else rival
+        return f"{chosen.capitalize()} beats {beaten} {self.difference(rival, chosen).lead_text(label)}."
 
     def frame(self, training_rows: int) -> pl.DataFrame:
         return pl.DataFrame([self._row(entry, training_rows) for entry in self.entries], _COLUMNS)
@@ -143,22 +135,20 @@ class Standings:
         if entry.predicted is None:
             return row
         difference = self.difference(entry.name, self.best.name)
-        return (
-            row
-            | shape_of(entry.model)
-            | {
-                "status": self._status(entry, difference),
-                "score": self._metric.show(self._held.mean(self._losses[entry.name])),
-                "spread": fold_spread(self._metric, self._held, entry.predicted),
-                "difference": difference.value,
-                "difference_low": difference.low,
-                "difference_high": difference.high,
-                "training_rows": training_rows,
-                "latency_ms": entry.latency_ms,
-                "size_bytes": entry.size_bytes,
-                "fit_seconds": entry.fit_seconds,
-            }
-        )
+        return {
+            **row,
+            **shape_of(entry.model),
+            "status": self._status(entry, difference),
+            "score": self._metric.show(self._held.mean(self._losses[entry.name])),
+            "spread": fold_spread(self._metric, self._held, entry.predicted),
+            "difference": difference.value,
+            "difference_low": difference.low,
+            "difference_high": difference.high,
+            "training_rows": training_rows,
+            "latency_ms": entry.latency_ms,
+            "size_bytes": entry.size_bytes,
+            "fit_seconds": entry.fit_seconds,
+        }
 
     def _status(self, entry: Entry, difference: Difference) -> str:
         if self._limits.breach(entry):

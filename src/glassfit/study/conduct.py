@@ -6,35 +6,28 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import polars as pl
 
-from glassfit.inspection.checks.findings import Findings
-from glassfit.inspection.diagnose import examine
 from glassfit.runtime import progress
-from glassfit.runtime.arrays import Floats
 from glassfit.runtime.errors import DataWarning, InputError, collecting_warnings, warn
-from glassfit.study import summaries
-from glassfit.study.calibration import calibrate
-from glassfit.study.candidates import Baseline, challengers_of
+from glassfit.study.assessment import assess
+from glassfit.study.candidates import Baseline
+from glassfit.study.challengers import challengers_of
 from glassfit.study.choice import Limits, Standings
-from glassfit.study.conformal import conformal_intervals
 from glassfit.study.contest import Contest, Entry, measure
 from glassfit.study.families import family_candidates
 from glassfit.study.guard import learn_support
 from glassfit.study.heldout import HeldOut
 from glassfit.study.metrics import Metric, find_metric
 from glassfit.study.options import FAMILIES, Options
-from glassfit.study.policy import Policy, make_policy
-from glassfit.study.problem import TRAINING, Problem, pose
-from glassfit.study.sealed import constant_predictions
-from glassfit.study.slices import coverage_findings, find_slices, slice_frame
+from glassfit.study.policy import make_policy
+from glassfit.study.posing import pose
+from glassfit.study.problem import TRAINING, Problem
 from glassfit.study.source import Source, open_source
 from glassfit.study.splits import Fold, fold_count
 from glassfit.study.study import Study
 from glassfit.study.verdict import judge
 from glassfit.tables.names import find_column, folded
 from glassfit.tables.options import ReadOptions
-from glassfit.trace.finding import Finding
 
 _CONTEST_SHARE = 0.65  # of a time limit; the rest is for the final fit and the checks
 
@@ -61,7 +54,7 @@ def conduct(data: Any, options: Options, reading: ReadOptions, challengers: Any)
 
     progress.report("checking the chosen model", 0, 1)
     with progress.time_limit(started + limit - time.monotonic()):
-        assessment, findings = _assess(standings, model, problem, folds, held, metric, policy, options, notes)
+        assessment, findings = assess(standings, model, problem, folds, held, metric, policy, options, notes)
     verdict, reason = judge(findings)
     study = Study(
         verdict=verdict,
@@ -96,6 +89,7 @@ def open_problem(data: Any, options: Options, reading: ReadOptions) -> tuple[Pro
         needed = (options.target, options.weight, options.group, options.time, *options.slice)
         unread = [name for name in options.drop if folded(name) not in map(folded, filter(None, needed))]
         table, source = open_source(data, reading, unread, options.target)
+        _require_target(options.target, table.columns, caught)
         if hasattr(data, "iloc") and getattr(data.dtypes.get(options.target), "name", "") == "category":
             options = replace(options, task=options.task or "classification")
         declared = [find_column(name, table.columns, "--categorical") for name in reading.categorical]
@@ -103,6 +97,14 @@ def open_problem(data: Any, options: Options, reading: ReadOptions) -> tuple[Pro
     notices = [line for warning in caught for line in str(warning).splitlines()]
     warn(DataWarning, notices)
     return problem, source, [*source.reading.describe(), *notices, *notes]
+
+
+def _require_target(target: str, columns: list[str], notices: list[Warning]) -> None:
+    """What was assumed in reading, such as the encoding or the sheet, is the likeliest reason for a miss."""
+    try:
+        find_column(target, columns, "--target")
+    except InputError as error:
+        raise InputError("\n".join(map(str, [error, *notices]))) from None
 
 
 def make_folds(problem: Problem, asked: int | None, notes: list[str]) -> list[Fold]:
@@ -147,76 +149,3 @@ def _note_on(entry: Entry) -> str | None:
     if entry.was_cut_short:
         return f"The time limit cut the fits of {entry.name} short."
     return f"The {entry.name} model is {entry.candidate.note}." if entry.candidate.note else None
-
-
-def _assess(
-    standings: Standings,
-    model: Any,
-    problem: Problem,
-    folds: list[Fold],
-    held: HeldOut,
-    metric: Metric,
-    policy: Policy | None,
-    options: Options,
-    notes: list[str],
-) -> tuple[dict[str, Any], Findings]:
-    """What the chosen model's held-out predictions show: attributes of the study, and its findings."""
-    predicted, target, slices = standings.chosen.predicted, problem.target, find_slices(problem, held)
-    assert predicted is not None
-    found: dict[str, Any] = {}
-    covered, more = None, list[Finding]()
-    if target.classes is None:
-        scaled = target.transform.forward
-        found["intervals"], covered = conformal_intervals(
-            held, scaled(held.y), scaled(predicted), options.coverage
-        )
-        more = coverage_findings(slices, held, covered, options.coverage, named=bool(options.slice))
-    else:
-        found["calibration"], predicted, why = calibrate(held, predicted)
-        notes.append(why)
-        found["reliability"] = summaries.reliability_frame(held, predicted, target)
-        found["confusion"] = summaries.confusion_frame(held, predicted, target, policy)
-        if target.positive is not None:
-            found["cost_curve"] = summaries.cost_frame(held, predicted, target.positive, policy)
-    constants = constant_predictions(problem, folds)
-    found["metrics"] = summaries.metric_frame(held, predicted, constants, target, policy, covered)
-    found["slices"] = slice_frame(slices, held, metric, predicted, covered)
-    found["validation"], found["worst_rows"] = summaries.row_frames(held, predicted, target, policy)
-    found["importance"] = summaries.importance_frame(
-        standings.chosen.model, problem, held.part(held.by_fold()[-1])
-    )
-    findings = _examine(model, problem, held, predicted, constants["mean"], standings.beats_baseline)
-    return found, findings.plus(more)
-
-
-def _examine(
-    model: Any, problem: Problem, held: HeldOut, predicted: Floats, constant: Floats, beats_baseline: bool
-) -> Findings:
-    rows, target = problem.design.rows(TRAINING), problem.target
-
-    def spread_out(values: Floats) -> Floats:
-        """One entry for each training row, NaN where no fold scored it; for the model's own classes."""
-        if target.classes is not None:
-            values = values[:, [target.position(label, "class") for label in model.classes_.tolist()]]
-            values = values / values.sum(axis=1, keepdims=True)
-        full = np.full((len(rows), *values.shape[1:]), np.nan)
-        full[rows.searchsorted(held.rows)] = values
-        return full
-
-    transform = target.transform
-    with collecting_warnings(), progress.watching(None):
-        return examine(
-            model,
-            problem.frame(rows),
-            pl.Series(target.name, problem.y[rows])
-            if target.classes is None
-            else problem.fitted_target(rows),
-            spread_out(predicted),
-            baseline=spread_out(constant),
-            sample_weight=problem.weights(rows),
-            row_numbers=rows,
-            slices={name: problem.column(name, rows) for name in problem.design.slices} or None,
-            transform=None if transform.kind == "identity" else (transform.forward, transform.inverse),
-            tied_with_baseline=not beats_baseline,
-            target_name=target.name,
-        )

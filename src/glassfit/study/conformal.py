@@ -26,10 +26,8 @@ class Intervals:
     floor: float | None = None
 
     def __post_init__(self) -> None:
-        require(
-            self.knots.ndim == 1 and self.knots.size and self.knots.shape == self.widths.shape,
-            "each knot has a width",
-        )
+        require(self.knots.ndim == 1 and self.knots.size, "there are knots")
+        require(self.knots.shape == self.widths.shape, "each knot has a width")
 
     def around(self, predicted: Floats) -> tuple[Floats, Floats]:
         half = np.interp(predicted, self.knots, self.widths)
@@ -56,9 +54,9 @@ def _learn(y: Floats, predicted: Floats, weight: Floats, coverage: float) -> Int
     n_bins = int(np.clip(len(y) // _ROWS_A_KNOT, 1, _MOST_KNOTS))
     edges = np.quantile(predicted, np.arange(1, n_bins) / n_bins)
     bins = np.unique(edges.searchsorted(predicted), return_inverse=True)[1]
-    knots, usual = (
-        np.bincount(bins, weight * values) / np.bincount(bins, weight) for values in (predicted, errors)
-    )
+    totals = np.bincount(bins, weight)
+    knots = np.bincount(bins, weight * predicted) / totals
+    usual = np.bincount(bins, weight * errors) / totals
     usual = usual + (0.02 * usual.mean() or 1.0)
     factor = _quantile(errors / np.interp(predicted, knots, usual), weight, coverage)
     return Intervals(coverage, knots, factor * usual)

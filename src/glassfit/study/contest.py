@@ -15,7 +15,8 @@ from glassfit.runtime.blas import one_blas_thread
 from glassfit.runtime.errors import InputError, collecting_warnings
 from glassfit.runtime.limits import available_memory
 from glassfit.runtime.threads import map_tasks, thread_count
-from glassfit.study.candidates import Baseline, Candidate, Challenger
+from glassfit.study.candidates import Baseline, Candidate
+from glassfit.study.challengers import Challenger
 from glassfit.study.problem import Problem
 from glassfit.study.splits import Fold
 
@@ -92,9 +93,8 @@ class Contest:
         self._problem, self._folds, self._deadline = problem, folds, deadline
         self._n_threads = thread_count(n_jobs)
         needed = _FIT_MEMORY + 32 * len(problem.usable) * len(problem.design.features)
-        self._n_lanes = (
-            1 if len(folds) == 1 else int(np.clip(available_memory() // needed, 1, self._n_threads))
-        )
+        n_in_memory = int(np.clip(available_memory() / needed, 1, self._n_threads))
+        self._n_lanes = 1 if len(folds) == 1 else n_in_memory
         self._lock = threading.Lock()
         self._faults: dict[str, str] = {}
         self._done = self._total = 0
@@ -117,9 +117,8 @@ class Contest:
         tasks = [(candidate, at) for candidate in candidates for at in range(len(self._folds))]
         self._total = len(tasks)
         self._shares_left = sum(_time_share(candidate) for candidate, _ in tasks)
-        self._first = next(
-            (c.name for c in candidates if c.estimator is not None and c.name not in self._faults), ""
-        )
+        models = (candidate.name for candidate in candidates if not isinstance(candidate, Baseline))
+        self._first = next((name for name in models if name not in self._faults), "")
         with one_blas_thread() if self._n_lanes > 1 else contextlib.nullcontext():
             results = map_tasks(lambda task: self._fit(*task), tasks, self._n_lanes)
         n_folds = len(self._folds)

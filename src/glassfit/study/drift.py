@@ -39,11 +39,7 @@ class Watch:
     def notices(self) -> list[str]:
         column, known = self.column, self._known
         if not column.has_gaps and self._n_gaps:
-            median = "" if column.kind == "category" else f"the median, {value_text(column, column.centre)}"
-            return [
-                f"Column {column.name!r} had no missing values in training but has {self._n_gaps:,} here; "
-                f"they get {median or 'a central value'}."
-            ]
+            return [column.new_gaps_notice(self._n_gaps)]
         n_rows, n_known = self._n_values + self._n_gaps, known.n_values + known.n_gaps
         usual = known.n_gaps / n_known
         if usual >= 0.25 or self._n_gaps <= (usual + 0.5) * n_rows:
@@ -66,9 +62,8 @@ class CategoryWatch(Watch):
     def see(self, cells: Cells, values: Floats) -> dict[str, Flags]:
         cells = as_category(cells)
         present, first = np.unique(cells.values, return_index=True)
-        for at, code in zip(
-            present[present >= 0].tolist(), values[first[present >= 0]].tolist(), strict=True
-        ):
+        filled = present >= 0
+        for at, code in zip(present[filled].tolist(), values[first[filled]].tolist(), strict=True):
             label = cells.labels[at]
             self._has_text = self._has_text or code != UNSEEN or bool(label.strip())
             if code == UNSEEN and len(self._unseen) < _MOST_LABELS:
@@ -84,20 +79,19 @@ class CategoryWatch(Watch):
         return not self.column.has_gaps and not self._has_text
 
     def notices(self) -> list[str]:
-        name, known, found = self.column.name, self._known, []
-        if pairs := [f"{label!r} as {level!r}" for label, level in sorted(self._respelled.items())]:
-            more = f" and {len(pairs) - 5} more" if len(pairs) > 5 else ""
-            found.append(f"Column {name!r}: read {', '.join(pairs[:5])}{more}.")
-        usual = min(2 * known.singles, known.n_values)
-        expected = (
-            self._open_ended and _chance(self._n_unseen, self._n_values, usual, known.n_values) > self._level
-        )
-        if self._n_unseen and not expected:
+        name, found = self.column.name, self.column.respelling_notices(self._respelled)
+        if self._n_unseen and not self._unseen_are_as_usual():
             found.append(
                 f"Column {name!r} has categories not seen in training ({listing(sorted(self._unseen))}) "
                 f"in {count(self._n_unseen, 'row')}; they get a central value."
             )
         return found + super().notices()
+
+    def _unseen_are_as_usual(self) -> bool:
+        if not self._open_ended:
+            return False
+        usual = min(2 * self._known.singles, self._known.n_values)
+        return _chance(self._n_unseen, self._n_values, usual, self._known.n_values) > self._level
 
 
 class NumberWatch(Watch):
@@ -112,7 +106,8 @@ class NumberWatch(Watch):
         self._under_edges: Any = 0
 
     def see(self, cells: Cells, values: Floats) -> dict[str, Flags]:
-        flags, known, present = super().see(cells, values), self._known, np.sort(values[~np.isnan(values)])
+        flags, known = super().see(cells, values), self._known
+        present = np.sort(values[~np.isnan(values)])
         if not len(present):
             return flags
         outside = (values < known.low) | (values > known.high)
@@ -138,9 +133,8 @@ class NumberWatch(Watch):
 
     @property
     def _scale(self) -> float:
-        return (
-            self._total_magnitude / self._n_values / self._known.magnitude if self._known.magnitude else 1.0
-        )
+        usual = self._known.magnitude
+        return self._total_magnitude / self._n_values / usual if usual else 1.0
 
     def _changes_scale(self) -> bool:
         if 1 / _RESCALED < self._scale < _RESCALED or self._low == self._high:

@@ -76,8 +76,7 @@ def fit(
         strict: Raise `InputError` if the verdict is `do-not-use` or `too-little-data`.
         reading: Keywords of `read_table`, such as `categorical` or `sheet`.
     """
-    given: dict[str, Any] = dict(locals(), set=set or {})
-    options = Options(**{name: given[name] for name in inspect.signature(Options).parameters})
+    options = Options.of_keywords(locals())
     read_options = reading_options(reading, "fit", list(inspect.signature(fit).parameters))
     if output is not None:
         check_output(output, [table if is_path(table) else None])

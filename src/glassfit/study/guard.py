@@ -51,9 +51,9 @@ class Guard:
         self._schema, self._support = schema, support
         self._watches: list[Watch] = []
         for column, known in zip(schema.columns, support.ranges, strict=True):
-            kind = (
-                CategoryWatch if column.kind == "category" else Watch if column.name == time else NumberWatch
-            )
+            kind: type[Watch] = Watch if column.name == time else NumberWatch
+            if column.kind == "category":
+                kind = CategoryWatch
             self._watches.append(kind(column, known, _FALSE_ALARM / len(schema.columns)))
         self._n_rows = self._n_far = 0
 

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, Self
 
 from glassfit.estimators import parameters as rules
 from glassfit.runtime.errors import InputError, suggestion
@@ -66,16 +66,21 @@ class Options:
         for name, rule in _RULES.items():
             if not rule.allows(value := getattr(self, name)):
                 raise InputError(f"{_flag(name)} must be {rule.wanted}, not {value!r}.")
-        self.drop, self.use, self.slice = (
-            column_names(self.drop),
-            column_names(self.use),
-            column_names(self.slice),
-        )
+        self.drop = column_names(self.drop)
+        self.use = column_names(self.use)
+        self.slice = column_names(self.slice)
         self.seed, self.coverage = int(self.seed), float(self.coverage)
         self.review_cost = None if self.review_cost is None else float(self.review_cost)
         self.time_limit = _quantity("time_limit", self.time_limit, _SECONDS, "seconds, or like 5m")
         self.max_latency = _quantity("max_latency", self.max_latency, _MILLISECONDS, "like 2ms or 500us")
         self.max_size = _quantity("max_size", self.max_size, _BYTES, "bytes, or like 500kB or 2MB")
+
+    @classmethod
+    def of_keywords(cls, keywords: Mapping[str, Any]) -> Self:
+        """From a function's arguments, of which some are options."""
+        given = {entry.name: keywords[entry.name] for entry in fields(cls) if entry.name in keywords}
+        given["set"] = given.get("set") or {}
+        return cls(**given)
 
     def as_plain(self) -> dict[str, Any]:
         """For the record, in types that any file can hold."""
@@ -98,11 +103,8 @@ def _flag(name: str) -> str:
 def column_names(given: Any) -> list[str]:
     if given is None:
         return []
-    return (
-        [str(name) for name in given]
-        if hasattr(given, "__iter__") and type(given) is not str
-        else [str(given)]
-    )
+    is_several = hasattr(given, "__iter__") and not isinstance(given, str)
+    return [str(name) for name in given] if is_several else [str(given)]
 
 
 def _quantity(name: str, given: Any, units: dict[str, float], wanted: str) -> float | None:

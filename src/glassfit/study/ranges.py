@@ -47,9 +47,8 @@ def learn_range(values: Floats, is_category: bool, n_numeric: int) -> Range:
     present = values[~np.isnan(values)]
     n_values, n_gaps = len(present), len(values) - len(present)
     if is_category:
-        return Range(
-            n_values, n_gaps, singles=int(np.count_nonzero(np.bincount(present.astype(np.intp)) == 1))
-        )
+        counts = np.bincount(present.astype(np.intp))
+        return Range(n_values, n_gaps, singles=int(np.count_nonzero(counts == 1)))
     finite = np.sort(present[np.isfinite(present)])
     if not len(finite):
         return Range(n_values, n_gaps)

@@ -10,7 +10,7 @@ from glassfit.runtime.errors import collecting_warnings
 from glassfit.study.wording import figure, value_text
 from glassfit.tables.cells import Cells
 from glassfit.tables.columns import Column
-from glassfit.tables.frames import Frame
+from glassfit.tables.frames import frame_of_cells
 
 _N_REASONS = 3
 
@@ -28,9 +28,8 @@ def reason_columns(model: Any, cells: list[Cells], decided: pl.Series | None) ->
 
     order, columns = np.argsort(-np.abs(effects), axis=1, kind="stable"), {}
     for rank in range(_N_REASONS):
-        ranked = zip(
-            order[:, rank].tolist(), effects[np.arange(n_rows), order[:, rank]].tolist(), strict=True
-        )
+        places = order[:, rank]
+        ranked = zip(places.tolist(), effects[np.arange(n_rows), places].tolist(), strict=True)
         texts = [
             f"{names[at]} = {_shown(cells[at], row)} ({figure(effect, 3, sign=True)})" if effect else None
             for row, (at, effect) in enumerate(ranked)
@@ -45,9 +44,8 @@ def _contributions(model: Any, cells: list[Cells], rows: Ints, label: Any) -> Fl
     names = model.schema_.names
     if not len(rows):
         return np.empty((0, len(names)))
-    X = Frame(names, len(rows), len(names), lambda at, _: cells[at]._replace(values=cells[at].values[rows]))
     with collecting_warnings():
-        return explain(model, X, label=label).to_numpy()[:, : len(names)]
+        return explain(model, frame_of_cells(names, cells, rows), label=label).to_numpy()[:, : len(names)]
 
 
 def _shown(cells: Cells, row: int) -> str:

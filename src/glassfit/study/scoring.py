@@ -9,24 +9,17 @@ import polars as pl
 
 from glassfit.runtime import progress
 from glassfit.runtime.arrays import Flags, Floats
-from glassfit.runtime.errors import (
-    DataWarning,
-    InputError,
-    collecting_warnings,
-    listing,
-    renumbered,
-    suggestion,
-    warn,
-)
+from glassfit.runtime.errors import DataWarning, InputError, collecting_warnings, listing, renumbered, warn
 from glassfit.study.candidates import model_output
+from glassfit.study.conversion import as_polars
 from glassfit.study.guard import Guard, flag_column
 from glassfit.study.policy import prediction_columns
 from glassfit.study.reasons import reason_columns
-from glassfit.study.source import as_polars, is_path
+from glassfit.study.source import is_path, warn_of_file_options
 from glassfit.study.target import Target
 from glassfit.tables.cells import polars_cells
-from glassfit.tables.frames import Frame, default_names, open_frame
-from glassfit.tables.names import as_known, find_column
+from glassfit.tables.frames import Frame, default_names, frame_of_cells, open_frame
+from glassfit.tables.names import as_known, find_column, require_columns
 from glassfit.tables.options import ReadOptions
 from glassfit.tables.read import read_batches
 from glassfit.tables.record import Reading
@@ -93,6 +86,8 @@ class Scorer:
     def _read(self, data: Any, options: ReadOptions, keep: list[str]) -> Iterator[pl.DataFrame]:
         names = self.model.schema_.names
         frames: Iterable[pl.DataFrame]
+        if not is_path(data):
+            warn_of_file_options(options)
         if is_path(data):
             frames = read_batches(data, options, self.reading, names)
         elif isinstance(data, pl.LazyFrame):
@@ -101,29 +96,24 @@ class Scorer:
             frames = [_in_memory(data, names, keep)]
         for frame in frames:
             frame = frame.rename(dict(zip(frame.columns, as_known(frame.columns, names), strict=True)))
-            if missing := [name for name in names if name not in frame.columns]:
-                hint = suggestion(missing[0], [name for name in frame.columns if name not in names])
-                hint = f" {hint}" if hint.endswith("?") else ""
-                raise InputError(f"The table lacks a column that the model needs: {listing(missing)}.{hint}")
-            yield from (
-                frame.iter_slices(max(1, _BATCH_CELLS // max(32, len(names)))) if frame.height else [frame]
-            )
+            require_columns(names, frame.columns)
+            size = max(1, _BATCH_CELLS // max(32, len(names)))
+            yield from frame.iter_slices(size) if frame.height else [frame]
 
     def _score(
         self, batch: pl.DataFrame, guard: Guard | None, keep: list[str], explain: bool
     ) -> pl.DataFrame:
         names = self.model.schema_.names
         cells = [polars_cells(batch[name], name) for name in names]
-        X = Frame(names, batch.height, len(names), lambda at, _: cells[at])
+        X = frame_of_cells(names, cells)
         flags = {} if guard is None else guard.inspect(cells)
         if guard is None:
             self.model.schema_.encode(X)  # for its notices
         columns = self._predictions(X, flags)
         columns["flags"] = flag_column(flags, batch.height)
         if explain:
-            columns |= reason_columns(
-                self.model, cells, None if self.target.classes is None else columns["prediction"]
-            )
+            decided = None if self.target.classes is None else columns["prediction"]
+            columns |= reason_columns(self.model, cells, decided)
         kept = list(dict.fromkeys(find_column(name, batch.columns, "--keep") for name in keep))
         if clashing := [name for name in kept if name in columns]:
             raise InputError(f"--keep {listing(clashing)} has the name of a column of the result. Rename it.")
@@ -161,6 +151,5 @@ def _in_memory(data: Any, names: list[str], keep: list[str]) -> pl.DataFrame:
     present = [str(name) for name in data.columns] if hasattr(data, "iloc") else []
     wanted = {*names, *keep}
     spelled = as_known(present, wanted)
-    return as_polars(
-        data, [name for name, known in zip(present, spelled, strict=True) if known not in wanted]
-    )
+    unread = [name for name, known in zip(present, spelled, strict=True) if known not in wanted]
+    return as_polars(data, unread)

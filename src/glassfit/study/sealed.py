@@ -55,25 +55,24 @@ def stamp_for(look: int, after_refit: bool) -> str | None:
     which = "Second look" if look == 2 else f"Look {look}"
     if after_refit:
         return f"{which} at the test rows. The model has been refitted on them; these scores are from before."
-    return (
-        f"{which} at the test rows: if anything was changed after an earlier one, the scores are optimistic."
-    )
+    caveat = "if anything was changed after an earlier one, the scores are optimistic"
+    return f"{which} at the test rows: {caveat}."
 
 
 def constant_predictions(problem: Problem, folds: list[Fold]) -> dict[str, Floats]:
     """The baseline's predictions for the held-out rows, by `mean` and for regression by `median` too."""
-    baselines = {"mean": Baseline()} | (
-        {"median": Baseline(median=True)} if problem.target.classes is None else {}
-    )
-    return {
-        name: np.concatenate(
-            [
-                baseline.predict(baseline.fit(problem, fold.training, 1), problem, problem.frame(fold.held))
-                for fold in folds
-            ]
-        )
-        for name, baseline in baselines.items()
-    }
+
+    def predictions(baseline: Baseline) -> Floats:
+        parts = []
+        for fold in folds:
+            constant = baseline.fit(problem, fold.training, 1)
+            parts.append(baseline.predict(constant, problem, problem.frame(fold.held)))
+        return np.concatenate(parts)
+
+    constants = {"mean": predictions(Baseline())}
+    if problem.target.classes is None:
+        constants["median"] = predictions(Baseline(median=True))
+    return constants
 
 
 def score_sealed_rows(problem: Problem, scorer: Scorer, metric: Metric, look: int) -> TestResult:
@@ -81,25 +80,22 @@ def score_sealed_rows(problem: Problem, scorer: Scorer, metric: Metric, look: in
     held, target = problem.held_out([fold], overlapping=False), problem.target
     output = scorer.output(problem.frame(fold.held))
     predicted = target.transform.inverse(output)
-    covered = (
-        None
-        if scorer.intervals is None
-        else scorer.intervals.covers(target.transform.forward(held.y), output)
-    )
-    metrics = metric_frame(
-        held, predicted, constant_predictions(problem, [fold]), target, scorer.policy, covered
-    )
+    covered = None
+    if scorer.intervals is not None:
+        covered = scorer.intervals.covers(target.transform.forward(held.y), output)
+    constants = constant_predictions(problem, [fold])
+    metrics = metric_frame(held, predicted, constants, target, scorer.policy, covered)
     own = metrics.filter(pl.col("metric") == metric.name)
     score, low, high = own.row(0)[1:4] if own.height else (np.nan,) * 3
     return TestResult(
-        metric.name,
-        score,
-        low,
-        high,
-        metrics,
-        slice_frame(find_slices(problem, held), held, metric, predicted, covered),
-        None if covered is None else held.mean(covered),
-        len(fold.held),
-        look,
-        stamp_for(look, after_refit=False),
+        metric=metric.name,
+        score=score,
+        low=low,
+        high=high,
+        metrics=metrics,
+        slices=slice_frame(find_slices(problem, held), held, metric, predicted, covered),
+        coverage=None if covered is None else held.mean(covered),
+        n_rows=len(fold.held),
+        look=look,
+        stamp=stamp_for(look, after_refit=False),
     )

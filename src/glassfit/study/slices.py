@@ -64,9 +64,8 @@ def _parts(cells: Cells, rows: Ints) -> Iterator[tuple[str, Ints]]:
     else:
         order = sorted(range(len(cells.labels)), key=cells.labels.__getitem__)
     codes = cells.values[rows]
-    common = set(
-        np.argsort(-np.bincount(codes[codes >= 0], minlength=1), kind="stable")[:_MOST_VALUES].tolist()
-    )
+    counts = np.bincount(codes[codes >= 0], minlength=1)
+    common = set(np.argsort(-counts, kind="stable")[:_MOST_VALUES].tolist())
     for code in order:
         if code in common:
             yield cells.labels[code], np.flatnonzero(codes == code)

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,12 +11,10 @@ import numpy as np
 import polars as pl
 
 from glassfit.estimators.training import vector_digest
-from glassfit.runtime.errors import InputError, listing
+from glassfit.runtime.errors import DataWarning, InputError, listing, warn
 from glassfit.runtime.storable import storable
-from glassfit.tables.cells import Cells, labelled_cells, polars_cells
-from glassfit.tables.columns import as_category
-from glassfit.tables.frames import default_names, open_frame
-from glassfit.tables.names import find_column, folded
+from glassfit.study.conversion import as_polars, with_categories
+from glassfit.tables.cells import polars_cells
 from glassfit.tables.options import ReadOptions
 from glassfit.tables.read import load_table
 from glassfit.tables.record import Reading
@@ -55,7 +53,7 @@ class Source:
             table = load_table(data, options, self.reading, verbatim=others)[0]
         else:
             table = as_polars(data, others, target=columns[0])
-            table = _with_categories(table, self.reading.options.categorical, strict=False)
+            table = with_categories(table, self.reading.options.categorical, strict=False)
         if fault := self._difference(table, columns):
             raise InputError(f"This is not the table that the study was fitted on: {fault}.")
         return table
@@ -83,76 +81,20 @@ def open_source(
         table, reading = load_table(data, options, verbatim=unread)
         path = None if os.fspath(data) == "-" else str(Path(data).expanduser().resolve())
     else:
-        table = _with_categories(as_polars(data, unread, target), options.categorical)
+        table = with_categories(as_polars(data, unread, target), options.categorical)
         reading = replace(Reading.of_frame(table), options=ReadOptions(categorical=options.categorical))
+        warn_of_file_options(options)
     if table.is_empty():
         raise InputError(f"The table is empty: it has {table.height} rows and {table.width} columns.")
-    readable = [column for column in table if column.name not in unread]
-    return table, Source(
-        path, table.height, {column.name: _digest(column) for column in readable}, reading, list(unread)
-    )
+    fingerprint = {column.name: _digest(column) for column in table if column.name not in unread}
+    return table, Source(path, table.height, fingerprint, reading, list(unread))
 
 
-def as_polars(data: Any, unread: Collection[str] = (), target: str = "") -> pl.DataFrame:
-    """Any table in memory as a Polars frame, with no need for Arrow between pandas and Polars.
-
-    Categories become text, except those of the `target`, whose labels keep their type.
-    """
-    if isinstance(data, pl.DataFrame | pl.LazyFrame):
-        return data.collect() if isinstance(data, pl.LazyFrame) else data
-    if isinstance(data, Mapping) or (isinstance(data, list) and data and isinstance(data[0], Mapping)):
-        return _from_python(data)
-    if not hasattr(data, "iloc") and hasattr(data, "__arrow_c_stream__"):
-        return pl.DataFrame(data)
-    frame = open_frame(data)
-    names = frame.names or default_names(frame.n_columns)
-    kinds = [dtype.kind for dtype in data.dtypes] if hasattr(data, "iloc") else "f" * len(names)
-    columns = []
-    for at, name in enumerate(names):
-        cells = Cells("number", np.full(frame.n_rows, np.nan)) if name in unread else frame.cells(at, name)
-        if cells.kind == "category" and folded(name) == folded(target):
-            cells = labelled_cells(cells.values, list(cells.labels))
-        made_floats = kinds[at] in "iuO" and cells.values.dtype.kind == "f" and name not in unread
-        columns.append(_series(name, cells, data.iloc[:, at].tolist() if made_floats else ()))
-    return pl.DataFrame(columns)
-
-
-def _from_python(data: Any) -> pl.DataFrame:
-    """A dict of columns, a dict that is one row, or a list of such rows."""
-    if isinstance(data, list):
-        data = {name: [row.get(name) for row in data] for name in dict.fromkeys(k for r in data for k in r)}
-    columns = []
-    for name, values in data.items():
-        if not isinstance(values, np.ndarray):
-            values = np.array(list(values) if np.ndim(values) else [values], object)
-        columns.append(_series(str(name), open_frame(values.reshape(-1, 1)).cells(0, str(name)), values))
-    if len({len(column) for column in columns}) > 1:
-        raise InputError("The columns are not all equally long.")
-    return pl.DataFrame(columns)
-
-
-def _series(name: str, cells: Cells, given: Any = ()) -> pl.Series:
-    """`given` are the caller's own objects: whole numbers, such as long identifiers, stay exact."""
-    if cells.kind == "category":
-        codes = pl.Series(cells.values).cast(pl.Int64)
-        labels = pl.Series(as_category(cells).labels, dtype=pl.String)
-        return labels.gather(codes.set(codes < 0, None)).alias(name)
-    if len(given) and cells.kind == "number":
-        present = [None if gap else value for value, gap in zip(given, np.isnan(cells.values), strict=True)]
-        if {type(value) for value in present} - {type(None)} == {int}:
-            return pl.Series(name, present)
-    series = pl.Series(name, cells.values, nan_to_null=True)
-    if cells.kind == "date":
-        return (series.alias("") * 1e6).round().cast(pl.Int64).cast(pl.Datetime("us")).alias(name)
-    return series.cast(pl.Boolean) if cells.kind == "boolean" else series
-
-
-def _with_categories(table: pl.DataFrame, names: Collection[str], strict: bool = True) -> pl.DataFrame:
-    for given in names:
-        if strict or given in table.columns:
-            name = find_column(given, table.columns, "--categorical")
-            table = table.with_columns(_series(name, as_category(polars_cells(table[name], name))))
-    return table
+def warn_of_file_options(options: ReadOptions) -> None:
+    """A table in memory is past reading: only `categorical` still applies to it."""
+    idle = [name for name, value in vars(options).items() if value not in (None, ())]
+    why = "it says how to read a file, and this table is not one"
+    warn(DataWarning, [f"{name}= has no effect: {why}." for name in idle if name != "categorical"])
 
 
 def _digest(column: pl.Series) -> str:

@@ -92,9 +92,8 @@ class Splitter:
         assert self.times is not None
         times, units = self.times[rows], self.units[rows]
         early, late = times < start, (times >= start) & (times < stop)
-        spanning = np.random.default_rng([self.seed, len(rows)]).permutation(
-            np.intersect1d(units[early], units[late])
-        )
+        rng = np.random.default_rng([self.seed, len(rows)])
+        spanning = rng.permutation(np.intersect1d(units[early], units[late]))
         n_late = int(np.ceil(_LATE_SHARE * len(spanning))) if len(spanning) > 1 else 0
         early &= ~np.isin(units, spanning[:n_late])
         late &= ~np.isin(units, spanning[n_late:])

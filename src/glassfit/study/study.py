@@ -77,19 +77,14 @@ class Study:
     _table: pl.DataFrame | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
-        names, classes, territory = (
-            self.model.schema_.names,
-            self._design.target.class_names,
-            self._support.territory,
-        )
+        names, classes = self.model.schema_.names, self._design.target.class_names
+        territory, calibration = self._support.territory, self.calibration
         require(self.chosen in FAMILIES and self.metric in METRICS, "the model and the metric are known")
         require(names == self.features and len(self._support.ranges) == len(names), "the columns agree")
         require(len(self._design.roles) == self._source.n_rows, "each row has a role")
         own = {label_text(label) for label in getattr(self.model, "classes_", ())}
         require(own <= set(classes) and bool(own) == bool(classes), "the model has the study's classes")
-        require(
-            not self.calibration or len(self.calibration.offsets) == len(classes), "each class is calibrated"
-        )
+        require(not calibration or len(calibration.offsets) == len(classes), "each class is calibrated")
         require(not self.policy or len(self.policy.costs) == len(classes), "each class has its costs")
         require(not (self.intervals and classes), "only numbers have intervals")
         require(not territory or set(territory.columns.tolist()) <= set(range(len(names))), "the maps fit")

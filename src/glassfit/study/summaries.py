@@ -73,9 +73,10 @@ def row_frames(
 
 def reliability_frame(held: HeldOut, probabilities: Floats, target: Target) -> pl.DataFrame:
     """How often the positive class (of several, the likeliest) came true, by its predicted probability."""
-    judged = (
-        probabilities.argmax(axis=1) if target.positive is None else np.full(len(held.y), target.positive)
-    )
+    if target.positive is None:
+        judged = probabilities.argmax(axis=1)
+    else:
+        judged = np.full(len(held.y), target.positive)
     stated = probabilities[np.arange(len(judged)), judged]
     n_bins = int(np.clip(len(stated) // 30, 2, 10))
     edges = np.quantile(stated, np.arange(1, n_bins) / n_bins)
@@ -123,10 +124,9 @@ def importance_frame(model: Any, problem: Problem, held: HeldOut) -> pl.DataFram
         rows[position + 1] = shuffled
         return problem.cells[position]._replace(values=problem.cells[position].values[rows.ravel()])
 
+    X = Frame(names, n_rows * (len(names) + 1), len(names), cells)
     with collecting_warnings():
-        output = model_output(
-            model, Frame(names, n_rows * (len(names) + 1), len(names), cells), problem.target
-        )
+        output = model_output(model, X, problem.target)
     metric = metrics_for(problem.target.task)[0]
     blocks = np.split(problem.target.transform.inverse(output), len(names) + 1)
     scores = np.array([metric.score(held, block) for block in blocks])

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from glassfit.runtime.arrays import Floats
-from glassfit.runtime.errors import InputError
+from glassfit.runtime.arrays import Floats, Ints
 from glassfit.study.contest import FoldFit
 from glassfit.study.families import shape_of
 from glassfit.study.metrics import Metric
@@ -17,7 +16,7 @@ from glassfit.study.sealed import constant_predictions
 from glassfit.study.slices import FEWEST_ROWS, find_slices
 from glassfit.study.splits import Fold
 from glassfit.study.uncertainty import Difference, fold_spread, negligible_loss, pair_level, paired_difference
-from glassfit.study.wording import figure, joined
+from glassfit.study.wording import joined
 
 _NOTICEABLE = 0.1  # of the target's standard deviation
 _CURVES = pl.Schema(
@@ -68,11 +67,7 @@ class Tally:
         self._predicted = {name: np.concatenate([run.predicted for run in own]) for name, own in runs.items()}
         self._losses = {name: metric.losses(self._held, own) for name, own in self._predicted.items()}
         constant = metric.losses(self._once, constant_predictions(problem, [fold])["mean"])
-        if np.isnan(constant).any():
-            raise InputError(
-                f"The held-out rows are too alike to measure {metric.label}. Try another --metric."
-            )
-        self._negligible = negligible_loss(self._once, constant, problem.target.task)
+        self._negligible = negligible_loss(metric, self._once, constant, problem.target.task)
         self._slices = find_slices(problem, self._once)
         self._means = {name: self._held.mean(losses) for name, losses in self._losses.items()}
         self.best = min(runs, key=self._means.__getitem__)
@@ -92,12 +87,7 @@ class Tally:
             names = [f"({name})" if "," in name else name for name in self.tied]
             return f"{joined(names)} are tied on {label}."
         rival = sorted(self._means, key=self._means.__getitem__)[1]
-        lead = self._gaps[rival]
-        low, high = sorted((abs(lead.low), abs(lead.high)))
-        return (
-            f"{self.best} beats {rival} by {figure(abs(lead.value), 3)} in {label} "
-            f"(95% interval {figure(low, 3)} to {figure(high, 3)})."
-        )
+        return f"{self.best} beats {rival} {self._gaps[rival].lead_text(label)}."
 
     def run_frame(self) -> pl.DataFrame:
         rows = [
@@ -148,7 +138,7 @@ class Tally:
             decided = np.where(self._policy.decide(predicted)[1], -1, decided)
         return self._once.mean(np.ptp(decided.reshape(self._n_seeds, -1), axis=0) > 0)
 
-    def _under_every_seed(self, at: Any) -> Any:
+    def _under_every_seed(self, at: Ints) -> Ints:
         return (at + len(self._once.y) * np.arange(self._n_seeds)[:, None]).ravel()
 
     @cached_property
@@ -157,15 +147,8 @@ class Tally:
         for name, predicted in self._predicted.items():
             for column, value, at in self._slices:
                 every = self._under_every_seed(at)
-                rows.append(
-                    (
-                        name,
-                        column,
-                        value,
-                        len(at),
-                        self._metric.score(self._held.part(every), predicted[every]),
-                    )
-                )
+                score = self._metric.score(self._held.part(every), predicted[every])
+                rows.append((name, column, value, len(at), score))
         schema: dict[str, Any] = {"setting": pl.String, **_SLICE, "score": pl.Float64}
         return pl.DataFrame(rows, schema, orient="row").fill_nan(None)
 
@@ -180,9 +163,8 @@ class Tally:
     def regressions(self) -> pl.DataFrame:
         """The best setting is held against each other, and each against the first."""
         first = next(iter(self._runs))
-        pairs = dict.fromkeys(
-            [*((self.best, name) for name in self._runs), *((name, first) for name in self._runs)]
-        )
+        best_against_each = [(self.best, name) for name in self._runs]
+        pairs = dict.fromkeys(best_against_each + [(name, first) for name in self._runs])
         better = [(name, other) for name, other in pairs if self._means[name] < self._means[other]]
         slices = [part for part in self._slices if len(part.at) >= FEWEST_ROWS]
         level = 1 - 0.1 / max(1, len(slices) * len(better))  # one-sided, for all of them together
@@ -200,7 +182,7 @@ class Tally:
         }
         return pl.DataFrame(rows, schema, orient="row")
 
-    def _gap_within(self, at: Any, name: str, other: str, level: float) -> Difference | None:
+    def _gap_within(self, at: Ints, name: str, other: str, level: float) -> Difference | None:
         every = self._under_every_seed(at)
         part = self._held.part(every)
         mine, theirs = (self._metric.losses(part, self._predicted[own][every]) for own in (name, other))

@@ -51,9 +51,8 @@ class Target:
     transform: Transform = Transform()
 
     def __post_init__(self) -> None:
-        require(
-            self.classes is None or (self.classes.ndim == 1 and len(self.classes) > 1), "there are classes"
-        )
+        if self.classes is not None:
+            require(self.classes.ndim == 1 and len(self.classes) > 1, "there are classes")
         require(self.positive in ((0, 1) if self.task == "binary" else (None,)), "one of two is positive")
 
     @property

@@ -45,9 +45,7 @@ class Territory:
         require(self.pairs.shape == (len(self.empty), 2), "each map has two columns")
         require(((self.pairs >= 0) & (self.pairs < n)).all(), "the maps are of known columns")
         require(self.whitening.shape == (n, n), "the whitening is square")
-        require(
-            self.centres.ndim == 2 and self.centres.shape[1] == n and self.centres.size, "there are centres"
-        )
+        require(self.centres.shape[1:] == (n,) and self.centres.size, "there are centres")
 
     def strays(self, values: Matrix) -> tuple[Flags, Ints]:
         """Which rows are far from the training rows, and for each a map that shows it, or -1."""
@@ -114,9 +112,8 @@ def _maps(unit: Floats) -> tuple[Ints, Flags]:
     maps = []
     for first, second in list(itertools.combinations(range(len(cells)), 2)) or [(0, 0)]:
         present = (cells[first] >= 0) & (cells[second] >= 0)
-        counts = np.bincount((cells[first] * size + cells[second])[present], minlength=size**2).reshape(
-            size, size
-        )
+        places = (cells[first] * size + cells[second])[present]
+        counts = np.bincount(places, minlength=size**2).reshape(size, size)
         padded = np.pad(counts, 1)
         near = sum(padded[i : i + size, j : j + size] for i in range(3) for j in range(3))
         empty = np.asarray(near == 0)
@@ -150,9 +147,8 @@ def _centres(unit: Floats) -> tuple[Floats, Floats, float]:
     covariance = np.atleast_2d(np.cov(unit[:n_learned, counted] / spreads, rowvar=False))
     variances, directions = np.linalg.eigh(covariance)
     floor = 0.002 + 0.1 * len(variances) / n_learned
-    whitening[np.ix_(counted, counted)] = (
-        directions / np.sqrt(np.maximum(variances, 0) + floor) / spreads[:, None]
-    )
+    scaled_directions = directions / np.sqrt(np.maximum(variances, 0) + floor)
+    whitening[np.ix_(counted, counted)] = scaled_directions / spreads[:, None]
     points = _whitened(unit, whitening)
     centres = _means(points[:n_learned], int(np.clip(n_learned // _ROWS_A_CENTRE, 1, _MOST_CENTRES)))
     usual = float(np.quantile(_distances(points[n_learned:], centres), 1 - _QUIET, method="higher"))

@@ -7,8 +7,10 @@ from numpy.typing import NDArray
 from scipy.special import ndtri
 
 from glassfit.runtime.arrays import Floats
+from glassfit.runtime.errors import InputError
 from glassfit.study.heldout import LEVEL, HeldOut
 from glassfit.study.metrics import Metric
+from glassfit.study.wording import figure
 
 _WIDEST = 30.0  # a margin on the log scale beyond which an interval says nothing
 _FEW_MISTAKES = 4.0
@@ -28,6 +30,10 @@ class Difference(NamedTuple):
     high: float
     better: bool
     worse: bool
+
+    def lead_text(self, label: str) -> str:
+        low, high = (figure(end, 3) for end in sorted((abs(self.low), abs(self.high))))
+        return f"by {figure(abs(self.value), 3)} in {label} (95% interval {low} to {high})"
 
 
 def mean_interval(held: HeldOut, losses: NDArray[Any], share: bool = False, level: float = LEVEL) -> Interval:
@@ -51,8 +57,10 @@ def score_interval(metric: Metric, held: HeldOut, predicted: Floats) -> Interval
     return Interval(value, min(ends), max(ends))
 
 
-def negligible_loss(held: HeldOut, baseline_losses: Floats, task: str) -> float:
+def negligible_loss(metric: Metric, held: HeldOut, baseline_losses: Floats, task: str) -> float:
     """A loss too small to tell models apart: rounding error, or a few rows' worth of mistakes."""
+    if np.isnan(baseline_losses).any():
+        raise InputError(f"The held-out rows are too alike to measure {metric.label}. Try another --metric.")
     if task == "regression":
         return max(1e-10 * held.mean(baseline_losses), 1e-300)
     return min(_FEW_MISTAKES / len(held.y), max(held.mean(baseline_losses), 1e-12))

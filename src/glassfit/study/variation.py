@@ -12,7 +12,8 @@ import polars as pl
 from glassfit.runtime import progress
 from glassfit.runtime.errors import InputError, listing
 from glassfit.runtime.threads import thread_count
-from glassfit.study.candidates import Candidate, Challenger, challengers_of, reseeded
+from glassfit.study.candidates import Candidate, reseeded
+from glassfit.study.challengers import Challenger, challengers_of
 from glassfit.study.conduct import make_folds, open_problem
 from glassfit.study.contest import fit_challenger, fit_fold, measure
 from glassfit.study.families import family_candidates, family_for
@@ -24,6 +25,7 @@ from glassfit.study.splits import Fold
 from glassfit.study.tally import Run, Tally, describe_run
 
 _MOST_RUNS = 1_000
+_BRIEF = ("setting", "status", "score", "spread", "difference_low", "difference_high", "changed_share")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -56,16 +58,7 @@ class Variation:
     notes: list[str]
 
     def __repr__(self) -> str:
-        columns = (
-            "setting",
-            "status",
-            "score",
-            "spread",
-            "difference_low",
-            "difference_high",
-            "changed_share",
-        )
-        return f"{self.reason}\n{self.summary.select(columns)}"
+        return f"{self.reason}\n{self.summary.select(_BRIEF)}"
 
 
 def compare(
@@ -104,10 +97,7 @@ def compare(
 
     The other keywords are those of `fit`.
     """
-    given: dict[str, Any] = dict(locals(), set=set or {})
-    options = Options(
-        **{name: given[name] for name in inspect.signature(Options).parameters if name in given}
-    )
+    options = Options.of_keywords(locals())
     read_options = reading_options(reading, "compare", list(inspect.signature(compare).parameters))
     grid, seed_list = _grid(vary), _seeds(seeds, options.seed)
     if len(grid) * len(seed_list) > _MOST_RUNS:
@@ -119,24 +109,27 @@ def compare(
     (fold,) = make_folds(problem, 1, notes)
     candidates = [_candidate(settings, options, problem, fold) for settings in grid]
     candidates += challengers_of(challengers, problem)
+    names = [candidate.name for candidate in candidates]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"More than one setting or challenger is called {repeated[0]!r}.")
     runs = _run_all(candidates, seed_list, problem, fold, thread_count(options.n_jobs), notes)
     tally = Tally(runs, problem, fold, chosen_metric, policy)
     return Variation(
-        problem.target.name,
-        problem.target.task,
-        chosen_metric.name,
-        tally.best,
-        tally.tied if len(tally.tied) > 1 else [],
-        tally.reason(),
-        tally.summary(),
-        tally.run_frame(),
-        tally.curves(),
-        tally.slice_scores,
-        tally.regressions(),
-        seed_list,
-        len(fold.training),
-        len(fold.held),
-        notes,
+        target=problem.target.name,
+        task=problem.target.task,
+        metric=chosen_metric.name,
+        best=tally.best,
+        tied=tally.tied if len(tally.tied) > 1 else [],
+        reason=tally.reason(),
+        summary=tally.summary(),
+        runs=tally.run_frame(),
+        curves=tally.curves(),
+        slices=tally.slice_scores,
+        regressions=tally.regressions(),
+        seeds=seed_list,
+        n_training_rows=len(fold.training),
+        n_validation_rows=len(fold.held),
+        notes=notes,
     )
 
 
@@ -183,26 +176,20 @@ def _run_all(
     notes: list[str],
 ) -> dict[str, list[Run]]:
     """One fit at a time, so that the wall times can be compared."""
-    runs: dict[str, list[Run]] = {}
+    runs: dict[str, list[Run]] = {candidate.name: [] for candidate in candidates}
     for position, candidate in enumerate(candidates):
         candidate.check(problem)
-        for turn, seed in enumerate(seeds):
-            progress.report(
-                f"fitting {candidate.name}", position * len(seeds) + turn, len(candidates) * len(seeds)
-            )
+        for done, seed in enumerate(seeds, position * len(seeds)):
+            progress.report(f"fitting {candidate.name}", done, len(candidates) * len(seeds))
             candidate = replace(candidate, estimator=reseeded(candidate.estimator, seed))
             with progress.watching(None):
                 if isinstance(candidate, Challenger):
                     candidate, (fit,) = fit_challenger(candidate, problem, [fold])
                 else:
                     fit = fit_fold(candidate, problem, fold, n_threads)
-            runs.setdefault(candidate.name, []).append(
-                describe_run(seed, fit, *measure(candidate, fit.model, problem))
-            )
-        trouble = getattr(getattr(fit.model, "trace_", None), "findings", ())
-        remarks = [
-            candidate.note + "." * bool(candidate.note),
-            *(f.message for f in trouble if f.severity != "info"),
-        ]
-        notes.extend(f"{candidate.name}: {remark}" for remark in remarks if remark)
+            runs[candidate.name].append(describe_run(seed, fit, *measure(candidate, fit.model, problem)))
+        if candidate.note:
+            notes.append(f"{candidate.name}: {candidate.note}.")
+        trouble = fit.model.trace_.findings if hasattr(fit.model, "trace_") else ()
+        notes.extend(f"{candidate.name}: {found.message}" for found in trouble if found.severity != "info")
     return runs

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
+from glassfit.study.wording import count
 from glassfit.trace.finding import Finding
 
 FAILING = ("do-not-use", "too-little-data")
+_ALL_CLEAR = "The model beats the baseline on rows it did not learn from, and no check raised a warning."
 
 # In order of precedence. A handful of rows can show a leak, but not that a model has no skill.
 _DECISIVE = {
@@ -20,12 +22,9 @@ def judge(findings: Sequence[Finding]) -> tuple[str, str]:
         for finding in findings:
             if finding.code == code:
                 return verdict, finding.message
-    if serious := [finding for finding in findings if finding.severity != "info"]:
-        more = {1: "", 2: " There is 1 more warning."}.get(len(serious))
-        return "caution", serious[0].message + (
-            f" There are {len(serious) - 1} more warnings." if more is None else more
-        )
-    return (
-        "usable",
-        "The model beats the baseline on rows it did not learn from, and no check raised a warning.",
-    )
+    serious = [finding for finding in findings if finding.severity != "info"]
+    if not serious:
+        return "usable", _ALL_CLEAR
+    first, *rest = serious
+    more = f" There {'is' if len(rest) == 1 else 'are'} {count(len(rest), 'more warning')}." if rest else ""
+    return "caution", first.message + more

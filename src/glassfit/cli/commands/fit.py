@@ -56,6 +56,7 @@ def command(
     reading: dict[str, Any],
 ) -> None:
     """Compare the model families on a table, and save the best with a verdict."""
+    from glassfit.runtime import progress
     from glassfit.runtime.atomic import check_output
     from glassfit.runtime.errors import collecting_warnings
 
@@ -95,12 +96,14 @@ def command(
 
     with console.progress(), collecting_warnings():  # the study's notes repeat them
         from glassfit.cli.screens.layout import show_notes
-        from glassfit.cli.screens.study import show_study, write_study_report
+        from glassfit.cli.screens.study import show_study
+        from glassfit.report.page import write_report
         from glassfit.study.fit import fit
         from glassfit.study.verdict import FAILING
 
         study = fit(table, target, **options, output=output, **reading)
-        write_study_report(study, report)
+        progress.report("writing the report", 0, 1)
+        write_report(study, report)
 
     show_notes(study.notes)
     if as_json:

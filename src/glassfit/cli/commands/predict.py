@@ -44,15 +44,16 @@ def command(
         check_output(output, [table, model])
     loaded = load(model)
     scorer = loaded._scorer() if hasattr(loaded, "_scorer") else Scorer.of_estimator(loaded)
-    counts: Counter[str] = Counter()
-    batches = _counted(
-        scorer.batches(table, ReadOptions(**reading), names(keep), explain, allow_blank), counts
-    )
+    batches = scorer.batches(table, ReadOptions(**reading), names(keep), explain, allow_blank)
     if output is None:
-        _print_json_rows(batches) if as_json else write_table(batches)
+        if as_json:
+            _print_json_rows(batches)
+        else:
+            write_table(batches)
         return
+    counts: Counter[str] = Counter()
     with console.progress():
-        write_table(batches, output)
+        write_table(_counted(batches, counts), output)
     if as_json:
         console.print_json({"output": output, "n_rows": counts["rows"], "n_flagged": counts["flagged"]})
     flagged = f"; {counts['flagged']:,} flagged" if counts["flagged"] else ""

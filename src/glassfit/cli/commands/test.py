@@ -19,7 +19,9 @@ def command(
     reading: dict[str, Any],
 ) -> None:
     """Score the sealed test rows. The model file counts every look."""
-    from glassfit.cli.screens.study import show_test, write_study_report
+    from glassfit.cli.screens.study import show_test
+    from glassfit.report.page import write_report
+    from glassfit.runtime import progress
     from glassfit.runtime.atomic import check_output
     from glassfit.runtime.errors import InputError
     from glassfit.study.files import load, save
@@ -36,7 +38,8 @@ def command(
     with console.progress():
         result = study.test(data, refit=refit, **reading)
         save(study, model)  # before anything is shown, so that no look goes uncounted
-        write_study_report(study, report)
+        progress.report("writing the report", 0, 1)
+        write_report(study, report)
     if as_json:
         looks = {"test_looks": study.test_looks, "validation_looks": study.validation_looks}
         console.print_json(console.jsonable(result) | looks)

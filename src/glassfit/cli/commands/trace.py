@@ -11,9 +11,7 @@ from glassfit.cli.reading import with_reading_flags
 
 @with_reading_flags
 def command(
-    model: Annotated[
-        str, typer.Argument(metavar="MODEL", help="A file written by fit, or by glassfit.save.")
-    ],
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="A file written by fit, or by gf.save.")],
     steps: Annotated[
         str | None, option("--steps", "STEPS", "Replay these steps, such as 1,2 or 0-5, or 'last'.")
     ] = None,
@@ -28,7 +26,7 @@ def command(
         str | None, option("--group", "COLUMN", "Boosting: how many of each group every stage sampled.")
     ] = None,
     h: Annotated[
-        float | None, option("--h", "H", "Linear: the step of the central differences. Default: 1e-5.")
+        float | None, option("--h", "H", "Linear: the central differences' step; 0 for none. Default: 1e-5.")
     ] = None,
     target: Annotated[str | None, option("--target", "COLUMN", "A saved estimator's target.", "-t")] = None,
     weight: Annotated[str | None, option("--weight", "COLUMN", "A saved estimator's row weights.")] = None,
@@ -40,15 +38,16 @@ def command(
     reading: dict[str, Any],
 ) -> None:
     """Show how a fit went; with --steps, the arithmetic of those steps, row by row."""
+    from glassfit.cli.screens.trace import show_trace
     from glassfit.cli.trace_data import Roles, open_training
-    from glassfit.cli.trace_screen import show_trace
-    from glassfit.cli.tracing import overview, replayed
+    from glassfit.cli.tracing import further_flags, overview, replayed
     from glassfit.study.files import load
 
     saved = load(model)
     estimator = getattr(saved, "model", saved)
     result = overview(estimator)
-    if any(flag is not None for flag in (steps, rows, data, group, h, target, weight, base_margin)):
+    replays = any(flag is not None for flag in (steps, rows, data, group, h, target, weight, base_margin))
+    if replays:
         with console.progress():
             training = open_training(saved, data, Roles(target, weight, base_margin, group), reading)
             result |= replayed(estimator, training, steps, rows, h, few_rows=not as_json)
@@ -56,3 +55,5 @@ def command(
         console.print_json(result)
     else:
         show_trace(result)
+        if not replays:
+            console.notice(further_flags(estimator))

@@ -1,1 +1,1 @@
-"""The terminal screens of `fit`, `test` and `compare`. Each fits 80 columns."""
+"""The terminal screens, a file for each kind of result."""

@@ -17,7 +17,6 @@ from glassfit.cli.screens.layout import (
     screen_width,
     span_text,
 )
-from glassfit.runtime import progress
 from glassfit.study.metrics import METRICS
 from glassfit.study.sealed import TestResult
 from glassfit.study.slices import FEWEST_ROWS
@@ -33,13 +32,6 @@ def _shape(row: dict[str, Any], brief: bool) -> str:
     if row["trees"] is not None:
         return f"{row['trees']:,} trees{' d' if brief else ', depth '}{row['mean_depth']:.0f}"
     return "" if row["support_vectors"] is None else f"{row['support_vectors']:,} vectors"
-
-
-def write_study_report(study: Study, path: str) -> None:
-    progress.report("writing the report", 0, 1)
-    from glassfit.report.page import write_report
-
-    write_report(study, path)
 
 
 def show_study(study: Study, path: str) -> None:
@@ -61,9 +53,8 @@ def show_study(study: Study, path: str) -> None:
 def _kind(study: Study) -> str:
     if study.classes is None:
         return "a number" if study.transform.kind == "identity" else "a number, fitted as its logarithm"
-    return f"{len(study.classes)} classes" + (
-        f"; positive: {study.positive}" if study.task == "binary" else ""
-    )
+    positive = f"; positive: {study.positive}" if study.task == "binary" else ""
+    return f"{len(study.classes)} classes{positive}"
 
 
 def _show_expected(study: Study) -> None:
@@ -73,11 +64,8 @@ def _show_expected(study: Study) -> None:
     calibrated = ", calibrated" if study.calibration else ""
     fact("Expect", f"{label} {value} (95%: {span_text(own)}){calibrated}; a constant gets {baseline}")
     others = [name for name in rows if name not in ("mse", "cost", "review_share")]
-    fact(
-        "",
-        ", ".join(f"{LABELS[name]} {number_text(name, rows[name]['value'])}" for name in others),
-        style="dim",
-    )
+    figures = [f"{LABELS[name]} {number_text(name, rows[name]['value'])}" for name in others]
+    fact("", ", ".join(figures), style="dim")
 
 
 def _show_policy(study: Study) -> None:
@@ -116,10 +104,8 @@ def _show_comparison(study: Study) -> None:
 
     for brief in (False, True):
         table = [cells(row, brief) for row in rows]
-        if (
-            sum(max(map(len, column)) + 2 for column in zip(headers, *table, strict=True)) - 2
-            <= screen_width()
-        ):
+        widths = [max(map(len, column)) for column in zip(headers, *table, strict=True)]
+        if sum(widths) + 2 * (len(widths) - 1) <= screen_width():
             console.table(headers, table, highlight=chosen)
             return
     console.table(headers[:4], [own[:4] for own in table], highlight=chosen)
@@ -158,20 +144,14 @@ def show_test(study: Study, result: TestResult) -> None:
     console.say()
     expected = dict(study.metrics.select("metric", "value").iter_rows())
     rows = result.metrics.to_dicts()
-    console.table(
-        ["metric", "test", "95% interval", "expected", "constant"],
-        [
-            [
-                LABELS[row["metric"]],
-                number_text(row["metric"], row["value"]),
-                span_text(row),
-                number_text(row["metric"], expected.get(row["metric"])),
-                number_text(row["metric"], row["baseline"]),
-            ]
-            for row in rows
-        ],
-        highlight=next((at for at, row in enumerate(rows) if row["metric"] == study.metric), None),
-    )
+    lines = []
+    for row in rows:
+        name = row["metric"]
+        figures = (row["value"], expected.get(name), row["baseline"])
+        value, hoped, constant = (number_text(name, own) for own in figures)
+        lines.append([LABELS[name], value, span_text(row), hoped, constant])
+    deciding = next((at for at, row in enumerate(rows) if row["metric"] == study.metric), None)
+    console.table(["metric", "test", "95% interval", "expected", "constant"], lines, highlight=deciding)
     _show_weakest_slices(result)
     if result.refitted:
         console.say()
@@ -183,17 +163,11 @@ def _show_weakest_slices(result: TestResult) -> None:
     if not slices.height:
         return
     weakest = slices.sort("score", descending=not METRICS[result.metric].higher_is_better).head(MOST_SLICES)
-    covered = result.coverage is not None
+    headers = ["weakest slices", "rows", LABELS[result.metric], LABELS["coverage"]]
+    lines = [
+        [f"{column} = {value}", f"{rows:,}", number_text("", score), number_text("coverage", coverage)]
+        for column, value, rows, score, coverage in weakest.iter_rows()
+    ]
+    width = 3 if result.coverage is None else 4
     console.say()
-    console.table(
-        ["weakest slices", "rows", LABELS[result.metric], *["intervals cover"] * covered],
-        [
-            [
-                f"{column} = {value}",
-                f"{rows:,}",
-                number_text("", score),
-                *[number_text("coverage", coverage)] * covered,
-            ]
-            for column, value, rows, score, coverage in weakest.iter_rows()
-        ],
-    )
+    console.table(headers[:width], [line[:width] for line in lines])

@@ -21,8 +21,12 @@ def check(case: Case) -> list[Finding]:
         return []
     evidence = {"loss": loss, "baseline_loss": baseline, "gain": gain, "standard_errors": sureness}
     figures = f"{case.measure.name} {loss:.4g} against {baseline:.4g}"
-    if len(scored) < _UNDECIDED_ROWS and gain >= _UNDECIDED_GAIN:
-        message = f"The model is ahead of a constant ({figures}), but on {len(scored)} rows that may be luck."
+    n_independent = case.n_independent or len(scored)
+    if n_independent < _UNDECIDED_ROWS and gain >= _UNDECIDED_GAIN:
+        rows = f"{len(scored):,} rows"
+        if n_independent < len(scored):
+            rows += f", which count as {n_independent} by their groups, copies or times,"
+        message = f"The model is ahead of a constant ({figures}), but on {rows} that may be luck."
         return [Finding("too-little-data", "critical", message, size.REMEDY, evidence=evidence)]
     verb = "is not measurably better" if gain > 0 else "is no better"
     return [

@@ -44,6 +44,7 @@ class Case:
         slices: The columns that the user wants errors compared across, with their encoded values.
         transform: To and from the scale on which the model was fitted.
         train_loss: The model's loss, by `measure`, on rows that it did learn from.
+        n_independent: How many separate observations the scored rows are, if some belong together.
         refit_rows: The most rows on which a check may repeat the whole fit; 0 forbids any fit.
         learned_from: Whether these are the model's training rows.
         class_factors: The model's class weights, which `weight` includes.
@@ -65,6 +66,7 @@ class Case:
     train_loss: float | None = None
     curve: Curve | None = None
     tied_with_baseline: bool = False
+    n_independent: int | None = None
     refit_rows: int = 0
     learned_from: bool = True
     class_factors: Floats | None = None

@@ -4,6 +4,7 @@ import numpy as np
 
 from glassfit.inspection.checks.case import Case, NotRun
 from glassfit.inspection.checks.grouping import bins, explained, winsorised
+from glassfit.runtime.arrays import Floats
 from glassfit.trace.finding import Finding
 
 _NOTABLE, _SERIOUS = 0.04, 0.1  # of the residuals' variance
@@ -18,10 +19,11 @@ def check(case: Case) -> list[Finding]:
     if scored.is_exact:
         return []
     sample = scored.sample(10_000)
+    axes: list[tuple[tuple[str, ...], Floats]]
     axes = [((column.name,), values) for column, values in sample.columns("number", "date")]
     if case.classes is None:
         residuals = case.measure.residuals(*map(case.on_fitted_scale, (sample.target, sample.predictions)))
-        axes = [*axes, ((), sample.predictions)]  # type: ignore[list-item]
+        axes.append(((), sample.predictions))
     else:
         residuals = case.measure.residuals(sample.target, sample.predictions)[:, 1]
     if not axes:

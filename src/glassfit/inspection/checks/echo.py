@@ -28,9 +28,8 @@ def role_of(sample: Case, seen: Likeness, suspects: set[str]) -> Literal["echo",
     if not others or present.sum() < _LEAST_ROWS:
         return "unknown"
     parts = _parts_of_numbers if sample.classes is None else _parts_of_classes
-    targets, left_of_column, left_of_targets = parts(
-        seen.values[present], sample.target[present], seen.discrete
-    )
+    own, target = seen.values[present], sample.target[present]
+    targets, left_of_column, left_of_targets = parts(own, target, seen.discrete)
     on_target, _ = _bearing(others, targets)
     on_column, share = _bearing(others, [left_of_column])
     if on_target >= 4 and (on_column < min(3, on_target / 4) or share < _NEGLIGIBLE):

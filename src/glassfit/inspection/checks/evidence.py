@@ -13,7 +13,7 @@ from glassfit.inspection.checks.case import Case, Curve
 from glassfit.inspection.checks.measure import Measure
 from glassfit.inspection.checks.refit import as_predicted, folds_of, frame_of, loss_on, predict, refit
 from glassfit.runtime.errors import InputError, collecting_warnings
-from glassfit.tables.frames import Frame, open_column, open_frame
+from glassfit.tables.frames import frame_of_cells, open_column, open_frame
 from glassfit.tables.schema import learn_schema
 from glassfit.tables.survey import survey
 from glassfit.tables.targets import class_positions, finite_numbers, read_weights
@@ -33,9 +33,10 @@ def open_case(model: Estimator, X: Any, y: Any, sample_weight: Any, name: str | 
     weight, rows, _ = read_weights(sample_weight, frame.n_rows)
     values = model._encode(frame) if rows is None else model._encode(frame)[rows]
     classes = model.classes_ if is_classifier(model) else None
-    target = (
-        finite_numbers(cells, name, rows) if classes is None else class_positions(cells, name, classes, rows)
-    )
+    if classes is None:
+        target = finite_numbers(cells, name, rows)
+    else:
+        target = class_positions(cells, name, classes, rows)
     weight = np.ones(len(target)) if weight is None else weight
     rows = np.arange(len(target)) if rows is None else rows
     case = Case(model.schema_, values, target, weight, rows, classes, name, _measure_of(model), model)
@@ -60,9 +61,7 @@ def _measure_of(model: Estimator) -> Measure:
 def with_slices(case: Case, slices: Mapping[str, Any]) -> Case:
     encoded = []
     for name, series in slices.items():
-        cells = open_column(series, name)[0]
-        frame = Frame([name], len(cells.values), 1, lambda at, name, cells=cells: cells)  # type: ignore[misc]
-        schema, values, _ = learn_schema(frame)
+        schema, values, _ = learn_schema(frame_of_cells([name], [open_column(series, name)[0]]))
         encoded.append((schema.columns[0], values[case.rows, 0]))
     return replace(case, slices=tuple(encoded))
 

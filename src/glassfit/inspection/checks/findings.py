@@ -24,9 +24,6 @@ class Findings(list[Finding]):
         super().__init__(sorted(findings, key=_rank))
         self.not_run = dict(not_run or {})
 
-    def plus(self, more: Iterable[Finding]) -> "Findings":
-        return Findings([*self, *more], self.not_run)
-
     def __str__(self) -> str:
         found = [f"{finding.severity}: [{finding.code}] {finding}" for finding in self] or ["No findings."]
         return "\n".join([*found, *(f"not run: [{check}] {why}" for check, why in self.not_run.items())])

@@ -34,11 +34,9 @@ def check(case: Case) -> list[Finding]:
 def _terms(columns: list[tuple[str, Floats]], target: Floats) -> dict[str, bool]:
     """Columns that add up to the target, each with whether it is added or taken away."""
     rows = np.isfinite(target)
-    columns = (
-        [(name, values) for name, values in columns if np.isfinite(values[rows]).mean() >= 0.98]
-        if rows.any()
-        else []
-    )
+    if not rows.any():
+        return {}
+    columns = [(name, values) for name, values in columns if np.isfinite(values[rows]).mean() >= 0.98]
     for _, values in columns:
         rows &= np.isfinite(values)
     if len(columns) < 2 or rows.sum() < len(columns) + 20 or np.ptp(target[rows]) == 0:

@@ -49,10 +49,9 @@ def _sample(case: Case) -> Case:
         labels = case.target[order].astype(np.intp)
         counts = np.bincount(labels, minlength=2)
         most = min(max(20, size // int(np.count_nonzero(counts))), max(100, 2 * int(np.sort(counts)[-2])))
-        place = np.empty(len(case), np.intp)
-        place[np.argsort(labels, kind="stable")] = np.arange(len(case)) - (counts.cumsum() - counts).repeat(
-            counts
-        )
+        class_starts = (counts.cumsum() - counts).repeat(counts)
+        place = np.empty(len(case), np.intp)  # each row's, among those of its class
+        place[np.argsort(labels, kind="stable")] = np.arange(len(case)) - class_starts
         sample = case.take(order[place < most])
     distinct = np.sort(np.unique(row_digests(sample.values, sample.target), return_index=True)[1])
     # In a table of few possible rows, repeats are ordinary and are evidence like any other row.
@@ -80,9 +79,8 @@ def _judge(sample: Case, column: Column, seen: Likeness, suspects: set[str]) -> 
     message = f"Column {column.name!r} {seen.description}"
     alone, in_units = len(sample.schema.columns) == 1, _is_in_the_targets_units(sample, seen)
     is_copy = seen.strength >= COPY and not seen.doubt
-    certain = seen.derived or (
-        is_copy and (in_units or seen.strength >= _EXACT_COPY or sample.classes is not None)
-    )
+    needs_no_witness = in_units or seen.strength >= _EXACT_COPY or sample.classes is not None
+    certain = seen.derived or (is_copy and needs_no_witness)
     if not certain and not seen.doubt:
         role = role_of(sample, seen, suspects)
         certain = role == "echo" or (is_copy and role == "unknown")

@@ -32,6 +32,10 @@ class Likeness(NamedTuple):
     doubt: str = ""
 
 
+def _of_levels(strength: float, description: str, codes: Ints, derived: bool = False) -> Likeness:
+    return Likeness(strength, description, codes.astype(np.float64), discrete=True, derived=derived)
+
+
 def likeness(sample: Case, column: Column, values: Floats) -> Likeness | None:
     """`None` for a column that is nothing out of the ordinary."""
     codes = levels(values)
@@ -61,32 +65,21 @@ def likeness_of_flag(sample: Case, flag: Flags, state: str) -> Likeness | None:
     if sample.classes is None:
         strength = explained(codes, ranks(sample.target)).share
         if _cuts_the_target(sample.target, codes):
-            return Likeness(
-                strength, f"is {state} for just one range of {name}", flag.astype(np.float64), True, True
-            )
+            return _of_levels(strength, f"is {state} for just one range of {name}", codes, derived=True)
         return None
     labels = levels(sample.target)
     strength = _predictability(labels, codes)
     if _follows_classes(codes, labels):
-        return Likeness(
-            strength,
-            f"is {state} for some classes of {name} and not others",
-            flag.astype(np.float64),
-            True,
-            True,
-        )
+        description = f"is {state} for some classes of {name} and not others"
+        return _of_levels(strength, description, codes, derived=True)
     if not is_gap:
         return None
     for side, word in ((~flag, "filled in"), (flag, "missing")):
         if (label := _class_marked_by(side, labels)) is not None:
             shown = sample.classes[int(np.unique(sample.target)[label])]
-            return Likeness(
-                strength, f"is {word} only where {name} is {shown}", flag.astype(np.float64), True, True
-            )
+            return _of_levels(strength, f"is {word} only where {name} is {shown}", codes, derived=True)
     if strength >= _NOTABLE_LABELS:
-        return Likeness(
-            strength, f"has gaps that {_explain(strength, sample, 'explain')}", flag.astype(np.float64), True
-        )
+        return _of_levels(strength, f"has gaps that {_explain(strength, sample, 'explain')}", codes)
     return None
 
 
@@ -102,15 +95,12 @@ def _like_numbers(sample: Case, values: Floats) -> Likeness | None:
     own, target = values[present], sample.target[present]
     # One huge row that the two share would make any column look like a copy.
     ordinary = np.argsort(np.abs(target - np.median(target)))[: -2 - len(target) // 1000]
-    strength = max(
-        correlation(ranks(own), ranks(target)) ** 2, correlation(own[ordinary], target[ordinary]) ** 2
-    )
+    by_rank = correlation(ranks(own), ranks(target))
+    strength = max(by_rank**2, correlation(own[ordinary], target[ordinary]) ** 2)
+    if strength < _NOTABLE:
+        return None
     where = "" if present.mean() > 0.95 else " where it is filled in"
-    return (
-        Likeness(strength, _explain(strength, sample) + where, values, False)
-        if strength >= _NOTABLE
-        else None
-    )
+    return Likeness(strength, _explain(strength, sample) + where, values, discrete=False)
 
 
 def _like_levels(sample: Case, codes: Ints, few: bool) -> Likeness | None:
@@ -119,16 +109,14 @@ def _like_levels(sample: Case, codes: Ints, few: bool) -> Likeness | None:
         return _like_names(sample, codes)
     strength = explained(codes, ranks(target)).share
     if _cuts_the_target(target, codes):
-        return Likeness(
-            strength, f"is {sample.target_name!r} cut into ranges", codes.astype(np.float64), True, True
-        )
+        return _of_levels(strength, f"is {sample.target_name!r} cut into ranges", codes, derived=True)
     if strength < _NOTABLE_LEVELS or len(codes) < 2 * (codes.max() + 1):
         return None
     # Levels that stand for separate clusters of a varying target look more like its cause.
     varies = len(np.unique(target)) > 2 * (codes.max() + 1)
     clustered = varies and explained(codes, target).share > max(strength, STRONG)
     doubt = ", or be its main cause" if clustered else ""
-    return Likeness(strength, _explain(strength, sample), codes.astype(np.float64), True, doubt=doubt)
+    return _of_levels(strength, _explain(strength, sample), codes)._replace(doubt=doubt)
 
 
 def _like_names(sample: Case, codes: Ints) -> Likeness | None:
@@ -138,11 +126,7 @@ def _like_names(sample: Case, codes: Ints) -> Likeness | None:
     if repeated.sum() < (20 if one_to_one else max(20, 0.5 * len(codes))):
         return None
     strength = explained(codes[repeated], ranks(sample.target)[repeated]).share
-    return (
-        Likeness(strength, _explain(strength, sample), codes.astype(np.float64), True)
-        if strength >= STRONG
-        else None
-    )
+    return _of_levels(strength, _explain(strength, sample), codes) if strength >= STRONG else None
 
 
 def _cuts_the_target(target: Floats, codes: Ints) -> bool:
@@ -212,29 +196,22 @@ def _class_marked_by(flag: Flags, labels: Ints) -> int | None:
     label = int((marked / counts).argmax())
     rate, n_others = marked[label] / counts[label], len(labels) - counts[label]
     expected, strays = rate * n_others, marked.sum() - marked[label]
-    return (
-        label if rate >= 0.3 and min(marked[label], expected) >= 30 and strays <= 0.005 * expected else None
-    )
+    is_marked = rate >= 0.3 and min(marked[label], expected) >= 30 and strays <= 0.005 * expected
+    return label if is_marked else None
 
 
 def _like_classes(sample: Case, column: Column, values: Floats, codes: Ints, few: bool) -> Likeness | None:
     labels = levels(sample.target)
     if few and _follows_classes(codes, labels):
         description = f"is {sample.target_name!r} under other names"
-        return Likeness(_predictability(labels, codes), description, codes.astype(np.float64), True, True)
+        return _of_levels(_predictability(labels, codes), description, codes, derived=True)
     if codes.max() <= labels.max() + 1:  # a level for each class, and perhaps gaps
         strength = _predictability(labels, codes)
-        seen = Likeness(
-            strength, _explain(strength, sample), codes.astype(np.float64), True, strength >= _RELABELLED
-        )
+        seen = _of_levels(strength, _explain(strength, sample), codes, derived=strength >= _RELABELLED)
         return seen if strength >= _NOTABLE_LABELS else None
     if column.kind == "category":
         strength = _predictability(labels, codes)
-        return (
-            Likeness(strength, _explain(strength, sample), codes.astype(np.float64), True)
-            if strength >= STRONG
-            else None
-        )
+        return _of_levels(strength, _explain(strength, sample), codes) if strength >= STRONG else None
     present = np.isfinite(values)
     if present.sum() < max(20, 0.2 * len(values)):
         return None
@@ -242,12 +219,12 @@ def _like_classes(sample: Case, column: Column, values: Floats, codes: Ints, few
     share, tolerance = _as_class_number(own, labels)
     if share >= _NOTABLE_LABELS:
         description = f"is the class number of {sample.target_name!r} plus noise"
-        return Likeness(share, description, values, False, tolerance < 0.12)
+        return Likeness(share, description, values, discrete=False, derived=tolerance < 0.12)
     ordered = labels[np.argsort(own, kind="stable")]
     strength = _agreement(ordered)
     if strength < STRONG or not _one_range_each(ordered):
         return None
-    return Likeness(strength, _explain(strength, sample), values, False)
+    return Likeness(strength, _explain(strength, sample), values, discrete=False)
 
 
 def _one_range_each(ordered: Ints) -> bool:

@@ -35,11 +35,8 @@ def _rising(curve: Curve) -> list[Finding]:
     validation = np.nan_to_num(curve.validation[: curve.kept + 1], nan=np.inf, posinf=np.inf)
     best, kept = int(validation.argmin()), curve.kept
     lowest, last = float(validation[best]), float(validation[kept])
-    if (
-        not np.isfinite(last)
-        or last - lowest <= _RISE * abs(lowest)
-        or curve.train[kept] >= curve.train[best]
-    ):
+    has_risen = np.isfinite(last) and last - lowest > _RISE * abs(lowest)
+    if not has_risen or curve.train[kept] >= curve.train[best]:
         return []
     if last - lowest < 0.005 * abs(validation[np.isfinite(validation)][0]):
         return []

@@ -29,9 +29,8 @@ def frame_of(case: Case) -> Frame:
 
 def folds_of(case: Case, n_folds: int) -> Ints:
     """Each row's fold. Duplicates share one, and classes are dealt out evenly."""
-    _, first, copy_of = np.unique(
-        row_digests(case.values, case.target), return_index=True, return_inverse=True
-    )
+    digests = row_digests(case.values, case.target)
+    _, first, copy_of = np.unique(digests, return_index=True, return_inverse=True)
     order = np.random.default_rng(0).permutation(len(first))
     if case.classes is not None:
         order = order[np.argsort(case.target[first][order], kind="stable")]
@@ -53,11 +52,10 @@ def refit(model: Estimator, case: Case, **settings: Any) -> Estimator:
     settings = {"random_state": model.trace_.seed if hasattr(model, "trace_") else 0, **settings}
     settings["class_weight"] = None  # the case's weights include it
     copy.set_params(**{name: value for name, value in settings.items() if name in known})
-    y = (
-        case.on_fitted_scale(case.target)
-        if case.classes is None
-        else case.classes[case.target.astype(np.intp)]
-    )
+    if case.classes is None:
+        y = case.on_fitted_scale(case.target)
+    else:
+        y = case.classes[case.target.astype(np.intp)]
     try:
         with collecting_warnings(), watching(None):
             copy.fit(frame_of(case), y, None if (case.weight == 1).all() else case.weight)

@@ -39,9 +39,8 @@ def check(case: Case) -> list[Finding]:
     if scored.is_exact:
         return []
     named = [(column, values, _named_groups(column, values)) for column, values in scored.slices]
-    findings = [
-        _finding(scored, found, asked=True) for found in _worse(scored.losses, scored, named, asked=True)
-    ]
+    weak = _worse(scored.losses, scored, named, asked=True)
+    findings = [_finding(scored, found, asked=True) for found in weak]
     # Dominant rows are another finding, and would make every slice that holds them look weak.
     sample = scored.sample(30_000)
     sample = sample.take(np.delete(np.arange(len(sample)), dominant_rows(sample)))
@@ -72,10 +71,8 @@ def _follows_the_prediction(sample: Case, column: Column, values: Floats) -> boo
     if sample.classes is not None or column.kind in ("category", "boolean"):
         return False
     predicted = sample.predictions
-    return (
-        abs(correlation(values, predicted)) > 0.25
-        and abs(correlation(np.sqrt(sample.losses), predicted)) > 0.2
-    )
+    spread_grows = abs(correlation(np.sqrt(sample.losses), predicted)) > 0.2
+    return spread_grows and abs(correlation(values, predicted)) > 0.25
 
 
 def _beyond_expected(sample: Case) -> Floats:
@@ -147,13 +144,12 @@ def _is_worse_than_promised(case: Case, inside: Flags) -> bool:
 
 def _has_lost_skill(case: Case, inside: Flags) -> bool:
     """Classes that are evenly mixed cost more under any model, so compare each side with its own constant."""
-    constants = [
-        case.measure.constant_loss(case.target[side], case.weight[side]) for side in (inside, ~inside)
-    ]
-    within, rest = (
-        1 - loss / max(constant, 1e-12)
-        for loss, constant in zip(_means(case, case.losses, inside), constants, strict=True)
-    )
+
+    def skill(loss: float, side: Flags) -> float:
+        return 1 - loss / max(case.measure.constant_loss(case.target[side], case.weight[side]), 1e-12)
+
+    loss_within, loss_elsewhere = _means(case, case.losses, inside)
+    within, rest = skill(loss_within, inside), skill(loss_elsewhere, ~inside)
     return rest >= 0.1 and within < rest / 3
 
 

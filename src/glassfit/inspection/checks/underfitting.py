@@ -100,9 +100,8 @@ def _cause(model: Estimator, scored: Case) -> tuple[str, str, float | None]:
     if len(learning) < _TINY_ROWS or trial.loss == 0:
         raise NotRun("Too few of the rows differ from one another.")
     default_loss = type(model)().get_params().get("loss")
-    if getattr(model, "loss", None) != default_loss and (
-        share := _saved_by(refit(model, learning, loss=default_loss), trial)
-    ):
+    has_own_loss = getattr(model, "loss", None) != default_loss
+    if has_own_loss and (share := _saved_by(refit(model, learning, loss=default_loss), trial)):
         return "loss", "", share
     if share := _wild(scored):
         return "labels", f": a few values of {scored.target_name!r} are far from all the others", share
@@ -126,9 +125,8 @@ def _probe(learning: Case) -> Estimator:
     settings |= {"max_leaf_nodes": 12, "min_samples_leaf": int(np.clip(len(learning) // 30, 3, 20))}
     if learning.measure.quantile is not None:
         settings |= {"loss": "quantile", "quantile": learning.measure.quantile}
-    return refit(
-        (BoostingRegressor if learning.classes is None else BoostingClassifier)(**settings), learning
-    )
+    booster = BoostingRegressor if learning.classes is None else BoostingClassifier
+    return refit(booster(**settings), learning)
 
 
 def _contradicted(scored: Case) -> float:

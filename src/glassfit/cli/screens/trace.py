@@ -35,9 +35,8 @@ def show_trace(result: dict[str, Any]) -> None:
     elif "missed" not in result:
         _show_overview(result)
     if "missed" in result:
-        missed = result["missed"].sort(
-            pl.col("missed_steps").list.len(), descending=True, maintain_order=True
-        )
+        n_missed = pl.col("missed_steps").list.len()
+        missed = result["missed"].sort(n_missed, descending=True, maintain_order=True)
         lines = [(*row[:-1], listing(row[-1], 8) or "none") for row in missed.iter_rows()]
         console.say("\nGroups, over all stages", style="bold")
         _capped(["group", "rows", "fewest sampled", "mean sampled", "stages that missed it"], lines)
@@ -50,23 +49,17 @@ def _show_overview(result: dict[str, Any]) -> None:
     ends = (step < _STEPS_AT_EACH_END) | (step > step.max() - _STEPS_AT_EACH_END)
     shown = _without_blanks(steps.filter(ends | (step == result["best_step"])))
     console.say()
-    console.frame(
-        shown, f"{len(shown)} of {len(steps):,} steps; the model holds step {result['best_step']:,}"
-    )
-    console.notice("Add --steps 1,2 for the arithmetic of those steps, or --json for every step.")
+    title = f"{len(shown)} of {len(steps):,} steps; the model holds step {result['best_step']:,}"
+    console.frame(shown, title)
 
 
 def _show_step(result: dict[str, Any], rows: pl.DataFrame) -> None:
     first = rows.row(0, named=True)
     step = first["step"]
-    facts = [
-        f"{name} {console.cell_text(first[name])}" for name in ("epoch", "loss", "objective") if name in first
-    ]
+    names = [name for name in ("epoch", "loss", "objective") if name in first]
+    title = ", ".join([f"Step {step}", *(f"{name} {console.cell_text(first[name])}" for name in names)])
     console.say()
-    console.frame(
-        _without_blanks(rows.drop("step", *_OF_A_LINEAR_STEP, strict=False)),
-        ", ".join([f"Step {step}", *facts]),
-    )
+    console.frame(_without_blanks(rows.drop("step", *_OF_A_LINEAR_STEP, strict=False)), title)
     if "term_names" in result:
         for output in rows.filter(row=first["row"]).iter_rows(named=True):
             _show_parameters(output, result["term_names"])
