@@ -85,6 +85,25 @@ def load(typing: Any, array: Any, at: Any, count: Any) -> Any:
 
 
 @instruction
+def load_strided(typing: Any, array: Any, at: Any, count: Any) -> Any:
+    """`array[at : at + count]`, for an array of one dimension whose elements need not be neighbours."""
+    lanes = Lanes(array.dtype, count.literal_value)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        cells = context.make_array(array)(context, builder, arguments[0])
+        out = ir.Constant(context.get_value_type(lanes), None)
+        for index in range(lanes.count):
+            position = [builder.add(arguments[1], arguments[1].type(index))]
+            pointer = cgutils.get_item_pointer(
+                context, builder, array, cells, position, boundscheck=bool(numba.config.BOUNDSCHECK)
+            )
+            out = builder.insert_element(out, builder.load(pointer), _INT32(index))
+        return out
+
+    return lanes(array, types.intp, count), generate
+
+
+@instruction
 def store(typing: Any, array: Any, at: Any, vector: Any) -> Any:
     """Write a vector's bytes at position `at`, whatever the array's element type."""
 

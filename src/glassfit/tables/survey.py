@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from glassfit.runtime.arrays import Floats, Matrix, read_only
-from glassfit.runtime.compile import loop, summing_loop
+from glassfit.runtime.arrays import Floats, Ints, Matrix, read_only
+from glassfit.runtime.compile import inline, loop, summing_loop
 from glassfit.runtime.hashing import mix
 from glassfit.runtime.threads import map_blocks
 from glassfit.runtime.vector import reinterpret
@@ -29,25 +29,52 @@ class Survey(NamedTuple):
         }
 
 
+@inline
+def _digest(value: float, key: int) -> int:
+    """A term of the NH hash of Black et al. (1999), keyed by row number: it guards against slips only."""
+    bits: int = -1 if value != value else reinterpret(value + 0.0, np.int64)
+    return ((bits + key) & _LOW_HALF) * (((bits >> 32) + (key >> 31)) & _LOW_HALF)
+
+
 @loop
 def _survey_rows(block: Floats, first_row: int, totals: NDArray[np.int64]) -> None:
-    """The digest is the NH hash of Black et al. (1999), keyed by row number: it guards against slips only."""
     gaps, infinities, digests = totals[0], totals[1], totals[2]
     for i in range(len(block)):
         row, key = block[i], mix(0, first_row + i)
         for j in range(len(row)):
-            gap = row[j] != row[j]
-            gaps[j] += gap
+            gaps[j] += row[j] != row[j]
             infinities[j] += abs(row[j]) == np.inf
-            bits = -1 if gap else reinterpret(row[j] + 0.0, np.int64)
-            digests[j] += ((bits + key) & _LOW_HALF) * (((bits >> 32) + (key >> 31)) & _LOW_HALF)
+            digests[j] += _digest(row[j], key)
+
+
+@loop
+def _survey_columns(
+    columns: Floats, start: int, first_row: int, keys: Ints, totals: NDArray[np.int64]
+) -> None:
+    """The same for the `len(keys)` rows from `start` of a table that is stored as (column, row)."""
+    for i in range(len(keys)):
+        keys[i] = mix(0, first_row + i)
+    for j in range(len(columns)):
+        column, gaps, infinities, digest = columns[j, start:], 0, 0, 0
+        for i in range(len(keys)):
+            gaps += column[i] != column[i]
+            infinities += abs(column[i]) == np.inf
+            digest += _digest(column[i], keys[i])
+        totals[0, j], totals[1, j], totals[2, j] = gaps, infinities, digest
 
 
 def survey(values: Matrix, n_threads: int = 1, first_row: int = 0) -> Survey:
+    by_columns = values.dtype == np.float64 and values.flags.f_contiguous and not values.flags.c_contiguous
+
     def survey_block(start: int, stop: int) -> NDArray[np.int64]:
         totals = np.zeros((3, values.shape[1]), np.int64)
-        block = read_only(np.ascontiguousarray(values[start:stop], np.float64))
-        _survey_rows(block, first_row + start, totals)
+        if by_columns:
+            _survey_columns(
+                read_only(values.T), start, first_row + start, np.empty(stop - start, np.int64), totals
+            )
+        else:
+            block = read_only(np.ascontiguousarray(values[start:stop], np.float64))
+            _survey_rows(block, first_row + start, totals)
         return totals
 
     blocks = map_blocks(survey_block, len(values), max(64, _BLOCK_CELLS // values.shape[1]), n_threads)

@@ -60,7 +60,7 @@ def test_usual_encodings_need_no_flag(read, encoding, name):
     assert ("cp1252" in read.notices) == (encoding == "cp1252")
 
 
-@pytest.mark.parametrize("label", ["Seë Böbô-Riçsümä", "\u22124.8 \u22123", "Łódź", "서울", "✅ ❌"])
+@pytest.mark.parametrize("label", ["Seë Böbô-Riçsümä", "\u22124.8 \u22123", "Łódź", "서울", "✅ ❌", "a€"])
 def test_utf8_is_never_taken_for_another_encoding(read, label):
     assert read.column([label] * 30) == [label] * 30
 

@@ -9,14 +9,18 @@ import numpy as np
 from glassfit.engines.boosting.binning import LEVEL_OFFSET, Binning
 from glassfit.runtime.arrays import Bytes, Floats, Int32s, Matrix, aligned, read_only
 from glassfit.runtime.compile import inline, loop
+from glassfit.runtime.elementary import ROUNDER
 from glassfit.runtime.vector import (
     convert,
     count_true,
     get,
-    int64,
     load,
+    load_strided,
     mask_bits,
+    multiply_add,
+    prefetch,
     put,
+    reinterpret,
     select,
     splat,
     store,
@@ -24,6 +28,7 @@ from glassfit.runtime.vector import (
 
 SOURCE, _ROW, _TABLE, _N_LEVELS, _N_EDGES = range(5)
 _TILE = 32  # rows at a time where a row's cells are neighbours, so that they stay in the cache
+_COLUMN_TILE = 1024
 _FEW_EDGES = 16
 _EDGE_TABLE = 16 + 256  # every sixteenth edge, then all of them
 
@@ -58,24 +63,28 @@ def code_of(value: float, plan: Int32s, f: int, edges: Floats, level_codes: Byte
 @inline
 def all_finite(values: Matrix, first: int, last: int) -> bool:
     """Of these cells of a contiguous matrix."""
-    whole, zeros = first + ((last - first) & -16), load(values, first, 1) * 0.0
+    whole, zero, zeros = first + ((last - first) & -16), 0.0, splat(values.dtype.type(0), 16)
     for at in range(whole, last):
-        zeros = zeros + load(values, at, 1) * 0.0
-    found = mask_bits(zeros != 0.0)
+        zero += get(values, at) * 0.0
     for at in range(first, whole, 16):
-        found |= mask_bits(load(values, at, 16) * 0.0 != 0.0)
-    return not found
+        zeros = multiply_add(load(values, at, 16), 0.0, zeros)
+    return zero == 0.0 and not mask_bits(zeros != 0.0)
 
 
 @loop
-def _encode(values: Matrix, search: Search, out: Bytes, first: int, vet: bool, cells: Floats) -> bool:
+def _encode(values: Matrix, search: Search, out: Bytes, first: int, vet: bool) -> bool:
     plan, edges, level_codes = search
-    step = _TILE if values.strides[0] > values.strides[1] else len(cells)
+    step = _TILE if values.strides[0] > values.strides[1] else _COLUMN_TILE
+    # While one tile is encoded, the next is fetched: a few cache lines with each feature.
+    line = 64 // values.itemsize
+    n_lines = _TILE * values.shape[1] // line // max(len(plan), 1) + 1 if step == _TILE else 0
     for start in range(0, len(values), step):
         n = min(step, len(values) - start)
         if vet and not all_finite(values, start * values.shape[1], (start + n) * values.shape[1]):
             return False
         for f in range(len(plan)):
+            for ahead in range(f * n_lines, (f + 1) * n_lines):
+                prefetch(values, (start + n) * values.shape[1] + ahead * line)
             column, at = values[start:, plan[f, SOURCE]], plan[f, _ROW] * out.shape[1] + first + start
             table, n_edges, n_levels = plan[f, _TABLE], plan[f, _N_EDGES], plan[f, _N_LEVELS]
             if n_levels:
@@ -87,19 +96,17 @@ def _encode(values: Matrix, search: Search, out: Bytes, first: int, vet: bool, c
                     below = 16 * count_true(index < column[i])
                     code = below + count_true(load(edges, table + 16 + below, 16) < column[i])
                     put(out, at + i, code + (column[i] == column[i]))
-            elif n_edges <= 1:
-                only_edge = get(edges, table)
-                for i in range(n):
-                    put(out, at + i, int64(column[i] > only_edge) + (column[i] == column[i]))
             else:  # with few edges it is quicker to take each past sixteen rows
-                for i in range(n):
-                    put(cells, i, column[i])
-                for i in range(0, n, 16):
-                    some = load(cells, i, 16)
-                    codes = select(some == some, splat(1, 16), 0)
+                for i in range(0, n - 15, 16):
+                    cells = convert(load_strided(column, i, 16), np.float64)
+                    codes = select(
+                        cells == cells, splat(ROUNDER + 1, 16), ROUNDER
+                    )  # counting in the low bits
                     for edge in range(table, table + n_edges):
-                        codes = codes - select(some > get(edges, edge), splat(-1, 16), 0)
-                    store(out, at + i, convert(codes, np.uint8))
+                        codes = codes + select(cells > get(edges, edge), splat(1.0, 16), 0.0)
+                    store(out, at + i, convert(reinterpret(codes, np.int64), np.uint8))
+                for i in range(n & -16, n):
+                    put(out, at + i, code_of(column[i], plan, f, edges, level_codes))
     return True
 
 
@@ -134,7 +141,7 @@ class Encoder:
 
         With `vet`, for values in row order: give up and return false at a cell that is not finite.
         """
-        return _encode(read_only(values), self.search, out, first, vet, np.zeros(1024))
+        return _encode(read_only(values), self.search, out, first, vet)
 
 
 def code_buffer(n_features: int, n_rows: int) -> Bytes:

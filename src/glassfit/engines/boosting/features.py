@@ -113,7 +113,7 @@ def bin_columns(
     chosen = binning_rows(seed, len(rows.target))
     weight = None if rows.weight is None else rows.weight[chosen]
     # Neighbours in memory are fetched together, as long as that is a small share of the table.
-    width = 1 if rows.values.flags.f_contiguous else max(2, min(16, len(n_levels) // 12))
+    width = 1 if rows.values.flags.f_contiguous else max(2, min(8, len(n_levels) // 12))
 
     def bin_column(at: int, sample: Floats) -> Binning:
         if n_levels[at] < 0:

@@ -191,7 +191,7 @@ def _build(
     notes[SEARCH if space.state[JOB] == BUILD else space.state[JOB]] -= spent
 
 
-@inline
+@routine
 def _search(features: Record, space: Workspace, thread: int, members: Ints, found: Record) -> None:
     """Complete both children's histograms for some features, and find each child's best split of those."""
     state, rules, desks = space.state, space.rules[0], space.desks

@@ -51,8 +51,8 @@ class Source:
         if not matches:
             raise InputError(
                 f"{self.name} is not a table in a known format or encoding. If it is text, pass --encoding."
-        best = min(matches, key=_plausibility)
             )
+        best = min(matches, key=_plausibility)
         return best.encoding
 
     @contextlib.contextmanager
