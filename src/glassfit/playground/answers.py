@@ -23,9 +23,8 @@ def answer_for(state: State, table: UserTable | None) -> dict[str, Any]:
             points = points_for(state, table)
             answer = _VIEWS[state["view"]].answer(state, points)
     except InputError as refusal:
-        answer = Answer(
-            layers(points, [], dots(points)) if points else {}, {}, str(refusal), "", trouble=True
-        )
+        bare = layers(points, [], dots(points)) if points else {}
+        answer = Answer(bare, {}, str(refusal), "", trouble=True)
     places = [] if points is None else [charts.numbers(column) for column in points.places.T]
     return {**vars(answer), "places": places, "classes": points and points.classes}
 

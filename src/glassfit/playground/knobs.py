@@ -63,21 +63,19 @@ def _ladder(low: float, high: float, marks: tuple[float, ...] = (1, 1.5, 2, 3, 5
 
 def data_by_view(table: UserTable | None) -> dict[str, list[str]]:
     """What each view can show, with its default first."""
-    own = ["table"] * bool(table), ["table-classes"] * bool(table and table.splits)
+    numbers = ["table"] if table else []
+    classes = ["table-classes"] if table and table.splits else []
     return {
-        "kernel": [*own[1], *CLASS_DATA],
-        "descent": [*own[0], *NUMBER_DATA],
-        "boosting": [*own[0], *own[1], *reversed(NUMBER_DATA), *CLASS_DATA],
+        "kernel": [*classes, *CLASS_DATA],
+        "descent": [*numbers, *NUMBER_DATA],
+        "boosting": [*numbers, *classes, *reversed(NUMBER_DATA), *CLASS_DATA],
     }
 
 
 def _data_knobs(table: UserTable | None) -> list[Knob]:
     offered = data_by_view(table)
-    names = {
-        name: text
-        for name, text in (_TABLE_DATA | CLASS_DATA | NUMBER_DATA).items()
-        if name in offered["boosting"]
-    }
+    labels = _TABLE_DATA | CLASS_DATA | NUMBER_DATA
+    names = {name: label for name, label in labels.items() if name in offered["boosting"]}
     knobs = [Knob("data", "Data", offered["kernel"][0], names, control="menu")]
     if table is not None:
         columns = {str(at): name for at, name in enumerate(table.numbers)}
@@ -87,9 +85,8 @@ def _data_knobs(table: UserTable | None) -> list[Knob]:
             Knob("x", "Across", "0", columns, when=own, control="menu"),
             Knob("y", "Up", "1", columns, when=own, control="menu"),
         ]
-        knobs += [
-            Knob("by", "Class", "0", classes, when={"data": ("table-classes",)}, control="menu")
-        ] * bool(classes)
+        if classes:
+            knobs.append(Knob("by", "Class", "0", classes, when={"data": ("table-classes",)}, control="menu"))
     built_in = {"data": (*CLASS_DATA, *NUMBER_DATA)}
     return [
         *knobs,
@@ -107,6 +104,7 @@ def _model_knobs(own_units: bool) -> list[Knob]:
         "huber": "Huber",
         "quantile": "90% quantile",
     }
+    switch = {"off": "Off", "on": "On"}
     rates = _ladder(1e-10, 1e-3, (1,)) + _ladder(2e-3, 2, (1, 1.25, 1.5, 2, 2.5, 3, 4, 5, 6, 7, 8, 9))
     return [
         Knob("machine", "Machine", "svm", {"svm": "SVM", "perceptron": "Perceptron"}, when=kernel),
@@ -115,13 +113,7 @@ def _model_knobs(own_units: bool) -> list[Knob]:
         Knob("gamma", "Gamma", 1.0, stops=_ladder(0.01, 100), when=kernel | {"kernel": ("poly", "rbf")}),
         Knob("C", "C", 3.0, stops=_ladder(0.01, 1000), when=kernel | {"machine": ("svm",)}),
         Knob("rate", "Rate", 0.125, stops=rates, when=descent),
-        Knob(
-            "standardize",
-            "Standardise x",
-            "on" if own_units else "off",
-            {"off": "Off", "on": "On"},
-            when=descent,
-        ),
+        Knob("standardize", "Standardise x", "on" if own_units else "off", switch, when=descent),
         Knob("step", "Step", 6, stops=tuple(range(MOST_STEPS + 1)), when=descent, control="timeline"),
         Knob("loss", "Loss", "squared_error", losses, when=boosting | {"data": _WITH_NUMBERS}),
         Knob("learning_rate", "Rate", 0.2, stops=_ladder(0.01, 1), when=boosting),
@@ -171,11 +163,7 @@ def _read_edits(name: str, text: Any) -> Edits:
     if len(edits) > MOST_EDITS:
         raise InputError(f"At most {MOST_EDITS} points can be {name}.")
     for which, x, y in edits:
-        if not (
-            abs(x) < _FARTHEST
-            and abs(y) < _FARTHEST
-            and 0 <= which < (2 if name == "added" else 1e6)
-            and not which % 1
-        ):
+        is_known = 0 <= which < (2 if name == "added" else 1e6) and not which % 1
+        if not (is_known and abs(x) < _FARTHEST and abs(y) < _FARTHEST):
             raise InputError(f"{name} holds an impossible point, {which:g},{x:g},{y:g}.")
     return edits

@@ -1,6 +1,7 @@
 """The user's table, read once as the server starts. Requests name its columns only by position."""
 
 import statistics
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -100,8 +101,8 @@ def _splits(name: str, cells: pl.Series) -> list[Split]:
     if len(levels) > _MOST_LEVELS and _is_number(cells):
         middle = min(statistics.median_low(cells.filter(cells.is_finite())), levels[-2])
         return [Split(name, middle, True, (f"up to {middle:.6g}", f"over {middle:.6g}"))]
-    common = cells.drop_nulls().to_list()
-    levels = (
-        sorted(levels, key=lambda level: -common.count(level)) if 2 < len(levels) <= 3 * _MOST_LEVELS else []
-    )
+    if not 2 < len(levels) <= 3 * _MOST_LEVELS:
+        return []
+    counts = Counter(cells.to_list())
+    levels.sort(key=lambda level: -counts[level])
     return [Split(name, level, False, ("the rest", clipped(level, 24))) for level in levels[:_MOST_LEVELS]]

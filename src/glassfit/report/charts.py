@@ -164,6 +164,12 @@ def rule(*, x: float | None = None, y: float | None = None, colour: str = GREY) 
     return {"type": "line", "line": {"color": colour, "width": 1.5, "dash": "dot"}, **where}
 
 
+def band(low: float, high: float, colour: str) -> Spec:
+    """An upright strip of shading, for `shapes`."""
+    where = {"x0": low, "x1": high, "yref": "y domain", "y0": 0, "y1": 1}
+    return {"type": "rect", "fillcolor": colour, "line": {"width": 0}, **where}
+
+
 def mark(x: float, text: str, *, leftward: bool = False) -> Spec:
     """Layout for an upright line at `x`, named at its top."""
     place = {"x": float(x), "y": 1, "yref": "y domain", "xanchor": "right" if leftward else "left"}

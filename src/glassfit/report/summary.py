@@ -16,6 +16,7 @@ _VERDICTS = {
     "do-not-use": ("Do not use", "critical"),
     "too-little-data": ("Too little data", "critical"),
 }
+_PLAIN_WORDS = {"mae": "Off by {} on average", "accuracy": "Right in {} of rows", "cost": "Costs {} a row"}
 
 
 class Fact(NamedTuple):
@@ -54,11 +55,9 @@ def _predicts(study: Study) -> Fact:
         f"Learned on {count(study.n_training_rows, 'row')}."
     ]
     if (policy := study.policy) is not None:
-        rule = (
-            "by least expected cost"
-            if policy.threshold is None
-            else f"positive above p = {policy.threshold:.3g}"
-        )
+        rule = "by least expected cost"
+        if policy.threshold is not None:
+            rule = f"positive above p = {policy.threshold:.3g}"
         review = "; review from {:.3g} to {:.3g}".format(*policy.review_band) if policy.review_band else ""
         lines.append(f"Decides {rule}{review}.")
     return Fact("Predicts", study.target, lines)
@@ -76,12 +75,9 @@ def _expected(study: Study) -> Fact:
     plain = "cost" if "cost" in rows else "mae" if study.classes is None else "accuracy"
     if plain != name:
         row = rows[plain]
-        start = {"mae": "Off by {} on average", "accuracy": "Right in {} of rows", "cost": "Costs {} a row"}[
-            plain
-        ]
         value, baseline = score_text(plain, row["value"]), score_text(plain, row["baseline"])
         interval = interval_text(plain, row["low"], row["high"])
-        lines.append(f"{start.format(value)} ({interval}); the baseline, {baseline}.")
+        lines.append(f"{_PLAIN_WORDS[plain].format(value)} ({interval}); the baseline, {baseline}.")
     return Fact(
         f"Expected {'score' if METRICS[name].higher_is_better else 'error'}",
         f"{score_text(name, own['value'])} {metric_label(name)}",
@@ -96,11 +92,8 @@ def _test(study: Study) -> Fact:
     if not study.test_looks:
         looks = study.validation_looks
         again = [f"This is look {looks} at the validation rows."] if looks > 1 else []
-        return Fact(
-            "Test rows",
-            "Still sealed",
-            [f"{rows}, used for nothing here. Open them once, with “glassfit test”.", *again],
-        )
+        sealed = f"{rows}, used for nothing here. Open them once, with “glassfit test”."
+        return Fact("Test rows", "Still sealed", [sealed, *again])
     opened = "Opened once" if study.test_looks == 1 else f"Opened {study.test_looks} times"
     if result is None:
         return Fact(
@@ -109,8 +102,9 @@ def _test(study: Study) -> Fact:
     name = result.metric
     interval = interval_text(name, result.low, result.high)
     score = f"{metric_label(name)} {score_text(name, result.score)} ({interval})"
-    refitted = (
-        "The model has since been refitted on all rows." if result.refitted and not result.stamp else None
-    )
-    lines = [f"On {rows}: {score}.", *filter(None, (result.stamp, refitted))]
+    lines = [f"On {rows}: {score}."]
+    if result.stamp:
+        lines.append(result.stamp)
+    elif result.refitted:
+        lines.append("The model has since been refitted on all rows.")
     return Fact("Test rows", opened, lines, "warning" if result.stamp else "")

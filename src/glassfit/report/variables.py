@@ -17,7 +17,7 @@ _FEW_VALUES = 8
 class Variable(NamedTuple):
     """One column: numbers, or codes into `levels`. A gap or an infinity is NaN.
 
-    The codes of an `ordered` variable stand for `numbers`, so that it has a correlation.
+    `numbers` is what to correlate: the values, or what the codes stand for. A category has none.
     """
 
     name: str
@@ -27,9 +27,8 @@ class Variable(NamedTuple):
     numbers: Floats | None = None
 
     def take(self, at: Ints) -> "Variable":
-        return self._replace(
-            values=self.values[at], numbers=None if self.numbers is None else self.numbers[at]
-        )
+        numbers = None if self.numbers is None else self.numbers[at]
+        return self._replace(values=self.values[at], numbers=numbers)
 
 
 class TrainingRows:
@@ -49,12 +48,9 @@ class TrainingRows:
         classes = study.classes
         if study.task == "binary":
             classes = sorted(classes, key=lambda label: bool(label == study.positive))
-        codes = (
-            self.y.alias("").replace_strict(classes, range(len(classes)), return_dtype=pl.Float64).to_numpy()
-        )
-        return Variable(
-            study.target, codes, tuple(map(str, classes)), numbers=codes if len(classes) == 2 else None
-        )
+        coded = self.y.alias("").replace_strict(classes, range(len(classes)), return_dtype=pl.Float64)
+        codes, levels = coded.to_numpy(), tuple(map(str, classes))
+        return Variable(study.target, codes, levels, numbers=codes if len(classes) == 2 else None)
 
     def feature(self, name: str) -> Variable:
         """A number with only a few values is drawn as levels."""
@@ -66,7 +62,8 @@ class TrainingRows:
             return Variable(name, codes, (*cells.labels, "(missing)"))
         values = column.encode(cells, []).astype(np.float64)
         values[~np.isfinite(values)] = np.nan
-        if len(np.unique(values[:2000])) <= _FEW_VALUES >= len(distinct := np.unique(values)):
+        may_be_few = len(np.unique(values[:2000])) <= _FEW_VALUES  # spares sorting a long column
+        if may_be_few and len(distinct := np.unique(values)) <= _FEW_VALUES:
             return _as_levels(column, values, distinct)
         return Variable(name, values, is_date=column.kind == "date", numbers=values)
 

@@ -54,9 +54,8 @@ def _run(points: Points, loss: str, rate: float, leaves: int, subsample: float) 
     own = {} if points.classes else {"loss": loss} | ({"quantile": 0.9} if loss == "quantile" else {})
     parameters = {"preset": "plain", **own, "n_estimators": MOST_STAGES, "learning_rate": rate}
     parameters |= {"max_leaf_nodes": leaves, "min_samples_leaf": 3, "subsample": subsample}
-    model: Any = (BoostingClassifier if points.classes else BoostingRegressor)(n_jobs=1).set_params(
-        **parameters
-    )
+    kind: Any = BoostingClassifier if points.classes else BoostingRegressor
+    model = kind(**parameters, n_jobs=1)
     model.fit(points.X[~held], points.y[~held], X_val=points.X[held], y_val=points.y[held])
     if not model.n_estimators_:
         raise InputError(f"No tree could be grown. {model.trace_.stop_message}")
@@ -113,15 +112,13 @@ def _rules(model: Any, points: Points, number: int) -> str:
     return re.sub(r"\bx([01])\b", lambda match: charts.clipped(points.axes[int(match[1])], 24), text)
 
 
+def _hollow(trace: Spec) -> Spec:
+    symbol = trace["marker"].get("symbol", "circle")
+    return trace | {"showlegend": False, "marker": trace["marker"] | {"symbol": f"{symbol}-open"}}
+
+
 def _ensemble(run: Run, points: Points, stage: Stage) -> dict[str, Spec]:
-    hollow = [
-        trace
-        | {
-            "showlegend": False,
-            "marker": trace["marker"] | {"symbol": f"{trace['marker'].get('symbol', 'circle')}-open"},
-        }
-        for trace in dots(points, among=run.held)
-    ]
+    hollow = [_hollow(trace) for trace in dots(points, among=run.held)]
     shown = [*dots(points, among=~run.held, size=7 if points.classes else 6), *hollow]
     if points.classes:
         surface = charts.heatmap([], _PALE, zmin=-3, zmax=3) | over_grid(points, stage.after)
@@ -138,28 +135,18 @@ def _residuals(run: Run, points: Points, stage: Stage) -> Panel:
     tree = (stage.after - stage.before) / run.parameters["learning_rate"]
     residuals, sampled = (rows[name].to_numpy() for name in ("pseudo_residual", "sampled"))
     if points.classes:
-        colours, sizes = np.where(residuals > 0, charts.ORANGE, charts.BLUE), 3 + 11 * np.abs(residuals)
-        traces = [charts.heatmap([], _PALE, zmid=0, hoverinfo="z") | over_grid(points, tree)] + [
-            charts.points(
-                X[own, 0],
-                X[own, 1],
-                name,
-                colours[own].tolist(),
-                symbol=symbol,
-                opacity=1,
-                line={"width": 1, "color": colours[own].tolist()},
-                size=charts.numbers(sizes[own]),
-            )
-            for name, own, symbol in (("sampled", sampled, "circle"), ("left out", ~sampled, "circle-open"))
+        traces = [
+            charts.heatmap([], _PALE, zmid=0, hoverinfo="z") | over_grid(points, tree),
+            _sized_dots(X[sampled], residuals[sampled], "sampled", "circle"),
+            _sized_dots(X[~sampled], residuals[~sampled], "left out", "circle-open"),
         ]
         caption = "A point's size is |y - p|. The shading is the new tree, grown on the sampled points alone."
         return Panel(title, caption, plane(points, traces))
+    x, blue = X[:, 0], charts.translucent(charts.BLUE, 0.7)
     traces = [
+        charts.points(x[sampled], residuals[sampled], "sampled", blue, size=5),
         charts.points(
-            X[sampled, 0], residuals[sampled], "sampled", charts.translucent(charts.BLUE, 0.7), size=5
-        ),
-        charts.points(
-            X[~sampled, 0], residuals[~sampled], "left out", charts.GREY, size=5, symbol="x-thin-open"
+            x[~sampled], residuals[~sampled], "left out", charts.GREY, size=5, symbol="x-thin-open"
         ),
         charts.line(grid_of(points)[:, 0], tree, "tree", charts.RED, width=2.5),
     ]
@@ -167,3 +154,9 @@ def _residuals(run: Run, points: Points, stage: Stage) -> Panel:
         "What F still gets wrong, as the loss's negative gradient. The tree sees only the sampled points."
     )
     return Panel(title, caption, plane(points, traces, "pseudo-residual", shapes=[charts.rule(y=0)]))
+
+
+def _sized_dots(X: Floats, residuals: Floats, name: str, symbol: str) -> Spec:
+    colours = np.where(residuals > 0, charts.ORANGE, charts.BLUE).tolist()
+    sizes, edge = charts.numbers(3 + 11 * np.abs(residuals)), {"width": 1, "color": colours}
+    return charts.points(X[:, 0], X[:, 1], name, colours, symbol=symbol, opacity=1, line=edge, size=sizes)

@@ -110,23 +110,14 @@ def _valley(run: Run, points: Points, step: int) -> Spec:
     dw = reach * np.sin(angle) / z.std()
     db = reach * np.cos(angle) - dw * z.mean()
     shade = {"fill": "toself", "fillcolor": charts.translucent(charts.BLUE, 0.07), "hoverinfo": "skip"}
-    rings = [
-        charts.line(
-            run.best[1] + size * dw,
-            run.best[0] + size * db,
-            "",
-            charts.translucent(charts.BLUE, 0.35),
-            width=1,
-        )
-        | shade
-        for size in _CONTOURS
-    ]
+    (best_b, best_w), edge = run.best, charts.translucent(charts.BLUE, 0.35)
+    rings = [charts.line(best_w + size * dw, best_b + size * db, "", edge, width=1) for size in _CONTOURS]
     b, w = run.path.T
     traces = [
-        *rings,
+        *(ring | shade for ring in rings),
         charts.line(w, b, "", charts.translucent(charts.RED, 0.35), width=1),
         charts.line(w[: step + 1], b[: step + 1], "", charts.RED, dots=True, width=1.5),
-        charts.points([run.best[1]], [run.best[0]], "", charts.INK, symbol="x", size=10),
+        charts.points([best_w], [best_b], "", charts.INK, symbol="x", size=10),
         charts.points([w[step]], [b[step]], "", charts.RED, size=12, line={"color": "#fff", "width": 2}),
     ]
     seen = np.vstack([run.path, run.best])
@@ -140,15 +131,11 @@ def _arithmetic(run: Run, points: Points, step: int) -> str:
     rows = replay(run.model, points.X, points.y, [step], rows=range(_ROWS_SHOWN), h=0).to_dicts()
     now, rate, x = rows[0], run.parameters["learning_rate"], "z" if run.parameters["standardize"] else "x"
     w, b, dw, db = now["W"][0], now["b"], now["dW"][0], now["db"]
-    lines = [f"z = (x - {run.centre:.4g}) / {run.scale:.4g}"] * (x == "z")
+    lines = [f"z = (x - {run.centre:.4g}) / {run.scale:.4g}"] if x == "z" else []
     lines.append(f"{'row':<4}{x:>11}{'y':>11}{f'w·{x} + b':>11}{'error':>11}")
     for row in rows:
-        cells = (
-            (points.X[row["row"], 0] - run.centre) / run.scale,
-            row["target"],
-            row["prediction"],
-            row["error"],
-        )
+        across = (points.X[row["row"], 0] - run.centre) / run.scale
+        cells = across, row["target"], row["prediction"], row["error"]
         lines.append(f"{row['row']:<4}" + "".join(f"{cell:>11.4g}" for cell in cells))
     lines += [
         f"… and {len(points.y) - len(rows)} more",

@@ -55,9 +55,8 @@ def _gram(points: Points, X: Floats, kernel: Any) -> Panel:
     axes = charts.axis(showgrid=False, **ticks), charts.axis(showgrid=False, autorange="reversed", **ticks)
     edges = [charts.rule(x=first - 0.5, colour=charts.INK), charts.rule(y=first - 0.5, colour=charts.INK)]
     figure = charts.figure([trace], *axes, shapes=edges, margin={"l": 24, "r": 8, "t": 6, "b": 22})
-    return Panel(
-        "The Gram matrix", f"k(a, b) for {len(rows)} of the points, by class and then by angle.", figure
-    )
+    caption = f"k(a, b) for {len(rows)} of the points, by class and then by angle."
+    return Panel("The Gram matrix", caption, figure)
 
 
 @lru_cache(4)
@@ -66,9 +65,8 @@ def _squares(points: Points) -> Panel:
     ends = [[-0.04 * top, 1.04 * top] for top in lifted.max(axis=0).tolist()]
     traces = [trace | {"showlegend": False} for trace in dots(points, lifted, size=5)]
     try:
-        model = SVMClassifier("linear", C=10, max_iter=5_000, standardize=False, n_jobs=1).fit(
-            lifted, points.y
-        )
+        model = SVMClassifier("linear", C=10, max_iter=5_000, standardize=False, n_jobs=1)
+        model.fit(lifted, points.y)
         (u, v), constant = model.coef_[0], model.intercept_[0]
         accuracy = np.mean(model.predict(lifted) == points.y)
         caption = f"A line here gets {accuracy:.1%} right. In the plane it is a conic, like a circle."
@@ -76,11 +74,8 @@ def _squares(points: Points) -> Panel:
             traces.append(charts.line(ends[0], -(constant + u * np.array(ends[0])) / v, "", charts.INK))
     except InputError as refusal:
         caption = str(refusal)
-    return Panel(
-        title,
-        caption,
-        charts.figure(traces, charts.axis("x₁²", range=ends[0]), charts.axis("x₂²", range=ends[1])),
-    )
+    figure = charts.figure(traces, charts.axis("x₁²", range=ends[0]), charts.axis("x₂²", range=ends[1]))
+    return Panel(title, caption, figure)
 
 
 def _products(pair: Floats, kernel: Any) -> tuple[list[str], Floats]:
@@ -133,9 +128,8 @@ def _negatives(check: MercerCheck) -> int:
 def _spectrum(X: Floats, kernel: Any) -> Panel:
     rows = X[:_MERCER_POINTS]
     own, failing = (check_mercer(each, rows, method="jacobi") for each in (kernel, distance))
-    series = [("this kernel", own, charts.BLUE)] * (kernel is not distance) + [
-        ("distance", failing, charts.RED)
-    ]
+    series = [] if kernel is distance else [("this kernel", own, charts.BLUE)]
+    series.append(("distance", failing, charts.RED))
     traces = [
         charts.bars(
             check.eigenvalues[::-1] / (np.abs(check.eigenvalues).max() or 1.0),
@@ -153,8 +147,5 @@ def _spectrum(X: Floats, kernel: Any) -> Panel:
     caption = f"{len(rows)} points, {len(own.off_diagonal_norms) - 1} sweeps of Jacobi rotations. "
     if kernel is not distance:
         caption += f"This kernel has {_negatives(own) or 'no'} negative eigenvalue. "
-    return Panel(
-        "The Mercer spectrum",
-        f"{caption}Distance has {_negatives(failing)} below 0, so it is no kernel.",
-        figure,
-    )
+    caption += f"Distance has {_negatives(failing)} below 0, so it is no kernel."
+    return Panel("The Mercer spectrum", caption, figure)

@@ -40,10 +40,9 @@ class Answer:
 
 def plane(points: Points, traces: Sequence[Spec], up: str | None = None, **layout: Any) -> Spec:
     """A chart over the points' window. With `up`, the upright axis is another quantity."""
-    across, own = (
-        charts.axis(name, range=ends) for name, ends in zip(points.axes, points.window.tolist(), strict=True)
-    )
-    return charts.figure(traces, across, own if up is None else charts.axis(up), **layout)
+    across = charts.axis(points.axes[0], range=points.window[0].tolist())
+    upright = charts.axis(points.axes[1], range=points.window[1].tolist()) if up is None else charts.axis(up)
+    return charts.figure(traces, across, upright, **layout)
 
 
 def layers(points: Points, fit: Sequence[Spec], marks: Sequence[Spec]) -> dict[str, Spec]:
@@ -78,11 +77,10 @@ def dots(
     if points.classes is None:
         return [charts.points(x[among], y[among], "", charts.translucent(charts.BLUE, 0.55), **marker)]
     members = (among & (points.y == code) for code in (0, 1))
+    classes = zip(members, points.classes, _CLASS_COLOURS, _CLASS_SYMBOLS, strict=True)
     return [
         charts.points(x[own], y[own], name, colour, symbol=symbol, **marker)
-        for own, name, colour, symbol in zip(
-            members, points.classes, _CLASS_COLOURS, _CLASS_SYMBOLS, strict=True
-        )
+        for own, name, colour, symbol in classes
     ]
 
 

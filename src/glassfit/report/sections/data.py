@@ -23,9 +23,8 @@ def _main_features(study: Study, n_other_charts: int) -> list[str]:
     """Those that matter most and those that a finding is about; then more, to fill the last row of charts."""
     ranked = ranked_features(study)
     named = [each.columns[0] for each in study.findings if each.code in RELATION_CODES and each.columns]
-    main = [name for name in dict.fromkeys(ranked[:_MAIN_FEATURES] + named) if name in ranked][
-        :_MOST_FEATURES
-    ]
+    wanted = dict.fromkeys(ranked[:_MAIN_FEATURES] + named)
+    main = [name for name in wanted if name in ranked][:_MOST_FEATURES]
     spare = [name for name in ranked if name not in main]
     return main + spare[: -(len(main) + n_other_charts) % 3]
 
@@ -56,9 +55,8 @@ def _height(figure: charts.Spec) -> int:
 def _against(anchor: str, title: str, x: Variable, y: Variable, rows: TrainingRows) -> Chart:
     weight = np.ones(len(x.values)) if rows.weight is None else rows.weight
     figure, guide = relation(x, y, weight)
-    return Chart(
-        anchor, title, figure, f"{correlation_text(x, y, weight)}. {guide}.", "third", _height(figure)
-    )
+    caption = f"{correlation_text(x, y, weight)}. {guide}."
+    return Chart(anchor, title, figure, caption, "third", _height(figure))
 
 
 def _distribution(target: Variable) -> Chart:
@@ -93,21 +91,13 @@ def _copies(rows: TrainingRows) -> Chart:
 
 def range_section(study: Study) -> Section:
     levels = {column.name: column.levels for column in study.model.schema_.columns}
-    rows = [
-        (
-            name,
-            kind,
-            _seen(levels[name]) if low is None else f"{low} to {high}",
-            f"{missing:.1%}" if missing else "none",
-        )
-        for name, kind, low, high, missing in study.input_range.select(
-            "column", "kind", "low", "high", "missing"
-        ).rows()
-    ]
+    ranges, rows = study.input_range.select("column", "kind", "low", "high", "missing"), []
+    for name, kind, low, high, missing in ranges.rows():
+        values = _seen(levels[name]) if low is None else f"{low} to {high}"
+        rows.append((name, kind, values, f"{missing:.1%}" if missing else "none"))
     lead = "What the model has seen. Beyond this it guesses, and predictions for such rows are flagged."
-    table = Table(
-        "range-table", "", ("column", "kind", "values", "missing"), rows, figures=["missing"], most=1_000
-    )
+    headers = "column", "kind", "values", "missing"
+    table = Table("range-table", "", headers, rows, figures=["missing"], most=1_000)
     return Section("range", "Input range", lead, [table])
 
 

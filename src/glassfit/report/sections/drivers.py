@@ -34,6 +34,10 @@ def drivers_section(study: Study, rows: TrainingRows) -> Section:
     return Section("drivers", "Drivers", _NOT_CAUSAL, blocks)
 
 
+def _height(n_bars: int) -> int:
+    return charts.list_height(n_bars + 2)
+
+
 def _score_name(study: Study) -> str:
     if study.classes is None:
         return study.target if study.transform.kind == "identity" else f"log of {study.target}"
@@ -47,9 +51,7 @@ def _importance(study: Study) -> Chart:
     names = charts.named_axis(top["column"].to_list(), down=True)
     chart = charts.figure([trace], charts.axis(f"rise in {loss}"), names)
     caption = "How much worse held-out predictions get when one column is shuffled."
-    return Chart(
-        "importance", "Permutation importance", chart, caption, height=charts.list_height(top.height + 2)
-    )
+    return Chart("importance", "Permutation importance", chart, caption, height=_height(top.height))
 
 
 def _coefficients(study: Study) -> list[Block]:
@@ -64,13 +66,8 @@ def _coefficients(study: Study) -> list[Block]:
     names = [row["term"] + (f" → {row['class']}" if "class" in row else "") for row in top.to_dicts()]
     sizes = top["standardized_coef"]
     colours = [charts.ORANGE if size > 0 else charts.BLUE for size in sizes]
-    trace = charts.bars(
-        sizes,
-        "",
-        colours,
-        [f"{name}: {size:+.4g}" for name, size in zip(names, sizes, strict=True)],
-        across=True,
-    )
+    hover = [f"{name}: {size:+.4g}" for name, size in zip(names, sizes, strict=True)]
+    trace = charts.bars(sizes, "", colours, hover, across=True)
     chart = charts.figure(
         [trace], charts.axis(f"change in {_score_name(study)}"), charts.named_axis(names, down=True, most=32)
     )
@@ -81,9 +78,7 @@ def _coefficients(study: Study) -> list[Block]:
     cells = ranked.select(shown).with_columns(pl.col({"term", "class"} & set(shown)).cast(pl.String)).rows()
     withheld = "" if "lower" in shown else f"Intervals are {ranked['note'][0]}."
     return [
-        Chart(
-            "coefficients", "Largest coefficients", chart, caption, height=charts.list_height(len(names) + 2)
-        ),
+        Chart("coefficients", "Largest coefficients", chart, caption, height=_height(len(names))),
         Table("coefficient-table", "All coefficients", [headers[name] for name in shown], cells, withheld),
     ]
 
@@ -98,11 +93,9 @@ def _contributions(study: Study, rows: TrainingRows) -> Chart:
     traces = []
     for place, column in enumerate(top):
         values = rows.feature(study.features[column]).numbers
-        shade = (
-            {"colour": charts.GREY}
-            if values is None
-            else {"colour": _ranks(values[at]), "colorscale": scale, "cmin": 0, "cmax": 1}
-        )
+        shade: dict[str, Any] = {"colour": charts.GREY}
+        if values is not None:
+            shade = {"colour": _ranks(values[at]), "colorscale": scale, "cmin": 0, "cmax": 1}
         dots = charts.points(parts[:, column], place + jitter, size=5, opacity=0.75, **shade)
         traces.append(dots | {"hoverinfo": "x"})
     names = charts.named_axis([study.features[column] for column in top], down=True)
@@ -114,7 +107,7 @@ def _contributions(study: Study, rows: TrainingRows) -> Chart:
         f"Shapley values{whose} for {len(at)} rows. "
         "Orange is a high value of the column, blue a low one, grey a category."
     )
-    return Chart("contributions", "Contributions", chart, caption, height=charts.list_height(len(top) + 2))
+    return Chart("contributions", "Contributions", chart, caption, height=_height(len(top)))
 
 
 def _ranks(values: Any) -> list[float]:

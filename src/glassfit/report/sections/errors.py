@@ -52,14 +52,10 @@ def _residual_charts(study: Study, rows: TrainingRows) -> list[Block]:
         [charts.cloud(predicted, actual, hover), diagonal], across, charts.axis("actual")
     )
     guide = "The line should lie flat at 0. A bend is missed structure; a funnel is growing spread."
+    ideal = "Perfect predictions would lie on the dotted line."
     return [
         Chart("residuals", "Residuals against predictions", scatter, guide),
-        Chart(
-            "agreement",
-            "Actual against predicted",
-            agreement,
-            "Perfect predictions would lie on the dotted line.",
-        ),
+        Chart("agreement", "Actual against predicted", agreement, ideal),
     ]
 
 
@@ -84,9 +80,8 @@ def _calibration(study: Study) -> Chart:
 def _confusion(study: Study) -> Chart:
     assert study.confusion is not None
     assert study.classes is not None
-    wrong = study.confusion.filter(pl.col("actual") != pl.col("decided")).sort(
-        "rows", descending=True, maintain_order=True
-    )
+    wrong = study.confusion.filter(pl.col("actual") != pl.col("decided"))
+    wrong = wrong.sort("rows", descending=True, maintain_order=True)
     involved = [label for pair in wrong.select("actual", "decided").iter_rows() for label in pair]
     kept = set(list(dict.fromkeys(involved + study.classes))[:_MOST_CLASSES])
     classes = [label for label in study.classes if label in kept]
@@ -106,20 +101,12 @@ def _confusion(study: Study) -> Chart:
     trace = charts.heatmap(np.sqrt(shares), zmin=0, zmax=1, xgap=1, ygap=1, hovertext=hover, hoverinfo="text")
     if len(classes) <= 10:
         trace |= {"text": [[f"{n:,}" for n in row[:-1]] for row in counts], "texttemplate": "%{text}"}
-    axes = (
-        charts.named_axis(classes, "decided", most=14),
-        charts.named_axis(classes, "actual", down=True, most=14),
-    )
+    across = charts.named_axis(classes, "decided", most=14)
+    chart = charts.figure([trace], across, charts.named_axis(classes, "actual", down=True, most=14))
     caption = "Rows, shaded by their share of the actual class."
     if len(classes) < len(study.classes):
         caption += f" The {len(classes)} most confused of {len(study.classes):,} classes."
-    return Chart(
-        "confusion",
-        "Confusion",
-        charts.figure([trace], *axes),
-        caption,
-        height=max(300, 70 + 15 * len(classes)),
-    )
+    return Chart("confusion", "Confusion", chart, caption, height=max(300, 70 + 15 * len(classes)))
 
 
 def _cost(study: Study) -> list[Chart]:
@@ -128,23 +115,11 @@ def _cost(study: Study) -> list[Chart]:
     policy = study.policy
     threshold = 0.5 if policy is None or policy.threshold is None else policy.threshold
     layout = charts.mark(threshold, f"in use: {threshold:.3g}", leftward=threshold > 0.6)
-    caption = (
-        "Each mistake costs 1 here; --cost sets your own."
-        if policy is None
-        else "At your costs, with no reviews."
-    )
+    caption = "At your costs, with no reviews."
+    if policy is None:
+        caption = "Each mistake costs 1 here; --cost sets your own."
     if policy is not None and policy.review_band:
-        low, high = policy.review_band
-        band = {
-            "type": "rect",
-            "x0": low,
-            "x1": high,
-            "yref": "y domain",
-            "y0": 0,
-            "y1": 1,
-            "line": {"width": 0},
-        }
-        layout["shapes"].append(band | {"fillcolor": charts.translucent(charts.ORANGE, 0.15)})
+        layout["shapes"].append(charts.band(*policy.review_band, charts.translucent(charts.ORANGE, 0.15)))
         caption += " The shaded band goes to review."
     trace = charts.line(study.cost_curve["threshold"], study.cost_curve["cost"])
     chart = charts.figure(
@@ -179,22 +154,11 @@ def _worst_rows(study: Study, rows: TrainingRows) -> Table:
     cells = list(zip(map(str, worst["row"]), *columns.values(), *inputs, strict=True))
     caption = "Rows count from 0. Look for wrong labels and typing errors."
     numeric = ["row", *(name for name in features if rows.X[name].dtype.is_numeric())]
-    return Table(
-        "worst-rows",
-        "What they hold",
-        ["row", *columns, *features],
-        cells,
-        caption,
-        "two-thirds",
-        figures=numeric,
-    )
+    headers = ["row", *columns, *features]
+    return Table("worst-rows", "What they hold", headers, cells, caption, "two-thirds", figures=numeric)
 
 
 def _as_given(value: object) -> str:
-    return (
-        "missing"
-        if value is None
-        else f"{value:.7g}"
-        if isinstance(value, float)
-        else charts.clipped(value, 40)
-    )
+    if value is None:
+        return "missing"
+    return f"{value:.7g}" if isinstance(value, float) else charts.clipped(value, 40)

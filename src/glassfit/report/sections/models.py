@@ -20,12 +20,12 @@ def gap_text(row: Row) -> str:
 
 
 def spread_text(metric: str, row: Row) -> str:
-    spread = (
-        ""
-        if row["spread"] is None
-        else f" ± {figure(row['spread'] * (100 if metric == 'accuracy' else 1), 2)}"
-    )
-    return "" if row["score"] is None else score_text(metric, row["score"]) + spread
+    if row["score"] is None:
+        return ""
+    score = score_text(metric, row["score"])
+    if row["spread"] is None:
+        return score
+    return f"{score} ± {figure(row['spread'] * (100 if metric == 'accuracy' else 1), 2)}"
 
 
 def cost_cells(row: Row) -> list[str]:
@@ -35,14 +35,12 @@ def cost_cells(row: Row) -> list[str]:
 
 def gap_chart(rows: list[Row], key: str, picked: str, metric: str, caption: str) -> Chart:
     """Each row's paired difference to the best, with its interval. `key` is the column of names."""
-    traces = [
-        charts.spans(
-            [row["difference"]], [row["difference_low"]], [row["difference_high"]], [at], "",
-            charts.BLUE if row[key] == picked else charts.GREY,
-            [f"{row[key]}: {spread_text(metric, row)} ({row['status']})"],
-        )
-        for at, row in enumerate(rows)
-    ]  # fmt: skip
+    traces = []
+    for at, row in enumerate(rows):
+        middle, low, high = ([row[name]] for name in ("difference", "difference_low", "difference_high"))
+        colour = charts.BLUE if row[key] == picked else charts.GREY
+        hover = f"{row[key]}: {spread_text(metric, row)} ({row['status']})"
+        traces.append(charts.spans(middle, low, high, [at], "", colour, [hover]))
     names = charts.named_axis([row[key] for row in rows], down=True, most=44)
     across = charts.axis(f"difference in {metric_label(metric)} to the best")
     chart = charts.figure(traces, across, names, shapes=[charts.rule(x=0)])
@@ -106,25 +104,17 @@ def _metrics(study: Study) -> Table:
     result = study.test_result
     tested = {} if result is None else {row["metric"]: row for row in result.metrics.to_dicts()}
     rows = []
+    headers = ["measure", "expected", "95% interval", "baseline"]
+    if tested:
+        headers += ["test rows", "95% interval"]
     for name, value, low, high, baseline in study.metrics.iter_rows():
-        cells = [
-            metric_label(name),
-            score_text(name, value),
-            interval_text(name, low, high),
-            score_text(name, baseline),
-        ]
+        interval = interval_text(name, low, high)
+        cells = [metric_label(name), score_text(name, value), interval, score_text(name, baseline)]
         if test := tested.get(name):
             cells += [score_text(name, test["value"]), interval_text(name, test["low"], test["high"])]
-        rows.append(cells + [""] * (4 + 2 * bool(tested) - len(cells)))
-    headers = [
-        "measure",
-        "expected",
-        "95% interval",
-        "baseline",
-        *(["test rows", "95% interval"] if tested else []),
-    ]
+        rows.append(cells + [""] * (len(headers) - len(cells)))
     own = study.metrics["metric"].index_of(study.metric)
-    caption = result.stamp or "" if result else ""
+    caption = (result.stamp or "") if result else ""
     title = f"Every measure of {study.chosen}"
     return Table("measures", title, headers, rows, caption, highlight=own, figures=headers[1:])
 

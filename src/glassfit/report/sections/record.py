@@ -55,9 +55,8 @@ def _replayed(study: Study, rows: TrainingRows, steps: list[int], **options: Any
 def _by_row(frame: pl.DataFrame, caption: str) -> Table:
     if "class" in frame.columns:
         caption += " Each class has a score; that of the row's own class is shown."
-    return _table(
-        "replay", "Row by row", frame.select(name for name in _ROW_COLUMNS if name in frame.columns), caption
-    )
+    shown = frame.select(name for name in _ROW_COLUMNS if name in frame.columns)
+    return _table("replay", "Row by row", shown, caption)
 
 
 def _boosting(study: Study, rows: TrainingRows) -> list[Block]:
@@ -70,8 +69,9 @@ def _boosting(study: Study, rows: TrainingRows) -> list[Block]:
     blocks: list[Block] = [_by_row(_replayed(study, rows, steps or [0]), caption)]
     if steps:
         lines = model.rules(1).splitlines()
-        more = [f"… and {len(lines) - _MOST_LINES:,} more lines"] * (len(lines) > _MOST_LINES)
-        blocks.append(Text("rules", "The first tree", lines[:_MOST_LINES] + more, code=True))
+        if (more := len(lines) - _MOST_LINES) > 0:
+            lines[_MOST_LINES:] = [f"… and {more:,} more lines"]
+        blocks.append(Text("rules", "The first tree", lines, code=True))
     return blocks
 
 
@@ -84,15 +84,8 @@ def _linear(study: Study, rows: TrainingRows) -> list[Block]:
     terms += list(zip(model.term_names_, start["W"], start["dW"], updates, strict=True))
     whose = f" for the class {start['class']}" if "class" in start else ""
     caption = f"In {start['units']} units{whose}. The loss starts at {figure(start['loss'])}."
-    first = Table(
-        "update",
-        "The first update",
-        ("term", "start", "gradient", "update"),
-        terms,
-        caption,
-        "half",
-        most=_MOST_TERMS,
-    )
+    headers = "term", "start", "gradient", "update"
+    first = Table("update", "The first update", headers, terms, caption, "half", most=_MOST_TERMS)
     by_row = _by_row(frame, "Step 0 is before any update. The error is the prediction less the target.")
     by_row.width = "half"
     return [by_row, first]
@@ -109,6 +102,7 @@ def record_section(study: Study) -> Section:
     versions.append(("time", f"{figure(study.seconds, 2)} s"))
     parameters = {name: (_setting(value), "") for name, value in trace.settings.items()}
     parameters |= {choice.name: (_setting(choice.value), choice.reason) for choice in trace.choices}
+    skipped = [f"{name}: {why}" for name, why in study.skipped_checks.items()]
     blocks: list[Block] = [
         Table("versions", "Seeds and versions", ("", "value"), versions, width="half"),
         Table("options", "The study's settings", ("setting", "value"), given, width="half"),
@@ -119,11 +113,7 @@ def record_section(study: Study) -> Section:
             [(name, *rest) for name, rest in parameters.items()],
         ),
         Text("notes", "Notes", study.notes),
-        Text(
-            "skipped",
-            "Checks that did not run",
-            [f"{name}: {why}" for name, why in study.skipped_checks.items()],
-        ),
+        Text("skipped", "Checks that did not run", skipped),
     ]
     shown = [block for block in blocks if not isinstance(block, Text) or block.lines]
     return Section("record", "Record", "What it takes to get this model again.", shown)

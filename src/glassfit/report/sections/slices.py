@@ -62,11 +62,5 @@ def _weak_chart(position: int, finding: Finding) -> Chart:
     trace |= {"text": [figure(error, 3) for error in errors], "hoverinfo": "skip"}
     names = charts.named_axis(["in the slice", "other rows"], down=True)
     chart = charts.figure([trace], charts.axis("mean loss"), names)
-    return Chart(
-        weak_anchor(position),
-        f"{finding.columns[0]}: {evidence['slice']}",
-        chart,
-        finding.message,
-        "third",
-        170,
-    )
+    title = f"{finding.columns[0]}: {evidence['slice']}"
+    return Chart(weak_anchor(position), title, chart, finding.message, "third", 170)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 _MOST_LISTED, _MOST_SEEDS, _MOST_STEPS = 40, 10, 200
 _DASHES = ("solid", "dash", "dot", "dashdot")
+_CURVES = {"train_loss": "Training loss", "validation_loss": "Validation loss", "leaves": "Leaves a tree"}
 
 
 def _share(value: float | None) -> str:
@@ -84,19 +85,15 @@ def _seed_scores(variation: "Variation", names: list[str]) -> Chart:
     )
     axes = charts.axis(metric_label(variation.metric)), charts.named_axis(names, down=True, most=44)
     caption = "A dot for each seed. Where the rows of dots overlap, one run could mislead."
-    return Chart(
-        "seeds",
-        "Score by seed",
-        charts.figure([trace], *axes),
-        caption,
-        height=charts.list_height(len(names) + 2),
-    )
+    chart = charts.figure([trace], *axes)
+    return Chart("seeds", "Score by seed", chart, caption, height=charts.list_height(len(names) + 2))
 
 
 def _summary(variation: "Variation", ranked: pl.DataFrame) -> Table:
     changed = "seed moves" if variation.task == "regression" else "seed flips"
+    metric = variation.metric
     figures = (
-        metric_label(variation.metric),
+        metric_label(metric),
         "gap to best",
         changed,
         "best step",
@@ -109,20 +106,17 @@ def _summary(variation: "Variation", ranked: pl.DataFrame) -> Table:
         [
             row["setting"],
             row["status"],
-            spread_text(variation.metric, row),
+            spread_text(metric, row),
             gap_text(row),
             _share(row["changed_share"]),
             *("" if row[key] is None else f"{row[key]:,.0f}" for key in ("best_step", "mean_leaves")),
             *cost_cells(row),
-            row["worst_slice"]
-            and f"{row['worst_slice']}: {score_text(variation.metric, row['worst_slice_score'])}",
+            row["worst_slice"] and f"{row['worst_slice']}: {score_text(metric, row['worst_slice_score'])}",
         ]
         for row in ranked.to_dicts()
     ]
-    headers, caption = (
-        ("setting", "standing", *figures, "worst slice"),
-        "Means over the seeds; ± is their spread.",
-    )
+    headers = "setting", "standing", *figures, "worst slice"
+    caption = "Means over the seeds; ± is their spread."
     return Table(
         "standings", "Scores and costs", headers, rows, caption, highlight=0, figures=figures, most=1_000
     )
@@ -130,20 +124,13 @@ def _summary(variation: "Variation", ranked: pl.DataFrame) -> Table:
 
 def _curves(variation: "Variation", names: list[str]) -> Section:
     blocks: list[Block] = []
-    for column, title in (
-        ("train_loss", "Training loss"),
-        ("validation_loss", "Validation loss"),
-        ("leaves", "Leaves a tree"),
-    ):
+    for column, title in _CURVES.items():
         traces = [trace for at, name in enumerate(names) for trace in _lines(variation, name, at, column)]
-        if traces:
-            up = (
-                charts.axis("leaves", rangemode="tozero") if column == "leaves" else loss_axis(traces, "loss")
-            )
-            chart = charts.figure(traces, charts.axis("step"), up)
-            blocks.append(
-                Chart(column.replace("_", "-"), title, chart, width="third", height=300 + 16 * len(names))
-            )
+        if not traces:
+            continue
+        up = charts.axis("leaves", rangemode="tozero") if column == "leaves" else loss_axis(traces, "loss")
+        chart = charts.figure(traces, charts.axis("step"), up)
+        blocks.append(Chart(column.replace("_", "-"), title, chart, height=300 + 16 * len(names)))
     for block in blocks:
         block.width = ("full", "half", "third")[len(blocks) - 1]
     lead = "A line for each seed, with a diamond at the step that was kept."
@@ -156,10 +143,8 @@ def _lines(variation: "Variation", name: str, position: int, column: str) -> lis
     kept = dict(variation.runs.filter(pl.col("setting") == name).select("seed", "best_step").iter_rows())
     runs = variation.curves.filter(pl.col("setting") == name).drop_nulls(column).partition_by("seed")
     for run in runs[:_MOST_SEEDS]:
-        shown, best = (
-            run[thinned(run.height, _MOST_STEPS)],
-            run.filter(pl.col("step") == (kept[run["seed"][0]] or 0)),
-        )
+        shown = run[thinned(run.height, _MOST_STEPS)]
+        best = run.filter(pl.col("step") == (kept[run["seed"][0]] or 0))
         dash = _DASHES[position % len(_DASHES)]
         line = loss_line(shown["step"].to_numpy(), shown[column].to_numpy(), name, colour, dash)
         line["line"]["width"] = 1.3
@@ -171,17 +156,12 @@ def _lines(variation: "Variation", name: str, position: int, column: str) -> lis
 def _slices(variation: "Variation", names: list[str]) -> Section:
     blocks: list[Block] = []
     if variation.regressions.height:
-        rows = [
-            (
-                row["setting"],
-                row["against"],
-                f"{row['column']} = {row['value']}",
-                row["rows"],
-                row["difference"],
-                gap_text(row),
+        rows = []
+        for row in variation.regressions.to_dicts():
+            where = f"{row['column']} = {row['value']}"
+            rows.append(
+                (row["setting"], row["against"], where, row["rows"], row["difference"], gap_text(row))
             )
-            for row in variation.regressions.to_dicts()
-        ]
         headers = ("better on the whole", "than", "but worse where", "rows", "by", "interval")
         blocks.append(Table("regressions", "Regressions", headers, rows, figures=headers[3:]))
     scores = {row[:3]: row[4] for row in variation.slices.iter_rows()}
