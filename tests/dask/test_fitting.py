@@ -28,7 +28,7 @@ HALVES = (0, 720)
         (gf.KernelRidgeRegressor(n_centers=30, tol=1e-12), "amount", WEIGHT),
         (gf.KernelRidgeClassifier("poly", degree=2), "kind", None),
     ],
-    ids=str,
+    ids=lambda value: "weighted" if value is WEIGHT else str(value),
 )
 def test_linear_and_kernel_fits_agree_to_rounding(estimator, target, weight):
     searches = getattr(estimator, "alpha", None) == "auto"

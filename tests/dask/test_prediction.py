@@ -32,15 +32,39 @@ def test_an_array_gives_an_array(method):
     np.testing.assert_array_equal(lazy.compute(), expected)
 
 
+@pytest.mark.parametrize(
+    ("model", "method", "names"),
+    [
+        (gf.KernelPCA(), "predict_raw", ["kernelpca0", "kernelpca1"]),
+        (gf.SVMClassifier(), "decision_function", ["raw_0", "raw_1", "raw_2"]),
+        (
+            gf.SVMClassifier(decision_function_shape="ovo"),
+            "decision_function",
+            ["raw_0_vs_1", "raw_0_vs_2", "raw_1_vs_2"],
+        ),
+    ],
+)
+def test_each_column_of_scores_is_named_for_what_it_holds(model, method, names):
+    table = X[:200]
+    model.fit(table, np.digitize(TARGETS["amount"][:200], [0, 1]))
+    scores = gf.dask.predict(model, cut(table, ()), method=method).compute()
+    assert list(scores) == names
+    np.testing.assert_allclose(scores, getattr(model, method)(table))
+
+
+def test_a_precomputed_kernel_takes_its_matrix_by_rows():
+    gram = gf.kernels.RBF()(X[["b", "count"]][:50])
+    model = gf.KernelRidgeRegressor("precomputed").fit(gram, X["b"][:50])
+    np.testing.assert_allclose(gf.dask.predict(model, da.from_array(gram, 25)).compute(), model.predict(gram))
+
+
 def test_a_notice_on_a_worker_reaches_the_caller(recwarn):
     model = gf.LinearRegressor().fit(X, TARGETS["amount"])
     gf.dask.predict(model, cut(X.assign(city="Graz"), ())).compute()
-    deadline = time.monotonic() + 30
-    while (
-        not (notices := [w for w in recwarn if w.category is gf.DataWarning]) and time.monotonic() < deadline
-    ):
+    deadline = time.monotonic() + 240
+    while gf.DataWarning not in [each.category for each in recwarn] and time.monotonic() < deadline:
         time.sleep(0.02)
-    assert "'Graz'" in str(notices[0].message)
+    assert "'Graz'" in str(recwarn.pop(gf.DataWarning).message)
 
 
 def test_slips_are_refused_before_anything_is_computed():

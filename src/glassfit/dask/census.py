@@ -134,10 +134,8 @@ def _contents(request: Request, piece: Piece, weight: Floats | None, rows: Ints 
         limits.check_classes(len(targets))
     else:
         targets = _range(finite_numbers(cells, request.target_name, rows))
-    weights = _range(np.ones(1) if weight is None else weight)
-    return Contents(
-        names, frame.names is not None, sightings, targets, weights, total_weight(frame.n_rows, weight)
-    )
+    weights, total = _range(np.ones(1) if weight is None else weight), total_weight(frame.n_rows, weight)
+    return Contents(names, frame.names is not None, sightings, targets, weights, total)
 
 
 def _sight(frame: Frame, at: int, name: str, is_declared: bool, rows: Ints | None) -> Sighting:

@@ -55,9 +55,8 @@ def fit(
     pieces = open_pieces(client, X, y, sample_weight, ("X", "y", "sample_weight"))
     validation = []
     if X_val is not None:
-        validation = open_pieces(
-            client, X_val, y_val, sample_weight_val, ("X_val", "y_val", "sample_weight_val")
-        )
+        names = "X_val", "y_val", "sample_weight_val"
+        validation = open_pieces(client, X_val, y_val, sample_weight_val, names)
     try:
         training, model, trace = _fit_pieces(estimator, Tasks(client), pieces, validation, name, seed)
     except RowsChanged:

@@ -35,9 +35,8 @@ def connected(scheduler: str, n_jobs: int | None) -> Iterator[Client]:
             # Even without a dashboard the scheduler serves HTTP, by default on a fixed port.
             http = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
             size = {"n_workers": thread_count(n_jobs), "threads_per_worker": 1}
-            address = stack.enter_context(
-                LocalCluster(host="127.0.0.1", scheduler_kwargs=http, **size, **quiet)
-            )
+            cluster = LocalCluster(host="127.0.0.1", scheduler_kwargs=http, **size, **quiet)
+            address = stack.enter_context(cluster)
         try:
             client = stack.enter_context(Client(address, timeout=_CONNECT_SECONDS))
         except (OSError, ValueError) as error:
@@ -77,10 +76,8 @@ class Roles(NamedTuple):
     n_rows: int
 
     def _draws(self, part: pd.DataFrame, number: int) -> tuple[Floats, Floats, Flags]:
-        weight = (
-            np.ones(len(part)) if self.weight is None else part[self.weight].to_numpy(float, na_value=np.nan)
-        )
-        weight = np.where(part[self.target].notna(), weight, 0.0)
+        given = 1.0 if self.weight is None else part[self.weight].to_numpy(float, na_value=np.nan)
+        weight = np.where(part[self.target].notna(), given, 0.0)
         draws = uniforms(stream(self.seed, "held out", number), len(part))
         # A weight that is not allowed stays with the fit, which names its row.
         held = (draws < min(_HELD_SHARE, _MOST_GATHERED / self.n_rows)) & (weight > 0) & (weight < np.inf)

@@ -72,6 +72,10 @@ def _known_lengths(collection: Any) -> list[int] | None:
     return list(collection.chunks[0]) if known else None
 
 
+def _counted_lengths(client: Client, collection: Any) -> list[int]:
+    return list(client.gather(client.compute([dask.delayed(len)(part) for part in _parts(collection)])))
+
+
 def _beside(client: Client, X: Any, column: Any, name: str) -> list[Any]:
     """A column, cut where `X` is. Rows are matched by position, never by index."""
     if not dask.is_dask_collection(column):
@@ -79,12 +83,8 @@ def _beside(client: Client, X: Any, column: Any, name: str) -> list[Any]:
     parts, wanted, lengths = _parts(column), _known_lengths(X), _known_lengths(column)
     if len(parts) == X.npartitions and wanted == lengths:
         return parts
-    wanted, lengths = (
-        known or client.gather(client.compute([dask.delayed(len)(part) for part in _parts(collection)]))
-        for known, collection in ((wanted, X), (lengths, column))
-    )
-    assert wanted
-    assert lengths
+    wanted = wanted or _counted_lengths(client, X)
+    lengths = lengths or _counted_lengths(client, column)
     if sum(wanted) != sum(lengths):
         raise InputError(f"X has {sum(wanted):,} rows but {name} has {sum(lengths):,}.")
     starts, stops, cut = np.cumsum([0, *lengths[:-1]]), np.cumsum(lengths), []

@@ -1,6 +1,7 @@
 """`glassfit.dask.predict`"""
 
 import copy
+from itertools import combinations
 from typing import Any
 
 import dask
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 
 from glassfit.dask.partitions import checked_table
 from glassfit.estimators.base import Estimator
+from glassfit.estimators.kernel_pca import KernelPCA
 from glassfit.runtime.errors import InputError, InputTypeError, collecting_warnings, listing, warn
 from glassfit.tables.columns import label_text
 
@@ -50,9 +52,11 @@ class _Predictor:
     def __init__(self, estimator: Estimator, method: str) -> None:
         self.model, self.method = copy.copy(estimator), method
         self.model.n_jobs = 1  # Dask runs the partitions side by side
+        # A precomputed kernel takes no gaps; for any other model they suit every kind of column.
+        filler = 0.0 if getattr(self.model, "_precomputed", False) else np.nan
         with collecting_warnings():
-            gaps = np.full((1, self.model.n_features_in_), np.nan)
-            self.blank: NDArray[Any] = getattr(self.model, method)(gaps)[:0]
+            row = np.full((1, self.model.n_features_in_), filler)
+            self.blank: NDArray[Any] = getattr(self.model, method)(row)[:0]
 
 
 def _of_block(X: Any, predictor: _Predictor) -> NDArray[Any]:
@@ -72,9 +76,16 @@ def _of_frame(X: pd.DataFrame, predictor: _Predictor) -> Any:
     predicted = _of_block(X, predictor)
     if predicted.ndim == 1:
         return pd.Series(predicted, X.index, name="prediction")
-    prefix = "p_" if predictor.method == "predict_proba" else "raw_"
-    names = [prefix + label_text(label) for label in predictor.model.classes_.tolist()]
-    return pd.DataFrame(predicted, X.index, names)
+    return pd.DataFrame(predicted, X.index, _column_names(predictor.model, predictor.method))
+
+
+def _column_names(model: Any, method: str) -> list[str]:
+    if isinstance(model, KernelPCA):
+        return list(model.get_feature_names_out())
+    labels = [label_text(label) for label in model.classes_.tolist()]
+    if method == "decision_function" and getattr(model, "decision_function_shape", None) == "ovo":
+        labels = [f"{first}_vs_{second}" for first, second in combinations(labels, 2)]
+    return [("p_" if method == "predict_proba" else "raw_") + label for label in labels]
 
 
 def _pass_on(notice: Warning) -> None:

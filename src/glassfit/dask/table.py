@@ -71,9 +71,8 @@ class Table:
         return sum(self.sizes)
 
     def _map(self, function: Callable[..., Any], own: Sequence[tuple[Any, ...]] | None) -> list[Future]:
-        arguments = [
-            (place, *mine) for place, mine in zip(self.places, own or [()] * len(self.places), strict=True)
-        ]
+        own = own or [()] * len(self.places)
+        arguments = [(place, *mine) for place, mine in zip(self.places, own, strict=True)]
         return self.tasks.map(partial(self.reader.apply, function), self.pieces, arguments)
 
     def total(self, function: Callable[[Part], Any]) -> Any:
@@ -100,9 +99,8 @@ class Table:
         classes, columns = self.reader.classes, list(self.reader.schema.columns)
         n_classes = 0 if classes is None else len(classes)
         stand_ins = np.empty((0, len(columns))), np.arange(float(n_classes))
-        training = Training(
-            self.reader.schema, *stand_ins, None, None, classes, seed, thread_count(estimator.n_jobs)
-        )
+        n_threads = thread_count(estimator.n_jobs)
+        training = Training(self.reader.schema, *stand_ins, None, None, classes, seed, n_threads)
         class_weight = getattr(estimator, "class_weight", None)
         if class_weight is not None:
             totals = self.total(partial(_class_totals, n_classes)).astype(np.float64)
@@ -135,9 +133,5 @@ def _class_totals(n_classes: int, part: Part) -> Any:
 
 
 def _profile(n_rows: int, n_classes: int, measure: Callable[[Part], Any], part: Part) -> tuple[Any, ...]:
-    return (
-        np.array(part.seen),
-        [part.take(centre_rows(n_rows))],
-        _class_totals(n_classes, part),
-        measure(part),
-    )
+    sample = part.take(centre_rows(n_rows))
+    return np.array(part.seen), [sample], _class_totals(n_classes, part), measure(part)
