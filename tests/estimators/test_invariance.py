@@ -26,9 +26,8 @@ def random_table(rng):
         "gaps": np.where(rng.random(n) < 0.2, np.nan, rng.lognormal(size=n)),
     }
     chosen = rng.choice(list(others), rng.integers(1, 6), replace=False).tolist()
-    return pl.DataFrame(
-        {"signal": signal} | {name: others[name] for name in chosen}, nan_to_null=True
-    ), signal
+    columns = {"signal": signal} | {name: others[name] for name in chosen}
+    return pl.DataFrame(columns, nan_to_null=True), signal
 
 
 @pytest.mark.filterwarnings("ignore::glassfit.FitWarning")
@@ -44,12 +43,10 @@ def test_the_same_values_give_the_same_bits(family, seed, tmp_path):
     expected = model.predict_raw(table)
 
     write_table(table, tmp_path / "table.csv")
-    for n_jobs, same in enumerate(
-        [table.to_pandas(), table.to_arrow(), gf.read_table(tmp_path / "table.csv")], 2
-    ):
-        np.testing.assert_array_equal(
-            kind(n_jobs=n_jobs, **settings).fit(same, y).predict_raw(same), expected
-        )
+    copies = table.to_pandas(), table.to_arrow(), gf.read_table(tmp_path / "table.csv")
+    for n_jobs, same in enumerate(copies, 2):
+        refitted = kind(n_jobs=n_jobs, **settings).fit(same, y)
+        np.testing.assert_array_equal(refitted.predict_raw(same), expected)
     gf.save(model, tmp_path / "model.glassfit")
     shuffled = table.select(rng.permutation(table.columns).tolist()).with_columns(extra=1)
     np.testing.assert_array_equal(gf.load(tmp_path / "model.glassfit").predict_raw(shuffled), expected)

@@ -215,8 +215,18 @@ def test_a_precomputed_matrix_is_cut_both_ways_by_cross_validation():
     X, y = sample(gf.KernelRidgeRegressor)
     given = cross_val_predict(gf.KernelRidgeRegressor("precomputed"), own_kernel(X, X), y)
     np.testing.assert_allclose(given, cross_val_predict(fixed(gf.KernelRidgeRegressor, RBF(0.4)), X, y))
-    with pytest.raises(gf.InputError, match="square"):
-        gf.SVMRegressor("precomputed").fit(X, y)
+    for table, weight in ((X, None), (np.c_[own_kernel(X, X), X], np.arange(120) % 3)):
+        with pytest.raises(gf.InputError, match="square"):
+            gf.SVMRegressor("precomputed").fit(table, y, weight)
+
+
+def test_a_subclass_may_leave_parameters_out():
+    class Soft(gf.SVMClassifier):
+        def __init__(self, C=0.1):
+            super().__init__(C=C)
+
+    X, y = sample(Soft)
+    np.testing.assert_array_equal(Soft().fit(X, y).dual_coef_, gf.SVMClassifier(C=0.1).fit(X, y).dual_coef_)
 
 
 @pytest.mark.parametrize(

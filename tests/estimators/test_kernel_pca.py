@@ -38,18 +38,19 @@ def test_whole_weights_equal_repeats_on_any_table():
     table, _ = mixed_table(150)
     weight = np.random.default_rng(1).integers(0, 4, 150)
     weighted = gf.KernelPCA(3).fit(table, sample_weight=weight).transform(table)
-    repeated = (
-        gf.KernelPCA(3)
-        .fit(table[np.repeat(np.arange(150), weight)])
-        .transform(table.select(table.columns[::-1]))
-    )
+    model = gf.KernelPCA(3).fit(table[np.repeat(np.arange(150), weight)])
+    repeated = model.transform(table.select(table.columns[::-1]))
     np.testing.assert_allclose(weighted, repeated, atol=1e-9)
 
 
+def test_too_few_centres_for_the_components_are_named():
+    with pytest.warns(gf.FitWarning, match="(?s)centres span only 4.*raise n_centers"):
+        assert gf.KernelPCA(8, n_centers=4).fit_transform(X[:100]).shape == (100, 4)
+
+
 def test_it_can_return_a_frame():
-    scores = (
-        gf.KernelPCA().set_output(transform="pandas").fit_transform(pd.DataFrame(X[:50], columns=list("abc")))
-    )
+    table = pd.DataFrame(X[:50], columns=list("abc"))
+    scores = gf.KernelPCA().set_output(transform="pandas").fit_transform(table)
     assert scores.columns.tolist() == ["kernelpca0", "kernelpca1"]
 
 

@@ -63,10 +63,14 @@ def test_copies_and_groups_do_not_fool_the_search():
         )
 
 
-@pytest.mark.parametrize("rows", [[True, False], [-1], [900], [0.5], np.ones(50, bool)])
-def test_bad_validation_rows_are_refused(rows):
+@pytest.mark.parametrize("weight", [None, np.arange(50) % 3])
+@pytest.mark.parametrize(
+    "rows",
+    [[True, False], [-1], [1, 900], [0.5], [], ["a"], [[1], [1, 2]], np.ones(50, bool), np.arange(60) > 30],
+)
+def test_bad_validation_rows_are_refused(rows, weight):
     with pytest.raises(gf.InputError, match="validation_rows"):
-        gf.KernelRidgeRegressor(alpha="auto").fit(*curve(50), validation_rows=rows)
+        gf.KernelRidgeRegressor(alpha="auto").fit(*curve(50), weight, validation_rows=rows)
 
 
 @pytest.mark.parametrize("n_centers", [None, 40])
@@ -131,3 +135,10 @@ def test_a_target_whose_squares_leave_the_floats_is_fitted_the_same(unit):
     np.testing.assert_allclose(
         model.fit(x, unit * y).predict(x) / unit, model.fit(x, y).predict(x), atol=1e-6
     )
+
+
+@pytest.mark.filterwarnings("error")
+def test_coefficients_that_leave_the_floats_are_refused():
+    x, y = curve(50)
+    with pytest.raises(gf.InputError, match="overflow"):
+        gf.KernelRidgeRegressor(alpha=1e-6).fit(x, 1e305 * y)

@@ -1,5 +1,7 @@
 """The two linear estimators against the shared contract, scikit-learn's checks and their own parameters."""
 
+import tracemalloc
+
 import numpy as np
 import polars as pl
 import pytest
@@ -9,6 +11,15 @@ import glassfit as gf
 from tests.estimators.contract import ClassifierContract, RegressorContract, mixed_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::glassfit.FitWarning")
+
+
+def peak_bytes(work):
+    tracemalloc.start()
+    try:
+        work()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
 
 
 class TestRegressor(RegressorContract):
@@ -71,6 +82,7 @@ def test_a_parameter_without_effect_is_reported(model, name):
         {"alpha": "best"},
         {"C": 0},
         {"solver": "exact"},
+        {"class_weight": {0: "heavy"}},
         {"batch_size": 0},
         {"learning_rate": 0},
     ],
@@ -90,38 +102,21 @@ def test_every_bit_is_the_same_for_any_number_of_threads(kind):
 
 
 @pytest.mark.parametrize("kind", [gf.LinearRegressor, gf.LinearClassifier])
-def test_five_thousand_levels_never_become_a_dense_matrix(kind, peak_bytes):
+def test_five_thousand_levels_never_become_a_dense_matrix(kind):
     rng = np.random.default_rng(0)
     codes, x = rng.integers(0, 5000, 40_000), rng.normal(size=40_000)
-    table, y = (
-        pl.DataFrame({"shop": [f"s{code}" for code in codes], "x": x}),
-        (x + rng.normal(size=len(x)) > 0) * 1.0,
-    )
+    table = pl.DataFrame({"shop": [f"s{code}" for code in codes], "x": x})
+    y = (x + rng.normal(size=len(x)) > 0) * 1.0
     model = kind().fit(table[:200], y[:200])
     assert peak_bytes(lambda: model.fit(table, y).predict(table)) < len(y) * 200 * 8
     assert len(model.term_names_) <= 502
     assert model.score(table, y) > 0.3
 
 
-def test_least_squares_copies_under_a_quarter_of_its_table(peak_bytes):
+def test_least_squares_copies_under_a_quarter_of_its_table():
     X = np.random.default_rng(0).normal(size=(150_000, 50))
     model = gf.LinearRegressor(n_jobs=1).fit(X[:100], X[:100, 0])
     assert peak_bytes(lambda: model.fit(X, X[:, 0])) < X.nbytes / 4
-
-
-@pytest.fixture
-def peak_bytes():
-    import tracemalloc
-
-    def measure(work):
-        tracemalloc.start()
-        try:
-            work()
-            return tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
-
-    return measure
 
 
 def test_a_model_with_the_wrong_number_of_classes_is_refused_on_loading():

@@ -42,6 +42,22 @@ def test_central_differences_agree_at_a_sound_step_and_fail_at_a_tiny_one(kind):
     assert gap(1e-5) < 1e-9 < 1e-3 < gap(1e-15)
 
 
+def test_class_weights_set_after_the_fit_do_not_change_its_replay(tmp_path):
+    table, y = mixed_table()
+    gf.save(gf.LinearClassifier(class_weight={True: 3}).fit(table, y > 3), tmp_path / "model.glassfit")
+    model = gf.load(tmp_path / "model.glassfit")
+    shown = gf.replay(model.set_params(class_weight=None), table, y > 3, [1], h=0)
+    assert shown["loss"][0] == pytest.approx(model.trace_.steps["train_loss"][1])
+
+
+def test_a_subclass_may_leave_parameters_out():
+    class Descending(gf.LinearRegressor):
+        def __init__(self, max_iter=5):
+            super().__init__(solver="gd", learning_rate=0.1, standardize=False, max_iter=max_iter)
+
+    assert gf.replay(Descending().fit(X, Y), X, Y).equals(gf.replay(by_hand(), X, Y))
+
+
 def test_the_path_holds_every_replayed_step():
     model = by_hand()
     shown = gf.replay(model, X, Y, range(6), rows=[0], h=0)
@@ -91,6 +107,7 @@ def test_the_last_step_of_any_solver_is_the_saved_model(model, tmp_path):
         ({"steps": [6]}, "steps 0 to 5"),
         ({"steps": [-1]}, "whole numbers"),
         ({"steps": [0.5]}, "whole numbers"),
+        ({"steps": [1, [2, 3]]}, "whole numbers"),
         ({"steps": []}, "whole numbers"),
         ({"rows": [3]}, "no row 3"),
         ({"h": -1}, "h must be"),

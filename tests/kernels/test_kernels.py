@@ -56,7 +56,7 @@ A, B = RNG.normal(size=(70, 3)), RNG.normal(size=(37, 3))
 )
 def test_a_kernel_is_its_formula_and_is_valid(kernel, twin):
     np.testing.assert_allclose(kernel(A, B), twin(A, B), rtol=1e-11, atol=1e-12)
-    np.testing.assert_allclose(kernel.diagonal(A), twin(A, A).diagonal(), rtol=1e-11)
+    np.testing.assert_allclose(kernel._diagonal(A), twin(A, A).diagonal(), rtol=1e-11)
     assert check_mercer(kernel, A).valid
     assert pickle.loads(pickle.dumps(kernel)) == kernel
 
@@ -88,6 +88,12 @@ def test_a_kernel_of_distance_has_no_finite_map(kernel):
         kernel.feature_map(A)
 
 
+def test_two_tables_are_matched_by_name():
+    table = pd.DataFrame(A, columns=["x2", "x0", "x1"])
+    np.testing.assert_allclose(RBF()(table, table[["x1", "x2", "x0"]]), RBF()(A))
+    np.testing.assert_allclose(RBF()(table), RBF()(A))
+
+
 def test_an_enormous_map_is_refused_at_once():
     with pytest.raises(gf.InputError, match="limit"):
         Polynomial(degree=30).feature_map(np.ones((1, 100)))
@@ -113,6 +119,9 @@ def test_a_default_width_follows_the_data(kernel):
         (lambda: RBF()(A, B[:, :2]), "3 columns but B has 2"),
         (lambda: RBF()([1.0, 2.0]), "reshape"),
         (lambda: RBF()(pl.DataFrame({"a": [1.0, None]})), "row 1, column 'a'"),
+        (lambda: RBF()(np.array([["2024-01-01"], ["NaT"]], "M8[D]")), "datetime64"),
+        (lambda: RBF()(np.ma.masked_equal([[1.0], [-999.0]], -999)), "row 1"),
+        (lambda: Polynomial(200, gamma=100).feature_map([[1.0]]), "overflows"),
         (lambda: RBF()([["x"]]), "table of numbers"),
         (lambda: (RBF() + (lambda A, B: 1.0))(A), "two matrices"),
     ],

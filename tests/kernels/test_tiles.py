@@ -12,7 +12,7 @@ def table(n, seed):
 
 def test_mostly_constant_columns_are_compared_by_products_and_agree():
     A, B = table(50, 0), table(300, 1)
-    assert tiles.plan_layout(RBF(0.2).form, B).sparse.tolist() == list(range(4, 16))
+    assert tiles.plan_layout(RBF(0.2)._form, B).sparse.tolist() == list(range(4, 16))
     A[0, 5] = 1e9
     np.testing.assert_allclose(RBF(0.2)(A, B), np.exp(-0.2 * ((A[:, None] - B) ** 2).sum(axis=2)), atol=1e-14)
 
@@ -24,7 +24,7 @@ def test_products_equal_the_matrix_times_the_coefficients(kernel, single, tolera
     A[0, :6] = 1e200
     coef = np.random.default_rng(2).normal(size=(333, 3))
     coef[64:200, 1] = coef[128:192] = coef[300:] = 0
-    layout = tiles.plan_layout(kernel.form, B, single)
+    layout = tiles.plan_layout(kernel._form, B, single)
     assert layout.dtype is (np.float32 if single else np.float64)
     terms = tiles.plan_terms(*np.nonzero(coef), coef[coef != 0], 3, layout.dtype)
 
@@ -37,7 +37,7 @@ def test_products_equal_the_matrix_times_the_coefficients(kernel, single, tolera
 
 def test_float32_is_declined_where_it_cannot_place_the_rows():
     far_apart = np.array([[0.0], [1.0], [1e6], [1e6 + 1]])
-    assert tiles.plan_layout(RBF(1.0).form, far_apart, single=True).dtype is np.float64
+    assert tiles.plan_layout(RBF(1.0)._form, far_apart, single=True).dtype is np.float64
 
 
 def test_threads_change_nothing():

@@ -57,6 +57,14 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         for name in arguments.keys() - {"self"}:
             setattr(self, name, arguments[name])
 
+    def _defaults(self) -> dict[str, Any]:
+        """Those of glassfit's own class: a user's subclass may leave some out of its constructor."""
+        own = next((kind for kind in type(self).__mro__ if kind in NAME_BY_TYPE), type(self))
+        return {name: each.default for name, each in sorted(inspect.signature(own).parameters.items())}
+
+    def _parameters(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self._defaults()}
+
     def _train(self, training: Training, *extra: Any) -> tuple[Any, Trace]:
         """Call the engine. Returns its fitted model and its part of the trace."""
         raise NotImplementedError
@@ -78,7 +86,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return self._adopt(training, model, trace)
 
     def _check_parameters(self) -> None:
-        for name, value in self.get_params(deep=False).items():
+        for name, value in self._parameters().items():
             rule = self._rules.get(name) or COMMON_RULES.get(name)
             if rule and not rule.allows(value):
                 raise InputError(f"{name} must be {rule.wanted}, not {value!r}.")
@@ -95,9 +103,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             schema, values = self.schema_, self.schema_.encode(frame, type(self).__name__, rows, n_threads)
             seen = survey(values, n_threads)
         else:
-            schema, values, seen = learn_schema(
-                frame, getattr(self, "categorical_features", None), rows, n_threads
-            )
+            categorical = getattr(self, "categorical_features", None)
+            schema, values, seen = learn_schema(frame, categorical, rows, n_threads)
         if seen.infinities.any() and not self._allows_infinity:
             refuse_infinities(values, schema, rows)
 
@@ -116,13 +123,12 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             fingerprint[WEIGHT_KEY] = vector_digest(weight)
 
         seed = (self.trace_.seed or 0) if fitted else seed_of(getattr(self, "random_state", 0))
-        choices = rescaling_choices(factor)
-        training = Training(
-            schema, values, target, weight, rows, classes, seed, n_threads, fingerprint, choices
-        )
+        training = Training(schema, values, target, weight, rows, classes, seed, n_threads, fingerprint)
+        training = replace(training, choices=rescaling_choices(factor), n_table_rows=frame.n_rows)
         if classes is None:
             return training
-        return with_classes_checked(training, getattr(self, "class_weight", None))
+        parameters = self.trace_.settings if fitted else vars(self)  # they may have been set anew since
+        return with_classes_checked(training, parameters.get("class_weight"))
 
     def _training_again(self, X: Any, y: Any, sample_weight: Any = None) -> Training:
         """The rows of this very fit, for a replay; any other data is refused."""
@@ -145,7 +151,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             choices=(*training.choices, *trace.choices),
             findings=(*training.findings, *trace.findings, *self._idle_findings(self._unused_parameters())),
             seed=training.seed,
-            settings={name: _plain(value) for name, value in self.get_params(deep=False).items()},
+            settings={name: _plain(value) for name, value in self._parameters().items()},
             fingerprint=training.fingerprint,
         )
         self.schema_, self.model_, self.trace_ = training.schema, model, trace
@@ -155,7 +161,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return self
 
     def _idle_findings(self, unused: dict[str, str]) -> list[Finding]:
-        defaults = inspect.signature(type(self).__init__).parameters
+        defaults = self._defaults()
         return [
             Finding(
                 "unused-parameter",
@@ -165,7 +171,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
                 evidence={"parameter": name},
             )
             for name, why in unused.items()
-            if _plain(getattr(self, name)) != _plain(defaults[name].default)
+            if _plain(getattr(self, name)) != _plain(defaults[name])
         ]
 
     def _check_fitted(self) -> None:
@@ -221,17 +227,13 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         estimator = cls(**state["parameters"])
         require(isinstance(state["schema"], Schema), "the estimator has a schema")
         require(isinstance(state["trace"], Trace), "the estimator has a trace")
-        estimator.schema_, estimator.model_, estimator.trace_ = (
-            state["schema"],
-            state["model"],
-            state["trace"],
-        )
+        estimator.schema_ = state["schema"]
+        estimator.model_ = state["model"]
+        estimator.trace_ = state["trace"]
         if is_classifier(estimator):
             classes = state["classes"]
-            require(
-                isinstance(classes, np.ndarray) and classes.ndim == 1 and len(classes) > 1,
-                "there are classes",
-            )
+            is_vector = isinstance(classes, np.ndarray) and classes.ndim == 1
+            require(is_vector and len(classes) > 1, "there are classes")
             estimator.classes_ = classes
         require(COMMON_RULES["n_jobs"].allows(estimator.n_jobs), "n_jobs is a number of threads")
         estimator._check_state()
@@ -257,9 +259,8 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         return self._labels(self.predict_raw(X))
 
     def _labels(self, raw: Floats) -> NDArray[Any]:
-        labels: NDArray[Any] = self.classes_.take(
-            raw.argmax(axis=1) if raw.ndim == 2 else (raw > 0).view(np.uint8)
-        )
+        positions = raw.argmax(axis=1) if raw.ndim == 2 else (raw > 0).view(np.uint8)
+        labels: NDArray[Any] = self.classes_.take(positions)
         return labels
 
 

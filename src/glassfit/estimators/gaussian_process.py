@@ -38,6 +38,10 @@ class GaussianProcessRegressor(KernelEstimator, Regressor):
         "alpha": NON_NEGATIVE | AUTO,
         "optimizer": one_of("fmin_l_bfgs_b", None),
     }
+    alpha: float | str
+    optimizer: str | None
+    n_centers: int | None
+    max_memory: float
 
     def __init__(
         self,
@@ -55,18 +59,7 @@ class GaussianProcessRegressor(KernelEstimator, Regressor):
         n_jobs: int | None = -1,
         random_state: Any = 0,
     ) -> None:
-        self.kernel = kernel
-        self.alpha = alpha
-        self.optimizer = optimizer
-        self.gamma = gamma
-        self.degree = degree
-        self.coef0 = coef0
-        self.n_centers = n_centers
-        self.max_memory = max_memory
-        self.standardize = standardize
-        self.categorical_features = categorical_features
-        self.n_jobs = n_jobs
-        self.random_state = random_state
+        self._keep_parameters(locals())
 
     def _solve(self, training: Training, setup: Setup, *extra: Any) -> tuple[Machine, Trace, Any]:
         centre, scale = self._target_scale(training)
@@ -74,10 +67,12 @@ class GaussianProcessRegressor(KernelEstimator, Regressor):
         noise = None if isinstance(self.alpha, str) else float(self.alpha)
         budget = Budget(self.n_centers, self.max_memory)
         machine, trace, posterior = fit_process(rows, setup.kernel, noise, self.optimizer is not None, budget)
-        trace = replace(
-            trace, details={**trace.details, "train_mse": scale * scale * trace.details["train_mse"]}
+        details = trace.details | {"train_mse": scale * scale * trace.details["train_mse"]}
+        return (
+            machine.in_units(centre, scale),
+            replace(trace, details=details),
+            replace(posterior, unit=scale),
         )
-        return machine.in_units(centre, scale), trace, replace(posterior, unit=scale)
 
     def predict(self, X: Any, return_std: bool = False, *, include_noise: bool | None = None) -> Any:
         """The posterior mean and, with `return_std`, its standard deviation.

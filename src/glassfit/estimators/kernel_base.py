@@ -16,7 +16,7 @@ from glassfit.estimators.training import Training
 from glassfit.kernels import Kernel, Linear, Polynomial
 from glassfit.kernels.base import Custom, as_kernel
 from glassfit.losses.regression import weighted_mean
-from glassfit.runtime.arrays import Floats, Ints, Matrix
+from glassfit.runtime.arrays import Flags, Floats, Ints, Matrix
 from glassfit.runtime.errors import InputError
 from glassfit.runtime.storable import require, storable
 from glassfit.runtime.threads import map_blocks, thread_count
@@ -66,9 +66,8 @@ class KernelEstimator(Estimator):
     def _train(self, training: Training, *extra: Any) -> tuple[KernelModel, Trace]:
         setup = self._set_up(training)
         machine, trace, more = self._solve(training, setup, *extra)
-        return self._assemble(
-            setup, replace(machine, support=training.row_numbers[machine.support]), trace, more
-        )
+        machine = replace(machine, support=training.row_numbers[machine.support])
+        return self._assemble(setup, machine, trace, more)
 
     def _set_up(self, training: Training) -> Setup:
         if self._precomputed:
@@ -76,12 +75,10 @@ class KernelEstimator(Estimator):
         expansion = learn_expansion(training.schema, training.values, training.weight, training.n_threads)
         sample = training.values[kernel_setup.checked_rows(len(training.values))]
         setup = self._set_up_from(expansion, sample)
-        for first in (
-            range(0, len(training.values), _BLOCK_ROWS) if kernel_setup.is_dotted(setup.kernel) else ()
-        ):
-            kernel_setup.refuse_overflow(
-                setup.kernel, setup.expand(training.values[first : first + _BLOCK_ROWS])
-            )
+        if kernel_setup.is_dotted(setup.kernel):
+            for first in range(0, len(training.values), _BLOCK_ROWS):
+                features = setup.expand(training.values[first : first + _BLOCK_ROWS])
+                kernel_setup.refuse_overflow(setup.kernel, features)
         return setup
 
     def _set_up_from(self, expansion: Expansion, sample: Matrix) -> Setup:
@@ -109,14 +106,19 @@ class KernelEstimator(Estimator):
         largest = float(np.abs(training.target - centre).max())  # squares of the target may overflow
         if not largest:
             return centre, 1.0
-        return centre, largest * weighted_mean(
-            ((training.target - centre) / largest) ** 2, training.weight
-        ) ** 0.5
+        shrunk = (training.target - centre) / largest
+        return centre, largest * weighted_mean(shrunk**2, training.weight) ** 0.5
 
-    def _rows(self, training: Training, setup: Setup, code: Callable[[Floats], Floats], **block: Any) -> Rows:
+    def _rows(
+        self,
+        training: Training,
+        setup: Setup,
+        code: Callable[[Floats], Floats],
+        validation: Flags | None = None,
+    ) -> Rows:
         values = setup.values(training)
         target = training.target if self._supervised else np.zeros(len(values))
-        whole = Block(values, target, training.weight, 0, training.n_threads, **block)
+        whole = Block(values, target, training.weight, 0, training.n_threads, validation)
         return Rows(len(values), local_sum(whole), setup.expand, code, training.seed, training.n_threads)
 
     @property
@@ -129,7 +131,7 @@ class KernelEstimator(Estimator):
         if self._precomputed:
             return unused | dict.fromkeys(("gamma", "degree", "coef0"), why)
         kernel = kernel_setup.open_kernel(self.kernel, self.degree, self.coef0)
-        if not kernel.is_open:
+        if not kernel._is_open:
             unused["gamma"] = f"{why}, which leaves no width open"
         if not (isinstance(self.kernel, str) and isinstance(kernel, Polynomial)):
             unused |= dict.fromkeys(("degree",) if self.kernel == "linear" else ("degree", "coef0"), why)
@@ -224,7 +226,7 @@ class KernelEstimator(Estimator):
 
     def _saved_parameters(self) -> dict[str, Any]:
         kernel = self.kernel_
-        if own := [part for part in (kernel.parts() if kernel else ()) if isinstance(part, Custom)]:
+        if own := [part for part in (kernel._parts() if kernel else ()) if isinstance(part, Custom)]:
             raise InputError(
                 f"Cannot save a model whose kernel is your own function, {own[0]!r}: it needs the function "
                 f"to predict, and a model file never holds code. Use pickle, a built-in kernel, or "

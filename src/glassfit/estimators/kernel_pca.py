@@ -30,6 +30,9 @@ class KernelPCA(TransformerMixin, KernelEstimator):  # type: ignore[misc]
 
     _rules: ClassVar[dict[str, Rule]] = {**KERNEL_RULES, **BUDGET_RULES, "n_components": whole(1) | NONE}
     _supervised = False
+    n_components: int | None
+    n_centers: int | None
+    max_memory: float
 
     def __init__(
         self,
@@ -46,17 +49,7 @@ class KernelPCA(TransformerMixin, KernelEstimator):  # type: ignore[misc]
         n_jobs: int | None = -1,
         random_state: Any = 0,
     ) -> None:
-        self.n_components = n_components
-        self.kernel = kernel
-        self.gamma = gamma
-        self.degree = degree
-        self.coef0 = coef0
-        self.n_centers = n_centers
-        self.max_memory = max_memory
-        self.standardize = standardize
-        self.categorical_features = categorical_features
-        self.n_jobs = n_jobs
-        self.random_state = random_state
+        self._keep_parameters(locals())
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """`y` is ignored."""

@@ -46,6 +46,12 @@ class _KernelRidge(KernelEstimator):
         "tol": POSITIVE,
         "max_iter": whole(1),
     }
+    alpha: float | str
+    fit_intercept: bool
+    n_centers: int | None
+    max_memory: float
+    tol: float
+    max_iter: int
 
     def __init__(
         self,
@@ -65,20 +71,7 @@ class _KernelRidge(KernelEstimator):
         n_jobs: int | None = -1,
         random_state: Any = 0,
     ) -> None:
-        self.kernel = kernel
-        self.alpha = alpha
-        self.gamma = gamma
-        self.degree = degree
-        self.coef0 = coef0
-        self.fit_intercept = fit_intercept
-        self.n_centers = n_centers
-        self.max_memory = max_memory
-        self.tol = tol
-        self.max_iter = max_iter
-        self.standardize = standardize
-        self.categorical_features = categorical_features
-        self.n_jobs = n_jobs
-        self.random_state = random_state
+        self._keep_parameters(locals())
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, validation_rows: Any = None) -> Self:
         """`validation_rows`, a mask or row numbers, are held out to tune on, instead of each row in turn.
@@ -91,13 +84,12 @@ class _KernelRidge(KernelEstimator):
         n_classes = 0 if training.classes is None else len(training.classes)
         code: Callable[[Floats], Floats] = partial(target_columns, n_classes)
         validation = _validation_mask(extra[0], training)
-        return self._solve_rows(
-            self._rows(training, setup, code, validation=validation), setup, validation is not None
-        )
+        rows = self._rows(training, setup, code, validation)
+        return self._solve_rows(rows, setup, validated=validation is not None)
 
     def _solve_rows(self, rows: Rows, setup: Setup, validated: bool = False) -> tuple[Machine, Trace, Any]:
         """The fit itself, wherever the rows are."""
-        has_width = not self._precomputed and open_kernel(self.kernel, self.degree, self.coef0).is_open
+        has_width = not self._precomputed and open_kernel(self.kernel, self.degree, self.coef0)._is_open
         classifies = isinstance(self, Classifier)
         settings = RidgeSettings(
             alpha=None if isinstance(self.alpha, str) else float(self.alpha),
@@ -110,10 +102,8 @@ class _KernelRidge(KernelEstimator):
             validated=validated,
         )
         machine, trace, held_out = fit_ridge(rows, setup.kernel, settings)
-        meaning = (
-            "twice the class's probability, less 1, by least squares" if classifies else "the prediction"
-        )
-        trace = replace(trace, loss={**_LOSS, "raw_score": meaning})
+        meaning = "twice the class's probability, less 1, by least squares"
+        trace = replace(trace, loss={**_LOSS, "raw_score": meaning if classifies else "the prediction"})
         return machine, trace, calibrate_ridge(held_out) if classifies and held_out else None
 
     @property
@@ -166,23 +156,7 @@ class KernelRidgeClassifier(_KernelRidge, Classifier):
         n_jobs: int | None = -1,
         random_state: Any = 0,
     ) -> None:
-        super().__init__(
-            kernel,
-            alpha=alpha,
-            gamma=gamma,
-            degree=degree,
-            coef0=coef0,
-            fit_intercept=fit_intercept,
-            n_centers=n_centers,
-            max_memory=max_memory,
-            tol=tol,
-            max_iter=max_iter,
-            standardize=standardize,
-            categorical_features=categorical_features,
-            n_jobs=n_jobs,
-            random_state=random_state,
-        )
-        self.class_weight = class_weight
+        self._keep_parameters(locals())
 
     def predict_proba(self, X: Any) -> Floats:
         """Probabilities calibrated on held-out scores. The largest is always that of `predict`'s class."""
@@ -198,20 +172,17 @@ class KernelRidgeClassifier(_KernelRidge, Classifier):
 def _validation_mask(validation_rows: Any, training: Training) -> Flags | None:
     if validation_rows is None:
         return None
-    given, numbers = np.asarray(validation_rows), training.row_numbers
-    whole_table = training.rows is None
-    if given.ndim == 1 and given.dtype.kind == "b" and len(given) > numbers[-1]:
-        fits = not whole_table or len(given) == len(numbers)
-        mask: Flags = given[numbers]
-    elif given.ndim == 1 and given.dtype.kind in "iu" and given.size:
-        fits = given.min() >= 0 and (not whole_table or given.max() < len(numbers))
-        mask = np.isin(numbers, given)
-    else:
-        fits = False
-    if not fits:
+    mask = np.zeros(training.n_table_rows, bool)
+    try:
+        given = np.asarray(validation_rows)
+        if given.ndim != 1 or given.min() < 0:
+            raise IndexError
+        mask[given] = True
+    except (IndexError, TypeError, ValueError):
         raise InputError(
-            "validation_rows must be a mask with an entry for each row of X, or row numbers of X."
-        )
+            f"validation_rows must be a mask of the {len(mask):,} rows of X, or some of their numbers."
+        ) from None
+    mask = mask[training.row_numbers]
     if mask.all() or not mask.any():
         raise InputError("validation_rows must hold some of the rows, and leave some to fit on.")
     return mask

@@ -78,16 +78,16 @@ def from_table(
     kernel: Kernel, gamma: float | str, expansion: Expansion, standardize: bool, sample: Matrix
 ) -> Setup:
     deviations = expansion.spreads / expansion.scales if standardize else expansion.spreads
-    given = (
-        1 / max(1, expansion.n_terms) if gamma == "auto" else None if isinstance(gamma, str) else float(gamma)
-    )
-    settled = kernel.settled(Spread(deviations, given))
+    if gamma == "auto":
+        gamma = 1 / max(1, expansion.n_terms)
+    given = None if isinstance(gamma, str) else float(gamma)
+    settled = kernel._settled(Spread(deviations, given))
     choices: tuple[Choice, ...] = ()
-    if kernel.is_open and given is None:
+    if kernel._is_open and given is None:
         choices = (Choice("kernel", repr(settled), "its width comes from the spread of the columns"),)
     rows = features(expansion, standardize, sample)
-    if any(isinstance(part, Custom) for part in settled.parts()):
-        _refuse_invalid(f"The kernel {kernel!r}", settled.matrix(rows, rows))
+    if any(isinstance(part, Custom) for part in settled._parts()):
+        _refuse_invalid(f"The kernel {kernel!r}", settled._matrix(rows, rows))
     refuse_overflow(settled, rows)
     findings = _large_columns(expansion) if is_dotted(settled) and not standardize else ()
     return Setup(settled, expansion, standardize, choices, findings)
@@ -95,15 +95,14 @@ def from_table(
 
 def from_gram(training: Training) -> Setup:
     """Rows of weight zero have left the matrix, so their columns must go too."""
-    gram, rows = training.values, training.row_numbers
+    gram = training.values
     refuse_gaps(gram)
-    if gram.shape[1] <= rows[-1] or (training.rows is None and gram.shape[1] != len(gram)):
-        raise InputError(
-            f"With kernel='precomputed', X must be a square Gram matrix, not of shape {gram.shape}."
-        )
+    shape = training.n_table_rows, gram.shape[1]
+    if shape[0] != shape[1]:
+        raise InputError(f"With kernel='precomputed', X must be a square Gram matrix, not of shape {shape}.")
     if words := [column.name for column in training.schema.columns if column.kind == "category"]:
         raise InputError(f"With kernel='precomputed', X must hold numbers alone, unlike {listing(words)}.")
-    gram = gram if training.rows is None else gram[:, rows]
+    gram = gram if training.rows is None else gram[:, training.rows]
     sample = checked_rows(len(gram))
     _refuse_invalid("The precomputed kernel", gram[np.ix_(sample, sample)])
     return Setup(Lookup(gram), None, False)
@@ -111,11 +110,11 @@ def from_gram(training: Training) -> Setup:
 
 def is_dotted(kernel: Kernel) -> bool:
     """Whether the kernel grows with a row's distance from the origin."""
-    return any(isinstance(part, DotKernel) for part in kernel.parts())
+    return any(isinstance(part, DotKernel) for part in kernel._parts())
 
 
 def refuse_overflow(kernel: Kernel, rows: Floats) -> None:
-    if not kernel.diagonal(rows).max() < _LARGEST_VALUE:
+    if not kernel._diagonal(rows).max() < _LARGEST_VALUE:
         raise InputError(f"{kernel!r} overflows on this table. Standardise the columns, or lower the degree.")
 
 

@@ -92,8 +92,9 @@ def _pooling(schema: Schema, expansion: Expansion) -> Iterator[Choice]:
             yield Choice(f"pooled levels of {schema.names[at]}", pooled, reason)
 
 
-def _group_numbers(groups: Any, training: Training, n_rows: int) -> Ints:
-    codes = as_category(read_column(groups, "groups", n_rows)[0]).values[training.row_numbers]
+def _group_numbers(groups: Any, training: Training) -> Ints:
+    cells, _ = read_column(groups, "groups", training.n_table_rows)
+    codes = as_category(cells).values[training.row_numbers]
     numbers = np.unique(codes, return_inverse=True)[1].astype(np.int64)
     if not numbers.any():
         raise InputError("groups has only one group, so none can be held out to choose alpha.")
@@ -125,17 +126,16 @@ class LinearEstimator(Estimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
         """With `alpha="auto"`, rows with the same label in `groups` are held out together."""
-        return self._fit(X, y, sample_weight, groups, sample_weight)
+        return self._fit(X, y, sample_weight, groups)
 
     def _train(self, training: Training, *extra: Any) -> tuple[LinearModel, Trace]:
-        groups, sample_weight = extra or (None, None)
+        [groups] = extra or [None]
         if groups is not None and self._penalty() is not None:
             warn(FitWarning, ["groups has no effect unless alpha='auto'."])
             groups = None
         moments = measure(training.schema, training.values, training.weight, training.n_threads)
         expansion = self._expansion(training.schema, moments)
-        n_rows = len(training.values) if training.rows is None else len(sample_weight)
-        numbers = NO_GROUPS if groups is None else _group_numbers(groups, training, n_rows)
+        numbers = NO_GROUPS if groups is None else _group_numbers(groups, training)
         block = block_of(expansion, training.values, training.target, training.weight)
         rows = LocalRows(block._replace(groups=numbers), training.n_threads)
         return self._solve(rows, training, expansion, moments.total, groups is not None)
@@ -159,10 +159,9 @@ class LinearEstimator(Estimator):
         """Of `training` this reads only the schema, the classes and the seed."""
         intercept = bool(self.fit_intercept)
         terms = terms_of(training.schema, expansion, total, intercept, bool(self.standardize))
-        settings = settings_of(self.get_params(), self._penalty(), training.seed, grouped)
-        (coefficients, alpha, inference, withheld), trace = fit_linear(
-            rows, terms, loss_for(training.classes), settings
-        )
+        settings = settings_of(self._parameters(), self._penalty(), training.seed, grouped)
+        solution, trace = fit_linear(rows, terms, loss_for(training.classes), settings)
+        coefficients, alpha, inference, withheld = solution
         if inference is not None and getattr(self, "class_weight", None) is not None:
             inference, withheld = None, "class weights are not counts of rows"
         coef, intercepts = coefficients[:, 1:].T.copy(), coefficients[:, 0].copy()

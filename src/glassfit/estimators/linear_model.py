@@ -67,9 +67,8 @@ class LinearModel:
         expansion, coef = self.expansion, self.coef[:, output]
         numbers, indicators = slice(expansion.n_numbers), slice(expansion.n_numbers, None)
         out = np.zeros(values.shape, order="F")
-        out[:, expansion.sources[numbers]] = (expansion.numbers(values) - expansion.means[numbers]) * coef[
-            numbers
-        ]
+        deviations = expansion.numbers(values) - expansion.means[numbers]
+        out[:, expansion.sources[numbers]] = deviations * coef[numbers]
         at_means = (expansion.means * coef)[indicators]
         central = np.bincount(expansion.sources[indicators], at_means, expansion.n_columns)
         out[:, expansion.coded] += self._effects[expansion.slots(values), output] - central[expansion.coded]
@@ -79,11 +78,10 @@ class LinearModel:
         """z'(Z'WZ)^-1 z for each row: the variance of its fitted value, in units of the noise's."""
         assert self.inference is not None
         expansion, root = self.expansion, self.inference.root
+        centres = expansion.means * self.has_intercept
 
         def measure(start: int, stop: int) -> Floats:
-            terms = (
-                expansion.dense(values[start:stop]) - expansion.means * self.has_intercept
-            ) / expansion.scales
+            terms = (expansion.dense(values[start:stop]) - centres) / expansion.scales
             lengths: Floats = ((terms @ root[1:] + root[0]) ** 2).sum(axis=1)
             return lengths
 

@@ -26,14 +26,11 @@ def _uncertainty(model: LinearModel, output: int, coef: Floats, level: float, ro
         classical = sandwich = vif = blank
         notes: list[str | None] = [f"withheld: {model.withheld}"] * len(coef)
     else:
-        classical, sandwich = (
-            np.where(inference.dependent, blank, errors[output])
-            for errors in (inference.errors, inference.robust_errors)
-        )
+        classical = np.where(inference.dependent, blank, inference.errors[output])
+        sandwich = np.where(inference.dependent, blank, inference.robust_errors[output])
         vif = inference.vif
-        notes = [
-            "withheld: constant, or dependent on other terms" if d else None for d in inference.dependent
-        ]
+        note = "withheld: constant, or dependent on other terms"
+        notes = [note if dependent else None for dependent in inference.dependent]
     errors = sandwich if robust else classical
     with np.errstate(divide="ignore", invalid="ignore"):
         ratio = -np.abs(coef / errors)
@@ -58,14 +55,13 @@ def summarise(
     for output in range(model.n_outputs):
         slopes, intercept = model.coef[:, output], model.intercept[output]
         coef = np.append(intercept, slopes)
+        standardized = np.append(intercept + expansion.means @ slopes, slopes * expansion.scales)
         frame = pl.DataFrame(
             {
                 "term": ["intercept", *expansion.names],
                 "column": pl.Series([None, *(columns[at] for at in expansion.sources)], dtype=pl.String),
                 "coef": coef,
-                "standardized_coef": np.append(
-                    intercept + expansion.means @ slopes, slopes * expansion.scales
-                ),
+                "standardized_coef": standardized,
                 **_uncertainty(model, output, coef, level, robust),
             },
             nan_to_null=True,

@@ -53,14 +53,13 @@ NON_NEGATIVE = _real("a number of at least 0", lambda value: value >= 0)
 SHARE = _real("a number above 0 and at most 1", lambda value: 0 < value <= 1)
 PROPER_SHARE = _real("a number between 0 and 1", lambda value: 0 < value < 1)
 
+_THREADS = Rule("a whole number other than 0", lambda value: _is(numbers.Integral, value) and value != 0)
+_GENERATOR = instance_of("a NumPy generator", np.random.RandomState, np.random.Generator)
+
 COMMON_RULES = {
-    "n_jobs": Rule("a whole number other than 0", lambda value: _is(numbers.Integral, value) and value != 0)
-    | NONE,
-    "random_state": whole(0)
-    | instance_of("a NumPy generator", np.random.RandomState, np.random.Generator)
-    | NONE,
-    "categorical_features": Rule("a list of names or positions, or a mask", lambda value: np.iterable(value))
-    | NONE,
+    "n_jobs": _THREADS | NONE,
+    "random_state": whole(0) | _GENERATOR | NONE,
+    "categorical_features": Rule("a list of names or positions, or a mask", np.iterable) | NONE,
     "class_weight": instance_of("a dict by class", dict) | one_of("balanced", None),
     "standardize": BOOLEAN,
 }

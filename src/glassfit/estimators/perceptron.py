@@ -33,6 +33,9 @@ class KernelPerceptron(KernelEstimator, Classifier):
         "average": BOOLEAN,
         "shuffle": BOOLEAN,
     }
+    max_iter: int
+    average: bool
+    shuffle: bool
 
     def __init__(
         self,
@@ -49,17 +52,7 @@ class KernelPerceptron(KernelEstimator, Classifier):
         n_jobs: int | None = -1,
         random_state: Any = 0,
     ) -> None:
-        self.kernel = kernel
-        self.gamma = gamma
-        self.degree = degree
-        self.coef0 = coef0
-        self.max_iter = max_iter
-        self.average = average
-        self.shuffle = shuffle
-        self.standardize = standardize
-        self.categorical_features = categorical_features
-        self.n_jobs = n_jobs
-        self.random_state = random_state
+        self._keep_parameters(locals())
 
     def _solve(self, training: Training, setup: Setup, *extra: Any) -> tuple[Machine, Trace, Any]:
         return *fit_perceptron(lesson_of(training, setup, self.shuffle), self.max_iter, self.average), None

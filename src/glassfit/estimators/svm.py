@@ -44,7 +44,7 @@ class _SVM(KernelEstimator):
     shrinking: bool
 
     def _problem(self, training: Training, setup: Setup) -> Problem:
-        most = None if self.max_iter in (None, -1) else int(self.max_iter or 0)
+        most = None if self.max_iter is None or self.max_iter == -1 else int(self.max_iter)
         limits = Limits(float(self.tol), most, self.cache_size * 2**20, bool(self.shrinking))
         n_features = setup.expansion.n_terms if setup.expansion else 1
         require_memory(24 * len(training.values) * n_features, f"An SVM on {len(training.values):,} rows")
@@ -64,6 +64,8 @@ class SVMRegressor(_SVM, Regressor):
     parameters are those of `SVMClassifier`.
     """
 
+    epsilon: float
+
     def __init__(
         self,
         kernel: Any = "rbf",
@@ -81,34 +83,15 @@ class SVMRegressor(_SVM, Regressor):
         categorical_features: Any = None,
         n_jobs: int | None = -1,
     ) -> None:
-        self.kernel = kernel
-        self.C = C
-        self.epsilon = epsilon
-        self.gamma = gamma
-        self.degree = degree
-        self.coef0 = coef0
-        self.tol = tol
-        self.max_iter = max_iter
-        self.cache_size = cache_size
-        self.shrinking = shrinking
-        self.standardize = standardize
-        self.categorical_features = categorical_features
-        self.n_jobs = n_jobs
+        self._keep_parameters(locals())
 
     def _solve(self, training: Training, setup: Setup, *extra: Any) -> tuple[Machine, Trace, Any]:
         centre, scale = self._target_scale(training)
         target = (training.target - centre) / scale
         machine, trace = fit_regression(self._problem(training, setup), target, self.epsilon)
-        trace = replace(
-            trace,
-            history={**trace.history, "train_loss": scale * trace.history["train_loss"]},
-            loss={
-                "name": "epsilon_insensitive",
-                "domain": "any finite number",
-                "raw_score": "the prediction",
-            },
-        )
-        return machine.in_units(centre, scale), trace, None
+        history = {**trace.history, "train_loss": scale * trace.history["train_loss"]}
+        loss = {"name": "epsilon_insensitive", "domain": "any finite number", "raw_score": "the prediction"}
+        return machine.in_units(centre, scale), replace(trace, history=history, loss=loss), None
 
 
 @storable("SVMClassifier")
@@ -130,6 +113,9 @@ class SVMClassifier(_SVM, Classifier):
         shrinking: Set aside rows that sit firmly at a bound, and check them at the end.
     """
 
+    probability: bool
+    decision_function_shape: str
+
     def __init__(
         self,
         kernel: Any = "rbf",
@@ -150,22 +136,7 @@ class SVMClassifier(_SVM, Classifier):
         n_jobs: int | None = -1,
         random_state: Any = 0,
     ) -> None:
-        self.kernel = kernel
-        self.C = C
-        self.gamma = gamma
-        self.degree = degree
-        self.coef0 = coef0
-        self.probability = probability
-        self.class_weight = class_weight
-        self.decision_function_shape = decision_function_shape
-        self.tol = tol
-        self.max_iter = max_iter
-        self.cache_size = cache_size
-        self.shrinking = shrinking
-        self.standardize = standardize
-        self.categorical_features = categorical_features
-        self.n_jobs = n_jobs
-        self.random_state = random_state
+        self._keep_parameters(locals())
 
     def _solve(self, training: Training, setup: Setup, *extra: Any) -> tuple[Machine, Trace, Any]:
         assert training.classes is not None
@@ -174,9 +145,8 @@ class SVMClassifier(_SVM, Classifier):
         require_memory(needed, f"An SVM for each pair of {n_classes:,} classes", "Use KernelRidgeClassifier.")
         seed = training.seed if self.probability else None
         machine, trace, lines = fit_classes(self._problem(training, setup), labels, n_classes, seed)
-        meaning = (
-            "the margin" if n_classes == 2 else "a class's wins over the others, with ties broken by margin"
-        )
+        wins = "a class's wins over the others, with ties broken by margin"
+        meaning = "the margin" if n_classes == 2 else wins
         trace = replace(trace, loss={"name": "hinge", "domain": "classes", "raw_score": meaning})
         return machine, trace, None if lines is None else PairCalibration(*lines.T.copy())
 

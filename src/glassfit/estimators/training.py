@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.exceptions import DataConversionWarning
 
+from glassfit.estimators.parameters import POSITIVE
 from glassfit.losses.classification import class_totals
 from glassfit.runtime import limits
 from glassfit.runtime.arrays import Floats, Ints, Matrix
@@ -25,7 +26,8 @@ class Training:
     """The rows that a fit sees. Rows of weight zero are gone; `rows` then gives the others' numbers.
 
     `target` holds numbers, or positions among `classes`, and is empty where there is no target.
-    `weight` is `None` where all are 1, and includes any class weights.
+    `weight` is `None` where all are 1, and includes any class weights. `n_table_rows` counts the rows
+    that the caller gave, whatever they weigh.
     """
 
     schema: Schema
@@ -40,6 +42,7 @@ class Training:
     choices: tuple[Choice, ...] = ()
     findings: tuple[Finding, ...] = ()
     class_factors: Floats | None = None
+    n_table_rows: int = 0
 
     @property
     def row_numbers(self) -> Ints:
@@ -119,7 +122,7 @@ def class_factors(class_weight: Any, labels: list[Any], totals: Floats) -> Float
     unknown = [label for label in class_weight if label not in labels]
     if unknown and not all(label in class_weight for label in labels):
         raise InputError(f"class_weight names {listing(unknown)}, but the classes are {listing(labels)}.")
-    factors = np.array([class_weight.get(label, 1.0) for label in labels], np.float64)
-    if not (np.isfinite(factors) & (factors > 0)).all():
+    factors = [class_weight.get(label, 1.0) for label in labels]
+    if not all(map(POSITIVE.allows, factors)):
         raise InputError(f"Each class_weight must be a number above 0, not {class_weight!r}.")
-    return factors
+    return np.array(factors, np.float64)

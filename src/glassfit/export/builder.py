@@ -118,9 +118,8 @@ class Graph:
         array = np.asarray(value)
         key = (array.dtype.str, array.shape, array.tobytes())
         if key not in self._constants:
-            self._constants[key] = numpy_helper.from_array(
-                array, self._free(f"constant_{len(self._constants)}")
-            )
+            name = self._free(f"constant_{len(self._constants)}")
+            self._constants[key] = numpy_helper.from_array(array, name)
         return self._constants[key].name
 
     def side_by_side(self, matrices: Sequence[Value]) -> Value:

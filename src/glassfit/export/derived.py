@@ -69,10 +69,8 @@ def _place_in_year(days: Value, part: str) -> Value:
     firsts = (months.astype("M8[M]") - _CYCLE_START).astype(np.int64)
     # An average month's length finds the month, or a neighbour of it.
     guess = days * (400 * 12) / _CYCLE_DAYS
-    early, late = (
-        days.op("Less", guess.look_up(firsts)),
-        days.op("GreaterOrEqual", (guess + 1).look_up(firsts)),
-    )
+    early = days.op("Less", guess.look_up(firsts))
+    late = days.op("GreaterOrEqual", (guess + 1).look_up(firsts))
     month = guess - early.cast(INT64) + late.cast(INT64)
     if part == "month":
         return month.op("Mod", 12) + 1

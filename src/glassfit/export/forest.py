@@ -49,9 +49,9 @@ def _feature(values: Value, forest: Forest, feature: int) -> Value:
         cells = values.columns(binning.source)
     else:
         cells = derived_column(values, forest.derived[binning.source - forest.n_columns])
-    return (
-        level_places(cells).look_up(binning.level_codes.astype(np.float64)) if binning.is_category else cells
-    )
+    if binning.is_category:
+        return level_places(cells).look_up(binning.level_codes.astype(np.float64))
+    return cells
 
 
 def _ensemble(
@@ -64,9 +64,8 @@ def _ensemble(
     leaves = np.arange(sizes.sum() + len(trees)) + (starts + trees - roots - place).repeat(sizes + 1)
     children = forest.children[nodes]
     is_leaf = children < 0
-    ids = np.where(
-        is_leaf, ~children + (roots + place).repeat(sizes)[:, None], children + roots.repeat(sizes)[:, None]
-    )
+    first_leaf, first_node = (roots + place).repeat(sizes)[:, None], roots.repeat(sizes)[:, None]
+    ids = np.where(is_leaf, first_leaf + ~children, first_node + children)
     return features.op(
         "TreeEnsemble",
         domain=ML,

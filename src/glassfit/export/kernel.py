@@ -9,7 +9,7 @@ from glassfit.export.builder import Value, zeros_like_rows
 from glassfit.export.linear import dense_terms
 from glassfit.kernels import RBF, Kernel, Laplacian, Linear, Matern, Polynomial
 from glassfit.kernels.base import Multiple, Product, Sum
-from glassfit.runtime.arrays import Floats, Ints
+from glassfit.runtime.arrays import Flags, Floats, Ints
 from glassfit.runtime.errors import InputError
 
 
@@ -21,9 +21,10 @@ def kernel_scores(values: Value, model: KernelModel) -> Value:
         )
     if not len(machine.centres):
         return zeros_like_rows(values, machine.n_outputs) + machine.intercept
-    rows = (
-        dense_terms(values, expansion, model.standardize) if expansion.n_terms else zeros_like_rows(values, 1)
-    )
+    if expansion.n_terms:
+        rows = dense_terms(values, expansion, model.standardize)
+    else:
+        rows = zeros_like_rows(values, 1)
     if isinstance(machine.kernel, Linear):
         constant: Floats = machine.intercept + machine.kernel.coef0 * machine.weights.sum(axis=0)
         return rows @ machine.slopes + constant
@@ -35,14 +36,13 @@ def kernel_scores(values: Value, model: KernelModel) -> Value:
 def _pair_sums(kernel: Kernel, rows: Value, machine: Machine, owners: Ints) -> Value:
     """Each class's centres give a sum against each other class; a pair's margin adds two of those."""
     n_others = machine.coef.shape[1]
-    sums = rows.graph.side_by_side(
-        [
-            _gram(kernel, rows, machine.centres[own]) @ machine.coef[own]
-            if own.any()
-            else zeros_like_rows(rows, n_others)
-            for own in owners == np.arange(n_others + 1)[:, None]
-        ]
-    )
+
+    def of_class(own: Flags) -> Value:
+        if not own.any():
+            return zeros_like_rows(rows, n_others)
+        return _gram(kernel, rows, machine.centres[own]) @ machine.coef[own]
+
+    sums = rows.graph.side_by_side([of_class(owners == label) for label in range(n_others + 1)])
     first, second = np.triu_indices(n_others + 1, 1)
     return sums.columns(first * n_others + second - 1) + sums.columns(second * n_others + first)
 
@@ -56,14 +56,14 @@ def _gram(kernel: Kernel, rows: Value, centres: Floats) -> Value:
         case Multiple():
             return _gram(kernel.kernel, rows, centres) * np.full(len(centres), kernel.factor)
         case Linear() | Polynomial():
-            form = kernel.form
+            form = kernel._form
             return (rows @ (form.gamma * centres.T) + float(form.coef0)).op("Pow", float(form.degree))
         case RBF():
-            return (_squared_distances(rows, centres) * -kernel.scales[0]).op("Exp")
+            return (_squared_distances(rows, centres) * -kernel._scales[0]).op("Exp")
         case Laplacian():
-            return (_city_block_distances(rows, centres) * -kernel.scales[0]).op("Exp")
+            return (_city_block_distances(rows, centres) * -kernel._scales[0]).op("Exp")
         case Matern(nu=0.5 | 1.5 | 2.5):
-            r = (_squared_distances(rows, centres) * (2 * kernel.nu / kernel.scales[0] ** 2)).op("Sqrt")
+            r = (_squared_distances(rows, centres) * (2 * kernel.nu / kernel._scales[0] ** 2)).op("Sqrt")
             decay = r.op("Neg").op("Exp")
             return {0.5: decay, 1.5: (r + 1.0) * decay, 2.5: (r * r / 3.0 + r + 1.0) * decay}[kernel.nu]
         case Matern():

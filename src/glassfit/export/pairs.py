@@ -26,9 +26,8 @@ def pair_probabilities(margins: Value, scores: Value, calibration: PairCalibrati
     log_odds = margins * calibration.slopes + calibration.offsets
     if n_classes == 2:
         ahead, behind = log_odds.op("Max", (margins + 1.0) * LEAD), log_odds.op("Min", (margins - 1.0) * LEAD)
-        return (margins.op("Greater", 0.0).choose(ahead, behind) * np.array([-0.5, 0.5])).op(
-            "Softmax", axis=1
-        )
+        agreeing = margins.op("Greater", 0.0).choose(ahead, behind)
+        return (agreeing * np.array([-0.5, 0.5])).op("Softmax", axis=1)
     first, second = _sides(n_classes)
     bounded = log_odds.between(-300.0, 300.0)
     logs = (bounded.op("Neg").op("Exp") @ first + bounded.op("Exp") @ second + 1.0).op("Log").op("Neg")

@@ -66,10 +66,9 @@ def _explainer(model: Any) -> Explainer:
 def _raw_scores(model: Any, X: Any, base_margin: Any) -> Floats:
     if base_margin is not None and not isinstance(model.model_, Forest):
         raise InputError(f"base_margin is for boosting; a {type(model).__name__} has none.")
+    margin = {} if base_margin is None else {"base_margin": base_margin}
     with collecting_warnings():  # encoding has raised them once already
-        raw: Floats = (
-            model.predict_raw(X) if base_margin is None else model.predict_raw(X, base_margin=base_margin)
-        )
+        raw: Floats = model.predict_raw(X, **margin)
     return raw[:, None] if raw.ndim == 1 else raw
 
 

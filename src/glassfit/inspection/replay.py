@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from glassfit.estimators.base import Estimator
+from glassfit.estimators.parameters import whole
 from glassfit.estimators.training import Training
 from glassfit.runtime.arrays import Ints
 from glassfit.runtime.errors import InputError, listing
@@ -21,6 +22,7 @@ _FAMILIES = {
     "BoostingClassifier": "boosting",
     "KernelPerceptron": "perceptron",
 }
+_COUNT = whole(0, 2**63 - 1)
 
 
 def replay(
@@ -79,12 +81,12 @@ def family_of(model: Any) -> str:
 
 def _whole_numbers(given: Any, name: str) -> Ints:
     """Sorted, and without repeats."""
-    numbers = np.atleast_1d(np.asarray(list(given) if np.iterable(given) else given))
-    if numbers.ndim != 1 or not numbers.size or numbers.dtype.kind not in "iu" or numbers.min() < 0:
+    numbers = list(given) if np.iterable(given) else [given]
+    if not numbers or not all(map(_COUNT.allows, numbers)):
         raise InputError(
             f"{name} must be one or more whole numbers from 0, such as [1, 2], not {given!r:.80}."
         )
-    return np.unique(numbers).astype(np.int64)
+    return np.unique(np.array(numbers, np.int64))
 
 
 def _positions(rows: Any, training: Training, n_rows: int) -> Ints:

@@ -65,9 +65,8 @@ def replay(
         for output, (own_rows, own_step) in enumerate(zip(by_row, by_step, strict=True)):
             frame = pl.DataFrame(columns | own_rows).with_columns(**own_step, units=pl.lit(units))
             if len(by_row) > 1:
-                frame = frame.insert_column(
-                    2, pl.Series("class", [model.classes_.tolist()[output]] * len(rows))
-                )
+                label = model.classes_.tolist()[output]
+                frame = frame.insert_column(2, pl.Series("class", [label] * len(rows)))
             frames.append(frame)
     whole = pl.concat(frames)
     return whole if model.model_.n_outputs == 1 else whole.sort("step", "row", maintain_order=True)

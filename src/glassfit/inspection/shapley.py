@@ -82,9 +82,8 @@ def _list_edges(
             stack[depth] = at
             edge[_SPLIT], edge[_SIDE], edge[_DEPTH], edge[_PLAYER] = split, side, depth, players[split]
             edge[_EARLIER], edge[_LEAF] = earlier, -1 if child >= 0 else first + tree + ~child
-            edge[_PLAYERS_SO_FAR] = (edges[stack[depth - 1], _PLAYERS_SO_FAR] if depth > 1 else 0) + (
-                earlier == 0
-            )
+            players_above = edges[stack[depth - 1], _PLAYERS_SO_FAR] if depth > 1 else 0
+            edge[_PLAYERS_SO_FAR] = players_above + (earlier == 0)
             shares[at, _RATIO] = (work[first + child] if child >= 0 else covers[edge[_LEAF]]) / work[split]
             above = shares[stack[earlier]]
             shares[at, _SHARE_ABOVE] = above[_RATIO] * above[_SHARE_ABOVE] if earlier else 1.0
@@ -133,11 +132,8 @@ def _ascend(walk: _Walk, at: int, n_points: int, n: int, scratch: _Scratch, out:
         here = depth * level + q * _ROWS
         for i in range(0, n, _LANES):
             below = load(sums, here + i, _LANES)
-            rate = multiply_add(
-                load(passed, own + i, _LANES),
-                more_if_passed,
-                load(passed, earlier + i, _LANES) * if_lost_here,
-            )
+            rate = load(passed, earlier + i, _LANES) * if_lost_here
+            rate = multiply_add(load(passed, own + i, _LANES), more_if_passed, rate)
             store(out, credit + i, multiply_add(below, rate, load(out, credit + i, _LANES)))
             store(sums, here - level + i, load(sums, here - level + i, _LANES) + below)
 
@@ -171,9 +167,8 @@ def _plan(forest: Forest, player_of: Ints, covers: Floats) -> _Walk:
     n_splits, starts = len(forest.splits), forest.tree_starts.copy()
     edges, shares = np.zeros((2 * n_splits, 7), np.int32), np.zeros((2 * n_splits, 2))
     scratch = np.empty(n_splits), np.zeros(n_splits + 2, np.int64)
-    _list_edges(
-        player_of[forest.splits[:, FEATURE]], forest.children, starts, covers, edges, shares, *scratch
-    )
+    players = player_of[forest.splits[:, FEATURE]]
+    _list_edges(players, forest.children, starts, covers, edges, shares, *scratch)
     n_points = np.ones(forest.n_trees, np.int64)
     grown = np.diff(starts) > 0
     n_points[grown] = (np.maximum.reduceat(edges[:, _PLAYERS_SO_FAR], 2 * starts[:-1][grown]) + 1) // 2

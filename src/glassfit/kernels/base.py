@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import numpy as np
 
 from glassfit.kernels import tiles
-from glassfit.kernels.inputs import column_names, read_rows, settle_number
+from glassfit.kernels.inputs import column_names, order_like, read_rows, settle_number
 from glassfit.runtime.arrays import Floats, Matrix, read_only
 from glassfit.runtime.errors import InputError
 from glassfit.runtime.limits import require_memory
@@ -44,21 +44,26 @@ class Kernel:
     __array_ufunc__ = None  # so that a NumPy number times a kernel comes here
 
     def __call__(self, A: Any, B: Any = None, *, n_jobs: int | None = -1) -> Floats:
-        """The Gram matrix of A, or between A and B. A width left open is taken from B."""
+        """The Gram matrix of A, or between A and B. A width left open is taken from B.
+
+        Two tables with the same column names are matched by name, and any others by position.
+        """
         left = read_rows(A, "A")
         right = left if B is None or B is A else read_rows(B, "B")
         if left.shape[1] != right.shape[1]:
             raise InputError(f"A has {left.shape[1]} columns but B has {right.shape[1]}.")
+        if B is not None and (order := order_like(B, A, left.shape[1])):
+            right = right[:, order]
         require_memory(8 * len(left) * len(right), f"A Gram matrix of {len(left):,} by {len(right):,}")
-        kernel = self.settled(Spread(right.std(axis=0))) if self.is_open else self
-        return kernel.matrix(left, right, thread_count(n_jobs))
+        kernel = self._settled(Spread(right.std(axis=0))) if self._is_open else self
+        return kernel._matrix(left, right, thread_count(n_jobs))
 
     def feature_map(self, X: Any) -> "pl.DataFrame":
         """The explicit features, with named columns, whose dot products are this kernel."""
         import polars as pl
 
         rows = read_rows(X, "X")
-        monomials = self.settled(Spread(rows.std(axis=0))).monomials(rows.shape[1])
+        monomials = self._settled(Spread(rows.std(axis=0)))._monomials(rows.shape[1])
         names = column_names(X, rows.shape[1])
         require_memory(8 * len(rows) * len(monomials), f"A feature map of {len(monomials):,} columns")
         features: dict[str, Floats] = {}
@@ -88,47 +93,47 @@ class Kernel:
     # The rest is for glassfit's engines, and takes matrices that are already checked.
 
     @property
-    def form(self) -> tiles.Form | None:
+    def _form(self) -> tiles.Form | None:
         """The kernel as the compiled tiles know it, if they do."""
         return None
 
     @property
-    def is_open(self) -> bool:
+    def _is_open(self) -> bool:
         """Whether a width is still to be chosen."""
         return False
 
     @property
-    def scales(self) -> tuple[float, ...]:
+    def _scales(self) -> tuple[float, ...]:
         """The widths and multiples, which a Gaussian process may tune."""
         return ()
 
-    def parts(self) -> Iterator["Kernel"]:
+    def _parts(self) -> Iterator["Kernel"]:
         """The simple kernels that this one is made of."""
         yield self
 
-    def settled(self, spread: Spread) -> "Kernel":
+    def _settled(self, spread: Spread) -> "Kernel":
         """The kernel with each open width chosen."""
         return self
 
-    def rescaled(self, scales: Iterator[float]) -> "Kernel":
-        """The kernel with other `scales`, taken in their order."""
+    def _rescaled(self, scales: Iterator[float]) -> "Kernel":
+        """The kernel with other `_scales`, taken in their order."""
         return self
 
-    def narrowed(self, factor: float) -> "Kernel":
+    def _narrowed(self, factor: float) -> "Kernel":
         """The kernel with each gamma multiplied by `factor`."""
         return self
 
-    def matrix(self, A: Matrix, B: Matrix, n_threads: int = 1) -> Floats:
+    def _matrix(self, A: Matrix, B: Matrix, n_threads: int = 1) -> Floats:
         """A fresh Gram matrix, which the caller may overwrite."""
-        if self.form is None:
+        if self._form is None:
             raise InputError(f"{type(self).__name__} defines no kernel. Pass a function k(A, B) instead.")
-        return tiles.matrix(self.form, A, B, n_threads)
+        return tiles.matrix(self._form, A, B, n_threads)
 
-    def diagonal(self, A: Matrix) -> Floats:
+    def _diagonal(self, A: Matrix) -> Floats:
         blocks = (A[first : first + 64] for first in range(0, len(A), 64))
-        return np.concatenate([self.matrix(block, block).diagonal() for block in blocks])
+        return np.concatenate([self._matrix(block, block).diagonal() for block in blocks])
 
-    def monomials(self, n_columns: int) -> Monomials:
+    def _monomials(self, n_columns: int) -> Monomials:
         raise InputError(
             f"{type(self).__name__} has no finite feature map: its feature space has infinitely many "
             f"dimensions. KernelPCA gives the leading ones for a table."
@@ -144,7 +149,7 @@ class Custom(Kernel):
     def __repr__(self) -> str:
         return getattr(self.function, "__name__", type(self.function).__name__)
 
-    def matrix(self, A: Matrix, B: Matrix, n_threads: int = 1) -> Floats:
+    def _matrix(self, A: Matrix, B: Matrix, n_threads: int = 1) -> Floats:
         result = self.function(read_only(A), read_only(B))
         try:
             values = np.array(result, np.float64, order="C")
@@ -160,7 +165,7 @@ class Custom(Kernel):
             raise InputError(f"The kernel {self!r} returned {values[~np.isfinite(values)][0]}.")
         return values
 
-    def monomials(self, n_columns: int) -> Monomials:
+    def _monomials(self, n_columns: int) -> Monomials:
         raise InputError(f"The feature map of {self!r}, a function of your own, is not known.")
 
 
@@ -180,35 +185,35 @@ class _Pair(Kernel):
     _combine: ClassVar[np.ufunc]
 
     @property
-    def is_open(self) -> bool:
-        return self.left.is_open or self.right.is_open
+    def _is_open(self) -> bool:
+        return self.left._is_open or self.right._is_open
 
     @property
-    def scales(self) -> tuple[float, ...]:
-        return (*self.left.scales, *self.right.scales)
+    def _scales(self) -> tuple[float, ...]:
+        return (*self.left._scales, *self.right._scales)
 
-    def parts(self) -> Iterator[Kernel]:
-        yield from (*self.left.parts(), *self.right.parts())
+    def _parts(self) -> Iterator[Kernel]:
+        yield from (*self.left._parts(), *self.right._parts())
 
-    def settled(self, spread: Spread) -> Kernel:
-        return type(self)(self.left.settled(spread), self.right.settled(spread))
+    def _settled(self, spread: Spread) -> Kernel:
+        return type(self)(self.left._settled(spread), self.right._settled(spread))
 
-    def rescaled(self, scales: Iterator[float]) -> Kernel:
-        return type(self)(self.left.rescaled(scales), self.right.rescaled(scales))
+    def _rescaled(self, scales: Iterator[float]) -> Kernel:
+        return type(self)(self.left._rescaled(scales), self.right._rescaled(scales))
 
-    def narrowed(self, factor: float) -> Kernel:
-        return type(self)(self.left.narrowed(factor), self.right.narrowed(factor))
+    def _narrowed(self, factor: float) -> Kernel:
+        return type(self)(self.left._narrowed(factor), self.right._narrowed(factor))
 
-    def matrix(self, A: Matrix, B: Matrix, n_threads: int = 1) -> Floats:
-        out = self.left.matrix(A, B, n_threads)
+    def _matrix(self, A: Matrix, B: Matrix, n_threads: int = 1) -> Floats:
+        out = self.left._matrix(A, B, n_threads)
         step = max(256, 2**21 // len(B))  # the second term comes in slices, to need no second matrix
         for first in range(0, len(A), step):
             rows = out[first : first + step]
-            self._combine(rows, self.right.matrix(A[first : first + step], B, n_threads), out=rows)
+            self._combine(rows, self.right._matrix(A[first : first + step], B, n_threads), out=rows)
         return out
 
-    def diagonal(self, A: Matrix) -> Floats:
-        values: Floats = self._combine(self.left.diagonal(A), self.right.diagonal(A))
+    def _diagonal(self, A: Matrix) -> Floats:
+        values: Floats = self._combine(self.left._diagonal(A), self.right._diagonal(A))
         return values
 
 
@@ -219,8 +224,8 @@ class Sum(_Pair):
     def __repr__(self) -> str:
         return f"{self.left!r} + {self.right!r}"
 
-    def monomials(self, n_columns: int) -> Monomials:
-        left, right = self.left.monomials(n_columns), self.right.monomials(n_columns)
+    def _monomials(self, n_columns: int) -> Monomials:
+        left, right = self.left._monomials(n_columns), self.right._monomials(n_columns)
         return {monomial: left.get(monomial, 0.0) + right.get(monomial, 0.0) for monomial in left | right}
 
 
@@ -231,8 +236,8 @@ class Product(_Pair):
     def __repr__(self) -> str:
         return f"{_factor_text(self.left)} * {_factor_text(self.right)}"
 
-    def monomials(self, n_columns: int) -> Monomials:
-        left, right = self.left.monomials(n_columns), self.right.monomials(n_columns)
+    def _monomials(self, n_columns: int) -> Monomials:
+        left, right = self.left._monomials(n_columns), self.right._monomials(n_columns)
         limit_features(len(left) * len(right))
         product: Monomials = {}
         for first, factor in left.items():
@@ -259,35 +264,37 @@ class Multiple(Kernel):
         return f"{self.factor!r} * {_factor_text(self.kernel)}"
 
     @property
-    def is_open(self) -> bool:
-        return self.kernel.is_open
+    def _is_open(self) -> bool:
+        return self.kernel._is_open
 
     @property
-    def scales(self) -> tuple[float, ...]:
-        return (self.factor, *self.kernel.scales)
+    def _scales(self) -> tuple[float, ...]:
+        return (self.factor, *self.kernel._scales)
 
-    def parts(self) -> Iterator[Kernel]:
-        return self.kernel.parts()
+    def _parts(self) -> Iterator[Kernel]:
+        return self.kernel._parts()
 
-    def settled(self, spread: Spread) -> Kernel:
-        return replace(self, kernel=self.kernel.settled(spread))
+    def _settled(self, spread: Spread) -> Kernel:
+        return replace(self, kernel=self.kernel._settled(spread))
 
-    def rescaled(self, scales: Iterator[float]) -> Kernel:
-        return Multiple(next(scales), self.kernel.rescaled(scales))
+    def _rescaled(self, scales: Iterator[float]) -> Kernel:
+        return Multiple(next(scales), self.kernel._rescaled(scales))
 
-    def narrowed(self, factor: float) -> Kernel:
-        return replace(self, kernel=self.kernel.narrowed(factor))
+    def _narrowed(self, factor: float) -> Kernel:
+        return replace(self, kernel=self.kernel._narrowed(factor))
 
-    def matrix(self, A: Matrix, B: Matrix, n_threads: int = 1) -> Floats:
-        out = self.kernel.matrix(A, B, n_threads)
+    def _matrix(self, A: Matrix, B: Matrix, n_threads: int = 1) -> Floats:
+        out = self.kernel._matrix(A, B, n_threads)
         out *= self.factor
         return out
 
-    def diagonal(self, A: Matrix) -> Floats:
-        return self.factor * self.kernel.diagonal(A)
+    def _diagonal(self, A: Matrix) -> Floats:
+        return self.factor * self.kernel._diagonal(A)
 
-    def monomials(self, n_columns: int) -> Monomials:
-        return {monomial: self.factor * value for monomial, value in self.kernel.monomials(n_columns).items()}
+    def _monomials(self, n_columns: int) -> Monomials:
+        return {
+            monomial: self.factor * value for monomial, value in self.kernel._monomials(n_columns).items()
+        }
 
 
 def limit_features(count: int) -> None:

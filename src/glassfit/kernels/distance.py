@@ -19,7 +19,7 @@ _SMOOTHEST = 50.0  # beyond it the Bessel function overflows where the kernel is
 
 
 class DistanceKernel(Kernel):
-    def diagonal(self, A: Matrix) -> Floats:
+    def _diagonal(self, A: Matrix) -> Floats:
         return np.ones(len(A))
 
 
@@ -31,19 +31,19 @@ class _Exponential(DistanceKernel):
         settle_number(self, "gamma", none=True)
 
     @property
-    def is_open(self) -> bool:
+    def _is_open(self) -> bool:
         return self.gamma is None
 
     @property
-    def scales(self) -> tuple[float, ...]:
+    def _scales(self) -> tuple[float, ...]:
         assert self.gamma is not None
         return (self.gamma,)
 
-    def rescaled(self, scales: Iterator[float]) -> Kernel:
+    def _rescaled(self, scales: Iterator[float]) -> Kernel:
         return replace(self, gamma=next(scales))
 
-    def narrowed(self, factor: float) -> Kernel:
-        return replace(self, gamma=self.scales[0] * factor)
+    def _narrowed(self, factor: float) -> Kernel:
+        return replace(self, gamma=self._scales[0] * factor)
 
 
 @storable("kernels.RBF")
@@ -51,10 +51,10 @@ class RBF(_Exponential):
     """exp(-gamma |x - y|^2). The default gamma is 1 over the sum of the columns' variances."""
 
     @property
-    def form(self) -> Form:
-        return Form(tile_loops.GAUSSIAN, self.scales[0])
+    def _form(self) -> Form:
+        return Form(tile_loops.GAUSSIAN, self._scales[0])
 
-    def settled(self, spread: Spread) -> Kernel:
+    def _settled(self, spread: Spread) -> Kernel:
         return RBF(self.gamma or spread.inverse(2))
 
 
@@ -63,10 +63,10 @@ class Laplacian(_Exponential):
     """exp(-gamma sum |x - y|). The default gamma is 1 over the sum of the columns' standard deviations."""
 
     @property
-    def form(self) -> Form:
-        return Form(tile_loops.CITY_BLOCK, self.scales[0])
+    def _form(self) -> Form:
+        return Form(tile_loops.CITY_BLOCK, self._scales[0])
 
-    def settled(self, spread: Spread) -> Kernel:
+    def _settled(self, spread: Spread) -> Kernel:
         return Laplacian(self.gamma or spread.inverse(1))
 
 
@@ -90,33 +90,33 @@ class Matern(DistanceKernel):
 
     @property
     def _rate(self) -> float:
-        return math.sqrt(2 * self.nu) / self.scales[0]
+        return math.sqrt(2 * self.nu) / self._scales[0]
 
     @property
-    def form(self) -> Form | None:
+    def _form(self) -> Form | None:
         return Form(_MATERN_PROFILES[self.nu], self._rate) if self.nu in _MATERN_PROFILES else None
 
     @property
-    def is_open(self) -> bool:
+    def _is_open(self) -> bool:
         return self.length_scale is None
 
     @property
-    def scales(self) -> tuple[float, ...]:
+    def _scales(self) -> tuple[float, ...]:
         assert self.length_scale is not None
         return (self.length_scale,)
 
-    def settled(self, spread: Spread) -> Kernel:
+    def _settled(self, spread: Spread) -> Kernel:
         return Matern(self.nu, self.length_scale or (2 * spread.inverse(2)) ** -0.5)
 
-    def rescaled(self, scales: Iterator[float]) -> Kernel:
+    def _rescaled(self, scales: Iterator[float]) -> Kernel:
         return Matern(self.nu, next(scales))
 
-    def narrowed(self, factor: float) -> Kernel:
-        return Matern(self.nu, self.scales[0] / math.sqrt(factor))
+    def _narrowed(self, factor: float) -> Kernel:
+        return Matern(self.nu, self._scales[0] / math.sqrt(factor))
 
-    def matrix(self, A: Matrix, B: Matrix, n_threads: int = 1) -> Floats:
-        if self.form is not None:
-            return super().matrix(A, B, n_threads)
+    def _matrix(self, A: Matrix, B: Matrix, n_threads: int = 1) -> Floats:
+        if self._form is not None:
+            return super()._matrix(A, B, n_threads)
         from scipy.special import gammaln, kve
 
         out = tiles.matrix(Form(tile_loops.SQUARED_DISTANCE, 1.0), A, B, n_threads)

@@ -16,14 +16,16 @@ def read_rows(X: Any, name: str) -> Floats:
         raise InputError(f"{name} is a sparse matrix, which is not supported. Pass {name}.toarray().")
     try:
         given = np.asarray(X)
-        if given.dtype.kind == "c":
-            raise TypeError("complex numbers are not supported")
+        if given.dtype.kind in "cmM":
+            raise TypeError(f"it holds {given.dtype} values")
         rows = given.astype(np.float64, copy=False)
     except (TypeError, ValueError) as error:
         raise InputError(
             f"A kernel needs a table of numbers, and {name} is not one: {error}. "
             f"The estimators encode text and gaps for you."
         ) from error
+    if np.ma.is_masked(X):
+        rows = np.where(X.mask, np.nan, rows)
     if rows.ndim != 2 or not rows.size:
         raise InputError(
             f"{name} must have rows and columns, not shape {rows.shape}. "
@@ -41,6 +43,13 @@ def column_names(X: Any, n_columns: int) -> list[str]:
     if len(names) != n_columns or names == list(range(n_columns)):
         return [f"x{position}" for position in range(n_columns)]
     return [str(name) for name in names]
+
+
+def order_like(table: Any, model: Any, n_columns: int) -> list[int] | None:
+    """Where each of `model`'s columns is in `table`, if that has the same names in another order."""
+    names, wanted = column_names(table, n_columns), column_names(model, n_columns)
+    is_shuffled = names != wanted and set(names) == set(wanted) and len(set(names)) == n_columns
+    return [names.index(name) for name in wanted] if is_shuffled else None
 
 
 def settle_number(kernel: object, name: str, *, zero: bool = False, none: bool = False) -> None:

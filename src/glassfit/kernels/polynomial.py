@@ -24,18 +24,18 @@ class DotKernel(Kernel):
     """(coef0 + gamma x.y)^degree."""
 
     @property
-    def form(self) -> Form:
+    def _form(self) -> Form:
         raise NotImplementedError
 
-    def diagonal(self, A: Matrix) -> Floats:
-        form = self.form
+    def _diagonal(self, A: Matrix) -> Floats:
+        form = self._form
         with np.errstate(over="ignore"):
             values: Floats = (form.coef0 + form.gamma * np.einsum("ij,ij->i", A, A)) ** form.degree
         return values
 
-    def monomials(self, n_columns: int) -> Monomials:
+    def _monomials(self, n_columns: int) -> Monomials:
         """The multinomial theorem, with the constant as one more column."""
-        _, gamma, coef0, degree = self.form
+        _, gamma, coef0, degree = self._form
         orders = range(degree + 1) if coef0 else [degree]
         limit_features(sum(math.comb(n_columns + order - 1, order) for order in orders))
         found: Monomials = {}
@@ -43,7 +43,10 @@ class DotKernel(Kernel):
             arrangements = math.perm(degree, order)
             for monomial in combinations_with_replacement(range(n_columns), order):
                 ways = arrangements // math.prod(map(math.factorial, Counter(monomial).values()))
-                found[monomial] = ways * gamma**order * coef0 ** (degree - order)
+                try:
+                    found[monomial] = ways * gamma**order * coef0 ** (degree - order)
+                except OverflowError:
+                    raise InputError(f"The feature map of {self!r} overflows. Lower the degree.") from None
         return found
 
 
@@ -58,7 +61,7 @@ class Linear(DotKernel):
         settle_number(self, "coef0", zero=True)
 
     @property
-    def form(self) -> Form:
+    def _form(self) -> Form:
         return Form(POWER, 1.0, self.coef0)
 
 
@@ -82,23 +85,23 @@ class Polynomial(DotKernel):
         settle_number(self, "coef0", zero=True)
 
     @property
-    def form(self) -> Form:
+    def _form(self) -> Form:
         assert self.gamma is not None
         return Form(POWER, self.gamma, self.coef0, self.degree)
 
     @property
-    def is_open(self) -> bool:
+    def _is_open(self) -> bool:
         return self.gamma is None
 
     @property
-    def scales(self) -> tuple[float, ...]:
-        return (self.form.gamma,)
+    def _scales(self) -> tuple[float, ...]:
+        return (self._form.gamma,)
 
-    def settled(self, spread: Spread) -> Kernel:
+    def _settled(self, spread: Spread) -> Kernel:
         return replace(self, gamma=self.gamma or spread.inverse(2))
 
-    def rescaled(self, scales: Iterator[float]) -> Kernel:
+    def _rescaled(self, scales: Iterator[float]) -> Kernel:
         return replace(self, gamma=next(scales))
 
-    def narrowed(self, factor: float) -> Kernel:
-        return replace(self, gamma=self.form.gamma * factor)
+    def _narrowed(self, factor: float) -> Kernel:
+        return replace(self, gamma=self._form.gamma * factor)

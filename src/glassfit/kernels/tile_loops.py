@@ -173,9 +173,8 @@ def add_products(
                 first = terms.starts[run]
                 total = load_strip(tile, terms.rows[first] * width) * terms.values[first]
                 for term in range(np.uint64(first + 1), np.uint64(terms.starts[run + 1])):
-                    total = multiply_add(
-                        load_strip(tile, terms.rows[term] * width), terms.values[term], total
-                    )
+                    strip = load_strip(tile, terms.rows[term] * width)
+                    total = multiply_add(strip, terms.values[term], total)
                 store(spare, 0, total)
                 sums = out[p, terms.outputs[run]]
                 for lane in range(width):

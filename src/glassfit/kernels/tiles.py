@@ -75,9 +75,8 @@ def plan_layout(form: Form, reference: Matrix, single: bool = False) -> Layout:
     if single or seek_zeros:
         sample = np.sort(reference[:: len(reference) // _SPARSE_ROWS + 1], axis=0)
         median = sample[len(sample) // 2].astype(np.float64)
-        reach = form.inverse_width * np.maximum(
-            reference.max(axis=0) - median, median - reference.min(axis=0)
-        )
+        farthest = np.maximum(reference.max(axis=0) - median, median - reference.min(axis=0))
+        reach = form.inverse_width * farthest
         single = single and bool(reach.max() < _SINGLE_REACH)
         if seek_zeros:
             sparse = ((sample == median).mean(axis=0) >= _SPARSE_SHARE) & (reach < _SPARSE_REACH**0.5)

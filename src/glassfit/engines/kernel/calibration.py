@@ -47,11 +47,8 @@ def _log_shares(scores: Floats, softness: float) -> Floats:
 
 
 def calibrate_ridge(held_out: HeldOut) -> RidgeCalibration:
-    scores, truth, weight = (
-        _class_scores(held_out.scores),
-        _class_scores(held_out.targets) > 0,
-        held_out.weight,
-    )
+    scores, weight = _class_scores(held_out.scores), held_out.weight
+    truth = _class_scores(held_out.targets) > 0
     # One imagined row of doubt, so that scores that are never wrong do not give certainty.
     doubt = 1 / (weight.sum() + 1)
     wanted = truth * (1 - doubt) + doubt / truth.shape[1]
@@ -74,11 +71,8 @@ def _softmax_loss(
     mean = (odds * logs).sum(axis=1) / total
     variance = (odds * (logs - mean[:, None]) ** 2).sum(axis=1) / total
     value = weight @ (np.log(total) - (wanted * raw).sum(axis=1))
-    return (
-        float(value),
-        np.array([weight @ (mean - (wanted * logs).sum(axis=1))]),
-        np.array([[weight @ variance]]),
-    )
+    gradient = weight @ (mean - (wanted * logs).sum(axis=1))
+    return float(value), np.array([gradient]), np.array([[weight @ variance]])
 
 
 def fit_sigmoid(scores: Floats, signs: Floats, weight: Floats) -> Floats:

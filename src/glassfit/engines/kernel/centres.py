@@ -89,7 +89,7 @@ def choose_centres(rows: Rows, kernel: Kernel, rank: int) -> Centres:
 
 def _approximation_error(sample: Batch, basis: Basis, corner: Floats) -> float:
     explained = algebra.squared_lengths(algebra.solve_lower(corner, basis.values(sample.features).T).T)
-    whole = float(sample.weight @ basis.kernel.diagonal(sample.features))
+    whole = float(sample.weight @ basis.kernel._diagonal(sample.features))
     return max(0.0, 1 - float(sample.weight @ explained) / whole) if whole else 0.0
 
 
@@ -99,7 +99,7 @@ def pivoted_cholesky(
     """F with F F' close to the pool's Gram matrix, and at most `rank` pivots, on which it is exact."""
     features, n = pool.features, len(pool.features)
     factor, pivots = np.empty((n, min(rank, n))), np.empty(0, np.int64)
-    left = kernel.diagonal(features)
+    left = kernel._diagonal(features)
     floor = np.where(pool.weight > 0, _EXPLAINED * left, np.inf)
     while (room := factor.shape[1] - len(pivots)) and (open_rows := np.flatnonzero(left > floor)).size:
         progress.report("Choosing centres", len(pivots), factor.shape[1])
@@ -108,7 +108,7 @@ def pivoted_cholesky(
         order = np.argsort(waits / (left * pool.weight)[open_rows], kind="stable")
         proposed = open_rows[order[: min(room, _PROPOSALS)]]
         known = factor[proposed, : len(pivots)]
-        unexplained = kernel.matrix(features[proposed], features[proposed]) - known @ known.T
+        unexplained = kernel._matrix(features[proposed], features[proposed]) - known @ known.T
         kept, corner = _independent(unexplained)
         if kept.size:
             columns = slice(len(pivots), len(pivots) + len(kept))
@@ -140,8 +140,7 @@ def _extend(
 
     def fill(start: int, stop: int) -> None:
         rows = factor[start:stop]
-        rows[:, columns] = (
-            basis.values(features[start:stop]) - rows[:, : columns.start] @ known.T
-        ) @ inverse.T
+        unexplained = basis.values(features[start:stop]) - rows[:, : columns.start] @ known.T
+        rows[:, columns] = unexplained @ inverse.T
 
     map_blocks(fill, len(features), 1024, n_threads)

@@ -39,10 +39,10 @@ class ExactSolution:
 
 def factorise(kernel: Kernel, features: Floats, diagonal: Floats, n_threads: int) -> tuple[Floats, float]:
     """The Cholesky factor of K + diagonal, and what more had to be added for rounding to allow one."""
-    largest, jitter = float(kernel.diagonal(features).max()) or 1.0, 0.0
+    largest, jitter = float(kernel._diagonal(features).max()) or 1.0, 0.0
     while jitter < 1e-3 * largest:
         progress.report("Factorising the Gram matrix", 0, 1)
-        system = kernel.matrix(features, features, n_threads)
+        system = kernel._matrix(features, features, n_threads)
         np.fill_diagonal(system, system.diagonal() + diagonal + jitter)
         try:
             return algebra.cholesky(system, n_threads), jitter
@@ -58,11 +58,8 @@ def factorise(kernel: Kernel, features: Floats, diagonal: Floats, n_threads: int
 def solve_exact(kernel: Kernel, table: Batch, alpha: float, intercept: bool, n_threads: int) -> ExactSolution:
     diagonal = alpha / table.weight
     factor, jitter = factorise(kernel, table.features, diagonal, n_threads)
-    coef, offsets, evenly = (
-        algebra.solve_factored(factor, table.targets),
-        np.zeros(table.targets.shape[1]),
-        None,
-    )
+    coef = algebra.solve_factored(factor, table.targets)
+    offsets, evenly = np.zeros(coef.shape[1]), None
     if intercept:  # free of the penalty, which makes the coefficients sum to zero
         evenly = algebra.solve_factored(factor, np.ones(len(factor)))
         offsets = coef.sum(axis=0) / evenly.sum()

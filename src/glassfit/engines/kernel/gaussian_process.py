@@ -73,12 +73,11 @@ class Posterior(Cached):
 
         def batch(start: int, stop: int) -> Floats:
             values = basis.values(features[start:stop])
-            known = (
-                algebra.times_transpose(values, self._rebuilt[0])
-                if self.axes is None
-                else values @ self.axes.T
-            )
-            return basis.kernel.diagonal(features[start:stop]) - algebra.squared_lengths(known)
+            if self.axes is None:
+                known = algebra.times_transpose(values, self._rebuilt[0])
+            else:
+                known = values @ self.axes.T
+            return basis.kernel._diagonal(features[start:stop]) - algebra.squared_lengths(known)
 
         with one_blas_thread():
             left = np.concatenate(map_blocks(batch, len(features), basis.batch_rows, n_threads))
@@ -99,7 +98,7 @@ def fit_process(
         sample = distinct_rows(rows.gather(_LIKELIHOOD_ROWS))
         ascent = Evidence(sample, kernel, noise, tune_kernel, rows.n_threads).maximise()
         best = ascent.steps[-1][0]
-        alpha = best.noise / best.amplitude + NUGGET * float(best.kernel.diagonal(sample.features).mean())
+        alpha = best.noise / best.amplitude + NUGGET * float(best.kernel._diagonal(sample.features).mean())
         fit = _exact(rows, best, alpha) if rank is None else _low_rank(rows, best, alpha, rank, budget)
         constant_loss = _variance(rows)
     return fit._replace(trace=_trace(ascent, fit.trace, constant_loss, noise is None, tune_kernel))
@@ -117,9 +116,8 @@ def _exact(rows: Rows, best: Hyperparameters, alpha: float) -> ProcessFit:
     table = rows.gather()
     solution = solve_exact(best.kernel, table, alpha, False, rows.n_threads)
     machine = Machine(best.kernel, table.features, solution.coef, solution.intercept, table.numbers)
-    return ProcessFit(
-        machine, exact_trace(table, solution), Posterior(best.amplitude, best.noise, solution.diagonal)
-    )
+    posterior = Posterior(best.amplitude, best.noise, solution.diagonal)
+    return ProcessFit(machine, exact_trace(table, solution), posterior)
 
 
 def _low_rank(rows: Rows, best: Hyperparameters, alpha: float, rank: int, budget: Budget) -> ProcessFit:
@@ -152,18 +150,16 @@ def _trace(
     error = float(solved.history["train_loss"][-1])
     cause = "The columns may not vary, or may say nothing of the target."
     # An amplitude that has shrunk to nothing still fits a trace of the noise.
-    findings = check_beats_constant(
-        constant_loss if math.isclose(error, constant_loss, rel_tol=1e-4) else error, constant_loss, cause
-    )
+    is_flat = math.isclose(error, constant_loss, rel_tol=1e-4)
+    findings = check_beats_constant(constant_loss if is_flat else error, constant_loss, cause)
     message = {
         "solved": "The hyperparameters were given.",
         "converged": f"The marginal likelihood peaked after {len(tried) - 1} steps.",
     }.get(ascent.stop_reason)
     if message is None:
         message = f"The marginal likelihood was still rising after {len(tried) - 1} steps."
-        findings.append(
-            Finding("unfinished", "warning", message, "Use a simpler kernel, or allow more time.")
-        )
+        remedy = "Use a simpler kernel, or allow more time."
+        findings.append(Finding("unfinished", "warning", message, remedy))
     return replace(
         solved,
         solver=f"marginal likelihood (L-BFGS), then {solved.solver}",

@@ -34,18 +34,18 @@ class Gram(Protocol):
 
 
 def open_gram(kernel: Kernel, features: Floats, cache_bytes: float, single: bool = False) -> Gram:
-    if kernel.form is None:
+    if kernel._form is None:
         return CachedGram(kernel, features, cache_bytes)
     return TiledGram(kernel, features, single)
 
 
 class TiledGram:
     def __init__(self, kernel: Kernel, features: Floats, single: bool) -> None:
-        assert kernel.form is not None
+        assert kernel._form is not None
         self._kernel, self._features = kernel, features
-        self.points = tiles.plan_layout(kernel.form, features, single).points(features)
+        self.points = tiles.plan_layout(kernel._form, features, single).points(features)
         self.positions = np.arange(len(features))
-        self.diagonal = kernel.diagonal(features)
+        self.diagonal = kernel._diagonal(features)
 
     def among(self, rows: Ints) -> Self:
         part = copy(self)
@@ -74,8 +74,8 @@ class CachedGram:
         self._rows = np.empty((int(min(n, max(1, cache_bytes // (8 * n)))), n))
         self._slot_of, self._row_in = np.full(n, -1), np.full(len(self._rows), -1)
         self._last_used, self._clock = np.zeros(len(self._rows), np.int64), 0
-        self.diagonal = kernel.diagonal(features)
-        self.points = tiles.plan_layout(Linear().form, features[:0]).points(features[:0])
+        self.diagonal = kernel._diagonal(features)
+        self.points = tiles.plan_layout(Linear()._form, features[:0]).points(features[:0])
         self.positions = np.empty(0, np.int64)
 
     def among(self, rows: Ints) -> Self:
@@ -83,7 +83,7 @@ class CachedGram:
 
     def block(self, members: Ints) -> Matrix:
         chosen = self._features[members]
-        return self._kernel.matrix(chosen, chosen)
+        return self._kernel._matrix(chosen, chosen)
 
     def product(self, rows: Ints, members: Ints, coef: Floats, n_threads: int) -> Floats:
         total = np.zeros((len(self._features), coef.shape[1]))
@@ -103,6 +103,6 @@ class CachedGram:
             freed = np.argsort(self._last_used, kind="stable")[: len(missing)]
             dropped = self._row_in[freed]
             self._slot_of[dropped[dropped >= 0]] = -1
-            self._rows[freed] = self._kernel.matrix(self._features[missing], self._features, n_threads)
+            self._rows[freed] = self._kernel._matrix(self._features[missing], self._features, n_threads)
             self._slot_of[missing], self._row_in[freed], self._last_used[freed] = freed, missing, self._clock
         return self._rows.take(self._slot_of[members], axis=0)

@@ -89,11 +89,11 @@ class Evidence:
         return _LEAST_NOISE * self._variance, self._typical_weight * self._variance
 
     def _gram(self, kernel: Kernel, features: Floats) -> Floats:
-        return kernel.matrix(features, features, self.n_threads)
+        return kernel._matrix(features, features, self.n_threads)
 
     def _unpack(self, logs: Floats) -> Hyperparameters:
         noise, amplitude, *scales = np.exp(logs).tolist()
-        kernel = self.kernel.rescaled(iter(scales)) if self.tune_kernel else self.kernel
+        kernel = self.kernel._rescaled(iter(scales)) if self.tune_kernel else self.kernel
         return Hyperparameters(kernel, amplitude, noise if self.noise is None else self.noise)
 
     def descent(self, logs: Floats) -> tuple[float, Floats]:
@@ -113,25 +113,24 @@ class Evidence:
         slopes[:2] = pull.diagonal() @ (noise / sample.weight), np.vdot(pull, signal)
         for at in range(2, len(logs) if self.tune_kernel else 0):
             nudge = _NUDGE * (np.arange(len(logs)) == at)
-            above, below = (
-                self._gram(self._unpack(logs + s * nudge).kernel, sample.features) for s in (1, -1)
-            )
+            above = self._gram(self._unpack(logs + nudge).kernel, sample.features)
+            below = self._gram(self._unpack(logs - nudge).kernel, sample.features)
             slopes[at] = amplitude * np.vdot(pull, above - below) / (2 * _NUDGE)
         return -log_likelihood(factor, sample.targets, coef) / len(coef), -slopes / (2 * len(coef))
 
     def _scan(self, n_rows: int) -> Hyperparameters:
         """The best of a coarse grid. From a poor start, ascent finds a peak where all is noise."""
         sample = self.sample.take(np.argsort(uniforms(stream(0, "scan"), len(self.sample.weight)))[:n_rows])
-        has_width = self.tune_kernel and self.kernel.narrowed(2.0).scales != self.kernel.scales
+        has_width = self.tune_kernel and self.kernel._narrowed(2.0)._scales != self.kernel._scales
         powers = sorted(_SCAN_POWERS, key=abs) if has_width else [0]
         found = map_tasks(
-            lambda power: self._balance(self.kernel.narrowed(2.0**power), sample), powers, self.n_threads
+            lambda power: self._balance(self.kernel._narrowed(2.0**power), sample), powers, self.n_threads
         )
         return min(found, key=lambda entry: entry[0])[1]
 
     def _balance(self, kernel: Kernel, sample: Batch) -> tuple[float, Hyperparameters]:
         """The likeliest amplitude and noise for one kernel, all from one eigendecomposition."""
-        gram, root = kernel.matrix(sample.features, sample.features), np.sqrt(sample.weight)
+        gram, root = kernel._matrix(sample.features, sample.features), np.sqrt(sample.weight)
         size = float(gram.diagonal().mean()) or 1.0
         values, vectors = algebra.eigen(root[:, None] * gram * root)
         squares, found = (vectors.T @ (root * sample.targets[:, 0])) ** 2, []
@@ -155,7 +154,7 @@ class Evidence:
 
     def maximise(self) -> Ascent:
         start, n = self._start(), len(self.sample.weight)
-        logs = np.log([start.noise or 1.0, start.amplitude, *start.kernel.scales])
+        logs = np.log([start.noise or 1.0, start.amplitude, *start.kernel._scales])
         steps = [(self._unpack(logs), -n * self.descent(logs)[0])]
         if not self.tune_kernel and self.noise is not None:
             return Ascent(steps, n, "solved")

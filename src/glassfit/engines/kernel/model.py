@@ -10,6 +10,7 @@ from scipy.sparse import csc_array
 from glassfit.kernels import Kernel, Linear, tiles
 from glassfit.kernels.tile_loops import Terms
 from glassfit.runtime.arrays import Floats, Ints, Matrix
+from glassfit.runtime.errors import InputError
 from glassfit.runtime.storable import require, storable
 from glassfit.runtime.threads import map_blocks
 
@@ -23,7 +24,7 @@ class Basis:
         self.kernel, self.centres = kernel, centres
         self.everyone = np.arange(len(centres))
         self.batch_rows = max(64, BATCH_CELLS // max(1, len(centres)))
-        self.layout = None if kernel.form is None else tiles.plan_layout(kernel.form, centres, single)
+        self.layout = None if kernel._form is None else tiles.plan_layout(kernel._form, centres, single)
         if self.layout is not None:
             self.points = self.layout.points(centres)
 
@@ -33,7 +34,7 @@ class Basis:
     def values(self, features: Matrix, n_threads: int = 1) -> Matrix:
         """A row for each row of `features`, and a column for each centre."""
         if self.layout is None:
-            return self.kernel.matrix(features, self.centres, n_threads)
+            return self.kernel._matrix(features, self.centres, n_threads)
         rows = np.arange(len(features))
         return tiles.gram(self.layout.points(features), rows, self.points, self.everyone, n_threads)
 
@@ -75,7 +76,7 @@ class Machine(Cached):
         require(width == self.n_outputs, "each output has coefficients")
         require(self.support.shape == (len(self.centres),), "each centre has a row number")
         require(self.n_outputs > 0 and (self.support >= 0).all(), "there are outputs, and rows count from 0")
-        require(self.kernel is None or not self.kernel.is_open, "the kernel has a width")
+        require(self.kernel is None or not self.kernel._is_open, "the kernel has a width")
 
     @property
     def n_outputs(self) -> int:
@@ -83,7 +84,11 @@ class Machine(Cached):
 
     def in_units(self, centre: float | Floats, scale: float) -> "Machine":
         """The machine for a target that was standardised by these."""
-        return replace(self, coef=scale * self.coef, intercept=scale * self.intercept + centre)
+        with np.errstate(over="ignore"):
+            coef, intercept = scale * self.coef, scale * self.intercept + centre
+            if not np.isfinite(np.abs(coef).sum(axis=0) + np.abs(intercept)).all():
+                raise InputError("The coefficients overflow. Give the target a less extreme unit.")
+        return replace(self, coef=coef, intercept=intercept)
 
     def check(self, n_features: int) -> None:
         """After loading, refuse a machine that does not fit the table's features."""
@@ -160,9 +165,9 @@ class Lookup(Kernel):
     def __repr__(self) -> str:
         return "precomputed"
 
-    def matrix(self, A: Matrix, B: Matrix, n_threads: int = 1) -> Floats:
+    def _matrix(self, A: Matrix, B: Matrix, n_threads: int = 1) -> Floats:
         rows, columns = A[:, 0].astype(np.intp), B[:, 0].astype(np.intp)
         return np.ascontiguousarray(self.gram[np.ix_(rows, columns)], np.float64)
 
-    def diagonal(self, A: Matrix) -> Floats:
+    def _diagonal(self, A: Matrix) -> Floats:
         return self.gram.diagonal()[A[:, 0].astype(np.intp)].astype(np.float64)

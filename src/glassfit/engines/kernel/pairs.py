@@ -59,19 +59,15 @@ class PairCalibration:
         log_odds = self.slopes * margins + self.offsets
         if n_classes == 2:
             margin, log_odds = margins[:, 0], log_odds[:, 0]
-            ahead, behind = (
-                np.maximum(log_odds, LEAD * (margin + 1)),
-                np.minimum(log_odds, LEAD * (margin - 1)),
-            )
+            ahead = np.maximum(log_odds, LEAD * (margin + 1))
+            behind = np.minimum(log_odds, LEAD * (margin - 1))
             return class_probabilities(np.where(margin > 0, ahead, behind))
         odds, against = np.exp(np.clip(log_odds, -300, 300)), np.ones((len(margins), n_classes))
         for first, own in enumerate(np.split(odds, np.cumsum(np.arange(n_classes - 1, 1, -1)), axis=1)):
             against[:, first] += (1 / own).sum(axis=1)
             against[:, first + 1 :] += own
-        logs, winners = (
-            -np.log(against),
-            (np.arange(len(margins)), class_scores(margins, n_classes).argmax(axis=1)),
-        )
+        logs = -np.log(against)
+        winners = np.arange(len(margins)), class_scores(margins, n_classes).argmax(axis=1)
         own, logs[winners] = logs[winners], -np.inf
         logs[winners] = np.maximum(own, logs.max(axis=1) + LEAD)
         return softmax(logs)

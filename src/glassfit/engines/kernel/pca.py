@@ -32,20 +32,19 @@ class _Axes(NamedTuple):
 def fit_pca(rows: Rows, kernel: Kernel, n_components: int | None, budget: Budget) -> tuple[Machine, Trace]:
     with one_blas_thread():
         rank = budget.rank(rows.n_rows)
-        axes = (
-            _exact(rows, kernel, n_components)
-            if rank is None
-            else _low_rank(rows, kernel, n_components, rank, budget)
-        )
+        if rank is None:
+            axes = _exact(rows, kernel, n_components)
+        else:
+            axes = _low_rank(rows, kernel, n_components, rank, budget)
     kept, real = len(axes.eigenvalues), np.count_nonzero(axes.eigenvalues)
     eigenvalues = np.concatenate([[0.0], axes.eigenvalues])
     held, findings = eigenvalues.sum() / (axes.spread or 1.0), []
     if real < (n_components or 1):
-        message = f"The rows span only {real} dimensions under this kernel, fewer than were asked for."
-        remedy = "Lower n_components; those beyond are zero."
-        findings.append(
-            Finding("too-many-components", "warning", message, remedy, evidence={"rank": int(real)})
-        )
+        spanning, or_else = ("centres", ", or raise n_centers") if real == rank else ("rows", "")
+        message = f"The {spanning} span only {real} dimensions under this kernel, fewer than were asked for."
+        remedy = f"Lower n_components{or_else}{'; those beyond are zero' if kept > real else ''}."
+        evidence = {"rank": int(real)}
+        findings.append(Finding("too-many-components", "warning", message, remedy, evidence=evidence))
     history = {
         "step": np.arange(kept + 1),
         "train_loss": np.maximum(axes.spread - np.cumsum(eigenvalues), 0.0) / axes.weight,
@@ -83,7 +82,7 @@ def _signs(scores: Floats) -> Floats:
 def _exact(rows: Rows, kernel: Kernel, n_components: int | None) -> _Axes:
     table = rows.gather()
     shares, root = table.weight / table.weight.sum(), np.sqrt(table.weight)[:, None]
-    gram = kernel.matrix(table.features, table.features, rows.n_threads)
+    gram = kernel._matrix(table.features, table.features, rows.n_threads)
     means, size = gram @ shares, float(table.weight @ gram.diagonal())
     gram -= means
     gram -= (means - shares @ means)[:, None]
@@ -118,4 +117,4 @@ def _low_rank(rows: Rows, kernel: Kernel, n_components: int | None, rank: int, b
 
 
 def _diagonal_sum(kernel: Kernel, batch: Batch) -> Sums:
-    return (batch.weight @ kernel.diagonal(batch.features),)
+    return (batch.weight @ kernel._diagonal(batch.features),)

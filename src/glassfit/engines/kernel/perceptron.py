@@ -19,7 +19,7 @@ from glassfit.runtime.arrays import Floats, Ints
 from glassfit.runtime.blas import one_blas_thread
 from glassfit.runtime.compile import inline, loop
 from glassfit.runtime.hashing import stream, uniforms
-from glassfit.trace.finding import Finding, check_beats_constant
+from glassfit.trace.finding import Finding, Severity, check_beats_constant
 from glassfit.trace.record import Trace
 
 _WHOLE_GRAM, _BLOCK, _CACHE_BYTES = 2048, 256, 2**27
@@ -118,9 +118,9 @@ class Lesson:
 
     def order(self, epoch: int) -> Ints:
         n = len(self.labels)
-        return (
-            np.arange(n) if self.seed is None else np.argsort(uniforms(stream(self.seed, "order", epoch), n))
-        )
+        if self.seed is None:
+            return np.arange(n)
+        return np.argsort(uniforms(stream(self.seed, "order", epoch), n))
 
     def epochs(self, most: int) -> Iterator[Epoch]:
         """Run until a clean pass."""
@@ -182,9 +182,8 @@ def fit_perceptron(lesson: Lesson, max_iter: int, average: bool) -> tuple[Machin
             if not steps[-1][1] or progress.out_of_time():
                 reason = "time_limit" if steps[-1][1] else "converged"
                 break
-    machine = Machine(
-        lesson.kernel, lesson.features[support], coef[support], np.zeros(coef.shape[1]), support
-    )
+    intercept = np.zeros(coef.shape[1])
+    machine = Machine(lesson.kernel, lesson.features[support], coef[support], intercept, support)
     return machine, _trace(lesson, steps, reason, average)
 
 
@@ -198,9 +197,8 @@ def _trace(lesson: Lesson, steps: list[tuple[float, float, int]], reason: str, a
         message = f"There was no clean pass: epoch {last}, the last, made {mistakes[-1]:,g} mistakes."
         remedy = "The classes may overlap: use a narrower kernel, average=True, or an SVM."
         evidence = {"mistakes": float(mistakes[-1])}
-        findings.append(
-            Finding("unfinished", "info" if average else "warning", message, remedy, evidence=evidence)
-        )
+        severity: Severity = "info" if average else "warning"
+        findings.append(Finding("unfinished", severity, message, remedy, evidence=evidence))
     whole = (mistakes == np.round(mistakes)).all() and mistakes.max() < 2**53
     history = {
         "step": np.arange(len(steps)),

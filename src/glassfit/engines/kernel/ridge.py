@@ -23,6 +23,7 @@ _SCORED_ROWS = 2048
 # (rows, rank) of the sample on which widths are compared, and of that on which the penalty is chosen.
 _WIDTH_BENCH, _LARGE_WIDTH_BENCH, _PENALTY_BENCH = (2048, 256), (4096, 384), (6144, 768)
 _LARGE_TABLE = 8192
+_ENDINGS = {"converged": "Converged", "max_iter": "Reached max_iter", "time_limit": "Ran out of time"}
 
 
 @dataclass(frozen=True)
@@ -116,9 +117,8 @@ def _fit_exact(rows: Rows, kernel: Kernel, alpha: float, settings: RidgeSettings
     order = np.argsort(uniforms(stream(rows.seed, "scored"), rows.n_rows)) if shuffle else table.numbers
     shuffled = table.take(order)
     solution = solve_exact(kernel, shuffled, alpha, settings.intercept, rows.n_threads)
-    machine = Machine(
-        kernel, table.features, solution.coef[np.argsort(order)], solution.intercept, table.numbers
-    )
+    coef = solution.coef[np.argsort(order)]
+    machine = Machine(kernel, table.features, coef, solution.intercept, table.numbers)
     held_out = None
     if settings.scored:
         count = min(rows.n_rows, _SCORED_ROWS)
@@ -131,10 +131,8 @@ def exact_trace(table: Batch, solution: ExactSolution) -> Trace:
     def mean_square(values: Floats) -> float:
         return float(np.average((values**2).mean(axis=1), weights=table.weight))
 
-    history = {
-        "step": np.arange(2),
-        "train_loss": np.array([*map(mean_square, (table.targets, solution.residuals))]),
-    }
+    losses = np.array([mean_square(table.targets), mean_square(solution.residuals)])
+    history = {"step": np.arange(2), "train_loss": losses}
     reason = "rounding left the Gram matrix singular, so this much more went on its diagonal"
     return Trace(
         "exact kernel solve (Cholesky)",
@@ -164,10 +162,7 @@ def _fit_low_rank(rows: Rows, kernel: Kernel, alpha: float, rank: int, settings:
 
 def low_rank_trace(rows: Rows, centres: Centres, solution: low_rank.Solution, budget: Budget) -> Trace:
     steps, reason = len(solution.losses), solution.stop_reason
-    ending = {"converged": "Converged", "max_iter": "Reached max_iter", "time_limit": "Ran out of time"}[
-        reason
-    ]
-    message = f"{ending} on pass {steps - 1} over the rows, with {len(centres.support):,} centres."
+    message = f"{_ENDINGS[reason]} on pass {steps - 1} over the rows, with {len(centres.support):,} centres."
     unfinished = Finding(
         "unfinished",
         "warning",

@@ -5,7 +5,6 @@ is drawn by a hash of each row's number in the whole table, and so is the same h
 """
 
 import math
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,11 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from glassfit.runtime import progress
+from glassfit.engines.folding import fold_tasks
 from glassfit.runtime.arrays import Flags, Floats, Ints, Matrix
 from glassfit.runtime.blas import one_blas_thread
 from glassfit.runtime.hashing import sample_rows, stream
-from glassfit.runtime.threads import map_tasks
 
 # Numbers, arrays or lists, to be added position by position. No rows give the empty tuple.
 Sums = tuple[Any, ...]
@@ -106,36 +104,18 @@ def _sum_batches(
     block: Block,
 ) -> Sums:
     chosen = sample(len(block.values), first=block.first_row)
-    total = _OrderedSum()
+    if not len(chosen):
+        return ()
 
-    def work(index: int) -> None:
-        progress.stop_if_cancelled()
-        rows = chosen[index * batch_rows : (index + 1) * batch_rows]
+    def of_batch(first: int) -> Sums:
+        rows = chosen[first : first + batch_rows]
         weight = np.ones(len(rows)) if block.weight is None else block.weight[rows]
         validation = np.zeros(len(rows), bool) if block.validation is None else block.validation[rows]
         features, targets = expand(block.values[rows]), code(block.target[rows])
-        total.put(index, function(Batch(features, targets, weight, block.first_row + rows, validation)))
+        return function(Batch(features, targets, weight, block.first_row + rows, validation))
 
     with one_blas_thread():
-        map_tasks(work, range(-(-len(chosen) // batch_rows)), block.n_threads)
-    return total.sums
-
-
-class _OrderedSum:
-    """Adds results by their index, whichever thread ends first, and keeps none longer than it must."""
-
-    def __init__(self) -> None:
-        self.sums: Sums = ()
-        self._waiting: dict[int, Sums] = {}
-        self._next = 0
-        self._lock = threading.Lock()
-
-    def put(self, index: int, sums: Sums) -> None:
-        with self._lock:
-            self._waiting[index] = sums
-            while self._next in self._waiting:
-                self.sums = add(self.sums, self._waiting.pop(self._next))
-                self._next += 1
+        return fold_tasks(of_batch, range(0, len(chosen), batch_rows), add, block.n_threads)
 
 
 def _listed(batch: Batch) -> Sums:

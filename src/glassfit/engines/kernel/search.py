@@ -71,10 +71,9 @@ class Bench:
         """The held-out residuals at each penalty."""
         sample, held = self.sample, self.held
         weight = sample.weight * ~sample.validation if held is None else sample.weight
+        pool = sample._replace(weight=weight)
         with progress.watching(None):
-            factor, _ = pivoted_cholesky(
-                kernel, sample._replace(weight=weight), self.rank, self.seed, n_threads
-            )
+            factor, _ = pivoted_cholesky(kernel, pool, self.rank, self.seed, n_threads)
         share = self.intercept / weight.sum()  # the intercept's leverage
         factor, targets = (values - share * (weight @ values) for values in (factor, sample.targets))
         weighted = factor * np.sqrt(weight)[:, None]
@@ -91,15 +90,12 @@ class Bench:
 
     def _alphas(self, kernel: Kernel) -> Floats:
         """From the largest down, so that a tie goes to the smoother fit."""
-        size = float(np.average(kernel.diagonal(self.sample.features), weights=self.sample.weight)) or 1.0
+        size = float(np.average(kernel._diagonal(self.sample.features), weights=self.sample.weight)) or 1.0
         if self.alpha is not None:
             return np.array([max(self.alpha, 1e-12 * size)])
         decades = np.log10(10 * self.sample.weight.sum() / _LEAST_PENALTY)  # up to where nothing is fitted
-        return (
-            size
-            * _LEAST_PENALTY
-            * 10 ** (np.arange(int(_STEPS_A_DECADE * decades), -1, -1) / _STEPS_A_DECADE)
-        )
+        powers = np.arange(int(_STEPS_A_DECADE * decades), -1, -1) / _STEPS_A_DECADE
+        return size * _LEAST_PENALTY * 10**powers
 
 
 def _fits(coordinates: Floats, pull: Floats, shrink: Floats) -> Iterator[Floats]:
@@ -116,7 +112,7 @@ def search_width(bench: Bench, kernel: Kernel, n_threads: int) -> list[Trial]:
 
     def attempt(powers: Sequence[int]) -> int:
         progress.report("Searching for the width", len(tried), len(tried) + len(powers) + 2)
-        trials = map_tasks(lambda power: bench.trial(kernel.narrowed(2.0**power)), powers, n_threads)
+        trials = map_tasks(lambda power: bench.trial(kernel._narrowed(2.0**power)), powers, n_threads)
         tried.update(zip(powers, trials, strict=True))
         return min(tried, key=lambda power: tried[power].error)
 

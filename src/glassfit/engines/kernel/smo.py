@@ -79,7 +79,7 @@ def solve_dual(
         rounds.append(solver.record(violation))
         if reason:
             return Solved(dual.coef, float(solver.state[INTERCEPT]), np.array(rounds), reason)
-        digits = math.log(max(rounds[0][4], violation) / limits.tol)
+        digits = math.log(max(rounds[0][COLUMNS.index("violation")], violation) / limits.tol)
         progress.report("Support vectors", int(100 * (1 - math.log(violation / limits.tol) / digits)), 100)
         if limits.shrinking:
             solver.shrink()
@@ -141,7 +141,8 @@ class _Solver:
         share = _PART_SHARE if len(others) else self.limits.round_share
         tolerance = max(0.9 * self.limits.tol, violation * share)
         if members is not self.members:
-            self.members, (self.positions, self.work) = members, _workspace(self.gram, members)
+            self.members = members
+            self.positions, self.work = _workspace(self.gram, members)
         before, most = self.dual.coef[members], min(most, _ROUND_ITERATIONS * max(len(members), 256))
         iterations, risen = smo_loops.optimise(
             self.dual, members, self.gram.points, self.positions, self.work, tolerance, most

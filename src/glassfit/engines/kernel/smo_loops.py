@@ -81,10 +81,8 @@ def _move_and_scan(lanes: Matrix, raised: Matrix, lowered: Matrix, step: float) 
         change = load(lowered, at, LANES) - load(raised, at, LANES)
         residual = multiply_add(change, step, load(lanes, at, LANES))
         store(lanes, at, residual)
-        gain, cost = (
-            residual + load(lanes, RISE * n + at, LANES),
-            residual + load(lanes, FALL * n + at, LANES),
-        )
+        gain = residual + load(lanes, RISE * n + at, LANES)
+        cost = residual + load(lanes, FALL * n + at, LANES)
         where = select(gain > best, load(lanes, INDEX * n + at, LANES), where)
         best, least = select(gain > best, gain, best), select(cost < least, cost, least)
     top = largest(best)

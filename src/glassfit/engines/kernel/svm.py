@@ -67,17 +67,15 @@ class Problem:
 def fit_regression(problem: Problem, target: Floats, epsilon: float) -> tuple[Machine, Trace]:
     bounds = problem.bounds
     # The best constant is a median of the tube's edges.
-    constant = weighted_quantile(
-        np.concatenate([target - epsilon, target + epsilon]), np.tile(bounds, 2), 0.5
-    )
+    edges = np.concatenate([target - epsilon, target + epsilon])
+    constant = weighted_quantile(edges, np.tile(bounds, 2), 0.5)
     target = target - constant
     with one_blas_thread():
         gram = problem.gram(float(np.abs(target).max()))
         solved = solve_dual(gram, target, -bounds, bounds, epsilon, problem.limits, problem.n_threads)
     support = np.flatnonzero(solved.coef)
-    machine = problem.machine(
-        gram, support, solved.coef[support, None], np.array([solved.intercept + constant]), None
-    )
+    intercept = np.array([solved.intercept + constant])
+    machine = problem.machine(gram, support, solved.coef[support, None], intercept, None)
     trace = _trace([solved], float(bounds.sum()), float(bounds @ np.maximum(np.abs(target) - epsilon, 0.0)))
     if not support.size and np.ptp(target) > 0:
         cause = f"Every target lies within epsilon={epsilon:g} of one value. Lower epsilon."
@@ -127,9 +125,8 @@ def fit_classes(
     support, coef = _merge(fits, pairs, labels, members)
     intercepts = np.array([fit.solved.intercept for fit in fits])
     machine = problem.machine(gram, support, coef, intercepts, labels[support])
-    trace = _trace(
-        [fit.solved for fit in fits], sum(f.total for f in fits), sum(f.constant_loss for f in fits)
-    )
+    total, constant_loss = sum(fit.total for fit in fits), sum(fit.constant_loss for fit in fits)
+    trace = _trace([fit.solved for fit in fits], total, constant_loss)
     return machine, trace, None if calibration_seed is None else np.array([fit.sigmoid for fit in fits])
 
 
@@ -147,13 +144,8 @@ def _fit_pair(
         scores = _cross_validated(gram, signs, bounds, problem.limits, seed, n_threads)
         sigmoid = fit_sigmoid(scores, signs, problem.weight[rows])
     used, total = np.flatnonzero(solved.coef), float(bounds.sum())
-    return _Pair(
-        solved._replace(coef=solved.coef[used]),
-        rows[used],
-        total,
-        total - abs(float(signs @ bounds)),
-        sigmoid,
-    )
+    constant_loss = total - abs(float(signs @ bounds))
+    return _Pair(solved._replace(coef=solved.coef[used]), rows[used], total, constant_loss, sigmoid)
 
 
 def _cross_validated(
@@ -161,17 +153,15 @@ def _cross_validated(
 ) -> Floats:
     """Each row's score from a machine that did not see it. A class of one row is always seen."""
     folds, scores = np.empty(len(signs), np.int64), np.empty(len(signs))
-    folds[np.lexsort((uniforms(stream(seed, "calibration"), len(signs)), signs))] = (
-        np.arange(len(signs)) % _FOLDS
-    )
+    dealt = np.lexsort((uniforms(stream(seed, "calibration"), len(signs)), signs))
+    folds[dealt] = np.arange(len(signs)) % _FOLDS
     alone = np.bincount(signs > 0)[(signs > 0).astype(int)] == 1
     for fold in range(min(_FOLDS, len(signs))):
         seen, held = np.flatnonzero((folds != fold) | alone), np.flatnonzero(folds == fold)
         solved = _separate(gram.among(seen), signs[seen], bounds[seen], limits, n_threads)
         used = np.flatnonzero(solved.coef)
-        scores[held] = (
-            gram.product(held, seen[used], solved.coef[used, None], n_threads)[:, 0] + solved.intercept
-        )
+        sums = gram.product(held, seen[used], solved.coef[used, None], n_threads)
+        scores[held] = sums[:, 0] + solved.intercept
     return scores
 
 

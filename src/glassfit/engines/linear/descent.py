@@ -169,17 +169,16 @@ def descend(problem: Problem, settings: Settings, alpha: float, exact: Run) -> R
     held, step = (descent.best, descent.best_step) if diverged else (descent.point, descent.step)
 
     coefficients = terms.to_user(held.parameters)
-    run = Run(
-        "gd", coefficients, descent.history, step, "diverged" if diverged else ending, "", descent.choices
-    )
+    reason = "diverged" if diverged else ending
+    run = Run("gd", coefficients, descent.history, step, reason, "", descent.choices)
+    gap = curvature.distance(held.parameters - terms.to_working(exact.coefficients))
     run.details = {
         "learning_rate": rate,
         "stable_limit": curvature.stable_limit,
         "updates": descent.step,
         "epochs": descent.step // batches.per_epoch,
         "batch_size": batches.size,
-        "gap_to_exact": curvature.distance(held.parameters - terms.to_working(exact.coefficients))
-        / problem.target.scale,
+        "gap_to_exact": gap / problem.target.scale,
         "coefficient_gap": float(np.abs(coefficients - exact.coefficients).max()),
         "exact_loss": exact.train_loss,
     }

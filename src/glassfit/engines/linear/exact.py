@@ -52,12 +52,10 @@ def solve_exactly(
     watch(step + 1, terms, terms.to_working(coefficients[:1]))
 
     route = "Cholesky" if factors.method == "cholesky" else "QR"
-    message = (
-        f"Solved by {route}, then refined {'once' if step == 1 else f'{step} times'} in extended precision."
-    )
-    run = Run(
-        "exact", coefficients[:1], {"train_loss": losses, "correction": changes}, step + 1, "solved", message
-    )
+    times = "once" if step == 1 else f"{step} times"
+    message = f"Solved by {route}, then refined {times} in extended precision."
+    history = {"train_loss": losses, "correction": changes}
+    run = Run("exact", coefficients[:1], history, step + 1, "solved", message)
     reason = f"{factors.reason} (condition number {factors.condition:.3g})"
     run.choices.append(Choice("method", factors.method, reason))
     run.details |= {"method": factors.method, "condition_number": factors.condition, "refinements": step}

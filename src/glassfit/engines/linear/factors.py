@@ -158,9 +158,8 @@ def _ranked(method: str, reason: str, rows: Rows, terms: Terms, factor: Floats, 
         dependent[active[order]] = np.append(real.any(axis=1), np.ones(len(active) - rank, bool))
         # Of all equally good solutions, the one in this span has the least penalty, or the least norm.
         metric = np.where(roots > 0, roots, 1.0)[:, None] if alpha else 1.0
-        relations = (
-            (relations if alpha else relations * real) * noise[order[rank:]] / noise[order[:rank], None]
-        )
+        relations = relations if alpha else relations * real
+        relations = relations * noise[order[rank:]] / noise[order[:rank], None]
         span = np.vstack([np.eye(rank), relations.T])[np.argsort(order)]
         basis = np.linalg.qr(span / metric)[0] / metric
     if alpha or basis is not None:

@@ -96,9 +96,8 @@ def _solve_log_loss(problem: Problem, settings: Settings) -> _Solved:
 def _minimise_log_loss(problem: Problem, objective: Objective, settings: Settings) -> Run:
     choices = [_choose_solver(objective)] if settings.solver == "auto" else []
     solver = choices[0].value if choices else settings.solver
-    start, inverse = warm_start(
-        objective, problem.constant_fit(), problem.target.totals.min() / objective.total
-    )
+    rarest_share = problem.target.totals.min() / objective.total
+    start, inverse = warm_start(objective, problem.constant_fit(), rarest_share)
     if inverse is not None:
         choices.append(Choice("start", "sample", "the table is long, so step 0 is the fit to a sample of it"))
     tol = _LONG_TABLE_TOLERANCE if inverse and solver == "lbfgs" else _TOLERANCES[solver]

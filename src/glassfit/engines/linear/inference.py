@@ -72,9 +72,8 @@ def _block_filling(
         return products.raw_gram(block, terms, weight)
     filling, size = np.zeros((root.shape[1], root.shape[1])), max(256, 2**18 // terms.size)
     for at in range(0, len(weight), size):
-        whitened = products.scores(block.take(slice(at, at + size)), terms, root.T) * np.sqrt(
-            weight[at : at + size]
-        )
+        rows = slice(at, at + size)
+        whitened = products.scores(block.take(rows), terms, root.T) * np.sqrt(weight[rows])
         filling += whitened @ whitened.T
     return filling
 
@@ -87,11 +86,8 @@ def least_squares_inference(
     if factors.condition > _SANDWICH_CONDITION:
         filling = rows.total(_block_filling, terms, parameters, scale, root)
     else:
-        filling = (
-            root.T
-            @ products.finish_gram(rows.total(_block_filling, terms, parameters, scale, None), terms)
-            @ root
-        )
+        raw = rows.total(_block_filling, terms, parameters, scale, None)
+        filling = root.T @ products.finish_gram(raw, terms) @ root
     user_root, correction = terms.to_user(root.T).T, (terms.total / freedom) ** 0.5
     residual_sd = mse**0.5 * correction
     return Inference(
@@ -115,6 +111,5 @@ def likelihood_inference(objective: Objective, factors: Factors, parameters: Flo
     filling = root.T @ objective.gradient_products(parameters) @ root
     user_root = np.stack([terms.to_user(part.T).T for part in root.reshape(n_outputs, terms.size, -1)])
     errors = _lengths(user_root), _lengths(user_root @ _square_root(filling))
-    return Inference(
-        *errors, _inflation(terms, factors), factors.dependent, root[: terms.size, :0], 1.0, None
-    )
+    no_leverage = np.empty((terms.size, 0))
+    return Inference(*errors, _inflation(terms, factors), factors.dependent, no_leverage, 1.0, None)

@@ -1,7 +1,8 @@
 """The binary log loss and its gradient over a block of numbers, in a single trip through memory.
 
 Rows go in tiles that stay in the fastest cache: scores, then the loss's own loop, then the sums. The
-next tile is fetched meanwhile. `objective.py` does the same in three sweeps for every other case.
+next tile is fetched meanwhile. `objective.py` does the same in three sweeps for every other case, through
+`Loss._evaluate`, which a loop cannot call.
 """
 
 import numpy as np
@@ -33,12 +34,8 @@ def _score_four(numbers: Floats, i: int, centres: Floats, slopes: Floats, offset
         b = multiply_add(load(numbers, at + d, 4) - centre, slope, b)
         c = multiply_add(load(numbers, at + 2 * d, 4) - centre, slope, c)
         e = multiply_add(load(numbers, at + 3 * d, 4) - centre, slope, e)
-    out[0], out[1], out[2], out[3] = (
-        _total(a) + offset,
-        _total(b) + offset,
-        _total(c) + offset,
-        _total(e) + offset,
-    )
+    out[0], out[1] = _total(a) + offset, _total(b) + offset
+    out[2], out[3] = _total(c) + offset, _total(e) + offset
     for j in range(d // 4 * 4, d):
         for k in range(4):
             out[k] += (numbers[i + k, j] - centres[j]) * slopes[j]

@@ -50,9 +50,8 @@ def _block_gradient(block: Block, terms: Terms, loss: Loss, parameters: Floats) 
 
 
 def _block_diagonal(block: Block, terms: Terms, loss: Loss, parameters: Floats) -> Floats:
-    return products.gram_diagonals(
-        block, terms, derivatives(block, terms, loss, parameters)[2] * block.weight
-    )
+    _, _, hessians = derivatives(block, terms, loss, parameters)
+    return products.gram_diagonals(block, terms, hessians * block.weight)
 
 
 def _block_pair_grams(

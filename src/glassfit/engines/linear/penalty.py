@@ -52,17 +52,19 @@ def _candidates(terms: Terms) -> Floats:
     return 10 ** (np.arange(np.floor(4 * low), np.ceil(4 * high) + 1) / 4)
 
 
-def _directions(terms: Terms, square: Floats | None, factor: Floats | None = None) -> tuple[Floats, Floats]:
-    """Eigenvalues e and rows v such that ridge's inverse is the sum of v'v / (e + alpha)."""
+def _directions(terms: Terms, matrix: Floats, is_factor: bool = False) -> tuple[Floats, Floats]:
+    """Eigenvalues e and rows v such that ridge's inverse is the sum of v'v / (e + alpha).
+
+    `matrix` is the terms' Gram matrix, or a factor of it.
+    """
     used = terms.penalty_roots > 0
     roots = terms.penalty_roots[used]
-    if square is not None:
-        values, columns = np.linalg.eigh(square[np.ix_(used, used)] / roots / roots[:, None])
-        vectors = columns.T
-    else:
-        assert factor is not None
-        _, singular, vectors = np.linalg.svd(factor[:, used] / roots, full_matrices=False)
+    if is_factor:
+        _, singular, vectors = np.linalg.svd(matrix[:, used] / roots, full_matrices=False)
         values = singular**2
+    else:
+        values, columns = np.linalg.eigh(matrix[np.ix_(used, used)] / roots / roots[:, None])
+        vectors = columns.T
     directions = np.zeros((len(values), terms.size))
     directions[:, used] = vectors / roots
     return np.maximum(values, 0.0), directions
@@ -87,35 +89,38 @@ def _block_left_out(
         along = products.scores(piece, terms, directions)
         residuals = (piece.target - centre) / scale - paths @ along
         leverages = inverses @ np.square(along, out=along) + terms.intercept / terms.total
-        total += (
-            residuals / np.maximum(1 - leverages * np.minimum(piece.weight, 1.0), 1e-12)
-        ) ** 2 @ piece.weight
+        left_out = residuals / np.maximum(1 - leverages * np.minimum(piece.weight, 1.0), 1e-12)
+        total += left_out**2 @ piece.weight
     return total
 
 
 def search_ridge(problem: Problem, gram: Floats | None, settings: Settings) -> Search:
-    rows, terms, scale = problem.rows, problem.terms, problem.target.scale
+    terms, scale = problem.terms, problem.target.scale
     alphas, centre = _candidates(terms), float(problem.constant_fit()[0, 0])
     if settings.grouped:
-        method, losses = "cross-validation on whole groups", _group_errors(problem, gram, alphas, centre)
+        method, errors = "cross-validation on whole groups", _group_errors(problem, gram, alphas, centre)
     else:
-        wide = gram is None
-        values, directions = _directions(
-            terms, None if gram is None else gram[:-1, :-1], qr_factor(rows, terms) if wide else None
-        )
-        reach = directions @ (
-            rows.total(_block_target_sums, terms, centre, scale) if gram is None else gram[:-1, -1]
-        )
-        inverses = 1 / (values + alphas[:, None])
-        if gram is None or rows.n_rows * terms.size <= _LEAVE_ONE_OUT_CELLS or terms.total < 50 * terms.size:
-            method = "leave-one-out cross-validation"
-            losses = rows.total(_block_left_out, terms, directions, inverses, inverses * reach, centre, scale)
-        else:
-            method = "generalised cross-validation"
-            squares = gram[-1, -1] - (inverses * (2 - values * inverses)) @ reach**2
-            losses = np.maximum(squares, 0.0) / (1 - (inverses @ values + terms.intercept) / terms.total) ** 2
-    losses = losses / terms.total * scale * scale
+        method, errors = _row_errors(problem, gram, alphas, centre)
+    losses = errors / terms.total * scale * scale
     return Search(float(alphas[np.argmin(losses)]), method, alphas.tolist(), losses.tolist())
+
+
+def _row_errors(problem: Problem, gram: Floats | None, alphas: Floats, centre: float) -> tuple[str, Floats]:
+    """The method's name, and the error of leaving out each row in turn; on a long table, an estimate."""
+    rows, terms, scale = problem.rows, problem.terms, problem.target.scale
+    if gram is None:
+        values, directions = _directions(terms, qr_factor(rows, terms), is_factor=True)
+        reach = directions @ rows.total(_block_target_sums, terms, centre, scale)
+    else:
+        values, directions = _directions(terms, gram[:-1, :-1])
+        reach = directions @ gram[:-1, -1]
+    inverses = 1 / (values + alphas[:, None])
+    if gram is None or rows.n_rows * terms.size <= _LEAVE_ONE_OUT_CELLS or terms.total < 50 * terms.size:
+        errors = rows.total(_block_left_out, terms, directions, inverses, inverses * reach, centre, scale)
+        return "leave-one-out cross-validation", errors
+    squares = gram[-1, -1] - (inverses * (2 - values * inverses)) @ reach**2
+    mean_leverage = (inverses @ values + terms.intercept) / terms.total
+    return "generalised cross-validation", np.maximum(squares, 0.0) / (1 - mean_leverage) ** 2
 
 
 def _group_errors(problem: Problem, gram: Floats | None, alphas: Floats, centre: float) -> Floats:

@@ -4,16 +4,14 @@ No solver holds a row or remembers anything about one between passes. Whatever o
 therefore be fitted, such as the partitions of a cluster.
 """
 
-import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from glassfit.engines.folding import fold_tasks
 from glassfit.runtime.arrays import Flags, Floats, Int32s, Ints, Matrix, read_only
 from glassfit.runtime.hashing import stream, uniforms
-from glassfit.runtime.progress import stop_if_cancelled
-from glassfit.runtime.threads import map_blocks
 
 Merge = Callable[[Any, Any], Any]
 
@@ -89,23 +87,11 @@ class LocalRows:
     def total(self, function: Callable[..., Any], *arguments: Any, merge: Merge = add) -> Any:
         if self.n_rows <= self._block_rows:
             return function(self.whole.packed(), *arguments)
-        waiting: dict[int, Any] = {}
-        lock, merged, next_row = threading.Lock(), None, 0
 
-        def work(start: int, stop: int) -> None:
-            """Results are merged as soon as their turn comes, since each may be a large matrix."""
-            nonlocal merged, next_row
-            stop_if_cancelled()
-            result = function(self.whole.take(slice(start, stop)).packed(), *arguments)
-            with lock:
-                waiting[start] = result
-                while next_row in waiting:
-                    result = waiting.pop(next_row)
-                    merged = merge(merged, result) if next_row else result
-                    next_row += self._block_rows
+        def of_block(first: int) -> Any:
+            return function(self.whole.take(slice(first, first + self._block_rows)).packed(), *arguments)
 
-        map_blocks(work, self.n_rows, self._block_rows, self.n_threads)
-        return merged
+        return fold_tasks(of_block, range(0, self.n_rows, self._block_rows), merge, self.n_threads)
 
     def where(self, function: Callable[..., Flags], *arguments: Any) -> "LocalRows":
         chosen = np.flatnonzero(function(self.whole, *arguments))

@@ -75,9 +75,8 @@ def judge(run: Run, terms: Terms, turn: float, per_epoch: int) -> None:
     elif ending != "tol" and (bouncing or (per_epoch == 1 and turn < -0.5)):
         run.stop_reason = "oscillating"
         run.stop_message = f"Gradient descent still oscillates {after} {rates}. {miss}"
-        remedy = (
-            f"Lower the rate{', use larger batches' if per_epoch > 1 else ''}, or use learning_rate='auto'."
-        )
+        batches = ", use larger batches" if per_epoch > 1 else ""
+        remedy = f"Lower the rate{batches}, or use learning_rate='auto'."
         run.findings.append(Finding("oscillating", "warning", run.stop_message, remedy, evidence=evidence))
     else:
         run.stop_reason = "unfinished"
