@@ -37,7 +37,11 @@ class ClusterBooster:
         self._most_forks = max(1, _EXCHANGE_BYTES // (16 * int(features["n_bins"].sum()) * n_outputs))
         self._record(0, [], time.perf_counter())
 
-    def advance(self) -> None:
+    def advance(self, n_stages: int) -> None:
+        for _ in range(n_stages):
+            self._add_stage()
+
+    def _add_stage(self) -> None:
         started, trees = time.perf_counter(), self._grow()
         scales = [leaves.scales_for(peaks[None], self._rules) for peaks in self._peaks]
         n_sampled, totals = self.crew.leaf_totals(trees, scales)
@@ -73,7 +77,9 @@ class ClusterBooster:
         train, validation, self._peaks = self.crew.losses()
         check_finite(self._blueprint.loss, _mean(train), self._peaks, len(self.stages))
         depths = [depth_of(each.tree) for each in fitted]
-        self.steps.append(make_step(_mean(train), _mean(validation), n_rows, fitted, depths, started))
+        self.steps.append(
+            make_step(_mean(train), _mean(validation), n_rows, fitted, depths, time.perf_counter() - started)
+        )
 
 
 def _mean(parts: list[tuple[float, float]]) -> float:

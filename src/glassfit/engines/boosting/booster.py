@@ -3,13 +3,14 @@
 import math
 import time
 from collections.abc import Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from glassfit.engines.boosting import leaves
 from glassfit.engines.boosting.assembly import FittedTree
-from glassfit.engines.boosting.grower import Grower
+from glassfit.engines.boosting.grower import Grower, Grown, Order
 from glassfit.engines.boosting.layout import lay_out
 from glassfit.engines.boosting.records import Record
 from glassfit.engines.boosting.rules import kind_of_weights, make_rules, most_splits, plan_precision, tree_key
@@ -17,11 +18,11 @@ from glassfit.engines.boosting.sampling import sample_key
 from glassfit.engines.boosting.scores import BLOCK_CELLS, ScoreArrays, Scores
 from glassfit.engines.boosting.settings import Settings
 from glassfit.engines.boosting.trees import MOST_SWEPT_SPLITS, Tree
-from glassfit.engines.boosting.workspace import Table, make_workspace
+from glassfit.engines.boosting.workspace import MOST_ORDERS, Table, make_workspace
 from glassfit.losses.base import Loss
 from glassfit.losses.passes import NO_PASS
 from glassfit.losses.regression import KinkedLoss
-from glassfit.runtime import limits
+from glassfit.runtime import limits, progress
 from glassfit.runtime.arrays import Floats
 from glassfit.runtime.errors import InputError
 from glassfit.runtime.threads import map_tasks
@@ -68,7 +69,7 @@ class Booster:
         )
         self._loss_pass = train.loss._pass if self._finishes and self._n_trees == 1 else NO_PASS
         self._growers = self._make_growers(features, base, max_splits, n_growers)
-        self.steps = [make_step(*self._evaluate(), 0, [], [], started)]
+        self.steps = [make_step(*self._evaluate(), 0, [], [], time.perf_counter() - started)]
 
     def _make_growers(self, features: Record, base: Floats, max_splits: int, n_growers: int) -> list[Grower]:
         train, settings, n_rows = self.train, self.settings, self.train.n_rows
@@ -97,21 +98,55 @@ class Booster:
         )
         return [Grower(table, layout, space, self._finishes, self._loss_pass, linger) for space in spaces]
 
-    def advance(self) -> None:
-        stage, started, idle = len(self.stages) + 1, time.perf_counter(), list(self._growers)
-        rows_key = sample_key(self._seed, stage)
+    def advance(self, n_stages: int) -> None:
+        last = len(self.stages) + n_stages
+        while len(self.stages) < last:
+            progress.stop_if_cancelled()
+            if self._loss_pass == NO_PASS:
+                self._add_stage()
+            else:
+                self._add_stages_at_once(min(last - len(self.stages), MOST_ORDERS))
 
-        def add_tree(output: int) -> tuple[FittedTree, int, int]:
+    def _order(self, stage: int, output: int) -> Order:
+        rows_key = sample_key(self._seed, stage) if self.settings.subsample < 1 else 0
+        return Order(output, tree_key(self._seed, stage, output), rows_key)
+
+    def _add_stages_at_once(self, n_stages: int) -> None:
+        """Boosters that run side by side would otherwise queue for the interpreter after every tree."""
+        first, started, held = len(self.stages) + 1, time.perf_counter(), self.validation
+        grown = self._growers[0].grow([self._order(stage, 0) for stage in range(first, first + n_stages)])
+        seconds = (time.perf_counter() - started) / len(grown)
+        for each in grown:
+            losses = (
+                self.train.mean_loss(each.train_loss),
+                held.mean_loss(each.held_loss) if held else math.nan,
+            )
+            self.stages.append([each.fitted])
+            self.steps.append(Step(*losses, each.n_sampled, len(each.fitted.covers), each.depth, seconds))
+        check_finite(self.train.loss, self.steps[-1].train_loss, self.train.peaks, len(self.stages))
+
+    def _add_stage(self) -> None:
+        started, idle = time.perf_counter(), list(self._growers)
+        orders = [self._order(len(self.stages) + 1, output) for output in range(self._n_trees)]
+
+        def add_trees(orders: list[Order]) -> list[Grown]:
             grower = idle.pop()
-            tree = grower.grow(output, tree_key(self._seed, stage, output), rows_key)
-            fitted = grower.finished(tree) if self._finishes else self._finish(tree, grower, output)
-            result = fitted, grower.depth, grower.n_sampled
+            grown = grower.grow(orders)
+            if not self._finishes:
+                grown = [
+                    grown[0]._replace(fitted=self._finish(grown[0].fitted.tree, grower, orders[0].output))
+                ]
             idle.append(grower)
-            return result
+            return grown
 
-        fitted, depths, n_sampled = zip(*map_tasks(add_tree, range(self._n_trees), len(idle)), strict=True)
-        self.stages.append(list(fitted))
-        self.steps.append(make_step(*self._evaluate(), n_sampled[0], fitted, depths, started))
+        size = min(max(1, len(orders) // (4 * len(idle))), len(idle[0].ledger.orders))
+        batches = [orders[at : at + size] for at in range(0, len(orders), size)]
+        grown = list(chain(*map_tasks(add_trees, batches, len(idle))))
+        self.stages.append([each.fitted for each in grown])
+        losses, depths = self._evaluate(), [each.depth for each in grown]
+        self.steps.append(
+            make_step(*losses, grown[0].n_sampled, self.stages[-1], depths, time.perf_counter() - started)
+        )
 
     def _finish(self, tree: Tree, grower: Grower, output: int) -> FittedTree:
         """Give a tree its values and add it to the scores."""
@@ -136,17 +171,9 @@ class Booster:
 
     def _evaluate(self) -> tuple[float, float]:
         """The training and the validation loss."""
-        train, validation = self.train, self.validation
-        if self.stages and self._loss_pass != NO_PASS:
-            train_total, held_total = self._growers[0].ledger.losses.tolist()
-            losses = (
-                train.mean_loss(train_total),
-                validation.mean_loss(held_total) if validation else math.nan,
-            )
-        else:
-            losses = train.evaluate(), validation.evaluate() if validation else math.nan
-        check_finite(train.loss, losses[0], train.peaks, len(self.stages))
-        return losses
+        train_loss = self.train.evaluate()
+        check_finite(self.train.loss, train_loss, self.train.peaks, len(self.stages))
+        return train_loss, self.validation.evaluate() if self.validation else math.nan
 
 
 def check_finite(loss: Loss, train_loss: float, peaks: Floats, n_stages: int) -> None:
@@ -161,10 +188,8 @@ def make_step(
     n_rows: int,
     fitted: Sequence[FittedTree],
     depths: Sequence[int],
-    started: float,
+    seconds: float,
 ) -> Step:
     n_trees = max(len(fitted), 1)
     n_leaves = sum(len(each.covers) for each in fitted) / n_trees
-    return Step(
-        train_loss, validation_loss, n_rows, n_leaves, sum(depths) / n_trees, time.perf_counter() - started
-    )
+    return Step(train_loss, validation_loss, n_rows, n_leaves, sum(depths) / n_trees, seconds)

@@ -66,6 +66,8 @@ def make_plan(problem: Problem, preset: str, given: dict[str, Any], has_validati
     else:
         offers = {name: (value, "the plain preset's value") for name, value in _PLAIN.items()}
     offers = {"early_stopping": stopping} | offers
+    if "max_features" in given:
+        offers.pop("thin_trees", None)
     value = {name: offer for name, (offer, _) in offers.items()} | given
 
     scouted = (
@@ -131,11 +133,10 @@ def tree_offers(problem: Problem, n_rows: int) -> dict[str, Offer]:
         return offers | {
             name: (value, f"{n_rows} rows are too few for more") for name, value in textbook.items()
         }
-    varied = "trees that differ average out each other's noise"
     return offers | {
-        "l2_regularization": (float(f"{3 * _hessian_unit(problem):.2g}"), "it steadies small leaves"),
-        "subsample": (0.9, varied),
-        "max_features": (0.7 if n_columns <= 100 else max(0.2, round(70 / n_columns, 2)), varied),
+        "l2_regularization": (float(f"{1.5 * _hessian_unit(problem):.2g}"), "it steadies small leaves"),
+        "subsample": (1.0, "with random cuts and features, sampling rows adds nothing"),
+        "thin_trees": (True, "each tree sees 2.5 sqrt(n) of n features, or 35% if that is more"),
         "random_thresholds": (2, "random cuts give smoother fits"),
         "split_noise": (1.0, "each feature's gain is scaled at random, so that near ties take turns"),
         "derived_features": (True, "parts of dates, statistics of categories, and what trials show to help"),
@@ -156,7 +157,7 @@ def _hessian_unit(problem: Problem) -> float:
 
 
 def patience_for(rate: float) -> Offer:
-    return max(10, min(200, round(2 / rate))), f"for a rate of {rate:g}"
+    return max(10, min(200, round(3 / rate))), f"for a rate of {rate:g}"
 
 
 def _schedule_offers(problem: Problem, given: dict[str, Any], stops: bool) -> dict[str, Offer]:
@@ -175,7 +176,7 @@ def _schedule_offers(problem: Problem, given: dict[str, Any], stops: bool) -> di
         "n_iter_no_change": patience_for(given.get("learning_rate", rate[0])),
         "tol": (float(f"{1e-6 * _constant_loss(problem):.2g}"), "a millionth of a constant's loss"),
         "validation_fraction": (fraction, f"for {n_rows:,} rows"),
-        "n_folds": (n_folds, "validation loss is averaged over this many sets of held-out rows"),
+        "n_folds": (n_folds, "trials are judged on this many sets of held-out rows"),
         "refit": (True, "so that the model learns from every row"),
     }
 

@@ -4,12 +4,15 @@ This is the common case of Newton steps in a small tree without constraints. `Bo
 for any other, pass by pass, from the same loops.
 """
 
+import numpy as np
+
 from glassfit.engines.boosting import leaves
 from glassfit.engines.boosting.tasks import share, share_rows
 from glassfit.engines.boosting.ticks import higher_peak
 from glassfit.engines.boosting.workspace import (
     BLOCK,
     LOSS_PASS,
+    N_GROWN,
     N_SPLITS,
     SUM,
     UPDATE,
@@ -36,7 +39,7 @@ def take_peaks(space: Workspace, out: Floats) -> None:
 
 
 @inline
-def _fit_leaves(table: Table, space: Workspace, covers: Floats) -> None:
+def _fit_leaves(table: Table, space: Workspace, values: Floats, covers: Floats) -> None:
     rules, totals, sums = space.rules[0], space.desks.totals, space.leaf_sums
     n_threads, width = len(totals), sums.shape[1]
     leaves.set_scales(table.train.peaks[rules.output :][:width], space.rules, space.scales)
@@ -50,15 +53,26 @@ def _fit_leaves(table: Table, space: Workspace, covers: Floats) -> None:
     for output in range(width):
         for leaf in range(len(covers)):
             sums[0, output, leaf] = -sums[0, output, leaf] / sums[1, output, leaf] * rules.rate
+            values[leaf, output] = sums[0, output, leaf]
 
 
 @inline
-def finish_tree(table: Table, space: Workspace, ledger: Ledger) -> None:
-    _fit_leaves(table, space, ledger.covers[: space.state[N_SPLITS] + 1])
+def finish_tree(table: Table, space: Workspace, ledger: Ledger) -> bool:
+    """Returns whether another tree may follow: not once the loss or a derivative has overflowed."""
+    at = space.state[N_GROWN]
+    _fit_leaves(table, space, ledger.values[at], ledger.covers[at, : space.state[N_SPLITS] + 1])
     share(table, space, int64(UPDATE), len(space.block_losses))
-    if space.state[LOSS_PASS] != NO_PASS:
-        take_peaks(space, table.train.peaks)
-        ledger.losses[0] = ledger.losses[1] = 0.0
-        for block in range(len(space.block_losses)):  # in order, whichever thread did each
-            is_held = block * space.state[BLOCK] >= len(table.train.target)
-            ledger.losses[int(is_held)] += space.block_losses[block]
+    if space.state[LOSS_PASS] == NO_PASS:
+        return True
+    take_peaks(space, table.train.peaks)
+    order = ledger.orders[at]
+    order.train_loss = order.held_loss = 0.0
+    for block in range(len(space.block_losses)):  # in order, whichever thread did each
+        if block * space.state[BLOCK] < len(table.train.target):
+            order.train_loss += space.block_losses[block]
+        else:
+            order.held_loss += space.block_losses[block]
+    highest = abs(order.train_loss)
+    for place in range(table.train.peaks.size):
+        highest = higher_peak(highest, get(table.train.peaks, place))
+    return highest < np.inf  # type: ignore[no-any-return]

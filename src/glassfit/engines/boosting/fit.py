@@ -10,9 +10,8 @@ from glassfit.engines.boosting.model import Forest
 from glassfit.engines.boosting.problem import Problem, Run
 from glassfit.engines.boosting.scores import Rows
 from glassfit.engines.boosting.scouting import scout
-from glassfit.engines.boosting.validation import Course, draw_folds, run_stages, start_on_folds
+from glassfit.engines.boosting.validation import Course, draw_folds, run_stages, start_runs
 from glassfit.losses.base import Loss
-from glassfit.runtime import progress
 from glassfit.runtime.arrays import Flags
 from glassfit.trace.finding import check_beats_constant
 from glassfit.trace.record import Trace
@@ -33,31 +32,20 @@ def fit(
     settings = plan.settings
 
     on_folds = bool(plan.stopping and folds and not validation)
-    if on_folds:
-        runs = start_on_folds(problem, recipe, settings, folds if plan.refit else folds[:1])
+    refits = on_folds and plan.refit
+    if refits:  # the model learns from all rows, beside pilots that tell it when to stop
+        runs = start_runs(problem, recipe, settings, [*folds[: max(1, len(folds) - 1)], None])
+    elif on_folds:
+        runs = start_runs(problem, recipe, settings, folds[:1])
     else:
         runs = [Run(problem, recipe, settings, validation)]
     stopping = plan.stopping if on_folds or validation else None
-    course = run_stages(
-        [run.booster for run in runs], settings.n_estimators, stopping, "Boosting", problem.n_threads
-    )
+    boosters = [run.booster for run in runs]
+    course = run_stages(boosters, settings.n_estimators, stopping, "Boosting", problem.n_threads)
 
-    refits = on_folds and plan.refit and course.stop_reason != "time_limit"
-    if refits:
-        runs.clear()  # their memory is needed
-        runs.append(Run(problem, recipe, settings))
-        with progress.time_limit(None):  # a refit cut short would be worse than none
-            again = run_stages([runs[0].booster], course.best_stage, None, "Refitting on all rows")
-        for stage, step in enumerate(again.steps):
-            course.steps[stage] = step._replace(validation_loss=course.steps[stage].validation_loss)
-
-    forest = runs[0].forest(course.best_stage)
     trace = make_trace(course, replace(plan, stopping=stopping), problem.loss)
-    return (
-        forest,
-        replace(trace, details=trace.details | {"refitted": refits}),
-        folds[0] if on_folds and not refits else None,
-    )
+    trace = replace(trace, details=trace.details | {"refitted": refits})
+    return runs[-1].forest(course.best_stage), trace, folds[0] if on_folds and not refits else None
 
 
 def make_trace(course: Course, plan: Plan, loss: Loss) -> Trace:
@@ -67,7 +55,8 @@ def make_trace(course: Course, plan: Plan, loss: Loss) -> Trace:
     history = {
         "step": stages,
         **columns,
-        "rows": np.rint(columns["rows"]).astype(np.int64),
+        "leaves": columns["leaves"].astype(np.float64),
+        "depth": columns["depth"].astype(np.float64),
         "kept": stages <= best,
     }
     messages = {

@@ -1,6 +1,7 @@
 """The grower owns the memory and the threads with which trees are grown, one at a time."""
 
 from concurrent.futures import Future
+from typing import Any, NamedTuple
 
 from glassfit.engines.boosting import workspace
 from glassfit.engines.boosting.assembly import FittedTree
@@ -25,6 +26,22 @@ def _fewest_by_rows(table: Table, n_threads: int) -> int:
     return int(_ROWS_A_BIN * min(n_threads, 8) * (features["n_bins"] + 16).sum() / n_columns)
 
 
+class Order(NamedTuple):
+    output: int
+    key: int
+    sample_key: int
+
+
+class Grown(NamedTuple):
+    """A tree's values mean nothing unless the grower finishes trees, nor its total losses without a pass."""
+
+    fitted: FittedTree
+    depth: int
+    n_sampled: int
+    train_loss: float
+    held_loss: float
+
+
 class Grower:
     """If it `finishes` trees, it also adds them to the scores, and then runs `loss_pass`, if there is one.
     With `linger`, helpers wait in compiled code from one tree to the next."""
@@ -32,8 +49,8 @@ class Grower:
     def __init__(
         self, table: Table, layout: Layout, space: Workspace, finishes: bool, loss_pass: int, linger: bool
     ) -> None:
-        self.table, self.space, self._rules = table, space, space.rules[0]
-        self.ledger = workspace.make_ledger(space, layout.members)
+        self.table, self.space = table, space
+        self.ledger = workspace.make_ledger(space, layout.members, workspace.MOST_ORDERS if finishes else 1)
         n_threads, state = len(space.desks.notes), space.state
         self._helpers: list[Future[bool] | None] = [None] * (n_threads - 1)
         state[workspace.FINISHES], state[workspace.LOSS_PASS] = finishes, loss_pass
@@ -41,11 +58,11 @@ class Grower:
         is_large = len(self.ledger.ordered_rows) > 0
         state[workspace.FEWEST_BY_ROWS] = _NEVER if is_large else _fewest_by_rows(table, n_threads)
 
-    def grow(self, output: int, key: int, sample_key: int) -> Tree:
-        """The tree for one output's gradients, which are in the table."""
-        rules, space, ledger = self._rules, self.space, self.ledger
-        rules["output"], rules["key"], rules["sample_key"] = output, key, sample_key
-        space.state[workspace.N_SPLITS] = -1
+    def grow(self, orders: list[Order]) -> list[Grown]:
+        """One tree after another, each on its output's gradients in the table. Overflow ends them early."""
+        space, ledger = self.space, self.ledger
+        ledger.orders[list(Order._fields)][: len(orders)] = orders
+        space.state[[workspace.N_SPLITS, workspace.N_GROWN, workspace.N_ORDERED]] = -1, 0, len(orders)
         try:
             team.set_in_session(space.board, True)
             for at, helper in enumerate(self._helpers):
@@ -55,28 +72,18 @@ class Grower:
                 progress.stop_if_cancelled()
         finally:
             team.set_in_session(space.board, False)
-        n_splits, n_sets = space.state.item(workspace.N_SPLITS), space.state.item(workspace.N_SETS)
-        return Tree(
-            space.splits[:n_splits].copy(), space.sets[:n_sets].copy(), ledger.gains[:n_splits].copy()
-        )
+        outcomes = ledger.orders[: space.state[workspace.N_GROWN]].tolist()
+        return [self._collect(at, *outcome[len(Order._fields) :]) for at, outcome in enumerate(outcomes)]
 
-    # The rest is of the latest tree.
-
-    def finished(self, tree: Tree) -> FittedTree:
-        n_leaves = len(tree.splits) + 1
-        return FittedTree(
-            tree, self.space.leaf_sums[0, :, :n_leaves].T.copy(), self.ledger.covers[:n_leaves].copy()
+    def _collect(self, at: int, n_splits: int, n_sets: int, *figures: Any) -> Grown:
+        ledger = self.ledger
+        splits, gains = ledger.splits[at, :n_splits].copy(), ledger.gains[at, :n_splits].copy()
+        values, covers = ledger.values[at, : n_splits + 1].copy(), ledger.covers[at, : n_splits + 1].copy()
+        return Grown(
+            FittedTree(Tree(splits, ledger.sets[at, :n_sets].copy(), gains), values, covers), *figures
         )
 
     @property
     def leaf_of(self) -> Bytes | None:
-        """Each row's leaf, unless the tree is too large to have kept it."""
+        """Each row's leaf in the latest tree, unless that is too large to have kept it."""
         return None if len(self.ledger.ordered_rows) else self.space.leaf_of
-
-    @property
-    def n_sampled(self) -> int:
-        return self.space.state.item(workspace.N_SAMPLED)
-
-    @property
-    def depth(self) -> int:
-        return self.space.state.item(workspace.DEPTH)

@@ -21,16 +21,16 @@ from glassfit.engines.boosting.workspace import (
     BUILD,
     BY_ROWS,
     CELLS,
-    DEPTH,
     FEWEST_BY_ROWS,
     FINISHES,
     GRADIENT,
     LARGER,
     MASS,
     N_FREE,
+    N_GROWN,
     N_OPEN,
+    N_ORDERED,
     N_PICKED,
-    N_SAMPLED,
     N_SETS,
     N_SLOTS,
     N_SPLITS,
@@ -46,7 +46,7 @@ from glassfit.engines.boosting.workspace import (
 )
 from glassfit.runtime.arrays import Bytes, Int32s, Ints
 from glassfit.runtime.compile import inline, loop
-from glassfit.runtime.vector import int64
+from glassfit.runtime.vector import get, int64, put
 
 _SPAN_ROWS = 2**15  # the most rows in a task that only scans them
 _SPAN_PICKS = 3800  # rows picked in a task that tallies them: nearly always one flush's worth
@@ -112,6 +112,8 @@ def _share_picking(table: Table, space: Workspace, job: int, n_rows: int) -> Non
 @inline
 def _begin_tree(table: Table, space: Workspace, ledger: Ledger) -> None:
     state, rules, root, n_rows = space.state, space.rules[0], space.leaves[0], len(table.train.target)
+    order = ledger.orders[state[N_GROWN]]
+    rules.output, rules.key, rules.sample_key = order.output, order.key, order.sample_key
     peaks = table.train.peaks[rules.output :]
     if len(table.guide) < len(table.train.pairs):
         share_rows(table, space, int64(SKETCH), len(space.desks.notes))
@@ -121,14 +123,14 @@ def _begin_tree(table: Table, space: Workspace, ledger: Ledger) -> None:
     choose_tree_features(len(table.features), rules, ledger.in_tree)
     select_members(table.features, ledger.in_order, ledger.in_tree, space.allowed, space.members, space.spans)
 
-    for place in (GRADIENT, MASS, N_SPLITS, N_SETS, N_OPEN, N_FREE, DEPTH, SMALLER):
+    for place in (GRADIENT, MASS, N_SPLITS, N_SETS, N_OPEN, N_FREE, SMALLER):
         state[place] = 0
     state[LARGER], state[N_SLOTS] = -1, len(space.desks.notes) - 1
     _make_room(space, ledger, n_rows)
     _share_picking(table, space, int64(ROOT), n_rows)
     root.gradient, root.mass, root.key, root.depth = state[GRADIENT], state[MASS], rules.key, 0
     root.start, root.stop, root.lower, root.upper = 0, state[N_PICKED], -np.inf, np.inf
-    state[N_SAMPLED] = state[N_PICKED]
+    order.n_sampled, order.depth = state[N_PICKED], 0
     for i in range(state[N_PICKED] if len(ledger.ordered_rows) else 0):
         ledger.ordered_rows[i] = space.picked_rows[i]
 
@@ -161,9 +163,11 @@ def _split_best_leaf(table: Table, space: Workspace, ledger: Ledger, best: Recor
     )
     beget(left, right, gradient, mass, feature.direction, rules)
     right.slot, right.narrow = left.slot, left.narrow  # the larger child keeps these
-    is_last = k + 1 == len(ledger.gains)
-    ledger.gains[k], state[N_SPLITS] = split.gain * rules.gain_unit, k + 1
-    state[N_OPEN], state[DEPTH] = 0 if is_last else state[N_OPEN] - 1, max(state[DEPTH], left.depth)
+    is_last = k + 1 == len(space.splits)
+    ledger.gains[state[N_GROWN], k] = split.gain * rules.gain_unit
+    order = ledger.orders[state[N_GROWN]]
+    order.depth = max(order.depth, left.depth)
+    state[N_SPLITS], state[N_OPEN] = k + 1, 0 if is_last else state[N_OPEN] - 1
     state[N_SETS] += feature.is_category
 
     n_left, n_right = count_of(left.mass, rules), count_of(right.mass, rules)
@@ -210,25 +214,36 @@ def _search_new_leaves(table: Table, space: Workspace, ledger: Ledger, best: Rec
             _push(ledger.free_slots, state, N_FREE, space.leaves[leaf].slot)
 
 
+@inline
+def _end_tree(table: Table, space: Workspace, ledger: Ledger) -> None:
+    state, at = space.state, space.state[N_GROWN]
+    ledger.orders[at].n_splits, ledger.orders[at].n_sets = state[N_SPLITS], state[N_SETS]
+    for i in range(4 * state[N_SPLITS]):
+        put(ledger.splits[at], i, get(space.splits, i))
+    for i in range(32 * state[N_SETS]):
+        put(ledger.sets[at], i, get(space.sets, i))
+    if state[FINISHES] and not finish_tree(table, space, ledger):
+        state[N_ORDERED] = at + 1
+    state[N_GROWN], state[N_SPLITS], state[SMALLER], state[N_PICKED] = at + 1, -1, -1, 0
+
+
 @loop
 def grow(table: Table, space: Workspace, ledger: Ledger, thread: int) -> bool:
-    """Grow one tree, or help to. The leader, thread 0, returns whether the tree is complete; if not,
-    it is called again. A new tree begins with `state[N_SPLITS]` at -1."""
+    """Grow the trees that are ordered, or help to. The leader, thread 0, returns whether they are
+    complete; if not, it is called again. A new tree begins with `state[N_SPLITS]` at -1."""
     if thread:
         serve(table, space, thread)
         return True
     state, best, work = space.state, space.found[-len(space.leaves) :], 0
-    while work < _CELLS_PER_CALL:
+    while work < _CELLS_PER_CALL and state[N_GROWN] < state[N_ORDERED]:
         if state[N_SPLITS] < 0:
             _begin_tree(table, space, ledger)
         elif state[N_OPEN]:
             _split_best_leaf(table, space, ledger, best)
         else:
-            if state[FINISHES]:
-                finish_tree(table, space, ledger)
-            return True
+            _end_tree(table, space, ledger)
         if state[SMALLER] >= 0:
             _search_new_leaves(table, space, ledger, best)
         space.desks.notes[0, CELLS] += state[N_PICKED] * len(ledger.in_tree)
         work += (state[N_PICKED] + 1024) * len(ledger.in_tree) + len(space.leaf_of) // 16
-    return False
+    return state[N_GROWN] == state[N_ORDERED]  # type: ignore[no-any-return]

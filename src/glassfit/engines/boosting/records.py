@@ -36,5 +36,8 @@ LEAF = _record(
     "lower upper hessian mean smallest_product own_score gain_offset",
 )
 
+# One tree that a grower is asked for, and then how it turned out. The losses are totals.
+ORDER = _record("output key sample_key n_splits n_sets depth n_sampled", "train_loss held_loss")
+
 # The best split found for a leaf. Numbers go left up to bin `cut`; categories, up to that rank.
 CANDIDATE = _record("feature cut missing_left", "gain")

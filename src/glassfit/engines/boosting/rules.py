@@ -44,11 +44,21 @@ def _hessian_unit(loss: Loss, base: Floats) -> float:
     return 1.0 if is_built_in(loss) else 1e-9
 
 
+def _feature_counts(settings: Settings, n_features: int) -> tuple[int, int]:
+    """How many features a tree may use, and how many of those each of its splits."""
+    if settings.thin_trees:
+        n_in_tree = min(n_features, math.ceil(max(2.5 * math.sqrt(n_features), 0.35 * n_features)))
+        return n_in_tree, n_in_tree
+    # Half of the thinning is done once a tree, where it saves histograms, and half at each split.
+    n_per_split = math.ceil(settings.max_features * n_features)
+    return max(n_per_split, round(math.sqrt(settings.max_features) * n_features)), n_per_split
+
+
 def make_rules(
     settings: Settings, precision: Precision, features: Record, loss: Loss, base: Floats
 ) -> Record:
     """An array of one record. Each tree then sets its `key`, `sample_key` and `output`."""
-    n_per_split = math.ceil(settings.max_features * len(features))
+    n_in_tree, n_per_split = _feature_counts(settings, len(features))
     values = vars(precision) | {
         "max_leaves": settings.max_leaf_nodes or -1,
         "max_depth": settings.max_depth or 2**62,
@@ -56,8 +66,7 @@ def make_rules(
         "min_category_count": settings.min_category_rows * precision.count_scale,
         "count_cap": settings.min_samples_leaf,
         "constrained": features["direction"].any(),
-        # Half of the thinning is done once a tree, where it saves histograms, and half at each split.
-        "n_in_tree": max(n_per_split, round(math.sqrt(settings.max_features) * len(features))),
+        "n_in_tree": n_in_tree,
         "n_per_split": n_per_split,
         "n_thresholds": settings.random_thresholds,
         "split_noise": settings.split_noise,

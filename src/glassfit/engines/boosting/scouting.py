@@ -11,18 +11,18 @@ from glassfit.engines.boosting.defaults import Plan, patience_for
 from glassfit.engines.boosting.problem import Problem, Recipe, Run
 from glassfit.engines.boosting.settings import Settings, Stopping
 from glassfit.engines.boosting.trees import FEATURE
-from glassfit.engines.boosting.validation import run_stages, start_on_folds
+from glassfit.engines.boosting.validation import run_stages, start_runs
 from glassfit.runtime import progress
 from glassfit.runtime.arrays import Flags, Floats, Ints
 from glassfit.runtime.hashing import sample_rows, stream
 from glassfit.trace.record import Choice
 
 _MOST_ROWS = 50_000
-_RATE, _STAGES, _PATIENCE = 0.15, 300, 20
-_RANKING_ROWS, _RANKING_STAGES = 15_000, 80
+_RATE, _STAGES, _PATIENCE = 0.2, 220, 15
+_RANKING_ROWS, _RANKING_STAGES = 15_000, 60
 _KEPT_COMBINATIONS = 16
 _LEAST_GAIN = 0.003  # the share of validation loss that a change must save
-_SLOW_STAGES = 120  # a trial that needs more may do better with larger trees
+_SLOW_STAGES = 160  # a trial that needs more may do better with larger trees
 _TARGET_STAGES = 1000
 
 
@@ -51,7 +51,7 @@ class Scout:
         self.best = self._run(recipe, replace(plan.settings, learning_rate=_RATE))
 
     def _run(self, recipe: Recipe, settings: Settings) -> Trial:
-        runs = start_on_folds(self.problem, recipe, settings, self._folds)
+        runs = start_runs(self.problem, recipe, settings, self._folds)
         boosters, stopping = [run.booster for run in runs], Stopping(_PATIENCE, self._tol)
         course = run_stages(boosters, _STAGES, stopping, "Trying features", self.problem.n_threads)
         loss, forest = (
@@ -100,7 +100,9 @@ class Scout:
         if len(candidates) > _KEPT_COMBINATIONS and not progress.out_of_time():
             problem = self.problem.on_rows(np.flatnonzero(~self._folds[0]))
             problem = problem.on_rows(_sample(problem, _RANKING_ROWS))
-            coarse = replace(self.best.settings, max_features=0.4, max_bins=63, max_leaf_nodes=24)
+            coarse = replace(
+                self.best.settings, thin_trees=False, max_features=0.4, max_bins=63, max_leaf_nodes=24
+            )
             run = Run(problem, recipe._replace(formulas=(*candidates, *recipe.formulas)), coarse)
             run_stages([run.booster], _RANKING_STAGES, None, "Ranking features")
             sources = np.array([binning.source for binning in run.features.binnings])
@@ -127,21 +129,17 @@ class Scout:
         distance = self.best.n_stages * _RATE * math.sqrt(self.n_rows / len(self.problem.rows.target))
         if self.best.n_stages > _STAGES - _PATIENCE or not self.best.finished:  # it had not arrived
             distance *= 1.5
-        lowest = (
-            _RATE
-            if not self.best.finished
-            else 0.08
-            if self.n_rows < 500
-            else 0.03
-            if self.n_rows < 100_000
-            else 0.05
-        )
+        lowest = _lowest_rate(self.n_rows) if self.best.finished else _RATE
         # Under a time limit, a stage is paid for on each fold and again in the refit.
         cost = self.best.stage_seconds * (len(self._folds) + 2) * self.n_rows / len(self.problem.rows.target)
         affordable = max(1.0, progress.time_left() / max(cost, 1e-9))
         n_stages = min(_TARGET_STAGES, self.best.settings.n_estimators, affordable)
         rate = round(min(max(distance / n_stages, lowest), _RATE if n_stages == _TARGET_STAGES else 0.3), 3)
         return Choice("learning_rate", rate, f"a trial at {_RATE} needed {self.best.n_stages} stages")
+
+
+def _lowest_rate(n_rows: int) -> float:
+    return 0.08 if n_rows < 500 else 0.04 if n_rows < 100_000 else 0.05
 
 
 def _sample(problem: Problem, size: int, held_out: Flags | None = None) -> Ints:

@@ -16,6 +16,7 @@ class Settings:
     max_bins: int = 255
     subsample: float = 1.0
     max_features: float = 1.0
+    thin_trees: bool = False  # whether each tree sees only a few of the features
     random_thresholds: int = 0
     split_noise: float = 0.0
     vector_leaves: bool = False

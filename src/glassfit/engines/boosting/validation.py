@@ -1,5 +1,6 @@
 """Held-out rows, and the rule that stops boosting when their loss no longer falls."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -15,7 +16,7 @@ from glassfit.runtime.arrays import Flags
 from glassfit.runtime.hashing import stream, uniforms
 from glassfit.runtime.threads import map_tasks
 
-_STAGES_PER_TURN = 16  # for boosters that run side by side
+_TURN_SECONDS = 0.03  # between looks at the validation loss and the clock
 
 
 def draw_folds(problem: Problem, fraction: float, n_folds: int) -> list[Flags]:
@@ -35,12 +36,16 @@ def draw_folds(problem: Problem, fraction: float, n_folds: int) -> list[Flags]:
     return [held for k in range(n_folds) if (held := fold == k).any()]
 
 
-def start_on_folds(problem: Problem, recipe: Recipe, settings: Settings, folds: list[Flags]) -> list[Run]:
-    """A run for each fold, on the other rows."""
+def start_runs(
+    problem: Problem, recipe: Recipe, settings: Settings, folds: Sequence[Flags | None]
+) -> list[Run]:
+    """A run for each fold, on the other rows. For `None`, that is all rows."""
 
     def start(k: int) -> Run:
-        kept, held = problem.on_rows(np.flatnonzero(~folds[k])), problem.rows.take(np.flatnonzero(folds[k]))
-        n_threads = max(1, problem.n_threads // len(folds))
+        fold, n_threads = folds[k], max(1, (problem.n_threads + k) // len(folds))
+        if fold is None:
+            return Run(replace(problem, n_threads=n_threads), recipe, settings)
+        kept, held = problem.on_rows(np.flatnonzero(~fold)), problem.rows.take(np.flatnonzero(fold))
         return Run(replace(kept, seed=problem.seed + k, n_threads=n_threads), recipe, settings, held)
 
     return map_tasks(start, range(len(folds)), problem.n_threads)
@@ -52,12 +57,12 @@ class Staged(Protocol):
     stages: list[list[FittedTree]]
     steps: list[Step]
 
-    def advance(self) -> None: ...
+    def advance(self, n_stages: int) -> None: ...
 
 
 @dataclass
 class Course:
-    """How a fit went: a step for each stage, averaged over the folds, and why it ended."""
+    """How a fit went: a step for each stage, and why it ended."""
 
     steps: list[Step]
     best_stage: int = 0
@@ -67,17 +72,20 @@ class Course:
 def run_stages(
     boosters: Sequence[Staged], n_stages: int, stopping: Stopping | None, activity: str, n_threads: int = 1
 ) -> Course:
-    """Advance the boosters together until `n_stages`, or until `stopping` or the time limit ends them."""
+    """Advance the boosters together until `n_stages`, or until `stopping` or the time limit ends them.
+
+    The steps are the last booster's, but for the validation loss: the mean of all that have one.
+    """
     course, last_gain, to_beat = Course([]), 0, np.inf
+    validated = [booster for booster in boosters if not math.isnan(booster.steps[0].validation_loss)]
     for stage in range(n_stages + 1):
         progress.report(activity, stage, n_stages)
         if stage > len(boosters[0].stages):
-            _advance(
-                boosters, min(_STAGES_PER_TURN if len(boosters) > 1 else 1, n_stages + 1 - stage), n_threads
-            )
-        steps = [booster.steps[stage] for booster in boosters]
-        course.steps.append(Step._make(sum(values) / len(steps) for values in zip(*steps, strict=True)))
-        loss = course.steps[-1].validation_loss
+            earliest_end = min(n_stages, last_gain + stopping.patience) if stopping else n_stages
+            _take_turn(boosters, earliest_end + 1 - stage, n_threads)
+        losses = [booster.steps[stage].validation_loss for booster in validated]
+        loss = sum(losses) / len(losses) if losses else math.nan
+        course.steps.append(boosters[-1].steps[stage]._replace(validation_loss=loss))
         if stopping is None or loss < course.steps[course.best_stage].validation_loss:
             course.best_stage = stage
         if stopping and loss < to_beat:
@@ -89,10 +97,7 @@ def run_stages(
     return course
 
 
-def _advance(boosters: Sequence[Staged], n_stages: int, n_threads: int) -> None:
-    def advance(booster: Staged) -> None:
-        for _ in range(n_stages):
-            progress.stop_if_cancelled()
-            booster.advance()
-
-    map_tasks(advance, boosters, n_threads)
+def _take_turn(boosters: Sequence[Staged], most_stages: int, n_threads: int) -> None:
+    seconds = max(booster.steps[-1].seconds for booster in boosters)
+    n_stages = max(1, min(most_stages, int(_TURN_SECONDS / (seconds or _TURN_SECONDS))))
+    map_tasks(lambda booster: booster.advance(n_stages), boosters, n_threads)

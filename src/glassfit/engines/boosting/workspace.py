@@ -18,6 +18,7 @@ from glassfit.runtime import team
 from glassfit.runtime.arrays import Bytes, Floats, Int32s, Ints, aligned
 
 CHUNK = 4096  # rows that pass through a split at a time
+MOST_ORDERS = 32
 
 # The jobs that a team shares. `ROOT` and `PICK` may also tally rows, and `BUILD` also searches.
 PHASES = ("sketch", "words", "partition", "histograms", "split search", "leaf sums", "scores and loss")
@@ -28,7 +29,7 @@ CELLS, TALLIED = len(PHASES), len(PHASES) + 1  # further places in `Desks.notes`
 # tree so far, and what holds for the whole fit.
 JOB, SPAN, SMALLER, LARGER, BY_ROWS, N_SPLITS = range(6)
 N_PICKED, GRADIENT, MASS = range(8, 11)
-N_SETS, N_OPEN, N_FREE, N_SLOTS, N_SAMPLED, DEPTH = range(16, 22)
+N_SETS, N_OPEN, N_FREE, N_SLOTS, N_GROWN, N_ORDERED = range(16, 22)
 LINGER, FEWEST_BY_ROWS, FINISHES, LOSS_PASS, BLOCK = range(24, 29)
 _STATE_SIZE = 32
 
@@ -84,11 +85,14 @@ class Workspace(NamedTuple):
 
 
 class Ledger(NamedTuple):
-    """What only the leader touches."""
+    """What only the leader touches. The first six have a row for each tree that is ordered."""
 
+    orders: Record
+    splits: Int32s
+    sets: Bytes
     gains: Floats
+    values: Floats
     covers: Floats
-    losses: Floats  # the totals of the training and the held-out rows
     open_leaves: Ints  # those that could still be split
     free_slots: Ints
     in_order: Ints  # the layout's members
@@ -147,12 +151,15 @@ def make_workspace(table: Table, rules: Record, samples: bool, max_splits: int, 
     )
 
 
-def make_ledger(space: Workspace, in_order: Ints) -> Ledger:
-    max_splits = len(space.splits)
+def make_ledger(space: Workspace, in_order: Ints, n_orders: int) -> Ledger:
+    max_splits, (_, width, n_leaves) = len(space.splits), space.leaf_sums.shape
     return Ledger(
-        gains=np.empty(max_splits),
-        covers=np.empty(max_splits + 1),
-        losses=np.empty(2),
+        orders=aligned((n_orders,), records.ORDER),
+        splits=np.empty((n_orders, max_splits, 4), np.int32),
+        sets=np.empty((n_orders, max_splits, 32), np.uint8),
+        gains=np.empty((n_orders, max_splits)),
+        values=np.empty((n_orders, n_leaves, width)),
+        covers=np.empty((n_orders, n_leaves)),
         open_leaves=np.empty(max_splits + 1, np.int64),
         free_slots=np.empty(len(space.histograms), np.int64),
         in_order=in_order,
