@@ -21,7 +21,7 @@ _MOST_ROWS = 50_000
 _RATE, _STAGES, _PATIENCE = 0.2, 220, 15
 _RANKING_ROWS, _RANKING_STAGES = 15_000, 60
 _KEPT_COMBINATIONS = 16
-_LEAST_GAIN = 0.003  # the share of validation loss that a change must save
+_LEAST_GAIN = 0.01  # the share of validation loss that a change must save
 _SLOW_STAGES = 160  # a trial that needs more may do better with larger trees
 _TARGET_STAGES = 1000
 
@@ -35,6 +35,11 @@ class Trial(NamedTuple):
     stage_seconds: float
     finished: bool
 
+    @property
+    def arrived(self) -> bool:
+        """Whether its validation loss had stopped falling."""
+        return self.finished and self.n_stages <= _STAGES - _PATIENCE
+
 
 class Scout:
     """Holds the best trial so far, and a `Choice` for each one tried against it."""
@@ -42,11 +47,8 @@ class Scout:
     def __init__(self, problem: Problem, plan: Plan, recipe: Recipe, folds: list[Flags]) -> None:
         self.n_rows = len(problem.rows.target)
         rows = _sample(problem, _MOST_ROWS, np.logical_or.reduce(folds))
-        self.problem, self._folds, self._tol = (
-            problem.on_rows(rows),
-            [fold[rows] for fold in folds],
-            plan.noticeable,
-        )
+        self.problem, self._folds = problem.on_rows(rows), [fold[rows] for fold in folds]
+        self._tol = plan.noticeable
         self.choices: list[Choice] = []
         self.best = self._run(recipe, replace(plan.settings, learning_rate=_RATE))
 
@@ -54,10 +56,8 @@ class Scout:
         runs = start_runs(self.problem, recipe, settings, self._folds)
         boosters, stopping = [run.booster for run in runs], Stopping(_PATIENCE, self._tol)
         course = run_stages(boosters, _STAGES, stopping, "Trying features", self.problem.n_threads)
-        loss, forest = (
-            course.steps[course.best_stage].validation_loss,
-            runs[0].forest(max(course.best_stage, 1)),
-        )
+        loss = course.steps[course.best_stage].validation_loss
+        forest = runs[0].forest(max(course.best_stage, 1))
         stage_seconds = float(np.median([step.seconds for step in course.steps]))
         finished = course.stop_reason != "time_limit"
         return Trial(recipe, settings, loss, course.best_stage, forest.importances(), stage_seconds, finished)
@@ -93,10 +93,8 @@ class Scout:
 
     def _with_best_combinations(self) -> Recipe:
         """Offer every candidate to one coarse fit, and keep those that it gains most from."""
-        recipe, candidates = (
-            self.best.recipe,
-            proposals.candidate_combinations(self.problem, self.best.importances),
-        )
+        recipe = self.best.recipe
+        candidates = proposals.candidate_combinations(self.problem, self.best.importances)
         if len(candidates) > _KEPT_COMBINATIONS and not progress.out_of_time():
             problem = self.problem.on_rows(np.flatnonzero(~self._folds[0]))
             problem = problem.on_rows(_sample(problem, _RANKING_ROWS))
@@ -127,11 +125,11 @@ class Scout:
     def rate(self) -> Choice:
         """The lowest rate at which the trial's distance takes about `_TARGET_STAGES` stages."""
         distance = self.best.n_stages * _RATE * math.sqrt(self.n_rows / len(self.problem.rows.target))
-        if self.best.n_stages > _STAGES - _PATIENCE or not self.best.finished:  # it had not arrived
+        if not self.best.arrived:
             distance *= 1.5
         lowest = _lowest_rate(self.n_rows) if self.best.finished else _RATE
-        # Under a time limit, a stage is paid for on each fold and again in the refit.
-        cost = self.best.stage_seconds * (len(self._folds) + 2) * self.n_rows / len(self.problem.rows.target)
+        # Under a time limit, a stage is paid for in the pilots and in the model itself.
+        cost = self.best.stage_seconds * (len(self._folds) + 1) * self.n_rows / len(self.problem.rows.target)
         affordable = max(1.0, progress.time_left() / max(cost, 1e-9))
         n_stages = min(_TARGET_STAGES, self.best.settings.n_estimators, affordable)
         rate = round(min(max(distance / n_stages, lowest), _RATE if n_stages == _TARGET_STAGES else 0.3), 3)
@@ -161,15 +159,13 @@ def scout(problem: Problem, plan: Plan, folds: list[Flags]) -> tuple[Recipe, Pla
         return recipe, plan
     with progress.time_limit(progress.time_left() / 3):
         trials = Scout(problem, plan, recipe, folds)
-        if "derived_features" in plan.scouted:
-            trials.try_features()
+        # Trees come first: added features hasten a slow fit even where it would end better without them.
         if "max_leaf_nodes" in plan.scouted:
             trials.try_larger_trees()
-    settings, stopping, choices = (
-        replace(plan.settings, max_leaf_nodes=trials.best.settings.max_leaf_nodes),
-        plan.stopping,
-        trials.choices,
-    )
+        if "derived_features" in plan.scouted:
+            trials.try_features()
+    settings = replace(plan.settings, max_leaf_nodes=trials.best.settings.max_leaf_nodes)
+    stopping, choices = plan.stopping, trials.choices
     if "learning_rate" in plan.scouted:
         choices.append(trials.rate())
         settings = replace(settings, learning_rate=choices[-1].value)
