@@ -14,12 +14,12 @@ import numpy as np
 from benchmarks.boosters import glassfit_model, lightgbm_model, splits
 from benchmarks.harness import THREADS, best_seconds, peak_megabytes, print_table, synthetic_split
 from glassfit.engines.boosting import booster, workspace
-from glassfit.engines.boosting.histogram import GROUP_WIDTH, TALLY_STRIDE
 from glassfit.runtime.compile import loop
 from glassfit.runtime.team import clock
 from glassfit.runtime.threads import map_tasks
 from glassfit.runtime.vector import get, put
 
+GROUP_WIDTH, TALLY_STRIDE = 14, 280  # of the bare loop
 _FIRST_FIT = """
 import numpy as np, glassfit as gf
 X = np.random.default_rng(0).normal(size=(1000, 10))
@@ -104,17 +104,18 @@ def _profile(data):
     for split in splits(data):
         glassfit_model(split.task, n_estimators=1).fit(split.X, split.y)
         trace, growers = _fit_and_keep_growers(split)
-        features = growers[0]._layout.features
-        n_columns = len(set(zip(features["group"], features["tally_at"] // TALLY_STRIDE, strict=True)))
-        clocks = sum(grower.space.clocks.sum(axis=0) for grower in growers)
+        features = growers[0].table.features
+        n_columns = len(set(zip(features["group"], features["column"], strict=True)))
+        clocks = sum(grower.space.desks.notes.sum(axis=0) for grower in growers)
         phases = {name: float(clocks[at] * tick / THREADS) for at, name in enumerate(workspace.PHASES)}
+        del phases["sketch"]  # the plain preset has none
         stages = float(trace.steps["seconds"][1:].sum())
         yield {
             "table": split.name,
             "fit": trace.seconds,
             "binning": trace.seconds - stages,
             **phases,
-            "loss, leaves, waiting": stages - sum(phases.values()),
+            "Python and waiting": stages - sum(phases.values()),
             "histogram floor": float(clocks[workspace.CELLS] * n_columns / len(features) * floor / THREADS),
         }
 

@@ -18,7 +18,7 @@ import glassfit as gf
 from benchmarks.harness import THREADS, best_seconds, print_table, real_split, table_index
 
 PEERS = {"catboost": "CatBoost", "chimeraboost": "ChimeraBoost", "lightgbm": "LightGBM", "xgboost": "XGBoost"}
-SIDE_BY_SIDE = ("ames_housing", "magic_telescope", "amazon_access", "satimage")
+SIDE_BY_SIDE = ("ames_housing", "magic_telescope", "amazon_access", "satimage", "california_housing", "adult")
 
 
 def default_model(library, prefix, split, **options):

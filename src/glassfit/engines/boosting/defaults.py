@@ -16,6 +16,8 @@ Offer = tuple[Any, str]  # a value and the reason for it
 _FEWEST_TO_VALIDATE = 30
 _FEWEST_TO_RANDOMISE = 100
 _FEWEST_TO_SCOUT = 200
+_FEWEST_FOR_ONE_PILOT = 3000
+_FEWEST_FOR_TWO_FOLDS = 10_000
 _PLAIN = {
     name: getattr(Settings(), name)
     for name in (
@@ -49,6 +51,7 @@ class Plan:
     stopping: Stopping | None
     validation_fraction: float
     n_folds: int
+    n_pilots: int
     refit: bool
     derived_features: bool
     choices: tuple[Choice, ...]
@@ -86,6 +89,7 @@ def make_plan(problem: Problem, preset: str, given: dict[str, Any], has_validati
         stopping=Stopping(value["n_iter_no_change"], value["tol"]) if stops else None,
         validation_fraction=value["validation_fraction"],
         n_folds=min(value.get("n_folds", 1), int(1 / value["validation_fraction"])),
+        n_pilots=3 if n_rows < _FEWEST_FOR_ONE_PILOT else 1,
         refit=stops and value["refit"] and not has_validation,
         derived_features=value["derived_features"],
         choices=tuple(Choice(name, *offer) for name, offer in offers.items() if name not in (*given, *idle)),
@@ -169,7 +173,7 @@ def _schedule_offers(problem: Problem, given: dict[str, Any], stops: bool) -> di
         count = given.get("n_estimators", 100)
         rate = round(min(0.3, max(0.02, 1 / count**0.5)), 3), f"for {count:,} stages"
     fraction = 0.2 if n_rows < 200_000 else max(0.05, round(40_000 / n_rows, 2))
-    n_folds = 4 if n_rows < 2000 else 2 if n_rows < 60_000 else 1
+    n_folds = 4 if n_rows < _FEWEST_FOR_TWO_FOLDS else 2 if n_rows < 60_000 else 1
     return {
         "n_estimators": n_stages,
         "learning_rate": rate,

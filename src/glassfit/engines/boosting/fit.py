@@ -34,7 +34,7 @@ def fit(
     on_folds = bool(plan.stopping and folds and not validation)
     refits = on_folds and plan.refit
     if refits:  # the model learns from all rows, beside pilots that tell it when to stop
-        runs = start_runs(problem, recipe, settings, [*folds[: max(1, len(folds) - 1)], None])
+        runs = start_runs(problem, recipe, settings, [*folds[: plan.n_pilots], None])
     elif on_folds:
         runs = start_runs(problem, recipe, settings, folds[:1])
     else:

@@ -24,6 +24,7 @@ _KEPT_COMBINATIONS = 16
 _LEAST_GAIN = 0.01  # the share of validation loss that a change must save
 _SLOW_STAGES = 160  # a trial that needs more may do better with larger trees
 _TARGET_STAGES = 1000
+_SKETCH_CARE = 1.6  # a sketch is noisy, and gains from that many times the stages
 
 
 class Trial(NamedTuple):
@@ -127,12 +128,14 @@ class Scout:
         distance = self.best.n_stages * _RATE * math.sqrt(self.n_rows / len(self.problem.rows.target))
         if not self.best.arrived:
             distance *= 1.5
-        lowest = _lowest_rate(self.n_rows) if self.best.finished else _RATE
+        care = _SKETCH_CARE if self.best.settings.vector_leaves else 1.0
+        lowest = _lowest_rate(self.n_rows) / care if self.best.finished else _RATE
+        target = _TARGET_STAGES * care
         # Under a time limit, a stage is paid for in the pilots and in the model itself.
         cost = self.best.stage_seconds * (len(self._folds) + 1) * self.n_rows / len(self.problem.rows.target)
         affordable = max(1.0, progress.time_left() / max(cost, 1e-9))
-        n_stages = min(_TARGET_STAGES, self.best.settings.n_estimators, affordable)
-        rate = round(min(max(distance / n_stages, lowest), _RATE if n_stages == _TARGET_STAGES else 0.3), 3)
+        n_stages = min(target, self.best.settings.n_estimators, affordable)
+        rate = round(min(max(distance / n_stages, lowest), _RATE if n_stages == target else 0.3), 3)
         return Choice("learning_rate", rate, f"a trial at {_RATE} needed {self.best.n_stages} stages")
 
 
