@@ -187,7 +187,9 @@ class RegressorContract(EstimatorContract):
             for target in (y, y * 1e-6, y * 1e20, y + 1e9)
         ]
         assert scores[0] > 0.7
-        np.testing.assert_allclose(scores, scores[0], atol=2e-3)
+        np.testing.assert_allclose(scores[1:3], scores[0], atol=2e-3)
+        # Adding 1e9 rounds the target itself, which can send a randomised fit down another path.
+        assert scores[3] == pytest.approx(scores[0], abs=0.01)
 
     def test_a_column_shaped_target_gives_the_same_fit(self):
         table, y = mixed_table()

@@ -32,6 +32,7 @@ def test_the_pseudo_residual_of_log_loss_is_y_minus_p():
     np.testing.assert_allclose(gf.replay(model, table, y > 4, steps=[3])["pseudo_residual"], (y > 4) - p)
 
 
+@pytest.mark.filterwarnings("ignore:The model is no better than a constant")
 def test_an_unsampled_rows_gradient_leaves_the_tree_as_it_was():
     table, y = mixed_table()
     table, zeros = table.drop("colour"), np.zeros(len(y))
@@ -72,6 +73,7 @@ def shops(n=1200):
     "settings", [{"preset": "plain", "subsample": 0.6, "early_stopping": True}, {}, {"refit": False}]
 )
 @pytest.mark.parametrize("n_classes", [0, 2, 3])
+@pytest.mark.filterwarnings("ignore:Column 'shop' has categories not seen")
 def test_each_leaf_is_the_newton_step_of_its_sampled_rows_and_the_last_score_is_the_prediction(
     settings, n_classes
 ):

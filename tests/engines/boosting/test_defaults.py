@@ -81,8 +81,8 @@ def test_a_weekly_pattern_carries_on_past_the_last_date():
 def test_calendar_parts_match_pandas():
     seconds = np.random.default_rng(0).uniform(-2e9, 4e9, 500)
     moments = pd.to_datetime(seconds, unit="s")
-    parts = {"hour": moments.hour, "weekday": moments.dayofweek, "day": moments.day, "month": moments.month}
-    for part, expected in (parts | {"day of year": moments.dayofyear}).items():
+    parts = {"hour": moments.hour, "weekday": moments.day_of_week, "day": moments.day, "month": moments.month}
+    for part, expected in (parts | {"day of year": moments.day_of_year}).items():
         computed = CalendarPart((0,), part).compute(np.append(seconds, np.nan)[:, None])
         np.testing.assert_array_equal(computed, np.append(expected, np.nan))
 

@@ -86,7 +86,7 @@ def _other_value(sample: Floats) -> float:
             n_strangers += (get(sample, i) != get(sample, 0)) & (get(sample, i) != get(sample, at))
         if n_strangers:
             return np.nan
-    return get(sample, at) if at < len(sample) else np.nan  # type: ignore[no-any-return]
+    return get(sample, at) if at < len(sample) else np.nan
 
 
 def bin_numbers(source: int, sample: Floats, weight: Floats | None, max_bins: int) -> Binning:

@@ -45,7 +45,7 @@ def step_of(gradient: int, mass: int, rules: Record) -> float:
 
 @inline
 def bounded_step(leaf: Record, rules: Record) -> float:
-    return min(max(step_of(leaf.gradient, leaf.mass, rules), leaf.lower), leaf.upper)  # type: ignore[no-any-return]
+    return min(max(step_of(leaf.gradient, leaf.mass, rules), leaf.lower), leaf.upper)
 
 
 @inline
@@ -123,7 +123,7 @@ def _highest_score(
     leaf: Record,
     rules: Record,
     scores: Floats,
-    constrained: bool,
+    constrained: int,
 ) -> tuple[float, int]:
     """Score the cuts that might be allowed. Returns the highest score, and where those cuts begin."""
     masses, count_bits, shift = first + mass_plane(sums, leaf), leaf.count_bits & 63, leaf.gradient_shift & 63
@@ -173,10 +173,10 @@ def best_cut(
     """The highest gain among `n` cumulative sums from `first` and the earliest cut that has it; or 0,
     if that is no more than `to_beat`. With `moved`, the first sum (the missing rows) goes right."""
     if rules.constrained:  # tested here, so that the usual loop prepares nothing for constraints
-        top, low = _highest_score(sums, first, n, moved, direction, leaf, rules, scores, np.bool_(True))
+        top, low = _highest_score(sums, first, n, moved, direction, leaf, rules, scores, int64(1))
         gain = top
     else:
-        top, low = _highest_score(sums, first, n, moved, direction, leaf, rules, scores, np.bool_(False))
+        top, low = _highest_score(sums, first, n, moved, direction, leaf, rules, scores, int64(0))
         gain = top * leaf.hessian - leaf.gain_offset
     if not gain > max(to_beat, _ROUNDING_GAIN * abs(leaf.own_score)):
         return 0.0, 0

@@ -139,7 +139,7 @@ def tree_offers(problem: Problem, n_rows: int) -> dict[str, Offer]:
         }
     return offers | {
         "l2_regularization": (float(f"{1.5 * _hessian_unit(problem):.2g}"), "it steadies small leaves"),
-        "subsample": (1.0, "with random cuts and features, sampling rows adds nothing"),
+        "subsample": (0.98, "leaving out a few rows lets trees find a way into an exactly balanced design"),
         "thin_trees": (True, "each tree sees 2.5 sqrt(n) of n features, or 35% if that is more"),
         "random_thresholds": (2, "random cuts give smoother fits"),
         "split_noise": (1.0, "each feature's gain is scaled at random, so that near ties take turns"),

@@ -80,7 +80,7 @@ class Scores:
 
     def arrays(self) -> ScoreArrays:
         # A read-only or strided array would compile the whole grower again.
-        target, weight = (np.require(each, np.float64, "CW") for each in (self.target, self.weight))
+        target, weight = (np.require(each, np.float64, ["C", "W"]) for each in (self.target, self.weight))
         return ScoreArrays(self.codes, target, weight, self.raw, self.pairs, self.peaks)
 
     def route(self, tree: trees.Tree, n_threads: int) -> leaves.Leaves:
