@@ -100,10 +100,11 @@ def with_classes_checked(training: Training, class_weight: Any) -> Training:
     limits.check_classes(len(labels))
     totals = class_totals(training.target, training.weight, len(labels))
     if lone := [label for label, total in zip(labels, totals, strict=True) if total <= 1]:
+        subject = f"Class {listing(lone)}" if len(lone) == 1 else f"Each of the classes {listing(lone)}"
         finding = Finding(
             "lone-class",
             "warning",
-            f"Class {listing(lone)} has only one row. It stays in training, but cannot be validated.",
+            f"{subject} has only one row. It stays in training, but cannot be validated.",
             "Collect more rows of it, or merge it with another class.",
             evidence={"classes": lone},
         )

@@ -147,10 +147,8 @@ def _training_codes(forest: Forest, problem: Problem, trained: Flags, rows: Ints
     """The rows' codes as training saw them, where a row's own target was kept out of a feature."""
     if not any(isinstance(feature, Lookup | Projection) for feature in forest.derived):
         return None
-    values, features = (
-        problem.rows.values[rows],
-        Features(problem.columns, list(forest.binnings), list(forest.derived)),
-    )
+    values = problem.rows.values[rows]
+    features = Features(problem.columns, list(forest.binnings), list(forest.derived))
     own = Recipe.of(forest.derived).derive(problem.on_rows(np.flatnonzero(trained)))[1]
     codes = features.encode(values, 1, own[np.maximum(np.cumsum(trained) - 1, 0)[rows]])
     held = np.flatnonzero(~trained[rows])

@@ -34,9 +34,7 @@ def plan_fit(estimator: Boosting, sample: Problem, n_rows: int, has_validation: 
     given = estimator._given()
     if estimator.preset == "plain":
         return make_plan(sample, "plain", given, has_validation)
-    offers = tree_offers(sample, n_rows) | _schedule_offers(given, n_rows, has_validation)
-    if "max_features" in given:
-        offers.pop("thin_trees", None)
+    offers = tree_offers(sample, n_rows, given) | _schedule_offers(given, n_rows, has_validation)
     choices = [Choice(name, *offer) for name, offer in offers.items() if name not in (*given, *_LACKING)]
     plan = make_plan(sample, "plain", {each.name: each.value for each in choices} | given, has_validation)
     preset = Choice("preset", "cluster", "a cluster has no trial fits, derived features or vector leaves")

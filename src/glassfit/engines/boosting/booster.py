@@ -74,12 +74,9 @@ class Booster:
     def _make_growers(self, features: Record, base: Floats, max_splits: int, n_growers: int) -> list[Grower]:
         train, settings, n_rows = self.train, self.settings, self.train.n_rows
         n_histograms = min(max_splits, 32) if settings.max_leaf_nodes is None else max_splits
-        needed = (
-            n_growers * (16 * features["n_bins"].sum() * n_histograms + 32 * n_rows) + 1.2 * train.codes.size
-        )
-        limits.require_memory(
-            int(needed), "This fit", "Lower max_leaf_nodes or max_bins, or use fewer columns."
-        )
+        for_a_grower = 16 * int(features["n_bins"].sum()) * n_histograms + 32 * n_rows
+        remedy = "Lower max_leaf_nodes or max_bins, or use fewer columns."
+        limits.require_memory(int(n_growers * for_a_grower + 1.2 * train.codes.size), "This fit", remedy)
 
         precision = plan_precision(
             n_rows, train.total_weight, kind_of_weights(train.weight), train.loss, settings
@@ -117,12 +114,11 @@ class Booster:
         grown = self._growers[0].grow([self._order(stage, 0) for stage in range(first, first + n_stages)])
         seconds = (time.perf_counter() - started) / len(grown)
         for each in grown:
-            losses = (
-                self.train.mean_loss(each.train_loss),
-                held.mean_loss(each.held_loss) if held else math.nan,
-            )
+            train_loss = self.train.mean_loss(each.train_loss)
+            held_loss = held.mean_loss(each.held_loss) if held else math.nan
+            n_leaves = len(each.fitted.covers)
             self.stages.append([each.fitted])
-            self.steps.append(Step(*losses, each.n_sampled, len(each.fitted.covers), each.depth, seconds))
+            self.steps.append(Step(train_loss, held_loss, each.n_sampled, n_leaves, each.depth, seconds))
         check_finite(self.train.loss, self.steps[-1].train_loss, self.train.peaks, len(self.stages))
 
     def _add_stage(self) -> None:
@@ -133,9 +129,8 @@ class Booster:
             grower = idle.pop()
             grown = grower.grow(orders)
             if not self._finishes:
-                grown = [
-                    grown[0]._replace(fitted=self._finish(grown[0].fitted.tree, grower, orders[0].output))
-                ]
+                fitted = self._finish(grown[0].fitted.tree, grower, orders[0].output)
+                grown = [grown[0]._replace(fitted=fitted)]
             idle.append(grower)
             return grown
 

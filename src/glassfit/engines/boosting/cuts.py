@@ -71,10 +71,8 @@ def mass_plane(sums: Ints, leaf: Record) -> int:
 @inline
 def decode(gradient_word: int, mass_word: int, leaf: Record, rules: Record) -> tuple[int, int]:
     """The gradient and the mass."""
-    hessian, count = (
-        mass_word >> leaf.count_bits & leaf.hessian_mask,
-        mass_word & ((1 << leaf.count_bits) - 1),
-    )
+    hessian = mass_word >> leaf.count_bits & leaf.hessian_mask
+    count = mass_word & ((1 << leaf.count_bits) - 1)
     return gradient_word >> leaf.gradient_shift, hessian << rules.count_bits | count
 
 
@@ -133,13 +131,8 @@ def _highest_score(
     if n > 32 and most < 16 * fewest:  # in a small leaf, many cuts leave too few rows on one side
         low = count_below(sums, masses, n, fewest + (moved_mass & count_mask), leaf) & -4
         high = count_below(sums, masses, n, most + (moved_mass & count_mask) + 1, leaf) + 1
-    hessian, mean, smallest_product, l2, best = (
-        leaf.hessian,
-        leaf.mean,
-        leaf.smallest_product,
-        rules.l2,
-        splat(0.0, 4),
-    )
+    hessian, mean, smallest_product = leaf.hessian, leaf.mean, leaf.smallest_product
+    l2, best = rules.l2, splat(0.0, 4)
     for vector in range(low >> 2, (high + 3) >> 2):
         mass = load(sums, masses + 4 * vector, 4) - moved_mass
         gradient = _shifted(load(sums, first + 4 * vector, 4) + (_SIGN - moved_gradient), shift)

@@ -17,7 +17,7 @@ _FEWEST_TO_VALIDATE = 30
 _FEWEST_TO_RANDOMISE = 100
 _FEWEST_TO_SCOUT = 200
 _FEWEST_FOR_ONE_PILOT = 3000
-_FEWEST_FOR_TWO_FOLDS = 10_000
+_FEWEST_FOR_TWO_FOLDS, _FEWEST_FOR_ONE_FOLD = 10_000, 60_000
 _PLAIN = {
     name: getattr(Settings(), name)
     for name in (
@@ -65,12 +65,10 @@ def make_plan(problem: Problem, preset: str, given: dict[str, Any], has_validati
     stopping = _early_stopping(given, automatic, n_rows, has_validation)
     stops = bool(given.get("early_stopping", stopping[0]))
     if automatic:
-        offers = tree_offers(problem, n_rows) | _schedule_offers(problem, given, stops)
+        offers = tree_offers(problem, n_rows, given) | _schedule_offers(problem, given, stops)
     else:
         offers = {name: (value, "the plain preset's value") for name, value in _PLAIN.items()}
     offers = {"early_stopping": stopping} | offers
-    if "max_features" in given:
-        offers.pop("thin_trees", None)
     value = {name: offer for name, (offer, _) in offers.items()} | given
 
     scouted = (
@@ -112,7 +110,7 @@ def _early_stopping(given: dict[str, Any], automatic: bool, n_rows: int, has_val
     return True, "held-out rows decide the number of stages"
 
 
-def tree_offers(problem: Problem, n_rows: int) -> dict[str, Offer]:
+def tree_offers(problem: Problem, n_rows: int, given: dict[str, Any]) -> dict[str, Offer]:
     n_columns = problem.rows.values.shape[1]
     size = f"for {n_rows:,} rows"
     offers: dict[str, Offer] = {
@@ -137,10 +135,11 @@ def tree_offers(problem: Problem, n_rows: int) -> dict[str, Offer]:
         return offers | {
             name: (value, f"{n_rows} rows are too few for more") for name, value in textbook.items()
         }
+    if "max_features" not in given:
+        offers["thin_trees"] = True, "each tree sees 2.5 sqrt(n) of n features, or 35% if that is more"
     return offers | {
         "l2_regularization": (float(f"{1.5 * _hessian_unit(problem):.2g}"), "it steadies small leaves"),
         "subsample": (0.98, "leaving out a few rows lets trees find a way into an exactly balanced design"),
-        "thin_trees": (True, "each tree sees 2.5 sqrt(n) of n features, or 35% if that is more"),
         "random_thresholds": (2, "random cuts give smoother fits"),
         "split_noise": (1.0, "each feature's gain is scaled at random, so that near ties take turns"),
         "derived_features": (True, "parts of dates, statistics of categories, and what trials show to help"),
@@ -173,7 +172,7 @@ def _schedule_offers(problem: Problem, given: dict[str, Any], stops: bool) -> di
         count = given.get("n_estimators", 100)
         rate = round(min(0.3, max(0.02, 1 / count**0.5)), 3), f"for {count:,} stages"
     fraction = 0.2 if n_rows < 200_000 else max(0.05, round(40_000 / n_rows, 2))
-    n_folds = 4 if n_rows < _FEWEST_FOR_TWO_FOLDS else 2 if n_rows < 60_000 else 1
+    n_folds = 4 if n_rows < _FEWEST_FOR_TWO_FOLDS else 2 if n_rows < _FEWEST_FOR_ONE_FOLD else 1
     return {
         "n_estimators": n_stages,
         "learning_rate": rate,

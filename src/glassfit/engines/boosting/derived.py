@@ -101,13 +101,10 @@ class Lookup:
         return np.where(self.keys[at] == keys, self.table[at], self.default)
 
     def describe(self, names: list[str], classes: list[str]) -> str:
-        statistic = (
-            "row count"
-            if self.outcome < 0
-            else f"share of {classes[self.outcome]}"
-            if classes
-            else "mean target"
-        )
+        if self.outcome < 0:
+            statistic = "row count"
+        else:
+            statistic = f"share of {classes[self.outcome]}" if classes else "mean target"
         return f"{statistic} by {' and '.join(names[column] for column in self.columns)}"
 
 
@@ -140,9 +137,8 @@ class Projection:
         terms = np.asarray(values.T[list(self.columns)], np.float64)
         coded = np.flatnonzero(np.diff(self.level_starts))
         effects = self.effects.take(self.level_starts[coded, None] + level_places(terms[coded]), mode="clip")
-        terms = (terms.clip(self.lows[:, None], self.highs[:, None]) - self.centres[:, None]) * self.slopes[
-            :, None
-        ]
+        terms = terms.clip(self.lows[:, None], self.highs[:, None]) - self.centres[:, None]
+        terms *= self.slopes[:, None]
         terms[np.isnan(terms)] = 0.0
         terms[coded] = effects
         total: Floats = np.add.accumulate(terms)[-1]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from glassfit.engines.boosting.binning import LEVEL_OFFSET, Binning
+from glassfit.engines.boosting.derived import Derived, compute_derived
 from glassfit.runtime.arrays import Bytes, Floats, Int32s, Matrix, aligned, read_only
 from glassfit.runtime.compile import inline, loop
 from glassfit.runtime.elementary import ROUNDER
@@ -142,6 +143,23 @@ class Encoder:
         With `vet`, for values in row order: give up and return false at a cell that is not finite.
         """
         return _encode(read_only(values), self.search, out, first, vet)
+
+
+class TableEncoder:
+    """Encodes a table's own columns and the features derived from them."""
+
+    def __init__(self, binnings: Sequence[Binning], n_columns: int, derived: Sequence[Derived]) -> None:
+        self.columns, self._others = (
+            Encoder(binnings, 0, n_columns),
+            Encoder(binnings, n_columns, len(derived)),
+        )
+        self._derived = derived
+
+    def write(self, values: Matrix, out: Bytes, first: int = 0, derived_values: Floats | None = None) -> None:
+        self.columns.write(values, out, first)
+        if self._derived:
+            others = compute_derived(self._derived, values) if derived_values is None else derived_values
+            self._others.write(others, out, first)
 
 
 def code_buffer(n_features: int, n_rows: int) -> Bytes:

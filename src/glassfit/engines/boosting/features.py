@@ -7,8 +7,8 @@ import numpy as np
 
 from glassfit.engines.boosting import binning
 from glassfit.engines.boosting.binning import Binning
-from glassfit.engines.boosting.derived import Derived, compute_derived
-from glassfit.engines.boosting.encoding import Encoder, code_buffer
+from glassfit.engines.boosting.derived import Derived
+from glassfit.engines.boosting.encoding import TableEncoder, code_buffer
 from glassfit.engines.boosting.layout import describe_features
 from glassfit.engines.boosting.records import Record
 from glassfit.engines.boosting.scores import Rows
@@ -72,15 +72,12 @@ class Features:
 
     def encode(self, values: Matrix, n_threads: int, derived_values: Floats | None = None) -> Bytes:
         """Codes as (feature, row). Training rows bring their own `derived_values`."""
-        codes, n_columns = code_buffer(len(self.binnings), len(values)), values.shape[1]
-        encoders = Encoder(self.binnings, 0, n_columns), Encoder(self.binnings, n_columns, len(self.derived))
+        codes = code_buffer(len(self.binnings), len(values))
+        encoder = TableEncoder(self.binnings, values.shape[1], self.derived)
 
         def encode_block(start: int, stop: int) -> None:
-            encoders[0].write(values[start:stop], codes, start)
-            if derived_values is not None:
-                encoders[1].write(derived_values[start:stop], codes, start)
-            elif self.derived:
-                encoders[1].write(compute_derived(self.derived, values[start:stop]), codes, start)
+            own = None if derived_values is None else derived_values[start:stop]
+            encoder.write(values[start:stop], codes, start, own)
 
         map_blocks(encode_block, len(values), max(256, _BLOCK_CELLS // len(codes) // 64 * 64), n_threads)
         return codes

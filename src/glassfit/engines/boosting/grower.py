@@ -79,9 +79,8 @@ class Grower:
         ledger = self.ledger
         splits, gains = ledger.splits[at, :n_splits].copy(), ledger.gains[at, :n_splits].copy()
         values, covers = ledger.values[at, : n_splits + 1].copy(), ledger.covers[at, : n_splits + 1].copy()
-        return Grown(
-            FittedTree(Tree(splits, ledger.sets[at, :n_sets].copy(), gains), values, covers), *figures
-        )
+        tree = Tree(splits, ledger.sets[at, :n_sets].copy(), gains)
+        return Grown(FittedTree(tree, values, covers), *figures)
 
     @property
     def leaf_of(self) -> Bytes | None:

@@ -1,6 +1,6 @@
 """Leaf-wise growth: split the leaf of highest gain, again and again.
 
-A whole tree grows in compiled code. The leader decides; the heavy steps are jobs that it shares
+Trees grow in compiled code, several to a call. The leader decides; the heavy steps are jobs that it shares
 with its team. Only the smaller child's histogram is built, and the larger's is what remains.
 """
 

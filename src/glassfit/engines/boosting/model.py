@@ -8,8 +8,8 @@ import numpy as np
 
 from glassfit.engines.boosting import prediction
 from glassfit.engines.boosting.binning import Binning
-from glassfit.engines.boosting.derived import Derived, column_shares, compute_derived
-from glassfit.engines.boosting.encoding import Encoder, code_buffer
+from glassfit.engines.boosting.derived import Derived, column_shares
+from glassfit.engines.boosting.encoding import TableEncoder, code_buffer
 from glassfit.engines.boosting.trees import CATEGORY, CUT, FEATURE, KIND, LEAF, SWEEP_ROWS, Tree, children_of
 from glassfit.losses.links import INVERSE_LINKS
 from glassfit.runtime.arrays import Bytes, Floats, Int32s, Ints, Matrix
@@ -70,10 +70,7 @@ class Forest:
         require(all(binning.source < n_sources for binning in self.binnings), "each feature has a source")
         used = [column for feature in self.derived for column in feature.columns]
         require(all(0 <= column < self.n_columns for column in used), "derived features use known columns")
-        require(
-            self.link in INVERSE_LINKS and self.learning_rate > 0,
-            "scores have a scale",
-        )
+        require(self.link in INVERSE_LINKS and self.learning_rate > 0, "scores have a scale")
 
     @property
     def n_trees(self) -> int:
@@ -95,9 +92,8 @@ class Forest:
     def tree(self, index: int) -> tuple[Tree, slice]:
         """One tree, and its rows in `values` and `covers`."""
         first, last = self.tree_starts[index : index + 2].tolist()
-        return Tree(self.splits[first:last], self.sets, self.gains[first:last]), slice(
-            first + index, last + index + 1
-        )
+        tree = Tree(self.splits[first:last], self.sets, self.gains[first:last])
+        return tree, slice(first + index, last + index + 1)
 
     def threshold(self, feature: int, cut: int) -> float:
         """The largest number that a cut sends left; NaN where only missing values go left."""
@@ -116,17 +112,13 @@ class Forest:
         return shares
 
     @cached_property
-    def _encoders(self) -> tuple[Encoder, Encoder]:
-        return Encoder(self.binnings, 0, self.n_columns), Encoder(
-            self.binnings, self.n_columns, len(self.derived)
-        )
+    def _encoder(self) -> TableEncoder:
+        return TableEncoder(self.binnings, self.n_columns, self.derived)
 
     def codes(self, values: Matrix) -> Bytes:
         """The codes of some rows, as (feature, row), with room to spare after the last row."""
         codes = code_buffer(len(self.binnings), len(values))
-        self._encoders[0].write(values, codes)
-        if self.derived:
-            self._encoders[1].write(compute_derived(self.derived, values), codes)
+        self._encoder.write(values, codes)
         return codes
 
     @cached_property
@@ -135,13 +127,8 @@ class Forest:
 
     def add_stages(self, codes: Bytes, raw: Floats, first: int, last: int) -> None:
         """Add stages `first` to `last`, counted from 0, to `raw`, which is (row, output)."""
-        trees = (
-            self.sets,
-            self.tree_starts,
-            self.values,
-            first * self.trees_per_stage,
-            last * self.trees_per_stage,
-        )
+        span = first * self.trees_per_stage, last * self.trees_per_stage
+        trees = self.sets, self.tree_starts, self.values, *span
         if len(raw) >= prediction.FEWEST_SWEPT_ROWS and self._sweepable:
             scratch = np.empty(SWEEP_ROWS, np.uint8), np.empty(SWEEP_ROWS)
             prediction.add_swept(self.splits, *trees, codes, raw, *scratch)
@@ -178,7 +165,7 @@ class Forest:
         def predict_block(start: int, stop: int) -> None:
             nonlocal finite
             codes = code_buffer(len(self.binnings), stop - start)
-            if finite and self._encoders[0].write(values[start:stop], codes, vet=True):
+            if finite and self._encoder.columns.write(values[start:stop], codes, vet=True):
                 self.add_stages(codes, raw[start:stop], 0, self.n_stages)
             else:
                 finite = False
@@ -188,7 +175,14 @@ class Forest:
 
     @cached_property
     def _arrays(self) -> tuple[Int32s, Floats, Bytes, Int32s, Int32s, Bytes, Int32s, Floats]:
-        return *self._encoders[0].search, self.splits, self.children, self.sets, self.tree_starts, self.values
+        return (
+            *self._encoder.columns.search,
+            self.splits,
+            self.children,
+            self.sets,
+            self.tree_starts,
+            self.values,
+        )
 
     def _block_rows(self, n_rows: int, n_threads: int) -> int:
         if n_rows <= SWEEP_ROWS:

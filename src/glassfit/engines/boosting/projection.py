@@ -52,12 +52,8 @@ def learn_projections(
     sizes = np.where(levels >= 0, levels + LEVEL_OFFSET, 0)
     level_starts = np.concatenate([[0], np.cumsum(sizes)])
     for k, outcome in enumerate(outcomes):
-        slopes, spreads, effects, shift = (
-            np.zeros(len(columns)),
-            np.zeros(len(columns)),
-            np.zeros(sizes.sum()),
-            0.0,
-        )
+        slopes, spreads = np.zeros(len(columns)), np.zeros(len(columns))
+        effects, shift = np.zeros(sizes.sum()), 0.0
         for at in range(len(columns)):
             own = slice(starts[at], starts[at + 1])
             spreads[at] = (coef[own, k, None] * terms[own]).sum(axis=0).std()

@@ -1,6 +1,6 @@
 """Which features are worth deriving, or worth a trial. No constrained column takes part in any."""
 
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 
@@ -40,12 +40,12 @@ def _strongest(problem: Problem, importances: Floats) -> list[int]:
 def first_recipe(problem: Problem) -> Recipe:
     """What needs no trial: the parts of dates, and statistics of categories with many levels."""
     columns, parts = problem.columns, []
-    for column in columns.dates:
-        sample = problem.rows.values[:: len(problem.rows.values) // 5000 + 1]
-        for part in [
-            CalendarPart((column,), name) for name in CALENDAR_PARTS if not columns.directions[column]
-        ]:
-            parts += [part] * (len(set(np.nan_to_num(part.compute(sample), nan=-1)) - {-1}) > 1)
+    sample = problem.rows.values[:: len(problem.rows.values) // 5000 + 1]
+    for column, name in product(columns.dates, CALENDAR_PARTS):
+        part = CalendarPart((column,), name)
+        values = part.compute(sample)
+        if not columns.directions[column] and len(np.unique(values[~np.isnan(values)])) > 1:
+            parts.append(part)
     coded = np.flatnonzero(columns.n_levels > _FEW_LEVELS).tolist()
     hidden = [column for column in coded if columns.n_levels[column] > _MANY_LEVELS]
     return Recipe(
@@ -92,9 +92,8 @@ def with_projection(problem: Problem, recipe: Recipe, importances: Floats, n_row
         column for column in _strongest(problem, importances + 1e-300) if n_levels[column] <= _MANY_LEVELS
     ]
     n_terms = np.cumsum(np.maximum(n_levels[columns], 1))
-    columns = columns[
-        : np.searchsorted(n_terms, min(_MOST_PROJECTED_TERMS, _MOST_PROJECTED_CELLS // n_rows), "right")
-    ]
+    most_terms = min(_MOST_PROJECTED_TERMS, _MOST_PROJECTED_CELLS // n_rows)
+    columns = columns[: np.searchsorted(n_terms, most_terms, "right")]
     if len(columns) < 2 or problem.n_classes > _MOST_OUTCOMES:
         return recipe
     return recipe._replace(projected=tuple(sorted(columns)), outcomes=_outcomes(problem))

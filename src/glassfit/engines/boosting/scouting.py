@@ -65,11 +65,8 @@ class Scout:
 
     def attempt(self, name: str, value: object, recipe: Recipe, settings: Settings | None = None) -> None:
         """Keep a change if it lowers validation loss."""
-        if (
-            (recipe == self.best.recipe and settings is None)
-            or self.best.loss <= self._tol
-            or progress.out_of_time()
-        ):
+        is_change = recipe != self.best.recipe or settings is not None
+        if not is_change or self.best.loss <= self._tol or progress.out_of_time():
             return
         trial = self._run(recipe, settings or self.best.settings)
         if not trial.finished:
@@ -113,15 +110,11 @@ class Scout:
         return recipe._replace(formulas=(*recipe.formulas, *candidates))
 
     def try_larger_trees(self) -> None:
-        leaves = min(255, 3 * (self.best.settings.max_leaf_nodes or 255))
-        if (
-            self.best.n_stages > _SLOW_STAGES
-            and self.best.settings.max_leaf_nodes != leaves
-            and self.n_rows > 40 * leaves
-        ):
-            self.attempt(
-                "max_leaf_nodes", leaves, self.best.recipe, replace(self.best.settings, max_leaf_nodes=leaves)
-            )
+        settings = self.best.settings
+        leaves = min(255, 3 * (settings.max_leaf_nodes or 255))
+        could_help = self.best.n_stages > _SLOW_STAGES and self.n_rows > 40 * leaves
+        if could_help and settings.max_leaf_nodes != leaves:
+            self.attempt("max_leaf_nodes", leaves, self.best.recipe, replace(settings, max_leaf_nodes=leaves))
 
     def rate(self) -> Choice:
         """The lowest rate at which the trial's distance takes about `_TARGET_STAGES` stages."""
@@ -176,6 +169,5 @@ def scout(problem: Problem, plan: Plan, folds: list[Flags]) -> tuple[Recipe, Pla
         choices.append(Choice("n_iter_no_change", *patience_for(settings.learning_rate)))
         stopping = replace(stopping, patience=choices[-1].value)
     by_name = {choice.name: choice for choice in (*plan.choices, *choices)}
-    return trials.best.recipe, replace(
-        plan, settings=settings, stopping=stopping, choices=tuple(by_name.values())
-    )
+    plan = replace(plan, settings=settings, stopping=stopping, choices=tuple(by_name.values()))
+    return trials.best.recipe, plan

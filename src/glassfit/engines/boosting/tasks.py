@@ -9,6 +9,7 @@ from glassfit.engines.boosting.histogram import Target
 from glassfit.engines.boosting.partition import gather, pick
 from glassfit.engines.boosting.records import Record
 from glassfit.engines.boosting.sampling import mark_sample
+from glassfit.engines.boosting.scores import ScoreArrays
 from glassfit.engines.boosting.sketch import sketch
 from glassfit.engines.boosting.splitting import can_split, search
 from glassfit.engines.boosting.ticks import PACKED_ROWS, make_words, raise_peaks
@@ -33,7 +34,6 @@ from glassfit.engines.boosting.workspace import (
     SPAN,
     SUM,
     TALLIED,
-    UPDATE,
     Table,
     Workspace,
 )
@@ -42,6 +42,8 @@ from glassfit.runtime.arrays import Int32s, Ints
 from glassfit.runtime.compile import inline, routine
 from glassfit.runtime.team import clock, fetch_add, finish_task, next_task, post
 from glassfit.runtime.vector import get, int64, put
+
+_SKETCH_ROWS = 1024  # their sketch stays in the fastest cache while every class is added
 
 
 @inline
@@ -71,41 +73,24 @@ def serve(table: Table, space: Workspace, thread: int) -> None:
         job, started, start = space.state[JOB], clock(), task * space.state[SPAN]
         stop = min(start + space.state[SPAN], len(table.train.target))
         if job == SKETCH:
-            for first in range(start, stop, CHUNK // 4):
-                sketch(
-                    table.train.pairs,
-                    space.rules[0].key,
-                    first,
-                    min(stop, first + CHUNK // 4),
-                    table.guide[0],
-                )
-            raise_peaks(table.guide, start, stop, space.desks.peaks[thread])
+            _sketch_rows(table, space, thread, start, stop)
         elif job <= PICK:
             _pick_rows(table, space, thread, start, stop)
         elif job <= SEARCH:
-            group, part = divmod(task, space.spans.shape[1] - 1)
-            members = space.members[space.spans[group, part] : space.spans[group, part + 1]]
-            if job == BUILD:
-                _build(
-                    table,
-                    space,
-                    thread,
-                    members,
-                    space.picked_rows,
-                    space.picked_words,
-                    space.state[N_PICKED],
-                )
-            _search(table.features, space, thread, members, space.found[2 * task :])
+            _do_features(table, space, thread, task)
         elif job == SUM:
-            pairs = table.train.pairs[space.rules[0].output :][: len(space.scales) - 1]
-            totals = space.desks.totals[thread]
-            leaves.add_by_leaf(
-                pairs, space.leaf_of, table.train.weight, space.sampled, start, stop, space.scales, totals
-            )
-        elif job == UPDATE:
+            _sum_leaves(table.train, space, thread, start, stop)
+        else:
             _update_block(table, space, thread, task)
         notes[SEARCH if job == BUILD else job] += clock() - started
         finish_task(space.board)
+
+
+@inline
+def _sketch_rows(table: Table, space: Workspace, thread: int, start: int, stop: int) -> None:
+    for first in range(start, stop, _SKETCH_ROWS):
+        sketch(table.train.pairs, space.rules[0].key, first, min(stop, first + _SKETCH_ROWS), table.guide[0])
+    raise_peaks(table.guide, start, stop, space.desks.peaks[thread])
 
 
 @inline
@@ -131,15 +116,8 @@ def _pick_rows(table: Table, space: Workspace, thread: int, start: int, stop: in
         if at_root:
             _enter_root(table, space, first, first + n)
         else:
-            trees.apply_split(
-                space.splits,
-                state[N_SPLITS] - 1,
-                space.sets,
-                table.train.codes,
-                first,
-                n,
-                space.leaf_of[first:],
-            )
+            latest, codes = state[N_SPLITS] - 1, table.train.codes
+            trees.apply_split(space.splits, latest, space.sets, codes, first, n, space.leaf_of[first:])
         if at_root and not len(space.sampled):
             for i in range(n):
                 put(rows, n_waiting + i, first + i)
@@ -160,15 +138,8 @@ def _pass_on(table: Table, space: Workspace, thread: int, rows: Int32s, n: int) 
         words = space.desks.words[thread]
         gather(rows[:n], space.words, int64(0), words)
         for group in range(len(table.groups)):
-            _build(
-                table,
-                space,
-                thread,
-                space.members[space.spans[group, 0] : space.spans[group, -1]],
-                rows,
-                words,
-                n,
-            )
+            members = space.members[space.spans[group, 0] : space.spans[group, -1]]
+            _build(table, space, thread, members, rows, words, n)
         space.desks.notes[thread, TALLIED] = 1
     else:
         gather(rows[:n], space.words, at, space.picked_words)
@@ -191,20 +162,35 @@ def _build(
     notes[SEARCH if space.state[JOB] == BUILD else space.state[JOB]] -= spent
 
 
+@inline
+def _do_features(table: Table, space: Workspace, thread: int, task: int) -> None:
+    group, part = divmod(task, space.spans.shape[1] - 1)
+    members = space.members[space.spans[group, part] : space.spans[group, part + 1]]
+    if space.state[JOB] == BUILD:
+        _build(table, space, thread, members, space.picked_rows, space.picked_words, space.state[N_PICKED])
+    _search(table.features, space, thread, members, space.found[2 * task :])
+
+
+@inline
+def _add_partial_sums(features: Record, space: Workspace, members: Ints, leaf: Record) -> None:
+    """The leader tallied into the leaf's own slot, if at all, and each helper into its own."""
+    keep = space.desks.notes[0, TALLIED] != 0
+    for helper in range(1, len(space.desks.notes)):
+        if space.desks.notes[helper, TALLIED]:
+            target, keep = Target(space.histograms[leaf.slot], leaf.narrow != 0, keep), True
+            for f in members:
+                histogram.add(target, space.histograms[helper - 1], features[f])
+
+
 @routine
 def _search(features: Record, space: Workspace, thread: int, members: Ints, found: Record) -> None:
     """Complete both children's histograms for some features, and find each child's best split of those."""
     state, rules, desks = space.state, space.rules[0], space.desks
     scratch = desks.sums[thread], desks.orders[thread], desks.scores[thread]
     smaller = space.leaves[state[SMALLER]]
-    tallied, keep = space.histograms[smaller.slot], desks.notes[0, TALLIED] != 0 if state[BY_ROWS] else False
-    for helper in range(1, len(desks.notes) if state[BY_ROWS] else 0):
-        if desks.notes[helper, TALLIED]:
-            for f in members:
-                histogram.add(
-                    Target(tallied, smaller.narrow != 0, keep), space.histograms[helper - 1], features[f]
-                )
-            keep = True
+    tallied = space.histograms[smaller.slot]
+    if state[BY_ROWS]:
+        _add_partial_sums(features, space, members, smaller)
     for child in range(2 if state[LARGER] >= 0 else 1):
         leaf, best = space.leaves[state[SMALLER + child]], found[child]
         best.gain, sums = 0.0, space.histograms[leaf.slot]
@@ -216,13 +202,19 @@ def _search(features: Record, space: Workspace, thread: int, members: Ints, foun
 
 
 @inline
+def _sum_leaves(train: ScoreArrays, space: Workspace, thread: int, start: int, stop: int) -> None:
+    pairs, totals = train.pairs[space.rules[0].output :][: len(space.scales) - 1], space.desks.totals[thread]
+    leaves.add_by_leaf(pairs, space.leaf_of, train.weight, space.sampled, start, stop, space.scales, totals)
+
+
+@inline
 def _update_block(table: Table, space: Workspace, thread: int, block: int) -> None:
     """Add the finished tree to a block of rows, and evaluate the loss. Held-out blocks come last."""
     state, desks, start = space.state, space.desks, block * space.state[BLOCK]
     is_held = start >= len(table.train.target)
     rows = table.held if is_held else table.train
     if is_held:
-        start += -len(table.train.target) // state[BLOCK] * state[BLOCK]
+        start -= (len(table.train.target) + state[BLOCK] - 1) // state[BLOCK] * state[BLOCK]
     stop = min(start + state[BLOCK], len(rows.target))
     leaf_of = desks.leaves[thread] if is_held else space.leaf_of[start:]
     if is_held:

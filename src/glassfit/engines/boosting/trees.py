@@ -49,10 +49,8 @@ def apply_split(splits: Int32s, k: int, sets: Bytes, codes: Bytes, first: int, n
         # Subtracting 1 wraps a missing value round to the top; 128 more makes the comparison signed.
         shift = 128 + kind
         for step in range((n + 31) >> 5):
-            code, at = (
-                reinterpret(load(codes, column + 32 * step, 32) - shift, np.int8),
-                load(leaves, 32 * step, 32),
-            )
+            code = reinterpret(load(codes, column + 32 * step, 32) - shift, np.int8)
+            at = load(leaves, 32 * step, 32)
             store(leaves, 32 * step, select((at == leaf) & (code > cut - shift), k + 1, at))
 
 
