@@ -5,6 +5,7 @@ allocation there are no reference counts for threads to fight over, and compilin
 """
 
 import contextlib
+import gc
 import hashlib
 import re
 from collections.abc import Callable
@@ -20,14 +21,6 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _SOURCE_ROOT = Path(__file__).parents[2]
 _IMPORT = re.compile(rb"^from (glassfit[\w.]*) import (.*)", re.MULTILINE)
-# A callee would otherwise take over `forceinline` from its caller.
-_OPTIONS = {
-    "nogil": True,
-    "forceinline": False,
-    "error_model": "numpy",
-    "_nrt": False,
-    "no_cfunc_wrapper": True,
-}
 
 
 class _PieceLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
@@ -35,6 +28,7 @@ class _PieceLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
     and again as part of every piece above it, though only the loop at the top ever runs."""
 
     def add_ir_module(self, module: Any) -> None:
+        """What is not `inline` is a `routine`."""
         for function in module.functions:
             if not function.is_declaration and "alwaysinline" not in function.attributes:
                 function.attributes.add("noinline")
@@ -51,12 +45,32 @@ class _PieceLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
         passes.run(self._final_module, self._codegen._function_pass_manager()[1])
 
 
-class _PieceCompiler(compiler.Compiler):  # type: ignore[misc]
+class _Compiler(compiler.Compiler):  # type: ignore[misc]
+    def compile_extra(self, function: Any) -> Any:
+        """The garbage collector waits: it would spend a tenth of the time on objects that all survive."""
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return super().compile_extra(function)
+        finally:
+            if collecting:
+                gc.enable()
+
+
+class _PieceCompiler(_Compiler):
     def compile_extra(self, function: Any) -> Any:
         self.state.library = _PieceLibrary(self.state.targetctx.codegen(), function.__qualname__)
         return super().compile_extra(function)
 
 
+_OPTIONS = {
+    "nogil": True,
+    "forceinline": False,  # a callee would otherwise take this over from its caller
+    "error_model": "numpy",
+    "_nrt": False,
+    "no_cfunc_wrapper": True,
+    "pipeline_class": _Compiler,
+}
 _PIECE_OPTIONS = _OPTIONS | {"no_cpython_wrapper": True, "pipeline_class": _PieceCompiler}
 
 
