@@ -9,7 +9,7 @@ import pytest
 import glassfit as gf
 from glassfit.tables.frames import open_frame
 from glassfit.tables.schema import learn_schema
-from glassfit.tables.survey import all_finite, survey
+from glassfit.tables.survey import survey
 from glassfit.tables.targets import read_weights
 
 
@@ -119,13 +119,6 @@ def test_a_survey_counts_as_numpy_does_and_adds_up_over_parts():
     np.testing.assert_array_equal(whole.infinities, np.isinf(values).sum(axis=0))
     np.testing.assert_array_equal(whole, np.sum(parts, axis=0))
     assert (survey(values[::-1]).digests != whole.digests).all()
-
-
-@pytest.mark.parametrize("cell", [0.0, np.nan, -np.inf])
-def test_one_cell_decides_whether_a_large_table_is_finite(cell):
-    values = np.ones((300_001, 3))
-    values[-1, -1] = cell
-    assert all_finite(values, 2) == np.isfinite(cell)
 
 
 def test_bad_weights_are_refused_by_row():

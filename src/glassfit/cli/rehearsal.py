@@ -12,7 +12,7 @@ import polars as pl
 import glassfit as gf
 from glassfit.runtime import progress, sums
 from glassfit.runtime.errors import InputError, collecting_warnings
-from glassfit.tables.survey import all_finite
+from glassfit.runtime.finite import all_finite
 
 _ROWS = 400
 

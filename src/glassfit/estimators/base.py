@@ -24,11 +24,12 @@ from glassfit.estimators.training import (
 from glassfit.runtime import limits
 from glassfit.runtime.arrays import Floats, Matrix
 from glassfit.runtime.errors import FitWarning, InputError, listing, warn
+from glassfit.runtime.finite import all_finite
 from glassfit.runtime.storable import NAME_BY_TYPE, require
 from glassfit.runtime.threads import thread_count
 from glassfit.tables.frames import open_frame
 from glassfit.tables.schema import Schema, learn_schema
-from glassfit.tables.survey import all_finite, survey
+from glassfit.tables.survey import survey
 from glassfit.tables.targets import class_labels, class_positions, finite_numbers, read_weights
 from glassfit.trace.finding import Finding
 from glassfit.trace.record import Trace

@@ -12,13 +12,14 @@ import numpy as np
 
 from glassfit.runtime.arrays import Floats, Ints, Matrix
 from glassfit.runtime.errors import DataWarning, InputError, suggestion, warn
+from glassfit.runtime.finite import all_finite
 from glassfit.runtime.hashing import stream, uniforms
 from glassfit.runtime.storable import require, storable
 from glassfit.tables.cells import Cells, rounding_notices
 from glassfit.tables.columns import Column, as_category, read_label
 from glassfit.tables.frames import Frame, default_names, open_frame
 from glassfit.tables.names import require_columns
-from glassfit.tables.survey import Survey, all_finite, survey
+from glassfit.tables.survey import Survey, survey
 
 _CENTRE_SAMPLE = 1024
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))

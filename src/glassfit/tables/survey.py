@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from glassfit.runtime.arrays import Floats, Ints, Matrix, read_only
-from glassfit.runtime.compile import inline, loop, summing_loop
+from glassfit.runtime.compile import inline, loop
 from glassfit.runtime.hashing import mix
 from glassfit.runtime.threads import map_blocks
 from glassfit.runtime.vector import reinterpret
@@ -79,18 +79,3 @@ def survey(values: Matrix, n_threads: int = 1, first_row: int = 0) -> Survey:
 
     blocks = map_blocks(survey_block, len(values), max(64, _BLOCK_CELLS // values.shape[1]), n_threads)
     return Survey(*np.sum(blocks, axis=0))
-
-
-@summing_loop
-def _sum_of_zeros(cells: Matrix) -> float:
-    total = 0.0
-    for i in range(len(cells)):
-        total += cells[i] * 0.0
-    return total
-
-
-def all_finite(values: Matrix, n_threads: int = 1) -> bool:
-    if values.size <= _BLOCK_CELLS // 8 or not values.flags.forc:
-        return int(np.count_nonzero(np.isfinite(values))) == values.size
-    cells = read_only(values.ravel("K"))
-    return not any(map_blocks(lambda a, b: _sum_of_zeros(cells[a:b]), len(cells), _BLOCK_CELLS, n_threads))

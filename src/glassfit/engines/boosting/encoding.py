@@ -11,14 +11,13 @@ from glassfit.engines.boosting.derived import Derived, compute_derived
 from glassfit.runtime.arrays import Bytes, Floats, Int32s, Matrix, aligned, read_only
 from glassfit.runtime.compile import inline, loop
 from glassfit.runtime.elementary import ROUNDER
+from glassfit.runtime.finite import cells_are_finite
 from glassfit.runtime.vector import (
     convert,
     count_true,
     get,
     load,
     load_strided,
-    mask_bits,
-    multiply_add,
     prefetch,
     put,
     reinterpret,
@@ -61,17 +60,6 @@ def code_of(value: float, plan: Int32s, f: int, edges: Floats, level_codes: Byte
     return code + (value == value)
 
 
-@inline
-def all_finite(values: Matrix, first: int, last: int) -> bool:
-    """Of these cells of a contiguous matrix."""
-    whole, zero, zeros = first + ((last - first) & -16), 0.0, splat(values.dtype.type(0), 16)
-    for at in range(whole, last):
-        zero += get(values, at) * 0.0
-    for at in range(first, whole, 16):
-        zeros = multiply_add(load(values, at, 16), 0.0, zeros)
-    return zero == 0.0 and not mask_bits(zeros != 0.0)
-
-
 @loop
 def _encode(values: Matrix, search: Search, out: Bytes, first: int, vet: bool) -> bool:
     plan, edges, level_codes = search
@@ -81,7 +69,7 @@ def _encode(values: Matrix, search: Search, out: Bytes, first: int, vet: bool) -
     n_lines = _TILE * values.shape[1] // line // max(len(plan), 1) + 1 if step == _TILE else 0
     for start in range(0, len(values), step):
         n = min(step, len(values) - start)
-        if vet and not all_finite(values, start * values.shape[1], (start + n) * values.shape[1]):
+        if vet and not cells_are_finite(values, start * values.shape[1], (start + n) * values.shape[1]):
             return False
         for f in range(len(plan)):
             for ahead in range(f * n_lines, (f + 1) * n_lines):

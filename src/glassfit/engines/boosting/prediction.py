@@ -1,9 +1,10 @@
 """Adding up trees: a sweep for a batch, and a walk for a few rows or a very large tree."""
 
-from glassfit.engines.boosting.encoding import SOURCE, all_finite, code_of
+from glassfit.engines.boosting.encoding import SOURCE, code_of
 from glassfit.engines.boosting.trees import MOST_SWEPT_SPLITS, SWEEP_ROWS, sweep, walk
 from glassfit.runtime.arrays import Bytes, Floats, Int32s, Matrix
 from glassfit.runtime.compile import loop
+from glassfit.runtime.finite import cells_are_finite
 from glassfit.runtime.vector import get, int64, load, put, store
 
 FEWEST_SWEPT_ROWS = 6
@@ -88,7 +89,7 @@ def predict_row(
     for f in range(len(plan)):
         put(codes, f, code_of(get(row, plan[f, SOURCE]), plan, f, edges, level_codes))
     add_walked(splits, children, sets, starts, values, int64(0), len(starts) - 1, codes, raw)
-    return all_finite(row, int64(0), row.size)
+    return cells_are_finite(row, int64(0), row.size)
 
 
 def can_sweep(starts: Int32s) -> bool:
