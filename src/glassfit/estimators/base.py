@@ -3,6 +3,7 @@
 import inspect
 import time
 from dataclasses import replace
+from functools import cache
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -37,6 +38,11 @@ from glassfit.trace.record import Trace
 TARGET_KEY, WEIGHT_KEY = "(target)", "(weights)"
 
 
+@cache
+def _defaults_of(kind: type) -> dict[str, Any]:
+    return {name: each.default for name, each in sorted(inspect.signature(kind).parameters.items())}
+
+
 class Estimator(BaseEstimator):  # type: ignore[misc]
     """A subclass gives its parameters' `_rules`, `_train` and `predict_raw`.
 
@@ -60,8 +66,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _defaults(self) -> dict[str, Any]:
         """Those of glassfit's own class: a user's subclass may leave some out of its constructor."""
-        own = next((kind for kind in type(self).__mro__ if kind in NAME_BY_TYPE), type(self))
-        return {name: each.default for name, each in sorted(inspect.signature(own).parameters.items())}
+        return _defaults_of(next((kind for kind in type(self).__mro__ if kind in NAME_BY_TYPE), type(self)))
 
     def _parameters(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self._defaults()}

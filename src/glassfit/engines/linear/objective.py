@@ -59,6 +59,9 @@ def _block_pair_grams(
 ) -> Floats:
     """Z'CZ for each pair of outputs k >= l. C holds each row's hessian, or the product of its gradients."""
     _, gradients, hessians = derivatives(block, terms, loss, parameters)
+    if loss.n_outputs == 1:
+        [curvatures] = gradients**2 if of_gradients else hessians
+        return products.raw_gram(block, terms, curvatures * block.weight)[None]
     first, second = np.tril_indices(loss.n_outputs)
     probabilities = gradients + (block.target == np.arange(loss.n_outputs)[:, None])
     # Between two classes the hessian is minus the product of their probabilities.
@@ -72,7 +75,7 @@ def _block_pair_grams(
         return weights
 
     grams = np.zeros((len(first), terms.size, terms.size))
-    if len(first) > terms.size // 2 and terms.size == 1 + terms.n_numbers and loss.n_outputs > 1:
+    if len(first) > terms.size // 2 and terms.size == 1 + terms.n_numbers:
         # With many classes and few terms, one product of all pairs beats many small Gram matrices.
         left, right = np.tril_indices(terms.size)
         for at in range(0, len(block.target), 512):
@@ -141,6 +144,7 @@ class Objective:
         require_memory(40 * parameters.size**2, what, "Use solver='lbfgs'.")
         grams = self.rows.total(_block_pair_grams, self.terms, self.loss, parameters, of_gradients)
         matrix = np.empty((n_outputs, size, n_outputs, size))
-        for a, b, gram in zip(*np.tril_indices(n_outputs), grams, strict=True):
+        pairs = ((a, b) for a in range(n_outputs) for b in range(a + 1))
+        for (a, b), gram in zip(pairs, grams, strict=True):
             matrix[a, :, b] = matrix[b, :, a] = products.finish_gram(gram, self.terms)
         return matrix.reshape(parameters.size, parameters.size)
