@@ -70,6 +70,12 @@ def best_seconds(work, budget=2.0, most=7):
     return min(times)
 
 
+def best_in_turns(works, rounds=4):
+    """Each one's quickest run. Taking turns keeps a slow spell of the machine from deciding a close race."""
+    times = [[best_seconds(work, most=1) for work in works] for _ in range(rounds)]
+    return np.min(times, axis=0).tolist()
+
+
 def memory_kb(field):
     return int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1])
 

@@ -12,7 +12,14 @@ from unittest import mock
 import numpy as np
 
 from benchmarks.boosters import glassfit_model, lightgbm_model, splits
-from benchmarks.harness import THREADS, best_seconds, peak_megabytes, print_table, synthetic_split
+from benchmarks.harness import (
+    THREADS,
+    best_in_turns,
+    best_seconds,
+    peak_megabytes,
+    print_table,
+    synthetic_split,
+)
 from glassfit.engines.boosting import booster, workspace
 from glassfit.runtime.compile import loop
 from glassfit.runtime.team import clock
@@ -53,12 +60,12 @@ def _growth():
 
 def _sampling():
     split = synthetic_split(50_000, 100, n_test=1)
-    for settings in ({}, {"subsample": 0.5}, {"max_features": 0.5}):
-        seconds = best_seconds(partial(glassfit_model("binary", **settings).fit, split.X, split.y))
-        yield {
-            "setting": next((f"{name}={value}" for name, value in settings.items()), "none"),
-            "seconds": seconds,
-        }
+    cases = {"none": {}, "subsample=0.5": {"subsample": 0.5}, "max_features=0.5": {"max_features": 0.5}}
+    fits = [
+        partial(glassfit_model("binary", **settings).fit, split.X, split.y) for settings in cases.values()
+    ]
+    for name, seconds in zip(cases, best_in_turns(fits), strict=True):
+        yield {"setting": name, "seconds": seconds}
 
 
 @loop

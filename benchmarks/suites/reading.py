@@ -2,13 +2,14 @@
 
 import os
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 import glassfit as gf
-from benchmarks.harness import best_seconds, peak_megabytes, print_table
+from benchmarks.harness import best_in_turns, peak_megabytes, print_table
 
 MEGABYTES = int(os.environ.get("GLASSFIT_BENCH_MEGABYTES", 500))
 
@@ -43,8 +44,7 @@ def write(path, make, megabytes, **dialect):
 
 
 def _reading(path):
-    read = gf.read_table
-    return lambda: read(path)
+    return partial(gf.read_table, path)
 
 
 def run(data):
@@ -61,8 +61,8 @@ def run(data):
         for name, make, megabytes, dialect in cases:
             write(path, make, megabytes, **dialect)
             # Polars is told the dialect, and asked for dates as glassfit gives them.
-            peer = best_seconds(lambda: pl.read_csv(path, try_parse_dates=True, **dialect), 3, 2)  # noqa: B023
-            own = best_seconds(lambda: gf.read_table(path), 3, 2)
+            by_polars = partial(pl.read_csv, path, try_parse_dates=True, **dialect)
+            peer, own = best_in_turns([by_polars, _reading(path)])
             rows.append(
                 {
                     "table": name,
