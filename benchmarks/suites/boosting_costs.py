@@ -109,8 +109,8 @@ def _fit_and_keep_growers(split):
 def _profile(data):
     tick, floor = _clock_and_floor()
     for split in splits(data):
-        glassfit_model(split.task, n_estimators=1).fit(split.X, split.y)
-        trace, growers = _fit_and_keep_growers(split)
+        fits = (_fit_and_keep_growers(split) for _ in range(4))
+        trace, growers = min(fits, key=lambda fit: fit[0].seconds)
         features = growers[0].table.features
         n_columns = len(set(zip(features["group"], features["column"], strict=True)))
         clocks = sum(grower.space.desks.notes.sum(axis=0) for grower in growers)
