@@ -207,3 +207,13 @@ def test_files_as_published(read):
     beer = read.file(DATA / "as-published" / "Consumo_cerveja.csv")
     assert (beer.height, beer.row(0)[1], beer.row(0)[-1]) == (365, 27.3, 25461)
     assert "'25.461' is read as 25461" in read.notices
+
+
+@pytest.mark.parametrize("form", ["{}-", "({})"])
+def test_bands_that_read_as_negative_numbers_get_a_notice(read, form):
+    bands = [form.format(age) for age in (50, 55, 60)]
+    assert read.column(bands) == [-50, -55, -60]
+    assert "--categorical 'x'" in read.notices
+    assert read.column(bands, categorical=["x"]) == bands
+    assert read.column([*bands, "7"]) == [-50, -55, -60, 7]
+    assert not read.notices

@@ -32,6 +32,9 @@ SAME = {
     "padded title": "Prices,,\n,,\n" + CLEAN,
     "padded details": "Report,Prices,\nExported,2024-01-31,\n" + CLEAN,
     "comments": "# made by hand, at night, twice\n# second line\n" + CLEAN,
+    "many comments": "# a note, of sorts\n#\n" * 25 + CLEAN,
+    "more comments than the head has rows": "\ufeff" + '%% "a note\n\n' * 300 + "% end\n" * 5 + CLEAN,
+    "aligned by spaces and tabs": CLEAN.replace(",", "   ").replace("ann   ", "ann\t"),
     "group names": "who,what,what\n" + CLEAN,
     "sparse group names": ",what,\n" + CLEAN,
     "empty columns": "".join(f",{line.replace(',', ',,', 1)},,\n" for line in CLEAN.splitlines()),
@@ -193,6 +196,7 @@ def test_unquoted_decimal_commas_are_ragged(read):
         (b"\n \n,,\n", "is empty"),
         (b"a,b\n", "no rows"),
         (b'[{"a": 1}, {"a": 2}]', "JSON"),
+        (b"% a note\n" * 300 + b"@relation r\n@attribute a real\n@data\n1\n", "ARFF"),
         (b"<!DOCTYPE html>\n<p>Not found</p>", "HTML"),
         (bytes(range(128)) * 2 + bytes(50), "not a table"),
         (CLEAN.encode("utf-16-le"), "--encoding"),
@@ -249,3 +253,28 @@ def test_a_name_is_never_a_pattern(read, name, cells):
     body = "".join(f"{cell},{row}\n" for row, cell in enumerate(cells)) + ",3\n"
     assert read(f"{name},ab\n{body}").rows() == read(f"plain,ab\n{body}").rows()
     assert read(f"{name},ab\n{body}").columns == [name, "ab"]
+
+
+def test_comments_above_a_table_without_names_are_skipped(read):
+    content = "# made at night, twice\n#\n" + CLEAN.split("\n", 1)[1]
+    assert read(content, header_row=0).rows() == ROWS
+    assert read(content, read.reading).rows() == ROWS
+
+
+def test_rows_that_begin_with_a_hash_are_no_comments(read):
+    assert read("#,size\n" + "#1,2\n" * 50 + "x,3\n").shape == (51, 2)
+
+
+def test_a_long_preface_names_the_flag_that_skips_it(read):
+    with pytest.raises(InputError, match="--header-row 46 "):
+        read("Some words\n" * 45 + CLEAN + "dan,4,5.5\n" * 100)
+    for n_lines in (45, 300):
+        assert read("Some words\n" * n_lines + CLEAN, header_row=n_lines + 1).rows() == ROWS
+
+
+def test_a_tab_in_quotes_stays_among_spaces(read):
+    assert read('a b\n1\t "x\ty"\n', sep="space").rows() == [(1, "x\ty")]
+
+
+def test_one_column_with_decimal_commas_may_have_gaps(read):
+    assert read("x\n1,5\nNA\n2,25\n")["x"].to_list() == [1.5, None, 2.25]

@@ -92,3 +92,7 @@ def test_a_zip_archive_is_not_a_workbook(read, tmp_path):
         archive.writestr("train.csv", "a\n1\n")
     with pytest.raises(InputError, match=r"ZIP archive of 'train\.csv'"):
         read.file(tmp_path / "tables.zip")
+
+
+def test_line_ends_in_a_cell_are_those_of_a_text_file(read, book):
+    assert read.file(book(data=[*TABLE, ["a\r\nb\rc", 4]]))["name"][-1] == "a\nb\nc"

@@ -24,10 +24,13 @@ from glassfit.tables.record import Reading
 FIRST_BLOCK, BLOCK = 2**21, 2**24  # bytes
 _HEAD = 2**21
 _CELLS_A_BLOCK = 2**19  # where each is a Python string
+_COMMENT = re.compile(r"[#%][#% \n]|\s*$")  # not "#1" or "#ff0000", which may be data
+_COMMENTS_JUDGED = 5  # the last ones, since the names may be among them
 _FOREIGN = {
     "JSON": r'\s*(\{\s*"|\[\s*[\[{]\s*["\d])',
     "HTML or XML": r"(?i)\s*<(!doctype|html|\?xml|table)",
     "a pointer to a file in Git LFS": "version https://git-lfs",
+    "ARFF": r"(?i)\s*@relation\s",
     "binary data": r"%PDF-|[^\n]*[\x00-\x08]|(?:[^\x01-\x08]*+[\x01-\x08]){6}",
 }
 
@@ -44,14 +47,17 @@ class Delimited(Grid):
         lines = self._head(HEAD_ROWS + (options.header_row or 0))
         if declared := declared_separator(lines[0]):
             lines[0] = "\n"
+        n_skipped = max(bool(declared), _comments_to_skip(lines, options, known))
+        lines[:n_skipped] = ["\n"] * n_skipped
         sep_before = known.options.sep if known else None
-        self.separator = options.sep or declared or find_separator(lines, sep_before)
+        from_header = lines[(options.header_row or 1) - 1 :]
+        self.separator = options.sep or declared or find_separator(from_header, sep_before)
         rows = [
             row._replace(cells=[cell.strip() for cell in row.cells])
             for row in records(lines, self.separator, checked=False)
         ]
         layout = find_layout(rows, source.name, options.header_row, known, notices)
-        self._lines_above = max(layout.lines_above, bool(declared))
+        self._lines_above = max(layout.lines_above, n_skipped)
         list(records(lines[: self._lines_above], self.separator))  # refuses a quote left open in the header
         body = [row for row in rows if row.line > self._lines_above]
         if _has_row_names(body, lines, len(layout.header)):
@@ -68,24 +74,26 @@ class Delimited(Grid):
 
     def _head(self, n_lines: int) -> list[str]:
         lines: list[str] = []
-        size = 0
+        size, in_comments = 0, True
         with self._source.text(self.encoding) as text:
             for line in lines_of(text):
-                lines.append(line)
+                lines.append(line if lines else line.removeprefix("\ufeff"))
                 size += len(line)
-                n_lines -= not line.isspace()
+                in_comments = in_comments and bool(_COMMENT.match(lines[-1]))
+                n_lines -= not (in_comments or line.isspace())
                 if not n_lines or (size > _HEAD and len(lines) > 3):
                     break
             is_utf8 = codecs.lookup(self.encoding).name == "utf-8"
             self._is_plain_utf8 = is_utf8 and text.newlines in ("\n", "\r\n")
-        lines = [lines[0].removeprefix("\ufeff"), *lines[1:]] if lines else [""]
+        start = "".join(lines[:3])[:400]
+        uncommented = next((line[:400] for line in lines if line.strip() and line[0] != "%"), "")
         for kind, pattern in _FOREIGN.items():
-            if re.match(pattern, "".join(lines[:3])[:400]):
+            if re.match(pattern, uncommented if kind == "ARFF" else start):
                 raise InputError(
                     f"{self._source.name} is {kind}, not a table in CSV, TSV, Parquet or Excel."
                     f"{' If it is text, pass --encoding.' if kind == 'binary data' else ''}"
                 )
-        return lines
+        return lines or [""]
 
     def blocks(self, floats: Collection[str]) -> Iterator[tuple[pl.DataFrame, bool]]:
         with self._source.utf8(self.encoding, self._is_plain_utf8) as stream:
@@ -143,6 +151,8 @@ class Delimited(Grid):
             if is_long
             else "Pass --ragged fill if its last cells are missing values"
         )
+        if len(row.cells) > 2 * len(self.names):  # the header may have been a line of a long preface
+            remedy += f", or pass --header-row {row.line} if this line has the names"
         return InputError(
             f"Line {row.line} (row {n_rows}) of {self._source.name} is ragged: it has {len(row.cells):,} "
             f"cell{'s' * (len(row.cells) > 1)} and the header {len(self.names):,}: "
@@ -160,6 +170,19 @@ def _encoding(source: Source, known: Reading | None, notices: list[str]) -> str:
             f"If its names or labels look wrong, pass --encoding, such as cp1251 or gbk."
         )
     return encoding
+
+
+def _comments_to_skip(lines: list[str], options: ReadOptions, known: Reading | None) -> int:
+    """How many of the first lines are comments that should have no say in the separator or the header."""
+    if options.header_row:
+        return 0
+    opening = list(itertools.takewhile(_COMMENT.match, lines))
+    if len(opening) == len(lines):
+        return 0
+    if options.header_row == 0 or (known and known.options.header_row == 0):
+        return len(opening)
+    comments = [at for at, line in enumerate(opening) if line.strip()]
+    return comments[-_COMMENTS_JUDGED] if len(comments) > _COMMENTS_JUDGED else 0
 
 
 def _has_row_names(body: list[Row], lines: list[str], n_names: int) -> bool:

@@ -152,6 +152,7 @@ class Evidence:
             "number": point | comma,
             "whole": is_whole,
             "code": text.str.contains("^[0-9]+$") & (is_long | text.str.contains("^0.")),
+            "like a label": text.str.contains(r"^(?:[0-9]+-|\([0-9]+\))$"),
             "either": point & comma & digits.str.contains("[.,]"),
             "only .": ~comma,
             "only ,": ~point,

@@ -85,6 +85,12 @@ class Judge:
 
     def _number_format(self, name: str, seen: Evidence, before: ColumnFormat | None) -> ColumnFormat:
         mark = self._decimal_mark(name, seen, before)
+        if not before and 1 < seen.counts["like a label"] == seen.counts["filled"]:
+            # Age bands are written 50-, 55- and so on; true amounts are seldom all whole and negative.
+            self._notices.append(
+                f"Column {name!r}: cells such as {seen.first['like a label']} are read as negative numbers. "
+                f"Pass --categorical {name!r} if they are labels."
+            )
         is_float = seen.counts[f"fraction {mark or '.'}"] or (before and before.kind == "number")
         return ColumnFormat(
             "number" if is_float else "integer",

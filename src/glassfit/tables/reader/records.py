@@ -29,7 +29,7 @@ def records(
     """The rows that are not empty, untrimmed. Unless `checked`, a quote left open is not an error."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_BYTES))
     if separator == " ":
-        lines = (line.strip(" \n") + "\n" for line in lines)
+        lines = (_without_tabs(line).strip(" \n") + "\n" for line in lines)
     lines, again = itertools.tee(lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     done = 0
@@ -47,6 +47,11 @@ def records(
                 f"Line {lines_above + done + 1} has a cell longer than the limit of "
                 f"{size_text(MAX_CELL_BYTES)}. A quote may have been left open."
             ) from error
+
+
+def _without_tabs(line: str) -> str:
+    """Outside quotes, a tab aligns columns as spaces do."""
+    return re.sub(r'("[^"]*")|\t', lambda found: found[1] or " ", line) if "\t" in line else line
 
 
 def _check_quotes(raw: list[str], separator: str, line: int) -> None:

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 
 from glassfit.tables.reader.records import records
+from glassfit.tables.reader.spelling import MARKS
 
 NO_SEPARATOR = "\x1f"  # for a table of one column
 _USUAL = "\t;|,"  # on a tie, the one that is least likely to be there by chance
@@ -23,7 +24,7 @@ def find_separator(lines: list[str], also: str | None) -> str:
         return NO_SEPARATOR
     scores = {separator: _score(lines, separator) for separator in (also or "") + _USUAL}
     best = max(scores, key=lambda separator: scores[separator])
-    if scores[best]:
+    if scores[best] and not (best == "\t" and _tabs_only_align(lines)):
         return best
     return " " if _is_spaced(lines) else NO_SEPARATOR
 
@@ -31,7 +32,8 @@ def find_separator(lines: list[str], also: str | None) -> str:
 def _is_one_column_of_numbers(lines: list[str]) -> bool:
     """One name above numbers, whose commas are their own."""
     name, *cells = [line.strip() for line in lines if line.strip()] or [""]
-    return not re.search(f"[{_USUAL}]", name) and all(" " not in x and _NUMERAL.fullmatch(x) for x in cells)
+    numbers = (cell for cell in cells if cell not in MARKS)
+    return not re.search(f"[{_USUAL}]", name) and all(" " not in x and _NUMERAL.fullmatch(x) for x in numbers)
 
 
 def _score(lines: list[str], separator: str) -> float:
@@ -47,6 +49,12 @@ def _score(lines: list[str], separator: str) -> float:
     clean = sum(not others.search(cell) or bool(_NUMERAL.fullmatch(cell)) for cell in cells)
     alike = widths.most_common(1)[0][1]
     return 2 * alike / len(rows) + clean / len(cells) + (len(rows[0]) > 1) / 2
+
+
+def _tabs_only_align(lines: list[str]) -> bool:
+    """Tabs split the rows unevenly, while runs of spaces lie between numbers and split them evenly."""
+    is_uneven = len({len(row.cells) for row in records(lines, "\t", checked=False)}) > 1
+    return is_uneven and any(re.search(r"\d\.? {2,}-?\d", line) for line in lines) and _is_spaced(lines)
 
 
 def _is_spaced(lines: list[str]) -> bool:

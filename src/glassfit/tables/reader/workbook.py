@@ -174,6 +174,7 @@ def _cells(
         digits = number.cast(pl.String).str.strip_suffix(".0")
         text = text.str.replace(r"^1899-12-3[01] (\d\d:\d\d:\d\d)", "$1")  # a time without a day
         text = text.str.replace(r"^(\d{4}-\d\d-\d\d) 00:00:00$", "$1")
+        text = text.str.replace_all(r"\r\n?", "\n")
         columns[info.absolute_index] = digits.zip_with(is_number, text).alias(str(info.index))
         exact.append(is_number & digits.str.contains(".", literal=True))
     for row, column, error in errors:
