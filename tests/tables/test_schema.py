@@ -124,3 +124,13 @@ def test_a_survey_counts_as_numpy_does_and_adds_up_over_parts():
 def test_bad_weights_are_refused_by_row():
     with pytest.raises(gf.InputError, match=r"negative in row 1 \(-2\)"):
         read_weights([1, -2, 3], 3)
+
+
+@pytest.mark.parametrize("cell", [datetime.time(1, 0, 0, 300_000), datetime.timedelta(seconds=3600.3)])
+def test_times_and_durations_are_seconds_in_every_container(cell):
+    cells = [cell, None]
+    tables = pl.DataFrame({"a": cells}), pd.DataFrame({"a": cells}, dtype=object), np.array([cells], object).T
+    for X in tables:
+        schema, values, _ = learn_schema(open_frame(X))
+        assert schema.columns[0].kind == "number"
+        np.testing.assert_array_equal(values[:, 0], [3600.3, np.nan])

@@ -17,6 +17,7 @@ Kind = Literal["number", "boolean", "date", "category"]
 FLOAT64_PRECISION = float(np.finfo(np.float64).eps)
 _FEW_ROWS = 2000  # Python codes this many labels sooner than Polars can start a query
 _EXACT_WHOLES = 2**53  # a float holds every whole number up to here
+_DURATIONS = (datetime.time, datetime.timedelta)
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 
 
@@ -58,6 +59,13 @@ def seconds_of(moment: datetime.date) -> float:
     return (moment.replace(tzinfo=moment.tzinfo or datetime.UTC) - _EPOCH).total_seconds()
 
 
+def _duration(label: datetime.time | datetime.timedelta) -> datetime.timedelta:
+    """A time of day counts from midnight, as it does in Polars."""
+    if isinstance(label, datetime.timedelta):
+        return label
+    return datetime.datetime.combine(_EPOCH, label, datetime.UTC) - _EPOCH
+
+
 def _seconds(times: NDArray[Any]) -> Floats:
     """Whole seconds and their fraction apart, so that a moment has one value in every time unit."""
     whole = times.astype(f"{times.dtype.char}8[s]")
@@ -91,7 +99,7 @@ def _is_gap(cell: Any) -> bool:
 
 
 def _object_cells(objects: list[Any], name: str) -> Cells:
-    known = (str, numbers.Real, Decimal, np.bool_, datetime.date, np.datetime64)
+    known = (str, numbers.Real, Decimal, np.bool_, datetime.date, np.datetime64, *_DURATIONS)
     for kind in set(map(type, objects)):
         if not issubclass(kind, known) and kind.__name__ not in ("NoneType", "NAType"):
             row = next(row for row, cell in enumerate(objects) if type(cell) is kind)
@@ -126,6 +134,8 @@ def labelled_cells(codes: NDArray[Any], labels: list[Any]) -> Cells:
         return decoded("date", [seconds_of(label) for label in labels])
     if all_are(np.datetime64):
         return decoded("date", _seconds(np.array(labels)).tolist())
+    if all_are(*_DURATIONS):
+        return decoded("number", _seconds(np.array([*map(_duration, labels)], "m8[us]")).tolist())
     return Cells("category", codes, labels, loose=not all_are(str))
 
 
@@ -176,7 +186,7 @@ def polars_cells(series: Any, name: str) -> Cells:
     if dtype in (pl.Int64, pl.UInt64):  # with a gap, these come out as floats
         return Cells("number", series.to_numpy(), wholes=lambda: series.drop_nulls().to_numpy())
     if dtype == pl.Time:
-        return Cells("number", series.to_physical().to_numpy() / 1e9)
+        return numpy_cells(series.to_physical().cast(pl.Duration("ns")).to_numpy(), name)
     if dtype.is_numeric() or dtype.is_temporal():
         return numpy_cells(series.to_numpy(), name)
     return _object_cells(series.to_list(), name)
