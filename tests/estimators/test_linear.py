@@ -136,3 +136,12 @@ def test_pooled_levels_and_a_column_left_with_none_are_reported():
         ("pooled levels of id", 100),
         ("pooled levels of kind", 2),
     ]
+
+
+@pytest.mark.parametrize("unit", [1e-320, 1e-307])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_a_column_too_small_to_divide_by_counts_as_constant(unit, intercept):
+    values = np.random.default_rng(0).random((50, 2)) * [1.0, unit]
+    with pytest.warns(gf.FitWarning, match="x1"):
+        model = gf.LinearRegressor(fit_intercept=intercept).fit(values, 3e4 * values[:, 0])
+    np.testing.assert_allclose(model.coef_, [3e4, 0.0], rtol=1e-12)

@@ -25,6 +25,8 @@ GAP_SLOT, UNSEEN_SLOT, FIRST_LEVEL_SLOT = 0, 1, 2
 
 # A level is rare below both this weight and this share of the table.
 _RARE_WEIGHT, _RARE_SHARE = 5.0, 0.05
+# A smaller mean or spread counts as zero: dividing by it, as a coefficient must, would overflow.
+_SMALLEST = 1e-290
 
 
 @storable("Expansion")
@@ -161,8 +163,8 @@ def plan_expansion(
     """
     sources = [at for at, column in enumerate(schema.columns) if column.kind != "category"]
     names, n_numbers = [schema.names[at] for at in sources], len(sources)
-    means = moments.means[sources].tolist()
-    spreads = (moments.spreads * np.sqrt(moments.present / moments.total))[sources].tolist()
+    sizes = np.array([moments.means, moments.spreads * np.sqrt(moments.present / moments.total)])[:, sources]
+    means, spreads = np.where(np.abs(sizes) < _SMALLEST, 0.0, sizes).tolist()
     common = _common_levels(moments, max_levels, max_indicators)
     coded = [at for at, column in enumerate(schema.columns) if at in common or column.has_gaps]
     tables = []
