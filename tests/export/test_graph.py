@@ -188,3 +188,9 @@ def test_the_command_writes_the_graph_and_never_over_the_model(tmp_path, capsys)
     assert "guards stay behind" in capsys.readouterr().err
     assert glassfit(["export", saved, "-o", saved]) == glassfit(["export", str(tmp_path / "absent")]) == 2
     assert gf.load(saved).predict(X).tolist() == model.predict(X).tolist()
+
+
+def test_small_numbers_as_categories_are_known_in_the_spelling_of_polars():
+    X = pl.DataFrame({"rate": [1e-7, 1e-5, 0.1, 1e21] * 10})
+    model = gf.LinearRegressor(categorical_features=["rate"]).fit(X, np.arange(40) % 4)
+    np.testing.assert_allclose(run(model, X)["prediction"], np.arange(40) % 4, atol=1e-9)

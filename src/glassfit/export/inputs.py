@@ -71,7 +71,10 @@ def _other_spellings(level: str) -> list[str]:
     if level in ("true", "false"):
         return [level.title()]
     number = _number_of(level)
-    return [] if number is None else [str(number)]
+    if number is None:
+        return []
+    # Python writes 1e-05 and 1e-07, where Polars writes 0.00001 and 1e-7.
+    return [str(number), str(number).replace("e-0", "e-"), np.format_float_positional(number, trim="0")]
 
 
 def _from_number(cells: Value, column: Column) -> Value:
