@@ -5,6 +5,7 @@ import uuid
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 
 import glassfit as gf
@@ -122,3 +123,10 @@ def test_too_many_categories_are_refused_even_if_no_partition_has_them_all(monke
     )
     with pytest.raises(gf.InputError, match="'city' has over 4 categories"):
         first + second
+
+
+def test_whole_numbers_that_floats_merge_get_a_notice():
+    rows = np.arange(40)
+    table = dd.from_pandas(pd.DataFrame({"id": 2**60 + rows, "x": rows, "y": 2.0 * rows}), npartitions=2)
+    with pytest.warns(gf.DataWarning, match=f"'id'.* {2**60} and {2**60 + 1} count as equal"):
+        gf.dask.fit(gf.BoostingRegressor(preset="plain", n_estimators=2, min_samples_leaf=1), table, "y")

@@ -13,7 +13,7 @@ from glassfit.runtime import limits
 from glassfit.runtime.arrays import Floats, Ints
 from glassfit.runtime.errors import InputError, listing, renumbered
 from glassfit.runtime.sums import total_weight
-from glassfit.tables.cells import Cells, Kind
+from glassfit.tables.cells import Cells, Kind, rounding_notices
 from glassfit.tables.columns import Column, as_category
 from glassfit.tables.frames import Frame, default_names, open_frame
 from glassfit.tables.schema import Schema, column_of, declared_categories, label_counts
@@ -38,6 +38,7 @@ class Sighting(NamedTuple):
     precision: float
     loose: bool
     counts: Counter[Any]
+    notices: list[str]
 
     def merged(self, other: "Sighting", name: str) -> "Sighting":
         if len({self.kind, other.kind} - {None}) > 1:
@@ -49,7 +50,8 @@ class Sighting(NamedTuple):
         counts = self.counts + other.counts
         _check_levels(name, len(counts))
         precision = max(self.precision, other.precision)
-        return Sighting(self.kind or other.kind, precision, self.loose or other.loose, counts)
+        notices = self.notices or other.notices
+        return Sighting(self.kind or other.kind, precision, self.loose or other.loose, counts, notices)
 
     def column(self, name: str) -> Column:
         cells = Cells(self.kind or "number", np.empty(0), list(self.counts), self.precision, self.loose)
@@ -140,6 +142,8 @@ def _contents(request: Request, piece: Piece, weight: Floats | None, rows: Ints 
 
 def _sight(frame: Frame, at: int, name: str, is_declared: bool, rows: Ints | None) -> Sighting:
     cells = frame.cells(at, name)
+    is_exact = is_declared and cells.values.dtype.kind != "f"  # integers make exact labels
+    notices = [] if is_exact else rounding_notices(name, cells)
     if is_declared:
         cells = as_category(cells)._replace(loose=False)
     counts = label_counts(cells, rows)
@@ -150,7 +154,7 @@ def _sight(frame: Frame, at: int, name: str, is_declared: bool, rows: Ints | Non
     levels: Counter[Any] = Counter()
     for code in met:
         levels[cells.labels[code]] += int(counts[code])
-    return Sighting(None if is_blank else cells.kind, cells.precision, cells.loose, levels)
+    return Sighting(None if is_blank else cells.kind, cells.precision, cells.loose, levels, notices)
 
 
 def _check_levels(name: str, n_levels: int) -> None:

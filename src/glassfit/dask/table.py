@@ -19,7 +19,7 @@ from glassfit.engines.linear.rows import add
 from glassfit.estimators.base import TARGET_KEY, WEIGHT_KEY, Estimator
 from glassfit.estimators.training import Training, rescaling_choices, with_classes_checked
 from glassfit.runtime import progress
-from glassfit.runtime.errors import InputError
+from glassfit.runtime.errors import DataWarning, InputError, warn
 from glassfit.runtime.sums import exact_sum
 from glassfit.runtime.threads import thread_count
 from glassfit.tables.schema import centre_rows, complete_schema
@@ -53,6 +53,7 @@ class Table:
             if sum(census.lengths):
                 raise InputError("Every sample weight is zero; at least one must be positive.")
             raise InputError("X_val has no rows." if like else "The table is empty: it has no rows.")
+        warn(DataWarning, [notice for seen in contents.sightings for notice in seen.notices])
 
         factor = max(1.0, float(sum(census.n_kept) / contents.total_weight))
         weighted = None if (contents.weight_range * factor == 1).all() else factor
