@@ -109,6 +109,7 @@ def examine(
     tied_with_baseline: bool = False,
     n_independent: int | None = None,
     target_name: str | None = None,
+    time: str | None = None,
 ) -> Findings:
     """The same for a caller that has out-of-fold predictions of the training rows. See `Case`."""
     case = with_slices(open_case(model, X, y, sample_weight, target_name), slices or {})
@@ -120,6 +121,7 @@ def examine(
         transform=transform,
         tied_with_baseline=tied_with_baseline,
         n_independent=n_independent,
+        time=time,
         refit_rows=_REFIT_ROWS_IN_A_STUDY,
     )
     return run_checks(with_training_scores(model, case))

@@ -95,4 +95,5 @@ def _examine(
             tied_with_baseline=not beats_baseline,
             n_independent=len(np.unique(held.cluster)),
             target_name=target.name,
+            time=problem.design.time,
         )

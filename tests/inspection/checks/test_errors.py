@@ -64,6 +64,13 @@ def test_a_gain_that_one_huge_row_would_hide_still_counts():
     assert baseline.check(replace(case, target=target, predicted=predicted)) == []
 
 
+def test_a_gain_that_two_confident_mistakes_would_hide_still_counts():
+    case = binary(400)
+    predicted = case.predicted.copy()
+    predicted[np.flatnonzero(case.target == 1)[:2]] = [1 - 1e-7, 1e-7]
+    assert baseline.check(replace(case, predicted=predicted)) == []
+
+
 def test_the_callers_tie_with_the_baseline_stands():
     assert codes(baseline.check(replace(regression(), tied_with_baseline=True))) == [
         "no-better-than-baseline"

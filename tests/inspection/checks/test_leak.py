@@ -114,6 +114,64 @@ def test_a_date_that_the_target_follows_is_only_suspected():
     assert (finding.code, "--time" in finding.message) == ("possible-leak", True)
 
 
+def leaks(columns, y, **fields):
+    return [f.columns for f in leak.check(case_of(columns, y, **fields)) if f.code == "target-leak"]
+
+
+@pytest.mark.parametrize("kind", ["sparse", "ranges", "stand-in", "swapped", "labels"])
+def test_gaps_and_stray_values_do_not_hide_a_leak(kind):
+    columns, y = table("many" if kind == "labels" else "skewed")
+    chance = np.random.default_rng(1).random(len(y))
+    columns["L"] = {
+        "sparse": np.where(chance < 0.9, np.nan, 2.0 * y),
+        "ranges": np.where(chance < 0.3, np.nan, np.digitize(y, [0.5, 1, 2])),
+        "stand-in": np.where(chance < 0.3, -999, 2.0 * y),
+        "swapped": np.where(chance < 0.03, y[::-1], y),
+        "labels": np.where(chance < 0.7, np.nan, y),
+    }[kind]
+    assert leaks(columns, y, classes=kind == "labels") == [("L",)]
+
+
+@pytest.mark.parametrize(("signal", "severity"), [(0.4, "critical"), (0.0, "warning")])
+def test_flipped_labels_are_named_though_the_other_columns_are_weak(signal, severity):
+    rng = np.random.default_rng(0)
+    weak = rng.normal(size=2000)
+    y = signal * weak + rng.normal(size=2000) > 1.2
+    [finding] = leak.check(case_of({"weak": weak, "L": y ^ (rng.random(2000) < 0.025)}, y, classes=True))
+    assert (finding.columns, finding.severity) == (("L",), severity)
+
+
+@pytest.mark.parametrize(("offset", "severity"), [(0, "critical"), (40, "warning")])
+def test_a_faint_echo_is_a_leak_only_in_the_targets_units(offset, severity):
+    cause, noise, own = np.random.default_rng(0).normal(size=(3, 2000))
+    y = cause + noise
+    [finding] = leak.check(case_of({"cause": cause, "gauge": offset + y + 0.7 * own}, y))
+    assert finding.severity == severity
+
+
+def test_class_means_of_a_few_rows_are_not_taken_for_class_numbers():
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        y = np.repeat(np.arange(10), [22, 22] + [13] * 8)
+        means = rng.uniform(0, 9, (2, 10))
+        a, b = means[:, y] + 1.5 * rng.normal(size=(2, len(y)))
+        assert leaks({"a": a, "b": b}, y, classes=True) == []
+
+
+@pytest.mark.parametrize("newest_first", [False, True])
+def test_the_targets_past_is_only_suspected_but_its_future_leaks(newest_first):
+    walk = np.random.default_rng(0).normal(0.3, 1, 614).cumsum()
+    columns = {"t": np.arange(600), "past": walk[:600], "future": walk[8:608], "y": walk[7:607]}
+    frame = pl.DataFrame(columns)[:: -1 if newest_first else 1]
+    found = {f.columns[0]: f for f in leak.check(case_of(frame.drop("y"), frame["y"].to_numpy(), time="t"))}
+    assert {name: f.severity for name, f in found.items()} == {
+        "t": "info",
+        "past": "warning",
+        "future": "critical",
+    }
+    assert "from 7 rows earlier" in found["past"].message
+
+
 def test_parts_of_a_total_and_a_price_per_unit_leak_together():
     rng = np.random.default_rng(0)
     a, b, c = rng.uniform(50, 500, (3, 400)).round()

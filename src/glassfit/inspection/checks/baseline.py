@@ -48,8 +48,14 @@ def _standard_errors_ahead(scored: Case) -> float:
     gains /= max(np.abs(gains).max(), 1e-300)
     error = np.linalg.norm((gains - scored.mean(gains)) * scored.weight) / scored.weight.sum()
     paired = float(scored.mean(gains) / max(error, 1e-9))
-    if scored.classes is not None or paired >= _SURE:
+    if paired >= _SURE:
         return paired
     # Less the baseline, so that a difference between folds is not taken for skill.
-    moved = ranks(scored.predictions - scored.constants)
-    return max(paired, 0.8 * correlation(moved, ranks(scored.target)) * len(scored) ** 0.5)
+    moved = scored.predictions - scored.constants
+    if scored.classes is None:
+        agreement = correlation(ranks(moved), ranks(scored.target))
+    else:
+        labels = np.unique(scored.target).astype(np.intp)
+        each = [correlation(ranks(moved[:, label]), (scored.target == label) * 1.0) for label in labels]
+        agreement = float(np.mean(each))
+    return max(paired, 0.8 * agreement * len(scored) ** 0.5)

@@ -47,6 +47,7 @@ class Case:
         n_independent: How many separate observations the scored rows are, if some belong together.
         refit_rows: The most rows on which a check may repeat the whole fit; 0 forbids any fit.
         learned_from: Whether these are the model's training rows.
+        time: The column that the user named as time.
         class_factors: The model's class weights, which `weight` includes.
     """
 
@@ -69,6 +70,7 @@ class Case:
     n_independent: int | None = None
     refit_rows: int = 0
     learned_from: bool = True
+    time: str | None = None
     class_factors: Floats | None = None
     why_unscored: str = "It needs predictions for rows that the model did not learn from."
 

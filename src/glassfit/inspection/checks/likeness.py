@@ -1,5 +1,6 @@
 """Likeness: how much of the target one column gives away on its own, and in what manner."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,13 +17,16 @@ _NOTABLE = 0.75  # below this, not even an echo of a numeric target is called a 
 _NOTABLE_LABELS = 0.55  # a copy of two classes with an eighth of its labels flipped
 _NOTABLE_LEVELS = 0.9
 _RELABELLED = 0.93
+_FEW_FLIPS = 0.84  # a copy of two classes with 4% of its labels flipped
 _EXACT = 0.98
 _LEAST_ROWS = 8
+_ENOUGH_FILLED = 50
 
 
 class Likeness(NamedTuple):
     """`strength` is the share of the target's variation explained, and `derived` marks a column
-    that is a function of the target. `doubt` ends a sentence with an innocent explanation."""
+    that is a function of the target. `doubt` ends a sentence with an innocent explanation.
+    `like_labels` marks a column with a level for each class, and few rows at the wrong one."""
 
     strength: float
     description: str
@@ -30,6 +34,7 @@ class Likeness(NamedTuple):
     discrete: bool
     derived: bool = False
     doubt: str = ""
+    like_labels: bool = False
 
 
 def _of_levels(strength: float, description: str, codes: Ints, derived: bool = False) -> Likeness:
@@ -37,22 +42,32 @@ def _of_levels(strength: float, description: str, codes: Ints, derived: bool = F
 
 
 def likeness(sample: Case, column: Column, values: Floats) -> Likeness | None:
-    """`None` for a column that is nothing out of the ordinary."""
+    """`None` for a column that is nothing out of the ordinary. Gaps count as one more level."""
     codes = levels(values)
     if codes.max() == 0:
         return None
     few = codes.max() < min(_FEW_LEVELS, max(10, len(codes) // 4))
+    as_numbers = column.kind != "category" and bool(np.isfinite(values).all())
     if sample.classes is not None:
-        seen = _like_classes(sample, column, values, codes, few)
-    else:
-        found = [
-            _like_levels(sample, codes, few) if few or column.kind == "category" else None,
-            _like_numbers(sample, values) if column.kind != "category" and codes.max() >= 10 else None,
-        ]
-        seen = max(filter(None, found), key=lambda seen: (seen.derived, seen.strength), default=None)
-    if seen and column.kind == "date":
-        return seen._replace(derived=False, doubt=", or the target follows a trend in time (see --time)")
-    return seen
+        return _like_classes(sample, column, values if as_numbers else None, codes, few)
+    found = [
+        _like_levels(sample, codes, few) if few or column.kind == "category" else None,
+        _like_numbers(sample, values) if as_numbers and codes.max() >= 10 else None,
+    ]
+    return max(filter(None, found), key=lambda seen: (seen.derived, seen.strength), default=None)
+
+
+def likeness_where(sample: Case, column: Column, values: Floats, kept: Flags, where: str) -> Likeness | None:
+    """The same in the `kept` rows alone, so that gaps cannot hide a copy. `where` describes those rows."""
+    if kept.sum() < np.clip(0.2 * len(kept), 20, _ENOUGH_FILLED) or np.ptp(sample.target[kept]) == 0:
+        return None
+    # A likeness reads only the target, so the other columns are not copied.
+    if (seen := likeness(replace(sample, target=sample.target[kept]), column, values[kept])) is None:
+        return None
+    padded = np.full(len(kept), np.nan)
+    padded[kept] = seen.values
+    description = seen.description if kept.mean() > 0.95 else f"{seen.description} {where}"
+    return seen._replace(description=description, values=padded)
 
 
 def likeness_of_flag(sample: Case, flag: Flags, state: str) -> Likeness | None:
@@ -89,18 +104,29 @@ def _explain(strength: float, sample: Case, verb: str = "alone explains") -> str
 
 def _like_numbers(sample: Case, values: Floats) -> Likeness | None:
     """Only a monotone relation counts: where the target turns back on itself, it is the effect."""
-    present = np.isfinite(values)
-    if present.sum() < max(20, 0.2 * len(values)):
-        return None
-    own, target = values[present], sample.target[present]
+    target = sample.target
+    if (share := _share_equal(values, target)) >= STRONG:
+        description = f"equals {sample.target_name!r} in {share:.1%} of the rows"
+        return Likeness(share, description, values, discrete=False, derived=True)
     # One huge row that the two share would make any column look like a copy.
     ordinary = np.argsort(np.abs(target - np.median(target)))[: -2 - len(target) // 1000]
-    by_rank = correlation(ranks(own), ranks(target))
-    strength = max(by_rank**2, correlation(own[ordinary], target[ordinary]) ** 2)
+    by_rank = correlation(ranks(values), ranks(target))
+    strength = max(by_rank**2, correlation(values[ordinary], target[ordinary]) ** 2)
     if strength < _NOTABLE:
         return None
-    where = "" if present.mean() > 0.95 else " where it is filled in"
-    return Likeness(strength, _explain(strength, sample) + where, values, discrete=False)
+    return Likeness(strength, _explain(strength, sample), values, discrete=False)
+
+
+def _share_equal(values: Floats, target: Floats) -> float:
+    """Leaves out the target's commonest value, which two columns of mostly zeros share by chance."""
+    codes = levels(target)
+    others = codes != np.bincount(codes).argmax()
+    return float(are_equal(values[others], target[others]).mean()) if others.sum() >= 20 else 0.0
+
+
+def are_equal(first: Floats, second: Floats) -> Flags:
+    """To single precision, in which the inputs may be held."""
+    return np.isclose(first, second, rtol=2e-7, atol=0)
 
 
 def _like_levels(sample: Case, codes: Ints, few: bool) -> Likeness | None:
@@ -200,7 +226,9 @@ def _class_marked_by(flag: Flags, labels: Ints) -> int | None:
     return label if is_marked else None
 
 
-def _like_classes(sample: Case, column: Column, values: Floats, codes: Ints, few: bool) -> Likeness | None:
+def _like_classes(
+    sample: Case, column: Column, values: Floats | None, codes: Ints, few: bool
+) -> Likeness | None:
     labels = levels(sample.target)
     if few and _follows_classes(codes, labels):
         description = f"is {sample.target_name!r} under other names"
@@ -208,19 +236,17 @@ def _like_classes(sample: Case, column: Column, values: Floats, codes: Ints, few
     if codes.max() <= labels.max() + 1:  # a level for each class, and perhaps gaps
         strength = _predictability(labels, codes)
         seen = _of_levels(strength, _explain(strength, sample), codes, derived=strength >= _RELABELLED)
-        return seen if strength >= _NOTABLE_LABELS else None
+        return seen._replace(like_labels=strength >= _FEW_FLIPS) if strength >= _NOTABLE_LABELS else None
     if column.kind == "category":
         strength = _predictability(labels, codes)
         return _of_levels(strength, _explain(strength, sample), codes) if strength >= STRONG else None
-    present = np.isfinite(values)
-    if present.sum() < max(20, 0.2 * len(values)):
+    if values is None:
         return None
-    own, labels = values[present], labels[present]
-    share, tolerance = _as_class_number(own, labels)
+    share, tolerance = _as_class_number(values, labels)
     if share >= _NOTABLE_LABELS:
         description = f"is the class number of {sample.target_name!r} plus noise"
         return Likeness(share, description, values, discrete=False, derived=tolerance < 0.12)
-    ordered = labels[np.argsort(own, kind="stable")]
+    ordered = labels[np.argsort(values, kind="stable")]
     strength = _agreement(ordered)
     if strength < STRONG or not _one_range_each(ordered):
         return None
@@ -238,12 +264,13 @@ def _as_class_number(values: Floats, labels: Ints) -> tuple[float, float]:
     and how closely the rows pin those means down."""
     counts = np.bincount(labels)
     common = counts >= 20
-    if np.abs(values).max() > 1e9 or common.sum() < 2:
+    if np.abs(values).max() > 1e9 or common.sum() < 2 or counts[common].sum() < 0.5 * len(labels):
         return 0.0, np.inf
     means = group_means(labels, values)
     allowed = 0.02 + 4 * np.std(values - means[labels]) / np.sqrt(counts[common])
     whole = np.round(means[common])
     numbered = len(np.unique(whole)) == len(whole) and np.ptp(whole) < len(counts) and whole.min() >= 0
-    if not numbered or (np.abs(means[common] - whole) >= allowed).any():
+    # Every mean is within a half of some whole number.
+    if not numbered or np.median(allowed) >= 0.5 or (np.abs(means[common] - whole) >= allowed).any():
         return 0.0, np.inf
     return explained(labels, values).share, float(np.median(allowed))
