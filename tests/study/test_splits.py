@@ -40,6 +40,13 @@ def test_groups_and_copies_across_groups_never_straddle_a_split():
     assert 40 <= len(splits[0].held) <= 80
 
 
+def test_copies_that_chain_most_groups_together_leave_the_groups_to_decide():
+    original, group = np.r_[0:300, 0:19], np.r_[np.arange(300) % 20, 1:20]
+    splits = all_splits(houses(300)[original].with_columns(street=group), "price", group="street")
+    assert [len(set(group[fold.held])) for fold in splits] == [4, 4, 3, 3, 3, 3]
+    assert not any(straddling(group, splits))
+
+
 def test_rows_that_must_repeat_are_not_taken_for_copies():
     rng = np.random.default_rng(0)
     deck, sex = rng.choice(list("abc"), 900), rng.choice(["f", "m"], 900)

@@ -7,10 +7,12 @@ import polars as pl
 from numpy.typing import NDArray
 
 from glassfit.runtime.arrays import Floats, Ints
+from glassfit.study.splits import HELD_SHARE
 from glassfit.study.wording import count
 
 _HARMLESS = 0.1  # below this share of repeats, keeping them together costs nothing
 _DISAGREEING = 0.25
+_LONGEST_CHAIN = 2  # groups that copies may join, once they are more than a split holds out
 
 
 def find_units(
@@ -23,7 +25,14 @@ def find_units(
     groups = group.to_frame().hash_rows().to_numpy()
     # A row with no group is a group of its own.
     groups = np.where(group.is_null().to_numpy(), np.arange(len(groups), dtype=np.uint64), groups)
-    return _joined(units, _numbered(groups)), notes
+    groups = _numbered(groups)
+    joined = _joined(units, groups)
+    if np.bincount(joined).max() <= max(HELD_SHARE * len(y), _LONGEST_CHAIN * np.bincount(groups).max()):
+        return joined, notes
+    return groups, [
+        f"{count(_repeats(units), 'row repeats', 'rows repeat')} an earlier row. Copies link too many groups "
+        f"to be kept together, so the splits follow the groups alone."
+    ]
 
 
 def _copies(features: pl.DataFrame, y: Floats, classes: bool) -> tuple[Ints, list[str]]:
