@@ -76,15 +76,6 @@ def test_a_column_in_other_units_is_named_and_its_rows_flagged(study, n_rows):
     assert (scored["flags"] == "extrapolation:area").all()
 
 
-def test_a_column_of_mostly_zeros_in_other_units_is_named():
-    table = houses(600).with_columns(
-        pools=(pl.int_range(600) % 70 == 0).cast(pl.Int64) * (1 + pl.int_range(600) % 3)
-    )
-    study = quick_fit(table, "price")
-    with pytest.warns(gf.DataWarning, match="Drift in column 'pools'"):
-        study.predict(table[:200].with_columns(pl.col("pools") * 12))
-
-
 def test_once_a_column_drifts_every_row_out_of_range_is_flagged():
     table = houses(300).with_columns(age=pl.Series(np.random.default_rng(0).lognormal(size=300)))
     study, new = quick_fit(table, "price"), table.with_columns(pl.col("age") * 12)

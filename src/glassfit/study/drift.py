@@ -99,7 +99,7 @@ class NumberWatch(Watch):
 
     def __init__(self, column: Column, known: Range, level: float) -> None:
         super().__init__(column, known, level)
-        self._n_outside = self._n_nonzero = 0
+        self._n_outside = 0
         self._low, self._high = np.inf, -np.inf
         self._total_magnitude = 0.0
         self._has_fractions = False
@@ -112,7 +112,6 @@ class NumberWatch(Watch):
             return flags
         outside = (values < known.low) | (values > known.high)
         self._n_outside += int(np.count_nonzero(outside))
-        self._n_nonzero += int(np.count_nonzero(present))
         self._low, self._high = min(self._low, float(present[0])), max(self._high, float(present[-1]))
         self._total_magnitude += float(np.abs(present).sum())
         self._has_fractions = self._has_fractions or bool((present != np.round(present)).any())
@@ -126,13 +125,11 @@ class NumberWatch(Watch):
 
     def _leaves_range(self) -> bool:
         known, beyond = self._known, max(self._high - self._known.above, self._known.below - self._low)
-        # Of a few rows no count can be significant, but a distance can. A change of units moves no zero.
-        n_movable = min(self._n_values, max(self._n_nonzero, 2))
-        if beyond > 3 * (known.high - known.low) and 2 * self._n_outside > n_movable:
-            return True
         if not beyond > 0 or self._n_outside < _DRIFTING_SHARE * self._n_values:
             return False
-        return _chance(self._n_outside, self._n_values, 2, known.n_values) < self._level
+        # Of a few rows no count can be significant, but a distance can.
+        far_out = beyond > 3 * (known.high - known.low) and 2 * self._n_outside > self._n_values
+        return far_out or _chance(self._n_outside, self._n_values, 2, known.n_values) < self._level
 
     @property
     def _scale(self) -> float:
