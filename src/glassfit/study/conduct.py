@@ -113,7 +113,9 @@ def make_folds(problem: Problem, asked: int | None, notes: list[str]) -> list[Fo
     if sum(len(fold.held) for fold in folds) < 2:
         design = problem.design
         cause = "the rows are copies of each other, or each class has only one"
-        if design.time or design.group:
+        if design.time and design.group:
+            cause = f"too few groups of {design.group!r} lie on each side of any cut in {design.time!r}"
+        elif design.time or design.group:
             cause = f"{design.group or design.time!r} has too few distinct values, or one to a class"
         raise InputError(f"No rows can be held out to compare models on: {cause}.")
     if asked is None and fold_count(len(rows)) < fold_count(0):

@@ -195,7 +195,7 @@ class Study:
             refit: Afterwards, refit the chosen model on all rows.
         """
         if not self.n_test_rows:
-            raise InputError("This study has no sealed rows: its table had too few.")
+            raise InputError("This study has no sealed rows: its table had too few independent rows.")
         problem, look = Problem(self.read(data, **reading), self._design), self.test_looks + 1
         if self.test_result is not None and self.test_result.refitted:
             result = replace(self.test_result, look=look, stamp=stamp_for(look, after_refit=True))
