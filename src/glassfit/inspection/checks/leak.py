@@ -117,8 +117,8 @@ def _lag(case: Case, column: Column) -> int | None:
 def _runs_backwards(case: Case) -> bool:
     """Whether the newest rows come first, so that the row above is the future."""
     clocks = [values for column, values in case.columns() if column.name == case.time]
-    steps = np.diff((clocks or [values for _, values in case.columns("date")] or [case.rows])[0])
-    return bool((steps < 0).sum() > (steps > 0).sum())
+    clocks += [values for _, values in case.columns("date")]
+    return bool(clocks and np.nansum(np.sign(np.diff(clocks[0]))) < 0)
 
 
 def _weight_of_evidence(seen: Likeness) -> tuple[bool, float]:
