@@ -11,7 +11,7 @@ import numpy as np
 from glassfit.engines.boosting import leaves
 from glassfit.engines.boosting.assembly import FittedTree
 from glassfit.engines.boosting.grower import Grower, Grown, Order
-from glassfit.engines.boosting.layout import lay_out
+from glassfit.engines.boosting.layout import lay_out, place_side_by_side
 from glassfit.engines.boosting.records import Record
 from glassfit.engines.boosting.rules import kind_of_weights, make_rules, most_splits, plan_precision, tree_key
 from glassfit.engines.boosting.sampling import sample_key
@@ -83,6 +83,7 @@ class Booster:
         )
         rules = make_rules(settings, precision, features, train.loss, base)
         layout = lay_out(features, train.codes, n_rows, n_growers * self._threads_per_tree)
+        place_side_by_side(layout)
         held = self.validation.arrays() if self.validation else ScoreArrays.none()
         guide = np.empty((1, n_rows, 2)) if self._width > 1 else train.pairs
         table = Table(train.arrays(), held, layout.groups, features, guide)

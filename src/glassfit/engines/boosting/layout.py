@@ -120,6 +120,16 @@ def lay_out(features: Record, codes: Bytes, n_rows: int, n_threads: int) -> Layo
     return Layout(features, groups, np.concatenate(in_groups))
 
 
+def place_side_by_side(layout: Layout) -> None:
+    """Give the features of each group one stretch of the histogram.
+
+    A processor fetches ahead of what it reads, and would otherwise take the next feature's bins from the
+    cache of another thread. A cluster keeps the first places, which are the same in every shard.
+    """
+    n_bins = layout.features["n_bins"][layout.members]
+    layout.features["offset"][layout.members] = np.cumsum(n_bins) - n_bins
+
+
 @loop
 def select_members(
     features: Record, in_order: Ints, in_tree: Ints, allowed: Bytes, members: Ints, spans: Ints
