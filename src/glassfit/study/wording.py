@@ -1,7 +1,8 @@
 """Figures as they appear in sentences and tables."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from glassfit.tables.columns import Column
 
@@ -20,6 +21,18 @@ def figure(value: float | None, digits: int = 4, sign: bool = False) -> str:
     if not 1e-5 <= abs(value) < 1e10:
         return f"{value:{plus}.{min(digits, 3)}g}"
     return f"{value:{plus},.{max(0, digits - 1 - math.floor(math.log10(abs(value))))}f}"
+
+
+def gap_text(row: dict[str, Any], show: Callable[..., str] = figure) -> str:
+    """The interval for a row's difference from the best."""
+    ends = (row["difference_low"], row["difference_high"])
+    if ends in ((None, None), (0, 0)):
+        return ""
+    return (
+        "unknown"
+        if all(map(math.isinf, ends))
+        else " to ".join(show(end, digits=2, sign=True) for end in ends)
+    )
 
 
 def value_text(column: Column, value: float) -> str:

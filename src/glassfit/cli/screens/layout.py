@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from glassfit.cli import console
+from glassfit.study import wording
 from glassfit.study.metrics import METRICS
 from glassfit.study.wording import figure, size_text
 
@@ -41,12 +42,12 @@ def span_text(row: dict[str, Any]) -> str:
     return f"{number_text(row['metric'], row['low'])} to {number_text(row['metric'], row['high'])}"
 
 
-def _rough(value: float, sign: bool = False) -> str:
-    """Two digits: 0.053, 140 or 53k."""
+def _rough(value: float, digits: int = 2, sign: bool = False) -> str:
+    """Such as 0.053, 140 or 53k."""
     for suffix, factor in (("G", 1e9), ("M", 1e6), ("k", 1e3)):
         if factor <= abs(value) < 1e12:
-            return figure(value / factor, 2, sign) + suffix
-    return figure(value, 2, sign)
+            return figure(value / factor, digits, sign) + suffix
+    return figure(value, digits, sign)
 
 
 def score_text(row: dict[str, Any]) -> str:
@@ -55,8 +56,7 @@ def score_text(row: dict[str, Any]) -> str:
 
 
 def gap_text(row: dict[str, Any]) -> str:
-    ends = (row["difference_low"], row["difference_high"])
-    return "" if ends in ((None, None), (0, 0)) else " to ".join(_rough(end, sign=True) for end in ends)
+    return wording.gap_text(row, _rough)
 
 
 def bytes_text(n_bytes: float | None) -> str:

@@ -9,14 +9,9 @@ from glassfit.report.blocks import Block, Chart, Section, Table, interval_text, 
 from glassfit.report.curves import step_name_of, training_curve
 from glassfit.study.metrics import METRICS
 from glassfit.study.study import Study
-from glassfit.study.wording import figure, size_text
+from glassfit.study.wording import figure, gap_text, size_text
 
 Row = dict[str, Any]
-
-
-def gap_text(row: Row) -> str:
-    ends = (row["difference_low"], row["difference_high"])
-    return "" if ends in ((None, None), (0, 0)) else " to ".join(figure(end, 2, sign=True) for end in ends)
 
 
 def spread_text(metric: str, row: Row) -> str:

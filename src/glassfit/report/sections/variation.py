@@ -7,10 +7,10 @@ import polars as pl
 from glassfit.report import charts
 from glassfit.report.blocks import Block, Chart, Section, Table, Text, metric_label, score_text
 from glassfit.report.curves import loss_axis, loss_line, thinned
-from glassfit.report.sections.models import cost_cells, gap_chart, gap_text, spread_text
+from glassfit.report.sections.models import cost_cells, gap_chart, spread_text
 from glassfit.report.summary import Fact, Summary
 from glassfit.study.metrics import METRICS
-from glassfit.study.wording import count, figure
+from glassfit.study.wording import count, figure, gap_text
 
 if TYPE_CHECKING:
     from glassfit.study.variation import Variation
