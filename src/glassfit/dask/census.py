@@ -13,10 +13,10 @@ from glassfit.runtime import limits
 from glassfit.runtime.arrays import Floats, Ints
 from glassfit.runtime.errors import InputError, listing, renumbered
 from glassfit.runtime.sums import total_weight
-from glassfit.tables.cells import Cells, Kind, rounding_notices
-from glassfit.tables.columns import Column, as_category
+from glassfit.tables.cells import Cells, Kind
+from glassfit.tables.columns import Column
 from glassfit.tables.frames import Frame, default_names, open_frame
-from glassfit.tables.schema import Schema, column_of, declared_categories, label_counts
+from glassfit.tables.schema import Schema, column_of, declared_categories, label_counts, training_cells
 from glassfit.tables.targets import checked_weights, class_labels, finite_numbers, read_column
 
 MOST_LEVELS = 1_000_000  # every level is sent to the driver, and from there to every worker
@@ -141,11 +141,7 @@ def _contents(request: Request, piece: Piece, weight: Floats | None, rows: Ints 
 
 
 def _sight(frame: Frame, at: int, name: str, is_declared: bool, rows: Ints | None) -> Sighting:
-    cells = frame.cells(at, name)
-    is_exact = is_declared and cells.values.dtype.kind != "f"  # integers make exact labels
-    notices = [] if is_exact else rounding_notices(name, cells)
-    if is_declared:
-        cells = as_category(cells)._replace(loose=False)
+    cells, notices = training_cells(frame, at, name, is_declared)
     counts = label_counts(cells, rows)
     met = np.flatnonzero(counts).tolist()
     _check_levels(name, len(met))

@@ -131,17 +131,22 @@ def learn_schema(
     return schema, values, seen
 
 
+def training_cells(frame: Frame, at: int, name: str, is_declared: bool) -> tuple[Cells, list[str]]:
+    """A column's cells, as labels if it is declared a category, and any notice that numbers will merge."""
+    cells = frame.cells(at, name)
+    is_exact = is_declared and cells.values.dtype.kind != "f"  # integers make exact labels
+    notices = [] if is_exact else rounding_notices(name, cells)
+    return as_category(cells)._replace(loose=False) if is_declared else cells, notices
+
+
 def _learn_columns(
     frame: Frame, names: list[str], declared: set[int], rows: Ints | None
 ) -> tuple[list[Column], Matrix]:
     values = np.empty((frame.n_rows, frame.n_columns), order="F")
     columns, notices = [], []
     for at, name in enumerate(names):
-        cells = frame.cells(at, name)
-        if at not in declared or cells.values.dtype.kind == "f":  # integers make exact labels
-            notices += rounding_notices(name, cells)
-        if at in declared:
-            cells = as_category(cells)._replace(loose=False)
+        cells, rounding = training_cells(frame, at, name, at in declared)
+        notices += rounding
         column = column_of(name, cells, label_counts(cells, rows))
         values[:, at] = column.encode(cells, [])
         if column.kind == "category" and at not in declared:
