@@ -144,7 +144,6 @@ class Objective:
         require_memory(40 * parameters.size**2, what, "Use solver='lbfgs'.")
         grams = self.rows.total(_block_pair_grams, self.terms, self.loss, parameters, of_gradients)
         matrix = np.empty((n_outputs, size, n_outputs, size))
-        pairs = ((a, b) for a in range(n_outputs) for b in range(a + 1))
-        for (a, b), gram in zip(pairs, grams, strict=True):
+        for a, b, gram in zip(*np.tril_indices(n_outputs), grams, strict=True):
             matrix[a, :, b] = matrix[b, :, a] = products.finish_gram(gram, self.terms)
         return matrix.reshape(parameters.size, parameters.size)
