@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+import pytest
 
 import glassfit as gf
 from glassfit.storage.migrations import FORMAT_VERSION
@@ -87,6 +88,14 @@ def outputs(model):
         if isinstance(model, gf.GaussianProcessRegressor):
             found["std"] = model.predict(rows, return_std=True)[1]
     return {name: np.ravel(values).tolist() for name, values in found.items()}
+
+
+def assert_outputs(model, recorded):
+    found = outputs(model)
+    for name, expected in recorded.items():
+        # Another processor may round otherwise, most of all in a kernel's single precision.
+        near = [pytest.approx(x, rel=1e-4, abs=1e-5) if isinstance(x, float) else x for x in expected]
+        assert found[name] == near, name
 
 
 def main():

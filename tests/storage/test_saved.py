@@ -19,7 +19,7 @@ import glassfit as gf
 from glassfit.runtime.storable import TYPE_BY_NAME
 from glassfit.storage import archive
 from glassfit.storage.migrations import FORMAT_VERSION
-from tests.storage.make_saved import ESTIMATORS, SAVED, STUDIES, outputs, penguins
+from tests.storage.make_saved import ESTIMATORS, SAVED, STUDIES, assert_outputs, outputs, penguins
 from tests.support import ROOT
 
 FILES = sorted(SAVED.glob("v*/*.glassfit"))
@@ -47,13 +47,9 @@ def test_every_model_type_has_a_saved_file():
 @pytest.mark.parametrize("path", FILES, ids=lambda path: f"{path.parent.name}-{path.stem}")
 def test_a_saved_file_predicts_what_it_did(path, tmp_path):
     model = gf.load(path)
-    found = outputs(model)
-    for name, expected in json.loads(path.with_suffix(".json").read_text()).items():
-        # Another processor may round otherwise, most of all in a kernel's single precision.
-        near = [pytest.approx(x, rel=1e-4, abs=1e-5) if isinstance(x, float) else x for x in expected]
-        assert found[name] == near, name
+    assert_outputs(model, json.loads(path.with_suffix(".json").read_text()))
     gf.save(model, tmp_path / "again.glassfit")
-    assert outputs(gf.load(tmp_path / "again.glassfit")) == found
+    assert outputs(gf.load(tmp_path / "again.glassfit")) == outputs(model)
 
 
 def test_loading_imports_one_family_and_can_reach_every_stored_type():
