@@ -5,13 +5,13 @@ import polars as pl
 
 import glassfit as gf
 from glassfit.losses.links import sigmoid
-from glassfit.study.candidates import Candidate
-from glassfit.study.choice import Limits, Standings
-from glassfit.study.contest import Entry
-from glassfit.study.metrics import METRICS
+from glassfit.study.data.problem import TRAINING, Design, Problem
+from glassfit.study.data.target import Target
+from glassfit.study.evaluation.metrics import METRICS
 from glassfit.study.options import FAMILIES
-from glassfit.study.problem import TRAINING, Design, Problem
-from glassfit.study.target import Target
+from glassfit.study.selection.candidates import Candidate
+from glassfit.study.selection.cross_validation import Entry
+from glassfit.study.selection.leaderboard import Limits, Standings
 
 
 def line(x, y, new, rng):

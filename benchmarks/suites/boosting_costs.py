@@ -20,11 +20,12 @@ from benchmarks.harness import (
     print_table,
     synthetic_split,
 )
-from glassfit.engines.boosting import booster, workspace
-from glassfit.runtime.compile import loop
-from glassfit.runtime.team import clock
+from glassfit.engines.boosting import booster
+from glassfit.engines.boosting.tree import workspace
+from glassfit.runtime.jit.compile import loop
+from glassfit.runtime.jit.team import clock
+from glassfit.runtime.jit.vector import get, put
 from glassfit.runtime.threads import map_tasks
-from glassfit.runtime.vector import get, put
 
 GROUP_WIDTH, TALLY_STRIDE = 14, 280  # of the bare loop
 _FIRST_FIT = """

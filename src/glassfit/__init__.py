@@ -8,59 +8,61 @@ from glassfit.runtime.version import __version__ as __version__
 if TYPE_CHECKING:
     from glassfit import kernels as kernels
     from glassfit import losses as losses
-    from glassfit.estimators.boosting import BoostingClassifier as BoostingClassifier
-    from glassfit.estimators.boosting import BoostingRegressor as BoostingRegressor
-    from glassfit.estimators.gaussian_process import GaussianProcessRegressor as GaussianProcessRegressor
-    from glassfit.estimators.kernel_pca import KernelPCA as KernelPCA
-    from glassfit.estimators.kernel_ridge import KernelRidgeClassifier as KernelRidgeClassifier
-    from glassfit.estimators.kernel_ridge import KernelRidgeRegressor as KernelRidgeRegressor
-    from glassfit.estimators.linear import LinearClassifier as LinearClassifier
-    from glassfit.estimators.linear import LinearRegressor as LinearRegressor
-    from glassfit.estimators.perceptron import KernelPerceptron as KernelPerceptron
-    from glassfit.estimators.svm import SVMClassifier as SVMClassifier
-    from glassfit.estimators.svm import SVMRegressor as SVMRegressor
+    from glassfit.estimators.boosting.estimators import BoostingClassifier as BoostingClassifier
+    from glassfit.estimators.boosting.estimators import BoostingRegressor as BoostingRegressor
+    from glassfit.estimators.kernel.gaussian_process import (
+        GaussianProcessRegressor as GaussianProcessRegressor,
+    )
+    from glassfit.estimators.kernel.pca import KernelPCA as KernelPCA
+    from glassfit.estimators.kernel.perceptron import KernelPerceptron as KernelPerceptron
+    from glassfit.estimators.kernel.ridge import KernelRidgeClassifier as KernelRidgeClassifier
+    from glassfit.estimators.kernel.ridge import KernelRidgeRegressor as KernelRidgeRegressor
+    from glassfit.estimators.kernel.svm import SVMClassifier as SVMClassifier
+    from glassfit.estimators.kernel.svm import SVMRegressor as SVMRegressor
+    from glassfit.estimators.linear.estimators import LinearClassifier as LinearClassifier
+    from glassfit.estimators.linear.estimators import LinearRegressor as LinearRegressor
     from glassfit.export.graph import to_onnx as to_onnx
     from glassfit.inspection.diagnose import diagnose as diagnose
-    from glassfit.inspection.explain import explain as explain
-    from glassfit.inspection.replay import replay as replay
+    from glassfit.inspection.explain.contributions import explain as explain
+    from glassfit.inspection.replay.steps import replay as replay
     from glassfit.report.plot import plot as plot
     from glassfit.runtime.errors import DataWarning as DataWarning
     from glassfit.runtime.errors import FitWarning as FitWarning
     from glassfit.runtime.errors import InputError as InputError
+    from glassfit.study.compare.variation import compare as compare
     from glassfit.study.files import load as load
     from glassfit.study.files import save as save
     from glassfit.study.fit import fit as fit
     from glassfit.study.study import Study as Study
-    from glassfit.study.variation import compare as compare
     from glassfit.tables.read import read_table as read_table
     from glassfit.trace.finding import Finding as Finding
 
 # Each name is imported on first use, so that `glassfit --help` loads nothing heavy.
 _HOMES = {
-    "BoostingClassifier": "estimators.boosting",
-    "BoostingRegressor": "estimators.boosting",
+    "BoostingClassifier": "estimators.boosting.estimators",
+    "BoostingRegressor": "estimators.boosting.estimators",
     "DataWarning": "runtime.errors",
     "Finding": "trace.finding",
     "FitWarning": "runtime.errors",
-    "GaussianProcessRegressor": "estimators.gaussian_process",
+    "GaussianProcessRegressor": "estimators.kernel.gaussian_process",
     "InputError": "runtime.errors",
-    "KernelPCA": "estimators.kernel_pca",
-    "KernelPerceptron": "estimators.perceptron",
-    "KernelRidgeClassifier": "estimators.kernel_ridge",
-    "KernelRidgeRegressor": "estimators.kernel_ridge",
-    "LinearClassifier": "estimators.linear",
-    "LinearRegressor": "estimators.linear",
-    "SVMClassifier": "estimators.svm",
-    "SVMRegressor": "estimators.svm",
+    "KernelPCA": "estimators.kernel.pca",
+    "KernelPerceptron": "estimators.kernel.perceptron",
+    "KernelRidgeClassifier": "estimators.kernel.ridge",
+    "KernelRidgeRegressor": "estimators.kernel.ridge",
+    "LinearClassifier": "estimators.linear.estimators",
+    "LinearRegressor": "estimators.linear.estimators",
+    "SVMClassifier": "estimators.kernel.svm",
+    "SVMRegressor": "estimators.kernel.svm",
     "Study": "study.study",
-    "compare": "study.variation",
+    "compare": "study.compare.variation",
     "diagnose": "inspection.diagnose",
-    "explain": "inspection.explain",
+    "explain": "inspection.explain.contributions",
     "fit": "study.fit",
     "load": "study.files",
     "plot": "report.plot",
     "read_table": "tables.read",
-    "replay": "inspection.replay",
+    "replay": "inspection.replay.steps",
     "save": "study.files",
     "to_onnx": "export.graph",
 }

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import glassfit as gf
-from glassfit.dask import census
+from glassfit.dask import statistics
 from glassfit.dask.partitions import Piece
 from tests.dask.tables import awkward, both, cut
 
@@ -116,10 +116,10 @@ def test_a_table_in_memory_is_refused():
 
 
 def test_too_many_categories_are_refused_even_if_no_partition_has_them_all(monkeypatch):
-    monkeypatch.setattr(census, "MOST_LEVELS", 4)
-    request = census.Request("y", classifies=False)
+    monkeypatch.setattr(statistics, "MOST_LEVELS", 4)
+    request = statistics.Request("y", classifies=False)
     first, second = (
-        census.take_census(request, Piece(X[a:b], Y[a:b], None)) for a, b in ((0, 99), (700, 709))
+        statistics.take_census(request, Piece(X[a:b], Y[a:b], None)) for a, b in ((0, 99), (700, 709))
     )
     with pytest.raises(gf.InputError, match="'city' has over 4 categories"):
         first + second

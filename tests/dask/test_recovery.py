@@ -11,7 +11,7 @@ import pytest
 from sklearn.base import clone
 
 import glassfit as gf
-from glassfit.dask.boosting import crew
+from glassfit.dask.boosting import worker_pool
 from glassfit.dask.tasks import Tasks
 from tests.dask.tables import assert_same_forest, awkward, cut
 
@@ -50,9 +50,9 @@ def kill_during(client, monkeypatch):
 
 @pytest.mark.parametrize("most_called_directly", [8, 0], ids=["few workers", "many workers"])
 def test_boosting_returns_the_same_bits(kill_during, monkeypatch, most_called_directly):
-    monkeypatch.setattr(crew, "FAN_IN", most_called_directly)
+    monkeypatch.setattr(worker_pool, "FAN_IN", most_called_directly)
     model = gf.BoostingClassifier(preset="plain", n_estimators=3, subsample=0.8, max_leaf_nodes=12)
-    killed = kill_during(crew.Crew, "histograms", 10)
+    killed = kill_during(worker_pool.Crew, "histograms", 10)
     gf.dask.fit(model, cut(X), TARGETS["kind"])
     assert killed
     assert model.trace_.details["cluster"]["replays"] >= 1

@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 
 import glassfit as gf
-from glassfit.engines.boosting.derived import (
+from glassfit.engines.boosting.features.derived import (
     CALENDAR_PARTS,
     CalendarPart,
     Combination,

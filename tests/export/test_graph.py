@@ -11,7 +11,7 @@ import glassfit as gf
 from glassfit.cli.main import run as glassfit
 from glassfit.export import graph as exporting
 from glassfit.kernels import RBF, Laplacian, Linear, Matern, Polynomial
-from glassfit.study.calibration import Calibration
+from glassfit.study.postprocess.calibration import Calibration
 from tests.export.runtime import TARGETS, assert_agrees, feed, run, session_of, strange_rows, table
 
 pytestmark = pytest.mark.filterwarnings("ignore::glassfit.DataWarning", "ignore::glassfit.FitWarning")

@@ -13,7 +13,7 @@ import glassfit as gf
 from glassfit.inspection.checks.findings import Findings
 from glassfit.inspection.diagnose import CHECKS, examine
 from glassfit.storage.archive import saved_size
-from glassfit.study.verdict import judge
+from glassfit.study.evaluation.verdict import judge
 from tests.support import ROOT
 
 pytestmark = pytest.mark.filterwarnings("ignore::glassfit.FitWarning")

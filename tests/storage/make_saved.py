@@ -14,7 +14,7 @@ import polars as pl
 import pytest
 
 import glassfit as gf
-from glassfit.storage.migrations import FORMAT_VERSION
+from glassfit.runtime.migrations import FORMAT_VERSION
 from tests.support import PENGUINS
 
 SAVED = Path(__file__).parent / "saved"

@@ -10,10 +10,10 @@ import numpy as np
 import polars as pl
 import pytest
 
-from glassfit.runtime import limits, storable
+from glassfit.runtime import limits, migrations, storable
 from glassfit.runtime.arrays import Floats, Int32s
 from glassfit.runtime.errors import InputError
-from glassfit.storage import archive, migrations
+from glassfit.storage import archive
 
 
 class Pair(NamedTuple):

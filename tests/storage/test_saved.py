@@ -16,9 +16,9 @@ import pytest
 from sklearn.exceptions import NotFittedError
 
 import glassfit as gf
+from glassfit.runtime.migrations import FORMAT_VERSION
 from glassfit.runtime.storable import TYPE_BY_NAME
 from glassfit.storage import archive
-from glassfit.storage.migrations import FORMAT_VERSION
 from tests.storage.make_saved import ESTIMATORS, SAVED, STUDIES, assert_outputs, outputs, penguins
 from tests.support import ROOT
 

@@ -14,7 +14,7 @@ from sklearn.svm import LinearSVC
 
 import glassfit as gf
 from glassfit.storage.archive import saved_size
-from glassfit.study import contest
+from glassfit.study.selection import cross_validation
 from tests.study.samples import QUICK, houses, loans, quick_fit
 
 
@@ -126,7 +126,7 @@ def test_a_target_garbled_by_its_encoding_is_explained(tmp_path):
 
 
 def test_a_system_that_does_not_tell_its_free_memory_can_fit(monkeypatch):
-    monkeypatch.setattr(contest, "available_memory", lambda: float("inf"))
+    monkeypatch.setattr(cross_validation, "available_memory", lambda: float("inf"))
     assert quick_fit(houses(60), "price", n_jobs=2).n_folds == 5
 
 

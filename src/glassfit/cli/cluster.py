@@ -15,14 +15,14 @@ from glassfit.runtime import progress
 from glassfit.runtime.arrays import Floats
 from glassfit.runtime.atomic import check_output
 from glassfit.runtime.errors import InputError, listing
-from glassfit.study.candidates import UNMET_CLASS
-from glassfit.study.columns import is_identifier
-from glassfit.study.families import family_candidates
+from glassfit.study.data.columns import is_identifier
+from glassfit.study.data.target import Target, learn_target
+from glassfit.study.evaluation.held_out import HeldOut
+from glassfit.study.evaluation.summaries import metric_frame
 from glassfit.study.files import save
-from glassfit.study.heldout import HeldOut
 from glassfit.study.options import Options
-from glassfit.study.summaries import metric_frame
-from glassfit.study.target import Target, learn_target
+from glassfit.study.selection.candidates import UNMET_CLASS
+from glassfit.study.selection.settings import family_candidates
 from glassfit.study.wording import count, joined
 from glassfit.tables.names import find_column
 

@@ -8,7 +8,7 @@ import polars as pl
 
 from glassfit.cli.reading import names
 from glassfit.estimators.base import Estimator
-from glassfit.inspection.replay import family_of
+from glassfit.inspection.replay.steps import family_of
 from glassfit.runtime.arrays import Ints
 from glassfit.runtime.errors import InputError
 from glassfit.tables.names import find_column

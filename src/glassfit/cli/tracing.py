@@ -8,7 +8,7 @@ import polars as pl
 
 from glassfit.cli import console
 from glassfit.cli.trace_data import TrainingRows
-from glassfit.inspection.replay import family_of, first_steps, replay
+from glassfit.inspection.replay.steps import family_of, first_steps, replay
 from glassfit.runtime.arrays import Ints
 from glassfit.runtime.errors import InputError, listing
 

@@ -17,9 +17,9 @@ from glassfit.dask.reader import RowsChanged
 from glassfit.dask.table import Table
 from glassfit.dask.tasks import Tasks
 from glassfit.estimators.base import Estimator
-from glassfit.estimators.boosting_base import Boosting
-from glassfit.estimators.kernel_ridge import KernelRidgeClassifier, KernelRidgeRegressor
-from glassfit.estimators.linear_base import LinearEstimator
+from glassfit.estimators.boosting.base import Boosting
+from glassfit.estimators.kernel.ridge import KernelRidgeClassifier, KernelRidgeRegressor
+from glassfit.estimators.linear.base import LinearEstimator
 from glassfit.estimators.training import Training, seed_of, target_name
 from glassfit.runtime.errors import InputError, InputTypeError
 from glassfit.trace.record import Trace

@@ -11,9 +11,9 @@ from glassfit.dask.linear import part_moments
 from glassfit.dask.reader import Part
 from glassfit.dask.table import Table
 from glassfit.engines.kernel.rows import Batch, Block, Rows, Sums, add
-from glassfit.estimators import kernel_setup
-from glassfit.estimators.kernel_base import KernelModel
-from glassfit.estimators.kernel_ridge import KernelRidgeClassifier, KernelRidgeRegressor, target_columns
+from glassfit.estimators.kernel import setup as kernel_setup
+from glassfit.estimators.kernel.base import KernelModel
+from glassfit.estimators.kernel.ridge import KernelRidgeClassifier, KernelRidgeRegressor, target_columns
 from glassfit.estimators.training import Training
 from glassfit.kernels import Kernel
 from glassfit.runtime.arrays import Ints

@@ -12,8 +12,8 @@ from glassfit.dask.reader import Part
 from glassfit.dask.table import Table
 from glassfit.dask.tasks import Tasks
 from glassfit.engines.linear.rows import Block, LocalRows, Merge, add
-from glassfit.estimators.linear_base import LinearEstimator, block_of
-from glassfit.estimators.linear_model import LinearModel
+from glassfit.estimators.linear.base import LinearEstimator, block_of
+from glassfit.estimators.linear.model import LinearModel
 from glassfit.estimators.training import Training
 from glassfit.runtime.arrays import Flags
 from glassfit.runtime.blas import one_blas_thread

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from glassfit.dask.partitions import checked_table
 from glassfit.estimators.base import Estimator
-from glassfit.estimators.kernel_pca import KernelPCA
+from glassfit.estimators.kernel.pca import KernelPCA
 from glassfit.runtime.errors import InputError, InputTypeError, collecting_warnings, listing, warn
 from glassfit.tables.columns import label_text
 

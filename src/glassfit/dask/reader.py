@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from glassfit.dask.census import positive_rows
 from glassfit.dask.partitions import Piece
+from glassfit.dask.statistics import positive_rows
 from glassfit.estimators.training import refuse_infinities
 from glassfit.runtime.arrays import Floats, Ints, Matrix
 from glassfit.runtime.errors import InputError, collecting_warnings, renumbered

@@ -12,8 +12,8 @@ from dask.delayed import Delayed
 from distributed import Future
 from sklearn.base import is_classifier
 
-from glassfit.dask.census import Census, Contents, Request, take_census
 from glassfit.dask.reader import Part, Place, Reader
+from glassfit.dask.statistics import Census, Contents, Request, take_census
 from glassfit.dask.tasks import Tasks
 from glassfit.engines.linear.rows import add
 from glassfit.estimators.base import TARGET_KEY, WEIGHT_KEY, Estimator

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from glassfit.engines.boosting.binning import LEVEL_OFFSET
-from glassfit.engines.boosting.derived import CalendarPart, Combination, Derived, Lookup, Projection
+from glassfit.engines.boosting.features.binning import LEVEL_OFFSET
+from glassfit.engines.boosting.features.derived import CalendarPart, Combination, Derived, Lookup, Projection
 from glassfit.export.builder import DOUBLE, INT64, Value
 
 _OPERATORS = {"+": "Add", "-": "Sub", "*": "Mul", "/": "Div"}

@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from glassfit.engines.boosting.model import Forest
-from glassfit.engines.kernel.calibration import RidgeCalibration
-from glassfit.engines.kernel.pairs import PairCalibration
-from glassfit.estimators.kernel_base import KernelModel
-from glassfit.estimators.linear_model import LinearModel
-from glassfit.estimators.svm import SVMClassifier
+from glassfit.engines.boosting.model.forest import Forest
+from glassfit.engines.kernel.ridge.calibration import RidgeCalibration
+from glassfit.engines.kernel.svm.pairs import PairCalibration
+from glassfit.estimators.kernel.base import KernelModel
+from glassfit.estimators.kernel.svm import SVMClassifier
+from glassfit.estimators.linear.model import LinearModel
 from glassfit.export.builder import Value
 from glassfit.export.forest import forest_scores
 from glassfit.export.kernel import kernel_scores, ridge_probabilities

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from glassfit.engines.boosting.model import Forest
-from glassfit.engines.boosting.trees import CATEGORY, CUT, FEATURE, KIND, MISSING_LEFT
+from glassfit.engines.boosting.model.forest import Forest
+from glassfit.engines.boosting.model.trees import CATEGORY, CUT, FEATURE, KIND, MISSING_LEFT
 from glassfit.export.builder import INT64, ML, Value, zeros_like_rows
 from glassfit.export.derived import derived_column, level_places
 from glassfit.runtime.arrays import Floats, Ints

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from glassfit.engines.kernel.calibration import RidgeCalibration
 from glassfit.engines.kernel.model import Machine
-from glassfit.estimators.kernel_base import KernelModel
+from glassfit.engines.kernel.ridge.calibration import RidgeCalibration
+from glassfit.estimators.kernel.base import KernelModel
 from glassfit.export.builder import Value, zeros_like_rows
 from glassfit.export.linear import dense_terms
 from glassfit.kernels import RBF, Kernel, Laplacian, Linear, Matern, Polynomial

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from glassfit.estimators.linear_model import LinearModel
+from glassfit.estimators.linear.model import LinearModel
 from glassfit.export.builder import INT64, Value, zeros_like_rows
 from glassfit.tables.expansion import CENTRAL, FIRST_LEVEL_SLOT, Expansion
 

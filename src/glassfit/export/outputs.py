@@ -13,12 +13,12 @@ from glassfit.export import estimators
 from glassfit.export.builder import BOOL, DOUBLE, STRING, Graph, Value
 from glassfit.export.inputs import encoded, input_names
 from glassfit.runtime.errors import InputError
-from glassfit.study.candidates import UNMET_CLASS
-from glassfit.study.conformal import Intervals
-from glassfit.study.metrics import SMALLEST_PROBABILITY
-from glassfit.study.scoring import Scorer
+from glassfit.study.data.target import LARGEST_LOG, Transform
+from glassfit.study.evaluation.metrics import SMALLEST_PROBABILITY
+from glassfit.study.postprocess.conformal import Intervals
+from glassfit.study.selection.candidates import UNMET_CLASS
+from glassfit.study.serving.scoring import Scorer
 from glassfit.study.study import Study
-from glassfit.study.target import LARGEST_LOG, Transform
 from glassfit.tables.columns import label_text
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from glassfit.engines.kernel.pairs import LEAD, PairCalibration
+from glassfit.engines.kernel.svm.pairs import LEAD, PairCalibration
 from glassfit.export.builder import DOUBLE, Value
 from glassfit.runtime.arrays import Floats
 

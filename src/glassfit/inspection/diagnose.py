@@ -9,25 +9,9 @@ from sklearn.base import is_classifier, is_regressor
 from sklearn.utils import get_tags
 
 from glassfit.estimators.base import Estimator
-from glassfit.inspection.checks import (
-    baseline,
-    calibration,
-    collinearity,
-    curvature,
-    dominance,
-    duplicates,
-    formula,
-    leak,
-    nonlinear,
-    overfitting,
-    seeds,
-    size,
-    slices,
-    solver,
-    spread,
-    underfitting,
-)
 from glassfit.inspection.checks.case import Case, NotRun, Transform
+from glassfit.inspection.checks.data import collinearity, duplicates, nonlinear, size
+from glassfit.inspection.checks.errors import calibration, curvature, dominance, slices, spread
 from glassfit.inspection.checks.evidence import (
     is_training_data,
     open_case,
@@ -37,6 +21,8 @@ from glassfit.inspection.checks.evidence import (
     with_training_scores,
 )
 from glassfit.inspection.checks.findings import Findings
+from glassfit.inspection.checks.fit import baseline, overfitting, seeds, solver, underfitting
+from glassfit.inspection.checks.leakage import formula, leak
 from glassfit.runtime.arrays import Floats, Ints
 from glassfit.runtime.errors import InputError
 from glassfit.runtime.progress import report

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from glassfit.runtime.arrays import Floats
-from glassfit.runtime.compile import inline, loop
+from glassfit.runtime.jit.compile import inline, loop
 
 _MOST_SWEEPS = 60
 

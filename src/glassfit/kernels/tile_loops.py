@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from glassfit.kernels.lanes import decay, load_strip, magnitude
 from glassfit.runtime.arrays import Floats, Int32s, Ints, Matrix
-from glassfit.runtime.compile import inline, loop, routine
-from glassfit.runtime.vector import multiply_add, store
+from glassfit.runtime.jit.compile import inline, loop, routine
+from glassfit.runtime.jit.lanes import decay, load_strip, magnitude
+from glassfit.runtime.jit.vector import multiply_add, store
 
 TILE_ROWS = 64
 _FARTHEST = np.float32(1000.0)  # in widths; the polynomial must not outgrow the floor under the exponential

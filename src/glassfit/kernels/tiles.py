@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from glassfit.kernels import tile_loops
-from glassfit.kernels.lanes import STRIP_BYTES
 from glassfit.kernels.tile_loops import GAUSSIAN, POWER, TILE_ROWS, Points, Terms
 from glassfit.runtime.arrays import Floats, Ints, Matrix, read_only
+from glassfit.runtime.jit.lanes import STRIP_BYTES
 from glassfit.runtime.threads import map_blocks
 
 # Multiply-adds in one task: about a millisecond, well above the cost of handing it over.

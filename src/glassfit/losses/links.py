@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from glassfit.runtime.arrays import Floats
-from glassfit.runtime.compile import loop
-from glassfit.runtime.elementary import exp
-from glassfit.runtime.vector import put
+from glassfit.runtime.jit.compile import loop
+from glassfit.runtime.jit.elementary import exp
+from glassfit.runtime.jit.vector import put
 
 
 def sigmoid(raw: Floats) -> Floats:

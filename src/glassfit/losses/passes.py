@@ -6,9 +6,9 @@ The arguments are those of `Loss._evaluate`.
 import numpy as np
 
 from glassfit.runtime.arrays import Floats
-from glassfit.runtime.compile import inline, loop, summing_loop
-from glassfit.runtime.elementary import exp, log
-from glassfit.runtime.vector import lane, load, put, splat
+from glassfit.runtime.jit.compile import inline, loop, summing_loop
+from glassfit.runtime.jit.elementary import exp, log
+from glassfit.runtime.jit.vector import lane, load, put, splat
 
 NO_PASS, SQUARED_PASS, BINARY_PASS, MULTINOMIAL_PASS = range(4)
 _TILE = 512

@@ -7,8 +7,8 @@ import numpy as np
 from glassfit.losses.base import Loss
 from glassfit.losses.passes import SQUARED_PASS, squared_pass
 from glassfit.runtime.arrays import Flags, Floats
-from glassfit.runtime.compile import summing_loop
 from glassfit.runtime.errors import InputError
+from glassfit.runtime.jit.compile import summing_loop
 from glassfit.runtime.storable import storable
 from glassfit.runtime.sums import total_weight, weighted_sum
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from glassfit.report.charts import Spec, clipped
-from glassfit.study.metrics import METRICS
+from glassfit.study.evaluation.metrics import METRICS
 from glassfit.study.wording import count, figure
 
 _LONGEST_CELL, _ROWS_IN_VIEW = 300, 14

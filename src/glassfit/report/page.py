@@ -21,7 +21,7 @@ from glassfit.runtime.errors import collecting_warnings
 from glassfit.study.study import Study
 
 if TYPE_CHECKING:
-    from glassfit.study.variation import Variation
+    from glassfit.study.compare.variation import Variation
 
 
 def study_sections(study: Study) -> list[Section]:

@@ -6,7 +6,7 @@ from glassfit.report import charts
 from glassfit.report.charts import Spec
 from glassfit.report.variables import Variable, sample
 from glassfit.runtime.arrays import Floats, Ints
-from glassfit.study.slices import FEWEST_ROWS
+from glassfit.study.evaluation.slices import FEWEST_ROWS
 
 MOST_POINTS = 1_200
 _MOST_LEVELS = 12

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from glassfit.report.blocks import interval_text, metric_label, score_text
 from glassfit.report.charts import clipped
-from glassfit.study.metrics import METRICS
+from glassfit.study.evaluation.metrics import METRICS
 from glassfit.study.study import Study
 from glassfit.study.wording import count
 from glassfit.trace.finding import Finding

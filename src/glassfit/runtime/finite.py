@@ -3,9 +3,9 @@
 import numpy as np
 
 from glassfit.runtime.arrays import Matrix, read_only
-from glassfit.runtime.compile import inline, loop
+from glassfit.runtime.jit.compile import inline, loop
+from glassfit.runtime.jit.vector import get, load, mask_bits, multiply_add, splat
 from glassfit.runtime.threads import map_blocks
-from glassfit.runtime.vector import get, load, mask_bits, multiply_add, splat
 
 _BLOCK_CELLS = 2**19
 

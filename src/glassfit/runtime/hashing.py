@@ -8,7 +8,7 @@ import hashlib
 import numpy as np
 
 from glassfit.runtime.arrays import Floats, Ints
-from glassfit.runtime.compile import inline, loop
+from glassfit.runtime.jit.compile import inline, loop
 
 
 def stream(seed: int, purpose: str, stage: int = 0) -> int:

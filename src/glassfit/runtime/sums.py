@@ -5,7 +5,7 @@ from fractions import Fraction
 import numpy as np
 
 from glassfit.runtime.arrays import Floats, Ints, read_only
-from glassfit.runtime.compile import loop
+from glassfit.runtime.jit.compile import loop
 
 
 @loop

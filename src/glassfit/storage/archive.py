@@ -13,12 +13,11 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from glassfit.runtime import limits
+from glassfit.runtime import limits, migrations
 from glassfit.runtime.atomic import FilePath, as_path, atomic_file
 from glassfit.runtime.errors import InputError
 from glassfit.runtime.storable import require
 from glassfit.runtime.version import __version__
-from glassfit.storage import migrations
 from glassfit.storage.codec import ARRAY_KINDS, Decoder, Encoder
 
 MANIFEST, STATE = "manifest.json", "state.json"

@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from glassfit.runtime import migrations
 from glassfit.runtime.errors import InputError
 from glassfit.runtime.limits import require_memory
 from glassfit.runtime.storable import NAME_BY_TYPE, require
-from glassfit.storage import migrations
 from glassfit.storage.annotations import field_names, misfit
 
 ARRAY_KINDS = "biufMm"

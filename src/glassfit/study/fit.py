@@ -7,12 +7,12 @@ from typing import Any
 
 from glassfit.runtime.atomic import FilePath, check_output
 from glassfit.runtime.errors import InputError
-from glassfit.study.conduct import conduct
+from glassfit.study.data.source import is_path
+from glassfit.study.evaluation.verdict import FAILING
 from glassfit.study.files import load, save
 from glassfit.study.options import Options, reading_options
-from glassfit.study.source import is_path
+from glassfit.study.pipeline import conduct
 from glassfit.study.study import Study
-from glassfit.study.verdict import FAILING
 
 
 def fit(

@@ -11,19 +11,19 @@ from glassfit.inspection.checks.findings import Findings
 from glassfit.runtime.arrays import Floats, Ints
 from glassfit.runtime.errors import InputError, collecting_warnings
 from glassfit.runtime.storable import require, storable
-from glassfit.study.calibration import Calibration
-from glassfit.study.candidates import Candidate
-from glassfit.study.conformal import Intervals
-from glassfit.study.guard import Support, learn_support
-from glassfit.study.metrics import METRICS
+from glassfit.study.data.problem import TEST, TRAINING, Design, Problem
+from glassfit.study.data.source import Source
+from glassfit.study.data.target import Transform
+from glassfit.study.evaluation.metrics import METRICS
+from glassfit.study.evaluation.test_set import TestResult, score_sealed_rows, stamp_for
 from glassfit.study.options import FAMILIES, column_names, reading_options
-from glassfit.study.policy import Policy
-from glassfit.study.problem import TEST, TRAINING, Design, Problem
-from glassfit.study.ranges import range_frame
-from glassfit.study.scoring import Scorer
-from glassfit.study.sealed import TestResult, score_sealed_rows, stamp_for
-from glassfit.study.source import Source
-from glassfit.study.target import Transform
+from glassfit.study.postprocess.calibration import Calibration
+from glassfit.study.postprocess.conformal import Intervals
+from glassfit.study.postprocess.policy import Policy
+from glassfit.study.selection.candidates import Candidate
+from glassfit.study.serving.guard import Support, learn_support
+from glassfit.study.serving.ranges import range_frame
+from glassfit.study.serving.scoring import Scorer
 from glassfit.study.wording import figure
 from glassfit.tables.columns import label_text
 

@@ -6,7 +6,7 @@ from functools import reduce
 import numpy as np
 
 from glassfit.runtime.arrays import Floats, Matrix, read_only
-from glassfit.runtime.compile import loop
+from glassfit.runtime.jit.compile import loop
 from glassfit.runtime.threads import map_blocks
 from glassfit.tables.schema import Schema
 

@@ -9,13 +9,12 @@ from glassfit.runtime.atomic import FilePath
 from glassfit.runtime.errors import DataWarning, InputError, warn
 from glassfit.tables.names import find_column, folded
 from glassfit.tables.options import ReadOptions
-from glassfit.tables.reader import oddities
-from glassfit.tables.reader.delimited import Delimited
-from glassfit.tables.reader.grid import Grid
-from glassfit.tables.reader.parquet import Parquet
+from glassfit.tables.reader.cells.spelling import safely_named
+from glassfit.tables.reader.files.delimited import Delimited
+from glassfit.tables.reader.files.grid import Grid
+from glassfit.tables.reader.files.parquet import Parquet
+from glassfit.tables.reader.files.source import Source, open_source
 from glassfit.tables.reader.passes import Passes
-from glassfit.tables.reader.source import Source, open_source
-from glassfit.tables.reader.spelling import safely_named
 from glassfit.tables.record import Reading
 
 
@@ -83,7 +82,7 @@ def load_table(
             measured = {name: reading.columns[name].measured(cells) for name, cells in columns.items()}
             reading = replace(reading, columns=measured)
             if not known:
-                notices += oddities.remarks(pl.DataFrame(list(columns.values())))
+                notices += suspicious.remarks(pl.DataFrame(list(columns.values())))
     if frame.is_empty():
         raise InputError(f"{source.name} is empty: it has column names, but no rows.")
     warn(DataWarning, dict.fromkeys(notices))
@@ -128,7 +127,7 @@ def _with_known(options: ReadOptions | None, known: Reading | None) -> ReadOptio
 
 def _open(source: Source, options: ReadOptions, known: Reading | None, notices: list[str]) -> Grid | Parquet:
     if source.kind == "workbook":
-        from glassfit.tables.reader.workbook import Workbook
+        from glassfit.tables.reader.files.workbook import Workbook
 
         return Workbook(source, options, known, notices)
     if options.sheet is not None:

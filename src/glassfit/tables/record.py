@@ -112,7 +112,7 @@ class Reading:
 def _format_of(cells: "pl.Series") -> ColumnFormat:
     import polars as pl
 
-    from glassfit.tables.reader.spelling import MARKS
+    from glassfit.tables.reader.cells.spelling import MARKS
 
     dtype = cells.dtype
     if dtype in (pl.String, pl.Categorical, pl.Enum):

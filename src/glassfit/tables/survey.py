@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from glassfit.runtime.arrays import Floats, Ints, Matrix, read_only
-from glassfit.runtime.compile import inline, loop
 from glassfit.runtime.hashing import mix
+from glassfit.runtime.jit.compile import inline, loop
+from glassfit.runtime.jit.vector import reinterpret
 from glassfit.runtime.threads import map_blocks
-from glassfit.runtime.vector import reinterpret
 
 _BLOCK_CELLS = 2**19
 _LOW_HALF = 2**32 - 1

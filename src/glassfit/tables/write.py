@@ -15,7 +15,7 @@ import polars as pl
 
 from glassfit.runtime.atomic import FilePath, atomic_file
 from glassfit.runtime.errors import InputError
-from glassfit.tables.reader.spelling import without
+from glassfit.tables.reader.cells.spelling import without
 
 _UNWRITTEN = re.compile(r"\.(xls[xmb]?|ods|jsonl?|feather|arrow|zip|html|glassfit)(\.gz)?$")
 _ROWS_A_WRITE = 2**16

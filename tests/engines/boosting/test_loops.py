@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 
 import glassfit as gf
-from glassfit.engines.boosting import leaves, trees
-from glassfit.engines.boosting.binning import bin_levels, bin_numbers
-from glassfit.engines.boosting.encoding import Encoder, code_buffer
-from glassfit.engines.boosting.sketch import sketch
-from glassfit.engines.boosting.ticks import raise_peaks
+from glassfit.engines.boosting.features.binning import bin_levels, bin_numbers
+from glassfit.engines.boosting.features.encoding import Encoder, code_buffer
+from glassfit.engines.boosting.model import trees
+from glassfit.engines.boosting.tree import leaves
+from glassfit.engines.boosting.tree.quantisation import raise_peaks
+from glassfit.engines.boosting.tree.sketch import sketch
 from glassfit.losses.base import UNWEIGHTED
-from glassfit.runtime.compile import loop
+from glassfit.runtime.jit.compile import loop
 from tests.estimators.contract import mixed_table
 
 

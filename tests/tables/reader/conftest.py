@@ -3,7 +3,7 @@ import pytest
 from glassfit.runtime.errors import collecting_warnings
 from glassfit.tables.options import ReadOptions
 from glassfit.tables.read import load_table
-from glassfit.tables.reader import delimited
+from glassfit.tables.reader.files import delimited
 
 
 class Reader:

@@ -87,7 +87,7 @@ def test_parquet_keeps_its_types_unless_told(read, tmp_path, monkeypatch):
     assert read.file(path).equals(frame)
     assert read.file(path, missing="-999", categorical="x")["x"].to_list() == ["1234", None, "7"]
     assert read.file(path, read.trained(["01234"]))["x"][0] == "01234"
-    monkeypatch.setattr("glassfit.tables.reader.parquet._CELLS_A_BATCH", 6)
+    monkeypatch.setattr("glassfit.tables.reader.files.parquet._CELLS_A_BATCH", 6)
     assert [batch.height for batch in read_batches(path)] == [2, 1]
     with pytest.raises(InputError, match="Column 'text', row 2: 'x' is not a number"):
         list(read_batches(path, known=Reading.of_frame(pl.DataFrame({"text": [1]}))))

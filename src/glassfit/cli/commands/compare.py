@@ -49,7 +49,7 @@ def command(
         from glassfit.cli.screens.layout import show_notes
         from glassfit.cli.screens.variation import show_variation
         from glassfit.report.page import write_variation_report
-        from glassfit.study.variation import compare
+        from glassfit.study.compare.variation import compare
 
         variation = compare(
             table,

@@ -98,8 +98,8 @@ def command(
         from glassfit.cli.screens.layout import show_notes
         from glassfit.cli.screens.study import show_study
         from glassfit.report.page import write_report
+        from glassfit.study.evaluation.verdict import FAILING
         from glassfit.study.fit import fit
-        from glassfit.study.verdict import FAILING
 
         study = fit(table, target, **options, output=output, **reading)
         progress.report("writing the report", 0, 1)

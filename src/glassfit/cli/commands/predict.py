@@ -34,7 +34,7 @@ def command(
     """Score the rows of a table, in their order, and flag those that are unlike the training rows."""
     from glassfit.runtime.atomic import check_output
     from glassfit.study.files import load
-    from glassfit.study.scoring import Scorer
+    from glassfit.study.serving.scoring import Scorer
     from glassfit.study.wording import count
     from glassfit.tables.options import ReadOptions
     from glassfit.tables.write import write_table

@@ -9,7 +9,7 @@ def command(as_json: console.Json = False) -> None:
     """Compile everything now, so that no later run has to: for a container image or a shared install."""
     started = time.perf_counter()
     with console.progress():
-        from glassfit.cli.rehearsal import cache_folder, rehearse
+        from glassfit.cli.warmup_fits import cache_folder, rehearse
 
         folder = cache_folder()
         rehearse()

@@ -8,7 +8,7 @@ from typing import Any
 
 from glassfit.cli import console
 from glassfit.study import wording
-from glassfit.study.metrics import METRICS
+from glassfit.study.evaluation.metrics import METRICS
 from glassfit.study.wording import figure, size_text
 
 LABELS = {name: metric.label for name, metric in METRICS.items()} | {

@@ -17,9 +17,9 @@ from glassfit.cli.screens.layout import (
     screen_width,
     span_text,
 )
-from glassfit.study.metrics import METRICS
-from glassfit.study.sealed import TestResult
-from glassfit.study.slices import FEWEST_ROWS
+from glassfit.study.evaluation.metrics import METRICS
+from glassfit.study.evaluation.slices import FEWEST_ROWS
+from glassfit.study.evaluation.test_set import TestResult
 from glassfit.study.study import Study
 from glassfit.study.wording import count, figure
 

@@ -12,7 +12,7 @@ from glassfit.cli.screens.layout import (
     number_text,
     score_text,
 )
-from glassfit.study.variation import Variation
+from glassfit.study.compare.variation import Variation
 from glassfit.study.wording import count, figure
 
 

@@ -6,16 +6,16 @@ from itertools import chain
 
 import numpy as np
 
-from glassfit.dask.boosting.crew import Crew
 from glassfit.dask.boosting.growth import Growth
 from glassfit.dask.boosting.shard import Blueprint
-from glassfit.engines.boosting import leaves
-from glassfit.engines.boosting.assembly import FittedTree
+from glassfit.dask.boosting.worker_pool import Crew
 from glassfit.engines.boosting.booster import Step, check_finite, make_step
-from glassfit.engines.boosting.rules import make_rules, tree_key
+from glassfit.engines.boosting.model.assembly import FittedTree
+from glassfit.engines.boosting.model.trees import Tree, depth_of
 from glassfit.engines.boosting.settings import Settings
-from glassfit.engines.boosting.ticks import Precision
-from glassfit.engines.boosting.trees import Tree, depth_of
+from glassfit.engines.boosting.tree import leaves
+from glassfit.engines.boosting.tree.quantisation import Precision
+from glassfit.engines.boosting.tree.rules import make_rules, tree_key
 from glassfit.runtime import progress
 from glassfit.runtime.arrays import Floats, Ints
 

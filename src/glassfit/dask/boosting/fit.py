@@ -14,15 +14,15 @@ from glassfit.dask.boosting.plan import plan_fit
 from glassfit.dask.boosting.shard import Blueprint
 from glassfit.dask.reader import Part
 from glassfit.dask.table import Table
-from glassfit.engines.boosting.assembly import FittedTree, assemble
-from glassfit.engines.boosting.defaults import Plan
-from glassfit.engines.boosting.features import Outcomes
+from glassfit.engines.boosting.auto.defaults import Plan
+from glassfit.engines.boosting.early_stopping import run_stages
+from glassfit.engines.boosting.features.binned import Outcomes
 from glassfit.engines.boosting.fit import make_trace
-from glassfit.engines.boosting.model import Forest
+from glassfit.engines.boosting.model.assembly import FittedTree, assemble
+from glassfit.engines.boosting.model.forest import Forest
 from glassfit.engines.boosting.problem import Problem
-from glassfit.engines.boosting.rules import most_splits, plan_precision
-from glassfit.engines.boosting.validation import run_stages
-from glassfit.estimators.boosting_base import Boosting, check_domain
+from glassfit.engines.boosting.tree.rules import most_splits, plan_precision
+from glassfit.estimators.boosting.base import Boosting, check_domain
 from glassfit.estimators.training import Training
 from glassfit.losses.base import Loss
 from glassfit.runtime import progress

@@ -12,16 +12,16 @@ from typing import NamedTuple
 import numpy as np
 
 from glassfit.dask.boosting.shard import Fork, Planting
-from glassfit.engines.boosting import records
-from glassfit.engines.boosting.cuts import count_of, prepare
-from glassfit.engines.boosting.growth import note_split
-from glassfit.engines.boosting.records import Record
-from glassfit.engines.boosting.rules import begin_tree
-from glassfit.engines.boosting.sampling import choose_split_features, choose_tree_features
-from glassfit.engines.boosting.splitting import SCRATCH_BINS, beget, can_split, search, settle
-from glassfit.engines.boosting.trees import CATEGORY, CUT, FEATURE, KIND, LEAF, Tree
+from glassfit.engines.boosting.model.trees import CATEGORY, CUT, FEATURE, KIND, LEAF, Tree
+from glassfit.engines.boosting.tree import records
+from glassfit.engines.boosting.tree.gain import count_of, prepare
+from glassfit.engines.boosting.tree.growth import note_split
+from glassfit.engines.boosting.tree.records import Record
+from glassfit.engines.boosting.tree.rules import begin_tree
+from glassfit.engines.boosting.tree.sampling import choose_split_features, choose_tree_features
+from glassfit.engines.boosting.tree.splitting import SCRATCH_BINS, beget, can_split, search, settle
 from glassfit.runtime.arrays import Bytes, Floats, Int32s, Ints, aligned
-from glassfit.runtime.compile import loop
+from glassfit.runtime.jit.compile import loop
 
 _NO_SPLIT, _BARREN, _LEFT_SMALLER, _RIGHT_SMALLER = range(4)
 _LIKELY_GAIN = 0.7  # as a share of the least gain in the previous tree

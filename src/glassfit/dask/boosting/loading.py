@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from distributed import Future
 
-from glassfit.dask.boosting.crew import Crew
 from glassfit.dask.boosting.shard import Binned, Blueprint, Shard
+from glassfit.dask.boosting.worker_pool import Crew
 from glassfit.dask.reader import Part
 from glassfit.dask.table import Table
-from glassfit.engines.boosting.features import Features
+from glassfit.engines.boosting.features.binned import Features
 from glassfit.engines.boosting.scores import Rows
 from glassfit.runtime.arrays import Flags, Ints
 from glassfit.runtime.errors import InputError

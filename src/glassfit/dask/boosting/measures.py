@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from glassfit.dask.reader import Part
-from glassfit.engines.boosting import binning
-from glassfit.engines.boosting.features import Features, Outcomes, binning_rows
+from glassfit.engines.boosting.features import binning
+from glassfit.engines.boosting.features.binned import Features, Outcomes, binning_rows
 from glassfit.engines.boosting.problem import Problem
-from glassfit.engines.boosting.rules import kind_of_weights
 from glassfit.engines.boosting.scores import Rows
 from glassfit.engines.boosting.settings import Settings
+from glassfit.engines.boosting.tree.rules import kind_of_weights
 from glassfit.estimators.training import Training
 from glassfit.losses.base import UNWEIGHTED, Loss
 from glassfit.runtime.arrays import Floats, Ints

@@ -3,9 +3,9 @@
 from dataclasses import replace
 from typing import Any
 
-from glassfit.engines.boosting.defaults import Offer, Plan, make_plan, patience_for, tree_offers
+from glassfit.engines.boosting.auto.defaults import Offer, Plan, make_plan, patience_for, tree_offers
 from glassfit.engines.boosting.problem import Problem
-from glassfit.estimators.boosting_base import Boosting
+from glassfit.estimators.boosting.base import Boosting
 from glassfit.losses.classification import BinaryLogLoss, MultinomialLogLoss
 from glassfit.losses.regression import Gamma, Poisson, SquaredError
 from glassfit.runtime.errors import InputError, listing

@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from glassfit.dask.boosting import tally
-from glassfit.engines.boosting.assembly import FittedTree
-from glassfit.engines.boosting.layout import lay_out, select_members
-from glassfit.engines.boosting.leaves import Leaves
-from glassfit.engines.boosting.partition import SLACK
-from glassfit.engines.boosting.records import Record
-from glassfit.engines.boosting.sampling import draw_sample
+from glassfit.dask.boosting import loops
+from glassfit.engines.boosting.features.layout import lay_out, select_members
+from glassfit.engines.boosting.model.assembly import FittedTree
+from glassfit.engines.boosting.model.trees import Tree
 from glassfit.engines.boosting.scores import Rows, Scores
-from glassfit.engines.boosting.trees import Tree
+from glassfit.engines.boosting.tree.leaves import Leaves
+from glassfit.engines.boosting.tree.partition import SLACK
+from glassfit.engines.boosting.tree.records import Record
+from glassfit.engines.boosting.tree.sampling import draw_sample
 from glassfit.losses.base import Loss
 from glassfit.runtime.arrays import Bytes, Floats, Ints
 
@@ -108,7 +108,7 @@ class Shard:
     def __sizeof__(self) -> int:
         return self.blueprint.bytes_a_row * sum(len(rows.target) for rows in self._value[1:3] if rows)
 
-    def answer(self, news: News, question: Any, room: tally.Room, *arguments: Any) -> Any:
+    def answer(self, news: News, question: Any, room: loops.Room, *arguments: Any) -> Any:
         """`question(state, room, *arguments)` after the news; `None` if earlier news is needed first."""
         with self._lock:
             state, self._state = self._state, None  # a failure must not leave half a move behind
@@ -148,7 +148,7 @@ class State:
         end = news.first_stage + len(news.stages), news.first_move + len(news.moves)
         return (self._n_stages, self._n_moves) > end
 
-    def follow(self, news: News, room: tally.Room) -> bool:
+    def follow(self, news: News, room: loops.Room) -> bool:
         """Act on whatever is new. Returns false, having done nothing, if there is a gap before it."""
         stages = news.stages[max(0, self._n_stages - news.first_stage) :]
         n_moves = 0 if stages else self._n_moves
@@ -189,31 +189,31 @@ class State:
         select_members(features, in_order, move.in_tree, allowed, tree.members, tree.member_spans)
         pairs, tree.rules = train.pairs[move.output], move.rules
         tree.spans = {
-            0: (0, tally.plant(pairs, train.weight, self._sampled, move.rules, tree.words, tree.rows))
+            0: (0, loops.plant(pairs, train.weight, self._sampled, move.rules, tree.words, tree.rows))
         }
 
-    def _fork(self, move: Fork, room: tally.Room) -> None:
+    def _fork(self, move: Fork, room: loops.Room) -> None:
         assert self._train
         tree = self._trees[move.output]
         start, stop = tree.spans.pop(move.node)
         codes = self._train.codes[move.feature]
-        middle = start + tally.fork(tree.rows[start:stop], codes, move.goes_left, room.spare)
+        middle = start + loops.fork(tree.rows[start:stop], codes, move.goes_left, room.spare)
         tree.spans[move.left], tree.spans[move.left + 1] = (start, middle), (middle, stop)
 
-    def losses(self, room: tally.Room) -> Losses | None:
+    def losses(self, room: loops.Room) -> Losses | None:
         return self._losses
 
-    def histograms(self, room: tally.Room, nodes: list[tuple[int, int]], totals: Ints) -> bool:
+    def histograms(self, room: loops.Room, nodes: list[tuple[int, int]], totals: Ints) -> bool:
         """Add the histogram of each (output, node) to `totals`."""
         for (output, node), total in zip(nodes if self._train else (), totals, strict=False):
             tree = self._trees[output]
             (start, stop), (features, groups, _) = tree.spans[node], self._layout
             if stop > start:
                 members, rows = (tree.members, tree.member_spans), (tree.rows[start:], stop - start)
-                tally.add_histogram(groups, features, *members, *rows, tree.words, tree.rules, room, total)
+                loops.add_histogram(groups, features, *members, *rows, tree.words, tree.rules, room, total)
         return True
 
-    def leaf_totals(self, room: tally.Room, trees: list[Tree], scales: list[Floats]) -> tuple[Any, ...]:
+    def leaf_totals(self, room: loops.Room, trees: list[Tree], scales: list[Floats]) -> tuple[Any, ...]:
         """How many rows were sampled, then each tree's totals."""
         if (train := self._train) is None:
             return (0,) * (1 + len(trees))

@@ -8,17 +8,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glassfit.engines.boosting import leaves
-from glassfit.engines.boosting.assembly import FittedTree
-from glassfit.engines.boosting.grower import Grower, Grown, Order
-from glassfit.engines.boosting.layout import lay_out, place_side_by_side
-from glassfit.engines.boosting.records import Record
-from glassfit.engines.boosting.rules import kind_of_weights, make_rules, most_splits, plan_precision, tree_key
-from glassfit.engines.boosting.sampling import sample_key
+from glassfit.engines.boosting.features.layout import lay_out, place_side_by_side
+from glassfit.engines.boosting.model.assembly import FittedTree
+from glassfit.engines.boosting.model.trees import MOST_SWEPT_SPLITS, Tree
 from glassfit.engines.boosting.scores import BLOCK_CELLS, ScoreArrays, Scores
 from glassfit.engines.boosting.settings import Settings
-from glassfit.engines.boosting.trees import MOST_SWEPT_SPLITS, Tree
-from glassfit.engines.boosting.workspace import MOST_ORDERS, Table, make_workspace
+from glassfit.engines.boosting.tree import leaves
+from glassfit.engines.boosting.tree.grower import Grower, Grown, Order
+from glassfit.engines.boosting.tree.records import Record
+from glassfit.engines.boosting.tree.rules import (
+    kind_of_weights,
+    make_rules,
+    most_splits,
+    plan_precision,
+    tree_key,
+)
+from glassfit.engines.boosting.tree.sampling import sample_key
+from glassfit.engines.boosting.tree.workspace import MOST_ORDERS, Table, make_workspace
 from glassfit.losses.base import Loss
 from glassfit.losses.passes import NO_PASS
 from glassfit.losses.regression import KinkedLoss

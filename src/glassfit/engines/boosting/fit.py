@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from glassfit.engines.boosting.auto.defaults import Plan
+from glassfit.engines.boosting.auto.trials import scout
 from glassfit.engines.boosting.booster import Step
-from glassfit.engines.boosting.defaults import Plan
-from glassfit.engines.boosting.model import Forest
+from glassfit.engines.boosting.early_stopping import Course, draw_folds, run_stages, start_runs
+from glassfit.engines.boosting.model.forest import Forest
 from glassfit.engines.boosting.problem import Problem, Run
 from glassfit.engines.boosting.scores import Rows
-from glassfit.engines.boosting.scouting import scout
-from glassfit.engines.boosting.validation import Course, draw_folds, run_stages, start_runs
 from glassfit.losses.base import Loss
 from glassfit.runtime.arrays import Flags
 from glassfit.trace.finding import check_beats_constant

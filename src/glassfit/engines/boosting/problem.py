@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glassfit.engines.boosting.assembly import assemble
 from glassfit.engines.boosting.booster import Booster
-from glassfit.engines.boosting.derived import (
+from glassfit.engines.boosting.features.binned import Columns, Features, Outcomes, bin_columns
+from glassfit.engines.boosting.features.derived import (
     CalendarPart,
     Combination,
     Derived,
@@ -15,12 +15,12 @@ from glassfit.engines.boosting.derived import (
     Projection,
     compute_derived,
 )
-from glassfit.engines.boosting.features import Columns, Features, Outcomes, bin_columns
-from glassfit.engines.boosting.model import Forest
-from glassfit.engines.boosting.projection import learn_projections
+from glassfit.engines.boosting.features.projection import learn_projections
+from glassfit.engines.boosting.features.target_statistics import Statistics
+from glassfit.engines.boosting.model.assembly import assemble
+from glassfit.engines.boosting.model.forest import Forest
 from glassfit.engines.boosting.scores import Rows, Scores
 from glassfit.engines.boosting.settings import Settings
-from glassfit.engines.boosting.statistics import Statistics
 from glassfit.losses.base import Loss
 from glassfit.runtime.arrays import Floats, Ints
 

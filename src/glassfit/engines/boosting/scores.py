@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glassfit.engines.boosting import leaves, trees
-from glassfit.engines.boosting.ticks import raise_peaks
+from glassfit.engines.boosting.model import trees
+from glassfit.engines.boosting.tree import leaves
+from glassfit.engines.boosting.tree.quantisation import raise_peaks
 from glassfit.losses.base import UNWEIGHTED, Loss
 from glassfit.runtime.arrays import Bytes, Floats, Ints, Matrix, aligned
 from glassfit.runtime.sums import total_weight

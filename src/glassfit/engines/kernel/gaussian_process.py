@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glassfit.engines.kernel import algebra, low_rank
+from glassfit.engines.kernel import algebra
 from glassfit.engines.kernel.centres import Budget, choose_centres
-from glassfit.engines.kernel.exact import factorise, solve_exact
 from glassfit.engines.kernel.likelihood import NUGGET, Ascent, Evidence, Hyperparameters, distinct_rows
 from glassfit.engines.kernel.model import Cached, Machine
-from glassfit.engines.kernel.ridge import exact_trace, low_rank_trace
+from glassfit.engines.kernel.ridge import low_rank
+from glassfit.engines.kernel.ridge.exact import factorise, solve_exact
+from glassfit.engines.kernel.ridge.fit import exact_trace, low_rank_trace
 from glassfit.engines.kernel.rows import Rows
 from glassfit.kernels import Kernel
 from glassfit.runtime.arrays import Floats

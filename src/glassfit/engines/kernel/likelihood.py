@@ -15,7 +15,7 @@ from scipy.linalg import lapack
 from scipy.optimize import minimize
 
 from glassfit.engines.kernel import algebra
-from glassfit.engines.kernel.held_out import copies
+from glassfit.engines.kernel.ridge.held_out import copies
 from glassfit.engines.kernel.rows import Batch
 from glassfit.kernels import Kernel
 from glassfit.runtime import progress

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glassfit.engines.kernel import algebra, low_rank
+from glassfit.engines.kernel import algebra
 from glassfit.engines.kernel.centres import Budget, choose_centres
 from glassfit.engines.kernel.model import Machine
+from glassfit.engines.kernel.ridge import low_rank
 from glassfit.engines.kernel.rows import Batch, Rows, Sums
 from glassfit.kernels import Kernel
 from glassfit.runtime.arrays import Floats

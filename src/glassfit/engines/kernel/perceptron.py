@@ -17,8 +17,8 @@ from glassfit.kernels import Kernel
 from glassfit.runtime import progress
 from glassfit.runtime.arrays import Floats, Ints
 from glassfit.runtime.blas import one_blas_thread
-from glassfit.runtime.compile import inline, loop
 from glassfit.runtime.hashing import stream, uniforms
+from glassfit.runtime.jit.compile import inline, loop
 from glassfit.trace.finding import Finding, Severity, check_beats_constant
 from glassfit.trace.record import Trace
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from glassfit.engines.folding import fold_tasks
+from glassfit.engines.reduction import fold_tasks
 from glassfit.runtime.arrays import Flags, Floats, Ints, Matrix
 from glassfit.runtime.blas import one_blas_thread
 from glassfit.runtime.hashing import sample_rows, stream

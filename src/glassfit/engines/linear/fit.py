@@ -5,16 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glassfit.engines.linear.descent import descend
-from glassfit.engines.linear.exact import solve_exactly
-from glassfit.engines.linear.factors import Factors, factorise, gram_of
 from glassfit.engines.linear.inference import Inference, least_squares_inference, likelihood_inference
-from glassfit.engines.linear.newton import hessian_cost, minimise, warm_start
 from glassfit.engines.linear.objective import Objective
 from glassfit.engines.linear.penalty import Search, search_classifier, search_ridge
 from glassfit.engines.linear.problem import Problem, Run, Settings, pose
 from glassfit.engines.linear.rows import Rows
 from glassfit.engines.linear.separation import check_separation
+from glassfit.engines.linear.solvers.descent import descend
+from glassfit.engines.linear.solvers.exact import solve_exactly
+from glassfit.engines.linear.solvers.factors import Factors, factorise, gram_of
+from glassfit.engines.linear.solvers.newton import hessian_cost, minimise, warm_start
 from glassfit.engines.linear.terms import Terms
 from glassfit.losses.base import Loss
 from glassfit.runtime.arrays import Floats

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from glassfit.engines.linear import products
-from glassfit.engines.linear.factors import Factors
 from glassfit.engines.linear.objective import Objective
 from glassfit.engines.linear.problem import Problem
 from glassfit.engines.linear.rows import Block
+from glassfit.engines.linear.solvers.factors import Factors
 from glassfit.engines.linear.terms import Terms
 from glassfit.runtime.arrays import Flags, Floats
 from glassfit.runtime.storable import require, storable

@@ -11,8 +11,8 @@ from glassfit.engines.linear.rows import Block
 from glassfit.engines.linear.terms import Terms
 from glassfit.losses.passes import binary_pass
 from glassfit.runtime.arrays import Floats, read_only
-from glassfit.runtime.compile import inline, loop
-from glassfit.runtime.vector import Vector, lane, load, multiply_add, prefetch, splat, store
+from glassfit.runtime.jit.compile import inline, loop
+from glassfit.runtime.jit.vector import Vector, lane, load, multiply_add, prefetch, splat, store
 
 _TILE = 32
 

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from glassfit.engines.linear import products
-from glassfit.engines.linear.factors import gram_of, qr_factor
-from glassfit.engines.linear.newton import Inverse, minimise
 from glassfit.engines.linear.objective import Objective
 from glassfit.engines.linear.problem import Problem, Settings
 from glassfit.engines.linear.rows import Block, Rows, block_weight, draws, sample
+from glassfit.engines.linear.solvers.factors import gram_of, qr_factor
+from glassfit.engines.linear.solvers.newton import Inverse, minimise
 from glassfit.engines.linear.terms import Terms
 from glassfit.runtime.arrays import Flags, Floats
 from glassfit.runtime.hashing import stream

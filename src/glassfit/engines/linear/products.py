@@ -10,7 +10,7 @@ import numpy as np
 from glassfit.engines.linear.rows import Block
 from glassfit.engines.linear.terms import Terms
 from glassfit.runtime.arrays import Floats, Int32s
-from glassfit.runtime.compile import loop, summing_loop
+from glassfit.runtime.jit.compile import loop, summing_loop
 
 _LOOP_OUTPUTS = 3  # BLAS is quicker for more
 _CACHED_CELLS = 2**16

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from glassfit.engines.folding import fold_tasks
+from glassfit.engines.reduction import fold_tasks
 from glassfit.runtime.arrays import Flags, Floats, Int32s, Ints, Matrix, read_only
 from glassfit.runtime.hashing import stream, uniforms
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from glassfit.engines.linear import products
-from glassfit.engines.linear.newton import hessian_cost, inverse_hessian, minimise
 from glassfit.engines.linear.objective import Objective
 from glassfit.engines.linear.rows import Block, sample
+from glassfit.engines.linear.solvers.newton import hessian_cost, inverse_hessian, minimise
 from glassfit.engines.linear.terms import Terms
 from glassfit.runtime.arrays import Flags, Floats
 from glassfit.runtime.errors import listing

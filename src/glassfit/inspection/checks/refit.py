@@ -7,7 +7,7 @@ from sklearn.base import clone
 
 from glassfit.estimators.base import Estimator
 from glassfit.inspection.checks.case import Case, NotRun
-from glassfit.inspection.checks.duplicates import row_digests
+from glassfit.inspection.checks.data.duplicates import row_digests
 from glassfit.runtime.arrays import Floats, Ints
 from glassfit.runtime.errors import InputError, collecting_warnings
 from glassfit.runtime.progress import out_of_time, watching

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from glassfit.estimators.boosting import BoostingClassifier, BoostingRegressor
-from glassfit.inspection.replay import replay
+from glassfit.estimators.boosting.estimators import BoostingClassifier, BoostingRegressor
+from glassfit.inspection.replay.steps import replay
 from glassfit.playground.knobs import MOST_STAGES, State
 from glassfit.playground.points import Points
 from glassfit.playground.views.scene import (

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from glassfit.estimators.linear import LinearRegressor
-from glassfit.inspection.replay import replay
-from glassfit.inspection.replay_linear import parameter_path
+from glassfit.estimators.linear.estimators import LinearRegressor
+from glassfit.inspection.replay.linear import parameter_path
+from glassfit.inspection.replay.steps import replay
 from glassfit.playground.knobs import MOST_STEPS, State
 from glassfit.playground.points import Points
 from glassfit.playground.views.scene import Answer, Panel, call, dots, layers, program

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from glassfit import kernels
-from glassfit.estimators.perceptron import KernelPerceptron
-from glassfit.estimators.svm import SVMClassifier
+from glassfit.estimators.kernel.perceptron import KernelPerceptron
+from glassfit.estimators.kernel.svm import SVMClassifier
 from glassfit.playground.knobs import State
 from glassfit.playground.points import Points
 from glassfit.playground.views import kernel_panels

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from glassfit.estimators.svm import SVMClassifier
+from glassfit.estimators.kernel.svm import SVMClassifier
 from glassfit.kernels import RBF, MercerCheck, Polynomial, check_mercer
 from glassfit.playground.points import Points
 from glassfit.playground.views.scene import Panel, dots

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from glassfit.inspection.explain import explain
+from glassfit.inspection.explain.contributions import explain
 from glassfit.report import charts
 from glassfit.report.blocks import Block, Chart, Section, Table
 from glassfit.report.variables import TrainingRows, sample

@@ -7,7 +7,7 @@ import polars as pl
 from glassfit.report import charts
 from glassfit.report.blocks import Block, Chart, Section, Table, interval_text, metric_label, score_text
 from glassfit.report.curves import step_name_of, training_curve
-from glassfit.study.metrics import METRICS
+from glassfit.study.evaluation.metrics import METRICS
 from glassfit.study.study import Study
 from glassfit.study.wording import figure, gap_text, size_text
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import polars as pl
 
-from glassfit.inspection.replay import replay
+from glassfit.inspection.replay.steps import replay
 from glassfit.report.blocks import Block, Section, Table, Text
 from glassfit.report.variables import TrainingRows
 from glassfit.runtime.errors import InputError

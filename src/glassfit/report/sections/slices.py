@@ -5,8 +5,8 @@ import polars as pl
 from glassfit.report import charts
 from glassfit.report.blocks import Block, Chart, Section, metric_label, score_text
 from glassfit.report.links import slice_anchor, weak_anchor
-from glassfit.study.metrics import METRICS
-from glassfit.study.slices import FEWEST_ROWS
+from glassfit.study.evaluation.metrics import METRICS
+from glassfit.study.evaluation.slices import FEWEST_ROWS
 from glassfit.study.study import Study
 from glassfit.study.wording import figure
 from glassfit.trace.finding import Finding

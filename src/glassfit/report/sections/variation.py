@@ -9,11 +9,11 @@ from glassfit.report.blocks import Block, Chart, Section, Table, Text, metric_la
 from glassfit.report.curves import loss_axis, loss_line, thinned
 from glassfit.report.sections.models import cost_cells, gap_chart, spread_text
 from glassfit.report.summary import Fact, Summary
-from glassfit.study.metrics import METRICS
+from glassfit.study.evaluation.metrics import METRICS
 from glassfit.study.wording import count, figure, gap_text
 
 if TYPE_CHECKING:
-    from glassfit.study.variation import Variation
+    from glassfit.study.compare.variation import Variation
 
 _MOST_LISTED, _MOST_SEEDS, _MOST_STEPS = 40, 10, 200
 _DASHES = ("solid", "dash", "dot", "dashdot")

@@ -9,11 +9,11 @@ from glassfit.runtime.errors import InputError, listing
 from glassfit.runtime.limits import require_memory
 from glassfit.runtime.threads import map_tasks
 from glassfit.tables.options import ReadOptions
-from glassfit.tables.reader import oddities, values
-from glassfit.tables.reader.evidence import Evidence
-from glassfit.tables.reader.formats import Judge
-from glassfit.tables.reader.grid import Grid
-from glassfit.tables.reader.spelling import safely_named, tidy
+from glassfit.tables.reader.cells import suspicious, values
+from glassfit.tables.reader.cells.evidence import Evidence
+from glassfit.tables.reader.cells.formats import Judge
+from glassfit.tables.reader.cells.spelling import safely_named, tidy
+from glassfit.tables.reader.files.grid import Grid
 from glassfit.tables.record import ColumnFormat, Reading
 
 _ROWS_FOR_THREADS = 10_000
@@ -75,7 +75,7 @@ class Passes:
         for block, is_last in self._grid.blocks(self._floats):
             progress.stop_if_cancelled()
             if is_last:
-                block = oddities.without_totals(block, first_row, self._notices)
+                block = suspicious.without_totals(block, first_row, self._notices)
             if block.height or (is_last and not first_row):
                 yield first_row, block
             first_row += block.height

@@ -1,0 +1,1 @@
+"""Choosing the settings and derived features that the user left open."""

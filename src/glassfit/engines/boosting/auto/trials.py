@@ -1,0 +1,173 @@
+"""Scouting: quick trial fits on held-out rows, which settle what the table's shape cannot."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from glassfit.engines.boosting.auto import proposals
+from glassfit.engines.boosting.auto.defaults import Plan, patience_for
+from glassfit.engines.boosting.early_stopping import run_stages, start_runs
+from glassfit.engines.boosting.model.trees import FEATURE
+from glassfit.engines.boosting.problem import Problem, Recipe, Run
+from glassfit.engines.boosting.settings import Settings, Stopping
+from glassfit.runtime import progress
+from glassfit.runtime.arrays import Flags, Floats, Ints
+from glassfit.runtime.hashing import sample_rows, stream
+from glassfit.trace.record import Choice
+
+_MOST_ROWS = 50_000
+_RATE, _STAGES, _PATIENCE = 0.2, 220, 15
+_RANKING_ROWS, _RANKING_STAGES = 15_000, 60
+_KEPT_COMBINATIONS = 16
+_LEAST_GAIN = 0.01  # the share of validation loss that a change must save
+_SLOW_STAGES = 160  # a trial that needs more may do better with larger trees
+_TARGET_STAGES = 1000
+_SKETCH_CARE = 1.6  # a sketch is noisy, and gains from that many times the stages
+
+
+class Trial(NamedTuple):
+    recipe: Recipe
+    settings: Settings
+    loss: float
+    n_stages: int
+    importances: Floats
+    stage_seconds: float
+    finished: bool
+
+    @property
+    def arrived(self) -> bool:
+        """Whether its validation loss had stopped falling."""
+        return self.finished and self.n_stages <= _STAGES - _PATIENCE
+
+
+class Scout:
+    """Holds the best trial so far, and a `Choice` for each one tried against it."""
+
+    def __init__(self, problem: Problem, plan: Plan, recipe: Recipe, folds: list[Flags]) -> None:
+        self.n_rows = len(problem.rows.target)
+        rows = _sample(problem, _MOST_ROWS, np.logical_or.reduce(folds))
+        self.problem, self._folds = problem.on_rows(rows), [fold[rows] for fold in folds]
+        self._tol = plan.noticeable
+        self.choices: list[Choice] = []
+        self.best = self._run(recipe, replace(plan.settings, learning_rate=_RATE))
+
+    def _run(self, recipe: Recipe, settings: Settings) -> Trial:
+        runs = start_runs(self.problem, recipe, settings, self._folds)
+        boosters, stopping = [run.booster for run in runs], Stopping(_PATIENCE, self._tol)
+        course = run_stages(boosters, _STAGES, stopping, "Trying features", self.problem.n_threads)
+        loss = course.steps[course.best_stage].validation_loss
+        forest = runs[0].forest(max(course.best_stage, 1))
+        stage_seconds = float(np.median([step.seconds for step in course.steps]))
+        finished = course.stop_reason != "time_limit"
+        return Trial(recipe, settings, loss, course.best_stage, forest.importances(), stage_seconds, finished)
+
+    def attempt(self, name: str, value: object, recipe: Recipe, settings: Settings | None = None) -> None:
+        """Keep a change if it lowers validation loss."""
+        is_change = recipe != self.best.recipe or settings is not None
+        if not is_change or self.best.loss <= self._tol or progress.out_of_time():
+            return
+        trial = self._run(recipe, settings or self.best.settings)
+        if not trial.finished:
+            return
+        change = trial.loss / self.best.loss - 1
+        kept = change < -_LEAST_GAIN
+        tried = "they" if settings is None else f"{value} leaves"
+        reason = f"in a trial, {tried} changed validation loss by {change:+.1%}"
+        if kept or settings is None:
+            self.choices.append(Choice(name, value if kept else 0, reason))
+        self.best = trial if kept else self.best
+
+    def try_features(self) -> None:
+        recipe = proposals.with_category_pairs(self.problem, self.best.recipe, self.best.importances)
+        self.attempt(
+            "category_pairs", len({columns for columns, _ in recipe.statistics if len(columns) > 1}), recipe
+        )
+        recipe = self._with_best_combinations()
+        self.attempt("combinations", len(recipe.formulas) - len(self.best.recipe.formulas), recipe)
+        recipe = proposals.with_projection(self.problem, self.best.recipe, self.best.importances, self.n_rows)
+        self.attempt("linear_estimates", len(recipe.outcomes), recipe)
+
+    def _with_best_combinations(self) -> Recipe:
+        """Offer every candidate to one coarse fit, and keep those that it gains most from."""
+        recipe = self.best.recipe
+        candidates = proposals.candidate_combinations(self.problem, self.best.importances)
+        if len(candidates) > _KEPT_COMBINATIONS and not progress.out_of_time():
+            problem = self.problem.on_rows(np.flatnonzero(~self._folds[0]))
+            problem = problem.on_rows(_sample(problem, _RANKING_ROWS))
+            coarse = replace(
+                self.best.settings, thin_trees=False, max_features=0.4, max_bins=63, max_leaf_nodes=24
+            )
+            run = Run(problem, recipe._replace(formulas=(*candidates, *recipe.formulas)), coarse)
+            run_stages([run.booster], _RANKING_STAGES, None, "Ranking features")
+            sources = np.array([binning.source for binning in run.features.binnings])
+            first, gains = problem.rows.values.shape[1], np.zeros(sources.max() + 1)
+            for tree, _, _ in (fitted for stage in run.booster.stages for fitted in stage):
+                np.add.at(gains, sources[tree.splits[:, FEATURE]], tree.gains / (tree.gains.sum() or 1.0))
+            ranked = np.argsort(-gains[first : first + len(candidates)], kind="stable")
+            candidates = [candidates[at] for at in ranked[:_KEPT_COMBINATIONS]]
+        return recipe._replace(formulas=(*recipe.formulas, *candidates))
+
+    def try_larger_trees(self) -> None:
+        settings = self.best.settings
+        leaves = min(255, 3 * (settings.max_leaf_nodes or 255))
+        could_help = self.best.n_stages > _SLOW_STAGES and self.n_rows > 40 * leaves
+        if could_help and settings.max_leaf_nodes != leaves:
+            self.attempt("max_leaf_nodes", leaves, self.best.recipe, replace(settings, max_leaf_nodes=leaves))
+
+    def rate(self) -> Choice:
+        """The lowest rate at which the trial's distance takes about `_TARGET_STAGES` stages."""
+        distance = self.best.n_stages * _RATE * math.sqrt(self.n_rows / len(self.problem.rows.target))
+        if not self.best.arrived:
+            distance *= 1.5
+        care = _SKETCH_CARE if self.best.settings.vector_leaves else 1.0
+        lowest = _lowest_rate(self.n_rows) / care if self.best.finished else _RATE
+        target = _TARGET_STAGES * care
+        # Under a time limit, a stage is paid for in the pilots and in the model itself.
+        cost = self.best.stage_seconds * (len(self._folds) + 1) * self.n_rows / len(self.problem.rows.target)
+        affordable = max(1.0, progress.time_left() / max(cost, 1e-9))
+        n_stages = min(target, self.best.settings.n_estimators, affordable)
+        rate = round(min(max(distance / n_stages, lowest), _RATE if n_stages == target else 0.3), 3)
+        return Choice("learning_rate", rate, f"a trial at {_RATE} needed {self.best.n_stages} stages")
+
+
+def _lowest_rate(n_rows: int) -> float:
+    return 0.08 if n_rows < 500 else 0.04 if n_rows < 100_000 else 0.05
+
+
+def _sample(problem: Problem, size: int, held_out: Flags | None = None) -> Ints:
+    """About `size` rows, with a training row of every class, and a held-out row, among them."""
+    target = problem.rows.target
+    rows = [sample_rows(stream(problem.seed, "scouting"), len(target), size)]
+    kept = np.arange(len(target)) if held_out is None else np.flatnonzero(~held_out)
+    if problem.n_classes:
+        rows.append(kept[np.unique(target[kept], return_index=True)[1]])
+    if held_out is not None:
+        rows += [kept[:1], np.flatnonzero(held_out)[:1]]
+    return np.unique(np.concatenate(rows))
+
+
+def scout(problem: Problem, plan: Plan, folds: list[Flags]) -> tuple[Recipe, Plan]:
+    """The features to derive, and the plan with what the trials have settled."""
+    recipe = proposals.first_recipe(problem) if plan.derived_features else Recipe()
+    if not (plan.scouted and folds):
+        return recipe, plan
+    with progress.time_limit(progress.time_left() / 3):
+        trials = Scout(problem, plan, recipe, folds)
+        # Trees come first: added features hasten a slow fit even where it would end better without them.
+        if "max_leaf_nodes" in plan.scouted:
+            trials.try_larger_trees()
+        if "derived_features" in plan.scouted:
+            trials.try_features()
+    settings = replace(plan.settings, max_leaf_nodes=trials.best.settings.max_leaf_nodes)
+    stopping, choices = plan.stopping, trials.choices
+    if "learning_rate" in plan.scouted:
+        choices.append(trials.rate())
+        settings = replace(settings, learning_rate=choices[-1].value)
+    if stopping and "n_iter_no_change" in plan.scouted:
+        choices.append(Choice("n_iter_no_change", *patience_for(settings.learning_rate)))
+        stopping = replace(stopping, patience=choices[-1].value)
+    by_name = {choice.name: choice for choice in (*plan.choices, *choices)}
+    plan = replace(plan, settings=settings, stopping=stopping, choices=tuple(by_name.values()))
+    return trials.best.recipe, plan

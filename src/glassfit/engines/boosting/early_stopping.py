@@ -1,0 +1,103 @@
+"""Held-out rows, and the rule that stops boosting when their loss no longer falls."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+
+from glassfit.engines.boosting.booster import Step
+from glassfit.engines.boosting.model.assembly import FittedTree
+from glassfit.engines.boosting.problem import Problem, Recipe, Run
+from glassfit.engines.boosting.settings import Settings, Stopping
+from glassfit.runtime import progress
+from glassfit.runtime.arrays import Flags
+from glassfit.runtime.hashing import stream, uniforms
+from glassfit.runtime.threads import map_tasks
+
+_TURN_SECONDS = 0.03  # between looks at the validation loss and the clock
+
+
+def draw_folds(problem: Problem, fraction: float, n_folds: int) -> list[Flags]:
+    """Disjoint sets of rows to hold out, each that `fraction` of every class. A class's first row, or
+    the largest number, always stays in training."""
+    target = problem.rows.target
+    order = uniforms(stream(problem.seed, "folds"), len(target)).argsort()
+    stays = target.argmax(axis=0, keepdims=True)
+    if problem.n_classes:
+        order = order[target[order].argsort(kind="stable")]
+        stays = order[np.flatnonzero(np.diff(target[order], prepend=-1))]
+    # Each fold takes rows at even intervals along that order.
+    ticks = np.arange(len(target)) * fraction % 1 + 1e-9
+    fold = np.empty(len(target), np.int64)
+    fold[order] = ticks % 1 / fraction
+    fold[stays] = -1
+    return [held for k in range(n_folds) if (held := fold == k).any()]
+
+
+def start_runs(
+    problem: Problem, recipe: Recipe, settings: Settings, folds: Sequence[Flags | None]
+) -> list[Run]:
+    """A run for each fold, on the other rows. For `None`, that is all rows."""
+
+    def start(k: int) -> Run:
+        fold, n_threads = folds[k], max(1, (problem.n_threads + k) // len(folds))
+        if fold is None:
+            return Run(replace(problem, n_threads=n_threads), recipe, settings)
+        kept, held = problem.on_rows(np.flatnonzero(~fold)), problem.rows.take(np.flatnonzero(fold))
+        return Run(replace(kept, seed=problem.seed + k, n_threads=n_threads), recipe, settings, held)
+
+    return map_tasks(start, range(len(folds)), problem.n_threads)
+
+
+class Staged(Protocol):
+    """A booster, wherever its rows are."""
+
+    stages: list[list[FittedTree]]
+    steps: list[Step]
+
+    def advance(self, n_stages: int) -> None: ...
+
+
+@dataclass
+class Course:
+    """How a fit went: a step for each stage, and why it ended."""
+
+    steps: list[Step]
+    best_stage: int = 0
+    stop_reason: str = "n_estimators"
+
+
+def run_stages(
+    boosters: Sequence[Staged], n_stages: int, stopping: Stopping | None, activity: str, n_threads: int = 1
+) -> Course:
+    """Advance the boosters together until `n_stages`, or until `stopping` or the time limit ends them.
+
+    The steps are the last booster's, but for the validation loss: the mean of all that have one.
+    """
+    course, last_gain, to_beat = Course([]), 0, np.inf
+    validated = [booster for booster in boosters if not math.isnan(booster.steps[0].validation_loss)]
+    for stage in range(n_stages + 1):
+        progress.report(activity, stage, n_stages)
+        if stage > len(boosters[0].stages):
+            earliest_end = min(n_stages, last_gain + stopping.patience) if stopping else n_stages
+            _take_turn(boosters, earliest_end + 1 - stage, n_threads)
+        losses = [booster.steps[stage].validation_loss for booster in validated]
+        loss = sum(losses) / len(losses) if losses else math.nan
+        course.steps.append(boosters[-1].steps[stage]._replace(validation_loss=loss))
+        if stopping is None or loss < course.steps[course.best_stage].validation_loss:
+            course.best_stage = stage
+        if stopping and loss < to_beat:
+            last_gain, to_beat = stage, loss - stopping.tol
+        if stopping and stage - last_gain >= stopping.patience:
+            return replace(course, stop_reason="early_stopping")
+        if 0 < stage < n_stages and progress.out_of_time():
+            return replace(course, stop_reason="time_limit")
+    return course
+
+
+def _take_turn(boosters: Sequence[Staged], most_stages: int, n_threads: int) -> None:
+    seconds = max(booster.steps[-1].seconds for booster in boosters)
+    n_stages = max(1, min(most_stages, int(_TURN_SECONDS / (seconds or _TURN_SECONDS))))
+    map_tasks(lambda booster: booster.advance(n_stages), boosters, n_threads)

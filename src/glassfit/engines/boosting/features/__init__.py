@@ -1,0 +1,1 @@
+"""From a table's columns to binned features, one byte a cell."""

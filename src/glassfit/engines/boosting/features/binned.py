@@ -1,0 +1,133 @@
+"""Features are what trees split on: the table's columns and any derived from them, binned."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from glassfit.engines.boosting.features import binning
+from glassfit.engines.boosting.features.binning import Binning
+from glassfit.engines.boosting.features.derived import Derived
+from glassfit.engines.boosting.features.encoding import TableEncoder, code_buffer
+from glassfit.engines.boosting.features.layout import describe_features
+from glassfit.engines.boosting.scores import Rows
+from glassfit.engines.boosting.settings import Settings
+from glassfit.engines.boosting.tree.records import Record
+from glassfit.runtime.arrays import Bytes, Floats, Ints, Matrix, read_only
+from glassfit.runtime.hashing import sample_rows, stream
+from glassfit.runtime.jit.compile import loop
+from glassfit.runtime.jit.vector import prefetch
+from glassfit.runtime.threads import map_blocks, map_tasks
+
+_BLOCK_CELLS = 2**19
+
+
+class Columns(NamedTuple):
+    """What the engine knows of a table's columns. `n_levels` is -1 for any but a category."""
+
+    n_levels: Ints
+    directions: Ints
+    dates: tuple[int, ...] = ()
+
+
+class Outcomes(NamedTuple):
+    """The target as something to average: a number between `low` and `high`, or one of `n_classes`."""
+
+    n_classes: int
+    low: float = 0.0
+    high: float = 1.0
+
+    @classmethod
+    def of(cls, target: Floats, n_classes: int) -> "Outcomes":
+        return cls(n_classes) if n_classes else cls(0, float(target.min()), float(target.max()))
+
+    def totals(self, groups: Ints, n_groups: int, target: Floats, weight: Floats | None) -> Floats:
+        """(weight, then each outcome's sum) by group.
+
+        Terms are rounded to whole numbers first, so that the sums do not depend on their order.
+        """
+        ticks = None if weight is None else np.ceil(weight * 256) / 256
+        if self.n_classes:
+            cells = target.astype(np.int64) * n_groups + groups
+            sums = np.bincount(cells, ticks, self.n_classes * n_groups).reshape(-1, n_groups)
+        else:
+            scaled = np.rint((target - self.low) / (self.high - self.low or 1.0) * 2**20)
+            sums = np.bincount(groups, scaled if ticks is None else scaled * ticks, n_groups)[None]
+        return np.vstack([np.bincount(groups, ticks, n_groups), sums]).astype(np.float64)
+
+
+@dataclass
+class Features:
+    columns: Columns
+    binnings: list[Binning]
+    derived: list[Derived] = field(default_factory=list)
+
+    def records(self) -> Record:
+        directions = np.append(self.columns.directions, np.zeros(len(self.derived), np.int64))
+        return describe_features(
+            np.array([each.n_bins for each in self.binnings]),
+            np.array([each.is_category for each in self.binnings]),
+            directions[[each.source for each in self.binnings]],
+        )
+
+    def encode(self, values: Matrix, n_threads: int, derived_values: Floats | None = None) -> Bytes:
+        """Codes as (feature, row). Training rows bring their own `derived_values`."""
+        codes = code_buffer(len(self.binnings), len(values))
+        encoder = TableEncoder(self.binnings, values.shape[1], self.derived)
+
+        def encode_block(start: int, stop: int) -> None:
+            own = None if derived_values is None else derived_values[start:stop]
+            encoder.write(values[start:stop], codes, start, own)
+
+        map_blocks(encode_block, len(values), max(256, _BLOCK_CELLS // len(codes) // 64 * 64), n_threads)
+        return codes
+
+
+def binning_rows(seed: int, n_rows: int, first_row: int = 0, total: int | None = None) -> Ints:
+    """The rows from which bin edges are learned."""
+    return sample_rows(stream(seed, "bins"), n_rows, binning.SAMPLE_ROWS, first_row, total)
+
+
+@loop
+def _take_columns(values: Matrix, rows: Ints, first: int, out: Floats) -> None:
+    for i in range(len(rows)):
+        ahead = values[rows[min(i + 24, len(rows) - 1)], first : first + len(out)]
+        prefetch(ahead, 0)
+        prefetch(ahead, len(out) - 1)
+        for k in range(len(out)):
+            out[k, i] = values[rows[i], first + k]
+
+
+def bin_columns(
+    rows: Rows,
+    n_levels: Ints,
+    outcomes: Outcomes,
+    settings: Settings,
+    seed: int,
+    n_threads: int,
+    first_source: int = 0,
+) -> list[Binning]:
+    chosen = binning_rows(seed, len(rows.target))
+    weight = None if rows.weight is None else rows.weight[chosen]
+    # Neighbours in memory are fetched together, as long as that is a small share of the table.
+    width = 1 if rows.values.flags.f_contiguous else max(2, min(8, len(n_levels) // 12))
+
+    def bin_column(at: int, sample: Floats) -> Binning:
+        if n_levels[at] < 0:
+            return binning.bin_numbers(first_source + at, sample, weight, settings.max_bins)
+        places, n_places = binning.level_places(rows.values[:, at]), n_levels[at] + binning.LEVEL_OFFSET
+        totals = outcomes.totals(places, n_places, rows.target, rows.weight)
+        return binning.bin_levels(first_source + at, totals, settings.max_bins, settings.min_category_rows)
+
+    def bin_neighbours(first: int) -> list[Binning]:
+        samples = np.empty((min(width, len(n_levels) - first), len(chosen)))
+        if len(chosen) == len(rows.target) and width == 1:
+            samples[0] = rows.values[:, first]
+        elif (n_levels[first : first + width] < 0).any():
+            _take_columns(read_only(rows.values), chosen, first, samples)
+        return [bin_column(first + k, sample) for k, sample in enumerate(samples)]
+
+    parts = map_tasks(
+        bin_neighbours, range(0, len(n_levels), width), n_threads if len(rows.target) > 5000 else 1
+    )
+    return [each for part in parts for each in part]

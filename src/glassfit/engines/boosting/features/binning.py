@@ -1,0 +1,136 @@
+"""A bin is a range of a number, or a set of categories, that trees treat alike. Its code is one byte.
+
+Code 0 is a missing value. A number's code is one more than the count of edges below it.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from glassfit.runtime.arrays import Bytes, Floats, Ints, Matrix
+from glassfit.runtime.jit.compile import loop
+from glassfit.runtime.jit.vector import get
+from glassfit.runtime.storable import require, storable
+
+SAMPLE_ROWS = 100_000
+LEVEL_OFFSET = 2  # a table by level begins with a missing value and an unseen category
+
+
+@storable("boosting.Binning")
+@dataclass(frozen=True, eq=False)
+class Binning:
+    """How one feature becomes codes: a number by its `edges`, a category by `level_codes`.
+
+    `source` is a column of the table or, counting on from there, a derived feature.
+    """
+
+    source: int
+    edges: Floats
+    level_codes: Bytes
+
+    def __post_init__(self) -> None:
+        require(self.edges.ndim == self.level_codes.ndim == 1 and len(self.edges) < 255, "bins fit in a byte")
+        require(
+            len(self.level_codes) != 1 and self.source >= 0,
+            "a feature has a source and a code for the unseen",
+        )
+
+    @property
+    def is_category(self) -> bool:
+        return len(self.level_codes) > 0
+
+    @property
+    def n_bins(self) -> int:
+        return int(self.level_codes.max()) + 1 if self.is_category else len(self.edges) + 2
+
+
+@loop
+def _cut_evenly(ordered: Floats, weight: Floats, max_bins: int, runs: Floats, edges: Floats) -> int:
+    """Edges between sorted values, for bins of about equal weight. Returns how many."""
+    distinct, sizes, n, light, i = runs[0], runs[1], 0, 0.0, 0
+    while i < len(ordered):
+        first, size = i, 0.0
+        while i < len(ordered) and get(ordered, i) == get(ordered, first):
+            i += 1
+        for at in range(first, i if len(weight) else first):
+            size += get(weight, at)
+        distinct[n], sizes[n] = ordered[first], size if len(weight) else i - first
+        n, light = n + 1, light + sizes[n]
+    # A value that would fill a bin gets one to itself, and the others share the remaining bins.
+    heavy, light_bins = light / max_bins, max_bins
+    for j in range(n):
+        if sizes[j] >= heavy:
+            light, light_bins = light - sizes[j], light_bins - 1
+    n_edges, filled = 0, 0.0
+    for j in range(n - 1):
+        filled += sizes[j] if sizes[j] < heavy else 0.0
+        share = light / max(light_bins, 1)
+        full = sizes[j] >= heavy or filled >= (share / 2 if sizes[j + 1] >= heavy else share)
+        if n_edges < max_bins - 1 and (full or n - 1 - j <= max_bins - 1 - n_edges):
+            middle = distinct[j] / 2 + distinct[j + 1] / 2
+            edges[n_edges] = middle if distinct[j] <= middle < distinct[j + 1] else distinct[j]
+            n_edges += 1
+            light, light_bins, filled = light - filled, light_bins - (filled > 0), 0.0
+    return n_edges
+
+
+@loop
+def _other_value(sample: Floats) -> float:
+    """The one value besides the first, as in a column of flags; NaN if there is not exactly one."""
+    at = 0
+    while at < len(sample) and get(sample, at) == get(sample, 0):
+        at += 1
+    for first in range(at, len(sample), 256):
+        n_strangers = 0
+        for i in range(first, min(first + 256, len(sample))):
+            n_strangers += (get(sample, i) != get(sample, 0)) & (get(sample, i) != get(sample, at))
+        if n_strangers:
+            return np.nan
+    return get(sample, at) if at < len(sample) else np.nan
+
+
+def bin_numbers(source: int, sample: Floats, weight: Floats | None, max_bins: int) -> Binning:
+    """`sample` is contiguous, and may be left in another order."""
+    if not np.isnan(other := _other_value(sample)):
+        sample, weight = np.array([sample[0], other]), None
+    if weight is None:
+        ordered, weight = sample, np.empty(0)
+        ordered.sort()
+    else:
+        order = np.lexsort((weight, sample))
+        ordered, weight = sample[order], weight[order]
+    n, edges = ordered.searchsorted(np.nan), np.empty(max_bins)
+    n_edges = _cut_evenly(ordered[:n], weight[:n], max_bins, np.empty((2, n)), edges)
+    return Binning(source, edges[:n_edges] + 0.0, np.empty(0, np.uint8))
+
+
+def level_places(codes: Matrix) -> Ints:
+    """Where each category code is in a table by level."""
+    places: Ints = np.fmax(codes + LEVEL_OFFSET, 0).astype(np.int64)
+    return places
+
+
+def bin_levels(source: int, totals: Floats, max_bins: int, min_rows: float) -> Binning:
+    """`totals` is (weight, then each outcome's sum) by place in a table by level.
+
+    Where levels outnumber bins, rare ones are pooled and those with like outcomes share a bin.
+    An unseen category joins the bin whose outcomes are most surely average.
+    """
+    weight, outcomes = totals[0], totals[1:]
+    average = outcomes.sum(axis=1, keepdims=True) / weight.sum()
+    met = weight > 0
+    met[0] = False
+    codes = np.cumsum(met) * met
+    if met.sum() > max_bins:
+        common = np.flatnonzero(met & (weight >= min_rows))
+        lift = (outcomes[:, common] - average * weight[common]) / (weight[common] + min_rows)
+        common = common[np.lexsort((lift.max(axis=0), lift.argmax(axis=0)))]
+        codes = met.astype(np.int64)
+        codes[common] = 2 + np.arange(len(common)) * min(len(common), max_bins - 1) // max(len(common), 1)
+
+    bin_weight = np.maximum(np.bincount(codes, weight), 1e-300)
+    bin_sums = np.array([np.bincount(codes, outcome) for outcome in outcomes])
+    distance = ((bin_sums / bin_weight - average) ** 2).sum(axis=0)
+    doubt = np.average(distance, weights=bin_weight) / np.maximum(bin_weight, 1e-9)
+    central = np.where(bin_weight > 1e-300, distance + doubt, np.inf).argmin()
+    return Binning(source, np.empty(0), np.where(weight > 0, codes, central).astype(np.uint8))

@@ -1,0 +1,155 @@
+"""Encoding: from a feature's values to the codes of their bins."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from glassfit.engines.boosting.features.binning import LEVEL_OFFSET, Binning
+from glassfit.engines.boosting.features.derived import Derived, compute_derived
+from glassfit.runtime.arrays import Bytes, Floats, Int32s, Matrix, aligned, read_only
+from glassfit.runtime.finite import cells_are_finite
+from glassfit.runtime.jit.compile import inline, loop
+from glassfit.runtime.jit.elementary import ROUNDER
+from glassfit.runtime.jit.vector import (
+    convert,
+    count_true,
+    get,
+    load,
+    load_strided,
+    prefetch,
+    put,
+    reinterpret,
+    select,
+    splat,
+    store,
+)
+
+SOURCE, _ROW, _TABLE, _N_LEVELS, _N_EDGES = range(5)
+_TILE = 32  # rows at a time where a row's cells are neighbours, so that they stay in the cache
+_COLUMN_TILE = 1024
+_FEW_EDGES = 16
+_EDGE_TABLE = 16 + 256  # every sixteenth edge, then all of them
+
+
+class Search(NamedTuple):
+    """`plan` has a row a feature: its source, its row of codes, where its table starts, and its size."""
+
+    plan: Int32s
+    edges: Floats
+    level_codes: Bytes
+
+
+@inline
+def _level_code(value: float, level_codes: Bytes, table: int, n_levels: int) -> int:
+    place = value + LEVEL_OFFSET
+    code: int = get(level_codes, table + (int(place) if 0 < place < n_levels else 0))
+    return code
+
+
+@inline
+def code_of(value: float, plan: Int32s, f: int, edges: Floats, level_codes: Bytes) -> int:
+    """Sixteen edges are compared at once: where there are more, first every sixteenth."""
+    table, n_levels = plan[f, _TABLE], plan[f, _N_LEVELS]
+    if n_levels:
+        return _level_code(value, level_codes, table, n_levels)
+    code: int = count_true(load(edges, table, 16) < value)
+    if plan[f, _N_EDGES] > _FEW_EDGES:
+        code = 16 * code + count_true(load(edges, table + 16 + 16 * code, 16) < value)
+    return code + (value == value)
+
+
+@loop
+def _encode(values: Matrix, search: Search, out: Bytes, first: int, vet: bool) -> bool:
+    plan, edges, level_codes = search
+    step = _TILE if values.strides[0] > values.strides[1] else _COLUMN_TILE
+    # While one tile is encoded, the next is fetched: a few cache lines with each feature.
+    line = 64 // values.itemsize
+    n_lines = _TILE * values.shape[1] // line // max(len(plan), 1) + 1 if step == _TILE else 0
+    for start in range(0, len(values), step):
+        n = min(step, len(values) - start)
+        if vet and not cells_are_finite(values, start * values.shape[1], (start + n) * values.shape[1]):
+            return False
+        for f in range(len(plan)):
+            for ahead in range(f * n_lines, (f + 1) * n_lines):
+                prefetch(values, (start + n) * values.shape[1] + ahead * line)
+            column, at = values[start:, plan[f, SOURCE]], plan[f, _ROW] * out.shape[1] + first + start
+            table, n_edges, n_levels = plan[f, _TABLE], plan[f, _N_EDGES], plan[f, _N_LEVELS]
+            if n_levels:
+                for i in range(n):
+                    put(out, at + i, _level_code(column[i], level_codes, table, n_levels))
+            elif n_edges > _FEW_EDGES:
+                index = load(edges, table, 16)
+                for i in range(n):
+                    below = 16 * count_true(index < column[i])
+                    code = below + count_true(load(edges, table + 16 + below, 16) < column[i])
+                    put(out, at + i, code + (column[i] == column[i]))
+            else:  # with few edges it is quicker to take each past sixteen rows
+                for i in range(0, n - 15, 16):
+                    cells = convert(load_strided(column, i, 16), np.float64)
+                    codes = select(
+                        cells == cells, splat(ROUNDER + 1, 16), ROUNDER
+                    )  # counting in the low bits
+                    for edge in range(table, table + n_edges):
+                        codes = codes + select(cells > get(edges, edge), splat(1.0, 16), 0.0)
+                    store(out, at + i, convert(reinterpret(codes, np.int64), np.uint8))
+                for i in range(n & -16, n):
+                    put(out, at + i, code_of(column[i], plan, f, edges, level_codes))
+    return True
+
+
+class Encoder:
+    """Writes the codes of those features whose sources are `n_sources` columns from `first_source`."""
+
+    def __init__(self, binnings: Sequence[Binning], first_source: int, n_sources: int) -> None:
+        self._binnings, self._sources = binnings, range(first_source, first_source + n_sources)
+
+    @cached_property
+    def search(self) -> Search:
+        plan, edges, levels, n_edges, n_levels = [], [np.empty(0)], [np.empty(0, np.uint8)], 0, 0
+        for f, binning in enumerate(self._binnings):
+            if binning.source not in self._sources:
+                continue
+            start, indexed = n_levels if binning.is_category else n_edges, len(binning.edges) > _FEW_EDGES
+            plan.append(
+                (binning.source - self._sources.start, f, start, len(binning.level_codes), len(binning.edges))
+            )
+            table = np.full(_EDGE_TABLE if indexed else 16, np.inf)
+            table[16 * indexed :][: len(binning.edges)] = binning.edges
+            if indexed:
+                table[:16] = table[31::16]
+            edges.append(table)
+            levels.append(binning.level_codes)
+            n_edges, n_levels = n_edges + len(table), n_levels + len(binning.level_codes)
+        all_edges = np.concatenate(edges, out=aligned((n_edges,), np.float64))
+        return Search(np.array(plan, np.int32).reshape(-1, 5), all_edges, np.concatenate(levels))
+
+    def write(self, values: Matrix, out: Bytes, first: int = 0, vet: bool = False) -> bool:
+        """Encode `values` into a `code_buffer`, from row `first`, a multiple of 16.
+
+        With `vet`, for values in row order: give up and return false at a cell that is not finite.
+        """
+        return _encode(read_only(values), self.search, out, first, vet)
+
+
+class TableEncoder:
+    """Encodes a table's own columns and the features derived from them."""
+
+    def __init__(self, binnings: Sequence[Binning], n_columns: int, derived: Sequence[Derived]) -> None:
+        self.columns, self._others = (
+            Encoder(binnings, 0, n_columns),
+            Encoder(binnings, n_columns, len(derived)),
+        )
+        self._derived = derived
+
+    def write(self, values: Matrix, out: Bytes, first: int = 0, derived_values: Floats | None = None) -> None:
+        self.columns.write(values, out, first)
+        if self._derived:
+            others = compute_derived(self._derived, values) if derived_values is None else derived_values
+            self._others.write(others, out, first)
+
+
+def code_buffer(n_features: int, n_rows: int) -> Bytes:
+    """Room for codes as (feature, row): whole vectors, in an odd number of cache lines to avoid conflicts."""
+    return np.zeros((n_features, ((n_rows + 63) // 64 | 1) * 64), np.uint8)

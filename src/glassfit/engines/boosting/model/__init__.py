@@ -1,0 +1,1 @@
+"""The fitted forest, and prediction from it."""

@@ -1,0 +1,214 @@
+"""A forest: the fitted trees in flat arrays, and prediction from them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from glassfit.engines.boosting.features.binning import Binning
+from glassfit.engines.boosting.features.derived import Derived, column_shares
+from glassfit.engines.boosting.features.encoding import TableEncoder, code_buffer
+from glassfit.engines.boosting.model import prediction
+from glassfit.engines.boosting.model.trees import (
+    CATEGORY,
+    CUT,
+    FEATURE,
+    KIND,
+    LEAF,
+    SWEEP_ROWS,
+    Tree,
+    children_of,
+)
+from glassfit.losses.links import INVERSE_LINKS
+from glassfit.runtime.arrays import Bytes, Floats, Int32s, Ints, Matrix
+from glassfit.runtime.storable import require, storable
+from glassfit.runtime.threads import map_blocks
+
+_BLOCK_STEPS = 2**26  # splits times rows in one task: a few milliseconds
+
+
+@storable("boosting.Forest")
+@dataclass(frozen=True, eq=False)
+class Forest:
+    """raw score = base + the value of one leaf from each tree, added in order.
+
+    Tree t has the splits from `tree_starts[t]` (see `trees.py`), and one more leaf than splits, from
+    row `tree_starts[t] + t` of `values` and `covers`. Values include the learning rate. They are one
+    output wide, with the outputs taking turns, or as wide as `base`. A cover is the training weight
+    that reached a leaf. A split's feature is an index into `binnings`.
+    """
+
+    n_columns: int
+    derived: tuple[Derived, ...]
+    binnings: tuple[Binning, ...]
+    tree_starts: Int32s
+    splits: Int32s
+    sets: Bytes
+    gains: Floats
+    values: Floats
+    covers: Floats
+    base: Floats
+    learning_rate: float
+    link: str
+    fitted_with_margin: bool = False
+
+    def __post_init__(self) -> None:
+        starts, splits, n_sources = self.tree_starts, self.splits, self.n_columns + len(self.derived)
+        require(
+            starts.ndim == self.base.ndim == 1 and len(starts) and len(self.base), "there is a base score"
+        )
+        sizes: Ints = np.subtract(starts[1:], starts[:-1], dtype=np.int64)
+        require(
+            starts[0] == 0 and (sizes >= 0).all() and splits.shape == (starts[-1], 4), "trees tile the splits"
+        )
+        require(
+            self.gains.shape == (len(splits),) and self.sets.shape[1:] == (32,), "splits have gains and sets"
+        )
+        shapes = [(len(splits) + len(sizes), width) for width in (1, len(self.base))]
+        require(self.values.shape in shapes and self.covers.shape == shapes[0][:1], "each leaf has a value")
+        require(len(sizes) % self.trees_per_stage == 0, "the trees form whole stages")
+        require((splits >= 0).all() and (splits[:, KIND] <= CATEGORY).all(), "each split is of a known kind")
+        made = np.arange(len(splits)) - np.repeat(starts[:-1], sizes)
+        require((splits[:, LEAF] <= made).all(), "each split is of an earlier leaf")
+        require((splits[:, FEATURE] < len(self.binnings)).all(), "each split has a feature")
+        categorical = np.array([binning.is_category for binning in self.binnings], bool)[splits[:, FEATURE]]
+        require((categorical == (splits[:, KIND] == CATEGORY)).all(), "each split suits its feature")
+        n_cuts = np.array([len(self.sets) if b.is_category else len(b.edges) + 2 for b in self.binnings], int)
+        require((splits[:, CUT] < n_cuts[splits[:, FEATURE]]).all(), "each split has a cut")
+        require(all(binning.source < n_sources for binning in self.binnings), "each feature has a source")
+        used = [column for feature in self.derived for column in feature.columns]
+        require(all(0 <= column < self.n_columns for column in used), "derived features use known columns")
+        require(self.link in INVERSE_LINKS and self.learning_rate > 0, "scores have a scale")
+
+    @property
+    def n_trees(self) -> int:
+        return len(self.tree_starts) - 1
+
+    @cached_property
+    def trees_per_stage(self) -> int:
+        return len(self.base) // int(self.values.shape[1])
+
+    @cached_property
+    def n_stages(self) -> int:
+        return self.n_trees // self.trees_per_stage
+
+    @cached_property
+    def children(self) -> Int32s:
+        """Each split's left and right child, within its tree: a split's number, or `~leaf`."""
+        return children_of(self.splits, self.tree_starts)
+
+    def tree(self, index: int) -> tuple[Tree, slice]:
+        """One tree, and its rows in `values` and `covers`."""
+        first, last = self.tree_starts[index : index + 2].tolist()
+        tree = Tree(self.splits[first:last], self.sets, self.gains[first:last])
+        return tree, slice(first + index, last + index + 1)
+
+    def threshold(self, feature: int, cut: int) -> float:
+        """The largest number that a cut sends left; NaN where only missing values go left."""
+        return float(np.concatenate([[np.nan], self.binnings[feature].edges, [np.inf]])[cut])
+
+    @cached_property
+    def shares(self) -> Floats:
+        """(feature, column): how credit for a feature is shared among the table's columns."""
+        shares = np.zeros((len(self.binnings), self.n_columns))
+        for feature, binning in enumerate(self.binnings):
+            if binning.source < self.n_columns:
+                shares[feature, binning.source] = 1.0
+            else:
+                derived = self.derived[binning.source - self.n_columns]
+                shares[feature, list(derived.columns)] = column_shares(derived)
+        return shares
+
+    @cached_property
+    def _encoder(self) -> TableEncoder:
+        return TableEncoder(self.binnings, self.n_columns, self.derived)
+
+    def codes(self, values: Matrix) -> Bytes:
+        """The codes of some rows, as (feature, row), with room to spare after the last row."""
+        codes = code_buffer(len(self.binnings), len(values))
+        self._encoder.write(values, codes)
+        return codes
+
+    @cached_property
+    def _sweepable(self) -> bool:
+        return prediction.can_sweep(self.tree_starts)
+
+    def add_stages(self, codes: Bytes, raw: Floats, first: int, last: int) -> None:
+        """Add stages `first` to `last`, counted from 0, to `raw`, which is (row, output)."""
+        span = first * self.trees_per_stage, last * self.trees_per_stage
+        trees = self.sets, self.tree_starts, self.values, *span
+        if len(raw) >= prediction.FEWEST_SWEPT_ROWS and self._sweepable:
+            scratch = np.empty(SWEEP_ROWS, np.uint8), np.empty(SWEEP_ROWS)
+            prediction.add_swept(self.splits, *trees, codes, raw, *scratch)
+        else:
+            prediction.add_walked(self.splits, self.children, *trees, codes, raw)
+
+    def start(self, n_rows: int, margin: Floats | None) -> Floats:
+        raw = np.empty((n_rows, len(self.base)))
+        raw[:] = self.base if margin is None else self.base + margin
+        return raw
+
+    def predict_raw(self, values: Matrix, margin: Floats | None = None, n_threads: int = 1) -> Floats:
+        """Raw scores as (row, output)."""
+        raw = self.start(len(values), margin)
+
+        def predict_block(start: int, stop: int) -> None:
+            self.add_stages(self.codes(values[start:stop]), raw[start:stop], 0, self.n_stages)
+
+        map_blocks(predict_block, len(values), self._block_rows(len(values), n_threads), n_threads)
+        return raw
+
+    def predict_finite(self, values: Matrix, n_threads: int) -> Floats | None:
+        """The same for a matrix in row order that nobody has checked; `None` if a cell is not finite.
+
+        Checking on the way saves a pass over the cells, which for a wide table is much of the work.
+        """
+        if self.derived or not values.flags.c_contiguous:
+            return None
+        if len(values) == 1:
+            raw, codes = np.array(self.base, ndmin=2), np.empty((len(self.binnings), 1), np.uint8)
+            return raw if prediction.predict_row(values, *self._arrays, codes, raw) else None
+        raw, finite = self.start(len(values), None), True
+
+        def predict_block(start: int, stop: int) -> None:
+            nonlocal finite
+            codes = code_buffer(len(self.binnings), stop - start)
+            if finite and self._encoder.columns.write(values[start:stop], codes, vet=True):
+                self.add_stages(codes, raw[start:stop], 0, self.n_stages)
+            else:
+                finite = False
+
+        map_blocks(predict_block, len(values), self._block_rows(len(values), n_threads), n_threads)
+        return raw if finite else None
+
+    @cached_property
+    def _arrays(self) -> tuple[Int32s, Floats, Bytes, Int32s, Int32s, Bytes, Int32s, Floats]:
+        return (
+            *self._encoder.columns.search,
+            self.splits,
+            self.children,
+            self.sets,
+            self.tree_starts,
+            self.values,
+        )
+
+    def _block_rows(self, n_rows: int, n_threads: int) -> int:
+        if n_rows <= SWEEP_ROWS:
+            return SWEEP_ROWS
+        steps_per_row = len(self.splits) + 64 * len(self.binnings) + 1
+        rows = max(
+            min(_BLOCK_STEPS // steps_per_row, n_rows // n_threads + 1), _BLOCK_STEPS // 16 // steps_per_row
+        )
+        return min(2**16, -(-max(rows, 1) // 512) * 512)
+
+    def staged_raw(self, values: Matrix, margin: Floats | None = None) -> Iterator[Floats]:
+        codes, raw = self.codes(values), self.start(len(values), margin)
+        for stage in range(self.n_stages):
+            self.add_stages(codes, raw, stage, stage + 1)
+            yield raw.copy()
+
+    def importances(self) -> Floats:
+        """Each column's share of the gain of all splits."""
+        gains: Floats = np.bincount(self.splits[:, FEATURE], self.gains, len(self.binnings)) @ self.shares
+        return gains / (gains.sum() or 1.0)

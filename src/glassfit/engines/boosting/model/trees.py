@@ -1,0 +1,137 @@
+"""A tree is its splits in the order they were made.
+
+Every row starts in leaf 0. Split k takes the rows of one leaf: those that go left stay in it, and
+those that go right form leaf k + 1. A split is four integers: that `LEAF`, its `FEATURE`, its
+`KIND` and its `CUT`. Codes up to the cut go left, but for code 0, a missing value, which goes as
+the kind says. For a `CATEGORY` the cut is a row of `sets`: 256 bits, set for codes that go left.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from glassfit.runtime.arrays import Bytes, Floats, Int32s
+from glassfit.runtime.jit.compile import inline, loop, routine
+from glassfit.runtime.jit.vector import get, int64, load, look_up, put, reinterpret, select, splat, store
+
+LEAF, FEATURE, KIND, CUT = range(4)
+MISSING_LEFT, MISSING_RIGHT, CATEGORY = range(3)
+
+MOST_SWEPT_SPLITS = 255  # leaf numbers must fit in a byte
+SWEEP_ROWS = 1024
+_BIT_OF = np.array([1 << (k % 8) for k in range(16)], np.uint8)
+
+
+class Tree(NamedTuple):
+    splits: Int32s
+    sets: Bytes
+    gains: Floats
+
+
+@inline
+def apply_split(splits: Int32s, k: int, sets: Bytes, codes: Bytes, first: int, n: int, leaves: Bytes) -> None:
+    """Move to leaf k + 1 those of the `n` rows from `first` that split k sends there, 32 at a time.
+
+    `codes` is (feature, row). Both it and `leaves` must have room for a last, partial 32.
+    """
+    leaf, kind, cut = get(splits, 4 * k + LEAF), get(splits, 4 * k + KIND), get(splits, 4 * k + CUT)
+    column = get(splits, 4 * k + FEATURE) * codes.shape[1] + first
+    if kind == CATEGORY:
+        low, high, bit_of = load(sets, 32 * cut, 16), load(sets, 32 * cut + 16, 16), load(_BIT_OF, 0, 16)
+        for step in range((n + 31) >> 5):
+            code, at = load(codes, column + 32 * step, 32), load(leaves, 32 * step, 32)
+            byte = select(code < 128, look_up(low, code >> 3 & 15), look_up(high, code >> 3 & 15))
+            store(
+                leaves, 32 * step, select((at == leaf) & (byte & look_up(bit_of, code & 7) == 0), k + 1, at)
+            )
+    else:
+        # Subtracting 1 wraps a missing value round to the top; 128 more makes the comparison signed.
+        shift = 128 + kind
+        for step in range((n + 31) >> 5):
+            code = reinterpret(load(codes, column + 32 * step, 32) - shift, np.int8)
+            at = load(leaves, 32 * step, 32)
+            store(leaves, 32 * step, select((at == leaf) & (code > cut - shift), k + 1, at))
+
+
+@routine
+def sweep(splits: Int32s, sets: Bytes, codes: Bytes, first: int, n: int, leaves: Bytes) -> None:
+    """Find the leaves of `n` rows from `first` by applying each split to all of them."""
+    for i in range(0, n, 32):
+        store(leaves, i, splat(np.uint8(0), 32))
+    for k in range(len(splits)):
+        apply_split(splits, k, sets, codes, first, n, leaves)
+
+
+@loop
+def link(splits: Int32s, tree_starts: Int32s, children: Int32s, last: Int32s) -> None:
+    """Each split's left and right child: a later split of its tree, or `~leaf`. `last` is scratch."""
+    for tree in range(len(tree_starts) - 1):
+        first = tree_starts[tree]
+        for k in range(tree_starts[tree + 1] - first):
+            leaf = splits[first + k, LEAF]
+            if k:
+                put(children, last[leaf], k)
+            children[first + k, 0], children[first + k, 1] = ~leaf, ~(k + 1)
+            last[leaf], last[k + 1] = 2 * (first + k), 2 * (first + k) + 1
+
+
+def children_of(splits: Int32s, tree_starts: Int32s) -> Int32s:
+    children = np.empty((len(splits), 2), np.int32)
+    link(splits, tree_starts, children, np.empty(len(splits) + 1, np.int32))
+    return children
+
+
+@inline
+def walk(splits: Int32s, children: Int32s, sets: Bytes, codes: Bytes, row: int) -> int:
+    """One row's leaf, from the root down."""
+    node = 0 if len(splits) else -1
+    while node >= 0:
+        code = get(codes, get(splits, 4 * node + FEATURE) * codes.shape[1] + row)
+        kind, cut = get(splits, 4 * node + KIND), get(splits, 4 * node + CUT)
+        if kind == CATEGORY:
+            right = 1 - (get(sets, 32 * cut + (code >> 3)) >> (code & 7) & 1)
+        else:
+            right = int64((code - kind) & 255 > cut - kind)
+        node = get(children, 2 * node + right)
+    return ~node
+
+
+@loop
+def _sweep_rows(splits: Int32s, sets: Bytes, codes: Bytes, start: int, stop: int, leaves: Bytes) -> None:
+    for first in range(start, stop, SWEEP_ROWS):
+        sweep(splits, sets, codes, first, min(SWEEP_ROWS, stop - first), leaves[first:])
+
+
+@loop
+def _walk_rows(
+    splits: Int32s, children: Int32s, sets: Bytes, codes: Bytes, start: int, stop: int, leaves: Int32s
+) -> None:
+    for row in range(start, stop):
+        leaves[row] = walk(splits, children, sets, codes, row)
+
+
+def leaf_buffer(n_splits: int, codes: Bytes) -> NDArray[Any]:
+    return np.empty(codes.shape[1], np.uint8 if n_splits <= MOST_SWEPT_SPLITS else np.int32)
+
+
+def route(tree: Tree, codes: Bytes, start: int, stop: int, leaves: NDArray[Any]) -> None:
+    """Write the leaf of each row from `start`, a multiple of 32, to `stop` into a `leaf_buffer`."""
+    if leaves.dtype == np.uint8:
+        _sweep_rows(tree.splits, tree.sets, codes, start, stop, leaves)
+    else:
+        children = children_of(tree.splits, np.array([0, len(tree.splits)], np.int32))
+        _walk_rows(tree.splits, children, tree.sets, codes, start, stop, leaves)
+
+
+@loop
+def _deepest(splits: Int32s, depths: Int32s) -> int:
+    deepest = depths[0] = 0
+    for k in range(len(splits)):
+        depths[k + 1] = depths[splits[k, LEAF]] = depths[splits[k, LEAF]] + 1
+        deepest = max(deepest, depths[k + 1])
+    return deepest
+
+
+def depth_of(tree: Tree) -> int:
+    return _deepest(tree.splits, np.empty(len(tree.splits) + 1, np.int32))

@@ -1,0 +1,1 @@
+"""Growing one tree: histograms, split search, partitioning and leaf values."""

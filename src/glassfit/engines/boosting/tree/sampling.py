@@ -1,0 +1,57 @@
+"""Which rows a stage uses, and which features a tree and each of its splits may choose from."""
+
+from glassfit.engines.boosting.tree.records import Record
+from glassfit.runtime.arrays import Bytes, Ints
+from glassfit.runtime.hashing import draw, mix, stream
+from glassfit.runtime.jit.compile import inline, loop
+from glassfit.runtime.jit.vector import put
+
+
+def sample_key(seed: int, stage: int) -> int:
+    return stream(seed, "rows", stage)
+
+
+def sample_limit(subsample: float) -> int:
+    return min(int(subsample * 2**63), 2**63 - 1)
+
+
+@inline
+def mark_sample(key: int, limit: int, first_row: int, out: Bytes) -> None:
+    for i in range(len(out)):
+        put(out, i, mix(key, first_row + i) <= limit)
+
+
+@loop
+def _mark_sample(key: int, limit: int, first_row: int, out: Bytes) -> None:
+    mark_sample(key, limit, first_row, out)
+
+
+def draw_sample(seed: int, stage: int, subsample: float, first_row: int, out: Bytes) -> None:
+    """Mark the rows that a stage samples, each with chance `subsample`."""
+    _mark_sample(sample_key(seed, stage), sample_limit(subsample), first_row, out)
+
+
+@inline
+def is_drawn(key: int, at: int, n: int, needed: int) -> bool:
+    """Selection sampling: whether item `at` of `n` is taken, when `needed` more are wanted."""
+    return draw(key, at) * (n - at) < needed
+
+
+@inline
+def choose_tree_features(n_features: int, rules: Record, in_tree: Ints) -> None:
+    """Fill `in_tree`, in order."""
+    n = 0
+    for f in range(n_features):
+        if is_drawn(mix(rules.key, -4), f, n_features, len(in_tree) - n):
+            in_tree[n] = f
+            n += 1
+
+
+@inline
+def choose_split_features(in_tree: Ints, leaf: Record, rules: Record, allowed: Bytes) -> None:
+    """Mark the `n_per_split` of the tree's features that a leaf's split may use."""
+    needed = rules.n_per_split
+    for at in range(len(in_tree)):
+        taken = is_drawn(leaf.key, at, len(in_tree), needed)
+        allowed[in_tree[at]] = taken
+        needed -= taken

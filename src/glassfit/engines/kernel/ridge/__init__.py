@@ -1,0 +1,1 @@
+"""Kernel ridge regression, exact or low-rank."""

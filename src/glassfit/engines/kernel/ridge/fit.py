@@ -1,0 +1,187 @@
+"""Kernel ridge regression: least squares plus alpha times the function's squared norm."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from glassfit.engines.kernel import algebra
+from glassfit.engines.kernel.centres import Budget, Centres, choose_centres
+from glassfit.engines.kernel.model import Machine
+from glassfit.engines.kernel.ridge import low_rank
+from glassfit.engines.kernel.ridge.exact import ExactSolution, solve_exact
+from glassfit.engines.kernel.ridge.held_out import HeldOut, leave_one_out
+from glassfit.engines.kernel.ridge.search import Bench, search_width
+from glassfit.engines.kernel.rows import Batch, Rows
+from glassfit.kernels import Kernel
+from glassfit.runtime.arrays import Floats
+from glassfit.runtime.blas import one_blas_thread
+from glassfit.runtime.hashing import stream, uniforms
+from glassfit.trace.finding import Finding, check_beats_constant
+from glassfit.trace.record import Choice, Trace
+
+_SCORED_ROWS = 2048
+# (rows, rank) of the sample on which widths are compared, and of that on which the penalty is chosen.
+_WIDTH_BENCH, _LARGE_WIDTH_BENCH, _PENALTY_BENCH = (2048, 256), (4096, 384), (6144, 768)
+_LARGE_TABLE = 8192
+_ENDINGS = {"converged": "Converged", "max_iter": "Reached max_iter", "time_limit": "Ran out of time"}
+
+
+@dataclass(frozen=True)
+class RidgeSettings:
+    """An `alpha` of `None` is searched for. `scored` asks for held-out scores.
+
+    With `validated`, the rows marked for validation give those scores, and not each row in turn.
+    """
+
+    alpha: float | None
+    search_width: bool
+    intercept: bool
+    budget: Budget
+    tol: float
+    max_iter: int
+    scored: bool = False
+    validated: bool = False
+
+
+class RidgeFit(NamedTuple):
+    machine: Machine
+    trace: Trace
+    held_out: HeldOut | None
+
+
+def fit_ridge(rows: Rows, kernel: Kernel, settings: RidgeSettings) -> RidgeFit:
+    with one_blas_thread():
+        rank = settings.budget.rank(rows.n_rows)
+        rows, means, unit = rows.centred(settings.intercept)
+        tuned = _tune(rows, kernel, settings, rank or rows.n_rows, unit)
+        settings = replace(settings, scored=settings.scored and tuned.validated is None)
+        if rank is None:
+            machine, trace, held_out = _fit_exact(rows, tuned.kernel, tuned.alpha, settings)
+        else:
+            machine, trace, held_out = _fit_low_rank(rows, tuned.kernel, tuned.alpha, rank, settings)
+    if held_out := held_out or tuned.validated:
+        held_out = HeldOut(unit * held_out.scores + means, unit * held_out.targets + means, held_out.weight)
+    losses = [loss * unit * unit for loss in trace.history["train_loss"].tolist()]
+    cause = "The columns may not vary, alpha may be too large, or the kernel too wide."
+    poor = check_beats_constant(losses[-1], losses[0], cause) if losses[0] < np.inf else []
+    trace = replace(
+        trace,
+        history={**trace.history, "train_loss": np.array(losses)},
+        choices=(*tuned.choices, *trace.choices),
+        findings=(*trace.findings, *poor),
+        details={"alpha": tuned.alpha, **trace.details, **tuned.details},
+    )
+    return RidgeFit(machine.in_units(means, unit), trace, held_out)
+
+
+class _Tuned(NamedTuple):
+    kernel: Kernel
+    alpha: float
+    choices: list[Choice]
+    details: dict[str, Any]
+    validated: HeldOut | None
+
+
+def _tune(rows: Rows, kernel: Kernel, settings: RidgeSettings, rank: int, unit: float) -> _Tuned:
+    def bench_of(size: int, most: int) -> Bench:
+        return Bench.of(rows, size, min(rank, most), settings.alpha, settings.intercept)
+
+    choices: list[Choice] = []
+    details: dict[str, Any] = {}
+    best = None
+    if settings.search_width:
+        bench = bench_of(*(_LARGE_WIDTH_BENCH if rows.n_rows > _LARGE_TABLE else _WIDTH_BENCH))
+        trials = search_width(bench, kernel, rows.n_threads)
+        kernel = trials[0].kernel
+        best = trials[0] if bench.rank == rank and len(bench.sample.weight) == rows.n_rows else None
+        choices.append(Choice("kernel", repr(kernel), f"of {len(trials)} widths, {bench.method}"))
+        details["search"] = [
+            {"kernel": repr(t.kernel), "alpha": t.alpha, "error": t.error * unit * unit} for t in trials
+        ]
+    if settings.alpha is not None and not (settings.scored and settings.validated):
+        return _Tuned(kernel, settings.alpha, choices, details, None)
+    if best is None:
+        bench = bench_of(*_PENALTY_BENCH)
+        best = bench.trial(kernel, rows.n_threads)
+    if settings.alpha is None:
+        choices.append(Choice("alpha", best.alpha, bench.method))
+    alpha = best.alpha if settings.alpha is None else settings.alpha
+    details["held_out_error"] = best.error * unit * unit
+    return _Tuned(kernel, alpha, choices, details, best.held_out if bench.held is None else None)
+
+
+def _fit_exact(rows: Rows, kernel: Kernel, alpha: float, settings: RidgeSettings) -> RidgeFit:
+    table = rows.gather()
+    # Only the last rows get held-out scores, so they must be a fair sample.
+    shuffle = settings.scored and rows.n_rows > _SCORED_ROWS
+    order = np.argsort(uniforms(stream(rows.seed, "scored"), rows.n_rows)) if shuffle else table.numbers
+    shuffled = table.take(order)
+    solution = solve_exact(kernel, shuffled, alpha, settings.intercept, rows.n_threads)
+    coef = solution.coef[np.argsort(order)]
+    machine = Machine(kernel, table.features, coef, solution.intercept, table.numbers)
+    held_out = None
+    if settings.scored:
+        count = min(rows.n_rows, _SCORED_ROWS)
+        last = shuffled.take(slice(-count, None))
+        held_out = leave_one_out(last, solution.residuals[-count:], solution.own_shares(count) / last.weight)
+    return RidgeFit(machine, exact_trace(shuffled, solution), held_out)
+
+
+def exact_trace(table: Batch, solution: ExactSolution) -> Trace:
+    def mean_square(values: Floats) -> float:
+        return float(np.average((values**2).mean(axis=1), weights=table.weight))
+
+    losses = np.array([mean_square(table.targets), mean_square(solution.residuals)])
+    history = {"step": np.arange(2), "train_loss": losses}
+    reason = "rounding left the Gram matrix singular, so this much more went on its diagonal"
+    return Trace(
+        "exact kernel solve (Cholesky)",
+        history,
+        best_step=1,
+        stop_reason="solved",
+        stop_message="Solved with the whole Gram matrix.",
+        choices=(Choice("jitter", solution.jitter, reason),) if solution.jitter else (),
+        details={"n_centers": len(table.weight), "approximation_error": 0.0},
+    )
+
+
+def _fit_low_rank(rows: Rows, kernel: Kernel, alpha: float, rank: int, settings: RidgeSettings) -> RidgeFit:
+    centres = choose_centres(rows, kernel, rank)
+    size = max(low_rank.SAMPLE_FACTOR * rank, low_rank.LEAST_SAMPLE)
+    normal = low_rank.normal_equations(rows, centres, settings.intercept, size)
+    solution = low_rank.solve(rows, centres, normal, alpha, settings.tol, settings.max_iter)
+    held_out = None
+    if settings.scored:
+        sample = rows.redrawn("scored").gather(2 * _SCORED_ROWS)
+        design = low_rank.design(centres.basis, centres.mean if settings.intercept else None, sample.features)
+        whitened = algebra.times_transpose(design, algebra.invert_lower(solution.factor), rows.n_threads)
+        residuals = sample.targets - solution.machine.raw(sample.features, rows.n_threads)
+        held_out = leave_one_out(sample, residuals, algebra.squared_lengths(whitened))
+    return RidgeFit(solution.machine, low_rank_trace(rows, centres, solution, settings.budget), held_out)
+
+
+def low_rank_trace(rows: Rows, centres: Centres, solution: low_rank.Solution, budget: Budget) -> Trace:
+    steps, reason = len(solution.losses), solution.stop_reason
+    message = f"{_ENDINGS[reason]} on pass {steps - 1} over the rows, with {len(centres.support):,} centres."
+    unfinished = Finding(
+        "unfinished",
+        "warning",
+        f"{message} The objective is about {solution.excesses[-1]:.2g} of itself above its minimum.",
+        "Raise alpha or max_iter, or allow more time.",
+        evidence={"excess": solution.excesses[-1]},
+    )
+    return Trace(
+        "low-rank kernel solve (Nystrom centres, conjugate gradients)",
+        {
+            "step": np.arange(steps),
+            "train_loss": np.array(solution.losses),
+            "excess": np.array(solution.excesses),
+        },
+        best_step=steps - 1,
+        stop_reason=reason,
+        stop_message=message,
+        choices=(budget.choice(rows.n_rows, centres),),
+        findings=() if reason == "converged" else (unfinished,),
+        details=centres.details,
+    )

@@ -1,0 +1,127 @@
+"""The search for kernel ridge's width and penalty, on a sample of bounded size.
+
+A *trial* factorises the sample's Gram matrix at one width. One eigendecomposition of that factor then
+gives the held-out error of every penalty.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from glassfit.engines.kernel import algebra
+from glassfit.engines.kernel.centres import pivoted_cholesky
+from glassfit.engines.kernel.ridge.held_out import HeldOut, held_weight, left_out_residuals
+from glassfit.engines.kernel.rows import Batch, Rows
+from glassfit.kernels import Kernel
+from glassfit.runtime import progress
+from glassfit.runtime.arrays import Floats
+from glassfit.runtime.threads import map_tasks
+
+_LEAST_PENALTY, _STEPS_A_DECADE = 1e-6, 3  # the least is relative to the kernel's mean diagonal
+_WIDEST, _NARROWEST = -8, 10  # powers of 2 on the default gamma
+_WORTH_A_STEP = 0.998
+
+
+class Trial(NamedTuple):
+    """The best penalty at one width, with its held-out mean squared error and scores."""
+
+    kernel: Kernel
+    alpha: float
+    error: float
+    held_out: HeldOut
+
+
+@dataclass(frozen=True)
+class Bench:
+    """A sample on which to try kernels. Rows marked for validation are scored; with none, each in turn."""
+
+    sample: Batch
+    held: Floats | None
+    rank: int
+    alpha: float | None
+    intercept: bool
+    seed: int
+
+    @classmethod
+    def of(cls, rows: Rows, size: int, rank: int, alpha: float | None, intercept: bool) -> "Bench":
+        sample = rows.gather(size)
+        split = sample.validation.any() and not sample.validation.all()
+        return cls(sample, None if split else held_weight(sample), rank, alpha, intercept, rows.seed)
+
+    @property
+    def method(self) -> str:
+        how = "error on the validation rows among" if self.held is None else "leave-one-out error on"
+        return f"it has the least {how} {len(self.sample.weight):,} rows"
+
+    def trial(self, kernel: Kernel, n_threads: int = 1) -> Trial:
+        scored = self.sample if self.held is not None else self.sample.take(self.sample.validation)
+        alphas, best = self._alphas(kernel), None
+        for alpha, residuals in zip(alphas.tolist(), self._residuals(kernel, alphas, n_threads), strict=True):
+            error = float(scored.weight @ algebra.squared_lengths(residuals))
+            if best is None or error < best[0]:
+                best = error, alpha, residuals
+        assert best is not None
+        error, alpha, residuals = best
+        held_out = HeldOut(scored.targets - residuals, scored.targets, scored.weight)
+        return Trial(kernel, alpha, error / float(scored.weight.sum() * residuals.shape[1]), held_out)
+
+    def _residuals(self, kernel: Kernel, alphas: Floats, n_threads: int) -> Iterator[Floats]:
+        """The held-out residuals at each penalty."""
+        sample, held = self.sample, self.held
+        weight = sample.weight * ~sample.validation if held is None else sample.weight
+        pool = sample._replace(weight=weight)
+        with progress.watching(None):
+            factor, _ = pivoted_cholesky(kernel, pool, self.rank, self.seed, n_threads)
+        share = self.intercept / weight.sum()  # the intercept's leverage
+        factor, targets = (values - share * (weight @ values) for values in (factor, sample.targets))
+        weighted = factor * np.sqrt(weight)[:, None]
+        values, axes = algebra.eigen(weighted.T @ weighted)
+        pull, shrink = axes.T @ (factor.T @ (weight[:, None] * targets)), 1 / (values[:, None] + alphas)
+        if held is None:
+            for fitted in _fits(factor[sample.validation] @ axes, pull, shrink):
+                yield targets[sample.validation] - fitted
+            return
+        coordinates = factor @ axes
+        leverages = (coordinates**2 @ shrink + share).T
+        for fitted, leverage in zip(_fits(coordinates, pull, shrink), leverages, strict=True):
+            yield left_out_residuals(targets - fitted, leverage, held)
+
+    def _alphas(self, kernel: Kernel) -> Floats:
+        """From the largest down, so that a tie goes to the smoother fit."""
+        size = float(np.average(kernel._diagonal(self.sample.features), weights=self.sample.weight)) or 1.0
+        if self.alpha is not None:
+            return np.array([max(self.alpha, 1e-12 * size)])
+        decades = np.log10(10 * self.sample.weight.sum() / _LEAST_PENALTY)  # up to where nothing is fitted
+        powers = np.arange(int(_STEPS_A_DECADE * decades), -1, -1) / _STEPS_A_DECADE
+        return size * _LEAST_PENALTY * 10**powers
+
+
+def _fits(coordinates: Floats, pull: Floats, shrink: Floats) -> Iterator[Floats]:
+    """The fitted values at each penalty; several to a product, where the outputs are few."""
+    step = max(1, 128 // pull.shape[1])
+    for first in range(0, shrink.shape[1], step):
+        coef = shrink[:, first : first + step, None] * pull[:, None, :]
+        yield from np.tensordot(coordinates, coef, 1).transpose(1, 0, 2)
+
+
+def search_width(bench: Bench, kernel: Kernel, n_threads: int) -> list[Trial]:
+    """Walk downhill from the default gamma by factors of 4, then try 2 either side. The best comes first."""
+    tried: dict[int, Trial] = {}
+
+    def attempt(powers: Sequence[int]) -> int:
+        progress.report("Searching for the width", len(tried), len(tried) + len(powers) + 2)
+        trials = map_tasks(lambda power: bench.trial(kernel._narrowed(2.0**power)), powers, n_threads)
+        tried.update(zip(powers, trials, strict=True))
+        return min(tried, key=lambda power: tried[power].error)
+
+    best = attempt([0, 2, -2, 4])
+    while best in (min(tried), max(tried)) and _WIDEST < best < _NARROWEST and not progress.out_of_time():
+        step = 2 if best > 0 else -2
+        if tried[best].error > _WORTH_A_STEP * tried[best - step].error:
+            break
+        best = attempt([best + step])
+    if not progress.out_of_time():
+        attempt([best - 1, best + 1])
+    return sorted(tried.values(), key=lambda trial: trial.error)

@@ -1,0 +1,1 @@
+"""The solvers: exact, Newton, L-BFGS and gradient descent."""

@@ -1,0 +1,308 @@
+"""What the two boosting estimators share."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from glassfit.engines.boosting.auto.defaults import make_plan
+from glassfit.engines.boosting.features.binned import Columns
+from glassfit.engines.boosting.features.derived import Lookup, Projection
+from glassfit.engines.boosting.fit import fit
+from glassfit.engines.boosting.model.forest import Forest
+from glassfit.engines.boosting.problem import Problem
+from glassfit.engines.boosting.scores import Rows
+from glassfit.estimators import parameters as rule
+from glassfit.estimators.base import Estimator
+from glassfit.estimators.boosting.rules import stage_rules
+from glassfit.estimators.training import Training, open_target, vector_digest
+from glassfit.losses.base import Loss
+from glassfit.losses.choosing import check_own_loss, is_built_in, is_loss_like
+from glassfit.runtime.arrays import Flags, Floats, Ints
+from glassfit.runtime.errors import DataWarning, InputError, warn
+from glassfit.runtime.storable import require
+from glassfit.runtime.threads import thread_count
+from glassfit.tables.frames import open_frame
+from glassfit.tables.schema import Schema
+from glassfit.tables.targets import class_positions, finite_numbers, read_weights, refuse_rows
+from glassfit.trace.finding import Finding
+from glassfit.trace.record import Choice, Trace
+
+OWN_LOSS = rule.Rule("an object with value and gradient methods", is_loss_like)
+UNSAVED_LOSS = "(a loss object that was not saved)"
+
+_PLANNED = {
+    "n_estimators": rule.whole(1) | rule.AUTO,
+    "learning_rate": rule.POSITIVE | rule.AUTO,
+    "max_leaf_nodes": rule.whole(2) | rule.one_of("auto", None),
+    "max_depth": rule.whole(1) | rule.NONE,
+    "min_samples_leaf": rule.whole(1) | rule.AUTO,
+    "l2_regularization": rule.NON_NEGATIVE | rule.AUTO,
+    "max_bins": rule.whole(2, 255) | rule.AUTO,
+    "subsample": rule.SHARE | rule.AUTO,
+    "max_features": rule.SHARE | rule.AUTO,
+    "random_thresholds": rule.whole(0, 255) | rule.AUTO,
+    "derived_features": rule.BOOLEAN | rule.AUTO,
+    "vector_leaves": rule.BOOLEAN | rule.AUTO,
+    "early_stopping": rule.BOOLEAN | rule.AUTO,
+    "validation_fraction": rule.PROPER_SHARE | rule.AUTO,
+    "n_iter_no_change": rule.whole(1) | rule.AUTO,
+    "tol": rule.NON_NEGATIVE | rule.AUTO,
+    "refit": rule.BOOLEAN | rule.AUTO,
+}
+RULES = _PLANNED | {
+    "preset": rule.one_of("auto", "plain"),
+    "monotonic_cst": rule.instance_of("a dict by column name, a list", dict, list, tuple, np.ndarray)
+    | rule.NONE,
+}
+
+
+class Extras(NamedTuple):
+    """The keywords of `fit`, and the number of rows that the caller passed."""
+
+    n_rows: int
+    X_val: Any = None
+    y_val: Any = None
+    sample_weight_val: Any = None
+    base_margin: Any = None
+    base_margin_val: Any = None
+    validation_rows: Any = None
+
+
+class Boosting(Estimator):
+    _allows_infinity: ClassVar[bool] = True
+    model_: Forest
+    loss: Any
+    preset: str
+    early_stopping: bool | str
+    monotonic_cst: Any
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+        base_margin: Any = None,
+        base_margin_val: Any = None,
+        validation_rows: Any = None,
+    ) -> Self:
+        """Fit the trees.
+
+        `X_val` and `y_val` are scored at every stage and never trained on. `validation_rows` (a mask or
+        row numbers) instead says which rows of `X` early stopping holds out. `base_margin` gives each
+        row a raw score to start from, in place of the best constant.
+        """
+        frame = open_frame(X)
+        keywords = X_val, y_val, sample_weight_val, base_margin, base_margin_val, validation_rows
+        return self._fit(frame, y, sample_weight, Extras(frame.n_rows, *keywords))
+
+    def _make_loss(self, training: Training) -> tuple[Loss, tuple[Choice, ...]]:
+        raise NotImplementedError
+
+    def _given(self) -> dict[str, Any]:
+        """The planned parameters that the user set, in built-in types."""
+        values = {name: getattr(self, name, "auto") for name in _PLANNED}
+        return {name: np.asarray(value).item() for name, value in values.items() if value != "auto"}
+
+    def _problem(self, training: Training, loss: Loss, margin: Floats | None) -> Problem:
+        rows = Rows(training.values, training.target, training.weight, margin)
+        n_classes = 0 if training.classes is None else len(training.classes)
+        return Problem(
+            rows, self._columns(training.schema), loss, n_classes, training.seed, training.n_threads
+        )
+
+    def _train(self, training: Training, *extra: Any) -> tuple[Forest, Trace]:
+        extras: Extras = extra[0]
+        loss, choices = self._make_loss(training)
+        check_domain(loss, training.target, training.rows)
+        if not is_built_in(loss):
+            check_own_loss(loss, training.target)
+        margin = read_margin(extras.base_margin, extras.n_rows, loss.n_outputs, training.rows)
+        problem = self._problem(training, loss, margin)
+        validation, held_out = self._validation(training, loss, extras), _held_out(training, extras)
+        given = self._given()
+        if held_out is not None:
+            given = {"early_stopping": True} | given
+        plan = make_plan(problem, self.preset, given, validation is not None)
+        forest, trace, unused = fit(problem, plan, validation, held_out)
+
+        details = trace.details | {"loss": loss if is_built_in(loss) else None}
+        if margin is not None:
+            details["base_margin"] = vector_digest(margin)
+        if unused is not None:
+            details["held_out"] = np.packbits(unused)
+        if forest.derived:
+            labels = [] if training.classes is None else list(map(str, training.classes))
+            details["derived_features"] = [
+                each.describe(training.schema.names, labels) for each in forest.derived
+            ]
+        findings = (
+            *trace.findings,
+            *self._idle_with(training, validation is not None, plan.stopping is not None),
+        )
+        return forest, replace(trace, choices=(*choices, *trace.choices), details=details, findings=findings)
+
+    def _idle_with(self, training: Training, has_validation: bool, stops: bool) -> list[Finding]:
+        idle = {}
+        if not stops:
+            idle = dict.fromkeys(
+                ("n_iter_no_change", "tol", "validation_fraction", "refit"), "without early stopping"
+            )
+        elif has_validation:
+            idle = dict.fromkeys(("validation_fraction", "refit"), "when X_val is given")
+        if training.classes is not None and len(training.classes) == 2:
+            idle["vector_leaves"] = "with two classes"
+        return self._idle_findings(idle)
+
+    def _columns(self, schema: Schema) -> Columns:
+        kinds = [column.kind for column in schema.columns]
+        n_levels = [len(column.levels) if column.kind == "category" else -1 for column in schema.columns]
+        given = {} if self.monotonic_cst is None else self.monotonic_cst
+        if not isinstance(given, dict) and len(given) != len(kinds):
+            raise InputError(f"monotonic_cst has {len(given)} entries for {len(kinds)} columns.")
+        directions = np.zeros(len(kinds), np.int64)
+        for column, direction in given.items() if isinstance(given, dict) else enumerate(given):
+            at = schema.position(column, "monotonic_cst")
+            if direction not in (-1, 0, 1):
+                raise InputError(
+                    f"monotonic_cst must be -1, 0 or 1, but is {direction!r} for {schema.names[at]!r}."
+                )
+            if direction and kinds[at] == "category":
+                raise InputError(f"monotonic_cst names {schema.names[at]!r}, whose categories have no order.")
+            directions[at] = direction
+        return Columns(
+            np.array(n_levels), directions, tuple(at for at, kind in enumerate(kinds) if kind == "date")
+        )
+
+    def _validation(self, training: Training, loss: Loss, extras: Extras) -> Rows | None:
+        if extras.X_val is None:
+            for name in ("y_val", "sample_weight_val", "base_margin_val"):
+                if getattr(extras, name) is not None:
+                    raise InputError(f"{name} was given without X_val.")
+            return None
+        if extras.y_val is None or extras.validation_rows is not None:
+            raise InputError("X_val needs y_val, and cannot be combined with validation_rows.")
+        if (extras.base_margin is None) != (extras.base_margin_val is None):
+            raise InputError("With X_val, give both base_margin and base_margin_val, or neither.")
+        frame = open_frame(extras.X_val)
+        if not frame.n_rows:
+            raise InputError("X_val has no rows.")
+        weight, rows, _ = read_weights(extras.sample_weight_val, frame.n_rows)
+        values = training.schema.encode(frame, type(self).__name__, rows, training.n_threads)
+        cells = open_target(extras.y_val, frame.n_rows, type(self).__name__)
+        if training.classes is None:
+            target = finite_numbers(cells, "y_val", rows)
+            check_domain(loss, target, rows)
+        else:
+            target = class_positions(cells, "y_val", training.classes, rows)
+            if training.class_factors is not None:
+                weight = training.class_factors[target.astype(np.intp)] * (1.0 if weight is None else weight)
+        return Rows(
+            values, target, weight, read_margin(extras.base_margin_val, frame.n_rows, loss.n_outputs, rows)
+        )
+
+    def _margin_for(self, base_margin: Any, n_rows: int) -> Floats | None:
+        if base_margin is None and self.model_.fitted_with_margin:
+            warn(
+                DataWarning,
+                ["The model was fitted with a base_margin but is given none, so scores start from 0."],
+            )
+        return read_margin(base_margin, n_rows, len(self.model_.base), None)
+
+    def predict_raw(self, X: Any, *, base_margin: Any = None) -> Floats:
+        """The raw score: one a row, or one a row and class. `trace_.loss` says what it means."""
+        self._check_fitted()
+        forest, n_threads, raw = self.model_, thread_count(self.n_jobs), None
+        if base_margin is None and not forest.fitted_with_margin and self.schema_.fits_as_it_is(X):
+            raw = forest.predict_finite(X, n_threads)
+        if raw is None:
+            values = self._encode(X)
+            raw = forest.predict_raw(values, self._margin_for(base_margin, len(values)), n_threads)
+        return raw if raw.shape[1] > 1 else raw[:, 0]
+
+    def _staged_raw(self, X: Any, base_margin: Any) -> Iterator[Floats]:
+        values = self._encode(X)
+        stages = self.model_.staged_raw(values, self._margin_for(base_margin, len(values)))
+        return (raw if raw.shape[1] > 1 else raw[:, 0] for raw in stages)
+
+    def rules(self, step: int) -> str:
+        """The trees of one stage, counted from 1, as rules in the table's own names and units."""
+        self._check_fitted()
+        return stage_rules(self.model_, self.schema_, list(map(str, getattr(self, "classes_", ()))), step)
+
+    @property
+    def feature_importances_(self) -> Floats:
+        """Each column's share of the gain of all splits."""
+        self._check_fitted()
+        return self.model_.importances()
+
+    @property
+    def n_estimators_(self) -> int:
+        """The number of stages that the model holds."""
+        self._check_fitted()
+        return self.model_.n_stages
+
+    def _saved_parameters(self) -> dict[str, Any]:
+        parameters = super()._saved_parameters()
+        if not (isinstance(self.loss, str) or is_built_in(self.loss)):
+            parameters["loss"] = UNSAVED_LOSS  # prediction needs only its link, which the forest holds
+        return parameters
+
+    def _check_state(self) -> None:
+        forest, columns, n_classes = self.model_, self.schema_.columns, len(getattr(self, "classes_", ()))
+        require(isinstance(forest, Forest) and forest.n_columns == len(columns), "the trees fit the columns")
+        require(len(forest.base) == (n_classes if n_classes > 2 else 1), "the trees fit the classes")
+        for binning in forest.binnings:
+            column = columns[binning.source] if binning.source < len(columns) else None
+            n_places = len(column.levels) + 2 if column and column.kind == "category" else 0
+            require(len(binning.level_codes) == n_places, "each category has a bin")
+        learned = [each.outcome for each in forest.derived if isinstance(each, Lookup | Projection)]
+        require(
+            all(-1 <= outcome < max(n_classes, 1) for outcome in learned), "statistics are of known classes"
+        )
+
+
+def read_margin(base_margin: Any, n_rows: int, n_outputs: int, rows: Ints | None) -> Floats | None:
+    """A raw score for each row and output."""
+    if base_margin is None:
+        return None
+    try:
+        margin = np.array(base_margin, np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"base_margin must hold numbers: {error}.") from error
+    wanted = (n_rows, n_outputs) if n_outputs > 1 else (n_rows,)
+    if margin.shape not in (wanted, (n_rows, n_outputs)):
+        raise InputError(f"base_margin must have shape {wanted}, not {margin.shape}.")
+    margin = margin.reshape(n_rows, n_outputs)[slice(None) if rows is None else rows]
+    refuse_rows(np.isfinite(margin).sum(axis=1) < n_outputs, "base_margin is missing or infinite", rows)
+    return margin
+
+
+def check_domain(loss: Loss, target: Floats, rows: Ints | None) -> None:
+    what = f"The {loss.name} loss needs a target that is {loss.domain}, but it is not"
+    refuse_rows(~np.asarray(loss.accepts(target), bool), what, rows, target)
+
+
+def _held_out(training: Training, extras: Extras) -> Flags | None:
+    if extras.validation_rows is None:
+        return None
+    held = np.zeros(extras.n_rows, bool)
+    try:
+        held[np.asarray(extras.validation_rows)] = True
+    except IndexError as error:
+        raise InputError(
+            f"validation_rows must be a mask or numbers of the {extras.n_rows:,} rows."
+        ) from error
+    held = held[training.row_numbers]
+    if training.classes is not None:  # a class held out whole could not be learned
+        held &= np.isin(training.target, training.target[~held])
+    if held.all() or not held.any():
+        raise InputError(
+            "validation_rows must hold out some rows, and leave some of every class to train on."
+        )
+    return held

@@ -1,0 +1,197 @@
+"""Support vector classification and regression."""
+
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.metaestimators import available_if
+
+from glassfit.engines.kernel.model import Machine
+from glassfit.engines.kernel.svm.fit import Problem, fit_classes, fit_regression
+from glassfit.engines.kernel.svm.pairs import PairCalibration, class_scores
+from glassfit.engines.kernel.svm.smo import Limits
+from glassfit.estimators.base import Classifier, Regressor
+from glassfit.estimators.kernel.base import KernelEstimator, row_weights
+from glassfit.estimators.kernel.setup import KERNEL_RULES, Setup
+from glassfit.estimators.parameters import BOOLEAN, NON_NEGATIVE, NONE, POSITIVE, Rule, one_of, whole
+from glassfit.estimators.training import Training
+from glassfit.runtime.arrays import Floats, Ints
+from glassfit.runtime.limits import require_memory
+from glassfit.runtime.storable import require, storable
+from glassfit.trace.record import Trace
+
+_BYTES_A_PAIR = 2048
+
+
+class _SVM(KernelEstimator):
+    _rules: ClassVar[dict[str, Rule]] = {
+        **KERNEL_RULES,
+        "C": POSITIVE,
+        "epsilon": NON_NEGATIVE,
+        "tol": POSITIVE,
+        "max_iter": whole(1) | whole(-1, -1)._replace(wanted="-1") | NONE,
+        "cache_size": POSITIVE,
+        "shrinking": BOOLEAN,
+        "probability": BOOLEAN,
+        "decision_function_shape": one_of("ovr", "ovo"),
+    }
+
+    C: float
+    tol: float
+    max_iter: int | None
+    cache_size: float
+    shrinking: bool
+
+    def _problem(self, training: Training, setup: Setup) -> Problem:
+        most = None if self.max_iter is None or self.max_iter == -1 else int(self.max_iter)
+        limits = Limits(float(self.tol), most, self.cache_size * 2**20, bool(self.shrinking))
+        n_features = setup.expansion.n_terms if setup.expansion else 1
+        require_memory(24 * len(training.values) * n_features, f"An SVM on {len(training.values):,} rows")
+        features, weight = setup.features(training), row_weights(training)
+        return Problem(setup.kernel, features, weight, float(self.C), limits, training.n_threads)
+
+    def _unused_parameters(self) -> dict[str, str]:
+        linear = {"coef0": "in an SVM with a linear kernel, whose intercept absorbs it"}
+        return super()._unused_parameters() | (linear if self.kernel == "linear" else {})
+
+
+@storable("SVMRegressor")
+class SVMRegressor(_SVM, Regressor):
+    """Support vector regression: errors within `epsilon` are free, and larger ones cost `C` a unit.
+
+    With `standardize`, `epsilon` and `tol` are in standard deviations of the target. The other
+    parameters are those of `SVMClassifier`.
+    """
+
+    epsilon: float
+
+    def __init__(
+        self,
+        kernel: Any = "rbf",
+        *,
+        C: float = 1.0,
+        epsilon: float = 0.1,
+        gamma: float | str = "scale",
+        degree: int = 3,
+        coef0: float = 1.0,
+        tol: float = 1e-3,
+        max_iter: int | None = None,
+        cache_size: float = 200,
+        shrinking: bool = True,
+        standardize: bool = True,
+        categorical_features: Any = None,
+        n_jobs: int | None = -1,
+    ) -> None:
+        self._keep_parameters(locals())
+
+    def _solve(self, training: Training, setup: Setup, *extra: Any) -> tuple[Machine, Trace, Any]:
+        centre, scale = self._target_scale(training)
+        target = (training.target - centre) / scale
+        machine, trace = fit_regression(self._problem(training, setup), target, self.epsilon)
+        history = {**trace.history, "train_loss": scale * trace.history["train_loss"]}
+        loss = {"name": "epsilon_insensitive", "domain": "any finite number", "raw_score": "the prediction"}
+        return machine.in_units(centre, scale), replace(trace, history=history, loss=loss), None
+
+
+@storable("SVMClassifier")
+class SVMClassifier(_SVM, Classifier):
+    """Support vector classification, with a machine for each pair of classes.
+
+    Args:
+        kernel: A name ("rbf", "laplacian", "matern", "linear", "poly", "precomputed"), an object from
+            `glassfit.kernels`, or a function of two matrices.
+        C: The price of a margin violation.
+        gamma: For a kernel whose width is open: a number, "scale" (from the columns' spread) or "auto"
+            (1 over their number).
+        degree, coef0: The terms of "poly", (coef0 + gamma x.y)^degree.
+        probability: Calibrate `predict_proba` by five-fold cross-validation. Predictions do not change.
+        decision_function_shape: "ovr" for a score a class, "ovo" for a margin a pair of classes.
+        tol: The largest violation of the optimality conditions that may remain.
+        max_iter: The most iterations for each machine; by default half a million and 500 a row.
+        cache_size: Megabytes for cached kernel values.
+        shrinking: Set aside rows that sit firmly at a bound, and check them at the end.
+    """
+
+    probability: bool
+    decision_function_shape: str
+
+    def __init__(
+        self,
+        kernel: Any = "rbf",
+        *,
+        C: float = 1.0,
+        gamma: float | str = "scale",
+        degree: int = 3,
+        coef0: float = 1.0,
+        probability: bool = False,
+        class_weight: Any = None,
+        decision_function_shape: str = "ovr",
+        tol: float = 1e-3,
+        max_iter: int | None = None,
+        cache_size: float = 200,
+        shrinking: bool = True,
+        standardize: bool = True,
+        categorical_features: Any = None,
+        n_jobs: int | None = -1,
+        random_state: Any = 0,
+    ) -> None:
+        self._keep_parameters(locals())
+
+    def _solve(self, training: Training, setup: Setup, *extra: Any) -> tuple[Machine, Trace, Any]:
+        assert training.classes is not None
+        n_classes, labels = len(training.classes), training.target.astype(np.int64)
+        needed = n_classes * (40 * len(labels) + _BYTES_A_PAIR * n_classes // 2)
+        require_memory(needed, f"An SVM for each pair of {n_classes:,} classes", "Use KernelRidgeClassifier.")
+        seed = training.seed if self.probability else None
+        machine, trace, lines = fit_classes(self._problem(training, setup), labels, n_classes, seed)
+        wins = "a class's wins over the others, with ties broken by margin"
+        meaning = "the margin" if n_classes == 2 else wins
+        trace = replace(trace, loss={"name": "hinge", "domain": "classes", "raw_score": meaning})
+        return machine, trace, None if lines is None else PairCalibration(*lines.T.copy())
+
+    def predict_raw(self, X: Any) -> Floats:
+        """For two classes, the margin towards the second; for more, each class's wins, with ties broken."""
+        machine, n_classes = self._machine, len(self.classes_)
+        if n_classes == 2:
+            return super().predict_raw(X)
+        return self._map_rows(X, lambda features, n: class_scores(machine.raw(features, n), n_classes))
+
+    def decision_function(self, X: Any) -> Floats:
+        """`predict_raw`, or with "ovo" a margin a pair, (0, 1), (0, 2) and so on, towards its first class."""
+        return super().predict_raw(X) if self.decision_function_shape == "ovo" else self.predict_raw(X)
+
+    def _wants_probabilities(self) -> bool:
+        if not self.probability:
+            raise AttributeError("predict_proba needs probability=True.")
+        return True
+
+    @available_if(_wants_probabilities)  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Any) -> Floats:
+        """Calibrated probabilities. The largest is always that of `predict`'s class."""
+        machine, calibration, n_classes = self._machine, self.model_.extra, len(self.classes_)
+        if calibration is None:
+            raise NotFittedError("This model was fitted with probability=False. Fit it again.")
+        return self._map_rows(
+            X, lambda features, n: calibration.probabilities(machine.raw(features, n), n_classes)
+        )
+
+    @property
+    def n_support_(self) -> Ints:
+        """How many support vectors each class has. `support_` lists them class by class."""
+        owners = self._machine.owners
+        assert owners is not None
+        return np.bincount(owners, minlength=len(self.classes_))
+
+    def _n_outputs(self) -> int:
+        return len(self.classes_) * (len(self.classes_) - 1) // 2
+
+    def _check_state(self) -> None:
+        super()._check_state()
+        calibration = self.model_.extra
+        require(self.model_.machine.owners is not None, "each support vector has a class")
+        require(
+            calibration is None
+            or (isinstance(calibration, PairCalibration) and len(calibration.slopes) == self._n_outputs()),
+            "each pair of classes has a calibration",
+        )

@@ -1,0 +1,219 @@
+"""What the two linear estimators share: the way from a table to the engine, and back."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from glassfit.engines.linear.fit import fit_linear
+from glassfit.engines.linear.problem import Settings
+from glassfit.engines.linear.rows import NO_GROUPS, Block, LocalRows, Rows
+from glassfit.engines.linear.terms import Terms
+from glassfit.estimators.base import Estimator
+from glassfit.estimators.linear.model import LinearModel
+from glassfit.estimators.parameters import AUTO, BOOLEAN, NON_NEGATIVE, NONE, POSITIVE, Rule, whole
+from glassfit.estimators.training import Training
+from glassfit.losses.base import Loss
+from glassfit.losses.classification import log_loss_for
+from glassfit.losses.regression import SquaredError
+from glassfit.runtime.arrays import Floats, Ints, Matrix
+from glassfit.runtime.errors import FitWarning, InputError, warn
+from glassfit.runtime.storable import require
+from glassfit.runtime.threads import thread_count
+from glassfit.tables.columns import as_category
+from glassfit.tables.expansion import FIRST_LEVEL_SLOT, NO_TERM, Expansion, plan_expansion
+from glassfit.tables.moments import Moments, measure
+from glassfit.tables.schema import Schema
+from glassfit.tables.targets import read_column
+from glassfit.trace.record import Choice, Trace
+
+if TYPE_CHECKING:
+    import polars as pl
+
+# A fit that forms the Gram matrix pays for the square of its terms; one by L-BFGS does not.
+_GRAM_INDICATORS, _SPARSE_INDICATORS = 1000, 20_000
+
+
+def loss_for(classes: NDArray[Any] | None) -> Loss:
+    return SquaredError() if classes is None else log_loss_for(len(classes))
+
+
+def block_of(
+    expansion: Expansion, values: Matrix, target: Floats, weight: Floats | None, first_row: int = 0
+) -> Block:
+    """Training rows as the engine takes them."""
+    codes = np.maximum(expansion.codes(values), NO_TERM)
+    weight = np.ones(len(values)) if weight is None else weight
+    return Block(expansion.numbers(values), codes, target, weight, first_row)
+
+
+def terms_of(schema: Schema, expansion: Expansion, total: float, intercept: bool, standardize: bool) -> Terms:
+    sources = [schema.columns[at] for at in expansion.sources]
+    precisions = np.array([column.precision for column in sources], np.float64)
+    precisions[expansion.n_numbers :] = 0.0
+    return Terms(
+        expansion.names,
+        tuple(column.name for column in sources),
+        expansion.n_numbers,
+        expansion.means,
+        expansion.spreads,
+        expansion.means * intercept,
+        expansion.scales,
+        precisions,
+        total,
+        intercept,
+        standardize,
+    )
+
+
+def settings_of(
+    parameters: dict[str, Any], alpha: float | None, seed: int, grouped: bool = False
+) -> Settings:
+    rate = parameters["learning_rate"]
+    return Settings(
+        alpha,
+        parameters["solver"],
+        None if rate == "auto" else float(rate),
+        None if parameters["batch_size"] is None else int(parameters["batch_size"]),
+        parameters["max_iter"],
+        parameters["tol"],
+        seed,
+        grouped,
+    )
+
+
+def _pooling(schema: Schema, expansion: Expansion) -> Iterator[Choice]:
+    for at, start, stop in zip(expansion.coded, expansion.starts, expansion.starts[1:], strict=False):
+        codes = expansion.lookup[start + FIRST_LEVEL_SLOT : stop]
+        if (pooled := int(np.unique(codes, return_counts=True)[1].max(initial=0))) > 1:
+            reason = f"of {len(codes):,}; they are rare, or beyond the limit on terms, and share one effect"
+            yield Choice(f"pooled levels of {schema.names[at]}", pooled, reason)
+
+
+def _group_numbers(groups: Any, training: Training) -> Ints:
+    cells, _ = read_column(groups, "groups", training.n_table_rows)
+    codes = as_category(cells).values[training.row_numbers]
+    numbers = np.unique(codes, return_inverse=True)[1].astype(np.int64)
+    if not numbers.any():
+        raise InputError("groups has only one group, so none can be held out to choose alpha.")
+    return numbers
+
+
+class LinearEstimator(Estimator):
+    """Fitting is `_expansion` and then `_solve`; neither needs the rows to be in this process."""
+
+    _rules: ClassVar[dict[str, Rule]] = {
+        "alpha": NON_NEGATIVE | AUTO,
+        "fit_intercept": BOOLEAN,
+        "max_categories": whole(1),
+        "learning_rate": POSITIVE | AUTO,
+        "batch_size": whole(1) | NONE,
+        "max_iter": whole(1) | NONE,
+        "tol": NON_NEGATIVE | NONE,
+    }
+
+    model_: LinearModel
+    solver: str
+    fit_intercept: bool
+    standardize: bool
+    max_categories: int
+
+    def _penalty(self) -> float | None:
+        """The alpha that the parameters ask for; `None` to search for it."""
+        raise NotImplementedError
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
+        """With `alpha="auto"`, rows with the same label in `groups` are held out together."""
+        return self._fit(X, y, sample_weight, groups)
+
+    def _train(self, training: Training, *extra: Any) -> tuple[LinearModel, Trace]:
+        [groups] = extra or [None]
+        if groups is not None and self._penalty() is not None:
+            warn(FitWarning, ["groups has no effect unless alpha='auto'."])
+            groups = None
+        moments = measure(training.schema, training.values, training.weight, training.n_threads)
+        expansion = self._expansion(training.schema, moments)
+        numbers = NO_GROUPS if groups is None else _group_numbers(groups, training)
+        block = block_of(expansion, training.values, training.target, training.weight)
+        rows = LocalRows(block._replace(groups=numbers), training.n_threads)
+        return self._solve(rows, training, expansion, moments.total, groups is not None)
+
+    def _expansion(self, schema: Schema, moments: Moments) -> Expansion:
+        """Without a penalty each category needs a reference level; with one, all levels shrink alike."""
+        penalised = self._penalty() != 0
+        sparse = penalised and self.solver in ("auto", "lbfgs")
+        return plan_expansion(
+            schema,
+            moments,
+            max_levels=self.max_categories,
+            max_indicators=_SPARSE_INDICATORS if sparse else max(_GRAM_INDICATORS, self.max_categories),
+            reference=not penalised,
+            intercept=self.fit_intercept,
+        )
+
+    def _solve(
+        self, rows: Rows, training: Training, expansion: Expansion, total: float, grouped: bool = False
+    ) -> tuple[LinearModel, Trace]:
+        """Of `training` this reads only the schema, the classes and the seed."""
+        intercept = bool(self.fit_intercept)
+        terms = terms_of(training.schema, expansion, total, intercept, bool(self.standardize))
+        settings = settings_of(self._parameters(), self._penalty(), training.seed, grouped)
+        solution, trace = fit_linear(rows, terms, loss_for(training.classes), settings)
+        coefficients, alpha, inference, withheld = solution
+        if inference is not None and getattr(self, "class_weight", None) is not None:
+            inference, withheld = None, "class weights are not counts of rows"
+        coef, intercepts = coefficients[:, 1:].T.copy(), coefficients[:, 0].copy()
+        trace = replace(trace, choices=(*_pooling(training.schema, expansion), *trace.choices))
+        return LinearModel(expansion, coef, intercepts, intercept, alpha, inference, withheld), trace
+
+    def _unused_parameters(self) -> dict[str, str]:
+        unused: dict[str, str] = {}
+        if self.solver != "gd":
+            unused |= dict.fromkeys(("learning_rate", "batch_size"), "unless solver='gd'")
+            if self._penalty() == 0:
+                unused["standardize"] = "without a penalty, unless solver='gd'"
+        if self.solver == "exact":
+            unused |= dict.fromkeys(("max_iter", "tol"), "on the exact solver")
+        return unused
+
+    def _check_state(self) -> None:
+        require(isinstance(self.model_, LinearModel), "the estimator holds a linear model")
+        self.model_.expansion.check(self.schema_)
+        n_outputs = loss_for(getattr(self, "classes_", None)).n_outputs
+        require(self.model_.n_outputs == n_outputs, "each class has its coefficients")
+
+    def predict_raw(self, X: Any) -> Floats:
+        values = self._encode(X)
+        raw = self.model_.predict(values, thread_count(self.n_jobs))
+        return raw[:, 0] if self.model_.n_outputs == 1 else raw
+
+    def summary(self, level: float = 0.95, *, robust: bool = False) -> "pl.DataFrame":
+        """A row a term, with its coefficient in the user's and in standardised units, and its uncertainty.
+
+        `lower`, `upper` and `p_value` use the classical standard error, or with `robust` the sandwich
+        one. What would be invalid is null, and `note` says why.
+        """
+        from glassfit.estimators.linear.summary import summarise
+
+        self._check_fitted()
+        labels = self.classes_.tolist() if self.model_.n_outputs > 1 else []
+        return summarise(self.model_, self.schema_.names, labels, level, robust)
+
+    @property
+    def term_names_(self) -> list[str]:
+        """What each entry of `coef_` multiplies: the number columns in order, then the indicators."""
+        self._check_fitted()
+        return list(self.model_.expansion.names)
+
+    @property
+    def alpha_(self) -> float:
+        self._check_fitted()
+        return self.model_.alpha
+
+    @property
+    def n_iter_(self) -> int:
+        """Epochs of gradient descent, or steps of another solver."""
+        self._check_fitted()
+        return int(self.trace_.details.get("epochs", self.trace_.history["step"][-1]))

@@ -1,0 +1,87 @@
+"""A linear model's coefficients as a table, and its prediction intervals."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+from scipy import special
+
+from glassfit.estimators.linear.model import LinearModel
+from glassfit.estimators.parameters import PROPER_SHARE
+from glassfit.runtime.arrays import Floats, Matrix
+from glassfit.runtime.errors import InputError
+
+
+def _critical_value(level: float, freedom: float | None) -> float:
+    if not PROPER_SHARE.allows(level):
+        raise InputError(f"level must be {PROPER_SHARE.wanted}, such as 0.95, not {level!r}.")
+    tail = (1 + level) / 2
+    return float(special.ndtri(tail) if freedom is None else special.stdtrit(freedom, tail))
+
+
+def _uncertainty(model: LinearModel, output: int, coef: Floats, level: float, robust: bool) -> dict[str, Any]:
+    inference, blank = model.inference, np.full(len(coef), np.nan)
+    freedom = inference.degrees_of_freedom if inference else None
+    if inference is None:
+        classical = sandwich = vif = blank
+        notes: list[str | None] = [f"withheld: {model.withheld}"] * len(coef)
+    else:
+        classical = np.where(inference.dependent, blank, inference.errors[output])
+        sandwich = np.where(inference.dependent, blank, inference.robust_errors[output])
+        vif = inference.vif
+        note = "withheld: constant, or dependent on other terms"
+        notes = [note if dependent else None for dependent in inference.dependent]
+    errors = sandwich if robust else classical
+    with np.errstate(divide="ignore", invalid="ignore"):
+        ratio = -np.abs(coef / errors)
+    reach = _critical_value(level, freedom) * errors
+    return {
+        "std_error": classical,
+        "robust_std_error": sandwich,
+        "lower": coef - reach,
+        "upper": coef + reach,
+        "p_value": 2 * (special.ndtr(ratio) if freedom is None else special.stdtr(freedom, ratio)),
+        "vif": vif,
+        "note": pl.Series(notes, dtype=pl.String),
+    }
+
+
+def summarise(
+    model: LinearModel, columns: list[str], labels: list[Any], level: float, robust: bool
+) -> pl.DataFrame:
+    """A row a term, in the order of the table's columns; for several classes, that for each of `labels`."""
+    expansion, frames = model.expansion, []
+    order = np.append(0, 1 + np.argsort(expansion.sources, kind="stable"))[int(not model.has_intercept) :]
+    for output in range(model.n_outputs):
+        slopes, intercept = model.coef[:, output], model.intercept[output]
+        coef = np.append(intercept, slopes)
+        standardized = np.append(intercept + expansion.means @ slopes, slopes * expansion.scales)
+        frame = pl.DataFrame(
+            {
+                "term": ["intercept", *expansion.names],
+                "column": pl.Series([None, *(columns[at] for at in expansion.sources)], dtype=pl.String),
+                "coef": coef,
+                "standardized_coef": standardized,
+                **_uncertainty(model, output, coef, level, robust),
+            },
+            nan_to_null=True,
+        )[order]
+        if model.n_outputs > 1:
+            frame = frame.insert_column(0, pl.Series("class", [labels[output]] * len(frame)))
+        frames.append(frame)
+    return pl.concat(frames)
+
+
+def prediction_intervals(model: LinearModel, values: Matrix, level: float, n_threads: int) -> pl.DataFrame:
+    """Student's interval for a new row's target: the noise, and the uncertainty of the coefficients."""
+    if model.inference is None:
+        raise InputError(
+            f"This model has no prediction intervals, because {model.withheld}. Fit with alpha=0, "
+            f"or use glassfit.fit, whose intervals come from held-out rows and suit any model."
+        )
+    inference, prediction = model.inference, model.predict(values, n_threads)[:, 0]
+    reach = _critical_value(level, inference.degrees_of_freedom) * inference.residual_sd
+    reaches = reach * np.sqrt(1 + model.leverages(values))
+    return pl.DataFrame(
+        {"prediction": prediction, "lower": prediction - reaches, "upper": prediction + reaches}
+    )

@@ -1,0 +1,1 @@
+"""Checks for patterns in the model's errors."""

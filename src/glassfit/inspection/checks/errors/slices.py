@@ -1,0 +1,204 @@
+"""Weak slices: groups of rows on which the model does far worse than on the rest.
+
+Every level and quarter of every column is tried, besides the slices that the user named, so the
+test allows for their number (Bonferroni). It works on the losses' ranks, which heavy tails cannot sway.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import entr, gammaincc, ndtr
+
+from glassfit.inspection.checks.case import Case
+from glassfit.inspection.checks.errors.dominance import dominant_rows
+from glassfit.inspection.checks.grouping import bins, correlation, group_means, groups_of, levels, ranks
+from glassfit.runtime.arrays import Flags, Floats, Ints
+from glassfit.tables.columns import Column
+from glassfit.trace.finding import Finding
+
+_FALSE_ALARMS = 0.02  # for the named slices together, and as much again for all the others
+# A slice's fewest rows, its largest share of the rows, and the least ratio of its loss to the rest's.
+_NAMED, _UNASKED = (5, 0.9, 1.25), (20, 0.6, 1.5)
+_FAR_WORSE = 2.5
+_MOST_LEVELS = 50
+_MOST_REPORTED = 3
+
+
+class _Slice(NamedTuple):
+    column: Column
+    values: Floats
+    inside: Flags
+    p_value: float
+    tried: int
+
+
+def check(case: Case) -> list[Finding]:
+    scored = case.scored
+    scored.require_rows(40)
+    if scored.is_exact:
+        return []
+    named = [(column, values, _named_groups(column, values)) for column, values in scored.slices]
+    weak = _worse(scored.losses, scored, named, asked=True)
+    findings = [_finding(scored, found, asked=True) for found in weak]
+    # Dominant rows are another finding, and would make every slice that holds them look weak.
+    sample = scored.sample(30_000)
+    sample = sample.take(np.delete(np.arange(len(sample)), dominant_rows(sample)))
+    taken = {column.name for column, _ in scored.slices}
+    others = [
+        (column, values, groups_of(column, values, _MOST_LEVELS if column.kind == "category" else 4))
+        for column, values in sample.columns()
+        if column.name not in taken and not _follows_the_prediction(sample, column, values)
+    ]
+    unasked = [
+        (_finding(sample, found, asked=False), found.inside)
+        for found in _worse(_beyond_expected(sample), sample, others, asked=False)
+        if case.classes is None
+        or _is_worse_than_promised(sample, found.inside)
+        or (found.column.kind in ("category", "boolean") and _has_lost_skill(sample, found.inside))
+    ]
+    findings.sort(key=lambda finding: -(finding.loss_share or 0))
+    return [*findings[: 2 * _MOST_REPORTED], *_distinct(unasked)]
+
+
+def _named_groups(column: Column, values: Floats) -> Ints:
+    codes = levels(values)
+    return codes if column.kind == "category" or codes.max() < _MOST_LEVELS // 2 else bins(values, 4)
+
+
+def _follows_the_prediction(sample: Case, column: Column, values: Floats) -> bool:
+    """Whether a number's ranges would only say again that the spread grows with the prediction."""
+    if sample.classes is not None or column.kind in ("category", "boolean"):
+        return False
+    predicted = sample.predictions
+    spread_grows = abs(correlation(np.sqrt(sample.losses), predicted)) > 0.2
+    return spread_grows and abs(correlation(values, predicted)) > 0.25
+
+
+def _beyond_expected(sample: Case) -> Floats:
+    """Each loss against those of like predictions, since growing spread is another finding."""
+    if sample.classes is not None:
+        return sample.losses
+    alike = bins(sample.predictions, int(np.clip(len(sample) // 100, 1, 20)))
+    typical = group_means(alike, np.sqrt(sample.losses))[alike] ** 2
+    return np.asarray(sample.losses / np.maximum(typical, max(1e-6 * sample.loss, 1e-300)))
+
+
+def _worse(
+    losses: Floats, case: Case, groupings: list[tuple[Column, Floats, Ints]], asked: bool
+) -> Iterator[_Slice]:
+    """The slices whose losses are higher than the rest's, both surely and by enough to matter."""
+    least, most, worse = _NAMED if asked else _UNASKED
+    scores = -np.log1p(-ranks(losses))  # Savage's scores, which are keenest on a change of scale
+    tests = []
+    for column, values, groups in groupings:
+        sizes = np.bincount(groups)
+        testable = (sizes >= least) & (sizes <= min(len(groups) - least, most * len(groups)))
+        if column.kind == "category" and not asked:
+            testable[_MOST_LEVELS:] = False  # the pool of rare levels
+        tests.append((column, values, groups, np.flatnonzero(testable)))
+    tried = sum(len(candidates) for *_, candidates in tests)
+    for column, values, groups, candidates in tests:
+        for group, p_value in zip(candidates, _p_values(scores, groups, candidates), strict=True):
+            if p_value * tried < _FALSE_ALARMS:
+                inside = groups == group
+                if min(_ratio(case, losses, inside), _ratio(case, case.losses, inside)) >= worse:
+                    yield _Slice(column, values, inside, float(p_value * tried), tried)
+
+
+def _p_values(scores: Floats, groups: Ints, candidates: Ints) -> Floats:
+    """The chance of so high a total in a random group of that size, by its first three moments."""
+    if not len(candidates) or np.ptp(scores) == 0:
+        return np.ones(len(candidates))
+    scores = (scores - scores.mean()) / scores.std()
+    sizes = np.bincount(groups)[candidates]
+    part = sizes / len(scores)
+    spread = np.sqrt(sizes * (1 - part) * len(scores) / (len(scores) - 1))
+    z = np.bincount(groups, scores)[candidates] / spread
+    skew = np.mean(scores**2 * scores) * (1 - 2 * part) / spread
+    shape = 4 / np.maximum(skew, 1e-3) ** 2
+    skewed = gammaincc(shape, np.maximum(shape + z * np.sqrt(shape), 0))
+    chances: Floats = np.where(skew > 1e-3, skewed, ndtr(-z))
+    return chances
+
+
+def _means(case: Case, losses: Floats, inside: Flags) -> tuple[float, float]:
+    """The mean loss in a slice and outside it."""
+    rest, within = np.bincount(inside, losses * case.weight) / np.bincount(inside, case.weight)
+    return float(within), float(rest)
+
+
+def _ratio(case: Case, losses: Floats, inside: Flags) -> float:
+    within, rest = _means(case, losses, inside)
+    return within / max(rest, 1e-6 * within, 1e-300)
+
+
+def _is_worse_than_promised(case: Case, inside: Flags) -> bool:
+    """Rows near a boundary between classes cost more under any model, and its probabilities say so."""
+    if not case.measure.has_probabilities:
+        return False
+    promised = entr(case.predictions[inside]).sum(axis=1)
+    excess = case.losses[inside] - promised
+    return bool(excess.mean() > max(0.5 * promised.mean(), 3.5 * excess.std() / len(excess) ** 0.5))
+
+
+def _has_lost_skill(case: Case, inside: Flags) -> bool:
+    """Classes that are evenly mixed cost more under any model, so compare each side with its own constant."""
+
+    def skill(loss: float, side: Flags) -> float:
+        return 1 - loss / max(case.measure.constant_loss(case.target[side], case.weight[side]), 1e-12)
+
+    loss_within, loss_elsewhere = _means(case, case.losses, inside)
+    within, rest = skill(loss_within, inside), skill(loss_elsewhere, ~inside)
+    return rest >= 0.1 and within < rest / 3
+
+
+def _distinct(found: list[tuple[Finding, Flags]]) -> list[Finding]:
+    """The costliest slices, without those that are mostly the rows of an earlier one."""
+    kept: list[tuple[Finding, Flags]] = []
+    for finding, inside in sorted(found, key=lambda entry: -(entry[0].loss_share or 0)):
+        if all(
+            finding.columns != earlier.columns and (inside & rows).sum() < 0.5 * min(inside.sum(), rows.sum())
+            for earlier, rows in kept
+        ):
+            kept.append((finding, inside))
+    return [finding for finding, _ in kept[:_MOST_REPORTED]]
+
+
+def _label(column: Column, values: Floats) -> str:
+    low, high = values.min(), values.max()
+    if not low < high:
+        return column.show(low)
+    if column.kind == "number" and np.isfinite(high - low):
+        digits = 2 - int(np.floor(np.log10(high - low)))
+        low, high = (end if end.is_integer() else round(end, digits) for end in (low, high))
+    return f"{column.show(low)} to {column.show(high)}"
+
+
+def _finding(case: Case, found: _Slice, asked: bool) -> Finding:
+    column, inside = found.column, found.inside
+    label = _label(column, found.values[inside])
+    shown = repr(label) if column.kind == "category" and not np.isnan(found.values[inside][0]) else label
+    (within, rest), ratio = _means(case, case.losses, inside), _ratio(case, case.losses, inside)
+    part = case.mean(inside.astype(np.float64))
+    share = part * (within - rest) / case.loss
+    serious = asked or (column.kind in ("category", "boolean") and ratio >= _FAR_WORSE and share >= 0.1)
+    return Finding(
+        "weak-slice",
+        "warning" if serious else "info",
+        f"Where {column.name!r} is {shown} ({part:.1%} of the rows), the {case.measure.name} is "
+        f"{ratio:,.1f} times that of the other rows.",
+        "Trust those predictions less. Look for wrong labels there, or for a column or more rows that "
+        "would help.",
+        (column.name,),
+        {
+            "slice": label,
+            "share_of_rows": part,
+            "loss": within,
+            "loss_elsewhere": rest,
+            "ratio": ratio,
+            "p_value": found.p_value,
+            "slices_tried": found.tried,
+        },
+        share,
+    )

@@ -1,0 +1,158 @@
+"""Underfitting: the loss is high on the training rows too. Small experiments tell the causes apart.
+
+The model is fitted to a tiny sample, which anything with enough capacity and a sound loss can
+memorise. Flexible trees are fitted to a larger one, to see whether there is any signal to find.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from glassfit.estimators.base import Estimator
+from glassfit.inspection.checks.case import Case, NotRun
+from glassfit.inspection.checks.data.duplicates import count_repeats, repeats_by_chance, row_digests
+from glassfit.inspection.checks.grouping import explained, levels
+from glassfit.inspection.checks.refit import folds_of, loss_on, model_of, predict, refit
+from glassfit.trace.finding import Finding
+
+_HIGH, _VERY_HIGH = 0.5, 0.9  # of the baseline's loss
+_TINY_ROWS, _PROBE_ROWS = 32, 4000
+_MEMORISED = 0.2
+_CLEARLY_LOWER = 0.8
+_UNHINDERED = {"min_samples_leaf": 1, "early_stopping": False}
+_CAUSES = {
+    "labels": (
+        "the labels are at fault",
+        "Check how the target was recorded and joined to its rows; mend or remove the wrong values.",
+    ),
+    "loss": (
+        "the loss is the wrong one: with the default loss, the same model does far better",
+        "Use the default loss, or check that this one is lowest at the right prediction.",
+    ),
+    "capacity": (
+        "the model lacks capacity: flexible trees do far better on the same rows",
+        "Penalise less, train for longer, or use a more flexible family such as boosting.",
+    ),
+    "signal": (
+        "the columns carry little signal: flexible trees do no better",
+        "Tuning will not help. Check that the labels belong to their rows, and look for better columns.",
+    ),
+}
+
+
+def check(case: Case) -> list[Finding]:
+    scored = case.scored
+    if scored.loss <= _HIGH * scored.baseline_loss or scored.baseline_loss == 0:
+        return []
+    if case.train_loss is None:
+        raise NotRun("It needs the model's loss on its training rows.")
+    if case.train_loss <= _HIGH * scored.baseline_loss:
+        return []
+    model = model_of(case)
+    if any(finding.code == "diverged" for finding in model.trace_.findings):
+        raise NotRun("The solver diverged, which explains a high loss already.")
+    scored.require_rows(2 * _TINY_ROWS)
+    tiny = _tiny_sample(scored)
+    evidence: dict[str, Any] = {
+        "train_ratio": case.train_loss / scored.baseline_loss,
+        "validation_ratio": scored.loss / scored.baseline_loss,
+        "tiny_ratio": _tiny_ratio(model, tiny),
+    }
+    cause, detail, share = _cause(model, scored)
+    if cause == "signal" and min(evidence["train_ratio"], evidence["validation_ratio"]) < _VERY_HIGH:
+        return []
+    memorises = "can" if evidence["tiny_ratio"] <= _MEMORISED else "cannot"
+    explanation, remedy = _CAUSES[cause]
+    message = (
+        f"The {case.measure.name} is high on training rows and on others ({evidence['train_ratio']:.0%} and "
+        f"{evidence['validation_ratio']:.0%} of a constant's), because {explanation}{detail}. "
+        f"The model {memorises} memorise a sample of {len(tiny)} rows."
+    )
+    return [Finding("underfitting", "warning", message, remedy, (), {**evidence, "cause": cause}, share)]
+
+
+def _tiny_sample(case: Case) -> Case:
+    """Rows that differ in their columns, with the classes in turn, so that all can be memorised."""
+    sample = case.sample(_PROBE_ROWS)
+    at = np.sort(np.unique(row_digests(sample.values), return_index=True)[1])
+    if case.classes is not None:
+        labels = sample.target[at]
+        turn = np.empty(len(at))
+        for label in np.unique(labels):
+            turn[labels == label] = np.arange(np.count_nonzero(labels == label)) // 2
+        at = at[np.argsort(turn, kind="stable")]
+    return sample.take(at[:_TINY_ROWS])
+
+
+def _tiny_ratio(model: Estimator, tiny: Case) -> float:
+    loss = loss_on(refit(model, tiny, **_UNHINDERED), tiny)
+    return loss / max(tiny.measure.constant_loss(tiny.target, tiny.weight), 1e-300)
+
+
+def _cause(model: Estimator, scored: Case) -> tuple[str, str, float | None]:
+    """The cause, the end of a sentence about it, and the share of the loss that it accounts for."""
+    if share := _contradicted(scored):
+        return "labels", f": rows that are alike in every column disagree on {scored.target_name!r}", share
+    sample = scored.sample(_PROBE_ROWS)
+    held = folds_of(sample, 3) == 0
+    learning, trial = sample.take(~held), sample.take(held)
+    if len(learning) < _TINY_ROWS or trial.loss == 0:
+        raise NotRun("Too few of the rows differ from one another.")
+    default_loss = type(model)().get_params().get("loss")
+    has_own_loss = getattr(model, "loss", None) != default_loss
+    if has_own_loss and (share := _saved_by(refit(model, learning, loss=default_loss), trial)):
+        return "loss", "", share
+    if share := _wild(scored):
+        return "labels", f": a few values of {scored.target_name!r} are far from all the others", share
+    share = _saved_by(_probe(learning), trial)
+    return ("capacity", "", share) if share else ("signal", "", None)
+
+
+def _saved_by(rival: Estimator, trial: Case) -> float:
+    """The share of the loss that another model saves, if it is large and is not luck; or else 0."""
+    other = replace(trial, predicted=predict(rival, trial))
+    gains = (trial.losses - other.losses) / trial.loss
+    is_sure = trial.mean(gains) > 2 * gains.std() / len(gains) ** 0.5
+    is_large = other.loss < _CLEARLY_LOWER * min(trial.loss, trial.baseline_loss)
+    return trial.mean(gains) if is_sure and is_large else 0.0
+
+
+def _probe(learning: Case) -> Estimator:
+    from glassfit.estimators.boosting.estimators import BoostingClassifier, BoostingRegressor
+
+    settings: dict[str, Any] = {"preset": "plain", "n_estimators": 60, "learning_rate": 0.15}
+    settings |= {"max_leaf_nodes": 12, "min_samples_leaf": int(np.clip(len(learning) // 30, 3, 20))}
+    if learning.measure.quantile is not None:
+        settings |= {"loss": "quantile", "quantile": learning.measure.quantile}
+    booster = BoostingRegressor if learning.classes is None else BoostingClassifier
+    return refit(booster(**settings), learning)
+
+
+def _contradicted(scored: Case) -> float:
+    """The share of rows with a twin of another target, if twins are too many to be a coincidence."""
+    digests = row_digests(scored.values)
+    repeats = count_repeats(digests)
+    if repeats < 0.2 * len(scored) or repeats < 3 * repeats_by_chance(scored, None):
+        return 0.0
+    twins = levels(digests)
+    paired = np.bincount(twins)[twins] > 1
+    target = scored.target if scored.classes is None else (scored.target == scored.target[0]) * 1.0
+    if np.ptp(target[paired]) == 0 or explained(twins[paired], target[paired]).share > _HIGH:
+        return 0.0
+    return float((scored.losses * scored.weight)[paired].sum() / (scored.losses @ scored.weight))
+
+
+def _wild(scored: Case) -> float:
+    """The share of the loss on targets far outside the rest, if it is most of the loss."""
+    if scored.classes is not None:
+        return 0.0
+    low, high = np.quantile(scored.target, [0.05, 0.95])
+    wild = np.abs(scored.target - (low + high) / 2) > 5 * (high - low)
+    share = float((scored.losses * scored.weight)[wild].sum() / (scored.losses @ scored.weight))
+    if high == low or share < _HIGH:
+        return 0.0
+    # A long tail thins out by degrees; wrong values stand apart from it.
+    distances = np.abs(scored.target - (low + high) / 2)
+    stands_apart = np.median(distances[wild]) > 5 * distances[~wild].max()
+    return share if stands_apart else 0.0

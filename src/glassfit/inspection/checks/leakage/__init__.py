@@ -1,0 +1,1 @@
+"""Checks for columns that give the target away."""

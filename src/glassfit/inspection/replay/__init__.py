@@ -1,0 +1,1 @@
+"""The arithmetic of a fit's steps, row by row."""

@@ -1,0 +1,182 @@
+"""Boosting stages, row by row, recomputed from the shipped trees and the fit's own random draws."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from glassfit.engines.boosting.features.binned import Features
+from glassfit.engines.boosting.features.derived import Lookup, Projection
+from glassfit.engines.boosting.model import trees
+from glassfit.engines.boosting.model.forest import Forest
+from glassfit.engines.boosting.problem import Problem, Recipe
+from glassfit.engines.boosting.tree.sampling import draw_sample
+from glassfit.estimators.boosting.base import Boosting, read_margin
+from glassfit.estimators.boosting.rules import check_stage
+from glassfit.estimators.training import Training, vector_digest
+from glassfit.losses.base import Loss
+from glassfit.losses.choosing import as_loss
+from glassfit.runtime.arrays import Bytes, Flags, Floats, Ints
+from glassfit.runtime.errors import InputError
+from glassfit.tables.columns import as_category
+from glassfit.tables.frames import open_column
+
+
+def replay(
+    model: Boosting,
+    training: Training,
+    steps: list[int],
+    rows: Ints,
+    *,
+    base_margin: Any = None,
+    groups: Any = None,
+) -> pl.DataFrame:
+    """A row for each stage, row and class; with `groups`, for each stage and group. Step 0 is the start."""
+    forest, stages = model.model_, [step for step in steps if step]
+    for step in stages:
+        check_stage(forest, step)
+    trained = _trained_rows(model, len(training.target))
+    if groups is not None:
+        return _group_counts(model, training, stages, trained, groups)
+
+    problem = model._problem(training, _loss_of(model), _margin(model, training, base_margin))
+    margin = None if problem.rows.margin is None else problem.rows.margin[rows]
+    serving = _Scorer(forest, forest.codes(training.values[rows]), len(rows), margin)
+    own_codes = _training_codes(forest, problem, trained, rows)
+    learning = serving if own_codes is None else _Scorer(forest, own_codes, len(rows), margin)
+
+    frames = []
+    for step in steps:
+        before, trained_before = serving.after(max(step - 1, 0)), learning.after(max(step - 1, 0))
+        stage: dict[str, Any] = dict.fromkeys(
+            ("pseudo_residual", "hessian", "sampled", "leaf", "tree_output")
+        )
+        shrunken = np.zeros_like(before)
+        if step:
+            y, scores = training.target[rows], trained_before if before.shape[1] > 1 else trained_before[:, 0]
+            leaf, shrunken = serving.leaves(step)
+            stage = {
+                "pseudo_residual": 0.0 - problem.loss.gradient(y, scores),
+                "hessian": problem.loss._curvature(y, scores),
+                "sampled": np.repeat(_sampled(model, step, trained)[rows], before.shape[1]),
+                "leaf": leaf,
+                "tree_output": shrunken / forest.learning_rate,
+            }
+        columns = {
+            "score_before": before,
+            **stage,
+            "shrunken_output": shrunken,
+            "score_after": serving.after(step),
+        }
+        if own_codes is not None:
+            columns |= {
+                "training_score": trained_before,
+                "training_leaf": learning.leaves(step)[0] if step else None,
+            }
+        frames.append(_frame(step, training, rows, before.shape[1], columns))
+    return pl.concat(frames, how="vertical_relaxed")
+
+
+def _frame(
+    step: int, training: Training, rows: Ints, n_outputs: int, columns: dict[str, Any]
+) -> pl.DataFrame:
+    numbers = np.repeat(training.row_numbers[rows], n_outputs)
+    keys: dict[str, Any] = {"step": np.full(len(numbers), step), "row": numbers}
+    if n_outputs > 1 and training.classes is not None:
+        keys["class"] = training.classes.tolist() * len(rows)
+    return pl.DataFrame(
+        keys | {name: None if cells is None else np.ravel(cells) for name, cells in columns.items()}
+    )
+
+
+class _Scorer:
+    """Some rows' raw scores, moving forward through the stages."""
+
+    def __init__(self, forest: Forest, codes: Bytes, n_rows: int, margin: Floats | None) -> None:
+        self._forest, self._codes, self._raw, self._stage = forest, codes, forest.start(n_rows, margin), 0
+
+    def after(self, step: int) -> Floats:
+        self._forest.add_stages(self._codes, self._raw, self._stage, step)
+        self._stage = step
+        return self._raw.copy()
+
+    def leaves(self, step: int) -> tuple[Ints, Floats]:
+        """Each row's leaf and its value, as (row, output)."""
+        forest, n_rows = self._forest, len(self._raw)
+        found, values = [], []
+        for index in range((step - 1) * forest.trees_per_stage, step * forest.trees_per_stage):
+            tree, own = forest.tree(index)
+            leaf_of = trees.leaf_buffer(len(tree.splits), self._codes)
+            trees.route(tree, self._codes, 0, n_rows, leaf_of)
+            found.append(leaf_of[:n_rows].astype(np.int64))
+            values.append(forest.values[own][found[-1]])
+        return np.broadcast_to(np.stack(found, axis=1), self._raw.shape), np.hstack(values)
+
+
+def _loss_of(model: Boosting) -> Loss:
+    loss = model.trace_.details.get("loss") or (None if isinstance(model.loss, str) else model.loss)
+    if loss is None:
+        raise InputError("The model's own loss object was not saved. Give it back with set_params(loss=...).")
+    return as_loss(loss)
+
+
+def _margin(model: Boosting, training: Training, base_margin: Any) -> Floats | None:
+    n_rows = len(training.target) if training.rows is None or base_margin is None else len(base_margin)
+    margin = read_margin(
+        base_margin, max(n_rows, training.row_numbers[-1] + 1), len(model.model_.base), training.rows
+    )
+    if model.trace_.details.get("base_margin") != (None if margin is None else vector_digest(margin)):
+        raise InputError("This is not the data that the model was fitted on: give the fit's own base_margin.")
+    return margin
+
+
+def _trained_rows(model: Boosting, n_rows: int) -> Flags:
+    """All rows, unless some were held out for early stopping and there was no refit."""
+    held_out = model.trace_.details.get("held_out")
+    return np.ones(n_rows, bool) if held_out is None else np.unpackbits(held_out, count=n_rows) == 0
+
+
+def _sampled(model: Boosting, step: int, trained: Flags) -> Flags:
+    drawn, sampled = np.empty(int(trained.sum()), np.uint8), trained.copy()
+    draw_sample(model.trace_.seed or 0, step, model.trace_.details["settings"]["subsample"], 0, drawn)
+    sampled[trained] = drawn
+    return sampled
+
+
+def _training_codes(forest: Forest, problem: Problem, trained: Flags, rows: Ints) -> Bytes | None:
+    """The rows' codes as training saw them, where a row's own target was kept out of a feature."""
+    if not any(isinstance(feature, Lookup | Projection) for feature in forest.derived):
+        return None
+    values = problem.rows.values[rows]
+    features = Features(problem.columns, list(forest.binnings), list(forest.derived))
+    own = Recipe.of(forest.derived).derive(problem.on_rows(np.flatnonzero(trained)))[1]
+    codes = features.encode(values, 1, own[np.maximum(np.cumsum(trained) - 1, 0)[rows]])
+    held = np.flatnonzero(~trained[rows])
+    codes[:, held] = forest.codes(values)[:, held]
+    return codes
+
+
+def _group_counts(
+    model: Boosting, training: Training, steps: list[int], trained: Flags, groups: Any
+) -> pl.DataFrame:
+    if isinstance(groups, str):
+        at = training.schema.position(groups, "groups")
+        distinct, codes = np.unique(training.values[:, at], return_inverse=True)
+        labels = [training.schema.columns[at].show(value) for value in distinct]
+    else:
+        cells = as_category(open_column(groups, "groups")[0])
+        if len(cells.values) <= training.row_numbers[-1] or (
+            training.rows is None and len(cells.values) != len(trained)
+        ):
+            raise InputError(f"groups has {len(cells.values):,} entries, and needs one for each row.")
+        names = np.array([*cells.labels, "missing"], object)[cells.values[training.row_numbers]]
+        distinct, codes = np.unique(names, return_inverse=True)
+        labels = distinct.tolist()
+    sampled = [np.bincount(codes[_sampled(model, step, trained)], minlength=len(labels)) for step in steps]
+    counts = {
+        "step": np.repeat(np.array(steps, np.int64), len(labels)),
+        "group": pl.Series(labels * len(steps), dtype=pl.String),
+        "rows": np.tile(np.bincount(codes), len(steps)),
+        "sampled": np.array(sampled, np.int64).ravel(),
+    }
+    return pl.DataFrame(counts).with_columns(missed=pl.col("sampled") == 0)

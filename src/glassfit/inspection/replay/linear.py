@@ -1,0 +1,161 @@
+"""The steps of a linear fit. The solver runs again, watched, and each step's arithmetic is written out.
+
+Step s shows the parameters after s updates, what they predict, their gradient and the update that follows.
+"""
+
+import contextlib
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from glassfit.engines.linear import products
+from glassfit.engines.linear.fit import fit_linear
+from glassfit.engines.linear.objective import Objective
+from glassfit.engines.linear.rows import Block, LocalRows
+from glassfit.engines.linear.solvers.descent import Batches, on_batch
+from glassfit.engines.linear.terms import Terms
+from glassfit.estimators.linear.base import LinearEstimator, block_of, loss_for, settings_of, terms_of
+from glassfit.estimators.parameters import NON_NEGATIVE
+from glassfit.estimators.training import Training
+from glassfit.runtime.arrays import Floats, Ints
+from glassfit.runtime.blas import one_blas_thread
+from glassfit.runtime.errors import InputError
+from glassfit.runtime.limits import require_memory
+from glassfit.tables.moments import measure
+
+_MOST_CHECKED = 256  # each parameter's check is two passes over the rows
+
+
+class _Enough(Exception):
+    """The last step that was asked for has been seen."""
+
+
+def replay(
+    model: LinearEstimator, training: Training, steps: list[int], rows: Ints, *, h: float = 1e-5
+) -> pl.DataFrame:
+    trace, last = model.trace_, int(model.trace_.history["step"][-1])
+    if not NON_NEGATIVE.allows(h):
+        raise InputError(f"h must be {NON_NEGATIVE.wanted}, not {h!r}.")
+    if steps[-1] > last:
+        raise InputError(f"There is no step {steps[-1]}: this fit has steps 0 to {last}.")
+    cells = len(steps) * len(rows) * (4 * model.model_.coef.size + 16 * model.model_.n_outputs)
+    require_memory(16 * cells, "This replay", "Ask for fewer rows or steps.")
+    everything = _rows_of(model, training)
+    terms, states = _states(model, training, everything, {*steps, *(min(step + 1, last) for step in steps)})
+    objective = Objective(everything, terms, loss_for(training.classes), model.alpha_, terms.total)
+    batches = Batches(everything.n_rows, trace.details.get("batch_size", everything.n_rows), training.seed)
+    units = "original" if trace.solver == "gd" and not terms.standardize else "standardized"
+
+    frames = []
+    for step in steps:
+        columns: dict[str, Any] = {"step": np.full(len(rows), step), "row": training.row_numbers[rows]}
+        estimate = objective
+        if batches.per_epoch > 1:
+            epoch, position = divmod(step, batches.per_epoch)
+            batch = batches.of_epoch(epoch)[position] if step < last else np.arange(everything.n_rows)
+            estimate = on_batch(objective, batch) if step < last else objective
+            columns |= {"epoch": np.full(len(rows), epoch), "in_batch": np.isin(rows, batch)}
+        if training.weight is not None:
+            columns["weight"] = training.weight[rows]
+        with one_blas_thread(), np.errstate(all="ignore"):
+            by_row = _by_row(everything.whole.take(rows).packed(), objective, states[step])
+            by_step = _by_step(estimate, states[step], states[step + 1] if step < last else None, h)
+        for output, (own_rows, own_step) in enumerate(zip(by_row, by_step, strict=True)):
+            frame = pl.DataFrame(columns | own_rows).with_columns(**own_step, units=pl.lit(units))
+            if len(by_row) > 1:
+                label = model.classes_.tolist()[output]
+                frame = frame.insert_column(2, pl.Series("class", [label] * len(rows)))
+            frames.append(frame)
+    whole = pl.concat(frames)
+    return whole if model.model_.n_outputs == 1 else whole.sort("step", "row", maintain_order=True)
+
+
+def parameter_path(model: LinearEstimator, training: Training) -> Floats:
+    """The parameters at every step, as (step, output, 1 + term), in the units in which the solver worked."""
+    steps = model.trace_.history["step"].tolist()
+    states = _states(model, training, _rows_of(model, training), set(steps))[1]
+    return np.stack([states[step] for step in steps])
+
+
+def _rows_of(model: LinearEstimator, training: Training) -> LocalRows:
+    block = block_of(model.model_.expansion, training.values, training.target, training.weight)
+    return LocalRows(block, training.n_threads).packed()
+
+
+def _states(
+    model: LinearEstimator, training: Training, rows: LocalRows, wanted: set[int]
+) -> tuple[Terms, dict[int, Floats]]:
+    """The units in which the solver worked, and its parameters at the wanted steps."""
+    given, states, units = model.trace_.settings, {}, []
+
+    def watch(step: int, terms: Terms, parameters: Floats) -> None:
+        if step in wanted:
+            states[step] = parameters.copy()
+            units.append(terms)
+        if len(states) == len(wanted):
+            raise _Enough
+
+    total = measure(training.schema, training.values, training.weight, training.n_threads).total
+    terms = terms_of(
+        training.schema, model.model_.expansion, total, given["fit_intercept"], given["standardize"]
+    )
+    settings = replace(settings_of(given, model.alpha_, training.seed), watch=watch)
+    with contextlib.suppress(_Enough):
+        fit_linear(rows, terms, loss_for(training.classes), settings)
+        raise InputError(
+            f"Rounding differs from where the model was fitted: here it ends before step {max(wanted)}."
+        )
+    return units[0], states
+
+
+def _by_row(block: Block, objective: Objective, parameters: Floats) -> list[dict[str, Floats]]:
+    """For each output. The error is prediction less target; for a class, probability less 0 or 1."""
+    raw, loss = products.scores(block, objective.terms, parameters), objective.loss
+    if loss.link == "identity":
+        return [{"target": block.target, "prediction": raw[0], "error": raw[0] - block.target}]
+    probabilities = loss.predict(raw.T).T
+    targets = block.target[None] if len(raw) == 1 else 1.0 * (block.target == np.arange(len(raw))[:, None])
+    return [
+        {"target": target, "raw_score": score, "prediction": probability, "error": probability - target}
+        for target, score, probability in zip(targets, raw, probabilities, strict=True)
+    ]
+
+
+def _by_step(
+    objective: Objective, parameters: Floats, following: Floats | None, h: float
+) -> list[dict[str, pl.Expr]]:
+    point = objective.at(parameters)
+    update = np.full(parameters.shape, np.nan) if following is None else following - parameters
+    quantities = {
+        ("W", "b"): parameters,
+        ("dW", "db"): point.gradient,
+        ("dW_numeric", "db_numeric"): _central_differences(objective, parameters, h),
+        ("W_update", "b_update"): update,
+    }
+    outputs = []
+    for output in range(len(parameters)):
+        columns = {"loss": pl.lit(point.loss)}
+        if objective.alpha:
+            columns["objective"] = pl.lit(point.value)
+        for (slopes, intercept), values in quantities.items():
+            entries = [None if np.isnan(value) else value for value in values[output].tolist()]
+            columns[slopes] = pl.lit(entries[1:], pl.List(pl.Float64))
+            columns[intercept] = pl.lit(entries[0], pl.Float64)
+        outputs.append(columns)
+    return outputs
+
+
+def _central_differences(objective: Objective, parameters: Floats, h: float) -> Floats:
+    """(L(p + h) - L(p - h)) / 2h, a parameter at a time. One that cannot move has no derivative to check."""
+    slopes = np.full(parameters.shape, np.nan)
+    if not h:
+        return slopes
+    for term in np.flatnonzero(objective.terms.active)[: max(1, _MOST_CHECKED // len(parameters))]:
+        for output in range(len(parameters)):
+            nudge = np.zeros(parameters.shape)
+            nudge[output, term] = h
+            above, below = objective.at(parameters + nudge), objective.at(parameters - nudge)
+            slopes[output, term] = (above.value - below.value) / (2 * h)
+    return slopes

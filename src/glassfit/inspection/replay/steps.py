@@ -1,0 +1,101 @@
+"""Replay: the arithmetic of chosen steps of a fit, row by row, recomputed from the training data."""
+
+import inspect
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from glassfit.estimators.base import Estimator
+from glassfit.estimators.parameters import whole
+from glassfit.estimators.training import Training
+from glassfit.runtime.arrays import Ints
+from glassfit.runtime.errors import InputError, listing
+from glassfit.tables.frames import open_frame
+
+# Each module has `replay(model, training, steps, rows, **options)`, with `rows` as positions in `training`.
+_FAMILIES = {
+    "LinearRegressor": "linear",
+    "LinearClassifier": "linear",
+    "BoostingRegressor": "boosting",
+    "BoostingClassifier": "boosting",
+    "KernelPerceptron": "perceptron",
+}
+_COUNT = whole(0, 2**63 - 1)
+
+
+def replay(
+    model: Any,
+    X: Any,
+    y: Any,
+    steps: Any = None,
+    *,
+    rows: Any = None,
+    sample_weight: Any = None,
+    **options: Any,
+) -> pl.DataFrame:
+    """What the fit computed at each of `steps` for each of `rows`. Any other data than its own is refused.
+
+    Args:
+        model: A fitted linear or boosting estimator, or a `KernelPerceptron`.
+        X, y, sample_weight: As they were given to `fit`.
+        steps: Step numbers, as in `model.trace_.steps`. By default the first few, or with `groups` all.
+        rows: Row numbers in `X`, from 0; all by default. Rows of weight zero took no part and are left out.
+        options: For a linear model, `h`: the step of the central differences, or 0 for none. For
+            boosting, `base_margin` as in `fit`, and `groups`: a label for each row.
+    """
+    family = family_of(model)
+    model._check_fitted()
+    run = import_module(f"glassfit.inspection.replay.{family}").replay
+    offered = [p.name for p in inspect.signature(run).parameters.values() if p.kind is p.KEYWORD_ONLY]
+    options = {name: value for name, value in options.items() if value is not None}
+    if unknown := [name for name in options if name not in offered]:
+        takes = f"it takes {listing(offered)}" if offered else "it takes no options"
+        raise InputError(f"The replay of a {type(model).__name__} has no option {listing(unknown)}; {takes}.")
+    if steps is None:
+        steps = range(model.trace_.best_step + 1) if "groups" in options else first_steps(model)
+    numbers, frame = _whole_numbers(steps, "steps").tolist(), open_frame(X)
+    training = model._training_again(frame, y, sample_weight)
+    result: pl.DataFrame = run(model, training, numbers, _positions(rows, training, frame.n_rows), **options)
+    return result
+
+
+def first_steps(model: Any) -> list[int]:
+    return list(range(min(2, model.trace_.best_step) + 1))
+
+
+def family_of(model: Any) -> str:
+    """`linear`, `boosting` or `perceptron`; a model without a replay is refused."""
+    if not isinstance(model, Estimator):
+        hint = " Pass study.model, with study.training_data()." if hasattr(model, "model") else ""
+        raise InputError(f"replay needs a fitted glassfit estimator, not a {type(model).__name__}.{hint}")
+    for kind in type(model).__mro__:
+        if kind.__name__ in _FAMILIES:
+            return _FAMILIES[kind.__name__]
+    raise InputError(
+        f"A {type(model).__name__} has no replay row by row; its steps are in trace_.steps. "
+        f"Linear models, boosting and KernelPerceptron have one."
+    )
+
+
+def _whole_numbers(given: Any, name: str) -> Ints:
+    """Sorted, and without repeats."""
+    numbers = list(given) if np.iterable(given) else [given]
+    if not numbers or not all(map(_COUNT.allows, numbers)):
+        raise InputError(
+            f"{name} must be one or more whole numbers from 0, such as [1, 2], not {given!r:.80}."
+        )
+    return np.unique(np.array(numbers, np.int64))
+
+
+def _positions(rows: Any, training: Training, n_rows: int) -> Ints:
+    if rows is None:
+        return np.arange(len(training.values))
+    numbers = _whole_numbers(rows, "rows")
+    if numbers[-1] >= n_rows:
+        raise InputError(f"There is no row {numbers[-1]}: the rows are 0 to {n_rows - 1}.")
+    positions = np.flatnonzero(np.isin(training.row_numbers, numbers))
+    if not len(positions):
+        raise InputError(f"Row {listing(numbers.tolist())} had weight zero, and took no part in the fit.")
+    return positions

@@ -1,0 +1,1 @@
+"""Compiling with Numba. No other folder touches Numba or llvmlite."""

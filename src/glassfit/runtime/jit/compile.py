@@ -1,0 +1,150 @@
+"""The compile decorators. A *loop* is a Python function that Numba turns into machine code.
+
+Loops release the GIL, allocate nothing and write their results into arguments. Without
+allocation there are no reference counts for threads to fight over, and compiling is quicker.
+"""
+
+import contextlib
+import gc
+import hashlib
+import re
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from llvmlite import binding
+from numba.core import caching, codegen, compiler
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_SOURCE_ROOT = Path(__file__).parents[3]
+_IMPORT = re.compile(rb"^from (glassfit[\w.]*) import (.*)", re.MULTILINE)
+
+
+class _PieceLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
+    """Hands a piece to its callers as it stands. Numba would optimise it and make machine code of it,
+    and again as part of every piece above it, though only the loop at the top ever runs."""
+
+    def add_ir_module(self, module: Any) -> None:
+        """What is not `inline` is a `routine`."""
+        for function in module.functions:
+            if not function.is_declaration and "alwaysinline" not in function.attributes:
+                function.attributes.add("noinline")
+        super().add_ir_module(module)
+
+    def _optimize_final_module(self) -> None:
+        self._shared_module = self._final_module.clone()
+        for module, linkage in ((self._shared_module, "linkonce_odr"), (self._final_module, "internal")):
+            for function in module.functions:
+                if not function.is_declaration and function.linkage != binding.Linkage.internal:
+                    function.linkage = linkage
+        passes = binding.create_new_module_pass_manager()
+        passes.add_global_dead_code_eliminate_pass()
+        passes.run(self._final_module, self._codegen._function_pass_manager()[1])
+
+
+class _Compiler(compiler.Compiler):  # type: ignore[misc]
+    def compile_extra(self, function: Any) -> Any:
+        """The garbage collector waits: it would spend a tenth of the time on objects that all survive."""
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return super().compile_extra(function)
+        finally:
+            if collecting:
+                gc.enable()
+
+
+class _PieceCompiler(_Compiler):
+    def compile_extra(self, function: Any) -> Any:
+        self.state.library = _PieceLibrary(self.state.targetctx.codegen(), function.__qualname__)
+        return super().compile_extra(function)
+
+
+_OPTIONS = {
+    "nogil": True,
+    "forceinline": False,  # a callee would otherwise take this over from its caller
+    "error_model": "numpy",
+    "_nrt": False,
+    "no_cfunc_wrapper": True,
+    "pipeline_class": _Compiler,
+}
+_PIECE_OPTIONS = _OPTIONS | {"no_cpython_wrapper": True, "pipeline_class": _PieceCompiler}
+
+
+def loop(function: Function) -> Function:
+    """Compile on the first call, and keep the machine code on disk for the next process."""
+    return _cached(numba.njit(**_OPTIONS)(function), function)
+
+
+def summing_loop(function: Function) -> Function:
+    """A loop whose float sums may be reordered and fused, so that they vectorise.
+
+    The order is fixed at compile time: equal input still gives equal bits.
+    """
+    return _cached(numba.njit(fastmath={"reassoc", "contract", "nsz"}, **_OPTIONS)(function), function)
+
+
+def inline(function: Function) -> Function:
+    """A piece of a loop, folded into its callers. Python cannot call it."""
+    return cast(Function, numba.njit(**_PIECE_OPTIONS | {"forceinline": True})(function))
+
+
+def routine(function: Function) -> Function:
+    """A large piece of a loop, kept apart so that it has the registers to itself. Python cannot call it."""
+    return cast(Function, numba.njit(**_PIECE_OPTIONS)(function))
+
+
+def _cached(dispatcher: Any, function: Function) -> Function:
+    # With no writable folder Numba raises; the loop is then compiled anew in each process.
+    with contextlib.suppress(RuntimeError):
+        dispatcher._cache = store = caching.FunctionCache(function)
+        stamp = _stamp(Path(function.__code__.co_filename))
+        store._cache_file = _CacheFiles(store.cache_path, store._impl.filename_base, stamp)
+    return cast(Function, dispatcher)
+
+
+class _CacheFiles:
+    """Numba's cache, with a file for each signature so that processes cannot mix theirs up."""
+
+    def __init__(self, folder: str, name: str, stamp: str) -> None:
+        self._folder, self._name, self._stamp = folder, name, stamp
+
+    def load(self, key: Any) -> Any:
+        return self._file(key).load(key)
+
+    def save(self, key: Any, compiled: Any) -> None:
+        with contextlib.suppress(OSError):  # a full disk costs a second compile, not the fit
+            self._file(key).save(key, compiled)
+
+    def _file(self, key: Any) -> Any:
+        variant = hashlib.sha256(repr((key, numba.config.BOUNDSCHECK)).encode()).hexdigest()[:12]
+        return caching.IndexDataCacheFile(self._folder, f"{self._name}.{variant}", self._stamp)
+
+
+@cache
+def _stamp(file: Path) -> str:
+    """A digest of a file and all that it imports from glassfit.
+
+    Numba watches only the file itself, so a caller would keep an outdated callee.
+    """
+    files = [file]
+    for path in files:
+        files += [imported for imported in _scan(path)[1] if imported not in files]
+    return hashlib.sha256(b"".join(_scan(path)[0] for path in files)).hexdigest()
+
+
+@cache
+def _scan(file: Path) -> tuple[bytes, list[Path]]:
+    source = file.read_bytes()
+    imported: dict[Path, None] = {}
+    for module, names in _IMPORT.findall(source):
+        base = _SOURCE_ROOT.joinpath(*module.decode().split("."))
+        if base.is_dir():
+            members = ["__init__", *re.findall(r"\w+", names.decode())]
+            imported |= dict.fromkeys(base / f"{member}.py" for member in members)
+        else:
+            imported[base.with_suffix(".py")] = None
+    return hashlib.sha256(source).digest(), [path for path in imported if path.is_file()]

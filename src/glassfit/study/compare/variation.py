@@ -1,0 +1,195 @@
+"""`compare`: a few settings, each under several seeds, on one split."""
+
+import inspect
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from glassfit.runtime import progress
+from glassfit.runtime.errors import InputError, listing
+from glassfit.runtime.threads import thread_count
+from glassfit.study.compare.results import Run, Tally, describe_run
+from glassfit.study.data.problem import Problem
+from glassfit.study.data.splits import Fold
+from glassfit.study.evaluation.metrics import find_metric
+from glassfit.study.options import FAMILIES, Options, reading_options
+from glassfit.study.pipeline import make_folds, open_problem
+from glassfit.study.postprocess.policy import make_policy
+from glassfit.study.selection.candidates import Candidate, reseeded
+from glassfit.study.selection.challengers import Challenger, challengers_of
+from glassfit.study.selection.cross_validation import fit_challenger, fit_fold, measure
+from glassfit.study.selection.settings import family_candidates, family_for
+
+_MOST_RUNS = 1_000
+_BRIEF = ("setting", "status", "score", "spread", "difference_low", "difference_high", "changed_share")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Variation:
+    """What `compare` returns. docs/study.md describes the frames' columns.
+
+    Attributes:
+        summary: A row for each setting.
+        runs: A row for each setting and seed.
+        curves: A row for each step of each run.
+        slices: Each setting's score within each slice.
+        regressions: Slices in which a setting with a better mean does measurably worse.
+        best: The setting with the best mean; `tied` lists it with those that cannot be told from it.
+    """
+
+    target: str
+    task: str
+    metric: str
+    best: str
+    tied: list[str]
+    reason: str
+    summary: pl.DataFrame
+    runs: pl.DataFrame
+    curves: pl.DataFrame
+    slices: pl.DataFrame
+    regressions: pl.DataFrame
+    seeds: list[int]
+    n_training_rows: int
+    n_validation_rows: int
+    notes: list[str]
+
+    def __repr__(self) -> str:
+        return f"{self.reason}\n{self.summary.select(_BRIEF)}"
+
+
+def compare(
+    table: Any,
+    target: str,
+    *,
+    vary: Mapping[str, Sequence[Any]] | None = None,
+    seeds: int | Sequence[int] = 5,
+    model: str = "auto",
+    challengers: Any = None,
+    task: str | None = None,
+    positive: Any = None,
+    drop: str | Sequence[str] = (),
+    use: str | Sequence[str] = (),
+    weight: str | None = None,
+    metric: str | None = None,
+    time: str | None = None,
+    group: str | None = None,
+    slice: str | Sequence[str] = (),
+    log_target: bool = False,
+    seed: int = 0,
+    cost: Any = None,
+    review_cost: float | None = None,
+    set: Mapping[str, Any] | None = None,
+    n_jobs: int | None = -1,
+    **reading: Any,
+) -> Variation:
+    """Fit each setting under each seed on one split. The rows that `fit` seals stay sealed.
+
+    Args:
+        vary: Values by setting, such as `{"learning_rate": [0.1, 0.05]}`; every combination runs.
+            `model` may be varied too.
+        seeds: How many seeds, counted from `seed`, or a list of them. The split follows `seed` alone.
+        model: The family; `auto` is boosting, or else the first that has all the settings.
+        challengers: scikit-learn estimators, in a list or by name, to run beside the settings.
+
+    The other keywords are those of `fit`.
+    """
+    options = Options.of_keywords(locals())
+    read_options = reading_options(reading, "compare", list(inspect.signature(compare).parameters))
+    grid, seed_list = _grid(vary), _seeds(seeds, options.seed)
+    if len(grid) * len(seed_list) > _MOST_RUNS:
+        raise InputError(f"That is {len(grid) * len(seed_list):,} fits; compare runs at most {_MOST_RUNS:,}.")
+
+    problem, _, notes = open_problem(table, options, read_options)
+    chosen_metric = find_metric(options.metric, problem.target.task)
+    policy = make_policy(options.cost, options.review_cost, problem.target)
+    (fold,) = make_folds(problem, 1, notes)
+    candidates = [_candidate(settings, options, problem, fold) for settings in grid]
+    candidates += challengers_of(challengers, problem)
+    names = [candidate.name for candidate in candidates]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"More than one setting or challenger is called {repeated[0]!r}.")
+    runs = _run_all(candidates, seed_list, problem, fold, thread_count(options.n_jobs), notes)
+    tally = Tally(runs, problem, fold, chosen_metric, policy)
+    return Variation(
+        target=problem.target.name,
+        task=problem.target.task,
+        metric=chosen_metric.name,
+        best=tally.best,
+        tied=tally.tied if len(tally.tied) > 1 else [],
+        reason=tally.reason(),
+        summary=tally.summary(),
+        runs=tally.run_frame(),
+        curves=tally.curves(),
+        slices=tally.slice_scores,
+        regressions=tally.regressions(),
+        seeds=seed_list,
+        n_training_rows=len(fold.training),
+        n_validation_rows=len(fold.held),
+        notes=notes,
+    )
+
+
+def _grid(vary: Mapping[str, Sequence[Any]] | None) -> list[dict[str, Any]]:
+    if not isinstance(vary, Mapping | None):
+        raise InputError(f"vary must be a dict such as {{'learning_rate': [0.1, 0.05]}}, not {vary!r}.")
+    choices = {}
+    for name, values in (vary or {}).items():
+        values = values.tolist() if isinstance(values, np.ndarray) else values
+        choices[name] = list(values) if isinstance(values, list | tuple | range) else [values]
+        if not choices[name] or len({repr(value) for value in choices[name]}) < len(choices[name]):
+            raise InputError(f"--vary {name} needs distinct values, not {values!r}.")
+    return [dict(zip(choices, values, strict=True)) for values in itertools.product(*choices.values())]
+
+
+def _seeds(seeds: Any, first: int) -> list[int]:
+    counted = isinstance(seeds, int | np.integer) and seeds <= _MOST_RUNS
+    listed = list(range(first, first + seeds)) if counted else list(seeds) if np.iterable(seeds) else []
+    if not listed or not all(isinstance(seed, int | np.integer) and seed >= 0 for seed in listed):
+        raise InputError(
+            f"--seeds must be a count from 1 to {_MOST_RUNS:,}, or a list of seeds, not {seeds!r}."
+        )
+    return list(dict.fromkeys(int(seed) for seed in listed))
+
+
+def _candidate(varied: dict[str, Any], options: Options, problem: Problem, fold: Fold) -> Candidate:
+    settings, task = {**options.set, **varied}, problem.target.task
+    family = settings.pop("model", options.model)
+    if family == "auto":
+        family = family_for(list(settings), task)
+    if family not in FAMILIES:
+        raise InputError(f"model must be one of {listing(FAMILIES)}, not {family!r}.")
+    (candidate,) = family_candidates([family], settings, task, len(fold.training), options.seed)
+    name = ", ".join(f"{name}={value}" for name, value in varied.items()) or family
+    return replace(candidate, name=name, watched=fold.held if family == "boosting" else None)
+
+
+def _run_all(
+    candidates: list[Candidate],
+    seeds: list[int],
+    problem: Problem,
+    fold: Fold,
+    n_threads: int,
+    notes: list[str],
+) -> dict[str, list[Run]]:
+    """One fit at a time, so that the wall times can be compared."""
+    runs: dict[str, list[Run]] = {candidate.name: [] for candidate in candidates}
+    for position, candidate in enumerate(candidates):
+        candidate.check(problem)
+        for done, seed in enumerate(seeds, position * len(seeds)):
+            progress.report(f"fitting {candidate.name}", done, len(candidates) * len(seeds))
+            candidate = replace(candidate, estimator=reseeded(candidate.estimator, seed))
+            with progress.watching(None):
+                if isinstance(candidate, Challenger):
+                    candidate, (fit,) = fit_challenger(candidate, problem, [fold])
+                else:
+                    fit = fit_fold(candidate, problem, fold, n_threads)
+            runs[candidate.name].append(describe_run(seed, fit, *measure(candidate, fit.model, problem)))
+        if candidate.note:
+            notes.append(f"{candidate.name}: {candidate.note}.")
+        trouble = fit.model.trace_.findings if hasattr(fit.model, "trace_") else ()
+        notes.extend(f"{candidate.name}: {found.message}" for found in trouble if found.severity != "info")
+    return runs

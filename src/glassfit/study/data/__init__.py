@@ -1,0 +1,1 @@
+"""From a table to a problem: the target, the inputs and the splits."""

@@ -1,0 +1,150 @@
+"""A problem is a table made ready for study: its target, its inputs, and which rows are sealed."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from glassfit.runtime.arrays import Floats, Ints
+from glassfit.runtime.storable import require, storable
+from glassfit.study.data.splits import Fold, Splitter
+from glassfit.study.data.target import Target
+from glassfit.study.data.units import find_units
+from glassfit.study.evaluation.held_out import HeldOut
+from glassfit.tables.cells import Cells, polars_cells
+from glassfit.tables.columns import Column
+from glassfit.tables.frames import Frame, frame_of_cells
+from glassfit.tables.targets import finite_numbers, refuse_rows
+
+UNUSED, TRAINING, TEST, BETWEEN = 0, 1, 2, 3  # a row between the two would let a unit straddle them
+_FEWEST_STRETCHES = 10
+_MANY_COPIES = 0.05
+
+
+@storable("Design")
+@dataclass(frozen=True, eq=False)
+class Design:
+    """The part that each column plays, and in `roles` the part of each row."""
+
+    target: Target
+    features: list[str]
+    roles: NDArray[np.int8]
+    seed: int
+    weight: str | None = None
+    group: str | None = None
+    time: str | None = None
+    slices: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        require(self.roles.ndim == 1, "each row has one role")
+
+    @property
+    def columns(self) -> list[str]:
+        named = [self.target.name, *self.features, self.weight, self.group, self.time, *self.slices]
+        return [name for name in dict.fromkeys(named) if name is not None]
+
+    def rows(self, *roles: int) -> Ints:
+        return np.flatnonzero(np.isin(self.roles, roles))
+
+
+class Problem:
+    """Every array has one entry for each row of the table, and `rows` are always the table's own numbers."""
+
+    def __init__(self, table: pl.DataFrame, design: Design) -> None:
+        self.table, self.design, self.target = table, design, design.target
+        self.usable = design.rows(TRAINING, TEST, BETWEEN)
+        self.y = self.target.encode(table[self.target.name], self.usable)
+        self.weight = weights_of(table, design.weight, self.usable)
+        self.times = _times(table, design.time, self.usable)
+
+    @cached_property
+    def units_and_notes(self) -> tuple[Ints, list[str]]:
+        rows, group = self.usable, self.design.group
+        found, notes = find_units(
+            self.inputs(rows),
+            self.y[rows],
+            self.target.classes is not None,
+            None if group is None else self.column(group, rows),
+        )
+        units = np.zeros(self.table.height, np.int64)
+        units[rows] = found
+        return units, notes
+
+    @property
+    def units(self) -> Ints:
+        return self.units_and_notes[0]
+
+    @cached_property
+    def splitter(self) -> Splitter:
+        labels = None if self.target.classes is None else np.nan_to_num(self.y).astype(np.int64)
+        return Splitter(self.units, labels, self.times, self.design.seed)
+
+    @property
+    def rows_are_related(self) -> bool:
+        """Whether an estimator's own random split would mislead it."""
+        return self.times is not None or self.units.max() + 1 < (1 - _MANY_COPIES) * len(self.usable)
+
+    @cached_property
+    def cells(self) -> list[Cells]:
+        return [polars_cells(self.table[name], name) for name in self.design.features]
+
+    def column(self, name: str, rows: Ints) -> pl.Series:
+        """Nameless, because Polars would read a name like ^a$ as a pattern."""
+        return self.table[name].alias("").gather(rows)
+
+    def inputs(self, rows: Ints) -> pl.DataFrame:
+        return pl.DataFrame([self.table[name] for name in self.design.features])[rows]
+
+    def frame(self, rows: Ints) -> Frame:
+        """The same as `inputs` for an estimator of ours, without reading the text again for every fit."""
+        return frame_of_cells(self.design.features, self.cells, rows)
+
+    def fitted_target(self, rows: Ints) -> pl.Series:
+        """The labels, or the numbers on the scale that models fit."""
+        if self.target.classes is None:
+            return pl.Series(self.target.name, self.target.transform.forward(self.y[rows]))
+        return self.target.labels(self.y[rows], self.target.name)
+
+    def weights(self, rows: Ints) -> Floats | None:
+        return None if self.weight is None else self.weight[rows]
+
+    def clusters(self, rows: Ints) -> Ints:
+        """Units; or stretches of time, because neighbours in time share their luck."""
+        if self.times is None or self.design.group is not None:
+            return self.units[rows]
+        times = self.times[rows]
+        n_stretches = max(_FEWEST_STRETCHES, int(len(rows) ** 0.5))
+        edges = np.quantile(times, np.linspace(0, 1, n_stretches, endpoint=False))
+        stretches = edges.searchsorted(times, "right")
+        # A few periods, such as years, are too few to be the observations.
+        return stretches if len(np.unique(stretches)) >= _FEWEST_STRETCHES else self.units[rows]
+
+    def held_out(self, folds: list[Fold], overlapping: bool = True) -> HeldOut:
+        rows = np.concatenate([fold.held for fold in folds])
+        numbers = np.repeat(np.arange(len(folds)), [len(fold.held) for fold in folds])
+        n_training = float(np.mean([len(fold.training) for fold in folds]))
+        overlap = 1 + len(rows) / n_training if overlapping else 1.0
+        weight = np.ones(len(rows)) if self.weight is None else self.weight[rows]
+        return HeldOut(rows, self.y[rows], weight, self.clusters(rows), numbers, overlap)
+
+
+def weights_of(table: pl.DataFrame, name: str | None, rows: Ints) -> Floats | None:
+    if name is None:
+        return None
+    weight = np.zeros(table.height)
+    weight[rows] = finite_numbers(polars_cells(table[name], name), f"The weight {name!r}", rows)
+    refuse_rows(weight < 0, f"The weight {name!r} is negative", None, weight)
+    return weight
+
+
+def _times(table: pl.DataFrame, name: str | None, rows: Ints) -> Floats | None:
+    if name is None:
+        return None
+    cells = polars_cells(table[name], name)
+    if cells.kind == "category":
+        cells = Cells("date", Column(name, "date").encode(cells, []))
+    times = cells.values.astype(np.float64)
+    refuse_rows(~np.isfinite(times[rows]), f"The time {name!r} is missing", rows)
+    return times

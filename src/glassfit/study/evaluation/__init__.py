@@ -1,0 +1,1 @@
+"""Scores on held-out rows, with their uncertainty, and the verdict."""

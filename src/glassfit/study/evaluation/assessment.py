@@ -1,0 +1,99 @@
+"""What the chosen model's held-out predictions show: its scores, its intervals and its findings."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from glassfit.inspection.checks.findings import Findings
+from glassfit.inspection.diagnose import examine
+from glassfit.runtime import progress
+from glassfit.runtime.arrays import Flags, Floats
+from glassfit.runtime.errors import collecting_warnings
+from glassfit.study.data.problem import TRAINING, Problem
+from glassfit.study.data.splits import Fold
+from glassfit.study.evaluation import summaries
+from glassfit.study.evaluation.held_out import HeldOut
+from glassfit.study.evaluation.metrics import Metric
+from glassfit.study.evaluation.slices import coverage_findings, find_slices, slice_frame
+from glassfit.study.evaluation.test_set import constant_predictions
+from glassfit.study.options import Options
+from glassfit.study.postprocess.calibration import calibrate
+from glassfit.study.postprocess.conformal import conformal_intervals
+from glassfit.study.postprocess.policy import Policy
+from glassfit.study.selection.leaderboard import Standings
+from glassfit.trace.finding import Finding
+
+
+def assess(
+    standings: Standings,
+    model: Any,
+    problem: Problem,
+    folds: list[Fold],
+    held: HeldOut,
+    metric: Metric,
+    policy: Policy | None,
+    options: Options,
+    notes: list[str],
+) -> tuple[dict[str, Any], Findings]:
+    """Attributes of the study by name, and its findings."""
+    predicted, target = standings.chosen.predicted, problem.target
+    assert predicted is not None
+    slices = find_slices(problem, held)
+    found: dict[str, Any] = {}
+    covered: Flags | None = None
+    more: list[Finding] = []
+    if target.classes is None:
+        scaled = target.transform.forward
+        intervals, covered = conformal_intervals(held, scaled(held.y), scaled(predicted), options.coverage)
+        found["intervals"] = intervals
+        more = coverage_findings(slices, held, covered, options.coverage, named=bool(options.slice))
+    else:
+        found["calibration"], predicted, why = calibrate(held, predicted)
+        notes.append(why)
+        found["reliability"] = summaries.reliability_frame(held, predicted, target)
+        found["confusion"] = summaries.confusion_frame(held, predicted, target, policy)
+        if target.positive is not None:
+            found["cost_curve"] = summaries.cost_frame(held, predicted, target.positive, policy)
+    constants = constant_predictions(problem, folds)
+    found["metrics"] = summaries.metric_frame(held, predicted, constants, target, policy, covered)
+    found["slices"] = slice_frame(slices, held, metric, predicted, covered)
+    found["validation"], found["worst_rows"] = summaries.row_frames(held, predicted, target, policy)
+    last_fold = held.part(held.by_fold()[-1])
+    found["importance"] = summaries.importance_frame(standings.chosen.model, problem, last_fold)
+    findings = _examine(model, problem, held, predicted, constants["mean"], standings.beats_baseline)
+    return found, Findings([*findings, *more], findings.not_run)
+
+
+def _examine(
+    model: Any, problem: Problem, held: HeldOut, predicted: Floats, constant: Floats, beats_baseline: bool
+) -> Findings:
+    rows, target = problem.design.rows(TRAINING), problem.target
+
+    def spread_out(values: Floats) -> Floats:
+        """One entry for each training row, NaN where no fold scored it; for the model's own classes."""
+        if target.classes is not None:
+            values = values[:, [target.position(label, "class") for label in model.classes_.tolist()]]
+            values = values / values.sum(axis=1, keepdims=True)
+        full = np.full((len(rows), *values.shape[1:]), np.nan)
+        full[rows.searchsorted(held.rows)] = values
+        return full
+
+    transform = target.transform
+    y = pl.Series(target.name, problem.y[rows]) if target.classes is None else problem.fitted_target(rows)
+    with collecting_warnings(), progress.watching(None):
+        return examine(
+            model,
+            problem.frame(rows),
+            y,
+            spread_out(predicted),
+            baseline=spread_out(constant),
+            sample_weight=problem.weights(rows),
+            row_numbers=rows,
+            slices={name: problem.column(name, rows) for name in problem.design.slices} or None,
+            transform=None if transform.kind == "identity" else (transform.forward, transform.inverse),
+            tied_with_baseline=not beats_baseline,
+            n_independent=len(np.unique(held.cluster)),
+            target_name=target.name,
+            time=problem.design.time,
+        )

@@ -1,0 +1,101 @@
+"""The test: the one use of the sealed rows. Every look is counted, and a repeated one is stamped."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from glassfit.runtime.arrays import Floats
+from glassfit.runtime.storable import storable
+from glassfit.study.data.problem import TEST, TRAINING, Problem
+from glassfit.study.data.splits import Fold
+from glassfit.study.evaluation.metrics import Metric
+from glassfit.study.evaluation.slices import find_slices, slice_frame
+from glassfit.study.evaluation.summaries import metric_frame
+from glassfit.study.selection.candidates import Baseline
+from glassfit.study.serving.scoring import Scorer
+
+
+@storable("TestResult")
+@dataclass(frozen=True, eq=False, repr=False)
+class TestResult:
+    """The chosen model's scores on the sealed rows.
+
+    Attributes:
+        metric, score, low, high: The study's metric, with its 95% interval.
+        metrics: Every metric, with its interval and the constant baseline's score.
+        coverage: The share of the rows inside their prediction intervals.
+        look: How many times these rows have now been scored.
+        stamp: A warning to be shown with the result; `None` at the first look.
+        refitted: Whether the model was afterwards refitted on all rows. The scores are from before.
+    """
+
+    __test__ = False  # not for pytest to collect
+
+    metric: str
+    score: float
+    low: float
+    high: float
+    metrics: pl.DataFrame
+    slices: pl.DataFrame
+    coverage: float | None
+    n_rows: int
+    look: int
+    stamp: str | None
+    refitted: bool = False
+
+    def __repr__(self) -> str:
+        heading = f"Test on {self.n_rows:,} sealed rows, look {self.look}"
+        return "\n".join(filter(None, [heading, self.stamp, str(self.metrics)]))
+
+
+def stamp_for(look: int, after_refit: bool) -> str | None:
+    if look == 1:
+        return None
+    which = "Second look" if look == 2 else f"Look {look}"
+    if after_refit:
+        return f"{which} at the test rows. The model has been refitted on them; these scores are from before."
+    caveat = "if anything was changed after an earlier one, the scores are optimistic"
+    return f"{which} at the test rows: {caveat}."
+
+
+def constant_predictions(problem: Problem, folds: list[Fold]) -> dict[str, Floats]:
+    """The baseline's predictions for the held-out rows, by `mean` and for regression by `median` too."""
+
+    def predictions(baseline: Baseline) -> Floats:
+        parts = []
+        for fold in folds:
+            constant = baseline.fit(problem, fold.training, 1)
+            parts.append(baseline.predict(constant, problem, problem.frame(fold.held)))
+        return np.concatenate(parts)
+
+    constants = {"mean": predictions(Baseline())}
+    if problem.target.classes is None:
+        constants["median"] = predictions(Baseline(median=True))
+    return constants
+
+
+def score_sealed_rows(problem: Problem, scorer: Scorer, metric: Metric, look: int) -> TestResult:
+    fold = Fold(problem.design.rows(TRAINING), problem.design.rows(TEST))
+    held, target = problem.held_out([fold], overlapping=False), problem.target
+    output = scorer.output(problem.frame(fold.held))
+    predicted = target.transform.inverse(output)
+    covered = None
+    if scorer.intervals is not None:
+        covered = scorer.intervals.covers(target.transform.forward(held.y), output)
+    constants = constant_predictions(problem, [fold])
+    metrics = metric_frame(held, predicted, constants, target, scorer.policy, covered)
+    own = metrics.filter(pl.col("metric") == metric.name)
+    score, low, high = own.row(0)[1:4] if own.height else (np.nan,) * 3
+    return TestResult(
+        metric=metric.name,
+        score=score,
+        low=low,
+        high=high,
+        metrics=metrics,
+        slices=slice_frame(find_slices(problem, held), held, metric, predicted, covered),
+        coverage=None if covered is None else held.mean(covered),
+        n_rows=len(fold.held),
+        look=look,
+        stamp=stamp_for(look, after_refit=False),
+    )

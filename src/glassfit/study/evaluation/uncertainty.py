@@ -1,0 +1,107 @@
+"""Intervals for a metric, and paired intervals for the difference between two models."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import ndtri
+
+from glassfit.runtime.arrays import Floats
+from glassfit.runtime.errors import InputError
+from glassfit.study.evaluation.held_out import LEVEL, HeldOut
+from glassfit.study.evaluation.metrics import Metric
+from glassfit.study.wording import figure
+
+_WIDEST = 30.0  # a margin on the log scale beyond which an interval says nothing
+_FEW_MISTAKES = 4.0
+
+
+class Interval(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+
+class Difference(NamedTuple):
+    """A model's score less another's, in the metric's units. Neither flag is set for a tie."""
+
+    value: float
+    low: float
+    high: float
+    better: bool
+    worse: bool
+
+    def lead_text(self, label: str) -> str:
+        low, high = (figure(end, 3) for end in sorted((abs(self.low), abs(self.high))))
+        return f"by {figure(abs(self.value), 3)} in {label} (95% interval {low} to {high})"
+
+
+def mean_interval(held: HeldOut, losses: NDArray[Any], share: bool = False, level: float = LEVEL) -> Interval:
+    """Losses are skewed, so the interval is taken on the log scale; for a share, by Wilson's method."""
+    mean, margin = held.mean(losses), held.margin(losses, level)
+    if not share:
+        factor = float(np.exp(min(margin / mean, _WIDEST))) if mean > 0 else 1.0
+        return Interval(mean, mean / factor, mean * factor)
+    # `pull` is z²/n, for the number n of independent rows that would give this margin.
+    if 1e-12 < mean < 1 - 1e-12 and margin > 0:
+        pull = min(margin**2 / (mean * (1 - mean)), 1e12)
+    else:
+        pull = float(ndtri((1 + level) / 2)) ** 2 * held.overlap / len(np.unique(held.cluster))
+    half = float(np.sqrt(pull * max(0.0, mean * (1 - mean)) + pull**2 / 4))
+    low, high = ((mean + pull / 2 + side) / (1 + pull) for side in (-half, half))
+    return Interval(mean, max(0.0, low), min(1.0, high))
+
+
+def score_interval(metric: Metric, held: HeldOut, predicted: Floats) -> Interval:
+    value, *ends = map(metric.show, mean_interval(held, metric.losses(held, predicted), metric.share))
+    return Interval(value, min(ends), max(ends))
+
+
+def negligible_loss(metric: Metric, held: HeldOut, baseline_losses: Floats, task: str) -> float:
+    """A loss too small to tell models apart: rounding error, or a few rows' worth of mistakes."""
+    if np.isnan(baseline_losses).any():
+        raise InputError(f"The held-out rows are too alike to measure {metric.label}. Try another --metric.")
+    if task == "regression":
+        return max(1e-10 * held.mean(baseline_losses), 1e-300)
+    return min(_FEW_MISTAKES / len(held.y), max(held.mean(baseline_losses), 1e-12))
+
+
+def pair_level(n_models: int) -> float:
+    """The level for one model against the best of several, which was picked for its luck as well."""
+    return 1 - (1 - LEVEL) / max(1, n_models - 1)
+
+
+def paired_difference(
+    metric: Metric, held: HeldOut, losses: Floats, others: Floats, negligible: float, level: float = LEVEL
+) -> Difference:
+    """Compare two models' losses on the same rows.
+
+    The test is on the log of their ratio. Between close models that is the usual paired test; between
+    far ones it stays decisive where a few huge losses would swamp a plain difference. The interval is
+    that of the plain difference, unless the two disagree: then it follows from the ratio's.
+    """
+    mine, theirs = held.mean(losses), held.mean(others)
+    value = metric.show(mine) - metric.show(theirs)
+    relative = losses / (mine + negligible) - others / (theirs + negligible)
+    log_margin = min(held.margin(relative, level), _WIDEST) + 1e-12
+    log_ratio = float(np.log((mine + negligible) / (theirs + negligible)))
+    better, worse = log_ratio < -log_margin, log_ratio > log_margin
+
+    slopes = [_slope(metric, mean + negligible) for mean in (mine, theirs)]
+    margin = held.margin(slopes[0] * losses - slopes[1] * others, level)
+    if (abs(value) > margin) == (better or worse):
+        return Difference(value, value - margin, value + margin, better, worse)
+    ends = (max(0.0, (mine + negligible) * np.exp(side) - negligible) for side in (-log_margin, log_margin))
+    low, high = sorted(metric.show(float(end)) - metric.show(theirs) for end in ends)
+    return Difference(value, low, high, better, worse)
+
+
+def _slope(metric: Metric, loss: float) -> float:
+    return (metric.show(1.001 * loss) - metric.show(loss)) / (0.001 * loss)
+
+
+def fold_spread(metric: Metric, held: HeldOut, predicted: Floats) -> float | None:
+    """The standard deviation of the score between folds."""
+    scores = np.array([metric.score(held.part(rows), predicted[rows]) for rows in held.by_fold()])
+    scores = scores[np.isfinite(scores)]
+    return float(scores.std(ddof=1)) if len(scores) > 1 else None

@@ -1,0 +1,153 @@
+"""The steps of a study, in order: seal, compare, choose, refit, calibrate, check."""
+
+import math
+import time
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from glassfit.runtime import progress
+from glassfit.runtime.errors import DataWarning, InputError, collecting_warnings, warn
+from glassfit.study.data.prepare import pose
+from glassfit.study.data.problem import TRAINING, Problem
+from glassfit.study.data.source import Source, open_source
+from glassfit.study.data.splits import Fold, fold_count
+from glassfit.study.evaluation.assessment import assess
+from glassfit.study.evaluation.held_out import HeldOut
+from glassfit.study.evaluation.metrics import Metric, find_metric
+from glassfit.study.evaluation.verdict import judge
+from glassfit.study.options import FAMILIES, Options
+from glassfit.study.postprocess.policy import make_policy
+from glassfit.study.selection.candidates import Baseline
+from glassfit.study.selection.challengers import challengers_of
+from glassfit.study.selection.cross_validation import Contest, Entry, measure
+from glassfit.study.selection.leaderboard import Limits, Standings
+from glassfit.study.selection.settings import family_candidates
+from glassfit.study.serving.guard import learn_support
+from glassfit.study.study import Study
+from glassfit.tables.names import find_column, folded
+from glassfit.tables.options import ReadOptions
+
+_CONTEST_SHARE = 0.65  # of a time limit; the rest is for the final fit and the checks
+
+
+def conduct(data: Any, options: Options, reading: ReadOptions, challengers: Any) -> Study:
+    started = time.monotonic()
+    limit = options.time_limit or math.inf
+    problem, source, notes = open_problem(data, options, reading)
+    target, rows = problem.target, problem.design.rows(TRAINING)
+    metric = find_metric(options.metric, target.task)
+    policy = make_policy(options.cost, options.review_cost, target)
+    families = FAMILIES if options.model == "auto" else (options.model,)
+    candidates = [
+        Baseline(median=metric.name == "mae"),
+        *family_candidates(families, options.set, target.task, len(rows), options.seed),
+        *challengers_of(challengers, problem),
+    ]
+    folds = make_folds(problem, options.folds, notes)
+    held = problem.held_out(folds)
+
+    entries = Contest(problem, folds, options.n_jobs, started + _CONTEST_SHARE * limit).run(candidates)
+    standings, model = _choose(entries, problem, held, metric, options, started + 0.9 * limit)
+    notes += [note for entry in entries if (note := _note_on(entry))]
+
+    progress.report("checking the chosen model", 0, 1)
+    with progress.time_limit(started + limit - time.monotonic()):
+        assessment, findings = assess(standings, model, problem, folds, held, metric, policy, options, notes)
+    verdict, reason = judge(findings)
+    study = Study(
+        verdict=verdict,
+        reason=reason,
+        findings=findings,
+        chosen=standings.chosen.name,
+        choice_reason=standings.reason(),
+        tied=[entry.name for entry in standings.tied] if len(standings.tied) > 1 else [],
+        metric=metric.name,
+        model=model,
+        comparison=standings.frame(round(float(np.mean([len(fold.training) for fold in folds])))),
+        curves={entry.name: entry.model.trace_.steps for entry in entries if hasattr(entry.model, "trace_")},
+        policy=policy,
+        n_folds=len(folds),
+        notes=notes,
+        settings=options.as_plain(),
+        _source=source,
+        _design=problem.design,
+        _support=learn_support(model.schema_, problem.frame(rows), problem.design.time, options.seed),
+        **assessment,
+        seconds=time.monotonic() - started,
+    )
+    study._table = problem.table
+    return study
+
+
+def open_problem(data: Any, options: Options, reading: ReadOptions) -> tuple[Problem, Source, list[str]]:
+    """The problem, where it came from, and notes. What was assumed or set aside is also one warning."""
+    notes: list[str] = []
+    progress.report("reading the table", 0, 1)
+    with collecting_warnings() as caught:
+        needed = (options.target, options.weight, options.group, options.time, *options.slice)
+        unread = [name for name in options.drop if folded(name) not in map(folded, filter(None, needed))]
+        table, source = open_source(data, reading, unread, options.target)
+        _require_target(options.target, table.columns, caught)
+        if hasattr(data, "iloc") and getattr(data.dtypes.get(options.target), "name", "") == "category":
+            options = replace(options, task=options.task or "classification")
+        declared = [find_column(name, table.columns, "--categorical") for name in reading.categorical]
+        problem = pose(table, options, declared, notes)
+    notices = [line for warning in caught for line in str(warning).splitlines()]
+    warn(DataWarning, notices)
+    return problem, source, [*source.reading.describe(), *notices, *notes]
+
+
+def _require_target(target: str, columns: list[str], notices: list[Warning]) -> None:
+    """What was assumed in reading, such as the encoding or the sheet, is the likeliest reason for a miss."""
+    try:
+        find_column(target, columns, "--target")
+    except InputError as error:
+        raise InputError("\n".join(map(str, [error, *notices]))) from None
+
+
+def make_folds(problem: Problem, asked: int | None, notes: list[str]) -> list[Fold]:
+    rows = problem.design.rows(TRAINING)
+    folds = problem.splitter.folds(rows, asked or fold_count(len(rows)))
+    if sum(len(fold.held) for fold in folds) < 2:
+        design = problem.design
+        cause = "the rows are copies of each other, or each class has only one"
+        if design.time and design.group:
+            cause = f"too few groups of {design.group!r} lie on each side of any cut in {design.time!r}"
+        elif design.time or design.group:
+            cause = f"{design.group or design.time!r} has too few distinct values, or one to a class"
+        raise InputError(f"No rows can be held out to compare models on: {cause}.")
+    if asked is None and fold_count(len(rows)) < fold_count(0):
+        scheme = "one validation split" if len(folds) == 1 else f"{len(folds)} folds"
+        notes.append(f"With {len(rows):,} training rows, the models meet on {scheme} instead of 5 folds.")
+    return folds
+
+
+def _choose(
+    entries: list[Entry], problem: Problem, held: HeldOut, metric: Metric, options: Options, deadline: float
+) -> tuple[Standings, Any]:
+    """The standings and the final model. That has more rows than a fold's, so it must meet the limits too."""
+    limits = Limits(options.max_latency, options.max_size)
+    while True:
+        standings = Standings(entries, held, metric, problem.target.task, limits)
+        chosen = standings.chosen
+        progress.report(f"fitting {chosen.name} on all training rows", 0, 1)
+        allowance = max(deadline - time.monotonic(), 2 * (chosen.fit_seconds or 0.0))
+        with collecting_warnings(), progress.time_limit(allowance):
+            model = chosen.candidate.fit(problem, problem.design.rows(TRAINING), options.n_jobs)
+        if limits == Limits():
+            return standings, model
+        latency, size = measure(chosen.candidate, model, problem)
+        final = replace(chosen, latency_ms=latency, size_bytes=size)
+        if not limits.breach(final):
+            return standings, model
+        entries = [final if entry is chosen else entry for entry in entries]
+
+
+def _note_on(entry: Entry) -> str | None:
+    if entry.fault:
+        return f"Left out {entry.name}: {entry.fault.rstrip('.')}."
+    if entry.was_cut_short:
+        return f"The time limit cut the fits of {entry.name} short."
+    return f"The {entry.name} model is {entry.candidate.note}." if entry.candidate.note else None

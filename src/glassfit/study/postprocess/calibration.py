@@ -1,0 +1,70 @@
+"""Calibration: a correction to a classifier's probabilities, kept only if it measurably helps."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from glassfit.losses.links import softmax
+from glassfit.runtime.arrays import Floats
+from glassfit.runtime.storable import require, storable
+from glassfit.study.evaluation.held_out import HeldOut
+from glassfit.study.evaluation.metrics import SMALLEST_PROBABILITY, log_losses
+
+_FEWEST_ROWS = 100
+_SMALLEST_GAIN = 0.005
+_SLOPES = (0.05, 20.0)  # positive, so that the order of the rows never turns round
+
+
+@storable("Calibration")
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """`softmax(slope * log(p) + offsets)`. For two classes this is Platt scaling."""
+
+    slope: float
+    offsets: Floats
+
+    def __post_init__(self) -> None:
+        require(self.offsets.ndim == 1 and np.isfinite(self.offsets).all(), "the offsets are finite")
+        require(0 < self.slope < np.inf, "the calibration's slope is positive")
+
+    def apply(self, probabilities: Floats) -> Floats:
+        return softmax(self.slope * _logs(probabilities) + self.offsets)
+
+
+def _logs(probabilities: Floats) -> Floats:
+    return np.log(np.maximum(probabilities, SMALLEST_PROBABILITY))
+
+
+def _learn(held: HeldOut, probabilities: Floats) -> Calibration:
+    from scipy.optimize import minimize
+
+    logs, weight = _logs(probabilities), held.weight / held.weight.sum()
+    truth = (np.arange(len(logs)), held.labels)
+
+    def loss(settings: Floats) -> tuple[float, Floats]:
+        errors = softmax(settings[0] * logs + settings[1:])
+        value = -float(weight @ np.log(np.maximum(errors[truth], 1e-300)))
+        errors[truth] -= 1
+        return value, np.append(weight @ (errors * logs).sum(axis=1), weight @ errors)
+
+    start = np.append(1.0, np.zeros(logs.shape[1]))
+    found = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=[_SLOPES] + [(-10, 10)] * logs.shape[1])
+    return Calibration(float(found.x[0]), found.x[1:])
+
+
+def calibrate(held: HeldOut, probabilities: Floats) -> tuple[Calibration | None, Floats, str]:
+    """The calibration if it helps, the held-out probabilities that follow, and a sentence on why.
+
+    It is judged, and the probabilities are corrected, by calibrations that never saw the row.
+    """
+    if len(held.y) < _FEWEST_ROWS:
+        return None, probabilities, "The probabilities are not calibrated: too few rows to tell if it helps."
+    corrected = probabilities.copy()
+    for others, own in held.cross_parts():
+        corrected[own] = _learn(held.part(others), probabilities[others]).apply(probabilities[own])
+    before, after = log_losses(held, probabilities), log_losses(held, corrected)
+    gain = held.mean(before - after)
+    if gain <= max(held.margin(before - after, 0.9), _SMALLEST_GAIN * held.mean(before)):
+        return None, probabilities, "The probabilities are not calibrated: it would not measurably help."
+    why = f"The probabilities are calibrated: log loss {held.mean(before):.4g} became {held.mean(after):.4g}."
+    return _learn(held, probabilities), corrected, why

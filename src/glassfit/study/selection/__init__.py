@@ -1,0 +1,1 @@
+"""Model selection: candidates, cross-validation and ties."""

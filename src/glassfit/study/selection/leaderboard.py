@@ -1,0 +1,167 @@
+"""The choice: ties are called ties, and the simplest tied model wins."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from glassfit.runtime.arrays import Floats
+from glassfit.runtime.errors import InputError
+from glassfit.study.evaluation.held_out import LEVEL, HeldOut
+from glassfit.study.evaluation.metrics import Metric
+from glassfit.study.evaluation.uncertainty import (
+    Difference,
+    fold_spread,
+    negligible_loss,
+    pair_level,
+    paired_difference,
+)
+from glassfit.study.options import FAMILIES
+from glassfit.study.selection.cross_validation import OUT_OF_TIME, Entry
+from glassfit.study.selection.settings import shape_of
+from glassfit.study.wording import figure, joined, size_text
+
+# Only one direction matters here. By a loss, a model fitted to noise also tends to lose to a constant;
+# by a share such as AUC it draws, so that needs the stricter level.
+_AGAINST_BASELINE, _SHARE_AGAINST_BASELINE = 0.8, 0.9
+_FLOATS = ("score", "spread", "difference", "difference_low", "difference_high")
+_COLUMNS = pl.Schema(
+    {"model": pl.String(), "chosen": pl.Boolean(), "status": pl.String()}
+    | dict.fromkeys(_FLOATS, pl.Float64())
+    | {"training_rows": pl.Int64(), "trees": pl.Int64(), "mean_depth": pl.Float64()}
+    | {"support_vectors": pl.Int64(), "latency_ms": pl.Float64(), "size_bytes": pl.Int64()}
+    | {"fit_seconds": pl.Float64(), "objective": pl.String(), "note": pl.String()}
+)
+
+
+@dataclass(frozen=True)
+class Limits:
+    max_latency: float | None = None
+    max_size: float | None = None
+
+    def breach(self, entry: Entry) -> str | None:
+        if self.max_latency and entry.latency_ms and entry.latency_ms > self.max_latency:
+            return f"{figure(entry.latency_ms, 2)} ms a row is over the limit of {self.max_latency:g} ms"
+        if self.max_size and entry.size_bytes and entry.size_bytes > self.max_size:
+            return f"{size_text(entry.size_bytes)} is over the limit of {size_text(self.max_size)}"
+        return None
+
+
+class Standings:
+    """The entries, compared. The first is the baseline; our families follow, from the simplest."""
+
+    def __init__(
+        self, entries: list[Entry], held: HeldOut, metric: Metric, task: str, limits: Limits
+    ) -> None:
+        self.entries, self._held, self._metric, self._limits = entries, held, metric, limits
+        self._losses: dict[str, Floats] = {
+            entry.name: metric.losses(held, entry.predicted)
+            for entry in entries
+            if entry.predicted is not None
+        }
+        self._negligible = negligible_loss(metric, held, self._losses["baseline"], task)
+        families = [entry for entry in entries if entry.name in FAMILIES]
+        self._eligible = [entry for entry in families if not self._obstacle(entry)]
+        if not self._eligible:
+            if len({entry.fault for entry in families}) == 1 and families[0].fault:
+                raise InputError(families[0].fault)
+            causes = (f"{entry.name}: {str(self._obstacle(entry)).rstrip('.')}" for entry in families)
+            raise InputError(f"Every model is ruled out ({'; '.join(causes)}).")
+        self.best = min(self._eligible, key=lambda entry: held.mean(self._losses[entry.name]))
+
+    def _obstacle(self, entry: Entry) -> str | None:
+        return entry.fault or self._limits.breach(entry)
+
+    def difference(self, name: str, other: str) -> Difference:
+        mine, theirs = self._losses[name], self._losses[other]
+        # The allowance for overlapping folds is generous enough to cover picking the best of three.
+        level = LEVEL if np.ptp(self._held.fold) else pair_level(len(self._eligible))
+        if "baseline" in (name, other):
+            level = _SHARE_AGAINST_BASELINE if self._metric.share else _AGAINST_BASELINE
+        return paired_difference(self._metric, self._held, mine, theirs, self._negligible, level)
+
+    @cached_property
+    def tied(self) -> list[Entry]:
+        """The best, and the families that cannot be told from it."""
+        return [entry for entry in self._eligible if not self.difference(entry.name, self.best.name).worse]
+
+    @cached_property
+    def _useful(self) -> list[Entry]:
+        return [entry for entry in self.tied if self.difference(entry.name, "baseline").better]
+
+    @property
+    def beats_baseline(self) -> bool:
+        return bool(self._useful)
+
+    @property
+    def chosen(self) -> Entry:
+        """A model that might be no better than a constant never wins over one that surely is."""
+        return (self._useful or self.tied)[0]
+
+    def reason(self) -> str:
+        sentences = [self._main_reason()]
+        for entry in self.entries[1:]:
+            if entry.name in FAMILIES and entry.fault is None and (breach := self._limits.breach(entry)):
+                sentences.append(f"{entry.name.capitalize()} is ruled out: {breach}.")
+            elif entry.fault == OUT_OF_TIME or entry.was_cut_short:
+                sentences.append(f"{entry.name.capitalize()} ran out of time.")
+        for name in self._losses:
+            if name not in ("baseline", *FAMILIES) and self.difference(name, self.chosen.name).better:
+                sentences.append(f"The challenger {name} does measurably better.")
+        return " ".join(sentences)
+
+    def _main_reason(self) -> str:
+        chosen, label = self.chosen.name, self._metric.label
+        tied = joined([entry.name for entry in self.tied])
+        if not self.beats_baseline:
+            if len(self._eligible) == 1:
+                return f"{chosen.capitalize()} does not measurably beat the constant baseline on {label}."
+            return f"No model measurably beats the constant baseline on {label}, so the choice means little."
+        if len(self.tied) > 1:
+            which = "the simpler" if len(self.tied) == 2 else "the simplest"
+            if self.chosen is not self.tied[0]:
+                which = "the simplest that surely beats the baseline"
+            return f"{tied.capitalize()} are tied on {label}, and {chosen} is {which}."
+        rivals = [entry.name for entry in self._eligible if entry is not self.best] or ["baseline"]
+        rival = min(rivals, key=lambda name: self._held.mean(self._losses[name]))
+        beaten = "the baseline" if rival == "baseline" else rival
+        return f"{chosen.capitalize()} beats {beaten} {self.difference(rival, chosen).lead_text(label)}."
+
+    def frame(self, training_rows: int) -> pl.DataFrame:
+        return pl.DataFrame([self._row(entry, training_rows) for entry in self.entries], _COLUMNS)
+
+    def _row(self, entry: Entry, training_rows: int) -> dict[str, object]:
+        row: dict[str, object] = {
+            "model": entry.name,
+            "chosen": entry is self.chosen,
+            "status": "skipped" if entry.fault == OUT_OF_TIME else "failed",
+            "note": self._obstacle(entry) or entry.candidate.note,
+        }
+        if entry.predicted is None:
+            return row
+        difference = self.difference(entry.name, self.best.name)
+        return {
+            **row,
+            **shape_of(entry.model),
+            "status": self._status(entry, difference),
+            "score": self._metric.show(self._held.mean(self._losses[entry.name])),
+            "spread": fold_spread(self._metric, self._held, entry.predicted),
+            "difference": difference.value,
+            "difference_low": difference.low,
+            "difference_high": difference.high,
+            "training_rows": training_rows,
+            "latency_ms": entry.latency_ms,
+            "size_bytes": entry.size_bytes,
+            "fit_seconds": entry.fit_seconds,
+        }
+
+    def _status(self, entry: Entry, difference: Difference) -> str:
+        if self._limits.breach(entry):
+            return "ruled out"
+        if entry is not self.best:
+            return "worse" if difference.worse else "better" if difference.better else "tied"
+        others = [name for name in self._losses if name != entry.name]
+        admitted = {other.name for other in self.entries if not self._limits.breach(other)}
+        ahead = all(self.difference(name, entry.name).worse for name in others if name in admitted)
+        return "best" if ahead else "tied"

@@ -1,0 +1,113 @@
+"""The guard on new rows: flags for each row, and notices about the table as a whole.
+
+It counts across batches, so that a table gets the same notices however it is cut up.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from glassfit.runtime.arrays import Flags, Matrix
+from glassfit.runtime.errors import InputError, collecting_warnings, listing
+from glassfit.runtime.storable import storable
+from glassfit.study.serving.drift import CategoryWatch, NumberWatch, Watch
+from glassfit.study.serving.novelty import Territory, learn_territory
+from glassfit.study.serving.ranges import Range, learn_range
+from glassfit.study.wording import count
+from glassfit.tables.cells import Cells
+from glassfit.tables.schema import Schema
+
+FEWEST_BLANK_ROWS = 20
+_FALSE_ALARM = 0.001  # for a clean table, over all its columns
+
+
+@storable("Support")
+@dataclass(frozen=True, eq=False)
+class Support:
+    """What the training rows covered. `ranges` follows the schema's columns."""
+
+    ranges: list[Range]
+    territory: Territory | None
+
+
+def learn_support(schema: Schema, X: Any, time: str | None, seed: int) -> Support:
+    """The time column has no range: new rows are expected to come later."""
+    with collecting_warnings():
+        values = schema.encode(X)
+    numeric = [
+        at for at, column in enumerate(schema.columns) if column.kind != "category" and column.name != time
+    ]
+    ranges = [
+        learn_range(values[:, at], column.kind == "category", max(1, len(numeric)))
+        for at, column in enumerate(schema.columns)
+    ]
+    return Support(ranges, learn_territory(values, numeric, seed))
+
+
+class Guard:
+    def __init__(self, schema: Schema, support: Support, time: str | None) -> None:
+        self._schema, self._support = schema, support
+        self._watches: list[Watch] = []
+        for column, known in zip(schema.columns, support.ranges, strict=True):
+            kind: type[Watch] = Watch if column.name == time else NumberWatch
+            if column.kind == "category":
+                kind = CategoryWatch
+            self._watches.append(kind(column, known, _FALSE_ALARM / len(schema.columns)))
+        self._n_rows = self._n_far = 0
+
+    def inspect(self, cells: list[Cells]) -> dict[str, Flags]:
+        """The flags that some row of this batch raises, each with its rows."""
+        values = np.empty((len(cells[0].values), len(cells)), order="F")
+        flags: dict[str, Flags] = {}
+        for at, watch in enumerate(self._watches):
+            values[:, at] = watch.column.encode(cells[at], [])
+            raised = watch.see(cells[at], values[:, at])
+            flags |= {f"{kind}:{watch.column.name}": rows for kind, rows in raised.items() if rows.any()}
+        self._n_rows += len(values)
+        return flags | self._strays(values, flags)
+
+    def _strays(self, values: Matrix, flags: dict[str, Flags]) -> dict[str, Flags]:
+        """Rows that are far from the training rows, though no single column says so."""
+        if (territory := self._support.territory) is None:
+            return {}
+        far, maps = territory.strays(values)
+        for flag, rows in flags.items():
+            if flag.startswith("extrapolation:"):
+                far &= ~rows
+        self._n_far += int(np.count_nonzero(far))
+        found = {}
+        for at in np.unique(maps[far]).tolist():
+            pair = territory.columns[territory.pairs[at]] if at >= 0 else []
+            names = "+".join(dict.fromkeys(self._schema.names[position] for position in pair))
+            found[f"extrapolation:{names}" if names else "extrapolation"] = far & (maps == at)
+        return found
+
+    def blank_columns(self) -> list[str]:
+        """Those that were never blank in training, and have been blank in every row so far."""
+        return [watch.column.name for watch in self._watches if watch.has_gone_blank]
+
+    def refuse_blank_columns(self) -> None:
+        if self._n_rows >= FEWEST_BLANK_ROWS and (blank := self.blank_columns()):
+            raise InputError(
+                f"Column {listing(blank)} was never blank in training, but is blank in all {self._n_rows:,} "
+                f"rows here. Mend the table, or let it through with --allow-blank (allow_blank=True)."
+            )
+
+    def notices(self) -> list[str]:
+        found = [notice for watch in self._watches for notice in watch.notices()]
+        if self._n_far >= max(5, 0.1 * self._n_rows):
+            found.append(
+                f"{count(self._n_far, 'row is', 'rows are')} inside each column's range but far from the "
+                f"training rows; they are flagged as extrapolation."
+            )
+        return found
+
+
+def flag_column(flags: dict[str, Flags], n_rows: int) -> pl.Series:
+    """Each row's flags joined by semicolons; empty for a row with none."""
+    if not flags:
+        return pl.repeat("", n_rows, eager=True).alias("flags")
+    parts = [pl.when(pl.Series(rows)).then(pl.lit(flag)) for flag, rows in flags.items()]
+    return pl.select(flags=pl.concat_str(parts, separator=";", ignore_nulls=True).fill_null("")).to_series()

@@ -1,0 +1,155 @@
+"""Scoring new rows with a study, a batch at a time."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+
+from glassfit.runtime import progress
+from glassfit.runtime.arrays import Flags, Floats
+from glassfit.runtime.errors import DataWarning, InputError, collecting_warnings, listing, renumbered, warn
+from glassfit.study.data.conversion import as_polars
+from glassfit.study.data.source import is_path, warn_of_file_options
+from glassfit.study.data.target import Target
+from glassfit.study.postprocess.policy import prediction_columns
+from glassfit.study.selection.candidates import model_output
+from glassfit.study.serving.guard import Guard, flag_column
+from glassfit.study.serving.reasons import reason_columns
+from glassfit.tables.cells import polars_cells
+from glassfit.tables.frames import Frame, default_names, frame_of_cells, open_frame
+from glassfit.tables.names import as_known, find_column, require_columns
+from glassfit.tables.options import ReadOptions
+from glassfit.tables.read import read_batches
+from glassfit.tables.record import Reading
+from glassfit.tables.schema import Schema
+
+if TYPE_CHECKING:
+    from glassfit.study.postprocess.calibration import Calibration
+    from glassfit.study.postprocess.conformal import Intervals
+    from glassfit.study.postprocess.policy import Policy
+    from glassfit.study.serving.guard import Support
+
+_BATCH_CELLS = 2**22
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """All that stands between a table and its scores. A bare estimator has only the first two."""
+
+    model: Any
+    target: Target
+    calibration: "Calibration | None" = None
+    intervals: "Intervals | None" = None
+    policy: "Policy | None" = None
+    support: "Support | None" = None
+    time: str | None = None
+    reading: Reading | None = None
+
+    @classmethod
+    def of_estimator(cls, model: Any) -> "Scorer":
+        if not hasattr(model, "predict"):
+            raise InputError(f"A {type(model).__name__} makes no predictions.")
+        classes = getattr(model, "classes_", None)
+        return cls(model, Target("y", classes, 1 if classes is not None and len(classes) == 2 else None))
+
+    def output(self, X: Any) -> Floats:
+        """Numbers on the model's scale, or calibrated probabilities. The guard gives the notices."""
+        with collecting_warnings():
+            output = model_output(self.model, X, self.target)
+        return output if self.calibration is None else self.calibration.apply(output)
+
+    def batches(
+        self, data: Any, options: ReadOptions, keep: list[str], explain: bool, allow_blank: bool
+    ) -> Iterator[pl.DataFrame]:
+        """The scores in the rows' order. Nothing comes out while a blank column might yet stop the table."""
+        schema: Schema = self.model.schema_
+        guard = None if self.support is None else Guard(schema, self.support, self.time)
+        waiting, first_row = [], 0
+        for batch in self._read(data, options, keep):
+            try:
+                waiting.append(self._score(batch, guard, keep, explain))
+            except InputError as error:
+                raise renumbered(error, first_row) from None
+            first_row += batch.height
+            progress.report(f"scoring, {first_row:,} rows so far", 0, 1)
+            if guard is None or allow_blank or not guard.blank_columns():
+                yield from waiting
+                waiting.clear()
+        if guard is not None:
+            if not allow_blank:
+                guard.refuse_blank_columns()
+            warn(DataWarning, guard.notices())
+        yield from waiting
+
+    def _read(self, data: Any, options: ReadOptions, keep: list[str]) -> Iterator[pl.DataFrame]:
+        names = self.model.schema_.names
+        frames: Iterable[pl.DataFrame]
+        if not is_path(data):
+            warn_of_file_options(options)
+        if is_path(data):
+            frames = read_batches(data, options, self.reading, names)
+        elif isinstance(data, pl.LazyFrame):
+            frames = data.collect_batches() if data.head(1).collect().height else [data.collect()]
+        else:
+            frames = [_in_memory(data, names, keep)]
+        for frame in frames:
+            frame = frame.rename(dict(zip(frame.columns, as_known(frame.columns, names), strict=True)))
+            require_columns(names, frame.columns)
+            size = max(1, _BATCH_CELLS // max(32, len(names)))
+            yield from frame.iter_slices(size) if frame.height else [frame]
+
+    def _score(
+        self, batch: pl.DataFrame, guard: Guard | None, keep: list[str], explain: bool
+    ) -> pl.DataFrame:
+        names = self.model.schema_.names
+        cells = [polars_cells(batch[name], name) for name in names]
+        X = frame_of_cells(names, cells)
+        flags = {} if guard is None else guard.inspect(cells)
+        if guard is None:
+            self.model.schema_.encode(X)  # for its notices
+        columns = self._predictions(X, flags)
+        columns["flags"] = flag_column(flags, batch.height)
+        if explain:
+            decided = None if self.target.classes is None else columns["prediction"]
+            columns |= reason_columns(self.model, cells, decided)
+        kept = list(dict.fromkeys(find_column(name, batch.columns, "--keep") for name in keep))
+        if clashing := [name for name in kept if name in columns]:
+            raise InputError(f"--keep {listing(clashing)} has the name of a column of the result. Rename it.")
+        return pl.DataFrame({name: batch[name] for name in kept} | columns)
+
+    def _predictions(self, X: Frame, flags: dict[str, Flags]) -> dict[str, Any]:
+        """The columns from `prediction` on. Adds the flag for a review."""
+        classes, inverse = self.target.classes, self.target.transform.inverse
+        if classes is not None and not hasattr(self.model, "predict_proba"):
+            with collecting_warnings():
+                labels = pl.Series(self.model.predict(X).tolist())
+            return {"prediction": labels}
+        output = self.output(X) if X.n_rows else np.empty((0,) if classes is None else (0, len(classes)))
+        columns = prediction_columns(self.target, self.policy, inverse(output))
+        if self.intervals is not None:
+            columns["lower"], columns["upper"] = map(inverse, self.intervals.around(output))
+        if self.policy is not None and (reviewed := self.policy.decide(output)[1]).any():
+            flags["review"] = reviewed
+        return columns
+
+
+def _in_memory(data: Any, names: list[str], keep: list[str]) -> pl.DataFrame:
+    """A table without column names is matched by position. Columns that are not wanted are never read."""
+    if hasattr(data, "iloc") and data.ndim == 1:
+        data = data.to_dict()
+    by_name = isinstance(data, list) and data and isinstance(data[0], dict)
+    if isinstance(data, np.ndarray | list) and not by_name and (frame := open_frame(data)).names is None:
+        if frame.n_columns != len(names) and set(names) <= set(default_names(frame.n_columns)):
+            return as_polars(frame)  # laid out like the array that was fitted, with its target
+        if frame.n_columns != len(names):
+            raise InputError(
+                f"The table has {frame.n_columns} columns, but the model needs {listing(names)}."
+            )
+        return as_polars(frame._replace(names=names))
+    present = [str(name) for name in data.columns] if hasattr(data, "iloc") else []
+    wanted = {*names, *keep}
+    spelled = as_known(present, wanted)
+    unread = [name for name, known in zip(present, spelled, strict=True) if known not in wanted]
+    return as_polars(data, unread)

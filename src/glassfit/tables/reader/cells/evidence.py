@@ -1,0 +1,206 @@
+"""Evidence: how many of a column's cells could be read in each way, gathered over the whole file."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import polars as pl
+
+from glassfit.runtime.errors import InputError
+from glassfit.runtime.limits import MAX_CELL_BYTES, size_text
+from glassfit.tables.reader.cells import dates, numerals
+from glassfit.tables.reader.cells.plain import Plain, has_nan, read_plainly
+from glassfit.tables.reader.cells.spelling import MARKS, TRUTH, shown, tidy, without
+
+_ENOUGH_WORDS = 10_000
+_WORDS_KEPT = 20
+
+
+class Cell(NamedTuple):
+    row: int
+    text: str
+
+    def __str__(self) -> str:
+        return f"{shown(self.text)} in row {self.row}" if self.row >= 0 else "cells stored as numbers"
+
+
+@dataclass
+class Evidence:
+    """`counts` has the number of cells with each trait, and `first` the first of them.
+
+    `words` holds a few of the cells that are neither numbers nor dates, and `marks` the marks of gaps.
+    `assumed` holds the decimal marks with which plain blocks were parsed.
+    """
+
+    counts: Counter[str] = field(default_factory=Counter)
+    first: dict[str, Cell] = field(default_factory=dict)
+    units: dict[str, Cell] = field(default_factory=dict)
+    words: set[str] = field(default_factory=set)
+    marks: set[str] = field(default_factory=set)
+    assumed: set[str] = field(default_factory=set)
+
+    def add(self, cells: pl.Series, first_row: int, missing: Sequence[str]) -> tuple[pl.Series, pl.Series]:
+        """Take in a block. Returns it as text, and as values if it is plain; else as text again."""
+        if cells.dtype != pl.String:
+            return cells, self._add_plain(Plain(cells, "."), cells, first_row)
+        _check_lengths(cells, first_row)
+        if missing or not (plain := read_plainly(cells)):
+            cells = tidy(cells)
+            self.marks.update(mark for mark in missing if (cells == mark).any())
+            cells = without(cells, list(missing))
+            plain = read_plainly(cells)
+        if plain:
+            return cells, self._add_plain(plain, cells, first_row)
+        self.marks.update(cells.filter(cells.is_in(list(MARKS))).unique().to_list())
+        if not self._is_surely_text():
+            self._add_text(cells, first_row)
+        return cells, cells
+
+    def _is_surely_text(self) -> bool:
+        return self.counts["word"] > max(_ENOUGH_WORDS, self.counts["filled"] // 2)
+
+    def _add_plain(self, plain: Plain, cells: pl.Series, first_row: int) -> pl.Series:
+        values = plain.values
+        self.marks |= plain.marks
+        if cells.dtype == pl.Float64 and has_nan(values):
+            values = values.fill_nan(None)
+            self.marks.add("NaN")
+        if not (n_filled := values.count()):
+            return values
+        if values.dtype.is_temporal():
+            traits = ["date", *dates.ORDERS]
+            if values.dtype == pl.Datetime and _has_clock(values).any():
+                traits.append("clock")
+        else:
+            traits = ["number", f"fraction {plain.decimal}" if plain.decimal else "whole"]
+            if "no unit" not in self.first and (values != 0).any():
+                traits.append("no unit")
+        self.counts.update(dict.fromkeys(["filled", *traits], n_filled))
+        if unseen := [trait for trait in traits if trait not in self.first]:
+            row = (values.is_not_null().arg_max() or 0) if values[0] is None else 0
+            self.first |= dict.fromkeys(unseen, Cell(first_row + row, str(cells[row])))
+        if plain.decimal:
+            self.assumed.add(plain.decimal)
+            if cells.dtype == pl.String:
+                self._add_decimal_mark(plain.decimal, cells, first_row)
+        return values
+
+    def _add_decimal_mark(self, mark: str, cells: pl.Series, first_row: int) -> None:
+        """One cell such as 0.5 proves that the mark is decimal; any number such as 1.234 do not."""
+        proof, doubtful = f"only {mark}", f"^[-+]?[1-9][0-9]{{0,2}}[{mark}][0-9]{{3}}$"
+        marked = f"[0-9][{mark}]|[{mark}][0-9]"
+        for row, cell in enumerate(cells.head(64).to_list(), first_row):
+            if proof not in self.first and cell and re.search(marked, cell) and not re.match(doubtful, cell):
+                self.counts[proof] += 1
+                self.first[proof] = Cell(row, cell)
+        if proof not in self.first:
+            is_doubtful = cells.str.contains(doubtful)
+            traits = {proof: cells.str.contains(marked) & ~is_doubtful}
+            if not traits[proof].any():
+                traits = {
+                    "either": is_doubtful,
+                    "grouped ,": is_doubtful,
+                    "whole": cells.str.contains("^[0-9]+$"),
+                }
+            self._note(cells.to_frame("text").with_row_index("row", first_row).with_columns(len=1), traits)
+
+    def add_true_fractions(self) -> None:
+        """For a column in which a workbook stores fractions as numbers, however they look as text."""
+        self.counts["only ."] += 1
+        self.first["only ."] = Cell(-1, "")
+
+    def _add_text(self, cells: pl.Series, first_row: int) -> None:
+        distinct = (
+            cells.to_frame("text")
+            .with_row_index("row", first_row)
+            .filter(pl.col("text").is_not_null() & ~pl.col("text").is_in(list(MARKS)))
+            .group_by("text", maintain_order=True)
+            .agg(pl.col("row").first(), pl.len())
+        )
+        self.counts["filled"] += int(distinct["len"].sum())
+        text = distinct["text"]
+        self._note(distinct, {"capitals": text.str.contains("^[A-Z]{2,4}$")})
+        self._note(distinct, {"boolean": text.str.to_lowercase().is_in(list(TRUTH))})
+        has_digits = text.str.contains("[0-9\uff10-\uff19]|^[-+]?(?i:inf|infinity)$").any()
+        rest = self._add_dates(self._add_numbers(distinct)) if has_digits else distinct
+        self._note(rest, {"word": rest["len"] > 0})
+        if len(self.words) < _WORDS_KEPT:
+            self.words.update(rest["text"].head(_WORDS_KEPT).to_list())
+
+    def _note(self, distinct: pl.DataFrame, traits: dict[str, pl.Series]) -> None:
+        for trait, has_it in traits.items():
+            if has_it.any():
+                having = distinct.filter(has_it)
+                self.counts[trait] += int(having["len"].sum())
+                self.first.setdefault(trait, Cell(having["row"][0], having["text"][0]))
+
+    def _add_numbers(self, distinct: pl.DataFrame) -> pl.DataFrame:
+        """Returns the cells that are not numbers."""
+        text = numerals.in_ascii(distinct["text"])
+        point, comma = (text.str.contains(numerals.PATTERNS[mark]) for mark in ".,")
+        if not (is_number := point | comma).any():
+            return distinct
+        numbers = distinct.filter(is_number)
+        text, point, comma = text.filter(is_number), point.filter(is_number), comma.filter(is_number)
+        digits, units = numerals.bare(text), numerals.units(text)
+        is_whole = digits.str.contains("^[0-9]+$")
+        is_float = digits.str.contains("[a-zA-Z]") | (units == "%").fill_null(False)
+        is_long = digits.str.replace_all("[^0-9]", "").cast(pl.Int64, strict=False).is_null()
+        traits = {
+            "number": point | comma,
+            "whole": is_whole,
+            "code": text.str.contains("^[0-9]+$") & (is_long | text.str.contains("^0.")),
+            "like a label": text.str.contains(r"^(?:[0-9]+-|\([0-9]+\))$"),
+            "either": point & comma & digits.str.contains("[.,]"),
+            "only .": ~comma,
+            "only ,": ~point,
+            "no unit": units.is_null() & digits.str.contains("[1-9]"),
+        }
+        for mark, other in numerals.OTHER_MARK.items():
+            traits[f"fraction {mark}"] = is_float | is_long | digits.str.contains(mark, literal=True)
+            traits[f"grouped {mark}"] = digits.str.contains(f"[ '{other}]")
+        self._note(numbers, traits)
+        first_of_each = numbers.with_columns(unit=units).unique("unit", keep="first", maintain_order=True)
+        for cell, row, _, unit in first_of_each.drop_nulls().rows():
+            self.units.setdefault(unit, Cell(row, cell))
+        return distinct.filter(~is_number)
+
+    def _add_dates(self, distinct: pl.DataFrame) -> pl.DataFrame:
+        """Returns the cells that are neither dates nor times."""
+        text = distinct["text"]
+        if not text.str.contains(r"[0-9].*[-/.: 月][0-9]").any():
+            return distinct
+        parts = dates.split_dates(text)
+        moments = {order: dates.moments(parts, order) for order in dates.ORDERS}
+        either = moments["dmy"].fill_null(moments["mdy"]).fill_null(moments["ymd"])
+        is_time = dates.read_times(text).is_not_null()
+        short_year = (parts["first"].str.len_bytes() < 4) & (parts["last"].str.len_bytes() == 2)
+        traits = {
+            **{order: moment.is_not_null() for order, moment in moments.items()},
+            **{f"not {order}": moment.is_null() & either.is_not_null() for order, moment in moments.items()},
+            "date": either.is_not_null(),
+            "time": is_time,
+            "clock": _has_clock(either),
+            "day or month": moments["dmy"].ne_missing(moments["mdy"]),
+            "day or year": moments["dmy"].ne_missing(moments["ymd"]),
+            "dashes": short_year & (parts["between"] == "-") & parts["middle"].str.contains("^[0-9]"),
+            "dots": parts["between"].str.starts_with("."),
+            "far year": short_year & either.dt.year().is_between(2030, 2000 + dates.LAST_SHORT_YEAR),
+        }
+        self._note(distinct, traits)
+        return distinct.filter(either.is_null() & ~is_time)
+
+
+def _has_clock(moments: pl.Series) -> pl.Series:
+    return moments.to_physical() % (86_400 * 10**6) != 0
+
+
+def _check_lengths(cells: pl.Series, first_row: int) -> None:
+    too_long = cells.str.len_bytes() > MAX_CELL_BYTES
+    if too_long.any():
+        raise InputError(
+            f"Column {cells.name!r}, row {first_row + (too_long.arg_max() or 0)}: the cell is longer than "
+            f"the limit of {size_text(MAX_CELL_BYTES)}. A quote may have been left open."
+        )

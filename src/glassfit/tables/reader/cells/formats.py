@@ -1,0 +1,253 @@
+"""From evidence to each column's format. A doubt is settled by a flag, the rest of the file, or training."""
+
+import math
+import re
+from collections.abc import Collection
+from typing import Any
+
+from glassfit.runtime.errors import InputError
+from glassfit.tables.options import ReadOptions
+from glassfit.tables.reader.cells import dates
+from glassfit.tables.reader.cells.evidence import Cell, Evidence
+from glassfit.tables.reader.cells.numerals import OTHER_MARK
+from glassfit.tables.reader.cells.spelling import shown
+from glassfit.tables.record import ORDER_WORDS, ColumnFormat, Kind, Reading
+
+_FEW_WORDS = 10  # more kinds of word than this, in over a tenth of the cells, are not strays
+_ALSO_LABELS = ("-", "--", ".", "\u2013", "\u2014")
+
+
+class Judge:
+    """Decides the formats of one file. `separator` is `None` for a file that is not delimited text."""
+
+    def __init__(
+        self,
+        evidence: dict[str, Evidence],
+        options: ReadOptions,
+        known: Reading | None,
+        separator: str | None,
+        notices: list[str],
+    ) -> None:
+        self._evidence, self._options, self._separator, self._notices = evidence, options, separator, notices
+        self._known = known or Reading({})
+        self._kinds = {name: _kind(column) for name, column in evidence.items()}
+        numeric = [evidence[name] for name, kind in self._kinds.items() if kind == "number"]
+        marks = {mark for column in numeric for mark in ".," if column.counts[f"only {mark}"]}
+        # A workbook's true numbers say nothing of how its text is written.
+        if separator is None and "," in marks:
+            marks = {","}
+        self.decimal: Any = marks.pop() if len(marks) == 1 else None
+        self._gap_marks = {mark for column in numeric for mark in column.marks} | {"#N/A"}
+        self._proven_orders = {
+            name: orders[0]
+            for name, kind in self._kinds.items()
+            if kind == "date" and len(orders := _best_orders(evidence[name])) == 1
+        }
+
+    def formats(self, names: Collection[str], categorical: Collection[str]) -> dict[str, ColumnFormat]:
+        return {name: self._format(name, name in categorical) for name in names}
+
+    def _format(self, name: str, is_categorical: bool) -> ColumnFormat:
+        seen, before = self._evidence[name], self._known.columns.get(name)
+        kind = "text" if is_categorical else self._kinds[name]
+        if before and before.kind != "empty":
+            kind = "number" if before.kind == "integer" else before.kind
+        elif kind == "text" and not is_categorical and _has_many_numbers(seen):
+            self._notices.append(
+                f"Column {name!r} mixes numbers with much else, such as {seen.first['word']}; "
+                f"it is read as categories."
+            )
+        missing = tuple(sorted(seen.marks))
+        match kind:
+            case "text":
+                return self._text_format(seen, before)
+            case "number":
+                return self._number_format(name, seen, before)
+            case "date":
+                order = self._date_order(name, seen)
+                clock = bool(seen.counts["clock"] or seen.counts["fraction ."] or seen.counts["only ,"])
+                return ColumnFormat("date", date_order=order, clock=clock, missing=missing)
+        return ColumnFormat(kind, missing=missing)
+
+    def _text_format(self, seen: Evidence, before: ColumnFormat | None) -> ColumnFormat:
+        """A mark is a gap among labels only if the file's numbers use it too, and it looks like no label."""
+        if before and before.kind == "text":
+            gaps = seen.marks - set(before.literal)
+        else:
+            gaps = (seen.marks & self._gap_marks) - {*_ALSO_LABELS, "NA" if seen.counts["capitals"] else ""}
+        gaps |= seen.marks & set(self._options.missing)
+        return ColumnFormat(
+            "text",
+            missing=tuple(sorted(gaps)),
+            literal=tuple(sorted(seen.marks - gaps)),
+            digits=before.digits if before else 0,
+        )
+
+    def _number_format(self, name: str, seen: Evidence, before: ColumnFormat | None) -> ColumnFormat:
+        mark = self._decimal_mark(name, seen, before)
+        if not before and 1 < seen.counts["like a label"] == seen.counts["filled"]:
+            # Age bands are written 50-, 55- and so on; true amounts are seldom all whole and negative.
+            self._notices.append(
+                f"Column {name!r}: cells such as {seen.first['like a label']} are read as negative numbers. "
+                f"Pass --categorical {name!r} if they are labels."
+            )
+        is_float = seen.counts[f"fraction {mark or '.'}"] or (before and before.kind == "number")
+        return ColumnFormat(
+            "number" if is_float else "integer",
+            decimal=mark,
+            grouped=bool(seen.counts[f"grouped {mark or '.'}"]),
+            unit=self._unit(name, seen, before),
+            missing=tuple(sorted(seen.marks)),
+        )
+
+    def _unit(self, name: str, seen: Evidence, before: ColumnFormat | None) -> str:
+        cells = list(seen.units.values())
+        if "%" in seen.units and seen.counts["no unit"]:
+            cells.append(seen.first["no unit"])
+        if len(cells) > 1:
+            raise InputError(
+                f"Column {name!r} mixes units: {cells[0]} and {cells[1]}. "
+                f"Write them alike, or pass --categorical {name!r}."
+            )
+        unit = next(iter(seen.units), "")
+        if before and unit and before.unit and unit != before.unit:
+            raise InputError(f"Column {name!r} was in {before.unit!r} in training, but has {cells[0]}.")
+        if before and unit == "%" and not before.unit:
+            self._notices.append(
+                f"Column {name!r} had no percent signs in training; here 12% is read as 0.12."
+            )
+        return unit
+
+    def _decimal_mark(self, name: str, seen: Evidence, before: ColumnFormat | None) -> Any:
+        proven = [mark for mark in ".," if seen.counts[f"only {mark}"]]
+        if len(proven) > 1:
+            raise InputError(
+                f"Column {name!r} mixes decimal points and commas: {seen.first['only .']} and "
+                f"{seen.first['only ,']}. Write them alike, or pass --categorical {name!r}."
+            )
+        if proven or not seen.counts["either"]:
+            return proven[0] if proven else None
+        if self._options.decimal:
+            return self._options.decimal
+        cell = seen.first["either"]
+        sign = "," if re.search(r"\d[,\uff0c]\d", cell.text) else "."
+        mark, reason = self._likeliest_mark(seen, before, cell, sign)
+        values = {sign: _value(cell) / 1000, OTHER_MARK[sign]: _value(cell)}
+        if mark is None:
+            raise InputError(
+                f"Column {name!r}: {cell} could be {values['.']:g} or {values[',']:g}, and nothing else in "
+                f"the file says which. Pass --decimal . for the first or --decimal , for the second."
+            )
+        if reason:
+            self._notices.append(
+                f"Column {name!r}: {shown(cell.text)} is read as {values[mark]:g}, {reason}. "
+                f"Pass --decimal {OTHER_MARK[mark]} if it means {values[OTHER_MARK[mark]]:g}."
+            )
+        return mark
+
+    def _likeliest_mark(
+        self, seen: Evidence, before: ColumnFormat | None, cell: Cell, sign: str
+    ) -> tuple[str | None, str]:
+        """For a column such as 1,234 throughout: the decimal mark, and the reason if it deserves a notice."""
+        is_news = self.decimal not in (None, self._known.decimal)
+        same_dialect = self._separator == self._known.separator and not is_news
+        if before and before.decimal and same_dialect and (before.decimal == sign or before.grouped):
+            return before.decimal, ""
+        if self.decimal:
+            is_usual = (self.decimal == "." and self._separator) or self.decimal == sign == ","
+            style = "commas" if self.decimal == "," else "points"
+            return self.decimal, "" if is_usual else f"since other columns have decimal {style}"
+        was_whole = before is not None and before.kind == "integer"
+        if sign == "." and self._separator != ";" and not (before and before.decimal == ","):
+            is_odd = was_whole or (seen.counts["whole"] > 1 and seen.counts["either"] > 9)
+            return ".", "with a decimal point" if is_odd else ""
+        if before and before.typical > 0:
+            is_large = was_whole or math.sqrt(1000) * before.typical > _value(cell)
+            return OTHER_MARK[sign] if is_large else sign, "which is more like its values in training"
+        if self._separator == "," or ({"$", "£"} & seen.units.keys() and sign == ","):
+            return ".", "with a comma between thousands"
+        return None, ""
+
+    def _date_order(self, name: str, seen: Evidence) -> Any:
+        if seen.counts["far year"]:
+            self._notices.append(
+                f"Column {name!r} has two-digit years, such as {seen.first['far year']}; "
+                f"those up to {dates.LAST_SHORT_YEAR} are read as 20xx."
+            )
+        if seen.counts["number"] and name in self._known.columns and len(seen.first["number"].text) != 8:
+            self._notices.append(
+                f"Column {name!r}: numbers such as {seen.first['number']} are read as a spreadsheet's dates."
+            )
+        if not (seen.counts["day or month"] or seen.counts["day or year"]):
+            return None
+        if self._options.date_order:
+            return self._options.date_order
+        if all(seen.counts[f"not {order}"] for order in dates.ORDERS):
+            cells = sorted({seen.first["not dmy"], seen.first["not mdy"]})
+            raise InputError(
+                f"Column {name!r} mixes day-first and month-first dates: "
+                f"{' and '.join(map(str, cells))}. Write them alike."
+            )
+        orders = _best_orders(seen)
+        possible = [order for order in self._preferred_orders(name) if not seen.counts[f"not {order}"]]
+        if possible or len(orders) == 1:
+            return (possible or orders)[0]
+        if not (seen.counts["day or month"] or "ymd" in orders):
+            return None  # as with 31-Jan-24, which tells nothing about 01/02/24
+        if seen.counts["dots"]:
+            return "dmy"  # no convention writes month.day.year
+        cell = seen.first.get("day or month") or seen.first["day or year"]
+        raise InputError(
+            f"Column {name!r}: {cell} could be {' or '.join(ORDER_WORDS[order] for order in orders)}, and no "
+            f"other date says which. Pass {' or '.join(f'--date-order {order}' for order in orders)}."
+        )
+
+    def _preferred_orders(self, name: str) -> list[str]:
+        """What other columns prove, where that is news; then the order in training."""
+        trained = self._known.columns.items()
+        then = {other: column.date_order for other, column in trained if column.date_order}
+        proven = self._proven_orders.items()
+        news = {order for other, order in proven if other != name and order != then.get(other)}
+        if len(news) > 1:
+            return []
+        usual = {*then.values(), self._known.options.date_order} - {None}
+        before = [then[name]] if name in then else list(usual) if len(usual) == 1 else []
+        own = self._proven_orders.get(name)
+        return [order for order in (*([] if own else news), *before) if order]
+
+
+def _kind(seen: Evidence) -> Kind:
+    counts = seen.counts
+    if not counts["filled"]:
+        return "empty"
+    kind: Kind
+    for kind in ("boolean", "time"):
+        if counts[kind] == counts["filled"]:
+            return kind
+    if counts["code"] and not (counts["only ."] or counts["only ,"] or counts["either"]):
+        return "text"
+    for kind in ("number", "date"):
+        if _mostly(seen, kind) and (len(seen.words) <= _FEW_WORDS or 10 * counts["word"] <= counts["filled"]):
+            return kind
+    return "text"
+
+
+def _has_many_numbers(seen: Evidence) -> bool:
+    return bool(seen.words) and _mostly(seen, "number") and not seen.counts["code"]
+
+
+def _mostly(seen: Evidence, trait: str) -> bool:
+    return 2 * seen.counts[trait] > seen.counts["filled"]
+
+
+def _best_orders(seen: Evidence) -> list[str]:
+    """The orders in which every date exists. Year first, with two digits, is rare except between dashes."""
+    orders = [order for order in dates.ORDERS if not seen.counts[f"not {order}"]]
+    if seen.counts["dashes"] or orders == ["ymd"]:
+        return orders
+    return [order for order in orders if order != "ymd"]
+
+
+def _value(cell: Cell) -> float:
+    """A doubtful numeral's size, with its mark read as lying between thousands."""
+    return float("".join(re.findall(r"\d+", cell.text)[:2]))

@@ -1,0 +1,105 @@
+"""A block of cells as values in their column's format. A cell that does not fit is an error, never a gap."""
+
+import contextlib
+from collections.abc import Collection, Sequence
+
+import polars as pl
+
+from glassfit.runtime.errors import InputError
+from glassfit.tables.reader.cells import dates, numerals
+from glassfit.tables.reader.cells.plain import read_plainly
+from glassfit.tables.reader.cells.spelling import ANY_TRUTH, shown, tidy, without
+from glassfit.tables.record import ColumnFormat
+
+_WANTED = {
+    "integer": "a number",
+    "number": "a number",
+    "boolean": "true or false",
+    "date": "a date",
+    "time": "a time of day",
+}
+
+
+def dtype_of(column: ColumnFormat) -> pl.DataType:
+    if column.kind == "date":
+        return pl.Datetime("us") if column.clock else pl.Date()
+    types = {"integer": pl.Int64(), "boolean": pl.Boolean(), "time": pl.Time(), "text": pl.String()}
+    return types.get(column.kind, pl.Float64())
+
+
+def agrees(parsed: pl.DataType, assumed: Collection[str | None], column: ColumnFormat) -> bool:
+    """Whether cells parsed before their format was known, with the `assumed` decimal marks, are right."""
+    if parsed == pl.String:
+        return True
+    if parsed.is_temporal():
+        return column.kind == "date"
+    if parsed == pl.Int64:
+        return column.kind in ("integer", "number")
+    return column.kind == "number" and {*assumed} == {column.decimal or "."}
+
+
+def as_labels(text: pl.Series, column: ColumnFormat) -> pl.Series:
+    text = without(text, list(column.missing))
+    if column.digits:  # a spreadsheet turns the code 01234 into 1234, and pandas into 1234.0
+        text = text.str.replace("^([0-9]+)[.,]0+$", "$1")
+        text = text.str.zfill(column.digits).zip_with(text.str.contains("^[0-9]+$"), text)
+    return text
+
+
+def convert(
+    cells: pl.Series, column: ColumnFormat, first_row: int, was_trained: bool, is_tidy: bool
+) -> pl.Series:
+    if cells.dtype != pl.String:
+        return cells if cells.dtype == dtype_of(column) else cells.cast(dtype_of(column))
+    if column.kind == "text":
+        return as_labels(cells if is_tidy else tidy(cells), column)
+    if not is_tidy and (plain := read_plainly(cells)) and agrees(plain.values.dtype, [plain.decimal], column):
+        return plain.values.cast(dtype_of(column))
+    text = without(cells if is_tidy else tidy(cells), list(column.missing))
+    values = _values(text, column, was_trained).cast(dtype_of(column)).alias(cells.name)
+    if values.null_count() > text.null_count():
+        raise _unread(text, values.is_null() & text.is_not_null(), column, first_row, was_trained)
+    return values
+
+
+def _values(text: pl.Series, column: ColumnFormat, was_trained: bool) -> pl.Series:
+    match column.kind:
+        case "integer" | "number":
+            return numerals.read_numbers(text, column.decimal or ".", dtype_of(column))
+        case "date":
+            return dates.read_dates(text, column.date_order or "dmy", numbers_too=was_trained)
+        case "time":
+            return dates.read_times(text)
+        case "boolean":
+            return text.str.to_lowercase().replace_strict(ANY_TRUTH, default=None, return_dtype=pl.Boolean)
+    return text.clear(len(text))
+
+
+def without_numbers(values: pl.Series, marks: Sequence[str]) -> pl.Series:
+    """A mark such as -999 also stands for -999.0."""
+    if values.dtype.is_numeric():
+        for mark in marks:
+            with contextlib.suppress(ValueError):
+                values = values.set((values == float(mark)).fill_null(False), None)
+    return values
+
+
+def _unread(
+    text: pl.Series, unread: pl.Series, column: ColumnFormat, first_row: int, was_trained: bool
+) -> InputError:
+    at, others = unread.arg_max() or 0, int(unread.sum()) - 1
+    cell, name = shown(text[at]), text.name
+    wanted = _WANTED.get(column.kind, "empty")
+    if column.date_order:
+        wanted += f" in the order {column.date_order}"
+    basis = "as the column was in training" if was_trained else "as most of the column is"
+    remedies = ["Correct it", f"pass --missing {cell} if it marks a gap"]
+    if not was_trained:
+        remedies.append(f"pass --categorical {name!r} if the column holds labels")
+        if first_row + at < 3:
+            remedies.append("--header-row if the names are on another line")
+    more = f" Nor {'is 1 more cell' if others == 1 else f'are {others:,} more cells'}." if others else ""
+    return InputError(
+        f"Column {name!r}, row {first_row + at}: {cell} is not {wanted}, {basis}.{more} "
+        f"{', or '.join(remedies)}."
+    )

@@ -1,0 +1,166 @@
+"""The layout of a sheet of text: which of its first rows names the columns, and where the data begins."""
+
+import itertools
+import re
+from collections.abc import Collection
+from typing import NamedTuple
+
+from glassfit.runtime.errors import InputError, listing
+from glassfit.runtime.limits import check_columns
+from glassfit.tables.names import folded
+from glassfit.tables.reader.cells.numerals import MEASURE
+from glassfit.tables.reader.cells.spelling import MARKS
+from glassfit.tables.record import Reading
+
+HEAD_ROWS = 200
+_HEADER_REACH = 40
+_COLUMNS_JUDGED = 200
+# Loose on purpose: it tells numbers, dates and truth values from names, and no more.
+_VALUE = re.compile(r"(?i)[-+(\u2212]?[$€£¥]? ?[.,]?\d[-\d\s.,:/'+et]*[%€$)z]?|true|false")
+_UNIT = re.compile(rf"[(\[].*[)\]]|{MEASURE}|[-%$€£gmlsh]|USD|EUR|GBP|units?|years?|days?|count|text|date")
+_YEAR = re.compile(r"(19|20)\d\d")
+
+
+class Row(NamedTuple):
+    """A row that is not empty, with its cells trimmed. `line` and `last_line` count from 1."""
+
+    line: int
+    last_line: int
+    cells: list[str]
+
+    @property
+    def n_filled(self) -> int:
+        return len(self.cells) - self.cells.count("")
+
+
+class Layout(NamedTuple):
+    """`header` has a blank for each column without a name. The data follows `lines_above` lines."""
+
+    header: list[str]
+    lines_above: int
+    remarks: tuple[str, ...] = ()
+
+
+def find_layout(
+    rows: list[Row], source: str, header_row: int | None, known: Reading | None, notices: list[str]
+) -> Layout:
+    if not rows:
+        raise InputError(f"{source} is empty.")
+    check_columns(max(len(row.cells) for row in rows))
+    shape = _Shape(rows)
+    at = _known_header(rows, known.columns) if known and header_row is None else None
+    if at is None and header_row is None and known and known.options.header_row == 0:
+        header_row = 0
+    if header_row == 0:
+        return Layout([""] * len(rows[0].cells), 0, ("without a header",))
+    if header_row is not None:
+        at = next((at for at, row in enumerate(rows) if row.line == header_row), None)
+        if at is None:
+            raise InputError(f"--header-row is {header_row}, but that line of {source} is empty.")
+    elif at is None:
+        at = shape.likeliest_header()
+        if shape.is_data(at):
+            raise InputError(
+                f"Line {rows[at].line} of {source} looks like data, not column names: "
+                f"{listing(rows[at].cells)}. Pass --header-row 0 if the table has no names, "
+                f"or --header-row {rows[at].line} if these are."
+            )
+    header, last = rows[at], rows[at]
+    if at + 2 < len(rows) and shape.is_units(rows[at + 1]):
+        last = rows[at + 1]
+        notices.append(
+            f"Line {last.line} is left out as a row of units: {listing(filter(None, last.cells))}."
+        )
+    return Layout(header.cells, last.last_line, (f"with the names on line {header.line}",) if at else ())
+
+
+def _known_header(rows: list[Row], names: Collection[str]) -> int | None:
+    wanted = set(map(folded, names))
+    matches = [len(wanted.intersection(map(folded, row.cells))) for row in rows[:_HEADER_REACH]]
+    return matches.index(max(matches)) if 2 * max(matches) >= max(1, len(wanted) - 1) else None
+
+
+class _Shape:
+    """What the later rows look like: how many columns they use, and which of those hold values."""
+
+    def __init__(self, rows: list[Row]) -> None:
+        self._rows = rows
+        body = [row.cells for row in rows[len(rows) // 2 :]]
+        columns = [[cell for cell in cells if cell] for cells in itertools.zip_longest(*body)]
+        self._n_used = min(sum(map(bool, columns)), max(row.n_filled for row in rows))
+        # The target, often last, may have the only name that is a word.
+        judged = [at for at in range(len(columns)) if at < _COLUMNS_JUDGED or at == len(columns) - 1]
+        self._valued = [at for at in judged if _holds_values(columns[at])]
+
+    def _over_values(self, row: Row) -> list[str]:
+        """The row's filled cells in the columns that hold values."""
+        cells = (row.cells[at] for at in self._valued if at < len(row.cells))
+        return [cell for cell in cells if cell and cell not in MARKS]
+
+    def _is_names(self, row: Row) -> bool:
+        cells = self._over_values(row)
+        return bool(cells) and not any(map(_is_value, cells))
+
+    def _is_wide(self, row: Row) -> bool:
+        """Titles and notes fill a cell or two. A header may leave the first name blank."""
+        unnamed_first = len(row.cells) == self._n_used == 2 and not row.cells[0]
+        return 2 * row.n_filled > self._n_used or unnamed_first
+
+    def likeliest_header(self) -> int:
+        rows = self._rows[:_HEADER_REACH]
+        best = next((at for at, row in enumerate(rows) if self._is_wide(row)), 0)
+        if best and self.is_data(best) and self._is_names(rows[best - 1]):
+            return best - 1  # most of its names are blank
+        for at in range(best + 1, min(len(rows), len(self._rows) - 1)):
+            row, above = rows[at], rows[at - 1]
+            if self._outranks(row, rows[best], after_gap=row.line > above.last_line + 1):
+                best = at
+            elif row.n_filled >= self._n_used and not self._is_names(row):
+                break
+        return best
+
+    def _outranks(self, row: Row, best: Row, after_gap: bool) -> bool:
+        """Whether `best` was only a note or a row of group names above the true header."""
+        gain = len(set(row.cells) - {""}) - len(set(best.cells) - {""})
+        if best.cells[0].startswith("# ") and (self._is_names(row) or (gain > 0 and not self._valued)):
+            return True
+        if not self._valued:
+            return gain > 0 and after_gap and best.n_filled < row.n_filled
+        if not self._is_names(row) or self.is_units(row):
+            return False
+        is_whole = row.n_filled >= self._n_used and len(self._over_values(row)) == len(self._valued)
+        return (
+            is_whole
+            and (gain > 0 or after_gap)
+            and (len(self._valued) > 1 or after_gap or len(best.cells) < len(row.cells))
+        )
+
+    def is_data(self, at: int) -> bool:
+        """Whether a row holds values where the others do, and not a series such as years or wavelengths."""
+        cells = self._over_values(self._rows[at])
+        if not cells or not all(map(_is_value, cells)):
+            return False
+        below = self._over_values(self._rows[at + 1]) if at + 1 < len(self._rows) else cells
+        if all(_YEAR.match(cell) for cell in cells) and not any(_YEAR.match(cell) for cell in below):
+            return False
+        return not (_counts_up(cells) and not _counts_up(below))
+
+    def is_units(self, row: Row) -> bool:
+        cells = self._over_values(row)
+        return self._is_names(row) and 2 * sum(bool(_UNIT.fullmatch(cell)) for cell in cells) > len(cells)
+
+
+def _is_value(cell: str) -> bool:
+    return bool(_VALUE.fullmatch(cell))
+
+
+def _holds_values(cells: list[str]) -> bool:
+    return 2 * sum(map(_is_value, cells)) > sum(cell not in MARKS for cell in cells)
+
+
+def _counts_up(cells: list[str]) -> bool:
+    try:
+        steps = [float(after) - float(before) for before, after in itertools.pairwise(cells)]
+    except ValueError:
+        return False
+    return (cells[0] == "0" and set(steps) == {1.0}) or (len(steps) >= 7 and min(steps) > 0)

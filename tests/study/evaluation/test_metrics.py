@@ -1,0 +1,100 @@
+import numpy as np
+import pytest
+from sklearn import metrics as oracle
+
+import glassfit as gf
+from glassfit.study.evaluation.held_out import HeldOut
+from glassfit.study.evaluation.metrics import METRICS, find_metric
+from glassfit.study.evaluation.uncertainty import paired_difference, score_interval
+
+
+def held(y, weight=None, fold=None, cluster=None):
+    rows = np.arange(len(y))
+    return HeldOut(
+        rows,
+        y.astype(float),
+        np.ones(len(y)) if weight is None else weight,
+        rows if cluster is None else cluster,
+        0 * rows if fold is None else fold,
+    )
+
+
+def sample(name, n, rng, n_classes=2):
+    if name in ("rmse", "mse", "mae", "r2"):
+        predicted = rng.normal(size=n)
+        return predicted + rng.normal(size=n), predicted
+    p = rng.dirichlet(np.ones(n_classes), n).round(1) + 0.01  # with ties
+    p /= p.sum(axis=1, keepdims=True)
+    return (rng.random((n, 1)) > p.cumsum(axis=1)).sum(axis=1), p
+
+
+def squeeze(p):
+    return p[:, 1] if p.shape[1] == 2 else p
+
+
+ORACLES = {
+    "rmse": oracle.root_mean_squared_error,
+    "mse": oracle.mean_squared_error,
+    "mae": oracle.mean_absolute_error,
+    "r2": oracle.r2_score,
+    "log_loss": oracle.log_loss,
+    "auc": lambda y, p, **kw: oracle.roc_auc_score(y, squeeze(p), multi_class="ovr", **kw),
+    "brier": lambda y, p, **kw: oracle.brier_score_loss(y, squeeze(p), **kw),
+    "accuracy": lambda y, p, **kw: oracle.accuracy_score(y, p.argmax(axis=1), **kw),
+}
+
+
+@pytest.mark.parametrize("n_classes", [2, 4])
+@pytest.mark.parametrize("name", METRICS)
+def test_scores_agree_with_scikit_learn(name, n_classes):
+    rng = np.random.default_rng(0)
+    (y, predicted), weight = sample(name, 300, rng, n_classes), rng.uniform(0.5, 3, 300)
+    expected = ORACLES[name](y, predicted, sample_weight=weight)
+    assert METRICS[name].score(held(y, weight), predicted) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("name", METRICS)
+def test_intervals_cover_the_true_score(name):
+    rng = np.random.default_rng(1)
+    y, predicted = sample(name, 200_000, rng)
+    truth = METRICS[name].score(held(y), predicted)
+    parts = zip(y.reshape(-1, 200)[:400], predicted.reshape(1000, 200, *predicted.shape[1:]), strict=False)
+    intervals = [score_interval(METRICS[name], held(own), p) for own, p in parts]
+    assert 0.92 <= np.mean([low <= truth <= high for _, low, high in intervals]) <= 0.98
+
+
+def test_no_mistakes_in_few_rows_is_not_certainty():
+    y = np.arange(20) % 2
+    interval = score_interval(METRICS["accuracy"], held(y), np.eye(2)[y])
+    assert interval == pytest.approx((1, 0.839, 1), abs=1e-3)
+
+
+def test_copies_of_a_row_do_not_narrow_an_interval():
+    y, predicted = sample("rmse", 50, np.random.default_rng(0))
+    copies = np.repeat(np.arange(50), 10)
+    once = score_interval(METRICS["rmse"], held(y), predicted)
+    repeated = score_interval(METRICS["rmse"], held(y[copies], cluster=copies), predicted[copies])
+    assert repeated == pytest.approx(once)
+
+
+def test_the_auc_of_a_constant_is_a_half_however_the_folds_differ():
+    y, fold = np.array([0, 0, 0, 1, 0, 1, 1, 1]), np.repeat([0, 1], 4)
+    assert METRICS["auc"].score(held(y, fold=fold), np.array([[0.25, 0.75], [0.75, 0.25]])[fold]) == 0.5
+
+
+def test_a_few_huge_losses_do_not_hide_a_far_better_model():
+    y = np.append(np.random.default_rng(0).lognormal(size=99), 200.0)
+    rows, metric = held(y), METRICS["rmse"]
+    close, constant = metric.losses(rows, 0.95 * y), metric.losses(rows, np.full(100, y.mean()))
+    assert abs(rows.mean(constant - close)) < rows.margin(constant - close)  # the plain test sees a tie
+    difference = paired_difference(metric, rows, close, constant, 1e-9)
+    assert difference.better
+    assert difference.low < difference.value < difference.high < 0
+
+
+def test_metrics_are_found_by_their_usual_spellings():
+    assert find_metric("ROC-AUC", "binary").name == "auc"
+    with pytest.raises(gf.InputError, match="Did you mean 'rmse'"):
+        find_metric("rsme", "regression")
+    with pytest.raises(gf.InputError, match="does not fit a regression"):
+        find_metric("auc", "regression")
