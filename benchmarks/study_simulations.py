@@ -11,7 +11,7 @@ from glassfit.study.evaluation.metrics import METRICS
 from glassfit.study.options import FAMILIES
 from glassfit.study.selection.candidates import Candidate
 from glassfit.study.selection.cross_validation import Entry
-from glassfit.study.selection.leaderboard import Limits, Standings
+from glassfit.study.selection.leaderboard import Leaderboard, ServingLimits
 
 
 def line(x, y, new, rng):
@@ -35,7 +35,7 @@ def moody(x, y, new, rng):
 
 
 def contest(seed, learner, n_rows, metric="rmse", n_folds=5, slopes=(1, 1, 1), group_size=1):
-    """The study's own folds and standings for three models, each of which sees one of three columns.
+    """The study's own folds and leaderboard for three models, each of which sees one of three columns.
 
     With equal slopes the three are equally good, by symmetry.
     """
@@ -58,7 +58,7 @@ def contest(seed, learner, n_rows, metric="rmse", n_folds=5, slopes=(1, 1, 1), g
     entries = [entry("baseline", lambda seen, held: np.full(len(held), y[seen].mean()))]
     for name, x in zip(FAMILIES, X.T, strict=True):
         entries.append(entry(name, lambda seen, held, x=x: learner(x[seen], y[seen], x[held], rng)))
-    return Standings(entries, problem.held_out(folds), METRICS[metric], target.task, Limits())
+    return Leaderboard(entries, problem.held_out(folds), METRICS[metric], target.task, ServingLimits())
 
 
 def outcomes(n_runs, *arguments, **keywords):

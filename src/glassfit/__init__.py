@@ -1,8 +1,10 @@
 """Fast linear models, boosted trees and kernel machines that show their arithmetic."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from glassfit.runtime.former_modules import FormerModuleFinder
 from glassfit.runtime.version import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -70,6 +72,8 @@ _SUBMODULES = ("dask", "kernels", "losses")
 
 __all__ = list(_HOMES)
 
+sys.meta_path.append(FormerModuleFinder())
+
 
 def __getattr__(name: str) -> Any:
     if name in _SUBMODULES:
@@ -82,3 +86,8 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return [*_HOMES, "kernels", "losses", "__version__"]
+
+
+def _unpickle(name: str, version: int, state: dict[str, Any]) -> Any:
+    """Every pickle names this function, so it can never move or change its arguments."""
+    return import_module("glassfit.study.files").unpickle(name, version, state)

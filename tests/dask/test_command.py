@@ -8,7 +8,7 @@ import pytest
 
 import glassfit as gf
 from glassfit.cli.main import run
-from glassfit.dask.parquet import Roles
+from glassfit.dask.parquet import RowRoles
 from tests.dask.tables import awkward
 
 X, TARGETS = awkward()
@@ -38,7 +38,7 @@ def test_the_score_is_of_rows_that_the_saved_model_never_saw(fit):
     assert status == 0, err
     assert "Set aside 1 row in which 'amount' is missing" in err
     summary, model = json.loads(out), gf.load("sales.glassfit")
-    roles = Roles("amount", None, 0, len(X))
+    roles = RowRoles("amount", None, 0, len(X))
     held = np.concatenate([roles.held_rows(part, {"number": at}).index for at, part in enumerate(PARTS)])
     kept = TABLE.drop([5, *held])
     assert (summary["features"], summary["n_held_out_rows"]) == (list(X), len(held))

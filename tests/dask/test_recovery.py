@@ -52,7 +52,7 @@ def kill_during(client, monkeypatch):
 def test_boosting_returns_the_same_bits(kill_during, monkeypatch, most_called_directly):
     monkeypatch.setattr(worker_pool, "FAN_IN", most_called_directly)
     model = gf.BoostingClassifier(preset="plain", n_estimators=3, subsample=0.8, max_leaf_nodes=12)
-    killed = kill_during(worker_pool.Crew, "histograms", 10)
+    killed = kill_during(worker_pool.WorkerPool, "histograms", 10)
     gf.dask.fit(model, cut(X), TARGETS["kind"])
     assert killed
     assert model.trace_.details["cluster"]["replays"] >= 1

@@ -6,8 +6,8 @@ import glassfit as gf
 from glassfit.engines.boosting.features.derived import (
     CALENDAR_PARTS,
     CalendarPart,
+    CategoryLookup,
     Combination,
-    Lookup,
     Projection,
     compute_derived,
 )
@@ -44,8 +44,8 @@ def test_combinations_lookups_and_projections_to_the_last_bit():
     starts = np.array([0, 0, 5, 5])
     features = [
         *(Combination((0, 1), operation, factor) for operation in "+-*/" for factor in (1.0, 0.3)),
-        Lookup((2,), (3,), np.array([0, 2, 4]), rng.normal(size=3), 0.5, "mean"),
-        Lookup((2, 3), (3, 3), np.arange(0, 25, 2), rng.normal(size=13), np.nan, "mean"),
+        CategoryLookup((2,), (3,), np.array([0, 2, 4]), rng.normal(size=3), 0.5, "mean"),
+        CategoryLookup((2, 3), (3, 3), np.arange(0, 25, 2), rng.normal(size=13), np.nan, "mean"),
         Projection((0, 2, 1), slopes, centres, -bounds, bounds, starts, rng.normal(size=5), bounds, "line"),
     ]
     assert_same_bits(features, values)

@@ -4,7 +4,7 @@ import json
 import random
 import zipfile
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
@@ -16,7 +16,8 @@ from glassfit.runtime.errors import InputError
 from glassfit.storage import archive
 
 
-class Pair(NamedTuple):
+@dataclass(frozen=True)
+class Pair:
     left: Int32s
     right: float | None
 
@@ -211,7 +212,12 @@ def test_any_cut_is_refused_and_no_changed_byte_changes_the_model(path):
     ("member", "old", "new", "cause"),
     [
         ("state.json", b"1.5", b"2.5", "altered"),
-        ("manifest.json", b'"version": 1', b'"version": 99', "version 99, from a newer glassfit"),
+        (
+            "manifest.json",
+            b'"version": %d' % migrations.FORMAT_VERSION,
+            b'"version": 99',
+            "version 99, from a newer glassfit",
+        ),
         ("manifest.json", b'"glassfit"', b'"other"', "not a glassfit model"),
     ],
 )
@@ -234,6 +240,7 @@ def test_size_is_checked_before_anything_is_unpacked(path, monkeypatch):
 
 
 def test_an_older_file_passes_through_every_later_migration(path, monkeypatch):
+    monkeypatch.setattr(migrations, "FORMAT_VERSION", 1)
     archive.write_archive(Record(np.ones(1)), path)
     rewrite(path, replacing(b'"Record","state":{"weights"', b'"Old","state":{"halves"'))
     steps = {

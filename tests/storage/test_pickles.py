@@ -1,14 +1,18 @@
-"""Pickles made by every release still open. Like the saved files, they must never be made again."""
+"""Pickles name no private module, and those of every release still open. Never make those again."""
 
 import gzip
+import io
 import json
 import pickle
+import subprocess
+import sys
 
+import joblib
 import numpy as np
 import pytest
 
 import glassfit as gf
-from tests.storage.make_saved import SAVED, assert_outputs
+from tests.storage.make_saved import SAVED, assert_outputs, outputs
 
 PICKLES = SAVED.parent / "pickles"
 MODELS = sorted(PICKLES.glob("v*/*.json"))
@@ -38,3 +42,62 @@ def test_released_pickles_of_what_no_file_can_hold():
     assert others["mercer"].valid
     assert others["gradient"].passed
     assert isinstance(others["error"], gf.InputError)
+
+
+def modules_named(value):
+    named = set()
+
+    class Watching(pickle.Unpickler):
+        def find_class(self, module, name):
+            named.add(module)
+            return super().find_class(module, name)
+
+    return Watching(io.BytesIO(pickle.dumps(value))).load(), named
+
+
+@pytest.mark.parametrize("path", MODELS, ids=lambda path: path.stem)
+def test_a_new_pickle_names_no_private_module(path):
+    model = unpickled(path)
+    expected = outputs(model)  # which also fills its caches
+    again, named = modules_named(model)
+    assert {module for module in named if "glassfit" in module} == {"glassfit"}
+    assert outputs(again) == expected
+
+
+def test_nor_does_a_pickle_of_what_no_file_can_hold():
+    others = unpickled(PICKLES / "v1" / "others")
+    del others["error"]
+    again, named = modules_named(others)
+    assert {module for module in named if "glassfit" in module} == {"glassfit"}
+    assert again["pipeline"][0][0].transform(others["X"]).columns == ["kernelpca0", "kernelpca1"]
+    assert not hasattr(again["unfitted"], "model_")
+
+
+class Shrunk(gf.LinearRegressor):
+    def __init__(self, factor=0.5):
+        super().__init__()
+        self.factor = factor
+
+
+def test_a_pickle_keeps_a_subclass_and_what_the_user_added(tmp_path):
+    X = np.arange(10.0)[:, None]
+    study = unpickled(PICKLES / "v1" / "Study-regression")
+    models = [Shrunk(0.25).fit(X, X[:, 0]), gf.LinearRegressor().fit(X, X[:, 0]), study]
+    for model in models:
+        model.owner = "pricing"
+    joblib.dump(models, tmp_path / "models.joblib")
+    again = joblib.load(tmp_path / "models.joblib", mmap_mode="r")
+    assert [(type(model), model.owner) for model in again] == [(type(model), "pricing") for model in models]
+    assert again[0].factor == 0.25
+    np.testing.assert_array_equal(again[1].predict(X), models[1].predict(X))
+
+
+def test_a_released_pickle_opens_before_anything_is_imported():
+    path = PICKLES / "v1" / "Study-calibrated.pickle.gz"
+    code = f"import gzip, pickle; print(pickle.load(gzip.open({str(path)!r})).chosen)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "boosting"
+
+
+def test_a_pickle_from_a_newer_release_is_refused():
+    with pytest.raises(gf.InputError, match="format version 99, from a newer glassfit"):
+        gf._unpickle("Finding", 99, {})

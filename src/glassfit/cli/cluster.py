@@ -27,7 +27,7 @@ from glassfit.study.wording import count, joined
 from glassfit.tables.names import find_column
 
 if TYPE_CHECKING:
-    from glassfit.dask.parquet import Split
+    from glassfit.dask.parquet import HoldoutSplit
 
 _TAKEN = ("target", "model", "task", "drop", "use", "weight", "seed", "time_limit", "set", "n_jobs")
 _LEFT_OUT = (
@@ -133,9 +133,9 @@ def _fit(
 
 def _open(
     pattern: str, options: Options, categorical: list[str], notes: list[str]
-) -> tuple["Split", list[str], str, list[str]]:
+) -> tuple["HoldoutSplit", list[str], str, list[str]]:
     """The split; then the features, the target and the categorical columns as the files spell them."""
-    from glassfit.dask.parquet import Split, open_files
+    from glassfit.dask.parquet import HoldoutSplit, open_files
 
     frame = open_files(pattern)
     columns = list(frame.columns)
@@ -154,7 +154,7 @@ def _open(
         notes.append(f"Set aside as identifiers, judging by the first rows: {listing(keys)}. See --use.")
     if not (features := [name for name in features if name not in keys]):
         raise InputError(f"No column is left to predict {target!r} from. See --drop and --use.")
-    split = Split(pattern, features, target, weight, options.seed)
+    split = HoldoutSplit(pattern, features, target, weight, options.seed)
     return split, features, target, [name for name in categorical if name in features]
 
 
@@ -162,7 +162,7 @@ def _head(part: Any) -> Any:
     return part.head(_GLANCED_ROWS)
 
 
-def _metrics(split: "Split", model: Any, target: Target, rows: pl.DataFrame) -> pl.DataFrame:
+def _metrics(split: "HoldoutSplit", model: Any, target: Target, rows: pl.DataFrame) -> pl.DataFrame:
     y, weight = rows.filter("held").select("y", "weight").to_numpy().T
     known_y, known_weight = rows.filter("sampled").select("y", "weight").to_numpy().T
     constants: dict[str, Floats]

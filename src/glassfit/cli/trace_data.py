@@ -16,7 +16,7 @@ from glassfit.tables.options import ReadOptions
 from glassfit.tables.read import load_table
 
 
-class Roles(NamedTuple):
+class ColumnRoles(NamedTuple):
     """The columns that flags named."""
 
     target: str | None
@@ -25,7 +25,7 @@ class Roles(NamedTuple):
     group: str | None
 
 
-class TrainingRows(NamedTuple):
+class ReplayData(NamedTuple):
     """The arguments of the fit. `numbers` are those of its rows in a table of `n_table_rows`."""
 
     X: Any
@@ -37,7 +37,7 @@ class TrainingRows(NamedTuple):
     n_table_rows: int
 
 
-def open_training(saved: Any, data: str | None, roles: Roles, reading: dict[str, Any]) -> TrainingRows:
+def open_training(saved: Any, data: str | None, roles: ColumnRoles, reading: dict[str, Any]) -> ReplayData:
     estimator = getattr(saved, "model", saved)
     if family_of(estimator) != "boosting" and (roles.group or roles.base_margin):
         flag = "--group" if roles.group else "--base-margin"
@@ -50,14 +50,16 @@ def open_training(saved: Any, data: str | None, roles: Roles, reading: dict[str,
     X, y, weight, numbers = saved.training_data()
     if (groups := _column(table, roles.group, "--group")) is not None:
         groups = groups.gather(numbers)
-    return TrainingRows(X, y, weight, None, groups, numbers, len(table))
+    return ReplayData(X, y, weight, None, groups, numbers, len(table))
 
 
 def _column(table: pl.DataFrame, name: str | None, flag: str) -> pl.Series | None:
     return None if name is None else table[find_column(name, table.columns, flag)]
 
 
-def _of_estimator(model: Estimator, data: str | None, roles: Roles, reading: dict[str, Any]) -> TrainingRows:
+def _of_estimator(
+    model: Estimator, data: str | None, roles: ColumnRoles, reading: dict[str, Any]
+) -> ReplayData:
     if data is None or roles.target is None:
         raise InputError(
             f"A saved {type(model).__name__} does not know where its rows came from. "
@@ -80,4 +82,4 @@ def _of_estimator(model: Estimator, data: str | None, roles: Roles, reading: dic
     if groups is not None and table.width - len(others) > len(schema.columns):
         others.add(groups.name)
     X = table if schema.named else table[[name for name in table.columns if name not in others]]
-    return TrainingRows(X, y, weight, margin, groups, np.arange(len(table)), len(table))
+    return ReplayData(X, y, weight, margin, groups, np.arange(len(table)), len(table))

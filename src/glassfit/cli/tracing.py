@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from glassfit.cli import console
-from glassfit.cli.trace_data import TrainingRows
+from glassfit.cli.trace_data import ReplayData
 from glassfit.inspection.replay.steps import family_of, first_steps, replay
 from glassfit.runtime.arrays import Ints
 from glassfit.runtime.errors import InputError, listing
@@ -43,7 +43,7 @@ def numbers_of(text: str, flag: str, last: int) -> list[int]:
     return sorted(found)
 
 
-def _positions(text: str | None, training: TrainingRows, few_rows: bool) -> Ints:
+def _positions(text: str | None, training: ReplayData, few_rows: bool) -> Ints:
     """Where the table's rows that were asked for lie among the training rows."""
     if text is None:
         return np.arange(min(len(training.numbers), _FEW_ROWS) if few_rows else len(training.numbers))
@@ -59,7 +59,7 @@ def _positions(text: str | None, training: TrainingRows, few_rows: bool) -> Ints
 
 
 def replayed(
-    model: Any, training: TrainingRows, steps: str | None, rows: str | None, h: float | None, few_rows: bool
+    model: Any, training: ReplayData, steps: str | None, rows: str | None, h: float | None, few_rows: bool
 ) -> dict[str, Any]:
     family, best = family_of(model), model.trace_.best_step
     last = best if family == "boosting" else int(model.trace_.history["step"][-1])

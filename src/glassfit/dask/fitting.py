@@ -14,7 +14,7 @@ from glassfit.dask.kernel import fit_kernel_ridge
 from glassfit.dask.linear import fit_linear
 from glassfit.dask.partitions import open_pieces
 from glassfit.dask.reader import RowsChanged
-from glassfit.dask.table import Table
+from glassfit.dask.table import ClusterTable
 from glassfit.dask.tasks import Tasks
 from glassfit.estimators.base import Estimator
 from glassfit.estimators.boosting.base import Boosting
@@ -104,7 +104,7 @@ def _current_client() -> Client:
 def _fit_pieces(
     estimator: Any, tasks: Tasks, pieces: list[Delayed], validation: list[Delayed], name: str, seed: int
 ) -> tuple[Training, Any, Trace]:
-    table = Table.open(tasks, pieces, estimator, name)
+    table = ClusterTable.open(tasks, pieces, estimator, name)
     model: Any
     if isinstance(estimator, Boosting):
         training, model, trace = fit_boosting(estimator, table, seed, validation)

@@ -9,8 +9,8 @@ import numpy as np
 
 from glassfit.dask.linear import part_moments
 from glassfit.dask.reader import Part
-from glassfit.dask.table import Table
-from glassfit.engines.kernel.rows import Batch, Block, Rows, Sums, add
+from glassfit.dask.table import ClusterTable
+from glassfit.engines.kernel.rows import Batch, KernelBlock, KernelRows, Sums, add
 from glassfit.estimators.kernel import setup as kernel_setup
 from glassfit.estimators.kernel.base import KernelModel
 from glassfit.estimators.kernel.ridge import KernelRidgeClassifier, KernelRidgeRegressor, target_columns
@@ -25,19 +25,19 @@ _BATCH_ROWS = 4096
 
 
 def fit_kernel_ridge(
-    estimator: KernelRidgeRegressor | KernelRidgeClassifier, table: Table, seed: int
+    estimator: KernelRidgeRegressor | KernelRidgeClassifier, table: ClusterTable, seed: int
 ) -> tuple[Training, KernelModel, Trace]:
     measure = partial(_measure, table.reader.schema, table.n_rows)
     training, (moments, samples) = table.learn(estimator, seed, measure)
     setup = estimator._set_up_from(plan_expansion(training.schema, moments), np.concatenate(samples))
     tasks, blocks = table.tasks, table.hold(_block)
 
-    def sum_blocks(function: Callable[[Block], Sums]) -> Sums:
+    def sum_blocks(function: Callable[[KernelBlock], Sums]) -> Sums:
         sums: Sums = tasks.total(tasks.map(function, blocks), add)
         return sums
 
     code = partial(target_columns, 0 if training.classes is None else len(training.classes))
-    rows = Rows(table.n_rows, sum_blocks, setup.expand, code, seed, training.n_threads)
+    rows = KernelRows(table.n_rows, sum_blocks, setup.expand, code, seed, training.n_threads)
     if kernel_setup.is_dotted(setup.kernel):
         rows.total(partial(_refuse_overflow, setup.kernel), _BATCH_ROWS)
     machine, trace, more = estimator._solve_rows(rows, setup)
@@ -51,8 +51,8 @@ def _measure(schema: Schema, n_rows: int, part: Part) -> tuple[Any, ...]:
     return part_moments(schema, part), [part.values[checked]]
 
 
-def _block(part: Part) -> Block:
-    return Block(part.values, part.target, part.weight, part.place.first_row)
+def _block(part: Part) -> KernelBlock:
+    return KernelBlock(part.values, part.target, part.weight, part.place.first_row)
 
 
 def _refuse_overflow(kernel: Kernel, batch: Batch) -> Sums:

@@ -9,9 +9,9 @@ from typing import Any
 from distributed import Future
 
 from glassfit.dask.reader import Part
-from glassfit.dask.table import Table
+from glassfit.dask.table import ClusterTable
 from glassfit.dask.tasks import Tasks
-from glassfit.engines.linear.rows import Block, LocalRows, Merge, add
+from glassfit.engines.linear.rows import LinearBlock, LocalRows, Merge, add
 from glassfit.estimators.linear.base import LinearEstimator, block_of
 from glassfit.estimators.linear.model import LinearModel
 from glassfit.estimators.training import Training
@@ -46,7 +46,9 @@ class PartitionedRows:
         return self
 
 
-def fit_linear(estimator: LinearEstimator, table: Table, seed: int) -> tuple[Training, LinearModel, Trace]:
+def fit_linear(
+    estimator: LinearEstimator, table: ClusterTable, seed: int
+) -> tuple[Training, LinearModel, Trace]:
     training, moments = table.learn(estimator, seed, partial(part_moments, table.reader.schema))
     expansion = estimator._expansion(training.schema, moments)
     rows = PartitionedRows(table.tasks, table.hold(partial(_block, expansion)), table.n_rows)
@@ -57,20 +59,22 @@ def part_moments(schema: Schema, part: Part) -> Moments:
     return measure(schema, part.values, part.weight)
 
 
-def _block(expansion: Expansion, part: Part) -> Block:
+def _block(expansion: Expansion, part: Part) -> LinearBlock:
     return block_of(expansion, part.values, part.target, part.weight, part.place.first_row).packed()
 
 
-def _sum_block(function: Callable[..., Any], arguments: tuple[Any, ...], merge: Merge, block: Block) -> Any:
+def _sum_block(
+    function: Callable[..., Any], arguments: tuple[Any, ...], merge: Merge, block: LinearBlock
+) -> Any:
     with one_blas_thread():
         return LocalRows(block).total(function, *arguments, merge=merge)
 
 
-def _count(function: Callable[..., Flags], arguments: tuple[Any, ...], block: Block) -> list[int]:
+def _count(function: Callable[..., Flags], arguments: tuple[Any, ...], block: LinearBlock) -> list[int]:
     return [int(function(block, *arguments).sum())]
 
 
 def _choose(
-    function: Callable[..., Flags], arguments: tuple[Any, ...], block: Block, first_row: int
-) -> Block:
+    function: Callable[..., Flags], arguments: tuple[Any, ...], block: LinearBlock, first_row: int
+) -> LinearBlock:
     return LocalRows(block).where(function, *arguments).whole._replace(first_row=first_row)

@@ -67,7 +67,7 @@ def open_files(pattern: str, columns: Sequence[str] | None = None) -> dd.DataFra
     return frame
 
 
-class Roles(NamedTuple):
+class RowRoles(NamedTuple):
     """What each row is for. That follows from a hash of its partition's number and its own."""
 
     target: str
@@ -100,7 +100,7 @@ class Roles(NamedTuple):
         return pd.DataFrame(columns)[chosen]
 
 
-class Split:
+class HoldoutSplit:
     """Files, of which about a fifth of the rows, or 200,000, are held out."""
 
     def __init__(self, pattern: str, features: list[str], target: str, weight: str | None, seed: int) -> None:
@@ -111,7 +111,7 @@ class Split:
         self.n_rows, self.n_missing = len(self._whole), int(self._whole[target].isna().sum().compute())
         if self.n_rows == self.n_missing:
             raise InputError(f"The target {target!r} has no value in any row.")
-        self._roles = Roles(target, weight, seed, self.n_rows)
+        self._roles = RowRoles(target, weight, seed, self.n_rows)
 
     def targets(self) -> pd.DataFrame:
         """`y` and `weight` of the `held` rows, of a `sampled` few of the rest, and of every class."""

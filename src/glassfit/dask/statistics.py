@@ -71,11 +71,11 @@ class Contents(NamedTuple):
     def schema(self) -> Schema:
         """For now every column may have gaps, so that encoding fills none."""
         columns = (seen.column(name) for name, seen in zip(self.names, self.sightings, strict=True))
-        return Schema(tuple(replace(column, has_gaps=True) for column in columns), self.named)
+        return Schema(tuple(replace(column, has_missing=True) for column in columns), self.named)
 
 
 @dataclass(frozen=True)
-class Census:
+class TableStatistics:
     """For each partition in order, its length and its rows of positive weight.
 
     A census cannot know where its rows lie in the table, so an `error` is renumbered as parts merge.
@@ -87,12 +87,14 @@ class Census:
     contents: Contents | None = None
     error: InputError | None = None
 
-    def __add__(self, later: "Census") -> "Census":
+    def __add__(self, later: "TableStatistics") -> "TableStatistics":
         error = self.error or (later.error and renumbered(later.error, sum(self.lengths)))
         contents = self.contents or later.contents
         if self.contents and later.contents and not error:
             contents = _merged(self.contents, later.contents, self.request)
-        return Census(self.request, self.lengths + later.lengths, self.n_kept + later.n_kept, contents, error)
+        return TableStatistics(
+            self.request, self.lengths + later.lengths, self.n_kept + later.n_kept, contents, error
+        )
 
 
 def positive_rows(piece: Piece, n_rows: int) -> tuple[Floats | None, Ints | None]:
@@ -103,7 +105,7 @@ def positive_rows(piece: Piece, n_rows: int) -> tuple[Floats | None, Ints | None
     return (weight, None) if weight.all() else (weight[weight > 0], np.flatnonzero(weight))
 
 
-def take_census(request: Request, piece: Piece) -> Census:
+def take_census(request: Request, piece: Piece) -> TableStatistics:
     n_rows = len(piece.X)
     for column, name in ((piece.y, request.target_name), (piece.weight, "sample_weight")):
         if hasattr(column, "shape") and column.shape[:1] not in ((), (n_rows,)):
@@ -116,8 +118,8 @@ def take_census(request: Request, piece: Piece) -> Census:
         n_kept = n_rows if rows is None else len(rows)
         contents = _contents(request, piece, weight, rows) if n_kept else None
     except InputError as error:
-        return Census(request, [n_rows], [0], error=error.with_traceback(None))
-    return Census(request, [n_rows], [n_kept], contents)
+        return TableStatistics(request, [n_rows], [0], error=error.with_traceback(None))
+    return TableStatistics(request, [n_rows], [n_kept], contents)
 
 
 def _contents(request: Request, piece: Piece, weight: Floats | None, rows: Ints | None) -> Contents:

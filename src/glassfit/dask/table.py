@@ -13,7 +13,7 @@ from distributed import Future
 from sklearn.base import is_classifier
 
 from glassfit.dask.reader import Part, Place, Reader
-from glassfit.dask.statistics import Census, Contents, Request, take_census
+from glassfit.dask.statistics import Contents, Request, TableStatistics, take_census
 from glassfit.dask.tasks import Tasks
 from glassfit.engines.linear.rows import add
 from glassfit.estimators.base import TARGET_KEY, WEIGHT_KEY, Estimator
@@ -27,7 +27,7 @@ from glassfit.tables.survey import Survey
 
 
 @dataclass
-class Table:
+class ClusterTable:
     """`pieces` and `places` leave out the partitions that have no rows to fit."""
 
     tasks: Tasks
@@ -40,13 +40,18 @@ class Table:
 
     @classmethod
     def open(
-        cls, tasks: Tasks, pieces: list[Delayed], estimator: Estimator, name: str, like: "Table | None" = None
-    ) -> "Table":
+        cls,
+        tasks: Tasks,
+        pieces: list[Delayed],
+        estimator: Estimator,
+        name: str,
+        like: "ClusterTable | None" = None,
+    ) -> "ClusterTable":
         """Take the census. A table `like` another has that one's columns and classes."""
         progress.report("Counting the rows", 0, 1)
         categorical = None if like else getattr(estimator, "categorical_features", None)
         request = Request(name, is_classifier(estimator), categorical, learns=like is None)
-        census: Census = tasks.total(tasks.map(partial(take_census, request), pieces), operator.add)
+        census: TableStatistics = tasks.total(tasks.map(partial(take_census, request), pieces), operator.add)
         if census.error:
             raise census.error
         if (contents := census.contents) is None:

@@ -36,6 +36,7 @@ from glassfit.trace.finding import Finding
 from glassfit.trace.record import Trace
 
 TARGET_KEY, WEIGHT_KEY = "(target)", "(weights)"
+_LEARNED = ("classes", "schema", "model", "trace")
 
 
 @cache
@@ -223,14 +224,29 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             parameters["random_state"] = self.trace_.seed
         return {name: _plain(value, keep=True) for name, value in parameters.items()}
 
+    def _learned_state(self) -> dict[str, Any]:
+        return {name: getattr(self, f"{name}_", None) for name in _LEARNED}
+
     def to_state(self) -> dict[str, Any]:
         self._check_fitted()
-        fitted = {"schema": self.schema_, "model": self.model_, "trace": self.trace_}
-        return {"parameters": self._saved_parameters(), "classes": getattr(self, "classes_", None), **fitted}
+        return {"parameters": self._saved_parameters(), **self._learned_state()}
+
+    def _pickled_state(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Unlike a file, a pickle takes an unfitted estimator, the user's code and any other attribute."""
+        parameters, learned = self._parameters(), self._learned_state() if "model_" in vars(self) else {}
+        stored = {*parameters, *(f"{name}_" for name in learned)}
+        others = {name: value for name, value in vars(self).items() if name not in stored}
+        return {"parameters": parameters, **learned}, others
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        """A parameter that is newer than the pickle takes its default."""
+        super().__setstate__(self._defaults() | vars(self) | attributes)
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
         estimator = cls(**state["parameters"])
+        if state.keys() == {"parameters"}:
+            return estimator
         require(isinstance(state["schema"], Schema), "the estimator has a schema")
         require(isinstance(state["trace"], Trace), "the estimator has a trace")
         estimator.schema_ = state["schema"]

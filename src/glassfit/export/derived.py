@@ -3,7 +3,13 @@
 import numpy as np
 
 from glassfit.engines.boosting.features.binning import LEVEL_OFFSET
-from glassfit.engines.boosting.features.derived import CalendarPart, Combination, Derived, Lookup, Projection
+from glassfit.engines.boosting.features.derived import (
+    CalendarPart,
+    CategoryLookup,
+    Combination,
+    Derived,
+    Projection,
+)
 from glassfit.export.builder import DOUBLE, INT64, Value
 
 _OPERATORS = {"+": "Add", "-": "Sub", "*": "Mul", "/": "Div"}
@@ -18,7 +24,7 @@ def derived_column(values: Value, feature: Derived) -> Value:
             return first.op(_OPERATORS[feature.operation], second * float(feature.factor))
         case CalendarPart():
             return _calendar_part(values.columns(feature.columns[0]), feature.part)
-        case Lookup():
+        case CategoryLookup():
             return _looked_up(values, feature)
         case Projection():
             return _projected(values, feature)
@@ -28,7 +34,7 @@ def level_places(codes: Value) -> Value:
     return (codes + float(LEVEL_OFFSET)).filled(0.0).cast(INT64)
 
 
-def _looked_up(values: Value, feature: Lookup) -> Value:
+def _looked_up(values: Value, feature: CategoryLookup) -> Value:
     keys = level_places(values.columns(feature.columns[0]))
     for column, n_levels in zip(feature.columns[1:], feature.n_levels[1:], strict=True):
         keys = keys * (n_levels + LEVEL_OFFSET) + level_places(values.columns(column))

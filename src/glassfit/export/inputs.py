@@ -44,7 +44,7 @@ def encoded(graph: Graph, schema: Schema) -> Value:
             values = graph.side_by_side([each.as_column() for each in cells])
     else:
         values = graph.side_by_side([_own_input(graph, column).as_column() for column in schema.columns])
-    stand_ins = [np.nan if c.has_gaps or c.kind == "category" else c.centre for c in schema.columns]
+    stand_ins = [np.nan if c.has_missing or c.kind == "category" else c.centre for c in schema.columns]
     return values.filled(np.array(stand_ins, np.float64))
 
 

@@ -140,6 +140,7 @@ class Kernel:
         )
 
 
+@storable("kernels.Custom")
 @dataclass(frozen=True, repr=False)
 class Custom(Kernel):
     """A user's function of two matrices."""
@@ -179,7 +180,7 @@ def as_kernel(kernel: Any) -> Kernel:
 
 
 @dataclass(frozen=True, repr=False)
-class _Pair(Kernel):
+class _KernelPair(Kernel):
     left: Kernel
     right: Kernel
     _combine: ClassVar[np.ufunc]
@@ -218,7 +219,7 @@ class _Pair(Kernel):
 
 
 @storable("kernels.Sum")
-class Sum(_Pair):
+class Sum(_KernelPair):
     _combine = np.add
 
     def __repr__(self) -> str:
@@ -230,7 +231,7 @@ class Sum(_Pair):
 
 
 @storable("kernels.Product")
-class Product(_Pair):
+class Product(_KernelPair):
     _combine = np.multiply
 
     def __repr__(self) -> str:

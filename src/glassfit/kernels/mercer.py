@@ -11,10 +11,12 @@ from glassfit.kernels.inputs import read_rows
 from glassfit.kernels.jacobi import jacobi_eigen
 from glassfit.runtime.arrays import Floats
 from glassfit.runtime.errors import InputError
+from glassfit.runtime.storable import storable
 
 _DOUBLE_TOLERANCE, _SINGLE_TOLERANCE = 1e-10, 1e-6
 
 
+@storable("kernels.MercerCheck")
 @dataclass(frozen=True, eq=False, repr=False)
 class MercerCheck:
     """What one Gram matrix K says about a kernel. A sample can disprove validity but never prove it.

@@ -21,7 +21,7 @@ _FARTHEST = np.float32(1000.0)  # in widths; the polynomial must not outgrow the
 POWER, GAUSSIAN, CITY_BLOCK, MATERN_1, MATERN_3, MATERN_5, SQUARED_DISTANCE = range(7)
 
 
-class Points(NamedTuple):
+class PackedPoints(NamedTuple):
     """Rows laid out for one kernel.
 
     `dense` columns are compared by their differences, which lose nothing far from the origin. The
@@ -40,7 +40,7 @@ class Points(NamedTuple):
     degree: int
 
 
-class Terms(NamedTuple):
+class KernelTerms(NamedTuple):
     """Non-zero coefficients. Run r adds to `outputs[r]`; tile t has the runs from `tile_runs[t]` on."""
 
     tile_runs: Ints
@@ -51,7 +51,7 @@ class Terms(NamedTuple):
 
 
 @loop
-def lay_out(X: Floats, origin: Floats, dense: Ints, sparse: Ints, bound: float, points: Points) -> None:
+def lay_out(X: Floats, origin: Floats, dense: Ints, sparse: Ints, bound: float, points: PackedPoints) -> None:
     """Fill `points` from the rows of X, moved to `origin` and held within `bound` of it."""
     at = 0
     for i in range(len(X)):
@@ -69,7 +69,7 @@ def lay_out(X: Floats, origin: Floats, dense: Ints, sparse: Ints, bound: float, 
 
 
 @routine
-def pack(points: Points, members: Ints, panel: Matrix) -> None:
+def pack(points: PackedPoints, members: Ints, panel: Matrix) -> None:
     """Make a panel of the first members: a row of norms, the dense columns, then the sparse ones."""
     for k in range(panel.shape[0]):
         for lane in range(panel.shape[1]):
@@ -84,7 +84,7 @@ def pack(points: Points, members: Ints, panel: Matrix) -> None:
 
 
 @inline
-def measure(points: Points, row: int, panel: Matrix, out: Matrix, at: int) -> None:
+def measure(points: PackedPoints, row: int, panel: Matrix, out: Matrix, at: int) -> None:
     """One point's distance from, or product with, each point of a panel."""
     i, width = np.uint64(row), panel.shape[1]
     total = load_strip(panel, 0) + points.norms[i]
@@ -101,7 +101,7 @@ def measure(points: Points, row: int, panel: Matrix, out: Matrix, at: int) -> No
 
 
 @routine
-def apply_profile(points: Points, cells: Matrix) -> None:
+def apply_profile(points: PackedPoints, cells: Matrix) -> None:
     """Turn measures into kernel values, in place."""
     gamma, coef0, profile = points.shape[0], points.shape[1], points.profile
     if profile == POWER:
@@ -123,7 +123,7 @@ def apply_profile(points: Points, cells: Matrix) -> None:
 
 
 @routine
-def _fill_tile(points: Points, members: Ints, panel: Matrix, tile: Matrix) -> None:
+def _fill_tile(points: PackedPoints, members: Ints, panel: Matrix, tile: Matrix) -> None:
     count, width = min(len(members), TILE_ROWS), panel.shape[1]
     for row in range(count):
         measure(points, members[row], panel, tile, row * width)
@@ -132,7 +132,13 @@ def _fill_tile(points: Points, members: Ints, panel: Matrix, tile: Matrix) -> No
 
 @loop
 def fill_gram(
-    left: Points, rows: Ints, right: Points, columns: Ints, panel: Matrix, tile: Matrix, out: Matrix
+    left: PackedPoints,
+    rows: Ints,
+    right: PackedPoints,
+    columns: Ints,
+    panel: Matrix,
+    tile: Matrix,
+    out: Matrix,
 ) -> None:
     """out[i, j] = k(left[rows[i]], right[columns[j]])."""
     width = panel.shape[1]
@@ -150,11 +156,11 @@ def fill_gram(
 
 @loop
 def add_products(
-    queries: Points,
+    queries: PackedPoints,
     asked: Ints,
-    centres: Points,
+    centres: PackedPoints,
     members: Ints,
-    terms: Terms,
+    terms: KernelTerms,
     panel: Matrix,
     tile: Matrix,
     out: Floats,

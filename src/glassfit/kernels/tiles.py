@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from glassfit.kernels import tile_loops
-from glassfit.kernels.tile_loops import GAUSSIAN, POWER, TILE_ROWS, Points, Terms
+from glassfit.kernels.tile_loops import GAUSSIAN, POWER, TILE_ROWS, KernelTerms, PackedPoints
 from glassfit.runtime.arrays import Floats, Ints, Matrix, read_only
 from glassfit.runtime.jit.lanes import STRIP_BYTES
 from glassfit.runtime.threads import map_blocks
@@ -36,8 +36,8 @@ class Form(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
-    """How rows become `Points`. Only points of one layout can meet in a tile."""
+class TileLayout:
+    """How rows become `PackedPoints`. Only points of one layout can meet in a tile."""
 
     form: Form
     dtype: Any
@@ -45,10 +45,10 @@ class Layout:
     dense: Ints
     sparse: Ints
 
-    def points(self, X: Matrix) -> Points:
+    def points(self, X: Matrix) -> PackedPoints:
         n, form = len(X), self.form
         room = n * len(self.sparse) + 1  # pages that stay unwritten cost nothing
-        points = Points(
+        points = PackedPoints(
             np.empty((n, len(self.dense)), self.dtype),
             np.empty(n, self.dtype),
             np.zeros(n + 1, np.int64),
@@ -66,7 +66,7 @@ class Layout:
         return points
 
 
-def plan_layout(form: Form, reference: Matrix, single: bool = False) -> Layout:
+def plan_layout(form: Form, reference: Matrix, single: bool = False) -> TileLayout:
     """The layout for comparing any rows with `reference`; in float32 if `single` allows and it is safe."""
     n_columns = reference.shape[1]
     origin, sparse = np.zeros(n_columns), np.full(n_columns, form.profile == POWER)
@@ -82,7 +82,7 @@ def plan_layout(form: Form, reference: Matrix, single: bool = False) -> Layout:
             sparse = ((sample == median).mean(axis=0) >= _SPARSE_SHARE) & (reach < _SPARSE_REACH**0.5)
         origin = np.where(sparse | single, median, 0.0)
     dtype = np.float32 if single else np.float64
-    return Layout(form, dtype, origin, np.flatnonzero(~sparse), np.flatnonzero(sparse))
+    return TileLayout(form, dtype, origin, np.flatnonzero(~sparse), np.flatnonzero(sparse))
 
 
 def aligned(shape: tuple[int, ...], dtype: Any) -> Matrix:
@@ -94,26 +94,26 @@ def aligned(shape: tuple[int, ...], dtype: Any) -> Matrix:
     return cells.reshape(shape)
 
 
-def panel_shape(points: Points) -> tuple[int, int]:
+def panel_shape(points: PackedPoints) -> tuple[int, int]:
     return 1 + points.dense.shape[1] + points.n_sparse, STRIP_BYTES // points.dense.itemsize
 
 
-def entry_work(points: Points) -> int:
+def entry_work(points: PackedPoints) -> int:
     """About how many multiply-adds one kernel value costs."""
     return int(_PROFILE_WORK + points.dense.shape[1] + points.starts[-1] // max(1, len(points.norms)))
 
 
-def _scratch(points: Points) -> tuple[Matrix, Matrix]:
+def _scratch(points: PackedPoints) -> tuple[Matrix, Matrix]:
     depth, width = panel_shape(points)
     room = aligned((depth + TILE_ROWS + 1, width), points.dense.dtype)
     return room[:depth], room[depth:].reshape(-1)
 
 
-def _task_rows(points: Points, n_others: int, unit: int) -> int:
+def _task_rows(points: PackedPoints, n_others: int, unit: int) -> int:
     return unit * max(1, _TASK_WORK // (unit * max(1, n_others) * entry_work(points)))
 
 
-def gram(left: Points, rows: Ints, right: Points, columns: Ints, n_threads: int) -> Matrix:
+def gram(left: PackedPoints, rows: Ints, right: PackedPoints, columns: Ints, n_threads: int) -> Matrix:
     """The kernel between some of the left points and some of the right."""
     out = np.empty((len(rows), len(columns)), left.dense.dtype)
 
@@ -124,7 +124,7 @@ def gram(left: Points, rows: Ints, right: Points, columns: Ints, n_threads: int)
     return out
 
 
-def plan_terms(members: Ints, outputs: Ints, values: Floats, n_outputs: int, dtype: Any) -> Terms:
+def plan_terms(members: Ints, outputs: Ints, values: Floats, n_outputs: int, dtype: Any) -> KernelTerms:
     """Coefficients, each with its member and output, in the order in which tiles use them."""
     runs = members // TILE_ROWS * n_outputs + outputs
     order = np.argsort(runs, kind="stable")
@@ -132,11 +132,19 @@ def plan_terms(members: Ints, outputs: Ints, values: Floats, n_outputs: int, dty
     starts = np.flatnonzero(np.diff(runs, prepend=-1, append=-1))
     tiles = members[starts[:-1]] // TILE_ROWS
     tile_runs = np.searchsorted(tiles, np.arange(tiles.max(initial=-1) + 2))
-    return Terms(tile_runs, outputs[starts[:-1]], starts, members % TILE_ROWS, values[order].astype(dtype))
+    return KernelTerms(
+        tile_runs, outputs[starts[:-1]], starts, members % TILE_ROWS, values[order].astype(dtype)
+    )
 
 
 def products(
-    queries: Points, asked: Ints, centres: Points, members: Ints, terms: Terms, n_outputs: int, n_threads: int
+    queries: PackedPoints,
+    asked: Ints,
+    centres: PackedPoints,
+    members: Ints,
+    terms: KernelTerms,
+    n_outputs: int,
+    n_threads: int,
 ) -> Floats:
     """K(asked, members) @ coefficients, with K never in memory."""
     width = panel_shape(queries)[1]

@@ -8,8 +8,10 @@ from numpy.typing import ArrayLike
 from glassfit.losses.base import Loss
 from glassfit.runtime.arrays import Floats
 from glassfit.runtime.errors import InputError
+from glassfit.runtime.storable import storable
 
 
+@storable("losses.GradientCheck")
 @dataclass(frozen=True, eq=False)
 class GradientCheck:
     """What the loss claims beside what central differences measure, row by row.

@@ -19,7 +19,7 @@ _MOST_CHOICES = 500
 _LARGEST = 1e100  # so that no square of a square overflows
 
 
-class Split(NamedTuple):
+class TableSplit(NamedTuple):
     """Two classes from one column: the rows that equal `value` or, for a measurement, lie above it."""
 
     column: str
@@ -38,7 +38,7 @@ class UserTable:
 
     rows: pl.DataFrame
     numbers: list[str]
-    splits: list[Split]
+    splits: list[TableSplit]
     code: list[str]
 
     def select(self, n: int, x: int, y: int, split: int | None) -> tuple[Floats, Floats, list[str]]:
@@ -92,17 +92,19 @@ def _levels(cells: pl.Series) -> pl.Series:
     return present.unique().sort()
 
 
-def _splits(name: str, cells: pl.Series) -> list[Split]:
+def _splits(name: str, cells: pl.Series) -> list[TableSplit]:
     if not (_is_number(cells) or cells.dtype in (pl.String, pl.Categorical, pl.Enum, pl.Boolean)):
         return []
     levels = _levels(cells).to_list()
     if len(levels) == 2:
-        return [Split(name, levels[1], False, (clipped(levels[0], 24), clipped(levels[1], 24)))]
+        return [TableSplit(name, levels[1], False, (clipped(levels[0], 24), clipped(levels[1], 24)))]
     if len(levels) > _MOST_LEVELS and _is_number(cells):
         middle = min(statistics.median_low(cells.filter(cells.is_finite())), levels[-2])
-        return [Split(name, middle, True, (f"up to {middle:.6g}", f"over {middle:.6g}"))]
+        return [TableSplit(name, middle, True, (f"up to {middle:.6g}", f"over {middle:.6g}"))]
     if not 2 < len(levels) <= 3 * _MOST_LEVELS:
         return []
     counts = Counter(cells.to_list())
     levels.sort(key=lambda level: -counts[level])
-    return [Split(name, level, False, ("the rest", clipped(level, 24))) for level in levels[:_MOST_LEVELS]]
+    return [
+        TableSplit(name, level, False, ("the rest", clipped(level, 24))) for level in levels[:_MOST_LEVELS]
+    ]

@@ -10,19 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from glassfit.runtime.storable import field_names
+
 _ALSO = {bool: (np.bool_,), int: (np.integer,), float: (int, np.integer, np.floating)}
 _SEQUENCES = (tuple, list, collections.abc.Sequence)
 
 
-def field_names(cls: type) -> list[str]:
-    if dataclasses.is_dataclass(cls):
-        return [field.name for field in dataclasses.fields(cls) if field.init]
-    return list(getattr(cls, "_fields"))  # noqa: B009
-
-
 def misfit(cls: type, state: dict[str, Any]) -> str | None:
     """Words for the first field that is not what it is declared to be, if there is one."""
-    for name, annotation in _annotations(cls).items():
+    for name, annotation in _annotations(cls).items() if dataclasses.is_dataclass(cls) else ():
         if name in state and not fits(state[name], annotation):
             value = state[name]
             found = f"an array of {value.dtype}" if isinstance(value, np.ndarray) else repr(value)[:60]

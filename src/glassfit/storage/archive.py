@@ -18,7 +18,7 @@ from glassfit.runtime.atomic import FilePath, as_path, atomic_file
 from glassfit.runtime.errors import InputError
 from glassfit.runtime.storable import require
 from glassfit.runtime.version import __version__
-from glassfit.storage.codec import ARRAY_KINDS, Decoder, Encoder
+from glassfit.storage.codec import ARRAY_KINDS, StateDecoder, StateEncoder
 
 MANIFEST, STATE = "manifest.json", "state.json"
 _FORMAT = "glassfit"
@@ -41,7 +41,7 @@ def saved_size(value: Any) -> int:
 
 
 def _members(value: Any) -> Members:
-    encoder = Encoder()
+    encoder = StateEncoder()
     state = encoder.encode(value, "the model")
     members = {STATE: json.dumps(state, allow_nan=False, separators=(",", ":")).encode()}
     for number, array in enumerate(encoder.arrays):
@@ -92,7 +92,7 @@ def read_archive(path: FilePath, find_type: Callable[[str], type]) -> Any:
     try:
         with file:
             members, version = unpack(file)
-        decoder = Decoder(lambda number: _array(members.pop(f"arrays/{number}.npy")), find_type, version)
+        decoder = StateDecoder(lambda number: _array(members.pop(f"arrays/{number}.npy")), find_type, version)
         return decoder.decode(json.loads(members[STATE]))
     except InputError as error:
         raise InputError(f"Cannot load {os.fspath(path)!r}. {error}") from error
@@ -135,11 +135,7 @@ def _read(archive: zipfile.ZipFile, name: str) -> bytes:
 def _check_version(manifest: dict[str, Any]) -> None:
     version = manifest.get("version")
     require(type(version) is int and version >= 1, "the format's version is a whole number")
-    if manifest["version"] > migrations.FORMAT_VERSION:
-        raise InputError(
-            f"It has format version {version}, from a newer glassfit; this one ({__version__}) reads up to "
-            f"version {migrations.FORMAT_VERSION}. Upgrade glassfit."
-        )
+    migrations.refuse_newer(manifest["version"], "It")
 
 
 def _array(content: bytes) -> NDArray[Any]:

@@ -16,13 +16,13 @@ from numpy.typing import NDArray
 from glassfit.runtime import migrations
 from glassfit.runtime.errors import InputError
 from glassfit.runtime.limits import require_memory
-from glassfit.runtime.storable import NAME_BY_TYPE, require
-from glassfit.storage.annotations import field_names, misfit
+from glassfit.runtime.storable import NAME_BY_TYPE, from_state, require, state_of
+from glassfit.storage.annotations import misfit
 
 ARRAY_KINDS = "biufMm"
 
 
-class Encoder:
+class StateEncoder:
     """Returns JSON values, and gathers in `arrays` what they refer to by number."""
 
     def __init__(self) -> None:
@@ -52,13 +52,9 @@ class Encoder:
         return {key: self.encode(entry, f"{where}.{key}") for key, entry in entries.items()}
 
     def _record(self, value: Any) -> Any:
-        cls = type(value)
-        if hasattr(cls, "to_state"):
-            state = value.to_state()
-        else:
-            state = {name: getattr(value, name) for name in field_names(cls)}
+        cls, state = type(value), state_of(value)
         encoded = self._entries(state, cls.__name__)
-        if not hasattr(cls, "to_state") and (fault := misfit(cls, state)):  # it would never load
+        if fault := misfit(cls, state):  # it would never load
             raise InputError(f"The model cannot be saved: {fault}.")
         return {"type": NAME_BY_TYPE[cls], "state": encoded}
 
@@ -91,7 +87,7 @@ class Encoder:
         )
 
 
-class Decoder:
+class StateDecoder:
     """`array` fetches an array by its number, and `find_type` a registered class by its name."""
 
     def __init__(
@@ -145,8 +141,6 @@ class Decoder:
         cls: Any = self._find_type(name)  # first, because its module defines the types inside it
         state = {key: self.decode(entry) for key, entry in encoded.items()}
         state = migrations.upgraded(name, state, self._version)
-        if hasattr(cls, "from_state"):
-            return cls.from_state(state)
         if fault := misfit(cls, state):
             raise InputError(f"The model is damaged: {fault}.")
-        return cls(**state)
+        return from_state(cls, state)

@@ -3,9 +3,10 @@
 from importlib import import_module
 from typing import Any
 
+from glassfit.runtime import migrations
 from glassfit.runtime.atomic import FilePath
 from glassfit.runtime.errors import InputError
-from glassfit.runtime.storable import TYPE_BY_NAME
+from glassfit.runtime.storable import TYPE_BY_NAME, from_state
 from glassfit.storage.archive import read_archive, write_archive
 
 # The only modules that a file can cause to be imported. Each brings in the types stored inside its own.
@@ -18,6 +19,7 @@ HOMES = {
     "KernelPerceptron": "estimators.kernel.perceptron",
     "KernelPCA": "estimators.kernel.pca",
     "GaussianProcess": "estimators.kernel.gaussian_process",
+    "Variation": "study.compare.variation",
     "Reading": "tables.record",
     "losses.": "losses",
     "kernels.": "kernels",
@@ -40,6 +42,12 @@ def load(path: FilePath) -> Any:
     if not _is_model(model):
         raise InputError(f"Cannot load {str(path)!r}. It holds neither an estimator nor a study.")
     return model
+
+
+def unpickle(name: str, version: int, state: dict[str, Any]) -> Any:
+    migrations.refuse_newer(version, "The pickle")
+    name = migrations.RENAMED.get(name, name)
+    return from_state(find_type(name), migrations.upgraded(name, state, version))
 
 
 def _is_model(value: Any) -> bool:

@@ -11,7 +11,7 @@ from glassfit.study.data.source import is_path
 from glassfit.study.evaluation.verdict import FAILING
 from glassfit.study.files import load, save
 from glassfit.study.options import Options, reading_options
-from glassfit.study.pipeline import conduct
+from glassfit.study.pipeline import run_study
 from glassfit.study.study import Study
 
 
@@ -80,7 +80,7 @@ def fit(
     read_options = reading_options(reading, "fit", list(inspect.signature(fit).parameters))
     if output is not None:
         check_output(output, [table if is_path(table) else None])
-    study = conduct(table, options, read_options, challengers)
+    study = run_study(table, options, read_options, challengers)
     if output is not None:
         _carry_looks(study, output)
         save(study, output)

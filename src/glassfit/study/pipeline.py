@@ -9,7 +9,7 @@ import numpy as np
 
 from glassfit.runtime import progress
 from glassfit.runtime.errors import DataWarning, InputError, collecting_warnings, warn
-from glassfit.study.data.prepare import pose
+from glassfit.study.data.prepare import prepare
 from glassfit.study.data.problem import TRAINING, Problem
 from glassfit.study.data.source import Source, open_source
 from glassfit.study.data.splits import Fold, fold_count
@@ -21,10 +21,10 @@ from glassfit.study.options import FAMILIES, Options
 from glassfit.study.postprocess.policy import make_policy
 from glassfit.study.selection.candidates import Baseline
 from glassfit.study.selection.challengers import challengers_of
-from glassfit.study.selection.cross_validation import Contest, Entry, measure
-from glassfit.study.selection.leaderboard import Limits, Standings
+from glassfit.study.selection.cross_validation import CrossValidation, Entry, measure
+from glassfit.study.selection.leaderboard import Leaderboard, ServingLimits
 from glassfit.study.selection.settings import family_candidates
-from glassfit.study.serving.guard import learn_support
+from glassfit.study.serving.guard import learn_domain
 from glassfit.study.study import Study
 from glassfit.tables.names import find_column, folded
 from glassfit.tables.options import ReadOptions
@@ -32,7 +32,7 @@ from glassfit.tables.options import ReadOptions
 _CONTEST_SHARE = 0.65  # of a time limit; the rest is for the final fit and the checks
 
 
-def conduct(data: Any, options: Options, reading: ReadOptions, challengers: Any) -> Study:
+def run_study(data: Any, options: Options, reading: ReadOptions, challengers: Any) -> Study:
     started = time.monotonic()
     limit = options.time_limit or math.inf
     problem, source, notes = open_problem(data, options, reading)
@@ -48,24 +48,28 @@ def conduct(data: Any, options: Options, reading: ReadOptions, challengers: Any)
     folds = make_folds(problem, options.folds, notes)
     held = problem.held_out(folds)
 
-    entries = Contest(problem, folds, options.n_jobs, started + _CONTEST_SHARE * limit).run(candidates)
-    standings, model = _choose(entries, problem, held, metric, options, started + 0.9 * limit)
+    entries = CrossValidation(problem, folds, options.n_jobs, started + _CONTEST_SHARE * limit).run(
+        candidates
+    )
+    leaderboard, model = _choose(entries, problem, held, metric, options, started + 0.9 * limit)
     notes += [note for entry in entries if (note := _note_on(entry))]
 
     progress.report("checking the chosen model", 0, 1)
     with progress.time_limit(started + limit - time.monotonic()):
-        assessment, findings = assess(standings, model, problem, folds, held, metric, policy, options, notes)
+        assessment, findings = assess(
+            leaderboard, model, problem, folds, held, metric, policy, options, notes
+        )
     verdict, reason = judge(findings)
     study = Study(
         verdict=verdict,
         reason=reason,
         findings=findings,
-        chosen=standings.chosen.name,
-        choice_reason=standings.reason(),
-        tied=[entry.name for entry in standings.tied] if len(standings.tied) > 1 else [],
+        chosen=leaderboard.chosen.name,
+        choice_reason=leaderboard.reason(),
+        tied=[entry.name for entry in leaderboard.tied] if len(leaderboard.tied) > 1 else [],
         metric=metric.name,
         model=model,
-        comparison=standings.frame(round(float(np.mean([len(fold.training) for fold in folds])))),
+        comparison=leaderboard.frame(round(float(np.mean([len(fold.training) for fold in folds])))),
         curves={entry.name: entry.model.trace_.steps for entry in entries if hasattr(entry.model, "trace_")},
         policy=policy,
         n_folds=len(folds),
@@ -73,7 +77,7 @@ def conduct(data: Any, options: Options, reading: ReadOptions, challengers: Any)
         settings=options.as_plain(),
         _source=source,
         _design=problem.design,
-        _support=learn_support(model.schema_, problem.frame(rows), problem.design.time, options.seed),
+        _domain=learn_domain(model.schema_, problem.frame(rows), problem.design.time, options.seed),
         **assessment,
         seconds=time.monotonic() - started,
     )
@@ -93,7 +97,7 @@ def open_problem(data: Any, options: Options, reading: ReadOptions) -> tuple[Pro
         if hasattr(data, "iloc") and getattr(data.dtypes.get(options.target), "name", "") == "category":
             options = replace(options, task=options.task or "classification")
         declared = [find_column(name, table.columns, "--categorical") for name in reading.categorical]
-        problem = pose(table, options, declared, notes)
+        problem = prepare(table, options, declared, notes)
     notices = [line for warning in caught for line in str(warning).splitlines()]
     warn(DataWarning, notices)
     return problem, source, [*source.reading.describe(), *notices, *notes]
@@ -126,22 +130,22 @@ def make_folds(problem: Problem, asked: int | None, notes: list[str]) -> list[Fo
 
 def _choose(
     entries: list[Entry], problem: Problem, held: HeldOut, metric: Metric, options: Options, deadline: float
-) -> tuple[Standings, Any]:
-    """The standings and the final model. That has more rows than a fold's, so it must meet the limits too."""
-    limits = Limits(options.max_latency, options.max_size)
+) -> tuple[Leaderboard, Any]:
+    """The leaderboard and the final model, which is larger than a fold's and must also meet the limits."""
+    limits = ServingLimits(options.max_latency, options.max_size)
     while True:
-        standings = Standings(entries, held, metric, problem.target.task, limits)
-        chosen = standings.chosen
+        leaderboard = Leaderboard(entries, held, metric, problem.target.task, limits)
+        chosen = leaderboard.chosen
         progress.report(f"fitting {chosen.name} on all training rows", 0, 1)
         allowance = max(deadline - time.monotonic(), 2 * (chosen.fit_seconds or 0.0))
         with collecting_warnings(), progress.time_limit(allowance):
             model = chosen.candidate.fit(problem, problem.design.rows(TRAINING), options.n_jobs)
-        if limits == Limits():
-            return standings, model
+        if limits == ServingLimits():
+            return leaderboard, model
         latency, size = measure(chosen.candidate, model, problem)
         final = replace(chosen, latency_ms=latency, size_bytes=size)
         if not limits.breach(final):
-            return standings, model
+            return leaderboard, model
         entries = [final if entry is chosen else entry for entry in entries]
 
 

@@ -15,13 +15,13 @@ from glassfit.study.data.problem import TEST, TRAINING, Design, Problem
 from glassfit.study.data.source import Source
 from glassfit.study.data.target import Transform
 from glassfit.study.evaluation.metrics import METRICS
-from glassfit.study.evaluation.test_set import TestResult, score_sealed_rows, stamp_for
+from glassfit.study.evaluation.test_set import TestResult, score_test_set, stamp_for
 from glassfit.study.options import FAMILIES, column_names, reading_options
 from glassfit.study.postprocess.calibration import Calibration
 from glassfit.study.postprocess.conformal import Intervals
 from glassfit.study.postprocess.policy import Policy
 from glassfit.study.selection.candidates import Candidate
-from glassfit.study.serving.guard import Support, learn_support
+from glassfit.study.serving.guard import TrainingDomain, learn_domain
 from glassfit.study.serving.ranges import range_frame
 from glassfit.study.serving.scoring import Scorer
 from glassfit.study.wording import figure
@@ -73,21 +73,21 @@ class Study:
     seconds: float
     _source: Source
     _design: Design
-    _support: Support
+    _domain: TrainingDomain
     _table: pl.DataFrame | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         names, classes = self.model.schema_.names, self._design.target.class_names
-        territory, calibration = self._support.territory, self.calibration
+        novelty, calibration = self._domain.novelty, self.calibration
         require(self.chosen in FAMILIES and self.metric in METRICS, "the model and the metric are known")
-        require(names == self.features and len(self._support.ranges) == len(names), "the columns agree")
+        require(names == self.features and len(self._domain.ranges) == len(names), "the columns agree")
         require(len(self._design.roles) == self._source.n_rows, "each row has a role")
         own = {label_text(label) for label in getattr(self.model, "classes_", ())}
         require(own <= set(classes) and bool(own) == bool(classes), "the model has the study's classes")
         require(not calibration or len(calibration.offsets) == len(classes), "each class is calibrated")
         require(not self.policy or len(self.policy.costs) == len(classes), "each class has its costs")
         require(not (self.intervals and classes), "only numbers have intervals")
-        require(not territory or set(territory.columns.tolist()) <= set(range(len(names))), "the maps fit")
+        require(not novelty or set(novelty.columns.tolist()) <= set(range(len(names))), "the maps fit")
 
     @property
     def target(self) -> str:
@@ -129,7 +129,7 @@ class Study:
 
     @property
     def input_range(self) -> pl.DataFrame:
-        return range_frame(self.model.schema_, self._support.ranges)
+        return range_frame(self.model.schema_, self._domain.ranges)
 
     @property
     def training_rows(self) -> Ints:
@@ -184,7 +184,7 @@ class Study:
         return self._scorer().batches(data, options, column_names(keep), explain, allow_blank)
 
     def _scorer(self) -> Scorer:
-        parts = (self.calibration, self.intervals, self.policy, self._support)
+        parts = (self.calibration, self.intervals, self.policy, self._domain)
         return Scorer(self.model, self._design.target, *parts, self._design.time, self._source.reading)
 
     def test(self, data: Any = None, *, refit: bool = False, **reading: Any) -> TestResult:
@@ -200,7 +200,7 @@ class Study:
         if self.test_result is not None and self.test_result.refitted:
             result = replace(self.test_result, look=look, stamp=stamp_for(look, after_refit=True))
         else:
-            result = score_sealed_rows(problem, self._scorer(), METRICS[self.metric], look)
+            result = score_test_set(problem, self._scorer(), METRICS[self.metric], look)
         if refit and not result.refitted:
             self._refit(problem)
             result = replace(result, refitted=True)
@@ -210,8 +210,8 @@ class Study:
     def _refit(self, problem: Problem) -> None:
         with collecting_warnings():
             model = Candidate(self.chosen, self.model).fit(problem, problem.usable, self.model.n_jobs)
-        support = learn_support(model.schema_, problem.frame(problem.usable), self._design.time, self.seed)
-        self.model, self._support = model, support
+        domain = learn_domain(model.schema_, problem.frame(problem.usable), self._design.time, self.seed)
+        self.model, self._domain = model, domain
 
     def read(self, data: Any = None, **reading: Any) -> pl.DataFrame:
         """The study's table: from memory, from its path, or from `data`. Any other table is refused."""
@@ -229,9 +229,6 @@ class Study:
 
     def _summary(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _SUMMARY}
-
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_table": None}
 
     def __repr__(self) -> str:
         own = self.metrics.row(by_predicate=pl.col("metric") == self.metric, named=True)

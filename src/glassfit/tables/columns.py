@@ -30,7 +30,7 @@ class Column:
     name: str
     kind: Kind
     levels: tuple[str, ...] = ()
-    has_gaps: bool = False
+    has_missing: bool = False
     centre: float = 0.0
     precision: float = FLOAT64_PRECISION
 
@@ -66,10 +66,10 @@ class Column:
         more = f" and {len(pairs) - 5} more" if len(pairs) > 5 else ""
         return [f"Column {self.name!r}: read {', '.join(pairs[:5])}{more}."] if pairs else []
 
-    def new_gaps_notice(self, n_gaps: int) -> str:
+    def new_missing_notice(self, n_missing: int) -> str:
         stand_in = f"the training median, {self.show(self.centre)}"
         return (
-            f"Column {self.name!r} had no missing values in training but has {n_gaps:,} here; "
+            f"Column {self.name!r} had no missing values in training but has {n_missing:,} here; "
             f"they get {'a central value' if self.kind == 'category' else stand_in}."
         )
 

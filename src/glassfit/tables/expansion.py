@@ -85,7 +85,7 @@ class Expansion:
         return scales
 
     @cached_property
-    def _numbers_with_gaps(self) -> list[int]:
+    def _numbers_with_missing(self) -> list[int]:
         return np.flatnonzero(np.isin(self.sources[: self.n_numbers], self.coded)).tolist()
 
     def numbers(self, values: Matrix) -> Matrix:
@@ -93,7 +93,7 @@ class Expansion:
         if self.n_numbers == self.n_columns and not len(self.coded):
             return values
         numbers = values[:, self.sources[: self.n_numbers]].astype(np.float64, copy=False)
-        for term in self._numbers_with_gaps:
+        for term in self._numbers_with_missing:
             numbers[np.isnan(numbers[:, term]), term] = self.means[term]
         return numbers
 
@@ -166,14 +166,14 @@ def plan_expansion(
     sizes = np.array([moments.means, moments.spreads * np.sqrt(moments.present / moments.total)])[:, sources]
     means, spreads = np.where(np.abs(sizes) < _SMALLEST, 0.0, sizes).tolist()
     common = _common_levels(moments, max_levels, max_indicators)
-    coded = [at for at, column in enumerate(schema.columns) if at in common or column.has_gaps]
+    coded = [at for at, column in enumerate(schema.columns) if at in common or column.has_missing]
     tables = []
     for at in coded:
         column = schema.columns[at]
         drop = reference and at in common and (intercept or at != min(common))
         table = np.full(FIRST_LEVEL_SLOT + len(column.levels), NO_TERM, np.int32)
         table[:FIRST_LEVEL_SLOT] = CENTRAL if at in common else NO_TERM
-        gaps = moments.total - moments.present[at] if column.has_gaps else 0.0
+        gaps = moments.total - moments.present[at] if column.has_missing else 0.0
         # Summed as the levels are, so that an indicator that is always on has a share of exactly 1.
         total = moments.levels[at].sum() + gaps if at in common else moments.total
         for name, slots, weight in _indicators(column, at, moments, common.get(at), drop):
@@ -224,8 +224,8 @@ def _indicators(
         if len(rare):
             found.append((f"{column.name} is rare", FIRST_LEVEL_SLOT + rare, weights[rare].sum()))
         # A column's only indicator stays, so that it is reported as constant and does not just vanish.
-        if drop_commonest and found and len(found) + column.has_gaps > 1:
+        if drop_commonest and found and len(found) + column.has_missing > 1:
             found.pop(int(np.argmax([weight for _, _, weight in found])))
-    if column.has_gaps:
+    if column.has_missing:
         found.append((f"{column.name} is missing", GAP_SLOT, moments.total - moments.present[at]))
     return found

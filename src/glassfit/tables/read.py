@@ -9,11 +9,12 @@ from glassfit.runtime.atomic import FilePath
 from glassfit.runtime.errors import DataWarning, InputError, warn
 from glassfit.tables.names import find_column, folded
 from glassfit.tables.options import ReadOptions
+from glassfit.tables.reader.cells import suspicious
 from glassfit.tables.reader.cells.spelling import safely_named
 from glassfit.tables.reader.files.delimited import Delimited
 from glassfit.tables.reader.files.grid import Grid
 from glassfit.tables.reader.files.parquet import Parquet
-from glassfit.tables.reader.files.source import Source, open_source
+from glassfit.tables.reader.files.source import InputFile, open_source
 from glassfit.tables.reader.passes import Passes
 from glassfit.tables.record import Reading
 
@@ -125,7 +126,9 @@ def _with_known(options: ReadOptions | None, known: Reading | None) -> ReadOptio
     return replace(options, missing=tuple(dict.fromkeys(marks)))
 
 
-def _open(source: Source, options: ReadOptions, known: Reading | None, notices: list[str]) -> Grid | Parquet:
+def _open(
+    source: InputFile, options: ReadOptions, known: Reading | None, notices: list[str]
+) -> Grid | Parquet:
     if source.kind == "workbook":
         from glassfit.tables.reader.files.workbook import Workbook
 

@@ -93,14 +93,14 @@ class Schema:
         return values
 
     def _fill_surprises(self, values: Matrix, gaps: Ints, notices: list[str]) -> Matrix:
-        surprised = [at for at in np.flatnonzero(gaps).tolist() if not self.columns[at].has_gaps]
+        surprised = [at for at in np.flatnonzero(gaps).tolist() if not self.columns[at].has_missing]
         if surprised:
             values = values.copy("K")  # it may be the caller's
         for at in surprised:
             column = self.columns[at]
             if column.kind != "category":
                 values[np.isnan(values[:, at]), at] = column.centre
-            notices.append(column.new_gaps_notice(gaps[at]))
+            notices.append(column.new_missing_notice(gaps[at]))
         return values
 
 
@@ -169,7 +169,7 @@ def complete_schema(columns: list[Column], named: bool, seen: Survey, sample: Ma
     middle = np.isfinite(ordered).sum(axis=0) // 2
     centres: Floats = np.nan_to_num(ordered[middle, np.arange(len(columns))])
     facts = zip(columns, seen.gaps.tolist(), centres.tolist(), strict=True)
-    completed = (replace(column, has_gaps=gaps > 0, centre=centre) for column, gaps, centre in facts)
+    completed = (replace(column, has_missing=gaps > 0, centre=centre) for column, gaps, centre in facts)
     return Schema(tuple(completed), named)
 
 

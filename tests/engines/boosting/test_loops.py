@@ -7,7 +7,7 @@ import pytest
 
 import glassfit as gf
 from glassfit.engines.boosting.features.binning import bin_levels, bin_numbers
-from glassfit.engines.boosting.features.encoding import Encoder, code_buffer
+from glassfit.engines.boosting.features.encoding import BinEncoder, code_buffer
 from glassfit.engines.boosting.model import trees
 from glassfit.engines.boosting.tree import leaves
 from glassfit.engines.boosting.tree.quantisation import raise_peaks
@@ -29,7 +29,7 @@ def test_codes_are_one_more_than_the_edges_below(rng, max_bins, layout):
     binning = bin_numbers(1, values[:, 1].copy(), None, max_bins)
     values[: len(binning.edges), 1], values[-3:, 1] = binning.edges, [np.nan, np.inf, -np.inf]
     codes = code_buffer(1, 1000)
-    Encoder([binning], 0, 2).write(values, codes)
+    BinEncoder([binning], 0, 2).write(values, codes)
     expected = np.where(np.isnan(values[:, 1]), 0, 1 + binning.edges.searchsorted(values[:, 1]))
     np.testing.assert_array_equal(codes[0, :1000], expected)
     assert len(binning.edges) == max_bins - 1

@@ -6,7 +6,7 @@ import pytest
 
 import glassfit as gf
 from glassfit.runtime.errors import collecting_warnings
-from glassfit.study.data.prepare import pose
+from glassfit.study.data.prepare import prepare
 from glassfit.study.data.problem import TEST, TRAINING
 from glassfit.study.data.splits import Fold
 from glassfit.study.options import Options
@@ -15,7 +15,7 @@ from tests.study.samples import houses, loans, quick_fit
 
 def all_splits(table, target, **keywords):
     with collecting_warnings():
-        problem = pose(table, Options(target, **keywords), [], [])
+        problem = prepare(table, Options(target, **keywords), [], [])
     training, test = problem.design.rows(TRAINING), problem.design.rows(TEST)
     folds = problem.splitter.folds(training, 5)
     assert not np.isin(np.concatenate([np.concatenate(fold) for fold in folds]), test).any()

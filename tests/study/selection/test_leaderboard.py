@@ -25,15 +25,15 @@ def test_noise_seldom_beats_the_baseline():
 
 
 def test_the_simplest_tied_model_wins_and_the_tie_is_named():
-    standings = next(run for seed in range(20) if (run := contest(seed, line, 500)).best.name == "kernel")
-    assert standings.chosen.name == "linear"
-    assert standings.reason() == "Linear, boosting and kernel are tied on RMSE, and linear is the simplest."
-    assert standings.frame(400)["status"].to_list() == ["worse", "tied", "tied", "tied"]
+    leaderboard = next(run for seed in range(20) if (run := contest(seed, line, 500)).best.name == "kernel")
+    assert leaderboard.chosen.name == "linear"
+    assert leaderboard.reason() == "Linear, boosting and kernel are tied on RMSE, and linear is the simplest."
+    assert leaderboard.frame(400)["status"].to_list() == ["worse", "tied", "tied", "tied"]
 
 
 def test_a_clear_winner_need_not_be_simple():
-    standings = contest(0, line, 500, slopes=(0.2, 0.2, 2))
-    assert standings.chosen.name == "kernel"
-    table = standings.frame(400)
+    leaderboard = contest(0, line, 500, slopes=(0.2, 0.2, 2))
+    assert leaderboard.chosen.name == "kernel"
+    table = leaderboard.frame(400)
     assert table["status"].to_list() == ["worse", "worse", "worse", "best"]
     assert (table["difference_low"][:3] > 0).all()

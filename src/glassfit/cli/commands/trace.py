@@ -39,7 +39,7 @@ def command(
 ) -> None:
     """Show how a fit went; with --steps, the arithmetic of those steps, row by row."""
     from glassfit.cli.screens.trace import show_trace
-    from glassfit.cli.trace_data import Roles, open_training
+    from glassfit.cli.trace_data import ColumnRoles, open_training
     from glassfit.cli.tracing import further_flags, overview, replayed
     from glassfit.study.files import load
 
@@ -49,7 +49,7 @@ def command(
     replays = any(flag is not None for flag in (steps, rows, data, group, h, target, weight, base_margin))
     if replays:
         with console.progress():
-            training = open_training(saved, data, Roles(target, weight, base_margin, group), reading)
+            training = open_training(saved, data, ColumnRoles(target, weight, base_margin, group), reading)
             result |= replayed(estimator, training, steps, rows, h, few_rows=not as_json)
     if as_json:
         console.print_json(result)

@@ -8,11 +8,11 @@ import numpy as np
 
 from glassfit.dask.boosting.growth import Growth
 from glassfit.dask.boosting.shard import Blueprint
-from glassfit.dask.boosting.worker_pool import Crew
+from glassfit.dask.boosting.worker_pool import WorkerPool
 from glassfit.engines.boosting.booster import Step, check_finite, make_step
 from glassfit.engines.boosting.model.assembly import FittedTree
 from glassfit.engines.boosting.model.trees import Tree, depth_of
-from glassfit.engines.boosting.settings import Settings
+from glassfit.engines.boosting.settings import BoostingSettings
 from glassfit.engines.boosting.tree import leaves
 from glassfit.engines.boosting.tree.quantisation import Precision
 from glassfit.engines.boosting.tree.rules import make_rules, tree_key
@@ -24,7 +24,12 @@ _EXCHANGE_BYTES = 2**25  # of histograms from one worker, unless one for each ou
 
 class ClusterBooster:
     def __init__(
-        self, crew: Crew, blueprint: Blueprint, settings: Settings, precision: Precision, max_splits: int
+        self,
+        crew: WorkerPool,
+        blueprint: Blueprint,
+        settings: BoostingSettings,
+        precision: Precision,
+        max_splits: int,
     ) -> None:
         features, n_outputs = blueprint.features, len(blueprint.base)
         self.crew, self.stages, self._blueprint, self._settings = crew, crew.stages, blueprint, settings

@@ -13,14 +13,14 @@ from glassfit.dask.boosting.measures import Measures, learn_bins, measure, start
 from glassfit.dask.boosting.plan import plan_fit
 from glassfit.dask.boosting.shard import Blueprint
 from glassfit.dask.reader import Part
-from glassfit.dask.table import Table
+from glassfit.dask.table import ClusterTable
 from glassfit.engines.boosting.auto.defaults import Plan
 from glassfit.engines.boosting.early_stopping import run_stages
 from glassfit.engines.boosting.features.binned import Outcomes
 from glassfit.engines.boosting.fit import make_trace
 from glassfit.engines.boosting.model.assembly import FittedTree, assemble
 from glassfit.engines.boosting.model.forest import Forest
-from glassfit.engines.boosting.problem import Problem
+from glassfit.engines.boosting.problem import BoostingProblem
 from glassfit.engines.boosting.tree.rules import most_splits, plan_precision
 from glassfit.estimators.boosting.base import Boosting, check_domain
 from glassfit.estimators.training import Training
@@ -29,14 +29,14 @@ from glassfit.runtime import progress
 from glassfit.runtime.errors import DataWarning, warn
 from glassfit.trace.record import Choice, Trace
 
-Scored = Table | Holdout | None
+Scored = ClusterTable | Holdout | None
 
 _MOST_RECORDED_ROWS = 2**27  # a replay needs the table on one machine anyway
 _BY_CHANCE = Choice("validation_rows", "by chance", "a cluster draws each row alone, not class by class")
 
 
 def fit_boosting(
-    estimator: Boosting, table: Table, seed: int, validation_pieces: list[Delayed]
+    estimator: Boosting, table: ClusterTable, seed: int, validation_pieces: list[Delayed]
 ) -> tuple[Training, Forest, Trace]:
     columns, classes, n_rows = estimator._columns(table.reader.schema), table.reader.classes, table.n_rows
     outcomes = Outcomes(0, *table.contents.targets.tolist()) if classes is None else Outcomes(len(classes))
@@ -45,7 +45,7 @@ def fit_boosting(
     if classes is None and not loss.accepts(table.contents.targets).all():
         table.total(partial(_check_targets, loss))  # to name the row
 
-    sample = Problem(measures.sample(), columns, loss, outcomes.n_classes, seed, training.n_threads)
+    sample = BoostingProblem(measures.sample(), columns, loss, outcomes.n_classes, seed, training.n_threads)
     plan = plan_fit(estimator, sample, n_rows, bool(validation_pieces))
     settings, features = plan.settings, learn_bins(sample, measures, plan.settings)
     base, weight = starting_constant(loss, training, measures), float(measures.total_weight)
@@ -59,7 +59,7 @@ def fit_boosting(
 
     scored: Scored = None
     if validation_pieces:
-        scored = Table.open(table.tasks, validation_pieces, estimator, "y_val", like=table)
+        scored = ClusterTable.open(table.tasks, validation_pieces, estimator, "y_val", like=table)
         warn(DataWarning, dict.fromkeys(scored.total(partial(_check_targets, loss))))
     elif plan.stopping:
         firsts = dict(reversed(measures.class_firsts))

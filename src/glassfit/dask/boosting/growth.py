@@ -27,7 +27,7 @@ _NO_SPLIT, _BARREN, _LEFT_SMALLER, _RIGHT_SMALLER = range(4)
 _LIKELY_GAIN = 0.7  # as a share of the least gain in the previous tree
 
 
-class _Scratch(NamedTuple):
+class _SplitScratch(NamedTuple):
     allowed: Bytes
     sums: Ints
     order: Int32s
@@ -47,7 +47,7 @@ def _examine(
     features: Record,
     in_tree: Ints,
     all_rules: Record,
-    scratch: _Scratch,
+    scratch: _SplitScratch,
     children: Record,
     goes_left: Bytes,
     split: Int32s,
@@ -102,7 +102,7 @@ class Growth:
     def __init__(self, output: int, rules: Record, features: Record, max_splits: int) -> None:
         self._output, self._rules, self._features, self._max_splits = output, rules, features, max_splits
         self._unlimited = rules[0]["max_leaves"] < 0
-        self._scratch = _Scratch(
+        self._scratch = _SplitScratch(
             np.empty(len(features), np.uint8),
             aligned((2, SCRATCH_BINS), np.int64),
             aligned((2, SCRATCH_BINS + 32), np.int32),

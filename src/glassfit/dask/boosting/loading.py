@@ -8,11 +8,11 @@ import numpy as np
 from distributed import Future
 
 from glassfit.dask.boosting.shard import Binned, Blueprint, Shard
-from glassfit.dask.boosting.worker_pool import Crew
+from glassfit.dask.boosting.worker_pool import WorkerPool
 from glassfit.dask.reader import Part
-from glassfit.dask.table import Table
+from glassfit.dask.table import ClusterTable
 from glassfit.engines.boosting.features.binned import Features
-from glassfit.engines.boosting.scores import Rows
+from glassfit.engines.boosting.scores import Dataset
 from glassfit.runtime.arrays import Flags, Ints
 from glassfit.runtime.errors import InputError
 from glassfit.runtime.hashing import stream, uniforms
@@ -31,13 +31,15 @@ class Holdout(NamedTuple):
         held[self.stay[(self.stay >= first_row) & (self.stay < first_row + n_rows)] - first_row] = False
         return held
 
-    def by_partition(self, table: Table) -> Iterator[Flags]:
+    def by_partition(self, table: ClusterTable) -> Iterator[Flags]:
         return (self.rows(place.first_row, n) for place, n in zip(table.places, table.sizes, strict=True))
 
 
-def load(table: Table, features: Features, blueprint: Blueprint, scored: Table | Holdout | None) -> Crew:
+def load(
+    table: ClusterTable, features: Features, blueprint: Blueprint, scored: ClusterTable | Holdout | None
+) -> WorkerPool:
     """A crew that trains on the table, and scores another, or some rows of this one."""
-    sizes = table.sizes + (scored.sizes if isinstance(scored, Table) else [])
+    sizes = table.sizes + (scored.sizes if isinstance(scored, ClusterTable) else [])
     _require_room(sum(sizes), blueprint, table.tasks.room())
     holdout = scored if isinstance(scored, Holdout) else None
     n_trained = np.subtract(
@@ -45,9 +47,9 @@ def load(table: Table, features: Features, blueprint: Blueprint, scored: Table |
     )
     firsts = [(first,) for first in (np.cumsum(n_trained) - n_trained).tolist()]
     shards: list[Future] = table.hold(partial(_training_shard, features, blueprint, holdout), firsts)
-    if isinstance(scored, Table):
+    if isinstance(scored, ClusterTable):
         shards += scored.hold(partial(_validation_shard, features, blueprint))
-    return Crew(table.tasks, shards, sizes)
+    return WorkerPool(table.tasks, shards, sizes)
 
 
 def _require_room(n_rows: int, blueprint: Blueprint, room: float) -> None:
@@ -60,7 +62,7 @@ def _require_room(n_rows: int, blueprint: Blueprint, room: float) -> None:
 
 
 def _binned(features: Features, part: Part, chosen: Flags | None = None) -> Binned | None:
-    rows = Rows(part.values, part.target, part.weight)
+    rows = Dataset(part.values, part.target, part.weight)
     rows = rows if chosen is None else rows.take(np.flatnonzero(chosen))
     return Binned(features.encode(rows.values, 1), rows.target, rows.weight) if len(rows.target) else None
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glassfit.engines.boosting.tree.histogram import TALLY_SIZE, Target, build
+from glassfit.engines.boosting.tree.histogram import TALLY_SIZE, HistogramOutput, build
 from glassfit.engines.boosting.tree.partition import SLACK, gather, partition
 from glassfit.engines.boosting.tree.quantisation import make_words
 from glassfit.engines.boosting.tree.records import Record
@@ -68,7 +68,7 @@ def add_histogram(
         for at in range(len(groups)):
             own = members[member_spans[at, 0] : member_spans[at, 1]]
             if len(own):
-                target = Target(total, False, True)
+                target = HistogramOutput(total, False, True)
                 build(
                     groups[at], features, own, rows[first:], picked, len(chunk), rules[0], room.tally, target
                 )

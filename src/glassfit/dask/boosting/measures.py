@@ -8,9 +8,9 @@ import numpy as np
 from glassfit.dask.reader import Part
 from glassfit.engines.boosting.features import binning
 from glassfit.engines.boosting.features.binned import Features, Outcomes, binning_rows
-from glassfit.engines.boosting.problem import Problem
-from glassfit.engines.boosting.scores import Rows
-from glassfit.engines.boosting.settings import Settings
+from glassfit.engines.boosting.problem import BoostingProblem
+from glassfit.engines.boosting.scores import Dataset
+from glassfit.engines.boosting.settings import BoostingSettings
 from glassfit.engines.boosting.tree.rules import kind_of_weights
 from glassfit.estimators.training import Training
 from glassfit.losses.base import UNWEIGHTED, Loss
@@ -22,23 +22,23 @@ from glassfit.runtime.threads import map_tasks
 class Measures(NamedTuple):
     """Sums over the partitions. `level_totals` has an entry for each category column."""
 
-    samples: list[Rows]
+    samples: list[Dataset]
     level_totals: tuple[Floats, ...]
     target_sum: Fraction
     total_weight: Fraction
     kinds_of_weights: list[str]
     class_firsts: list[tuple[float, int]]
 
-    def sample(self) -> Rows:
+    def sample(self) -> Dataset:
         """The rows from which a single machine would learn its bins."""
         columns: list[Any] = [
             None if parts[0] is None else np.concatenate(parts) for parts in zip(*self.samples, strict=True)
         ]
-        return Rows(*columns)
+        return Dataset(*columns)
 
 
 def measure(n_levels: Ints, outcomes: Outcomes, seed: int, n_rows: int, part: Part) -> Measures:
-    rows, first_row = Rows(part.values, part.target, part.weight), part.place.first_row
+    rows, first_row = Dataset(part.values, part.target, part.weight), part.place.first_row
     level_totals = tuple(
         outcomes.totals(binning.level_places(part.values[:, at]), n + binning.LEVEL_OFFSET, *rows[1:3])
         for at, n in enumerate(n_levels.tolist())
@@ -55,7 +55,7 @@ def measure(n_levels: Ints, outcomes: Outcomes, seed: int, n_rows: int, part: Pa
     )
 
 
-def learn_bins(sample: Problem, measures: Measures, settings: Settings) -> Features:
+def learn_bins(sample: BoostingProblem, measures: Measures, settings: BoostingSettings) -> Features:
     n_levels = sample.columns.n_levels
     totals = dict(zip(np.flatnonzero(n_levels >= 0).tolist(), measures.level_totals, strict=True))
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from glassfit.engines.boosting.auto.defaults import Offer, Plan, make_plan, patience_for, tree_offers
-from glassfit.engines.boosting.problem import Problem
+from glassfit.engines.boosting.problem import BoostingProblem
 from glassfit.estimators.boosting.base import Boosting
 from glassfit.losses.classification import BinaryLogLoss, MultinomialLogLoss
 from glassfit.losses.regression import Gamma, Poisson, SquaredError
@@ -29,7 +29,7 @@ def refuse_lacking(estimator: Boosting) -> None:
             raise InputError(f"{name}=True is not available on a cluster. Leave it out.")
 
 
-def plan_fit(estimator: Boosting, sample: Problem, n_rows: int, has_validation: bool) -> Plan:
+def plan_fit(estimator: Boosting, sample: BoostingProblem, n_rows: int, has_validation: bool) -> Plan:
     """The automatic preset grows the trees that one machine would, on a shorter schedule."""
     given = estimator._given()
     if estimator.preset == "plain":

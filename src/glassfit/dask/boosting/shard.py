@@ -13,7 +13,7 @@ from glassfit.dask.boosting import loops
 from glassfit.engines.boosting.features.layout import lay_out, select_members
 from glassfit.engines.boosting.model.assembly import FittedTree
 from glassfit.engines.boosting.model.trees import Tree
-from glassfit.engines.boosting.scores import Rows, Scores
+from glassfit.engines.boosting.scores import Dataset, Scores
 from glassfit.engines.boosting.tree.leaves import Leaves
 from glassfit.engines.boosting.tree.partition import SLACK
 from glassfit.engines.boosting.tree.records import Record
@@ -45,7 +45,7 @@ class Binned(NamedTuple):
     weight: Floats | None
 
     def scores(self, blueprint: Blueprint) -> Scores:
-        rows = Rows(np.empty((0, 0)), self.target, self.weight)
+        rows = Dataset(np.empty((0, 0)), self.target, self.weight)
         return Scores(self.codes, rows, blueprint.base, blueprint.loss, 1)
 
 
@@ -119,7 +119,7 @@ class Shard:
             return answer
 
 
-class _Tree:
+class _ShardTree:
     """A growing tree's rows, ordered so that each node owns a span of them."""
 
     def __init__(self, n_rows: int, n_planes: int, n_groups: int, n_features: int) -> None:
@@ -136,7 +136,7 @@ class State:
         self._blueprint, self._first_row = blueprint, first_row
         self._train, self._held = (rows.scores(blueprint) if rows else None for rows in (train, held))
         self._n_stages = self._n_moves = 0
-        self._trees: dict[int, _Tree] = {}
+        self._trees: dict[int, _ShardTree] = {}
         self._leaves: list[Leaves] = []
         self._losses: Losses | None = None
         if self._train:
@@ -184,7 +184,7 @@ class State:
         assert train
         if move.output not in self._trees:
             n_planes = 1 if move.rules[0]["packed"] else 2
-            self._trees[move.output] = _Tree(train.n_rows, n_planes, len(groups), len(features))
+            self._trees[move.output] = _ShardTree(train.n_rows, n_planes, len(groups), len(features))
         tree, allowed = self._trees[move.output], np.empty((2, len(features)), np.uint8)
         select_members(features, in_order, move.in_tree, allowed, tree.members, tree.member_spans)
         pairs, tree.rules = train.pairs[move.output], move.rules

@@ -33,7 +33,7 @@ class _Reply(NamedTuple):
     n_bytes: int
 
 
-class Crew:
+class WorkerPool:
     """`traffic` counts the exchanges, the bytes of their answers, and the journal's replays."""
 
     def __init__(self, tasks: Tasks, shards: list[Future], sizes: list[int]) -> None:

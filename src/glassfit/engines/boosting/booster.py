@@ -12,7 +12,7 @@ from glassfit.engines.boosting.features.layout import lay_out, place_side_by_sid
 from glassfit.engines.boosting.model.assembly import FittedTree
 from glassfit.engines.boosting.model.trees import MOST_SWEPT_SPLITS, Tree
 from glassfit.engines.boosting.scores import BLOCK_CELLS, ScoreArrays, Scores
-from glassfit.engines.boosting.settings import Settings
+from glassfit.engines.boosting.settings import BoostingSettings
 from glassfit.engines.boosting.tree import leaves
 from glassfit.engines.boosting.tree.grower import Grower, Grown, Order
 from glassfit.engines.boosting.tree.records import Record
@@ -24,7 +24,7 @@ from glassfit.engines.boosting.tree.rules import (
     tree_key,
 )
 from glassfit.engines.boosting.tree.sampling import sample_key
-from glassfit.engines.boosting.tree.workspace import MOST_ORDERS, Table, make_workspace
+from glassfit.engines.boosting.tree.workspace import MOST_ORDERS, BinnedTable, make_workspace
 from glassfit.losses.base import Loss
 from glassfit.losses.passes import NO_PASS
 from glassfit.losses.regression import KinkedLoss
@@ -56,7 +56,7 @@ class Booster:
         validation: Scores | None,
         features: Record,
         base: Floats,
-        settings: Settings,
+        settings: BoostingSettings,
         seed: int,
         n_threads: int,
     ) -> None:
@@ -92,7 +92,7 @@ class Booster:
         place_side_by_side(layout)
         held = self.validation.arrays() if self.validation else ScoreArrays.none()
         guide = np.empty((1, n_rows, 2)) if self._width > 1 else train.pairs
-        table = Table(train.arrays(), held, layout.groups, features, guide)
+        table = BinnedTable(train.arrays(), held, layout.groups, features, guide)
         team_size = self._threads_per_tree if n_rows * len(features) > _FEWEST_CELLS_FOR_A_TEAM else 1
         # Passes that Python shares out on the pool need the cores that waiting helpers would hold.
         linger = self._loss_pass != NO_PASS or train.raw.size <= BLOCK_CELLS

@@ -9,8 +9,8 @@ import numpy as np
 
 from glassfit.engines.boosting.booster import Step
 from glassfit.engines.boosting.model.assembly import FittedTree
-from glassfit.engines.boosting.problem import Problem, Recipe, Run
-from glassfit.engines.boosting.settings import Settings, Stopping
+from glassfit.engines.boosting.problem import BoostingProblem, BoostingRun, Recipe
+from glassfit.engines.boosting.settings import BoostingSettings, Stopping
 from glassfit.runtime import progress
 from glassfit.runtime.arrays import Flags
 from glassfit.runtime.hashing import stream, uniforms
@@ -19,7 +19,7 @@ from glassfit.runtime.threads import map_tasks
 _TURN_SECONDS = 0.03  # between looks at the validation loss and the clock
 
 
-def draw_folds(problem: Problem, fraction: float, n_folds: int) -> list[Flags]:
+def draw_folds(problem: BoostingProblem, fraction: float, n_folds: int) -> list[Flags]:
     """Disjoint sets of rows to hold out, each that `fraction` of every class. A class's first row, or
     the largest number, always stays in training."""
     target = problem.rows.target
@@ -37,16 +37,16 @@ def draw_folds(problem: Problem, fraction: float, n_folds: int) -> list[Flags]:
 
 
 def start_runs(
-    problem: Problem, recipe: Recipe, settings: Settings, folds: Sequence[Flags | None]
-) -> list[Run]:
+    problem: BoostingProblem, recipe: Recipe, settings: BoostingSettings, folds: Sequence[Flags | None]
+) -> list[BoostingRun]:
     """A run for each fold, on the other rows. For `None`, that is all rows."""
 
-    def start(k: int) -> Run:
+    def start(k: int) -> BoostingRun:
         fold, n_threads = folds[k], max(1, (problem.n_threads + k) // len(folds))
         if fold is None:
-            return Run(replace(problem, n_threads=n_threads), recipe, settings)
+            return BoostingRun(replace(problem, n_threads=n_threads), recipe, settings)
         kept, held = problem.on_rows(np.flatnonzero(~fold)), problem.rows.take(np.flatnonzero(fold))
-        return Run(replace(kept, seed=problem.seed + k, n_threads=n_threads), recipe, settings, held)
+        return BoostingRun(replace(kept, seed=problem.seed + k, n_threads=n_threads), recipe, settings, held)
 
     return map_tasks(start, range(len(folds)), problem.n_threads)
 
@@ -61,7 +61,7 @@ class Staged(Protocol):
 
 
 @dataclass
-class Course:
+class TrainingHistory:
     """How a fit went: a step for each stage, and why it ended."""
 
     steps: list[Step]
@@ -71,12 +71,12 @@ class Course:
 
 def run_stages(
     boosters: Sequence[Staged], n_stages: int, stopping: Stopping | None, activity: str, n_threads: int = 1
-) -> Course:
+) -> TrainingHistory:
     """Advance the boosters together until `n_stages`, or until `stopping` or the time limit ends them.
 
     The steps are the last booster's, but for the validation loss: the mean of all that have one.
     """
-    course, last_gain, to_beat = Course([]), 0, np.inf
+    course, last_gain, to_beat = TrainingHistory([]), 0, np.inf
     validated = [booster for booster in boosters if not math.isnan(booster.steps[0].validation_loss)]
     for stage in range(n_stages + 1):
         progress.report(activity, stage, n_stages)

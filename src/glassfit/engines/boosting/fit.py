@@ -7,10 +7,10 @@ import numpy as np
 from glassfit.engines.boosting.auto.defaults import Plan
 from glassfit.engines.boosting.auto.trials import scout
 from glassfit.engines.boosting.booster import Step
-from glassfit.engines.boosting.early_stopping import Course, draw_folds, run_stages, start_runs
+from glassfit.engines.boosting.early_stopping import TrainingHistory, draw_folds, run_stages, start_runs
 from glassfit.engines.boosting.model.forest import Forest
-from glassfit.engines.boosting.problem import Problem, Run
-from glassfit.engines.boosting.scores import Rows
+from glassfit.engines.boosting.problem import BoostingProblem, BoostingRun
+from glassfit.engines.boosting.scores import Dataset
 from glassfit.losses.base import Loss
 from glassfit.runtime.arrays import Flags
 from glassfit.trace.finding import check_beats_constant
@@ -18,7 +18,7 @@ from glassfit.trace.record import Trace
 
 
 def fit(
-    problem: Problem, plan: Plan, validation: Rows | None, held_out: Flags | None
+    problem: BoostingProblem, plan: Plan, validation: Dataset | None, held_out: Flags | None
 ) -> tuple[Forest, Trace, Flags | None]:
     """The model, its trace, and the rows that it did not train on, if any.
 
@@ -38,7 +38,7 @@ def fit(
     elif on_folds:
         runs = start_runs(problem, recipe, settings, folds[:1])
     else:
-        runs = [Run(problem, recipe, settings, validation)]
+        runs = [BoostingRun(problem, recipe, settings, validation)]
     stopping = plan.stopping if on_folds or validation else None
     boosters = [run.booster for run in runs]
     course = run_stages(boosters, settings.n_estimators, stopping, "Boosting", problem.n_threads)
@@ -48,7 +48,7 @@ def fit(
     return runs[-1].forest(course.best_stage), trace, folds[0] if on_folds and not refits else None
 
 
-def make_trace(course: Course, plan: Plan, loss: Loss) -> Trace:
+def make_trace(course: TrainingHistory, plan: Plan, loss: Loss) -> Trace:
     settings, stopping, best = plan.settings, plan.stopping, course.best_stage
     columns = dict(zip(Step._fields, map(np.array, zip(*course.steps, strict=True)), strict=True))
     stages = np.arange(len(course.steps))
@@ -84,7 +84,7 @@ def make_trace(course: Course, plan: Plan, loss: Loss) -> Trace:
     )
 
 
-def _cause(course: Course, plan: Plan) -> str:
+def _cause(course: TrainingHistory, plan: Plan) -> str:
     """The likely reason, should the fit be no better than a constant."""
     if all(step.leaves <= 1 for step in course.steps):
         return (

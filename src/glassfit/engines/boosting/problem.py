@@ -9,9 +9,9 @@ from glassfit.engines.boosting.booster import Booster
 from glassfit.engines.boosting.features.binned import Columns, Features, Outcomes, bin_columns
 from glassfit.engines.boosting.features.derived import (
     CalendarPart,
+    CategoryLookup,
     Combination,
     Derived,
-    Lookup,
     Projection,
     compute_derived,
 )
@@ -19,24 +19,24 @@ from glassfit.engines.boosting.features.projection import learn_projections
 from glassfit.engines.boosting.features.target_statistics import Statistics
 from glassfit.engines.boosting.model.assembly import assemble
 from glassfit.engines.boosting.model.forest import Forest
-from glassfit.engines.boosting.scores import Rows, Scores
-from glassfit.engines.boosting.settings import Settings
+from glassfit.engines.boosting.scores import Dataset, Scores
+from glassfit.engines.boosting.settings import BoostingSettings
 from glassfit.losses.base import Loss
 from glassfit.runtime.arrays import Floats, Ints
 
 
 @dataclass(frozen=True)
-class Problem:
+class BoostingProblem:
     """`n_classes` is 0 for a numeric target."""
 
-    rows: Rows
+    rows: Dataset
     columns: Columns
     loss: Loss
     n_classes: int
     seed: int
     n_threads: int
 
-    def on_rows(self, rows: Ints) -> "Problem":
+    def on_rows(self, rows: Ints) -> "BoostingProblem":
         return replace(self, rows=self.rows.take(rows))
 
 
@@ -56,12 +56,12 @@ class Recipe(NamedTuple):
         projections = [each for each in derived if isinstance(each, Projection)]
         return cls(
             tuple(each for each in derived if isinstance(each, Combination | CalendarPart)),
-            tuple((each.columns, each.outcome) for each in derived if isinstance(each, Lookup)),
+            tuple((each.columns, each.outcome) for each in derived if isinstance(each, CategoryLookup)),
             projections[0].columns if projections else (),
             tuple(each.outcome for each in projections),
         )
 
-    def derive(self, problem: Problem) -> tuple[list[Derived], Floats]:
+    def derive(self, problem: BoostingProblem) -> tuple[list[Derived], Floats]:
         """The features, and their values for the problem's own rows."""
         rows, n_levels = problem.rows, problem.columns.n_levels
         learned: list[tuple[Derived, Floats]] = []
@@ -76,11 +76,15 @@ class Recipe(NamedTuple):
         return [*self.formulas, *(feature for feature, _ in learned)], values.T
 
 
-class Run:
+class BoostingRun:
     """One booster on a problem's rows, with the features and the start that it was given."""
 
     def __init__(
-        self, problem: Problem, recipe: Recipe, settings: Settings, validation: Rows | None = None
+        self,
+        problem: BoostingProblem,
+        recipe: Recipe,
+        settings: BoostingSettings,
+        validation: Dataset | None = None,
     ) -> None:
         rows, loss, n_threads = problem.rows, problem.loss, problem.n_threads
         outcomes = Outcomes.of(rows.target, problem.n_classes)

@@ -15,7 +15,7 @@ from glassfit.runtime.threads import map_blocks
 BLOCK_CELLS = 2**16  # rows times outputs in one task
 
 
-class Rows(NamedTuple):
+class Dataset(NamedTuple):
     """Encoded rows with their targets. `margin` is (row, output)."""
 
     values: Matrix
@@ -23,8 +23,8 @@ class Rows(NamedTuple):
     weight: Floats | None = None
     margin: Floats | None = None
 
-    def take(self, rows: Ints) -> "Rows":
-        return Rows(*(None if part is None else part[rows] for part in self))  # type: ignore[arg-type]
+    def take(self, rows: Ints) -> "Dataset":
+        return Dataset(*(None if part is None else part[rows] for part in self))  # type: ignore[arg-type]
 
 
 class ScoreArrays(NamedTuple):
@@ -47,7 +47,7 @@ class Scores:
     """`raw` is (output, row). After `evaluate`, `pairs` holds each output's gradients and hessians
     and `peaks` their largest magnitudes."""
 
-    def __init__(self, codes: Bytes, rows: Rows, base: Floats, loss: Loss, n_threads: int) -> None:
+    def __init__(self, codes: Bytes, rows: Dataset, base: Floats, loss: Loss, n_threads: int) -> None:
         self.codes, self.target, self.loss, self.n_rows = codes, rows.target, loss, len(rows.target)
         self.weight = UNWEIGHTED if rows.weight is None else rows.weight
         self.total_weight = float(total_weight(self.n_rows, rows.weight))

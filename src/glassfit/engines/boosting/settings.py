@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Settings:
+class BoostingSettings:
     """The defaults are the textbook algorithm. The estimators' docs explain each field."""
 
     n_estimators: int = 100

@@ -13,7 +13,7 @@ from scipy.linalg import lapack
 
 from glassfit.engines.kernel import algebra
 from glassfit.engines.kernel.model import Basis
-from glassfit.engines.kernel.rows import Batch, Rows
+from glassfit.engines.kernel.rows import Batch, KernelRows
 from glassfit.kernels import Kernel
 from glassfit.runtime import progress
 from glassfit.runtime.arrays import Floats, Ints
@@ -77,7 +77,7 @@ class Centres:
         return {"n_centers": len(self.support), "approximation_error": self.error}
 
 
-def choose_centres(rows: Rows, kernel: Kernel, rank: int) -> Centres:
+def choose_centres(rows: KernelRows, kernel: Kernel, rank: int) -> Centres:
     pool = rows.gather(max(_POOL_FACTOR * rank, _LEAST_POOL))
     factor, pivots = pivoted_cholesky(kernel, pool, rank, rows.seed, rows.n_threads)
     basis, corner = Basis(kernel, pool.features[pivots]), np.tril(factor[pivots])

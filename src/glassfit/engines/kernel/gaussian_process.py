@@ -9,12 +9,18 @@ import numpy as np
 
 from glassfit.engines.kernel import algebra
 from glassfit.engines.kernel.centres import Budget, choose_centres
-from glassfit.engines.kernel.likelihood import NUGGET, Ascent, Evidence, Hyperparameters, distinct_rows
-from glassfit.engines.kernel.model import Cached, Machine
+from glassfit.engines.kernel.likelihood import (
+    NUGGET,
+    Ascent,
+    Hyperparameters,
+    MarginalLikelihood,
+    distinct_rows,
+)
+from glassfit.engines.kernel.model import Machine
 from glassfit.engines.kernel.ridge import low_rank
 from glassfit.engines.kernel.ridge.exact import factorise, solve_exact
 from glassfit.engines.kernel.ridge.fit import exact_trace, low_rank_trace
-from glassfit.engines.kernel.rows import Rows
+from glassfit.engines.kernel.rows import KernelRows
 from glassfit.kernels import Kernel
 from glassfit.runtime.arrays import Floats
 from glassfit.runtime.blas import one_blas_thread
@@ -30,7 +36,7 @@ _TOLERANCE, _MOST_PASSES, _NEGLIGIBLE = 1e-8, 50, 1e-9
 
 @storable("Posterior")
 @dataclass(frozen=True, eq=False)
-class Posterior(Cached):
+class Posterior:
     """A row's variance is amplitude (k(x, x) - |R k|^2), with k its kernel values against the centres.
 
     A low-rank fit keeps R as `axes`. An exact one keeps the `diagonal` that it added to the Gram matrix,
@@ -92,12 +98,12 @@ class ProcessFit(NamedTuple):
 
 
 def fit_process(
-    rows: Rows, kernel: Kernel, noise: float | None, tune_kernel: bool, budget: Budget
+    rows: KernelRows, kernel: Kernel, noise: float | None, tune_kernel: bool, budget: Budget
 ) -> ProcessFit:
     with one_blas_thread():
         rank = budget.rank(rows.n_rows)
         sample = distinct_rows(rows.gather(_LIKELIHOOD_ROWS))
-        ascent = Evidence(sample, kernel, noise, tune_kernel, rows.n_threads).maximise()
+        ascent = MarginalLikelihood(sample, kernel, noise, tune_kernel, rows.n_threads).maximise()
         best = ascent.steps[-1][0]
         alpha = best.noise / best.amplitude + NUGGET * float(best.kernel._diagonal(sample.features).mean())
         fit = _exact(rows, best, alpha) if rank is None else _low_rank(rows, best, alpha, rank, budget)
@@ -105,7 +111,7 @@ def fit_process(
     return fit._replace(trace=_trace(ascent, fit.trace, constant_loss, noise is None, tune_kernel))
 
 
-def _variance(rows: Rows) -> float:
+def _variance(rows: KernelRows) -> float:
     centred, _, unit = rows.centred()
     weight, squares = centred.total(
         lambda batch: (batch.weight.sum(), batch.weight @ batch.targets[:, 0] ** 2), 4096
@@ -113,7 +119,7 @@ def _variance(rows: Rows) -> float:
     return float(squares / weight) * unit * unit
 
 
-def _exact(rows: Rows, best: Hyperparameters, alpha: float) -> ProcessFit:
+def _exact(rows: KernelRows, best: Hyperparameters, alpha: float) -> ProcessFit:
     table = rows.gather()
     solution = solve_exact(best.kernel, table, alpha, False, rows.n_threads)
     machine = Machine(best.kernel, table.features, solution.coef, solution.intercept, table.numbers)
@@ -121,7 +127,7 @@ def _exact(rows: Rows, best: Hyperparameters, alpha: float) -> ProcessFit:
     return ProcessFit(machine, exact_trace(table, solution), posterior)
 
 
-def _low_rank(rows: Rows, best: Hyperparameters, alpha: float, rank: int, budget: Budget) -> ProcessFit:
+def _low_rank(rows: KernelRows, best: Hyperparameters, alpha: float, rank: int, budget: Budget) -> ProcessFit:
     """What the centres cannot express keeps its prior variance, so the answer errs towards doubt."""
     centres = choose_centres(rows, best.kernel, rank)
     normal = low_rank.normal_equations(rows, centres, intercept=False)

@@ -11,7 +11,7 @@ import numpy as np
 
 from glassfit.engines.kernel.model import BATCH_CELLS
 from glassfit.kernels import Kernel, Linear, tiles
-from glassfit.kernels.tile_loops import Points
+from glassfit.kernels.tile_loops import PackedPoints
 from glassfit.runtime import progress
 from glassfit.runtime.arrays import Floats, Ints, Matrix
 
@@ -20,7 +20,7 @@ class Gram(Protocol):
     """Where a loop can compute values itself, row i is `points` row `positions[i]`; else there are none."""
 
     diagonal: Floats
-    points: Points
+    points: PackedPoints
     positions: Ints
 
     def among(self, rows: Ints) -> Self:

@@ -59,7 +59,7 @@ def log_likelihood(factor: Floats, targets: Floats, coef: Floats) -> float:
 
 
 @dataclass(frozen=True)
-class Evidence:
+class MarginalLikelihood:
     """The likelihood of a sample, over logarithms of (noise, amplitude, the kernel's scales).
 
     A given `noise` is held fixed, and so is the kernel unless `tune_kernel` is set.

@@ -1,6 +1,6 @@
 """A fitted kernel machine: raw score = intercept + the sum over centres of coef times k(row, centre)."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import csc_array
 
 from glassfit.kernels import Kernel, Linear, tiles
-from glassfit.kernels.tile_loops import Terms
+from glassfit.kernels.tile_loops import KernelTerms
 from glassfit.runtime.arrays import Floats, Ints, Matrix
 from glassfit.runtime.errors import InputError
 from glassfit.runtime.storable import require, storable
@@ -39,16 +39,9 @@ class Basis:
         return tiles.gram(self.layout.points(features), rows, self.points, self.everyone, n_threads)
 
 
-class Cached:
-    """Leaves out of a dataclass's pickle whatever it has cached."""
-
-    def __getstate__(self: Any) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
-
-
 @storable("KernelMachine")
 @dataclass(frozen=True, eq=False)
-class Machine(Cached):
+class Machine:
     """`centres` is (centre, feature), `coef` is (centre, output), and `support` numbers the centres' rows.
 
     With no `kernel` the model takes precomputed kernel values, a column for each training row.
@@ -124,7 +117,7 @@ class Machine(Cached):
         return csc_array((values, (centres, outputs)), shape=(len(self.centres), self.n_outputs))
 
     @cached_property
-    def _terms(self) -> Terms:
+    def _terms(self) -> KernelTerms:
         return tiles.plan_terms(*self._entries(), self.n_outputs, self.basis.points.dense.dtype)
 
     @cached_property
@@ -157,7 +150,7 @@ class Machine(Cached):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Lookup(Kernel):
+class PrecomputedKernel(Kernel):
     """A precomputed Gram matrix in the shape of a kernel. A row's one feature is its position."""
 
     gram: Matrix

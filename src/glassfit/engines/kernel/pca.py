@@ -9,7 +9,7 @@ from glassfit.engines.kernel import algebra
 from glassfit.engines.kernel.centres import Budget, choose_centres
 from glassfit.engines.kernel.model import Machine
 from glassfit.engines.kernel.ridge import low_rank
-from glassfit.engines.kernel.rows import Batch, Rows, Sums
+from glassfit.engines.kernel.rows import Batch, KernelRows, Sums
 from glassfit.kernels import Kernel
 from glassfit.runtime.arrays import Floats
 from glassfit.runtime.blas import one_blas_thread
@@ -30,7 +30,9 @@ class _Axes(NamedTuple):
     details: dict[str, float]
 
 
-def fit_pca(rows: Rows, kernel: Kernel, n_components: int | None, budget: Budget) -> tuple[Machine, Trace]:
+def fit_pca(
+    rows: KernelRows, kernel: Kernel, n_components: int | None, budget: Budget
+) -> tuple[Machine, Trace]:
     with one_blas_thread():
         rank = budget.rank(rows.n_rows)
         if rank is None:
@@ -80,7 +82,7 @@ def _signs(scores: Floats) -> Floats:
     return np.where(scores[np.abs(scores).argmax(axis=0), np.arange(scores.shape[1])] < 0, -1.0, 1.0)
 
 
-def _exact(rows: Rows, kernel: Kernel, n_components: int | None) -> _Axes:
+def _exact(rows: KernelRows, kernel: Kernel, n_components: int | None) -> _Axes:
     table = rows.gather()
     shares, root = table.weight / table.weight.sum(), np.sqrt(table.weight)[:, None]
     gram = kernel._matrix(table.features, table.features, rows.n_threads)
@@ -100,7 +102,7 @@ def _exact(rows: Rows, kernel: Kernel, n_components: int | None) -> _Axes:
     return _Axes(machine, values, spread, float(table.weight.sum()), (), details)
 
 
-def _low_rank(rows: Rows, kernel: Kernel, n_components: int | None, rank: int, budget: Budget) -> _Axes:
+def _low_rank(rows: KernelRows, kernel: Kernel, n_components: int | None, rank: int, budget: Budget) -> _Axes:
     centres = choose_centres(rows, kernel, rank)
     squares = low_rank.normal_equations(rows, centres, intercept=True).matrix
     weight, offset = float(squares[-1, -1]), squares[-1, :-1] / squares[-1, -1]

@@ -22,7 +22,7 @@ Sums = tuple[Any, ...]
 _LIGHT_BATCH = 2**15
 
 
-class Block(NamedTuple):
+class KernelBlock(NamedTuple):
     """Neighbouring rows of the table, as the schema encodes them. `validation` marks rows to tune on."""
 
     values: Matrix
@@ -51,14 +51,14 @@ def add(left: Sums, right: Sums) -> Sums:
 
 
 @dataclass(frozen=True)
-class Rows:
+class KernelRows:
     """`sum_blocks(f)` is the `add` of `f(block)` over all blocks; each `f` can be pickled.
 
     `expand` turns a block's values into features, and `code` its target into a column an output.
     """
 
     n_rows: int
-    sum_blocks: Callable[[Callable[[Block], Sums]], Sums]
+    sum_blocks: Callable[[Callable[[KernelBlock], Sums]], Sums]
     expand: Callable[[Matrix], Floats]
     code: Callable[[Floats], Floats]
     seed: int = 0
@@ -76,11 +76,11 @@ class Rows:
         batches = sorted(batches, key=lambda batch: batch.numbers[0])
         return Batch(*(np.concatenate(columns) for columns in zip(*batches, strict=True)))
 
-    def redrawn(self, purpose: str) -> "Rows":
+    def redrawn(self, purpose: str) -> "KernelRows":
         """The same rows, with samples independent of these."""
         return replace(self, seed=stream(self.seed, purpose))
 
-    def centred(self, centre: bool = True) -> tuple["Rows", Floats, float]:
+    def centred(self, centre: bool = True) -> tuple["KernelRows", Floats, float]:
         """The rows with targets (y - means) / unit; the means, zero unless `centre`; and the unit.
 
         The unit is a power of two near the targets' size: it changes no digit, and keeps squares finite.
@@ -90,7 +90,7 @@ class Rows:
         return replace(self, code=partial(_rescaled, self.code, means, unit)), means, unit
 
 
-def local_sum(block: Block) -> Callable[[Callable[[Block], Sums]], Sums]:
+def local_sum(block: KernelBlock) -> Callable[[Callable[[KernelBlock], Sums]], Sums]:
     """The `sum_blocks` of a table that is one block in memory."""
     return lambda function: function(block)
 
@@ -101,7 +101,7 @@ def _sum_batches(
     sample: Callable[..., Ints],
     expand: Callable[[Matrix], Floats],
     code: Callable[[Floats], Floats],
-    block: Block,
+    block: KernelBlock,
 ) -> Sums:
     chosen = sample(len(block.values), first=block.first_row)
     if not len(chosen):

@@ -7,9 +7,9 @@ import numpy as np
 
 from glassfit.engines.linear.inference import Inference, least_squares_inference, likelihood_inference
 from glassfit.engines.linear.objective import Objective
-from glassfit.engines.linear.penalty import Search, search_classifier, search_ridge
-from glassfit.engines.linear.problem import Problem, Run, Settings, pose
-from glassfit.engines.linear.rows import Rows
+from glassfit.engines.linear.penalty import PenaltySearch, search_classifier, search_ridge
+from glassfit.engines.linear.problem import LinearProblem, LinearSettings, SolverRun, pose
+from glassfit.engines.linear.rows import LinearRows
 from glassfit.engines.linear.separation import check_separation
 from glassfit.engines.linear.solvers.descent import descend
 from glassfit.engines.linear.solvers.exact import solve_exactly
@@ -29,7 +29,7 @@ _MOST_STEPS = {"newton": 100, "lbfgs": 2000}
 _SMALL_CELLS = 50_000
 
 
-class Solution(NamedTuple):
+class LinearSolution(NamedTuple):
     """`coefficients` is (output, 1 + term) in the user's units. `withheld` says why `inference` is `None`."""
 
     coefficients: Floats
@@ -38,20 +38,22 @@ class Solution(NamedTuple):
     withheld: str
 
 
-class _Solved(NamedTuple):
-    run: Run
+class _SolverResult(NamedTuple):
+    run: SolverRun
     alpha: float
-    search: Search | None
+    search: PenaltySearch | None
     factors: Factors | None
 
 
-def fit_linear(rows: Rows, terms: Terms, loss: Loss, settings: Settings) -> tuple[Solution, Trace]:
+def fit_linear(
+    rows: LinearRows, terms: Terms, loss: Loss, settings: LinearSettings
+) -> tuple[LinearSolution, Trace]:
     """`loss` is squared error or a log loss."""
     with one_blas_thread():
         problem = pose(rows, terms, loss)
         solve = _solve_least_squares if problem.is_least_squares else _solve_log_loss
         descending = settings.solver == "gd"
-        reference = Settings(settings.alpha, seed=settings.seed, grouped=settings.grouped)
+        reference = LinearSettings(settings.alpha, seed=settings.seed, grouped=settings.grouped)
         solved = solve(problem, reference if descending else settings)
         exact = run = solved.run
         if descending:
@@ -61,26 +63,26 @@ def fit_linear(rows: Rows, terms: Terms, loss: Loss, settings: Settings) -> tupl
             raise InputError("The coefficients overflow. Give the columns and the target less extreme units.")
         withheld = _why_withheld(problem, solved, run)
         inference = None if withheld else _infer(problem, solved)
-    return Solution(run.coefficients, solved.alpha, inference, withheld), _trace(problem, solved, run)
+    return LinearSolution(run.coefficients, solved.alpha, inference, withheld), _trace(problem, solved, run)
 
 
-def _gram_unless_wide(problem: Problem) -> Floats | None:
+def _gram_unless_wide(problem: LinearProblem) -> Floats | None:
     if problem.rows.n_rows < problem.terms.size:
         return None
     return gram_of(problem.rows, problem.terms, float(problem.constant_fit()[0, 0]), problem.target.scale)
 
 
-def _solve_least_squares(problem: Problem, settings: Settings) -> _Solved:
+def _solve_least_squares(problem: LinearProblem, settings: LinearSettings) -> _SolverResult:
     if not np.isfinite(problem.target.constant_loss):
         raise InputError("The target is too large for its squared error to be held. Use a larger unit.")
     gram = _gram_unless_wide(problem)
     search = search_ridge(problem, gram, settings) if settings.alpha is None else None
     alpha = search.alpha if search else settings.alpha or 0.0
     factors = factorise(problem.rows, problem.terms, gram, alpha)
-    return _Solved(solve_exactly(problem, factors, gram, alpha, settings.watch), alpha, search, factors)
+    return _SolverResult(solve_exactly(problem, factors, gram, alpha, settings.watch), alpha, search, factors)
 
 
-def _solve_log_loss(problem: Problem, settings: Settings) -> _Solved:
+def _solve_log_loss(problem: LinearProblem, settings: LinearSettings) -> _SolverResult:
     terms = problem.terms
     objective = Objective(problem.rows.packed(), terms, problem.loss, settings.alpha or 0.0, terms.total)
     search = search_classifier(problem, objective, settings) if settings.alpha is None else None
@@ -90,10 +92,10 @@ def _solve_log_loss(problem: Problem, settings: Settings) -> _Solved:
     elif not objective.alpha:
         factors = factorise(objective.rows, terms, _gram_unless_wide(problem), 0.0)
         objective = replace(objective, basis=factors.basis)
-    return _Solved(_minimise_log_loss(problem, objective, settings), objective.alpha, search, factors)
+    return _SolverResult(_minimise_log_loss(problem, objective, settings), objective.alpha, search, factors)
 
 
-def _minimise_log_loss(problem: Problem, objective: Objective, settings: Settings) -> Run:
+def _minimise_log_loss(problem: LinearProblem, objective: Objective, settings: LinearSettings) -> SolverRun:
     choices = [_choose_solver(objective)] if settings.solver == "auto" else []
     solver = choices[0].value if choices else settings.solver
     rarest_share = problem.target.totals.min() / objective.total
@@ -120,7 +122,9 @@ def _minimise_log_loss(problem: Problem, objective: Objective, settings: Setting
         f"after {steps:,} step{'s' * (steps != 1)}; the gradient's largest entry is {steepest:.2g}."
     )
     reason = "converged" if converged else "unfinished"
-    run = Run(solver, objective.terms.to_user(parameters), descent.history, steps, reason, message, choices)
+    run = SolverRun(
+        solver, objective.terms.to_user(parameters), descent.history, steps, reason, message, choices
+    )
     run.details = {"objective": descent.point.value, "hessians": descent.hessians}
     if not converged:
         more = "Allow more time" if descent.stop_reason == "time_limit" else "Raise max_iter"
@@ -140,7 +144,7 @@ def _choose_solver(objective: Objective) -> Choice:
     return Choice("solver", "lbfgs", f"a hessian costs about {cost:.0f} gradients here")
 
 
-def _why_withheld(problem: Problem, solved: _Solved, run: Run) -> str:
+def _why_withheld(problem: LinearProblem, solved: _SolverResult, run: SolverRun) -> str:
     """The end of the sentence "Standard errors are withheld because ...", or nothing."""
     if solved.alpha or solved.factors is None:
         return "the penalty biases the coefficients"
@@ -155,7 +159,7 @@ def _why_withheld(problem: Problem, solved: _Solved, run: Run) -> str:
     return ""
 
 
-def _infer(problem: Problem, solved: _Solved) -> Inference:
+def _infer(problem: LinearProblem, solved: _SolverResult) -> Inference:
     terms, run = problem.terms, solved.run
     assert solved.factors is not None
     if problem.is_least_squares:
@@ -164,7 +168,7 @@ def _infer(problem: Problem, solved: _Solved) -> Inference:
     return likelihood_inference(objective, solved.factors, terms.to_working(run.coefficients))
 
 
-def _check_dependence(problem: Problem, factors: Factors) -> list[Finding]:
+def _check_dependence(problem: LinearProblem, factors: Factors) -> list[Finding]:
     terms, sentences = problem.terms, []
     constant = terms.named(~terms.active)[0]
     related = terms.named(factors.dependent & terms.active)[0]
@@ -184,7 +188,7 @@ def _check_dependence(problem: Problem, factors: Factors) -> list[Finding]:
     return [Finding("dependent-columns", "warning", " ".join(sentences), remedy, columns, evidence)]
 
 
-def _likely_cause(problem: Problem, solved: _Solved, run: Run) -> str:
+def _likely_cause(problem: LinearProblem, solved: _SolverResult, run: SolverRun) -> str:
     if not problem.terms.active[1:].any():
         return "No column varies."
     if run.stop_reason not in ("solved", "converged"):
@@ -196,7 +200,7 @@ def _likely_cause(problem: Problem, solved: _Solved, run: Run) -> str:
     return "No column has a linear effect on the target: try boosting or a kernel model."
 
 
-def _trace(problem: Problem, solved: _Solved, run: Run) -> Trace:
+def _trace(problem: LinearProblem, solved: _SolverResult, run: SolverRun) -> Trace:
     choices, findings, details = run.choices, run.findings, {"alpha": solved.alpha, **run.details}
     if search := solved.search:
         choices = [Choice("alpha", search.alpha, f"chosen by {search.method}"), *choices]

@@ -10,8 +10,8 @@ import numpy as np
 
 from glassfit.engines.linear import products
 from glassfit.engines.linear.objective import Objective
-from glassfit.engines.linear.problem import Problem
-from glassfit.engines.linear.rows import Block
+from glassfit.engines.linear.problem import LinearProblem
+from glassfit.engines.linear.rows import LinearBlock
 from glassfit.engines.linear.solvers.factors import Factors
 from glassfit.engines.linear.terms import Terms
 from glassfit.runtime.arrays import Flags, Floats
@@ -64,7 +64,7 @@ def _inflation(terms: Terms, factors: Factors) -> Floats:
 
 
 def _block_filling(
-    block: Block, terms: Terms, parameters: Floats, scale: float, root: Floats | None
+    block: LinearBlock, terms: Terms, parameters: Floats, scale: float, root: Floats | None
 ) -> Floats:
     """Z'WEZ, with the squared residuals in E; given `root`, the same of Z times that."""
     weight = block.weight * ((block.target - products.scores(block, terms, parameters)[0]) / scale) ** 2
@@ -79,7 +79,7 @@ def _block_filling(
 
 
 def least_squares_inference(
-    problem: Problem, factors: Factors, coefficients: Floats, mse: float
+    problem: LinearProblem, factors: Factors, coefficients: Floats, mse: float
 ) -> Inference:
     rows, terms, root, scale = problem.rows, problem.terms, factors.root, problem.target.scale
     freedom, parameters = terms.total - factors.rank, terms.to_working(coefficients)

@@ -7,7 +7,7 @@ next tile is fetched meanwhile. `objective.py` does the same in three sweeps for
 
 import numpy as np
 
-from glassfit.engines.linear.rows import Block
+from glassfit.engines.linear.rows import LinearBlock
 from glassfit.engines.linear.terms import Terms
 from glassfit.losses.passes import binary_pass
 from glassfit.runtime.arrays import Floats, read_only
@@ -87,7 +87,7 @@ def _padded(array: Floats) -> Floats:
     return tile
 
 
-def logistic_gradient(block: Block, terms: Terms, parameters: Floats) -> tuple[float, Floats]:
+def logistic_gradient(block: LinearBlock, terms: Terms, parameters: Floats) -> tuple[float, Floats]:
     """The total loss and its gradient. The last tile is filled up with rows that weigh nothing."""
     whole = len(block.target) // _TILE * _TILE
     scales, sums = np.append(1.0, terms.scales), np.zeros(terms.size)

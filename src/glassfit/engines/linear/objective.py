@@ -12,7 +12,7 @@ import numpy as np
 
 from glassfit.engines.linear import products
 from glassfit.engines.linear.logistic import logistic_gradient
-from glassfit.engines.linear.rows import Block, Rows, block_weight
+from glassfit.engines.linear.rows import LinearBlock, LinearRows, block_weight
 from glassfit.engines.linear.terms import Terms
 from glassfit.losses.base import Loss
 from glassfit.runtime.arrays import Floats
@@ -30,7 +30,9 @@ class Point(NamedTuple):
     gradient: Floats
 
 
-def derivatives(block: Block, terms: Terms, loss: Loss, parameters: Floats) -> tuple[float, Floats, Floats]:
+def derivatives(
+    block: LinearBlock, terms: Terms, loss: Loss, parameters: Floats
+) -> tuple[float, Floats, Floats]:
     """The block's total loss, and each row's gradient and hessian by its raw scores, as (output, row)."""
     raw = products.scores(block, terms, parameters)
     out = np.empty((*raw.shape, 2))
@@ -38,7 +40,7 @@ def derivatives(block: Block, terms: Terms, loss: Loss, parameters: Floats) -> t
     return total, out[..., 0], out[..., 1]
 
 
-def _block_gradient(block: Block, terms: Terms, loss: Loss, parameters: Floats) -> tuple[float, Floats]:
+def _block_gradient(block: LinearBlock, terms: Terms, loss: Loss, parameters: Floats) -> tuple[float, Floats]:
     if loss.link == "logit" and not block.codes.size:
         return logistic_gradient(block, terms, parameters)
     total, sums = 0.0, np.zeros_like(parameters)
@@ -49,13 +51,13 @@ def _block_gradient(block: Block, terms: Terms, loss: Loss, parameters: Floats) 
     return total, sums
 
 
-def _block_diagonal(block: Block, terms: Terms, loss: Loss, parameters: Floats) -> Floats:
+def _block_diagonal(block: LinearBlock, terms: Terms, loss: Loss, parameters: Floats) -> Floats:
     _, _, hessians = derivatives(block, terms, loss, parameters)
     return products.gram_diagonals(block, terms, hessians * block.weight)
 
 
 def _block_pair_grams(
-    block: Block, terms: Terms, loss: Loss, parameters: Floats, of_gradients: bool
+    block: LinearBlock, terms: Terms, loss: Loss, parameters: Floats, of_gradients: bool
 ) -> Floats:
     """Z'CZ for each pair of outputs k >= l. C holds each row's hessian, or the product of its gradients."""
     _, gradients, hessians = derivatives(block, terms, loss, parameters)
@@ -96,7 +98,7 @@ def _block_pair_grams(
 class Objective:
     """`total` is the weight by which the rows' sum is divided. `basis` spans the allowed directions."""
 
-    rows: Rows
+    rows: LinearRows
     terms: Terms
     loss: Loss
     alpha: float
@@ -108,7 +110,7 @@ class Objective:
         """The penalty's second derivatives. It is that of the whole table, also on a part of the rows."""
         return self.loss.report_factor * self.alpha / self.terms.total * self.terms.penalty_roots**2
 
-    def on(self, rows: Rows) -> "Objective":
+    def on(self, rows: LinearRows) -> "Objective":
         """An estimate of this objective from some of its rows."""
         return self if rows is self.rows else replace(self, rows=rows, total=rows.total(block_weight))
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from glassfit.engines.linear import products
 from glassfit.engines.linear.objective import Objective
-from glassfit.engines.linear.problem import Problem, Settings
-from glassfit.engines.linear.rows import Block, Rows, block_weight, draws, sample
+from glassfit.engines.linear.problem import LinearProblem, LinearSettings
+from glassfit.engines.linear.rows import LinearBlock, LinearRows, block_weight, draws, sample
 from glassfit.engines.linear.solvers.factors import gram_of, qr_factor
 from glassfit.engines.linear.solvers.newton import Inverse, minimise
 from glassfit.engines.linear.terms import Terms
@@ -28,14 +28,14 @@ _STRIDE = 4.0
 _LOWEST, _HIGHEST = -7, 10  # powers of the stride
 
 
-class Search(NamedTuple):
+class PenaltySearch(NamedTuple):
     alpha: float
     method: str
     candidates: list[float]
     losses: list[float]
 
 
-def _is_held_out(block: Block, key: int, fold: int, plentiful: Flags | None, wanted: bool) -> Flags:
+def _is_held_out(block: LinearBlock, key: int, fold: int, plentiful: Flags | None, wanted: bool) -> Flags:
     folds = block.groups % _FOLDS if len(block.groups) else np.floor(draws(block, key) * _FOLDS)
     held: Flags = folds == fold
     if plentiful is not None:
@@ -70,12 +70,12 @@ def _directions(terms: Terms, matrix: Floats, is_factor: bool = False) -> tuple[
     return np.maximum(values, 0.0), directions
 
 
-def _block_target_sums(block: Block, terms: Terms, centre: float, scale: float) -> Floats:
+def _block_target_sums(block: LinearBlock, terms: Terms, centre: float, scale: float) -> Floats:
     return products.sums(block, terms, ((block.target - centre) / scale * block.weight)[None]).ravel()
 
 
 def _block_left_out(
-    block: Block,
+    block: LinearBlock,
     terms: Terms,
     directions: Floats,
     inverses: Floats,
@@ -94,7 +94,7 @@ def _block_left_out(
     return total
 
 
-def search_ridge(problem: Problem, gram: Floats | None, settings: Settings) -> Search:
+def search_ridge(problem: LinearProblem, gram: Floats | None, settings: LinearSettings) -> PenaltySearch:
     terms, scale = problem.terms, problem.target.scale
     alphas, centre = _candidates(terms), float(problem.constant_fit()[0, 0])
     if settings.grouped:
@@ -102,10 +102,12 @@ def search_ridge(problem: Problem, gram: Floats | None, settings: Settings) -> S
     else:
         method, errors = _row_errors(problem, gram, alphas, centre)
     losses = errors / terms.total * scale * scale
-    return Search(float(alphas[np.argmin(losses)]), method, alphas.tolist(), losses.tolist())
+    return PenaltySearch(float(alphas[np.argmin(losses)]), method, alphas.tolist(), losses.tolist())
 
 
-def _row_errors(problem: Problem, gram: Floats | None, alphas: Floats, centre: float) -> tuple[str, Floats]:
+def _row_errors(
+    problem: LinearProblem, gram: Floats | None, alphas: Floats, centre: float
+) -> tuple[str, Floats]:
     """The method's name, and the error of leaving out each row in turn; on a long table, an estimate."""
     rows, terms, scale = problem.rows, problem.terms, problem.target.scale
     if gram is None:
@@ -123,7 +125,7 @@ def _row_errors(problem: Problem, gram: Floats | None, alphas: Floats, centre: f
     return "generalised cross-validation", np.maximum(squares, 0.0) / (1 - mean_leverage) ** 2
 
 
-def _group_errors(problem: Problem, gram: Floats | None, alphas: Floats, centre: float) -> Floats:
+def _group_errors(problem: LinearProblem, gram: Floats | None, alphas: Floats, centre: float) -> Floats:
     """A fold's Gram matrix, taken from the whole, gives the fit without it; by itself, the error on it."""
     rows, terms, scale = problem.rows, problem.terms, problem.target.scale
     whole = gram_of(rows, terms, centre, scale) if gram is None else gram
@@ -144,10 +146,10 @@ def _group_errors(problem: Problem, gram: Floats | None, alphas: Floats, centre:
     return errors
 
 
-class _Fold:
+class _PenaltyFold:
     """One split of the rows, which remembers its fits as starting points for the next."""
 
-    def __init__(self, objective: Objective, kept: Rows, held: Rows, start: Floats) -> None:
+    def __init__(self, objective: Objective, kept: LinearRows, held: LinearRows, start: Floats) -> None:
         self.weight = held.total(block_weight)
         self._kept, self._held = objective.on(kept), replace(objective, rows=held, total=1.0)
         self._start = start
@@ -162,7 +164,7 @@ class _Fold:
         return self._held.at(descent.point.parameters).loss
 
 
-def _folds(problem: Problem, objective: Objective, seed: int) -> list[_Fold]:
+def _folds(problem: LinearProblem, objective: Objective, seed: int) -> list[_PenaltyFold]:
     """As many of the folds as it takes to hold out enough rows. A class of few rows is never held out."""
     rows, key = sample(objective.rows, _MOST_SEARCH_ROWS, "search"), stream(seed, "folds")
     folds, held_out, plentiful = [], 0, problem.target.totals >= _FOLDS
@@ -170,18 +172,20 @@ def _folds(problem: Problem, objective: Objective, seed: int) -> list[_Fold]:
         held = rows.where(_is_held_out, key, fold, plentiful, True)
         if 0 < held.n_rows < rows.n_rows:
             kept = rows.where(_is_held_out, key, fold, plentiful, False)
-            folds.append(_Fold(objective, kept, held, problem.constant_fit()))
+            folds.append(_PenaltyFold(objective, kept, held, problem.constant_fit()))
             held_out += held.n_rows
         if held_out >= _ENOUGH_HELD_OUT or (len(folds) >= 2 and held_out >= _ENOUGH_HELD_OUT / 4):
             break
     return folds
 
 
-def search_classifier(problem: Problem, objective: Objective, settings: Settings) -> Search:
+def search_classifier(
+    problem: LinearProblem, objective: Objective, settings: LinearSettings
+) -> PenaltySearch:
     """Walk downhill from alpha = 4 in strides, then take the lowest point of a parabola through the best."""
     folds = _folds(problem, objective, settings.seed)
     if not folds:
-        return Search(1.0, "default, as there are too few rows to hold any out", [], [])
+        return PenaltySearch(1.0, "default, as there are too few rows to hold any out", [], [])
     losses: dict[int, float] = {}
 
     def loss(power: int) -> float:
@@ -202,4 +206,6 @@ def search_classifier(problem: Problem, objective: Objective, settings: Settings
     method = f"{len(folds)} of {_FOLDS} held-out folds" + (" of whole groups" if settings.grouped else "")
     powers = sorted(losses)
     alpha = float(f"{_STRIDE ** (best + shift):.2g}")
-    return Search(alpha, method, [_STRIDE**power for power in powers], [losses[power] for power in powers])
+    return PenaltySearch(
+        alpha, method, [_STRIDE**power for power in powers], [losses[power] for power in powers]
+    )

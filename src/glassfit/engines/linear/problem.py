@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from glassfit.engines.linear.rows import Block, Rows
+from glassfit.engines.linear.rows import LinearBlock, LinearRows
 from glassfit.engines.linear.terms import Terms
 from glassfit.losses.base import Loss
 from glassfit.losses.regression import SquaredError
@@ -23,7 +23,7 @@ def ignore(step: int, terms: Terms, parameters: Floats) -> None:
 
 
 @dataclass(frozen=True)
-class Settings:
+class LinearSettings:
     """`None` leaves a setting to the solver. `grouped` says that the blocks carry groups."""
 
     alpha: float | None = 0.0
@@ -37,7 +37,7 @@ class Settings:
     watch: Watcher = ignore
 
 
-class Target(NamedTuple):
+class TargetSummary(NamedTuple):
     """The best constant raw score and its loss, a unit for raw scores, and each class's weight."""
 
     constant: Floats
@@ -46,13 +46,13 @@ class Target(NamedTuple):
     totals: Floats
 
 
-class Problem(NamedTuple):
+class LinearProblem(NamedTuple):
     """Minimise the weighted sum of `loss` over `rows`, plus alpha / 2 times the squared coefficients."""
 
-    rows: Rows
+    rows: LinearRows
     terms: Terms
     loss: Loss
-    target: Target
+    target: TargetSummary
 
     @property
     def is_least_squares(self) -> bool:
@@ -66,7 +66,7 @@ class Problem(NamedTuple):
 
 
 @dataclass
-class Run:
+class SolverRun:
     """A solver's answer. `coefficients` is (output, 1 + term) in the user's units, the intercept first."""
 
     solver: str
@@ -84,11 +84,11 @@ class Run:
         return self.history["train_loss"][self.best_step]
 
 
-def block_class_totals(block: Block, n_classes: int) -> Floats:
+def block_class_totals(block: LinearBlock, n_classes: int) -> Floats:
     return np.bincount(block.target.astype(np.intp), block.weight, n_classes).astype(np.float64)
 
 
-def _block_range(block: Block) -> tuple[float, float, float]:
+def _block_range(block: LinearBlock) -> tuple[float, float, float]:
     return float(block.target @ block.weight), float(block.target.min()), float(block.target.max())
 
 
@@ -96,19 +96,19 @@ def _merge_ranges(a: tuple[float, ...], b: tuple[float, ...]) -> tuple[float, ..
     return a[0] + b[0], min(a[1], b[1]), max(a[2], b[2])
 
 
-def _block_squares(block: Block, mean: float, unit: float) -> float:
+def _block_squares(block: LinearBlock, mean: float, unit: float) -> float:
     return float(((block.target - mean) / unit) ** 2 @ block.weight)
 
 
-def pose(rows: Rows, terms: Terms, loss: Loss) -> Problem:
+def pose(rows: LinearRows, terms: Terms, loss: Loss) -> LinearProblem:
     if isinstance(loss, SquaredError):
         total, low, high = rows.total(_block_range, merge=_merge_ranges)
         mean, unit = min(max(total / terms.total, low), high), high - low or 1.0
         spread = unit * (rows.total(_block_squares, mean, unit) / terms.total) ** 0.5
-        target = Target(np.array([mean]), spread * spread, spread or abs(mean) or 1.0, np.empty(0))
+        target = TargetSummary(np.array([mean]), spread * spread, spread or abs(mean) or 1.0, np.empty(0))
     else:
         totals = rows.total(block_class_totals, max(2, loss.n_outputs))
         logs = np.log(totals / totals.sum())
         constant = np.diff(logs) if loss.n_outputs == 1 else logs - logs.mean()
-        target = Target(constant, float(-totals @ logs / totals.sum()), 1.0, totals)
-    return Problem(rows, terms, loss, target)
+        target = TargetSummary(constant, float(-totals @ logs / totals.sum()), 1.0, totals)
+    return LinearProblem(rows, terms, loss, target)

@@ -7,7 +7,7 @@ from zero. Indicators stay codes and are centred by algebra; code c is parameter
 
 import numpy as np
 
-from glassfit.engines.linear.rows import Block
+from glassfit.engines.linear.rows import LinearBlock
 from glassfit.engines.linear.terms import Terms
 from glassfit.runtime.arrays import Floats, Int32s
 from glassfit.runtime.jit.compile import loop, summing_loop
@@ -38,7 +38,7 @@ def _add_code_scores(codes: Int32s, table: Floats, out: Floats) -> None:
             scores[i] = total
 
 
-def scores(block: Block, terms: Terms, parameters: Floats) -> Floats:
+def scores(block: LinearBlock, terms: Terms, parameters: Floats) -> Floats:
     """Z p for each output, as (output, row)."""
     d = terms.n_numbers
     slopes = np.divide(parameters[:, 1 : 1 + d], terms.scales[:d], order="C")
@@ -85,7 +85,7 @@ def _add_code_sums(codes: Int32s, values: Floats, out: Floats) -> None:
                 totals[np.uint32(code + 1)] += value
 
 
-def sums(block: Block, terms: Terms, values: Floats) -> Floats:
+def sums(block: LinearBlock, terms: Terms, values: Floats) -> Floats:
     """Z'v for each row v of `values`, which is (output, row)."""
     d, values = terms.n_numbers, np.ascontiguousarray(values)
     out = np.zeros((len(values), terms.size))
@@ -113,14 +113,14 @@ def _fill_numbers(
             filled[j] = (row[j] - centres[j]) * inverse_scales[j] * root
 
 
-def number_terms(block: Block, terms: Terms, roots: Floats, spare: int = 0) -> Floats:
+def number_terms(block: LinearBlock, terms: Terms, roots: Floats, spare: int = 0) -> Floats:
     """The ones and the working numbers, each row times its root; then `spare` columns left unset."""
     out = np.empty((len(roots), 1 + terms.n_numbers + spare))
     _fill_numbers(block.numbers, terms.centres, 1 / terms.scales[: terms.n_numbers], roots, out)
     return out
 
 
-def dense(block: Block, terms: Terms, roots: Floats) -> Floats:
+def dense(block: LinearBlock, terms: Terms, roots: Floats) -> Floats:
     """Z in full, each row times its root. Only for a few rows at a time."""
     d = terms.n_numbers
     out = number_terms(block, terms, roots, terms.size - 1 - d)
@@ -147,7 +147,7 @@ def _add_code_products(codes: Int32s, rooted: Floats, cross: Floats, pairs: Floa
                     partners[np.uint32(own[b] + 1)] += root * root
 
 
-def raw_gram(block: Block, terms: Terms, weight: Floats, extra: Floats | None = None) -> Floats:
+def raw_gram(block: LinearBlock, terms: Terms, weight: Floats, extra: Floats | None = None) -> Floats:
     """Z'WZ for weights of at least zero, with `extra` as a last column. Sum these, then `finish_gram`."""
     d, spare = terms.n_numbers, int(extra is not None)
     size, width = terms.size + spare, 1 + d + spare
@@ -184,7 +184,7 @@ def finish_gram(raw: Floats, terms: Terms) -> Floats:
     return raw
 
 
-def gram_diagonals(block: Block, terms: Terms, weights: Floats) -> Floats:
+def gram_diagonals(block: LinearBlock, terms: Terms, weights: Floats) -> Floats:
     """The diagonal of Z'WZ for each row of `weights`."""
     d = terms.n_numbers
     out = np.zeros((len(weights), terms.size))

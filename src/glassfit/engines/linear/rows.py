@@ -1,6 +1,6 @@
 """The training rows as the solvers see them: blocks, over which a function is summed.
 
-No solver holds a row or remembers anything about one between passes. Whatever offers `Rows` can
+No solver holds a row or remembers anything about one between passes. Whatever offers `LinearRows` can
 therefore be fitted, such as the partitions of a cluster.
 """
 
@@ -21,7 +21,7 @@ _BLOCK_CELLS = 2**19
 _FEWEST_ROWS, _MOST_ROWS = 512, 2**14
 
 
-class Block(NamedTuple):
+class LinearBlock(NamedTuple):
     """Some rows. `numbers` are in the user's units; a code is an indicator's term, or -1 for none.
 
     `first_row` is the block's place in the whole table. `groups`, unless empty, numbers from 0 the
@@ -35,19 +35,19 @@ class Block(NamedTuple):
     first_row: int = 0
     groups: Ints = NO_GROUPS
 
-    def take(self, rows: slice | Ints | Flags) -> "Block":
+    def take(self, rows: slice | Ints | Flags) -> "LinearBlock":
         first = self.first_row + (rows.start if isinstance(rows, slice) else 0)
         groups = self.groups[rows] if len(self.groups) else self.groups
-        return Block(
+        return LinearBlock(
             self.numbers[rows], self.codes[rows], self.target[rows], self.weight[rows], first, groups
         )
 
-    def packed(self) -> "Block":
+    def packed(self) -> "LinearBlock":
         """In the one layout for which the loops are compiled. Copies only what is not in it already."""
         numbers = read_only(np.ascontiguousarray(self.numbers, np.float64))
-        return Block(numbers, np.ascontiguousarray(self.codes, np.int32), *self[2:])
+        return LinearBlock(numbers, np.ascontiguousarray(self.codes, np.int32), *self[2:])
 
-    def pieces(self, size: int) -> list["Block"]:
+    def pieces(self, size: int) -> list["LinearBlock"]:
         return [self.take(slice(at, at + size)) for at in range(0, len(self.target), size)]
 
 
@@ -56,7 +56,7 @@ def add(left: Any, right: Any) -> Any:
     return tuple(map(add, left, right)) if isinstance(left, tuple) else left + right
 
 
-class Rows(Protocol):
+class LinearRows(Protocol):
     """The functions given to it are at module level and their arguments are small, so both can be sent."""
 
     @property
@@ -65,17 +65,17 @@ class Rows(Protocol):
     def total(self, function: Callable[..., Any], *arguments: Any, merge: Merge = add) -> Any:
         """`function(block, *arguments)` for each packed block, merged in the order of the rows."""
 
-    def where(self, function: Callable[..., Flags], *arguments: Any) -> "Rows":
+    def where(self, function: Callable[..., Flags], *arguments: Any) -> "LinearRows":
         """The rows for which `function(block, *arguments)` is true."""
 
-    def packed(self) -> "Rows":
+    def packed(self) -> "LinearRows":
         """The same rows, made ready for many passes."""
 
 
 class LocalRows:
     """Rows in this process. The blocks, and so every sum, are the same for any number of threads."""
 
-    def __init__(self, whole: Block, n_threads: int = 1) -> None:
+    def __init__(self, whole: LinearBlock, n_threads: int = 1) -> None:
         self.whole, self.n_threads = whole, n_threads
         width = max(1, whole.numbers.shape[1] + whole.codes.shape[1])
         self._block_rows = min(max(_BLOCK_CELLS // width // 256 * 256, _FEWEST_ROWS), _MOST_ROWS)
@@ -101,18 +101,18 @@ class LocalRows:
         return LocalRows(self.whole.packed(), self.n_threads)
 
 
-def draws(block: Block, key: int) -> Floats:
+def draws(block: LinearBlock, key: int) -> Floats:
     return uniforms(key, len(block.target), block.first_row)
 
 
-def _is_drawn(block: Block, key: int, share: float) -> Flags:
+def _is_drawn(block: LinearBlock, key: int, share: float) -> Flags:
     return draws(block, key) < share
 
 
-def sample(rows: Rows, size: int, purpose: str) -> Rows:
+def sample(rows: LinearRows, size: int, purpose: str) -> LinearRows:
     """About `size` of the rows, the same ones every time; `rows` itself if there are no more."""
     return rows if rows.n_rows <= size else rows.where(_is_drawn, stream(0, purpose), size / rows.n_rows)
 
 
-def block_weight(block: Block) -> float:
+def block_weight(block: LinearBlock) -> float:
     return float(block.weight.sum())

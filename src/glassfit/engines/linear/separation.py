@@ -6,7 +6,7 @@ import numpy as np
 
 from glassfit.engines.linear import products
 from glassfit.engines.linear.objective import Objective
-from glassfit.engines.linear.rows import Block, sample
+from glassfit.engines.linear.rows import LinearBlock, sample
 from glassfit.engines.linear.solvers.newton import hessian_cost, inverse_hessian, minimise
 from glassfit.engines.linear.terms import Terms
 from glassfit.runtime.arrays import Flags, Floats
@@ -17,7 +17,7 @@ _SAMPLE = 4000
 _MOST_MISTAKES = 0.1  # with a larger share wrong, it is not the penalty that is in the way
 
 
-def _block_mistakes(block: Block, terms: Terms, parameters: Floats) -> int:
+def _block_mistakes(block: LinearBlock, terms: Terms, parameters: Floats) -> int:
     raw = products.scores(block, terms, parameters)
     if len(raw) == 1:
         return int(np.count_nonzero(raw[0] * (2 * block.target - 1) <= 0))

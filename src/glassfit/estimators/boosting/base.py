@@ -8,11 +8,11 @@ import numpy as np
 
 from glassfit.engines.boosting.auto.defaults import make_plan
 from glassfit.engines.boosting.features.binned import Columns
-from glassfit.engines.boosting.features.derived import Lookup, Projection
+from glassfit.engines.boosting.features.derived import CategoryLookup, Projection
 from glassfit.engines.boosting.fit import fit
 from glassfit.engines.boosting.model.forest import Forest
-from glassfit.engines.boosting.problem import Problem
-from glassfit.engines.boosting.scores import Rows
+from glassfit.engines.boosting.problem import BoostingProblem
+from glassfit.engines.boosting.scores import Dataset
 from glassfit.estimators import parameters as rule
 from glassfit.estimators.base import Estimator
 from glassfit.estimators.boosting.rules import stage_rules
@@ -109,10 +109,10 @@ class Boosting(Estimator):
         values = {name: getattr(self, name, "auto") for name in _PLANNED}
         return {name: np.asarray(value).item() for name, value in values.items() if value != "auto"}
 
-    def _problem(self, training: Training, loss: Loss, margin: Floats | None) -> Problem:
-        rows = Rows(training.values, training.target, training.weight, margin)
+    def _problem(self, training: Training, loss: Loss, margin: Floats | None) -> BoostingProblem:
+        rows = Dataset(training.values, training.target, training.weight, margin)
         n_classes = 0 if training.classes is None else len(training.classes)
-        return Problem(
+        return BoostingProblem(
             rows, self._columns(training.schema), loss, n_classes, training.seed, training.n_threads
         )
 
@@ -179,7 +179,7 @@ class Boosting(Estimator):
             np.array(n_levels), directions, tuple(at for at, kind in enumerate(kinds) if kind == "date")
         )
 
-    def _validation(self, training: Training, loss: Loss, extras: Extras) -> Rows | None:
+    def _validation(self, training: Training, loss: Loss, extras: Extras) -> Dataset | None:
         if extras.X_val is None:
             for name in ("y_val", "sample_weight_val", "base_margin_val"):
                 if getattr(extras, name) is not None:
@@ -202,7 +202,7 @@ class Boosting(Estimator):
             target = class_positions(cells, "y_val", training.classes, rows)
             if training.class_factors is not None:
                 weight = training.class_factors[target.astype(np.intp)] * (1.0 if weight is None else weight)
-        return Rows(
+        return Dataset(
             values, target, weight, read_margin(extras.base_margin_val, frame.n_rows, loss.n_outputs, rows)
         )
 
@@ -261,7 +261,7 @@ class Boosting(Estimator):
             column = columns[binning.source] if binning.source < len(columns) else None
             n_places = len(column.levels) + 2 if column and column.kind == "category" else 0
             require(len(binning.level_codes) == n_places, "each category has a bin")
-        learned = [each.outcome for each in forest.derived if isinstance(each, Lookup | Projection)]
+        learned = [each.outcome for each in forest.derived if isinstance(each, CategoryLookup | Projection)]
         require(
             all(-1 <= outcome < max(n_classes, 1) for outcome in learned), "statistics are of known classes"
         )

@@ -61,8 +61,8 @@ def _conditions(
         column = schema.columns[binning.source]
     else:
         derived = forest.derived[binning.source - forest.n_columns]
-        gaps = any(schema.columns[at].has_gaps for at in derived.columns)
-        column = Column(f"({derived.describe(schema.names, classes)})", "number", has_gaps=gaps)
+        gaps = any(schema.columns[at].has_missing for at in derived.columns)
+        column = Column(f"({derived.describe(schema.names, classes)})", "number", has_missing=gaps)
     name, missing_left = column.name, kind == MISSING_LEFT
     if kind == CATEGORY:
         goes_left = np.unpackbits(forest.sets[cut], bitorder="little")[binning.level_codes].astype(bool)
@@ -80,6 +80,6 @@ def _conditions(
         left, right = f"{name} is false", f"{name} is true"
     else:
         left, right = f"{name} <= {column.show(threshold)}", f"{name} > {column.show(threshold)}"
-    if not column.has_gaps:
+    if not column.has_missing:
         return left, right
     return (f"{left} or missing", right) if missing_left else (left, f"{right} or missing")

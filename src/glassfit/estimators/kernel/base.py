@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from glassfit.engines.kernel.model import Lookup, Machine
-from glassfit.engines.kernel.rows import Block, Rows, local_sum
+from glassfit.engines.kernel.model import Machine, PrecomputedKernel
+from glassfit.engines.kernel.rows import KernelBlock, KernelRows, local_sum
 from glassfit.estimators.base import Estimator
 from glassfit.estimators.kernel import setup as kernel_setup
 from glassfit.estimators.kernel.setup import KERNEL_RULES, Setup
@@ -42,7 +42,7 @@ class KernelModel:
 
     def features(self, values: Matrix) -> Floats:
         if self.expansion is None:
-            kernel_setup.refuse_gaps(values)
+            kernel_setup.refuse_missing(values)
             return values
         return kernel_setup.features(self.expansion, self.standardize, values)
 
@@ -94,7 +94,7 @@ class KernelEstimator(Estimator):
             findings=(*setup.findings, *trace.findings),
             details={"kernel": repr(machine.kernel), **trace.details},
         )
-        if isinstance(machine.kernel, Lookup):
+        if isinstance(machine.kernel, PrecomputedKernel):
             machine = replace(machine, kernel=None)
         return KernelModel(setup.expansion, bool(self.standardize), machine, more), trace
 
@@ -115,11 +115,13 @@ class KernelEstimator(Estimator):
         setup: Setup,
         code: Callable[[Floats], Floats],
         validation: Flags | None = None,
-    ) -> Rows:
+    ) -> KernelRows:
         values = setup.values(training)
         target = training.target if self._supervised else np.zeros(len(values))
-        whole = Block(values, target, training.weight, 0, training.n_threads, validation)
-        return Rows(len(values), local_sum(whole), setup.expand, code, training.seed, training.n_threads)
+        whole = KernelBlock(values, target, training.weight, 0, training.n_threads, validation)
+        return KernelRows(
+            len(values), local_sum(whole), setup.expand, code, training.seed, training.n_threads
+        )
 
     @property
     def _precomputed(self) -> bool:

@@ -11,7 +11,7 @@ from glassfit.engines.kernel.centres import Budget
 from glassfit.engines.kernel.model import Machine
 from glassfit.engines.kernel.ridge.calibration import RidgeCalibration, calibrate_ridge
 from glassfit.engines.kernel.ridge.fit import RidgeSettings, fit_ridge
-from glassfit.engines.kernel.rows import Rows
+from glassfit.engines.kernel.rows import KernelRows
 from glassfit.estimators.base import Classifier, Regressor
 from glassfit.estimators.kernel.base import KernelEstimator
 from glassfit.estimators.kernel.setup import BUDGET_RULES, KERNEL_RULES, Setup, open_kernel
@@ -87,7 +87,9 @@ class _KernelRidge(KernelEstimator):
         rows = self._rows(training, setup, code, validation)
         return self._solve_rows(rows, setup, validated=validation is not None)
 
-    def _solve_rows(self, rows: Rows, setup: Setup, validated: bool = False) -> tuple[Machine, Trace, Any]:
+    def _solve_rows(
+        self, rows: KernelRows, setup: Setup, validated: bool = False
+    ) -> tuple[Machine, Trace, Any]:
         """The fit itself, wherever the rows are."""
         has_width = not self._precomputed and open_kernel(self.kernel, self.degree, self.coef0)._is_open
         classifies = isinstance(self, Classifier)

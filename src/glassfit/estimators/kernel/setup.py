@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from glassfit.engines.kernel.model import Lookup
+from glassfit.engines.kernel.model import PrecomputedKernel
 from glassfit.estimators.parameters import NON_NEGATIVE, POSITIVE, Rule, one_of, whole
 from glassfit.estimators.training import Training
 from glassfit.kernels import RBF, Kernel, Laplacian, Linear, Matern, Polynomial, check_mercer
@@ -96,7 +96,7 @@ def from_table(
 def from_gram(training: Training) -> Setup:
     """Rows of weight zero have left the matrix, so their columns must go too."""
     gram = training.values
-    refuse_gaps(gram)
+    refuse_missing(gram)
     shape = training.n_table_rows, gram.shape[1]
     if shape[0] != shape[1]:
         raise InputError(f"With kernel='precomputed', X must be a square Gram matrix, not of shape {shape}.")
@@ -105,7 +105,7 @@ def from_gram(training: Training) -> Setup:
     gram = gram if training.rows is None else gram[:, training.rows]
     sample = checked_rows(len(gram))
     _refuse_invalid("The precomputed kernel", gram[np.ix_(sample, sample)])
-    return Setup(Lookup(gram), None, False)
+    return Setup(PrecomputedKernel(gram), None, False)
 
 
 def is_dotted(kernel: Kernel) -> bool:
@@ -118,7 +118,7 @@ def refuse_overflow(kernel: Kernel, rows: Floats) -> None:
         raise InputError(f"{kernel!r} overflows on this table. Standardise the columns, or lower the degree.")
 
 
-def refuse_gaps(gram: Matrix) -> None:
+def refuse_missing(gram: Matrix) -> None:
     if np.isnan(gram.sum()):
         row, column = np.argwhere(np.isnan(gram))[0]
         raise InputError(

@@ -8,9 +8,9 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 
 from glassfit.engines.kernel.model import Machine
-from glassfit.engines.kernel.svm.fit import Problem, fit_classes, fit_regression
+from glassfit.engines.kernel.svm.fit import SVMProblem, fit_classes, fit_regression
 from glassfit.engines.kernel.svm.pairs import PairCalibration, class_scores
-from glassfit.engines.kernel.svm.smo import Limits
+from glassfit.engines.kernel.svm.smo import SMOLimits
 from glassfit.estimators.base import Classifier, Regressor
 from glassfit.estimators.kernel.base import KernelEstimator, row_weights
 from glassfit.estimators.kernel.setup import KERNEL_RULES, Setup
@@ -43,13 +43,13 @@ class _SVM(KernelEstimator):
     cache_size: float
     shrinking: bool
 
-    def _problem(self, training: Training, setup: Setup) -> Problem:
+    def _problem(self, training: Training, setup: Setup) -> SVMProblem:
         most = None if self.max_iter is None or self.max_iter == -1 else int(self.max_iter)
-        limits = Limits(float(self.tol), most, self.cache_size * 2**20, bool(self.shrinking))
+        limits = SMOLimits(float(self.tol), most, self.cache_size * 2**20, bool(self.shrinking))
         n_features = setup.expansion.n_terms if setup.expansion else 1
         require_memory(24 * len(training.values) * n_features, f"An SVM on {len(training.values):,} rows")
         features, weight = setup.features(training), row_weights(training)
-        return Problem(setup.kernel, features, weight, float(self.C), limits, training.n_threads)
+        return SVMProblem(setup.kernel, features, weight, float(self.C), limits, training.n_threads)
 
     def _unused_parameters(self) -> dict[str, str]:
         linear = {"coef0": "in an SVM with a linear kernel, whose intercept absorbs it"}

@@ -1,1 +1,5 @@
 """Linear models."""
+
+from glassfit.runtime.former_modules import former_classes
+
+__getattr__ = former_classes(__name__)

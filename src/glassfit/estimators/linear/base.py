@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from glassfit.engines.linear.fit import fit_linear
-from glassfit.engines.linear.problem import Settings
-from glassfit.engines.linear.rows import NO_GROUPS, Block, LocalRows, Rows
+from glassfit.engines.linear.problem import LinearSettings
+from glassfit.engines.linear.rows import NO_GROUPS, LinearBlock, LinearRows, LocalRows
 from glassfit.engines.linear.terms import Terms
 from glassfit.estimators.base import Estimator
 from glassfit.estimators.linear.model import LinearModel
@@ -42,11 +42,11 @@ def loss_for(classes: NDArray[Any] | None) -> Loss:
 
 def block_of(
     expansion: Expansion, values: Matrix, target: Floats, weight: Floats | None, first_row: int = 0
-) -> Block:
+) -> LinearBlock:
     """Training rows as the engine takes them."""
     codes = np.maximum(expansion.codes(values), NO_TERM)
     weight = np.ones(len(values)) if weight is None else weight
-    return Block(expansion.numbers(values), codes, target, weight, first_row)
+    return LinearBlock(expansion.numbers(values), codes, target, weight, first_row)
 
 
 def terms_of(schema: Schema, expansion: Expansion, total: float, intercept: bool, standardize: bool) -> Terms:
@@ -70,9 +70,9 @@ def terms_of(schema: Schema, expansion: Expansion, total: float, intercept: bool
 
 def settings_of(
     parameters: dict[str, Any], alpha: float | None, seed: int, grouped: bool = False
-) -> Settings:
+) -> LinearSettings:
     rate = parameters["learning_rate"]
-    return Settings(
+    return LinearSettings(
         alpha,
         parameters["solver"],
         None if rate == "auto" else float(rate),
@@ -154,7 +154,7 @@ class LinearEstimator(Estimator):
         )
 
     def _solve(
-        self, rows: Rows, training: Training, expansion: Expansion, total: float, grouped: bool = False
+        self, rows: LinearRows, training: Training, expansion: Expansion, total: float, grouped: bool = False
     ) -> tuple[LinearModel, Trace]:
         """Of `training` this reads only the schema, the classes and the seed."""
         intercept = bool(self.fit_intercept)

@@ -46,7 +46,7 @@ class _Walk(NamedTuple):
     point_weights: Floats
 
 
-class _Scratch(NamedTuple):
+class _PathScratch(NamedTuple):
     """By depth: the open edge, each row's s, and for each t the product so far and the sum over leaves."""
 
     open_edges: Ints
@@ -96,7 +96,7 @@ def _list_edges(
 
 
 @inline
-def _descend(walk: _Walk, at: int, n_points: int, value: float, n: int, scratch: _Scratch) -> None:
+def _descend(walk: _Walk, at: int, n_points: int, value: float, n: int, scratch: _PathScratch) -> None:
     """Swap the player's factor for its new one. A leaf's sum starts as its `value` times the product."""
     edge, ratio, before = walk.edges[at], walk.shares[at, _RATIO], walk.shares[at, _SHARE_ABOVE]
     depth, passed, products, sums = edge[_DEPTH], scratch.passed, scratch.products, scratch.sums
@@ -119,7 +119,7 @@ def _descend(walk: _Walk, at: int, n_points: int, value: float, n: int, scratch:
 
 
 @inline
-def _ascend(walk: _Walk, at: int, n_points: int, n: int, scratch: _Scratch, out: Floats) -> None:
+def _ascend(walk: _Walk, at: int, n_points: int, n: int, scratch: _PathScratch, out: Floats) -> None:
     """Credit (s - z) / f times the sum below, less what the player's edge above will credit for the same."""
     edge, before = walk.edges[at], walk.shares[at, _SHARE_ABOVE]
     depth, after, passed, sums = edge[_DEPTH], before * walk.shares[at, _RATIO], scratch.passed, scratch.sums
@@ -146,7 +146,7 @@ def _add_trees(
     codes: Bytes,
     first_row: int,
     n: int,
-    scratch: _Scratch,
+    scratch: _PathScratch,
     out: Floats,
 ) -> None:
     """Add to `out`, which is (player, row), for `n` rows: at most `_ROWS`."""
@@ -213,9 +213,9 @@ class Shapley:
         means = np.bincount(owner, self._covers * leaf_values) / np.bincount(owner, self._covers)
         return out, float(forest.base[output] + means[trees].sum())
 
-    def _scratch(self) -> _Scratch:
+    def _scratch(self) -> _PathScratch:
         levels, n_points = self._depth + 1, self._walk.points.shape[1]
-        return _Scratch(
+        return _PathScratch(
             np.zeros(levels, np.int64),
             np.ones((levels, _ROWS)),
             np.ones((levels, n_points, _ROWS)),

@@ -6,10 +6,10 @@ import numpy as np
 import polars as pl
 
 from glassfit.engines.boosting.features.binned import Features
-from glassfit.engines.boosting.features.derived import Lookup, Projection
+from glassfit.engines.boosting.features.derived import CategoryLookup, Projection
 from glassfit.engines.boosting.model import trees
 from glassfit.engines.boosting.model.forest import Forest
-from glassfit.engines.boosting.problem import Problem, Recipe
+from glassfit.engines.boosting.problem import BoostingProblem, Recipe
 from glassfit.engines.boosting.tree.sampling import draw_sample
 from glassfit.estimators.boosting.base import Boosting, read_margin
 from glassfit.estimators.boosting.rules import check_stage
@@ -41,9 +41,9 @@ def replay(
 
     problem = model._problem(training, _loss_of(model), _margin(model, training, base_margin))
     margin = None if problem.rows.margin is None else problem.rows.margin[rows]
-    serving = _Scorer(forest, forest.codes(training.values[rows]), len(rows), margin)
+    serving = _StageScorer(forest, forest.codes(training.values[rows]), len(rows), margin)
     own_codes = _training_codes(forest, problem, trained, rows)
-    learning = serving if own_codes is None else _Scorer(forest, own_codes, len(rows), margin)
+    learning = serving if own_codes is None else _StageScorer(forest, own_codes, len(rows), margin)
 
     frames = []
     for step in steps:
@@ -89,7 +89,7 @@ def _frame(
     )
 
 
-class _Scorer:
+class _StageScorer:
     """Some rows' raw scores, moving forward through the stages."""
 
     def __init__(self, forest: Forest, codes: Bytes, n_rows: int, margin: Floats | None) -> None:
@@ -143,9 +143,9 @@ def _sampled(model: Boosting, step: int, trained: Flags) -> Flags:
     return sampled
 
 
-def _training_codes(forest: Forest, problem: Problem, trained: Flags, rows: Ints) -> Bytes | None:
+def _training_codes(forest: Forest, problem: BoostingProblem, trained: Flags, rows: Ints) -> Bytes | None:
     """The rows' codes as training saw them, where a row's own target was kept out of a feature."""
-    if not any(isinstance(feature, Lookup | Projection) for feature in forest.derived):
+    if not any(isinstance(feature, CategoryLookup | Projection) for feature in forest.derived):
         return None
     values = problem.rows.values[rows]
     features = Features(problem.columns, list(forest.binnings), list(forest.derived))

@@ -13,7 +13,7 @@ import polars as pl
 from glassfit.engines.linear import products
 from glassfit.engines.linear.fit import fit_linear
 from glassfit.engines.linear.objective import Objective
-from glassfit.engines.linear.rows import Block, LocalRows
+from glassfit.engines.linear.rows import LinearBlock, LocalRows
 from glassfit.engines.linear.solvers.descent import Batches, on_batch
 from glassfit.engines.linear.terms import Terms
 from glassfit.estimators.linear.base import LinearEstimator, block_of, loss_for, settings_of, terms_of
@@ -110,7 +110,7 @@ def _states(
     return units[0], states
 
 
-def _by_row(block: Block, objective: Objective, parameters: Floats) -> list[dict[str, Floats]]:
+def _by_row(block: LinearBlock, objective: Objective, parameters: Floats) -> list[dict[str, Floats]]:
     """For each output. The error is prediction less target; for a class, probability less 0 or 1."""
     raw, loss = products.scores(block, objective.terms, parameters), objective.loss
     if loss.link == "identity":

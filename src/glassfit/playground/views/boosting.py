@@ -33,7 +33,7 @@ _HELD_EVERY = 5  # odd, so that alternating classes are held out alike
 _PALE = [[0, "#a9d0e8"], [0.5, "#ffffff"], [1, "#f6d48a"]]
 
 
-class Run(NamedTuple):
+class BoostingDemo(NamedTuple):
     model: Any
     parameters: dict[str, Any]
     held: Flags
@@ -48,7 +48,7 @@ class Stage(NamedTuple):
 
 
 @lru_cache(4)
-def _run(points: Points, loss: str, rate: float, leaves: int, subsample: float) -> Run:
+def _run(points: Points, loss: str, rate: float, leaves: int, subsample: float) -> BoostingDemo:
     numbers = np.arange(len(points.y))
     held = (numbers % _HELD_EVERY == 0) & (numbers < points.n_original)  # an added point always trains
     own = {} if points.classes else {"loss": loss} | ({"quantile": 0.9} if loss == "quantile" else {})
@@ -59,10 +59,10 @@ def _run(points: Points, loss: str, rate: float, leaves: int, subsample: float) 
     model.fit(points.X[~held], points.y[~held], X_val=points.X[held], y_val=points.y[held])
     if not model.n_estimators_:
         raise InputError(f"No tree could be grown. {model.trace_.stop_message}")
-    return Run(model, parameters, held)
+    return BoostingDemo(model, parameters, held)
 
 
-def _run_and_stage(state: State, points: Points) -> tuple[Run, Stage]:
+def _run_and_stage(state: State, points: Points) -> tuple[BoostingDemo, Stage]:
     run = _run(points, state["loss"], state["learning_rate"], state["leaves"], state["subsample"])
     number = min(state["stage"], run.model.n_estimators_)
     scores = list(islice(run.model._staged_raw(grid_of(points), None), max(0, number - 2), number))
@@ -117,7 +117,7 @@ def _hollow(trace: Spec) -> Spec:
     return trace | {"showlegend": False, "marker": trace["marker"] | {"symbol": f"{symbol}-open"}}
 
 
-def _ensemble(run: Run, points: Points, stage: Stage) -> dict[str, Spec]:
+def _ensemble(run: BoostingDemo, points: Points, stage: Stage) -> dict[str, Spec]:
     hollow = [_hollow(trace) for trace in dots(points, among=run.held)]
     shown = [*dots(points, among=~run.held, size=7 if points.classes else 6), *hollow]
     if points.classes:
@@ -129,7 +129,7 @@ def _ensemble(run: Run, points: Points, stage: Stage) -> dict[str, Spec]:
     return layers(points, [before, after], shown)
 
 
-def _residuals(run: Run, points: Points, stage: Stage) -> Panel:
+def _residuals(run: BoostingDemo, points: Points, stage: Stage) -> Panel:
     X, title = points.X[~run.held], "Pseudo-residuals and the new tree"
     rows = replay(run.model, X, points.y[~run.held], [stage.number])
     tree = (stage.after - stage.before) / run.parameters["learning_rate"]

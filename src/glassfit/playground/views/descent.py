@@ -21,7 +21,7 @@ _ROWS_SHOWN = 3
 _CONTOURS = np.array([1.9, 1.55, 1.25, 1.0, 0.75, 0.55, 0.38, 0.24, 0.13, 0.05])  # 1 passes through the start
 
 
-class Run(NamedTuple):
+class DescentDemo(NamedTuple):
     """`path` has (b, w) for each step and `best` the exact ones, both for z = (x - centre) / scale."""
 
     model: LinearRegressor
@@ -37,7 +37,7 @@ class Run(NamedTuple):
 
 
 @lru_cache(4)
-def _run(points: Points, rate: float, standardize: bool) -> Run:
+def _run(points: Points, rate: float, standardize: bool) -> DescentDemo:
     x = points.X[:, 0]
     if np.ptp(x) == 0:
         raise InputError("All the points have the same x, so there is no line to find.")
@@ -53,7 +53,7 @@ def _run(points: Points, rate: float, standardize: bool) -> Run:
     exact = _exact(points)
     centre, scale = (float(x.mean()), float(x.std())) if standardize else (0.0, 1.0)
     best = np.array([exact.intercept_ + exact.coef_[0] * centre, exact.coef_[0] * scale])
-    return Run(model, parameters, path, best, centre, scale)
+    return DescentDemo(model, parameters, path, best, centre, scale)
 
 
 @lru_cache(4)
@@ -61,7 +61,7 @@ def _exact(points: Points) -> LinearRegressor:
     return LinearRegressor(n_jobs=1).fit(points.X, points.y)
 
 
-def _run_and_step(state: State, points: Points) -> tuple[Run, int]:
+def _run_and_step(state: State, points: Points) -> tuple[DescentDemo, int]:
     run = _run(points, state["rate"], state["standardize"] == "on")
     return run, min(state["step"], len(run.path) - 1)
 
@@ -102,7 +102,7 @@ def panels(state: State, points: Points) -> list[Panel]:
     ]
 
 
-def _valley(run: Run, points: Points, step: int) -> Spec:
+def _valley(run: DescentDemo, points: Points, step: int) -> Spec:
     """The loss is least + mean((db + dw z)^2), so its contours are ellipses about the exact solution."""
     z = (points.X[:, 0] - run.centre) / run.scale
     reach = float(np.sqrt(np.mean((run.best[0] + run.best[1] * z) ** 2))) or 1.0
@@ -126,7 +126,7 @@ def _valley(run: Run, points: Points, step: int) -> Spec:
     return charts.figure(traces, charts.axis("slope w", range=across), charts.axis("intercept b", range=up))
 
 
-def _arithmetic(run: Run, points: Points, step: int) -> str:
+def _arithmetic(run: DescentDemo, points: Points, step: int) -> str:
     """The engine's own numbers, from a replay."""
     rows = replay(run.model, points.X, points.y, [step], rows=range(_ROWS_SHOWN), h=0).to_dicts()
     now, rate, x = rows[0], run.parameters["learning_rate"], "z" if run.parameters["standardize"] else "x"

@@ -92,7 +92,9 @@ def _standings(study: Study) -> Table:
     caption = f"Each fit had about {rows[chosen]['training_rows']:,} rows."
     caption += " ± is the spread between folds." if study.n_folds > 1 else ""
     caption += " These scores are from before calibration." if study.calibration else ""
-    return Table("standings", "Scores and costs", headers, cells, caption, highlight=chosen, figures=figures)
+    return Table(
+        "leaderboard", "Scores and costs", headers, cells, caption, highlight=chosen, figures=figures
+    )
 
 
 def _metrics(study: Study) -> Table:

@@ -118,7 +118,7 @@ def _summary(variation: "Variation", ranked: pl.DataFrame) -> Table:
     headers = "setting", "standing", *figures, "worst slice"
     caption = "Means over the seeds; ± is their spread."
     return Table(
-        "standings", "Scores and costs", headers, rows, caption, highlight=0, figures=figures, most=1_000
+        "leaderboard", "Scores and costs", headers, rows, caption, highlight=0, figures=figures, most=1_000
     )
 
 

@@ -37,7 +37,7 @@ _SLICE = pl.Schema({"column": pl.String(), "value": pl.String(), "rows": pl.Int6
 _DIFFERENCE = ("difference", "difference_low", "difference_high")
 
 
-class Run(NamedTuple):
+class SeedRun(NamedTuple):
     """One fit, without its model."""
 
     seed: int
@@ -46,25 +46,30 @@ class Run(NamedTuple):
     steps: pl.DataFrame | None
 
 
-def describe_run(seed: int, fit: FoldFit, latency_ms: float | None, size_bytes: int | None) -> Run:
+def describe_run(seed: int, fit: FoldFit, latency_ms: float | None, size_bytes: int | None) -> SeedRun:
     facts = shape_of(fit.model) | {
         "latency_ms": latency_ms,
         "size_bytes": size_bytes,
         "fit_seconds": fit.seconds,
     }
     if (trace := getattr(fit.model, "trace_", None)) is None:
-        return Run(seed, fit.predicted, facts, None)
+        return SeedRun(seed, fit.predicted, facts, None)
     steps = trace.steps
     if "leaves" in steps.columns:
         facts["mean_leaves"] = steps.filter(pl.col("step").is_between(1, trace.best_step))["leaves"].mean()
-    return Run(seed, fit.predicted, facts | {"best_step": trace.best_step}, steps)
+    return SeedRun(seed, fit.predicted, facts | {"best_step": trace.best_step}, steps)
 
 
-class Tally:
+class SeedResults:
     """Intervals allow both for the validation rows and for the seeds."""
 
     def __init__(
-        self, runs: dict[str, list[Run]], problem: Problem, fold: Fold, metric: Metric, policy: Policy | None
+        self,
+        runs: dict[str, list[SeedRun]],
+        problem: Problem,
+        fold: Fold,
+        metric: Metric,
+        policy: Policy | None,
     ) -> None:
         self._runs, self._metric, self._policy = runs, metric, policy
         self._once = problem.held_out([fold])

@@ -11,8 +11,9 @@ import polars as pl
 
 from glassfit.runtime import progress
 from glassfit.runtime.errors import InputError, listing
+from glassfit.runtime.storable import storable
 from glassfit.runtime.threads import thread_count
-from glassfit.study.compare.results import Run, Tally, describe_run
+from glassfit.study.compare.results import SeedResults, SeedRun, describe_run
 from glassfit.study.data.problem import Problem
 from glassfit.study.data.splits import Fold
 from glassfit.study.evaluation.metrics import find_metric
@@ -28,6 +29,7 @@ _MOST_RUNS = 1_000
 _BRIEF = ("setting", "status", "score", "spread", "difference_low", "difference_high", "changed_share")
 
 
+@storable("Variation")
 @dataclass(frozen=True, eq=False, repr=False)
 class Variation:
     """What `compare` returns. docs/study.md describes the frames' columns.
@@ -113,7 +115,7 @@ def compare(
     if repeated := [name for name in names if names.count(name) > 1]:
         raise InputError(f"More than one setting or challenger is called {repeated[0]!r}.")
     runs = _run_all(candidates, seed_list, problem, fold, thread_count(options.n_jobs), notes)
-    tally = Tally(runs, problem, fold, chosen_metric, policy)
+    tally = SeedResults(runs, problem, fold, chosen_metric, policy)
     return Variation(
         target=problem.target.name,
         task=problem.target.task,
@@ -174,9 +176,9 @@ def _run_all(
     fold: Fold,
     n_threads: int,
     notes: list[str],
-) -> dict[str, list[Run]]:
+) -> dict[str, list[SeedRun]]:
     """One fit at a time, so that the wall times can be compared."""
-    runs: dict[str, list[Run]] = {candidate.name: [] for candidate in candidates}
+    runs: dict[str, list[SeedRun]] = {candidate.name: [] for candidate in candidates}
     for position, candidate in enumerate(candidates):
         candidate.check(problem)
         for done, seed in enumerate(seeds, position * len(seeds)):

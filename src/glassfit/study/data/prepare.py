@@ -21,7 +21,7 @@ FEWEST_ROWS = 5
 _FEWEST_TO_SEAL = 10
 
 
-def pose(table: pl.DataFrame, options: Options, declared: list[str], notes: list[str]) -> Problem:
+def prepare(table: pl.DataFrame, options: Options, declared: list[str], notes: list[str]) -> Problem:
     """Settle the target and the inputs, then seal the test rows. `declared` columns are always inputs."""
     named = _named_columns(table, options)
     rows = _usable_rows(table, named["target"], named["weight"])

@@ -21,12 +21,12 @@ from glassfit.study.options import Options
 from glassfit.study.postprocess.calibration import calibrate
 from glassfit.study.postprocess.conformal import conformal_intervals
 from glassfit.study.postprocess.policy import Policy
-from glassfit.study.selection.leaderboard import Standings
+from glassfit.study.selection.leaderboard import Leaderboard
 from glassfit.trace.finding import Finding
 
 
 def assess(
-    standings: Standings,
+    leaderboard: Leaderboard,
     model: Any,
     problem: Problem,
     folds: list[Fold],
@@ -37,7 +37,7 @@ def assess(
     notes: list[str],
 ) -> tuple[dict[str, Any], Findings]:
     """Attributes of the study by name, and its findings."""
-    predicted, target = standings.chosen.predicted, problem.target
+    predicted, target = leaderboard.chosen.predicted, problem.target
     assert predicted is not None
     slices = find_slices(problem, held)
     found: dict[str, Any] = {}
@@ -60,8 +60,8 @@ def assess(
     found["slices"] = slice_frame(slices, held, metric, predicted, covered)
     found["validation"], found["worst_rows"] = summaries.row_frames(held, predicted, target, policy)
     last_fold = held.part(held.by_fold()[-1])
-    found["importance"] = summaries.importance_frame(standings.chosen.model, problem, last_fold)
-    findings = _examine(model, problem, held, predicted, constants["mean"], standings.beats_baseline)
+    found["importance"] = summaries.importance_frame(leaderboard.chosen.model, problem, last_fold)
+    findings = _examine(model, problem, held, predicted, constants["mean"], leaderboard.beats_baseline)
     return found, Findings([*findings, *more], findings.not_run)
 
 

@@ -75,7 +75,7 @@ def constant_predictions(problem: Problem, folds: list[Fold]) -> dict[str, Float
     return constants
 
 
-def score_sealed_rows(problem: Problem, scorer: Scorer, metric: Metric, look: int) -> TestResult:
+def score_test_set(problem: Problem, scorer: Scorer, metric: Metric, look: int) -> TestResult:
     fold = Fold(problem.design.rows(TRAINING), problem.design.rows(TEST))
     held, target = problem.held_out([fold], overlapping=False), problem.target
     output = scorer.output(problem.frame(fold.held))

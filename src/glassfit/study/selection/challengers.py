@@ -33,7 +33,7 @@ class Challenger(Candidate):
 
     def fit(self, problem: Problem, rows: Ints, n_jobs: int | None) -> Any:
         model, weight = clone(self.estimator), problem.weights(rows)
-        encoder = _Encoder(problem, rows) if self.encoded else None
+        encoder = _Preprocessor(problem, rows) if self.encoded else None
         weighted = weight is not None and has_fit_parameter(model, "sample_weight")
         model.fit(
             encoder(problem.frame(rows)) if encoder else _familiar(problem.inputs(rows)),
@@ -56,7 +56,7 @@ class Challenger(Candidate):
             return None
 
 
-class _Encoder:
+class _Preprocessor:
     """One-hot, imputed and standardised columns, learned from the training rows."""
 
     def __init__(self, problem: Problem, rows: Ints) -> None:

@@ -86,7 +86,7 @@ def measure(candidate: Candidate, model: Any, problem: Problem) -> tuple[float |
     return 1e3 * float(np.median(times)), candidate.size(model)
 
 
-class Contest:
+class CrossValidation:
     """Small fits run side by side, a thread each; a single large one gets every thread."""
 
     def __init__(self, problem: Problem, folds: list[Fold], n_jobs: int | None, deadline: float = math.inf):

@@ -36,7 +36,7 @@ _COLUMNS = pl.Schema(
 
 
 @dataclass(frozen=True)
-class Limits:
+class ServingLimits:
     max_latency: float | None = None
     max_size: float | None = None
 
@@ -48,11 +48,11 @@ class Limits:
         return None
 
 
-class Standings:
+class Leaderboard:
     """The entries, compared. The first is the baseline; our families follow, from the simplest."""
 
     def __init__(
-        self, entries: list[Entry], held: HeldOut, metric: Metric, task: str, limits: Limits
+        self, entries: list[Entry], held: HeldOut, metric: Metric, task: str, limits: ServingLimits
     ) -> None:
         self.entries, self._held, self._metric, self._limits = entries, held, metric, limits
         self._losses: dict[str, Floats] = {

@@ -23,30 +23,30 @@ class Watch:
 
     def __init__(self, column: Column, known: Range, level: float) -> None:
         self.column, self._known, self._level = column, known, level
-        self._n_values = self._n_gaps = 0
+        self._n_values = self._n_missing = 0
 
     def see(self, cells: Cells, values: Floats) -> dict[str, Flags]:
         """Count a batch, as given and as encoded. Returns the rows to flag, by kind of flag."""
         gaps = np.isnan(values)
-        self._n_gaps += int(np.count_nonzero(gaps))
+        self._n_missing += int(np.count_nonzero(gaps))
         self._n_values += int(np.count_nonzero(~gaps))
-        return {} if self.column.has_gaps else {"missing": gaps}
+        return {} if self.column.has_missing else {"missing": gaps}
 
     @property
     def has_gone_blank(self) -> bool:
-        return not self.column.has_gaps and not self._n_values
+        return not self.column.has_missing and not self._n_values
 
     def notices(self) -> list[str]:
         column, known = self.column, self._known
-        if not column.has_gaps and self._n_gaps:
-            return [column.new_gaps_notice(self._n_gaps)]
-        n_rows, n_known = self._n_values + self._n_gaps, known.n_values + known.n_gaps
-        usual = known.n_gaps / n_known
-        if usual >= 0.25 or self._n_gaps <= (usual + 0.5) * n_rows:
+        if not column.has_missing and self._n_missing:
+            return [column.new_missing_notice(self._n_missing)]
+        n_rows, n_known = self._n_values + self._n_missing, known.n_values + known.n_missing
+        usual = known.n_missing / n_known
+        if usual >= 0.25 or self._n_missing <= (usual + 0.5) * n_rows:
             return []
-        if _chance(self._n_gaps, n_rows, known.n_gaps + 1, n_known) >= self._level / 100:
+        if _chance(self._n_missing, n_rows, known.n_missing + 1, n_known) >= self._level / 100:
             return []
-        shares = f"{self._n_gaps / n_rows:.0%} is missing, against {usual:.0%} in training"
+        shares = f"{self._n_missing / n_rows:.0%} is missing, against {usual:.0%} in training"
         return [f"Drift in column {column.name!r}: {shares}."]
 
 
@@ -76,7 +76,7 @@ class CategoryWatch(Watch):
 
     @property
     def has_gone_blank(self) -> bool:
-        return not self.column.has_gaps and not self._has_text
+        return not self.column.has_missing and not self._has_text
 
     def notices(self) -> list[str]:
         name, found = self.column.name, self.column.respelling_notices(self._respelled)

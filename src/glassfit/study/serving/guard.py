@@ -13,7 +13,7 @@ from glassfit.runtime.arrays import Flags, Matrix
 from glassfit.runtime.errors import InputError, collecting_warnings, listing
 from glassfit.runtime.storable import storable
 from glassfit.study.serving.drift import CategoryWatch, NumberWatch, Watch
-from glassfit.study.serving.novelty import Territory, learn_territory
+from glassfit.study.serving.novelty import NoveltyDetector, fit_novelty_detector
 from glassfit.study.serving.ranges import Range, learn_range
 from glassfit.study.wording import count
 from glassfit.tables.cells import Cells
@@ -23,16 +23,16 @@ FEWEST_BLANK_ROWS = 20
 _FALSE_ALARM = 0.001  # for a clean table, over all its columns
 
 
-@storable("Support")
+@storable("TrainingDomain")
 @dataclass(frozen=True, eq=False)
-class Support:
+class TrainingDomain:
     """What the training rows covered. `ranges` follows the schema's columns."""
 
     ranges: list[Range]
-    territory: Territory | None
+    novelty: NoveltyDetector | None
 
 
-def learn_support(schema: Schema, X: Any, time: str | None, seed: int) -> Support:
+def learn_domain(schema: Schema, X: Any, time: str | None, seed: int) -> TrainingDomain:
     """The time column has no range: new rows are expected to come later."""
     with collecting_warnings():
         values = schema.encode(X)
@@ -43,14 +43,14 @@ def learn_support(schema: Schema, X: Any, time: str | None, seed: int) -> Suppor
         learn_range(values[:, at], column.kind == "category", max(1, len(numeric)))
         for at, column in enumerate(schema.columns)
     ]
-    return Support(ranges, learn_territory(values, numeric, seed))
+    return TrainingDomain(ranges, fit_novelty_detector(values, numeric, seed))
 
 
 class Guard:
-    def __init__(self, schema: Schema, support: Support, time: str | None) -> None:
-        self._schema, self._support = schema, support
+    def __init__(self, schema: Schema, domain: TrainingDomain, time: str | None) -> None:
+        self._schema, self._domain = schema, domain
         self._watches: list[Watch] = []
-        for column, known in zip(schema.columns, support.ranges, strict=True):
+        for column, known in zip(schema.columns, domain.ranges, strict=True):
             kind: type[Watch] = Watch if column.name == time else NumberWatch
             if column.kind == "category":
                 kind = CategoryWatch
@@ -70,16 +70,16 @@ class Guard:
 
     def _strays(self, values: Matrix, flags: dict[str, Flags]) -> dict[str, Flags]:
         """Rows that are far from the training rows, though no single column says so."""
-        if (territory := self._support.territory) is None:
+        if (novelty := self._domain.novelty) is None:
             return {}
-        far, maps = territory.strays(values)
+        far, maps = novelty.strays(values)
         for flag, rows in flags.items():
             if flag.startswith("extrapolation:"):
                 far &= ~rows
         self._n_far += int(np.count_nonzero(far))
         found = {}
         for at in np.unique(maps[far]).tolist():
-            pair = territory.columns[territory.pairs[at]] if at >= 0 else []
+            pair = novelty.columns[novelty.pairs[at]] if at >= 0 else []
             names = "+".join(dict.fromkeys(self._schema.names[position] for position in pair))
             found[f"extrapolation:{names}" if names else "extrapolation"] = far & (maps == at)
         return found

@@ -1,4 +1,4 @@
-"""The territory: where in the space of the numeric columns the training rows lie, without keeping them.
+"""Novelty detection: where the training rows lie among the numeric columns, without keeping the rows.
 
 A row can be inside every column's range and still far from all of them. Two summaries catch that:
 coarse maps of the pairs of columns that leave the most ground empty, and the distance to the nearest
@@ -20,9 +20,9 @@ _ROWS_A_CENTRE, _MOST_CENTRES, _CENTRE_ROWS = 25, 64, 3_000
 _LEEWAY = 1.25
 
 
-@storable("Territory")
+@storable("NoveltyDetector")
 @dataclass(frozen=True, eq=False)
-class Territory:
+class NoveltyDetector:
     """`columns` are positions in the schema; each is squeezed into 0 to 1 by `low` and `span`.
 
     `empty[m]` marks the cells of the map of `pairs[m]` that have no training row in or next to them.
@@ -85,7 +85,7 @@ def _distances(points: Floats, centres: Floats) -> Floats:
     return np.sqrt(np.maximum(squares, 0.0))
 
 
-def learn_territory(values: Matrix, columns: list[int], seed: int) -> Territory | None:
+def fit_novelty_detector(values: Matrix, columns: list[int], seed: int) -> NoveltyDetector | None:
     """`None` where there are too few rows or numeric columns to say anything."""
     rng = np.random.default_rng(seed)
     positions = np.array(columns[:_MOST_COLUMNS], np.int64)
@@ -102,7 +102,7 @@ def learn_territory(values: Matrix, columns: list[int], seed: int) -> Territory 
     span = np.where(high > low, high - low, np.inf)
     unit = _squeezed(sample, low, span)
     pairs, empty = _maps(unit)
-    return Territory(positions[varied], low, span, pairs, empty, *_centres(unit))
+    return NoveltyDetector(positions[varied], low, span, pairs, empty, *_centres(unit))
 
 
 def _maps(unit: Floats) -> tuple[Ints, Flags]:

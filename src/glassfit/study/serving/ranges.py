@@ -28,7 +28,7 @@ class Range:
     """
 
     n_values: int
-    n_gaps: int
+    n_missing: int
     low: float = -np.inf
     high: float = np.inf
     below: float = -np.inf
@@ -45,13 +45,13 @@ class Range:
 
 def learn_range(values: Floats, is_category: bool, n_numeric: int) -> Range:
     present = values[~np.isnan(values)]
-    n_values, n_gaps = len(present), len(values) - len(present)
+    n_values, n_missing = len(present), len(values) - len(present)
     if is_category:
         counts = np.bincount(present.astype(np.intp))
-        return Range(n_values, n_gaps, singles=int(np.count_nonzero(counts == 1)))
+        return Range(n_values, n_missing, singles=int(np.count_nonzero(counts == 1)))
     finite = np.sort(present[np.isfinite(present)])
     if not len(finite):
-        return Range(n_values, n_gaps)
+        return Range(n_values, n_missing)
     low, high = float(present.min()), float(present.max())
     # Under an exponential tail, this many of its scales cut the rate of flags to `_QUIET`.
     reach = max(0.0, float(np.log(2 * n_numeric / len(values) / _QUIET)))
@@ -62,7 +62,7 @@ def learn_range(values: Floats, is_category: bool, n_numeric: int) -> Range:
     shares = finite.searchsorted(edges, "right") / len(finite)
     magnitude = float(np.abs(finite).mean()) if np.count_nonzero(np.diff(finite)) > 12 else 0.0
     return Range(
-        n_values, n_gaps, low, high, below, above, tuple(edges.tolist()), tuple(shares.tolist()), magnitude
+        n_values, n_missing, low, high, below, above, tuple(edges.tolist()), tuple(shares.tolist()), magnitude
     )
 
 
@@ -75,7 +75,7 @@ def range_frame(schema: Schema, ranges: list[Range]) -> pl.DataFrame:
             "low": None if column.kind == "category" else column.show(own.low),
             "high": None if column.kind == "category" else column.show(own.high),
             "levels": len(column.levels) if column.kind == "category" else None,
-            "missing": own.n_gaps / max(1, own.n_gaps + own.n_values),
+            "missing": own.n_missing / max(1, own.n_missing + own.n_values),
         }
         for column, own in zip(schema.columns, ranges, strict=True)
     ]

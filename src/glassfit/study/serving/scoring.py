@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from glassfit.study.postprocess.calibration import Calibration
     from glassfit.study.postprocess.conformal import Intervals
     from glassfit.study.postprocess.policy import Policy
-    from glassfit.study.serving.guard import Support
+    from glassfit.study.serving.guard import TrainingDomain
 
 _BATCH_CELLS = 2**22
 
@@ -43,7 +43,7 @@ class Scorer:
     calibration: "Calibration | None" = None
     intervals: "Intervals | None" = None
     policy: "Policy | None" = None
-    support: "Support | None" = None
+    domain: "TrainingDomain | None" = None
     time: str | None = None
     reading: Reading | None = None
 
@@ -65,7 +65,7 @@ class Scorer:
     ) -> Iterator[pl.DataFrame]:
         """The scores in the rows' order. Nothing comes out while a blank column might yet stop the table."""
         schema: Schema = self.model.schema_
-        guard = None if self.support is None else Guard(schema, self.support, self.time)
+        guard = None if self.domain is None else Guard(schema, self.domain, self.time)
         waiting, first_row = [], 0
         for batch in self._read(data, options, keep):
             try:

@@ -10,7 +10,7 @@ from glassfit.runtime.limits import require_memory
 from glassfit.runtime.threads import map_tasks
 from glassfit.tables.options import ReadOptions
 from glassfit.tables.reader.cells import suspicious, values
-from glassfit.tables.reader.cells.evidence import Evidence
+from glassfit.tables.reader.cells.evidence import TypeEvidence
 from glassfit.tables.reader.cells.formats import Judge
 from glassfit.tables.reader.cells.spelling import safely_named, tidy
 from glassfit.tables.reader.files.grid import Grid
@@ -39,7 +39,7 @@ class Passes:
         formats = known.columns if known else {}
         self._trained = {name for name, column in formats.items() if column.kind != "empty"}
         self._labels = {*categorical, *(name for name, column in formats.items() if column.kind == "text")}
-        self._evidence = {name: Evidence() for name in grid.names}
+        self._evidence = {name: TypeEvidence() for name in grid.names}
         self._floats: set[str] = set()
         self._kept: list[pl.DataFrame] | None = []
         self._names: list[str] = []

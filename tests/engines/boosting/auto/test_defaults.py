@@ -14,7 +14,7 @@ import glassfit as gf
 from glassfit.engines.boosting.features import projection
 from glassfit.engines.boosting.features.derived import CalendarPart
 from glassfit.engines.boosting.features.target_statistics import COUNT, Statistics
-from glassfit.engines.boosting.scores import Rows
+from glassfit.engines.boosting.scores import Dataset
 from glassfit.runtime import progress
 
 
@@ -90,7 +90,7 @@ def test_calendar_parts_match_pandas():
 def test_a_statistic_is_the_shrunken_mean_and_never_reads_a_rows_own_target():
     rng = np.random.default_rng(0)
     codes, y = rng.integers(0, 20, (400, 1)).astype(float), rng.normal(size=400)
-    statistics = Statistics(Rows(codes, y), np.array([21]), 0, 0)
+    statistics = Statistics(Dataset(codes, y), np.array([21]), 0, 0)
     lookup, own = statistics.learn((0,), 0)
     members = codes[:, 0] == codes[0, 0]
     expected = (y[members].sum() + 2 * y.mean()) / (members.sum() + 2)
@@ -101,7 +101,7 @@ def test_a_statistic_is_the_shrunken_mean_and_never_reads_a_rows_own_target():
 
     other = np.flatnonzero(~members)[0]
     y[[0, other]] += [100, -100]  # the overall mean stays
-    assert Statistics(Rows(codes, y), np.array([21]), 0, 0).learn((0,), 0)[1][0] == pytest.approx(own[0])
+    assert Statistics(Dataset(codes, y), np.array([21]), 0, 0).learn((0,), 0)[1][0] == pytest.approx(own[0])
 
 
 def test_a_projection_is_ridge_regression_and_training_rows_are_left_out(monkeypatch):
@@ -109,7 +109,7 @@ def test_a_projection_is_ridge_regression_and_training_rows_are_left_out(monkeyp
     rng = np.random.default_rng(0)
     X = np.column_stack([rng.normal(size=(150, 2)), rng.integers(0, 3, 150)])
     y = X[:, 0] + (X[:, 2] == 1) + rng.normal(size=150)
-    [(feature, own)] = projection.learn_projections(Rows(X, y), (0, 1, 2), np.array([-1, -1, 3]), 0, [0])
+    [(feature, own)] = projection.learn_projections(Dataset(X, y), (0, 1, 2), np.array([-1, -1, 3]), 0, [0])
     terms = np.column_stack([X[:, :2] / X[:, :2].std(axis=0), np.eye(3)[X[:, 2].astype(int)]])
     oracle = RidgeCV([3.0], fit_intercept=False, store_cv_results=True).fit(
         terms - terms.mean(axis=0), y - y.mean()

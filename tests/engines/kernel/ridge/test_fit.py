@@ -10,7 +10,7 @@ from glassfit.engines.kernel.centres import Budget, choose_centres
 from glassfit.engines.kernel.ridge import low_rank
 from glassfit.engines.kernel.ridge.fit import RidgeSettings, fit_ridge
 from glassfit.engines.kernel.ridge.search import Bench
-from glassfit.engines.kernel.rows import Block, Rows, add, local_sum
+from glassfit.engines.kernel.rows import KernelBlock, KernelRows, add, local_sum
 from glassfit.estimators.kernel.ridge import target_columns
 from glassfit.kernels import RBF, Linear
 
@@ -24,7 +24,7 @@ def table(n):
 
 
 def rows_of(X, y, weight=None, **block):
-    return Rows(len(X), local_sum(Block(X, y, weight, **block)), np.asarray, CODE)
+    return KernelRows(len(X), local_sum(KernelBlock(X, y, weight, **block)), np.asarray, CODE)
 
 
 def settings(n_centers=None, alpha=0.3, **others):
@@ -70,14 +70,14 @@ def test_conjugate_gradients_reach_the_direct_solution():
 
 def test_any_division_of_the_rows_gives_the_same_model():
     X, y, weight = table(9000)
-    blocks = [Block(X[a:b], y[a:b], weight[a:b], a) for a, b in pairwise([0, 7, 7, 5000, 9000])]
+    blocks = [KernelBlock(X[a:b], y[a:b], weight[a:b], a) for a, b in pairwise([0, 7, 7, 5000, 9000])]
 
     def sum_elsewhere(function):
         return reduce(add, map(pickle.loads(pickle.dumps(function)), reversed(blocks)), ())
 
     wanted = settings(50, alpha=None, scored=True)
     whole = fit_ridge(rows_of(X, y, weight, n_threads=2), KERNEL, wanted).machine
-    parts = fit_ridge(Rows(9000, sum_elsewhere, np.asarray, CODE), KERNEL, wanted).machine
+    parts = fit_ridge(KernelRows(9000, sum_elsewhere, np.asarray, CODE), KERNEL, wanted).machine
     np.testing.assert_array_equal(parts.support, whole.support)
     np.testing.assert_allclose(parts.raw(X), whole.raw(X), atol=1e-8)
 

@@ -3,7 +3,7 @@ import pytest
 
 from glassfit.engines.kernel.gram import CachedGram, open_gram
 from glassfit.engines.kernel.svm import smo
-from glassfit.engines.kernel.svm.smo import COLUMNS, Limits, solve_dual
+from glassfit.engines.kernel.svm.smo import COLUMNS, SMOLimits, solve_dual
 from glassfit.kernels import RBF
 from glassfit.kernels.base import Custom
 
@@ -37,7 +37,9 @@ def plain_smo(target, low, high, epsilon, iterations):
 
 
 def test_the_iterations_are_those_of_the_textbook():
-    solved = solve_dual(open_gram(RBF(0.5), X, 2**30), *problem(0.1), 0.1, Limits(1e-3, 40, 2**30, True), 1)
+    solved = solve_dual(
+        open_gram(RBF(0.5), X, 2**30), *problem(0.1), 0.1, SMOLimits(1e-3, 40, 2**30, True), 1
+    )
     assert solved.stop_reason == "max_iter"
     np.testing.assert_allclose(solved.coef, plain_smo(*problem(0.1), 0.1, 40), atol=1e-10)
 
@@ -47,7 +49,7 @@ def test_the_iterations_are_those_of_the_textbook():
 @pytest.mark.parametrize(("cache_bytes", "shrinking"), [(2**30, True), (2**15, True), (2**15, False)])
 def test_every_route_reaches_the_optimum(epsilon, kernel, cache_bytes, shrinking):
     target, low, high = problem(epsilon)
-    limits = Limits(1e-6, None, cache_bytes, shrinking)
+    limits = SMOLimits(1e-6, None, cache_bytes, shrinking)
     coef, intercept, rounds, reason = solve_dual(
         open_gram(kernel, X, cache_bytes), target, low, high, epsilon, limits, 1
     )
@@ -69,7 +71,7 @@ def test_every_route_reaches_the_optimum(epsilon, kernel, cache_bytes, shrinking
 def test_a_tolerance_below_rounding_ends(monkeypatch):
     monkeypatch.setattr(smo, "_ROUND_ITERATIONS", 4)
     solved = solve_dual(
-        open_gram(RBF(0.5), X, 2**30), *problem(0.0), 0.0, Limits(1e-300, 10**5, 2**30, True), 1
+        open_gram(RBF(0.5), X, 2**30), *problem(0.0), 0.0, SMOLimits(1e-300, 10**5, 2**30, True), 1
     )
     assert solved.rounds[-1, COLUMNS.index("violation")] < 1e-12
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from glassfit.engines.boosting.problem import Problem
-from glassfit.engines.boosting.settings import Settings, Stopping
+from glassfit.engines.boosting.problem import BoostingProblem
+from glassfit.engines.boosting.settings import BoostingSettings, Stopping
 from glassfit.losses.choosing import is_built_in
 from glassfit.losses.regression import Poisson
 from glassfit.trace.record import Choice
@@ -19,7 +19,7 @@ _FEWEST_TO_SCOUT = 200
 _FEWEST_FOR_ONE_PILOT = 3000
 _FEWEST_FOR_TWO_FOLDS, _FEWEST_FOR_ONE_FOLD = 10_000, 60_000
 _PLAIN = {
-    name: getattr(Settings(), name)
+    name: getattr(BoostingSettings(), name)
     for name in (
         "n_estimators",
         "learning_rate",
@@ -47,7 +47,7 @@ class Plan:
     means nothing to them.
     """
 
-    settings: Settings
+    settings: BoostingSettings
     stopping: Stopping | None
     validation_fraction: float
     n_folds: int
@@ -59,7 +59,7 @@ class Plan:
     noticeable: float
 
 
-def make_plan(problem: Problem, preset: str, given: dict[str, Any], has_validation: bool) -> Plan:
+def make_plan(problem: BoostingProblem, preset: str, given: dict[str, Any], has_validation: bool) -> Plan:
     """`given` holds the parameters that the user set."""
     n_rows, automatic = len(problem.rows.target), preset == "auto"
     stopping = _early_stopping(given, automatic, n_rows, has_validation)
@@ -81,8 +81,8 @@ def make_plan(problem: Problem, preset: str, given: dict[str, Any], has_validati
     idle = ["validation_fraction", "n_folds", "refit"] * (has_validation or not stops)
     idle += ["n_iter_no_change", "tol"] * (not stops) + ["vector_leaves"] * (problem.n_classes <= 2)
     return Plan(
-        settings=Settings(
-            **{field.name: value[field.name] for field in fields(Settings) if field.name in value}
+        settings=BoostingSettings(
+            **{field.name: value[field.name] for field in fields(BoostingSettings) if field.name in value}
         ),
         stopping=Stopping(value["n_iter_no_change"], value["tol"]) if stops else None,
         validation_fraction=value["validation_fraction"],
@@ -110,7 +110,7 @@ def _early_stopping(given: dict[str, Any], automatic: bool, n_rows: int, has_val
     return True, "held-out rows decide the number of stages"
 
 
-def tree_offers(problem: Problem, n_rows: int, given: dict[str, Any]) -> dict[str, Offer]:
+def tree_offers(problem: BoostingProblem, n_rows: int, given: dict[str, Any]) -> dict[str, Offer]:
     n_columns = problem.rows.values.shape[1]
     size = f"for {n_rows:,} rows"
     offers: dict[str, Offer] = {
@@ -146,13 +146,13 @@ def tree_offers(problem: Problem, n_rows: int, given: dict[str, Any]) -> dict[st
     }
 
 
-def _leaf_rows(problem: Problem) -> int:
+def _leaf_rows(problem: BoostingProblem) -> int:
     """Five; or for a quantile, as many as put five on its thinner side."""
     quantile = getattr(problem.loss, "quantile", None)
     return 5 if quantile is None else round(5 / min(quantile, 1 - quantile))
 
 
-def _hessian_unit(problem: Problem) -> float:
+def _hessian_unit(problem: BoostingProblem) -> float:
     """Below 1 where rows' hessians are small by nature, so that a penalty must be too."""
     if isinstance(problem.loss, Poisson):
         return min(1.0, float(problem.rows.target.sum()) / max(1, int(np.count_nonzero(problem.rows.target))))
@@ -163,7 +163,7 @@ def patience_for(rate: float) -> Offer:
     return max(10, min(200, round(3 / rate))), f"for a rate of {rate:g}"
 
 
-def _schedule_offers(problem: Problem, given: dict[str, Any], stops: bool) -> dict[str, Offer]:
+def _schedule_offers(problem: BoostingProblem, given: dict[str, Any], stops: bool) -> dict[str, Offer]:
     n_rows = len(problem.rows.target)
     if stops:
         n_stages, rate = (2500, "an upper limit"), (0.06, f"for {n_rows:,} rows")
@@ -184,7 +184,7 @@ def _schedule_offers(problem: Problem, given: dict[str, Any], stops: bool) -> di
     }
 
 
-def _constant_loss(problem: Problem) -> float:
+def _constant_loss(problem: BoostingProblem) -> float:
     rows, loss = problem.rows, problem.loss
     some = rows.target[:: len(rows.target) // 10_000 + 1]
     raw = np.tile(loss.best_constant(rows.target, rows.weight), (len(some), 1))

@@ -6,7 +6,7 @@ import numpy as np
 
 from glassfit.engines.boosting.features.derived import CALENDAR_PARTS, CalendarPart, Combination
 from glassfit.engines.boosting.features.target_statistics import COUNT
-from glassfit.engines.boosting.problem import Problem, Recipe
+from glassfit.engines.boosting.problem import BoostingProblem, Recipe
 from glassfit.runtime.arrays import Floats
 
 _FEW_LEVELS = 12  # up to here, a category split finds all there is
@@ -18,7 +18,7 @@ _MOST_PROJECTED_TERMS = 400
 _MOST_PROJECTED_CELLS = 10**7
 
 
-def _outcomes(problem: Problem) -> tuple[int, ...]:
+def _outcomes(problem: BoostingProblem) -> tuple[int, ...]:
     """The target itself, the second of two classes, or the commonest of several."""
     if problem.n_classes <= 2:
         return (problem.n_classes // 2,)
@@ -26,18 +26,20 @@ def _outcomes(problem: Problem) -> tuple[int, ...]:
     return tuple(sorted(np.argsort(-counts, kind="stable")[:_MOST_OUTCOMES].tolist()))
 
 
-def _statistics(problem: Problem, groups: list[tuple[int, ...]]) -> tuple[tuple[tuple[int, ...], int], ...]:
+def _statistics(
+    problem: BoostingProblem, groups: list[tuple[int, ...]]
+) -> tuple[tuple[tuple[int, ...], int], ...]:
     outcomes = (*_outcomes(problem), COUNT)
     return tuple((columns, outcome) for columns in groups for outcome in outcomes)
 
 
-def _strongest(problem: Problem, importances: Floats) -> list[int]:
+def _strongest(problem: BoostingProblem, importances: Floats) -> list[int]:
     """The unconstrained columns that trees have used, the most useful first."""
     order = np.argsort(-importances, kind="stable").tolist()
     return [column for column in order if importances[column] > 0 and not problem.columns.directions[column]]
 
 
-def first_recipe(problem: Problem) -> Recipe:
+def first_recipe(problem: BoostingProblem) -> Recipe:
     """What needs no trial: the parts of dates, and statistics of categories with many levels."""
     columns, parts = problem.columns, []
     sample = problem.rows.values[:: len(problem.rows.values) // 5000 + 1]
@@ -55,7 +57,7 @@ def first_recipe(problem: Problem) -> Recipe:
     )
 
 
-def with_category_pairs(problem: Problem, recipe: Recipe, importances: Floats) -> Recipe:
+def with_category_pairs(problem: BoostingProblem, recipe: Recipe, importances: Floats) -> Recipe:
     """Statistics of pairs in which at least one category has many levels."""
     n_levels = problem.columns.n_levels
     most = _MOST_PAIRED_CATEGORIES if problem.n_classes <= 2 else _MOST_PAIRED_CATEGORIES // 2
@@ -64,7 +66,7 @@ def with_category_pairs(problem: Problem, recipe: Recipe, importances: Floats) -
     return recipe._replace(statistics=recipe.statistics + _statistics(problem, list(pairs)))
 
 
-def candidate_combinations(problem: Problem, importances: Floats) -> list[Combination]:
+def candidate_combinations(problem: BoostingProblem, importances: Floats) -> list[Combination]:
     """The sum, difference, product and ratio of each two of the strongest numbers."""
     spreads = {}
     for column in _strongest(problem, importances):
@@ -85,7 +87,7 @@ def candidate_combinations(problem: Problem, importances: Floats) -> list[Combin
     return candidates
 
 
-def with_projection(problem: Problem, recipe: Recipe, importances: Floats, n_rows: int) -> Recipe:
+def with_projection(problem: BoostingProblem, recipe: Recipe, importances: Floats, n_rows: int) -> Recipe:
     """A linear estimate from as many of the strongest columns as is cheap for `n_rows`."""
     n_levels = problem.columns.n_levels
     columns = [

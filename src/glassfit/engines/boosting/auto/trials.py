@@ -10,8 +10,8 @@ from glassfit.engines.boosting.auto import proposals
 from glassfit.engines.boosting.auto.defaults import Plan, patience_for
 from glassfit.engines.boosting.early_stopping import run_stages, start_runs
 from glassfit.engines.boosting.model.trees import FEATURE
-from glassfit.engines.boosting.problem import Problem, Recipe, Run
-from glassfit.engines.boosting.settings import Settings, Stopping
+from glassfit.engines.boosting.problem import BoostingProblem, BoostingRun, Recipe
+from glassfit.engines.boosting.settings import BoostingSettings, Stopping
 from glassfit.runtime import progress
 from glassfit.runtime.arrays import Flags, Floats, Ints
 from glassfit.runtime.hashing import sample_rows, stream
@@ -27,9 +27,9 @@ _TARGET_STAGES = 1000
 _SKETCH_CARE = 1.6  # a sketch is noisy, and gains from that many times the stages
 
 
-class Trial(NamedTuple):
+class TrialFit(NamedTuple):
     recipe: Recipe
-    settings: Settings
+    settings: BoostingSettings
     loss: float
     n_stages: int
     importances: Floats
@@ -42,10 +42,10 @@ class Trial(NamedTuple):
         return self.finished and self.n_stages <= _STAGES - _PATIENCE
 
 
-class Scout:
+class TrialRunner:
     """Holds the best trial so far, and a `Choice` for each one tried against it."""
 
-    def __init__(self, problem: Problem, plan: Plan, recipe: Recipe, folds: list[Flags]) -> None:
+    def __init__(self, problem: BoostingProblem, plan: Plan, recipe: Recipe, folds: list[Flags]) -> None:
         self.n_rows = len(problem.rows.target)
         rows = _sample(problem, _MOST_ROWS, np.logical_or.reduce(folds))
         self.problem, self._folds = problem.on_rows(rows), [fold[rows] for fold in folds]
@@ -53,7 +53,7 @@ class Scout:
         self.choices: list[Choice] = []
         self.best = self._run(recipe, replace(plan.settings, learning_rate=_RATE))
 
-    def _run(self, recipe: Recipe, settings: Settings) -> Trial:
+    def _run(self, recipe: Recipe, settings: BoostingSettings) -> TrialFit:
         runs = start_runs(self.problem, recipe, settings, self._folds)
         boosters, stopping = [run.booster for run in runs], Stopping(_PATIENCE, self._tol)
         course = run_stages(boosters, _STAGES, stopping, "Trying features", self.problem.n_threads)
@@ -61,9 +61,13 @@ class Scout:
         forest = runs[0].forest(max(course.best_stage, 1))
         stage_seconds = float(np.median([step.seconds for step in course.steps]))
         finished = course.stop_reason != "time_limit"
-        return Trial(recipe, settings, loss, course.best_stage, forest.importances(), stage_seconds, finished)
+        return TrialFit(
+            recipe, settings, loss, course.best_stage, forest.importances(), stage_seconds, finished
+        )
 
-    def attempt(self, name: str, value: object, recipe: Recipe, settings: Settings | None = None) -> None:
+    def attempt(
+        self, name: str, value: object, recipe: Recipe, settings: BoostingSettings | None = None
+    ) -> None:
         """Keep a change if it lowers validation loss."""
         is_change = recipe != self.best.recipe or settings is not None
         if not is_change or self.best.loss <= self._tol or progress.out_of_time():
@@ -99,7 +103,7 @@ class Scout:
             coarse = replace(
                 self.best.settings, thin_trees=False, max_features=0.4, max_bins=63, max_leaf_nodes=24
             )
-            run = Run(problem, recipe._replace(formulas=(*candidates, *recipe.formulas)), coarse)
+            run = BoostingRun(problem, recipe._replace(formulas=(*candidates, *recipe.formulas)), coarse)
             run_stages([run.booster], _RANKING_STAGES, None, "Ranking features")
             sources = np.array([binning.source for binning in run.features.binnings])
             first, gains = problem.rows.values.shape[1], np.zeros(sources.max() + 1)
@@ -136,7 +140,7 @@ def _lowest_rate(n_rows: int) -> float:
     return 0.08 if n_rows < 500 else 0.04 if n_rows < 100_000 else 0.05
 
 
-def _sample(problem: Problem, size: int, held_out: Flags | None = None) -> Ints:
+def _sample(problem: BoostingProblem, size: int, held_out: Flags | None = None) -> Ints:
     """About `size` rows, with a training row of every class, and a held-out row, among them."""
     target = problem.rows.target
     rows = [sample_rows(stream(problem.seed, "scouting"), len(target), size)]
@@ -148,13 +152,13 @@ def _sample(problem: Problem, size: int, held_out: Flags | None = None) -> Ints:
     return np.unique(np.concatenate(rows))
 
 
-def scout(problem: Problem, plan: Plan, folds: list[Flags]) -> tuple[Recipe, Plan]:
+def scout(problem: BoostingProblem, plan: Plan, folds: list[Flags]) -> tuple[Recipe, Plan]:
     """The features to derive, and the plan with what the trials have settled."""
     recipe = proposals.first_recipe(problem) if plan.derived_features else Recipe()
     if not (plan.scouted and folds):
         return recipe, plan
     with progress.time_limit(progress.time_left() / 3):
-        trials = Scout(problem, plan, recipe, folds)
+        trials = TrialRunner(problem, plan, recipe, folds)
         # Trees come first: added features hasten a slow fit even where it would end better without them.
         if "max_leaf_nodes" in plan.scouted:
             trials.try_larger_trees()

@@ -10,8 +10,8 @@ from glassfit.engines.boosting.features.binning import Binning
 from glassfit.engines.boosting.features.derived import Derived
 from glassfit.engines.boosting.features.encoding import TableEncoder, code_buffer
 from glassfit.engines.boosting.features.layout import describe_features
-from glassfit.engines.boosting.scores import Rows
-from glassfit.engines.boosting.settings import Settings
+from glassfit.engines.boosting.scores import Dataset
+from glassfit.engines.boosting.settings import BoostingSettings
 from glassfit.engines.boosting.tree.records import Record
 from glassfit.runtime.arrays import Bytes, Floats, Ints, Matrix, read_only
 from glassfit.runtime.hashing import sample_rows, stream
@@ -99,10 +99,10 @@ def _take_columns(values: Matrix, rows: Ints, first: int, out: Floats) -> None:
 
 
 def bin_columns(
-    rows: Rows,
+    rows: Dataset,
     n_levels: Ints,
     outcomes: Outcomes,
-    settings: Settings,
+    settings: BoostingSettings,
     seed: int,
     n_threads: int,
     first_source: int = 0,

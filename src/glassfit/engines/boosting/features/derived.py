@@ -74,9 +74,9 @@ def level_keys(values: Matrix, columns: tuple[int, ...], n_levels: tuple[int, ..
     return keys
 
 
-@storable("boosting.Lookup")
+@storable("boosting.CategoryLookup")
 @dataclass(frozen=True, eq=False)
-class Lookup:
+class CategoryLookup:
     """A number for each category, or combination of them, that training met; `default` for any other.
 
     `keys` are sorted `level_keys`. The numbers count rows where `outcome` is -1; otherwise they are
@@ -148,7 +148,7 @@ class Projection:
         return f"linear score for {classes[self.outcome]}" if classes else "linear estimate"
 
 
-Derived = Combination | CalendarPart | Lookup | Projection
+Derived = Combination | CalendarPart | CategoryLookup | Projection
 
 
 def compute_derived(derived: Sequence[Derived], values: Matrix) -> Floats:

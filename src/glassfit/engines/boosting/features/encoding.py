@@ -33,7 +33,7 @@ _FEW_EDGES = 16
 _EDGE_TABLE = 16 + 256  # every sixteenth edge, then all of them
 
 
-class Search(NamedTuple):
+class ThresholdSearch(NamedTuple):
     """`plan` has a row a feature: its source, its row of codes, where its table starts, and its size."""
 
     plan: Int32s
@@ -61,7 +61,7 @@ def code_of(value: float, plan: Int32s, f: int, edges: Floats, level_codes: Byte
 
 
 @loop
-def _encode(values: Matrix, search: Search, out: Bytes, first: int, vet: bool) -> bool:
+def _encode(values: Matrix, search: ThresholdSearch, out: Bytes, first: int, vet: bool) -> bool:
     plan, edges, level_codes = search
     step = _TILE if values.strides[0] > values.strides[1] else _COLUMN_TILE
     # While one tile is encoded, the next is fetched: a few cache lines with each feature.
@@ -99,14 +99,14 @@ def _encode(values: Matrix, search: Search, out: Bytes, first: int, vet: bool) -
     return True
 
 
-class Encoder:
+class BinEncoder:
     """Writes the codes of those features whose sources are `n_sources` columns from `first_source`."""
 
     def __init__(self, binnings: Sequence[Binning], first_source: int, n_sources: int) -> None:
         self._binnings, self._sources = binnings, range(first_source, first_source + n_sources)
 
     @cached_property
-    def search(self) -> Search:
+    def search(self) -> ThresholdSearch:
         plan, edges, levels, n_edges, n_levels = [], [np.empty(0)], [np.empty(0, np.uint8)], 0, 0
         for f, binning in enumerate(self._binnings):
             if binning.source not in self._sources:
@@ -123,7 +123,7 @@ class Encoder:
             levels.append(binning.level_codes)
             n_edges, n_levels = n_edges + len(table), n_levels + len(binning.level_codes)
         all_edges = np.concatenate(edges, out=aligned((n_edges,), np.float64))
-        return Search(np.array(plan, np.int32).reshape(-1, 5), all_edges, np.concatenate(levels))
+        return ThresholdSearch(np.array(plan, np.int32).reshape(-1, 5), all_edges, np.concatenate(levels))
 
     def write(self, values: Matrix, out: Bytes, first: int = 0, vet: bool = False) -> bool:
         """Encode `values` into a `code_buffer`, from row `first`, a multiple of 16.
@@ -138,8 +138,8 @@ class TableEncoder:
 
     def __init__(self, binnings: Sequence[Binning], n_columns: int, derived: Sequence[Derived]) -> None:
         self.columns, self._others = (
-            Encoder(binnings, 0, n_columns),
-            Encoder(binnings, n_columns, len(derived)),
+            BinEncoder(binnings, 0, n_columns),
+            BinEncoder(binnings, n_columns, len(derived)),
         )
         self._derived = derived
 

@@ -23,7 +23,7 @@ _OPEN_BUNDLES = 16  # a feature tries only the latest, which keeps the search li
 _FEWEST_ROWS_TO_BUNDLE = 2000
 
 
-class Layout(NamedTuple):
+class HistogramLayout(NamedTuple):
     """`groups` is (group, row, column). `members` lists the features group by group."""
 
     features: Record
@@ -89,7 +89,7 @@ def _fill_group(codes: Bytes, features: Record, members: Ints, n_rows: int, bloc
                 put(out, (first + i) * out.shape[1] + column, get(block, column * block.shape[1] + i))
 
 
-def lay_out(features: Record, codes: Bytes, n_rows: int, n_threads: int) -> Layout:
+def lay_out(features: Record, codes: Bytes, n_rows: int, n_threads: int) -> HistogramLayout:
     """Deal the columns into as few equal groups as will hold them."""
     columns, n_bins = _bundle(features, codes, n_rows), features["n_bins"].tolist()
     n_groups = math.ceil(len(columns) / GROUP_WIDTH)
@@ -117,10 +117,10 @@ def lay_out(features: Record, codes: Bytes, n_rows: int, n_threads: int) -> Layo
         )
 
     map_tasks(fill, range(n_groups), n_threads if codes.size > 2**20 else 1)
-    return Layout(features, groups, np.concatenate(in_groups))
+    return HistogramLayout(features, groups, np.concatenate(in_groups))
 
 
-def place_side_by_side(layout: Layout) -> None:
+def place_side_by_side(layout: HistogramLayout) -> None:
     """Give the features of each group one stretch of the histogram.
 
     A processor fetches ahead of what it reads, and would otherwise take the next feature's bins from the

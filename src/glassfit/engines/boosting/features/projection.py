@@ -8,7 +8,7 @@ import numpy as np
 
 from glassfit.engines.boosting.features.binning import LEVEL_OFFSET, level_places
 from glassfit.engines.boosting.features.derived import Projection
-from glassfit.engines.boosting.scores import Rows
+from glassfit.engines.boosting.scores import Dataset
 from glassfit.runtime.arrays import Floats, Ints
 from glassfit.runtime.blas import one_blas_thread
 
@@ -18,7 +18,7 @@ _CLIPPED = 0.005  # the share of values at each end that are pulled in, so that 
 
 
 def learn_projections(
-    rows: Rows, columns: tuple[int, ...], n_levels: Ints, n_classes: int, outcomes: list[int]
+    rows: Dataset, columns: tuple[int, ...], n_levels: Ints, n_classes: int, outcomes: list[int]
 ) -> list[tuple[Projection, Floats]]:
     """For each outcome, the feature to ship and the training rows' own values."""
     n_rows, levels = len(rows.target), n_levels[list(columns)]

@@ -7,8 +7,8 @@ the mean over all of them.
 
 import numpy as np
 
-from glassfit.engines.boosting.features.derived import Lookup, level_keys
-from glassfit.engines.boosting.scores import Rows
+from glassfit.engines.boosting.features.derived import CategoryLookup, level_keys
+from glassfit.engines.boosting.scores import Dataset
 from glassfit.runtime.arrays import Floats, Ints
 from glassfit.runtime.hashing import stream, uniforms
 
@@ -20,14 +20,14 @@ _FOLDS = 5
 class Statistics:
     """Statistics of one set of training rows. An outcome is a class's position, or 0 for a number."""
 
-    def __init__(self, rows: Rows, n_levels: Ints, n_classes: int, seed: int) -> None:
+    def __init__(self, rows: Dataset, n_levels: Ints, n_classes: int, seed: int) -> None:
         self._rows, self._n_levels, self._n_classes = rows, n_levels, n_classes
         n_rows = len(rows.target)
         self._weight = np.ones(n_rows) if rows.weight is None else rows.weight / rows.weight.mean()
         self._fold = (uniforms(stream(seed, "statistics"), n_rows) * _FOLDS).astype(np.int64)
         self._last_grouping: tuple[tuple[int, ...], Ints, Ints] | None = None
 
-    def learn(self, columns: tuple[int, ...], outcome: int) -> tuple[Lookup, Floats]:
+    def learn(self, columns: tuple[int, ...], outcome: int) -> tuple[CategoryLookup, Floats]:
         """The table to ship, and the training rows' own values."""
         n_levels = tuple(self._n_levels[list(columns)].tolist())
         if self._last_grouping is None or self._last_grouping[0] != columns:
@@ -45,10 +45,10 @@ class Statistics:
         sizes, other_sizes = totals(self._weight)
         if outcome == COUNT:
             # A training row leaves itself out, so that it looks as a new row of its category would.
-            return Lookup(columns, n_levels, keys, sizes, 0.0, COUNT), sizes[groups] - self._weight
+            return CategoryLookup(columns, n_levels, keys, sizes, 0.0, COUNT), sizes[groups] - self._weight
         target = self._rows.target
         values = (target == outcome).astype(np.float64) if self._n_classes else target
         prior = float(np.average(values, weights=self._weight))
         sums, other_sums = totals((values - prior) * self._weight)
-        lookup = Lookup(columns, n_levels, keys, prior + sums / (sizes + _PRIOR_ROWS), prior, outcome)
+        lookup = CategoryLookup(columns, n_levels, keys, prior + sums / (sizes + _PRIOR_ROWS), prior, outcome)
         return lookup, prior + other_sums / (other_sizes + _PRIOR_ROWS)

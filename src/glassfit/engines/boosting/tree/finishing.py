@@ -16,9 +16,9 @@ from glassfit.engines.boosting.tree.workspace import (
     N_SPLITS,
     SUM,
     UPDATE,
-    Ledger,
-    Table,
-    Workspace,
+    BinnedTable,
+    GrowerState,
+    TreeWorkspace,
 )
 from glassfit.losses.passes import NO_PASS
 from glassfit.runtime.arrays import Floats
@@ -29,7 +29,7 @@ _SPAN_ROWS = 2**15
 
 
 @inline
-def take_peaks(space: Workspace, out: Floats) -> None:
+def take_peaks(space: TreeWorkspace, out: Floats) -> None:
     """The highest of the threads' peaks, which start again from zero."""
     for at in range(out.size):
         put(out, at, 0.0)
@@ -39,7 +39,7 @@ def take_peaks(space: Workspace, out: Floats) -> None:
 
 
 @inline
-def _fit_leaves(table: Table, space: Workspace, values: Floats, covers: Floats) -> None:
+def _fit_leaves(table: BinnedTable, space: TreeWorkspace, values: Floats, covers: Floats) -> None:
     rules, totals, sums = space.rules[0], space.desks.totals, space.leaf_sums
     n_threads, width = len(totals), sums.shape[1]
     leaves.set_scales(table.train.peaks[rules.output :][:width], space.rules, space.scales)
@@ -57,7 +57,7 @@ def _fit_leaves(table: Table, space: Workspace, values: Floats, covers: Floats) 
 
 
 @inline
-def finish_tree(table: Table, space: Workspace, ledger: Ledger) -> bool:
+def finish_tree(table: BinnedTable, space: TreeWorkspace, ledger: GrowerState) -> bool:
     """Returns whether another tree may follow: not once the loss or a derivative has overflowed."""
     at = space.state[N_GROWN]
     _fit_leaves(table, space, ledger.values[at], ledger.covers[at, : space.state[N_SPLITS] + 1])

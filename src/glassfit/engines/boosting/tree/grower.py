@@ -3,12 +3,12 @@
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
-from glassfit.engines.boosting.features.layout import Layout
+from glassfit.engines.boosting.features.layout import HistogramLayout
 from glassfit.engines.boosting.model.assembly import FittedTree
 from glassfit.engines.boosting.model.trees import Tree
 from glassfit.engines.boosting.tree import workspace
 from glassfit.engines.boosting.tree.growth import grow
-from glassfit.engines.boosting.tree.workspace import Table, Workspace
+from glassfit.engines.boosting.tree.workspace import BinnedTable, TreeWorkspace
 from glassfit.runtime import progress, threads
 from glassfit.runtime.arrays import Bytes
 from glassfit.runtime.jit import team
@@ -18,7 +18,7 @@ _ROWS_A_BIN = 4  # with fewer for each thread, partial histograms cost more than
 _NEVER = 2**62
 
 
-def _fewest_by_rows(table: Table, n_threads: int) -> int:
+def _fewest_by_rows(table: BinnedTable, n_threads: int) -> int:
     """The size from which a leaf is tallied by rows. Many groups share out well enough as they are."""
     features = table.features
     if len(table.groups) > 4 * n_threads:
@@ -48,7 +48,13 @@ class Grower:
     With `linger`, helpers wait in compiled code from one tree to the next."""
 
     def __init__(
-        self, table: Table, layout: Layout, space: Workspace, finishes: bool, loss_pass: int, linger: bool
+        self,
+        table: BinnedTable,
+        layout: HistogramLayout,
+        space: TreeWorkspace,
+        finishes: bool,
+        loss_pass: int,
+        linger: bool,
     ) -> None:
         self.table, self.space = table, space
         self.ledger = workspace.make_ledger(space, layout.members, workspace.MOST_ORDERS if finishes else 1)

@@ -40,9 +40,9 @@ from glassfit.engines.boosting.tree.workspace import (
     SKETCH,
     SMALLER,
     TALLIED,
-    Ledger,
-    Table,
-    Workspace,
+    BinnedTable,
+    GrowerState,
+    TreeWorkspace,
 )
 from glassfit.runtime.arrays import Bytes, Int32s, Ints
 from glassfit.runtime.jit.compile import inline, loop
@@ -90,7 +90,7 @@ def _push(stack: Ints, state: Ints, size: int, value: int) -> None:
 
 
 @inline
-def _make_room(space: Workspace, ledger: Ledger, n_rows: int) -> None:
+def _make_room(space: TreeWorkspace, ledger: GrowerState, n_rows: int) -> None:
     """Give the smaller leaf, which has about `n_rows`, a slot, and decide how it will be tallied."""
     state, leaf = space.state, space.leaves[space.state[SMALLER]]
     if not state[N_FREE]:
@@ -102,7 +102,7 @@ def _make_room(space: Workspace, ledger: Ledger, n_rows: int) -> None:
 
 
 @inline
-def _share_picking(table: Table, space: Workspace, job: int, n_rows: int) -> None:
+def _share_picking(table: BinnedTable, space: TreeWorkspace, job: int, n_rows: int) -> None:
     """The threads get equal numbers of spans, so that each meets the same rows again."""
     n_threads = len(space.desks.notes)
     n_spans = n_rows // _SPAN_PICKS if space.state[BY_ROWS] else len(space.leaf_of) // _SPAN_ROWS
@@ -110,7 +110,7 @@ def _share_picking(table: Table, space: Workspace, job: int, n_rows: int) -> Non
 
 
 @inline
-def _begin_tree(table: Table, space: Workspace, ledger: Ledger) -> None:
+def _begin_tree(table: BinnedTable, space: TreeWorkspace, ledger: GrowerState) -> None:
     state, rules, root, n_rows = space.state, space.rules[0], space.leaves[0], len(table.train.target)
     order = ledger.orders[state[N_GROWN]]
     rules.output, rules.key, rules.sample_key = order.output, order.key, order.sample_key
@@ -136,7 +136,9 @@ def _begin_tree(table: Table, space: Workspace, ledger: Ledger) -> None:
 
 
 @inline
-def _pick_ordered_rows(codes: Bytes, space: Workspace, ledger: Ledger, left: Record, right: Record) -> None:
+def _pick_ordered_rows(
+    codes: Bytes, space: TreeWorkspace, ledger: GrowerState, left: Record, right: Record
+) -> None:
     rows = ledger.ordered_rows[left.start : left.stop]
     middle = left.start + partition(rows, codes, ledger.goes_left, space.picked_rows)
     right.start, right.stop, left.stop = middle, left.stop, middle
@@ -149,7 +151,7 @@ def _pick_ordered_rows(codes: Bytes, space: Workspace, ledger: Ledger, left: Rec
 
 
 @inline
-def _split_best_leaf(table: Table, space: Workspace, ledger: Ledger, best: Record) -> None:
+def _split_best_leaf(table: BinnedTable, space: TreeWorkspace, ledger: GrowerState, best: Record) -> None:
     """Make a split. If its children may be split in turn, pick the smaller's rows; else `SMALLER` is -1."""
     state, rules, k = space.state, space.rules[0], space.state[N_SPLITS]
     chosen = _take_next_leaf(space.leaves, best, ledger.open_leaves, state[N_OPEN], rules.max_leaves < 0)
@@ -185,7 +187,7 @@ def _split_best_leaf(table: Table, space: Workspace, ledger: Ledger, best: Recor
 
 
 @inline
-def _search_new_leaves(table: Table, space: Workspace, ledger: Ledger, best: Record) -> None:
+def _search_new_leaves(table: BinnedTable, space: TreeWorkspace, ledger: GrowerState, best: Record) -> None:
     """Complete the histograms of the root or of two new leaves, and open those that have a split."""
     state, rules, n_parts = space.state, space.rules[0], space.spans.size - len(space.spans)
     n_leaves = 2 if state[LARGER] >= 0 else 1
@@ -215,7 +217,7 @@ def _search_new_leaves(table: Table, space: Workspace, ledger: Ledger, best: Rec
 
 
 @inline
-def _end_tree(table: Table, space: Workspace, ledger: Ledger) -> None:
+def _end_tree(table: BinnedTable, space: TreeWorkspace, ledger: GrowerState) -> None:
     state, at = space.state, space.state[N_GROWN]
     ledger.orders[at].n_splits, ledger.orders[at].n_sets = state[N_SPLITS], state[N_SETS]
     for i in range(4 * state[N_SPLITS]):
@@ -228,7 +230,7 @@ def _end_tree(table: Table, space: Workspace, ledger: Ledger) -> None:
 
 
 @loop
-def grow(table: Table, space: Workspace, ledger: Ledger, thread: int) -> bool:
+def grow(table: BinnedTable, space: TreeWorkspace, ledger: GrowerState, thread: int) -> bool:
     """Grow the trees that are ordered, or help to. The leader, thread 0, returns whether they are
     complete; if not, it is called again. A new tree begins with `state[N_SPLITS]` at -1."""
     if thread:

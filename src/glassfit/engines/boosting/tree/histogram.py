@@ -46,7 +46,7 @@ _PLACES = np.array(
 )
 
 
-class Target(NamedTuple):
+class HistogramOutput(NamedTuple):
     """Where sums go. Without `keep`, they replace what the histogram held."""
 
     histogram: Ints
@@ -131,7 +131,13 @@ def _fill_usual_bin(tally: Ints, source: int, feature: Record, total: int) -> No
 
 @inline
 def _flush_members(
-    tally: Ints, places: int, features: Record, members: Ints, rules: Record, target: Target, plane: int
+    tally: Ints,
+    places: int,
+    features: Record,
+    members: Ints,
+    rules: Record,
+    target: HistogramOutput,
+    plane: int,
 ) -> None:
     unpack, total = rules.packed != 0 and not target.narrow, 0
     for at in range(len(members)):
@@ -160,7 +166,7 @@ def build(
     n_rows: int,
     rules: Record,
     tally: Ints,
-    target: Target,
+    target: HistogramOutput,
 ) -> None:
     """The histogram of the first `n_rows` of `rows`, whose words are beside them, for some features.
 
@@ -170,12 +176,12 @@ def build(
     for plane in range(len(words)):
         for first in range(0, max(n_rows, 1), step):
             _tally(codes, places, rows[first:], words[plane, first : min(n_rows, first + step)], tally)
-            now = Target(target.histogram, target.narrow, target.keep or first > 0)
+            now = HistogramOutput(target.histogram, target.narrow, target.keep or first > 0)
             _flush_members(tally, places, features, members, rules, now, plane)
 
 
 @inline
-def add(target: Target, other: Ints, feature: Record) -> None:
+def add(target: HistogramOutput, other: Ints, feature: Record) -> None:
     """Add one feature of a histogram of the same width."""
     out = target.histogram
     for plane in range(1 if target.narrow else 2):

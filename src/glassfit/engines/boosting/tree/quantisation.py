@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from glassfit.engines.boosting.settings import Settings
+from glassfit.engines.boosting.settings import BoostingSettings
 from glassfit.engines.boosting.tree.records import Record
 from glassfit.runtime.arrays import Bytes, Floats, Ints
 from glassfit.runtime.jit.compile import inline, loop, routine
@@ -44,7 +44,12 @@ class Precision:
 
     @classmethod
     def plan(
-        cls, n_rows: int, total_weight: float, weights: str, constant_hessian: bool, settings: Settings
+        cls,
+        n_rows: int,
+        total_weight: float,
+        weights: str,
+        constant_hessian: bool,
+        settings: BoostingSettings,
     ) -> "Precision":
         """`weights` is `none`, `whole` or `fractional`."""
         # Huge weights are counted in larger units, so that they leave bits for the gradients.

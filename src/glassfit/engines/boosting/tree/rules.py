@@ -5,7 +5,7 @@
 
 import math
 
-from glassfit.engines.boosting.settings import Settings
+from glassfit.engines.boosting.settings import BoostingSettings
 from glassfit.engines.boosting.tree import records
 from glassfit.engines.boosting.tree.quantisation import Precision
 from glassfit.engines.boosting.tree.records import Record
@@ -25,13 +25,13 @@ def kind_of_weights(weight: Floats) -> str:
 
 
 def plan_precision(
-    n_rows: int, total_weight: float, weights: str, loss: Loss, settings: Settings
+    n_rows: int, total_weight: float, weights: str, loss: Loss, settings: BoostingSettings
 ) -> Precision:
     constant_hessian = isinstance(loss, SquaredError | KinkedLoss)
     return Precision.plan(n_rows, total_weight, weights, constant_hessian, settings)
 
 
-def most_splits(settings: Settings, n_rows: int, total_weight: float) -> int:
+def most_splits(settings: BoostingSettings, n_rows: int, total_weight: float) -> int:
     by_size = min(n_rows, math.ceil((total_weight + n_rows / 16) / settings.min_samples_leaf))
     by_depth = 2 ** min(settings.max_depth or 40, 40)
     return int(max(2, min(by_size, settings.max_leaf_nodes or by_size, by_depth))) - 1
@@ -44,7 +44,7 @@ def _hessian_unit(loss: Loss, base: Floats) -> float:
     return 1.0 if is_built_in(loss) else 1e-9
 
 
-def _feature_counts(settings: Settings, n_features: int) -> tuple[int, int]:
+def _feature_counts(settings: BoostingSettings, n_features: int) -> tuple[int, int]:
     """How many features a tree may use, and how many of those each of its splits."""
     if settings.thin_trees:
         n_in_tree = min(n_features, math.ceil(max(2.5 * math.sqrt(n_features), 0.35 * n_features)))
@@ -55,7 +55,7 @@ def _feature_counts(settings: Settings, n_features: int) -> tuple[int, int]:
 
 
 def make_rules(
-    settings: Settings, precision: Precision, features: Record, loss: Loss, base: Floats
+    settings: BoostingSettings, precision: Precision, features: Record, loss: Loss, base: Floats
 ) -> Record:
     """An array of one record. Each tree then sets its `key`, `sample_key` and `output`."""
     n_in_tree, n_per_split = _feature_counts(settings, len(features))

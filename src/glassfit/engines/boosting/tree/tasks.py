@@ -7,7 +7,7 @@ partial histogram of its own. For any other, the picked rows are pooled and each
 from glassfit.engines.boosting.model import trees
 from glassfit.engines.boosting.scores import ScoreArrays
 from glassfit.engines.boosting.tree import histogram, leaves
-from glassfit.engines.boosting.tree.histogram import Target
+from glassfit.engines.boosting.tree.histogram import HistogramOutput
 from glassfit.engines.boosting.tree.partition import gather, pick
 from glassfit.engines.boosting.tree.quantisation import PACKED_ROWS, make_words, raise_peaks
 from glassfit.engines.boosting.tree.records import Record
@@ -35,8 +35,8 @@ from glassfit.engines.boosting.tree.workspace import (
     SPAN,
     SUM,
     TALLIED,
-    Table,
-    Workspace,
+    BinnedTable,
+    TreeWorkspace,
 )
 from glassfit.losses.passes import NO_PASS, run_pass
 from glassfit.runtime.arrays import Int32s, Ints
@@ -48,7 +48,7 @@ _SKETCH_ROWS = 1024  # their sketch stays in the fastest cache while every class
 
 
 @inline
-def share(table: Table, space: Workspace, job: int, n_tasks: int) -> None:
+def share(table: BinnedTable, space: TreeWorkspace, job: int, n_tasks: int) -> None:
     """Post a job, and work on it until it is done."""
     space.state[JOB] = job
     post(space.board, n_tasks)
@@ -56,7 +56,7 @@ def share(table: Table, space: Workspace, job: int, n_tasks: int) -> None:
 
 
 @inline
-def share_rows(table: Table, space: Workspace, job: int, n_spans: int) -> None:
+def share_rows(table: BinnedTable, space: TreeWorkspace, job: int, n_spans: int) -> None:
     """The same for the training rows, in about `n_spans` tasks."""
     n_rows = len(table.train.target)
     space.state[SPAN] = span = max(CHUNK // 2, (n_rows // n_spans + 64) & -64)
@@ -64,7 +64,7 @@ def share_rows(table: Table, space: Workspace, job: int, n_spans: int) -> None:
 
 
 @routine
-def serve(table: Table, space: Workspace, thread: int) -> None:
+def serve(table: BinnedTable, space: TreeWorkspace, thread: int) -> None:
     """Do tasks: the leader until the posted job is done, a helper until the session ends."""
     notes = space.desks.notes[thread]
     while True:
@@ -88,14 +88,14 @@ def serve(table: Table, space: Workspace, thread: int) -> None:
 
 
 @inline
-def _sketch_rows(table: Table, space: Workspace, thread: int, start: int, stop: int) -> None:
+def _sketch_rows(table: BinnedTable, space: TreeWorkspace, thread: int, start: int, stop: int) -> None:
     for first in range(start, stop, _SKETCH_ROWS):
         sketch(table.train.pairs, space.rules[0].key, first, min(stop, first + _SKETCH_ROWS), table.guide[0])
     raise_peaks(table.guide, start, stop, space.desks.peaks[thread])
 
 
 @inline
-def _enter_root(table: Table, space: Workspace, first: int, stop: int) -> None:
+def _enter_root(table: BinnedTable, space: TreeWorkspace, first: int, stop: int) -> None:
     rules, sampled, weight = space.rules[0], space.sampled[first:stop], table.train.weight[first:stop]
     mark_sample(rules.sample_key, rules.sample_limit, first, sampled)
     gradient, mass = make_words(
@@ -108,7 +108,7 @@ def _enter_root(table: Table, space: Workspace, first: int, stop: int) -> None:
 
 
 @inline
-def _pick_rows(table: Table, space: Workspace, thread: int, start: int, stop: int) -> None:
+def _pick_rows(table: BinnedTable, space: TreeWorkspace, thread: int, start: int, stop: int) -> None:
     """Take a span of rows into the root or through the latest split, and pass on the smaller leaf's."""
     state, rows, n_waiting = space.state, space.desks.rows[thread], 0
     at_root, smaller = state[JOB] == ROOT, state[SMALLER]
@@ -132,7 +132,7 @@ def _pick_rows(table: Table, space: Workspace, thread: int, start: int, stop: in
 
 
 @inline
-def _pass_on(table: Table, space: Workspace, thread: int, rows: Int32s, n: int) -> None:
+def _pass_on(table: BinnedTable, space: TreeWorkspace, thread: int, rows: Int32s, n: int) -> None:
     """Tally the first `n` rows, or add them to the pool."""
     at = fetch_add(space.state, N_PICKED, n)
     if space.state[BY_ROWS]:
@@ -150,11 +150,11 @@ def _pass_on(table: Table, space: Workspace, thread: int, rows: Int32s, n: int) 
 
 @inline
 def _build(
-    table: Table, space: Workspace, thread: int, members: Ints, rows: Int32s, words: Ints, n: int
+    table: BinnedTable, space: TreeWorkspace, thread: int, members: Ints, rows: Int32s, words: Ints, n: int
 ) -> None:
     leaf, notes, started = space.leaves[space.state[SMALLER]], space.desks.notes[thread], clock()
     slot = thread - 1 if thread and space.state[BY_ROWS] else leaf.slot
-    target = Target(space.histograms[slot], leaf.narrow != 0, notes[TALLIED] != 0)
+    target = HistogramOutput(space.histograms[slot], leaf.narrow != 0, notes[TALLIED] != 0)
     if len(members):
         codes, tally = table.groups[table.features[members[0]].group], space.desks.tallies[thread]
         histogram.build(codes, table.features, members, rows, words, n, space.rules[0], tally, target)
@@ -164,7 +164,7 @@ def _build(
 
 
 @inline
-def _do_features(table: Table, space: Workspace, thread: int, task: int) -> None:
+def _do_features(table: BinnedTable, space: TreeWorkspace, thread: int, task: int) -> None:
     group, part = divmod(task, space.spans.shape[1] - 1)
     members = space.members[space.spans[group, part] : space.spans[group, part + 1]]
     if space.state[JOB] == BUILD:
@@ -173,18 +173,18 @@ def _do_features(table: Table, space: Workspace, thread: int, task: int) -> None
 
 
 @inline
-def _add_partial_sums(features: Record, space: Workspace, members: Ints, leaf: Record) -> None:
+def _add_partial_sums(features: Record, space: TreeWorkspace, members: Ints, leaf: Record) -> None:
     """The leader tallied into the leaf's own slot, if at all, and each helper into its own."""
     keep = space.desks.notes[0, TALLIED] != 0
     for helper in range(1, len(space.desks.notes)):
         if space.desks.notes[helper, TALLIED]:
-            target, keep = Target(space.histograms[leaf.slot], leaf.narrow != 0, keep), True
+            target, keep = HistogramOutput(space.histograms[leaf.slot], leaf.narrow != 0, keep), True
             for f in members:
                 histogram.add(target, space.histograms[helper - 1], features[f])
 
 
 @routine
-def _search(features: Record, space: Workspace, thread: int, members: Ints, found: Record) -> None:
+def _search(features: Record, space: TreeWorkspace, thread: int, members: Ints, found: Record) -> None:
     """Complete both children's histograms for some features, and find each child's best split of those."""
     state, rules, desks = space.state, space.rules[0], space.desks
     scratch = desks.sums[thread], desks.orders[thread], desks.scores[thread]
@@ -203,13 +203,13 @@ def _search(features: Record, space: Workspace, thread: int, members: Ints, foun
 
 
 @inline
-def _sum_leaves(train: ScoreArrays, space: Workspace, thread: int, start: int, stop: int) -> None:
+def _sum_leaves(train: ScoreArrays, space: TreeWorkspace, thread: int, start: int, stop: int) -> None:
     pairs, totals = train.pairs[space.rules[0].output :][: len(space.scales) - 1], space.desks.totals[thread]
     leaves.add_by_leaf(pairs, space.leaf_of, train.weight, space.sampled, start, stop, space.scales, totals)
 
 
 @inline
-def _update_block(table: Table, space: Workspace, thread: int, block: int) -> None:
+def _update_block(table: BinnedTable, space: TreeWorkspace, thread: int, block: int) -> None:
     """Add the finished tree to a block of rows, and evaluate the loss. Held-out blocks come last."""
     state, desks, start = space.state, space.desks, block * space.state[BLOCK]
     is_held = start >= len(table.train.target)

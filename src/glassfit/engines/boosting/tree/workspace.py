@@ -23,9 +23,9 @@ MOST_ORDERS = 32
 # The jobs that a team shares. `ROOT` and `PICK` may also tally rows, and `BUILD` also searches.
 PHASES = ("sketch", "words", "partition", "histograms", "split search", "leaf sums", "scores and loss")
 SKETCH, ROOT, PICK, BUILD, SEARCH, SUM, UPDATE = range(len(PHASES))
-CELLS, TALLIED = len(PHASES), len(PHASES) + 1  # further places in `Desks.notes`
+CELLS, TALLIED = len(PHASES), len(PHASES) + 1  # further places in `ThreadScratch.notes`
 
-# Places in `Workspace.state`, a cache line for each row: the job in hand, what its tasks add up, the
+# Places in `TreeWorkspace.state`, a cache line for each row: the job in hand, what its tasks add up, the
 # tree so far, and what holds for the whole fit.
 JOB, SPAN, SMALLER, LARGER, BY_ROWS, N_SPLITS = range(6)
 N_PICKED, GRADIENT, MASS = range(8, 11)
@@ -34,7 +34,7 @@ LINGER, FEWEST_BY_ROWS, FINISHES, LOSS_PASS, BLOCK = range(24, 29)
 _STATE_SIZE = 32
 
 
-class Table(NamedTuple):
+class BinnedTable(NamedTuple):
     """The rows. `groups` is the layout's copy of the training codes. Trees are grown on `guide`, which is
     (tree of a stage, row, gradient and hessian): the training rows' pairs, or their sketch."""
 
@@ -45,7 +45,7 @@ class Table(NamedTuple):
     guide: Floats
 
 
-class Desks(NamedTuple):
+class ThreadScratch(NamedTuple):
     """Scratch memory, with a row for each thread."""
 
     rows: Int32s
@@ -61,7 +61,7 @@ class Desks(NamedTuple):
     notes: Ints  # clock ticks spent in each of `PHASES`; the cells tallied; whether it tallied this leaf
 
 
-class Workspace(NamedTuple):
+class TreeWorkspace(NamedTuple):
     board: Ints
     state: Ints
     rules: Record
@@ -81,10 +81,10 @@ class Workspace(NamedTuple):
     scales: Floats
     leaf_sums: Floats  # (gradient and hessian, output, leaf); the gradients become the values
     block_losses: Floats
-    desks: Desks
+    desks: ThreadScratch
 
 
-class Ledger(NamedTuple):
+class GrowerState(NamedTuple):
     """What only the leader touches. The first six have a row for each tree that is ordered."""
 
     orders: Record
@@ -98,11 +98,11 @@ class Ledger(NamedTuple):
     in_order: Ints  # the layout's members
     in_tree: Ints  # the features that this tree may use
     goes_left: Bytes
-    ordered_rows: Int32s  # empty unless the tree is too large for `Workspace.leaf_of`
+    ordered_rows: Int32s  # empty unless the tree is too large for `TreeWorkspace.leaf_of`
 
 
-def _make_desks(n_threads: int, n_planes: int, width: int, n_leaves: int) -> Desks:
-    return Desks(
+def _make_desks(n_threads: int, n_planes: int, width: int, n_leaves: int) -> ThreadScratch:
+    return ThreadScratch(
         rows=aligned((n_threads, PACKED_ROWS + 1 + CHUNK + SLACK), np.int32),
         words=aligned((n_threads, n_planes, PACKED_ROWS + 1), np.int64),
         tallies=aligned((n_threads, TALLY_SIZE), np.int64),
@@ -117,7 +117,9 @@ def _make_desks(n_threads: int, n_planes: int, width: int, n_leaves: int) -> Des
     )
 
 
-def make_workspace(table: Table, rules: Record, samples: bool, max_splits: int, n_threads: int) -> Workspace:
+def make_workspace(
+    table: BinnedTable, rules: Record, samples: bool, max_splits: int, n_threads: int
+) -> TreeWorkspace:
     n_rows, n_groups, n_features = len(table.train.target), len(table.groups), len(table.features)
     n_planes, width = 1 if rules[0]["packed"] else 2, len(table.train.raw) // len(table.guide)
     n_slots = n_threads + (min(max_splits, 128) if rules[0]["max_leaves"] < 0 else max_splits)
@@ -127,7 +129,7 @@ def make_workspace(table: Table, rules: Record, samples: bool, max_splits: int, 
     n_parts = min(n_threads // math.gcd(n_threads, n_groups), 4) if n_groups < 4 * n_threads else 1
     state = aligned((_STATE_SIZE,), np.int64)
     state[BLOCK] = block
-    return Workspace(
+    return TreeWorkspace(
         board=aligned((team.BOARD_SIZE,), np.int64),
         state=state,
         rules=rules,
@@ -151,9 +153,9 @@ def make_workspace(table: Table, rules: Record, samples: bool, max_splits: int, 
     )
 
 
-def make_ledger(space: Workspace, in_order: Ints, n_orders: int) -> Ledger:
+def make_ledger(space: TreeWorkspace, in_order: Ints, n_orders: int) -> GrowerState:
     max_splits, (_, width, n_leaves) = len(space.splits), space.leaf_sums.shape
-    return Ledger(
+    return GrowerState(
         orders=aligned((n_orders,), records.ORDER),
         splits=np.empty((n_orders, max_splits, 4), np.int32),
         sets=np.empty((n_orders, max_splits, 32), np.uint8),

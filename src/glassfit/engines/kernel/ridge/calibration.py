@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from glassfit.engines.kernel.ridge.held_out import HeldOut
+from glassfit.engines.kernel.ridge.held_out import HeldOutScores
 from glassfit.losses.links import sigmoid, softmax
 from glassfit.runtime.arrays import Floats
 from glassfit.runtime.storable import require, storable
@@ -46,7 +46,7 @@ def _log_shares(scores: Floats, softness: float) -> Floats:
     return np.where(x < -30, x, np.log(np.logaddexp(0.0, np.maximum(x, -30))))
 
 
-def calibrate_ridge(held_out: HeldOut) -> RidgeCalibration:
+def calibrate_ridge(held_out: HeldOutScores) -> RidgeCalibration:
     scores, weight = _class_scores(held_out.scores), held_out.weight
     truth = _class_scores(held_out.targets) > 0
     # One imagined row of doubt, so that scores that are never wrong do not give certainty.

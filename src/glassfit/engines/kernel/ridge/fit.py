@@ -10,9 +10,9 @@ from glassfit.engines.kernel.centres import Budget, Centres, choose_centres
 from glassfit.engines.kernel.model import Machine
 from glassfit.engines.kernel.ridge import low_rank
 from glassfit.engines.kernel.ridge.exact import ExactSolution, solve_exact
-from glassfit.engines.kernel.ridge.held_out import HeldOut, leave_one_out
+from glassfit.engines.kernel.ridge.held_out import HeldOutScores, leave_one_out
 from glassfit.engines.kernel.ridge.search import Bench, search_width
-from glassfit.engines.kernel.rows import Batch, Rows
+from glassfit.engines.kernel.rows import Batch, KernelRows
 from glassfit.kernels import Kernel
 from glassfit.runtime.arrays import Floats
 from glassfit.runtime.blas import one_blas_thread
@@ -47,10 +47,10 @@ class RidgeSettings:
 class RidgeFit(NamedTuple):
     machine: Machine
     trace: Trace
-    held_out: HeldOut | None
+    held_out: HeldOutScores | None
 
 
-def fit_ridge(rows: Rows, kernel: Kernel, settings: RidgeSettings) -> RidgeFit:
+def fit_ridge(rows: KernelRows, kernel: Kernel, settings: RidgeSettings) -> RidgeFit:
     with one_blas_thread():
         rank = settings.budget.rank(rows.n_rows)
         rows, means, unit = rows.centred(settings.intercept)
@@ -61,7 +61,9 @@ def fit_ridge(rows: Rows, kernel: Kernel, settings: RidgeSettings) -> RidgeFit:
         else:
             machine, trace, held_out = _fit_low_rank(rows, tuned.kernel, tuned.alpha, rank, settings)
     if held_out := held_out or tuned.validated:
-        held_out = HeldOut(unit * held_out.scores + means, unit * held_out.targets + means, held_out.weight)
+        held_out = HeldOutScores(
+            unit * held_out.scores + means, unit * held_out.targets + means, held_out.weight
+        )
     losses = [loss * unit * unit for loss in trace.history["train_loss"].tolist()]
     cause = "The columns may not vary, alpha may be too large, or the kernel too wide."
     poor = check_beats_constant(losses[-1], losses[0], cause) if losses[0] < np.inf else []
@@ -80,10 +82,10 @@ class _Tuned(NamedTuple):
     alpha: float
     choices: list[Choice]
     details: dict[str, Any]
-    validated: HeldOut | None
+    validated: HeldOutScores | None
 
 
-def _tune(rows: Rows, kernel: Kernel, settings: RidgeSettings, rank: int, unit: float) -> _Tuned:
+def _tune(rows: KernelRows, kernel: Kernel, settings: RidgeSettings, rank: int, unit: float) -> _Tuned:
     def bench_of(size: int, most: int) -> Bench:
         return Bench.of(rows, size, min(rank, most), settings.alpha, settings.intercept)
 
@@ -111,7 +113,7 @@ def _tune(rows: Rows, kernel: Kernel, settings: RidgeSettings, rank: int, unit: 
     return _Tuned(kernel, alpha, choices, details, best.held_out if bench.held is None else None)
 
 
-def _fit_exact(rows: Rows, kernel: Kernel, alpha: float, settings: RidgeSettings) -> RidgeFit:
+def _fit_exact(rows: KernelRows, kernel: Kernel, alpha: float, settings: RidgeSettings) -> RidgeFit:
     table = rows.gather()
     # Only the last rows get held-out scores, so they must be a fair sample.
     shuffle = settings.scored and rows.n_rows > _SCORED_ROWS
@@ -146,7 +148,9 @@ def exact_trace(table: Batch, solution: ExactSolution) -> Trace:
     )
 
 
-def _fit_low_rank(rows: Rows, kernel: Kernel, alpha: float, rank: int, settings: RidgeSettings) -> RidgeFit:
+def _fit_low_rank(
+    rows: KernelRows, kernel: Kernel, alpha: float, rank: int, settings: RidgeSettings
+) -> RidgeFit:
     centres = choose_centres(rows, kernel, rank)
     size = max(low_rank.SAMPLE_FACTOR * rank, low_rank.LEAST_SAMPLE)
     normal = low_rank.normal_equations(rows, centres, settings.intercept, size)
@@ -161,7 +165,9 @@ def _fit_low_rank(rows: Rows, kernel: Kernel, alpha: float, rank: int, settings:
     return RidgeFit(solution.machine, low_rank_trace(rows, centres, solution, settings.budget), held_out)
 
 
-def low_rank_trace(rows: Rows, centres: Centres, solution: low_rank.Solution, budget: Budget) -> Trace:
+def low_rank_trace(
+    rows: KernelRows, centres: Centres, solution: low_rank.LowRankSolution, budget: Budget
+) -> Trace:
     steps, reason = len(solution.losses), solution.stop_reason
     message = f"{_ENDINGS[reason]} on pass {steps - 1} over the rows, with {len(centres.support):,} centres."
     unfinished = Finding(

@@ -10,7 +10,7 @@ from glassfit.runtime.arrays import Floats, Ints
 _LARGEST_HELD_SHARE = 0.05
 
 
-class HeldOut(NamedTuple):
+class HeldOutScores(NamedTuple):
     """Scores of rows from a fit that did not see them; `scores` and `targets` are (row, output)."""
 
     scores: Floats
@@ -45,6 +45,6 @@ def left_out_residuals(residuals: Floats, leverage: Floats, held: Floats) -> Flo
     return residuals / np.maximum(1 - held * leverage, 1e-12)[:, None]
 
 
-def leave_one_out(sample: Batch, residuals: Floats, leverage: Floats) -> HeldOut:
+def leave_one_out(sample: Batch, residuals: Floats, leverage: Floats) -> HeldOutScores:
     scores = sample.targets - left_out_residuals(residuals, leverage, held_weight(sample))
-    return HeldOut(scores, sample.targets, sample.weight)
+    return HeldOutScores(scores, sample.targets, sample.weight)

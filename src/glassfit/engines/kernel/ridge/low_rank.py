@@ -14,7 +14,7 @@ import numpy as np
 from glassfit.engines.kernel import algebra
 from glassfit.engines.kernel.centres import Centres
 from glassfit.engines.kernel.model import Basis, Machine
-from glassfit.engines.kernel.rows import Batch, Rows, Sums
+from glassfit.engines.kernel.rows import Batch, KernelRows, Sums
 from glassfit.runtime import progress
 from glassfit.runtime.arrays import Floats
 
@@ -31,7 +31,7 @@ class Normal(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Solution:
+class LowRankSolution:
     """`factor` is the preconditioner's; `losses` and `excesses` have an entry a step, from the constant."""
 
     machine: Machine
@@ -52,7 +52,7 @@ def design(basis: Basis, mean: Floats | None, features: Floats) -> Floats:
     return out
 
 
-def normal_equations(rows: Rows, centres: Centres, intercept: bool, size: int | None = None) -> Normal:
+def normal_equations(rows: KernelRows, centres: Centres, intercept: bool, size: int | None = None) -> Normal:
     squares = partial(_squares, centres.basis, centres.mean if intercept else None)
     matrix, right, count = rows.total(squares, _SQUARING_BATCH, size)
     matrix *= rows.n_rows / count
@@ -74,7 +74,9 @@ def spectrum(matrix: Floats, centres: Centres, count: int | None, n_threads: int
     return values, vectors.T @ inverse
 
 
-def solve(rows: Rows, centres: Centres, normal: Normal, alpha: float, tol: float, max_iter: int) -> Solution:
+def solve(
+    rows: KernelRows, centres: Centres, normal: Normal, alpha: float, tol: float, max_iter: int
+) -> LowRankSolution:
     """Start at the sample's solution, and go on until the objective is within `tol` of its minimum."""
     m = len(centres.support)
     mean = centres.mean if len(normal.matrix) > m else None
@@ -99,7 +101,7 @@ def solve(rows: Rows, centres: Centres, normal: Normal, alpha: float, tol: float
         losses.append(max(0.0, float(squares.mean() / total)))
         excesses.append(float(excess.sum() / objective) if objective > 0 else 0.0)
         if reason := _stop_reason(excesses, tol, max_iter):
-            return Solution(_machine(centres, mean, coef), factor, losses, excesses, reason)
+            return LowRankSolution(_machine(centres, mean, coef), factor, losses, excesses, reason)
         progress.report("Conjugate gradients", len(losses) - 1, max_iter)
         direction = descent + _ratio(excess, before) * direction
         response, curvature, _, _ = sweep(direction, 0.0)

@@ -12,8 +12,8 @@ import numpy as np
 
 from glassfit.engines.kernel import algebra
 from glassfit.engines.kernel.centres import pivoted_cholesky
-from glassfit.engines.kernel.ridge.held_out import HeldOut, held_weight, left_out_residuals
-from glassfit.engines.kernel.rows import Batch, Rows
+from glassfit.engines.kernel.ridge.held_out import HeldOutScores, held_weight, left_out_residuals
+from glassfit.engines.kernel.rows import Batch, KernelRows
 from glassfit.kernels import Kernel
 from glassfit.runtime import progress
 from glassfit.runtime.arrays import Floats
@@ -24,13 +24,13 @@ _WIDEST, _NARROWEST = -8, 10  # powers of 2 on the default gamma
 _WORTH_A_STEP = 0.998
 
 
-class Trial(NamedTuple):
+class KernelTrial(NamedTuple):
     """The best penalty at one width, with its held-out mean squared error and scores."""
 
     kernel: Kernel
     alpha: float
     error: float
-    held_out: HeldOut
+    held_out: HeldOutScores
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Bench:
     seed: int
 
     @classmethod
-    def of(cls, rows: Rows, size: int, rank: int, alpha: float | None, intercept: bool) -> "Bench":
+    def of(cls, rows: KernelRows, size: int, rank: int, alpha: float | None, intercept: bool) -> "Bench":
         sample = rows.gather(size)
         split = sample.validation.any() and not sample.validation.all()
         return cls(sample, None if split else held_weight(sample), rank, alpha, intercept, rows.seed)
@@ -55,7 +55,7 @@ class Bench:
         how = "error on the validation rows among" if self.held is None else "leave-one-out error on"
         return f"it has the least {how} {len(self.sample.weight):,} rows"
 
-    def trial(self, kernel: Kernel, n_threads: int = 1) -> Trial:
+    def trial(self, kernel: Kernel, n_threads: int = 1) -> KernelTrial:
         scored = self.sample if self.held is not None else self.sample.take(self.sample.validation)
         alphas, best = self._alphas(kernel), None
         for alpha, residuals in zip(alphas.tolist(), self._residuals(kernel, alphas, n_threads), strict=True):
@@ -64,8 +64,8 @@ class Bench:
                 best = error, alpha, residuals
         assert best is not None
         error, alpha, residuals = best
-        held_out = HeldOut(scored.targets - residuals, scored.targets, scored.weight)
-        return Trial(kernel, alpha, error / float(scored.weight.sum() * residuals.shape[1]), held_out)
+        held_out = HeldOutScores(scored.targets - residuals, scored.targets, scored.weight)
+        return KernelTrial(kernel, alpha, error / float(scored.weight.sum() * residuals.shape[1]), held_out)
 
     def _residuals(self, kernel: Kernel, alphas: Floats, n_threads: int) -> Iterator[Floats]:
         """The held-out residuals at each penalty."""
@@ -106,9 +106,9 @@ def _fits(coordinates: Floats, pull: Floats, shrink: Floats) -> Iterator[Floats]
         yield from np.tensordot(coordinates, coef, 1).transpose(1, 0, 2)
 
 
-def search_width(bench: Bench, kernel: Kernel, n_threads: int) -> list[Trial]:
+def search_width(bench: Bench, kernel: Kernel, n_threads: int) -> list[KernelTrial]:
     """Walk downhill from the default gamma by factors of 4, then try 2 either side. The best comes first."""
-    tried: dict[int, Trial] = {}
+    tried: dict[int, KernelTrial] = {}
 
     def attempt(powers: Sequence[int]) -> int:
         progress.report("Searching for the width", len(tried), len(tried) + len(powers) + 2)

@@ -11,7 +11,7 @@ import numpy as np
 from glassfit.engines.kernel.gram import Gram, open_gram
 from glassfit.engines.kernel.model import Machine
 from glassfit.engines.kernel.ridge.calibration import fit_sigmoid
-from glassfit.engines.kernel.svm.smo import COLUMNS, Limits, Solved, solve_dual
+from glassfit.engines.kernel.svm.smo import COLUMNS, DualSolution, SMOLimits, solve_dual
 from glassfit.kernels import Kernel, Linear
 from glassfit.losses.regression import weighted_quantile
 from glassfit.runtime import progress
@@ -30,12 +30,12 @@ _SINGLE_ROWS, _SINGLE_BOUND_PER_TOL, _SINGLE_COEF_NORM = 512, 1e5, 300.0
 
 
 @dataclass(frozen=True)
-class Problem:
+class SVMProblem:
     kernel: Kernel
     features: Floats
     weight: Floats
     C: float
-    limits: Limits
+    limits: SMOLimits
     n_threads: int
 
     @cached_property
@@ -64,7 +64,7 @@ class Problem:
         return replace(machine, single=bool(gram.points.dense.itemsize == 4 and norm <= _SINGLE_COEF_NORM))
 
 
-def fit_regression(problem: Problem, target: Floats, epsilon: float) -> tuple[Machine, Trace]:
+def fit_regression(problem: SVMProblem, target: Floats, epsilon: float) -> tuple[Machine, Trace]:
     bounds = problem.bounds
     # The best constant is a median of the tube's edges.
     edges = np.concatenate([target - epsilon, target + epsilon])
@@ -87,10 +87,10 @@ def fit_regression(problem: Problem, target: Floats, epsilon: float) -> tuple[Ma
     return replace(machine, single=False), trace
 
 
-class _Pair(NamedTuple):
+class _ClassPair(NamedTuple):
     """The machine between two classes: its support vectors' rows, its total bound and a constant's loss."""
 
-    solved: Solved
+    solved: DualSolution
     support: Ints
     total: float
     constant_loss: float
@@ -98,7 +98,7 @@ class _Pair(NamedTuple):
 
 
 def fit_classes(
-    problem: Problem, labels: Ints, n_classes: int, calibration_seed: int | None
+    problem: SVMProblem, labels: Ints, n_classes: int, calibration_seed: int | None
 ) -> tuple[Machine, Trace, Floats | None]:
     """A machine for each pair of classes and, given a seed, a (slope, offset) that calibrates each.
 
@@ -110,7 +110,7 @@ def fit_classes(
     if len(pairs) > _MANY_PAIRS:  # between rounds a thread needs the interpreter, and holds up the others
         problem = replace(problem, limits=problem.limits._replace(round_share=_LONG_ROUND))
 
-    def fit_pair(at: int) -> _Pair:
+    def fit_pair(at: int) -> _ClassPair:
         progress.report("Pairs of classes", at, len(pairs))
         first, second = pairs[at]
         rows = np.concatenate([members[first], members[second]])
@@ -130,14 +130,14 @@ def fit_classes(
     return machine, trace, None if calibration_seed is None else np.array([fit.sigmoid for fit in fits])
 
 
-def _separate(gram: Gram, signs: Floats, bounds: Floats, limits: Limits, n_threads: int) -> Solved:
+def _separate(gram: Gram, signs: Floats, bounds: Floats, limits: SMOLimits, n_threads: int) -> DualSolution:
     signed = signs * bounds
     return solve_dual(gram, signs, np.minimum(signed, 0.0), np.maximum(signed, 0.0), 0.0, limits, n_threads)
 
 
 def _fit_pair(
-    problem: Problem, gram: Gram, rows: Ints, signs: Floats, seed: int | None, n_threads: int
-) -> _Pair:
+    problem: SVMProblem, gram: Gram, rows: Ints, signs: Floats, seed: int | None, n_threads: int
+) -> _ClassPair:
     bounds, sigmoid = problem.bounds[rows], None
     solved = _separate(gram, signs, bounds, problem.limits, n_threads)
     if seed is not None:
@@ -145,11 +145,11 @@ def _fit_pair(
         sigmoid = fit_sigmoid(scores, signs, problem.weight[rows])
     used, total = np.flatnonzero(solved.coef), float(bounds.sum())
     constant_loss = total - abs(float(signs @ bounds))
-    return _Pair(solved._replace(coef=solved.coef[used]), rows[used], total, constant_loss, sigmoid)
+    return _ClassPair(solved._replace(coef=solved.coef[used]), rows[used], total, constant_loss, sigmoid)
 
 
 def _cross_validated(
-    gram: Gram, signs: Floats, bounds: Floats, limits: Limits, seed: int, n_threads: int
+    gram: Gram, signs: Floats, bounds: Floats, limits: SMOLimits, seed: int, n_threads: int
 ) -> Floats:
     """Each row's score from a machine that did not see it. A class of one row is always seen."""
     folds, scores = np.empty(len(signs), np.int64), np.empty(len(signs))
@@ -166,7 +166,7 @@ def _cross_validated(
 
 
 def _merge(
-    fits: list[_Pair], pairs: list[tuple[int, int]], labels: Ints, members: list[Ints]
+    fits: list[_ClassPair], pairs: list[tuple[int, int]], labels: Ints, members: list[Ints]
 ) -> tuple[Ints, Floats]:
     """All support vectors, class by class, each with a coefficient against each other class."""
     rows = np.concatenate([fit.support for fit in fits])
@@ -178,7 +178,7 @@ def _merge(
     return support, coef[support]
 
 
-def _trace(solutions: list[Solved], total: float, constant_loss: float) -> Trace:
+def _trace(solutions: list[DualSolution], total: float, constant_loss: float) -> Trace:
     """Over several machines the columns are sums, but for the largest violation; one that is done stays."""
     lengths = np.array([len(solved.rounds) for solved in solutions])
     steps, stacked = np.arange(lengths.max()), np.concatenate([solved.rounds for solved in solutions])

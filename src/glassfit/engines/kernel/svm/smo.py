@@ -19,7 +19,7 @@ from glassfit.engines.kernel.svm.smo_loops import (
     LEAST_COST,
     LOSS,
     Dual,
-    Workspace,
+    SMOWorkspace,
 )
 from glassfit.kernels import tiles
 from glassfit.runtime import progress
@@ -41,7 +41,7 @@ COLUMNS = (
 )
 
 
-class Limits(NamedTuple):
+class SMOLimits(NamedTuple):
     """`max_iter` of `None` allows half a million iterations, and 500 more for each row.
 
     A round on the whole problem leaves `round_share` of the violation; it only sets how often to record.
@@ -54,7 +54,7 @@ class Limits(NamedTuple):
     round_share: float = 0.1
 
 
-class Solved(NamedTuple):
+class DualSolution(NamedTuple):
     """`rounds` has a row for each round, from the start, with the `COLUMNS`."""
 
     coef: Floats
@@ -64,8 +64,8 @@ class Solved(NamedTuple):
 
 
 def solve_dual(
-    gram: Gram, target: Floats, low: Floats, high: Floats, epsilon: float, limits: Limits, n_threads: int
-) -> Solved:
+    gram: Gram, target: Floats, low: Floats, high: Floats, epsilon: float, limits: SMOLimits, n_threads: int
+) -> DualSolution:
     n = len(target)
     dual = Dual(low, high, gram.diagonal, np.zeros(n), target.copy(), float(epsilon))
     solver, rounds = _Solver(gram, dual, limits, n_threads), []
@@ -78,7 +78,7 @@ def solve_dual(
             continue
         rounds.append(solver.record(violation))
         if reason:
-            return Solved(dual.coef, float(solver.state[INTERCEPT]), np.array(rounds), reason)
+            return DualSolution(dual.coef, float(solver.state[INTERCEPT]), np.array(rounds), reason)
         digits = math.log(max(rounds[0][COLUMNS.index("violation")], violation) / limits.tol)
         progress.report("Support vectors", int(100 * (1 - math.log(violation / limits.tol) / digits)), 100)
         if limits.shrinking:
@@ -95,7 +95,7 @@ def _stop_reason(converged: bool, stalled: bool, spent: bool) -> str | None:
 
 
 class _Solver:
-    def __init__(self, gram: Gram, dual: Dual, limits: Limits, n_threads: int) -> None:
+    def __init__(self, gram: Gram, dual: Dual, limits: SMOLimits, n_threads: int) -> None:
         self.gram, self.dual, self.limits, self.n_threads = gram, dual, limits, n_threads
         self.target = dual.residual.copy()
         self.active = self.everyone = np.arange(len(dual.coef))
@@ -189,7 +189,7 @@ def _violators(excess: Floats, count: int, turn: int) -> Ints:
     return wanting[picks]
 
 
-def _workspace(gram: Gram, members: Ints) -> tuple[Ints, Workspace]:
+def _workspace(gram: Gram, members: Ints) -> tuple[Ints, SMOWorkspace]:
     depth, width = tiles.panel_shape(gram.points)
     n, n_panels, compiled = len(members), -(-len(members) // width), len(gram.positions) > 0
     room = tiles.aligned((6 + depth * compiled + n, n_panels * width), gram.points.dense.dtype)
@@ -197,6 +197,6 @@ def _workspace(gram: Gram, members: Ints) -> tuple[Ints, Workspace]:
     if compiled:
         slots = np.full(n + 1, -1)
         slots[-1] = 0
-        return gram.positions[members], Workspace(lanes, panels, rows, slots)
+        return gram.positions[members], SMOWorkspace(lanes, panels, rows, slots)
     rows[:, :n], rows[:, n:] = gram.block(members), 0.0
-    return members, Workspace(lanes, panels, rows, np.arange(n + 1))
+    return members, SMOWorkspace(lanes, panels, rows, np.arange(n + 1))

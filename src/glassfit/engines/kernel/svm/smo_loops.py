@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glassfit.kernels.tile_loops import Points, apply_profile, measure, pack
+from glassfit.kernels.tile_loops import PackedPoints, apply_profile, measure, pack
 from glassfit.runtime.arrays import Floats, Ints, Matrix
 from glassfit.runtime.jit.compile import inline, loop, routine
 from glassfit.runtime.jit.lanes import largest
@@ -22,7 +22,7 @@ from glassfit.runtime.jit.vector import load, multiply_add, select, splat, store
 LANES = 16
 _FLAT = 1e-12  # the curvature taken between two rows that the kernel cannot tell apart
 
-# The rows of `Workspace.lanes`, and the entries of an assessment.
+# The rows of `SMOWorkspace.lanes`, and the entries of an assessment.
 RESIDUAL, RISE, FALL, DIAGONAL, INDEX, CONSTANTS = range(6)
 BEST_GAIN, LEAST_COST, INTERCEPT, LOSS, GAP = range(5)
 
@@ -36,7 +36,7 @@ class Dual(NamedTuple):
     epsilon: float
 
 
-class Workspace(NamedTuple):
+class SMOWorkspace(NamedTuple):
     """A working set, in the kernel's precision and padded to whole panels.
 
     Kernel rows are computed when first wanted and kept in `rows`; `slots[i]` says where, or is -1.
@@ -60,7 +60,7 @@ def _fall(coef: float, low: float, epsilon: float) -> float:
 
 
 @routine
-def _kernel_row(points: Points, positions: Ints, work: Workspace, i: int) -> int:
+def _kernel_row(points: PackedPoints, positions: Ints, work: SMOWorkspace, i: int) -> int:
     if work.slots[i] < 0:
         work.slots[i] = work.slots[-1]
         work.slots[-1] += 1
@@ -112,7 +112,9 @@ def _set_limits(dual: Dual, row: int, lanes: Matrix, i: int) -> None:
 
 
 @routine
-def _fill_workspace(dual: Dual, members: Ints, points: Points, positions: Ints, work: Workspace) -> None:
+def _fill_workspace(
+    dual: Dual, members: Ints, points: PackedPoints, positions: Ints, work: SMOWorkspace
+) -> None:
     lanes = work.lanes
     lanes[CONSTANTS, 0] = -np.inf
     for i in range(lanes.shape[1]):
@@ -129,7 +131,13 @@ def _fill_workspace(dual: Dual, members: Ints, points: Points, positions: Ints, 
 
 @loop
 def optimise(
-    dual: Dual, members: Ints, points: Points, positions: Ints, work: Workspace, tolerance: float, most: int
+    dual: Dual,
+    members: Ints,
+    points: PackedPoints,
+    positions: Ints,
+    work: SMOWorkspace,
+    tolerance: float,
+    most: int,
 ) -> tuple[int, float]:
     """Iterate on the members until they meet the tolerance. Returns the iterations and the dual's rise."""
     _fill_workspace(dual, members, points, positions, work)

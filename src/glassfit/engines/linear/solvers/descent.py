@@ -11,8 +11,8 @@ import numpy as np
 
 from glassfit.engines.linear import products
 from glassfit.engines.linear.objective import Objective, Point
-from glassfit.engines.linear.problem import Problem, Run, Settings
-from glassfit.engines.linear.rows import Block, LocalRows
+from glassfit.engines.linear.problem import LinearProblem, LinearSettings, SolverRun
+from glassfit.engines.linear.rows import LinearBlock, LocalRows
 from glassfit.engines.linear.solvers.stability import Curvature, judge, measure_curvature
 from glassfit.engines.linear.terms import EPSILON, Terms
 from glassfit.runtime.arrays import Floats, Ints
@@ -53,12 +53,12 @@ def on_batch(objective: Objective, batch: Ints) -> Objective:
     return replace(objective, rows=part, total=objective.total * len(batch) / rows.n_rows)
 
 
-def descent_objective(problem: Problem, alpha: float) -> Objective:
+def descent_objective(problem: LinearProblem, alpha: float) -> Objective:
     terms = problem.terms if problem.terms.standardize else problem.terms.in_user_units()
     return Objective(problem.rows.packed(), terms, problem.loss, alpha, terms.total)
 
 
-def _block_longest(block: Block, terms: Terms) -> float:
+def _block_longest(block: LinearBlock, terms: Terms) -> float:
     pieces = block.pieces(max(64, 2**18 // terms.size))
     return max(float((products.dense(p, terms, np.sqrt(p.weight)) ** 2 @ terms.active).max()) for p in pieces)
 
@@ -76,10 +76,10 @@ def _automatic_rate(objective: Objective, curvature: Curvature, batches: Batches
     return Choice("learning_rate", float(f"{1 / (smoothness or 1.0):.4g}"), reason)
 
 
-class _Descent:
+class _GradientDescent:
     """The state of one run, and its history."""
 
-    def __init__(self, problem: Problem, settings: Settings, alpha: float) -> None:
+    def __init__(self, problem: LinearProblem, settings: LinearSettings, alpha: float) -> None:
         self.objective = objective = descent_objective(problem, alpha)
         n_rows, terms = problem.rows.n_rows, objective.terms
         self.settings, self.curvature = settings, measure_curvature(objective)
@@ -157,9 +157,9 @@ def _norm(array: Floats) -> float:
     return math.sqrt(np.vdot(array, array))
 
 
-def descend(problem: Problem, settings: Settings, alpha: float, exact: Run) -> Run:
+def descend(problem: LinearProblem, settings: LinearSettings, alpha: float, exact: SolverRun) -> SolverRun:
     """Descend, then say how it went beside the `exact` solution. A run that diverges keeps its best step."""
-    descent = _Descent(problem, settings, alpha)
+    descent = _GradientDescent(problem, settings, alpha)
     terms, batches = descent.objective.terms, descent.batches
     with np.errstate(over="ignore", invalid="ignore"):
         ending = descent.run()
@@ -170,7 +170,7 @@ def descend(problem: Problem, settings: Settings, alpha: float, exact: Run) -> R
 
     coefficients = terms.to_user(held.parameters)
     reason = "diverged" if diverged else ending
-    run = Run("gd", coefficients, descent.history, step, reason, "", descent.choices)
+    run = SolverRun("gd", coefficients, descent.history, step, reason, "", descent.choices)
     gap = curvature.distance(held.parameters - terms.to_working(exact.coefficients))
     run.details = {
         "learning_rate": rate,

@@ -6,7 +6,7 @@ and solves for the miss with the factors at hand (Bjorck's corrected semi-normal
 
 import numpy as np
 
-from glassfit.engines.linear.problem import Problem, Run, Watcher
+from glassfit.engines.linear.problem import LinearProblem, SolverRun, Watcher
 from glassfit.engines.linear.solvers.extended import merge_sums, plus, residual_sums
 from glassfit.engines.linear.solvers.factors import Factors
 from glassfit.engines.linear.terms import EPSILON
@@ -19,8 +19,8 @@ _CAUTION = 1e3  # `contraction` is an estimate
 
 
 def solve_exactly(
-    problem: Problem, factors: Factors, gram: Floats | None, alpha: float, watch: Watcher
-) -> Run:
+    problem: LinearProblem, factors: Factors, gram: Floats | None, alpha: float, watch: Watcher
+) -> SolverRun:
     terms, target, root = problem.terms, problem.target, factors.root
     start = problem.constant_fit()
     if gram is not None:
@@ -55,14 +55,14 @@ def solve_exactly(
     times = "once" if step == 1 else f"{step} times"
     message = f"Solved by {route}, then refined {times} in extended precision."
     history = {"train_loss": losses, "correction": changes}
-    run = Run("exact", coefficients[:1], history, step + 1, "solved", message)
+    run = SolverRun("exact", coefficients[:1], history, step + 1, "solved", message)
     reason = f"{factors.reason} (condition number {factors.condition:.3g})"
     run.choices.append(Choice("method", factors.method, reason))
     run.details |= {"method": factors.method, "condition_number": factors.condition, "refinements": step}
     return run
 
 
-def _miss(problem: Problem, coefficients: Floats, alpha: float) -> tuple[Floats, float]:
+def _miss(problem: LinearProblem, coefficients: Floats, alpha: float) -> tuple[Floats, float]:
     """Z'Wr less the penalty's pull, which is zero at the solution; and the residual sum of squares."""
     terms = problem.terms
     sums, squares = problem.rows.total(residual_sums, coefficients, merge=merge_sums)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from glassfit.engines.linear.rows import Block
+from glassfit.engines.linear.rows import LinearBlock
 from glassfit.runtime.arrays import Floats, Int32s
 from glassfit.runtime.jit.compile import inline, loop
 from glassfit.runtime.jit.vector import Lanes, call_llvm, instruction, lane, load, splat
@@ -95,7 +95,7 @@ def plus(total: Floats, values: Floats, factors: Floats | None = None) -> Floats
     return result
 
 
-def residual_sums(block: Block, coefficients: Floats) -> tuple[Floats, float]:
+def residual_sums(block: LinearBlock, coefficients: Floats) -> tuple[Floats, float]:
     """[1, X]'Wr, as (high and low, parameter), and r'Wr, for coefficients in that form and user's units."""
     out = np.zeros_like(coefficients)
     return out, _residual_pass(block.numbers, block.codes, block.target, block.weight, coefficients, out)

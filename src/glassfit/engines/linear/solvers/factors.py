@@ -10,7 +10,7 @@ import numpy as np
 import scipy.linalg
 
 from glassfit.engines.linear import products
-from glassfit.engines.linear.rows import Block, Rows
+from glassfit.engines.linear.rows import LinearBlock, LinearRows
 from glassfit.engines.linear.terms import EPSILON, Terms
 from glassfit.runtime.arrays import Flags, Floats, Ints
 from glassfit.runtime.limits import require_memory
@@ -44,11 +44,11 @@ class Factors(NamedTuple):
         return float(EPSILON * self.condition ** (2 if self.method == "cholesky" else 1))
 
 
-def _block_gram(block: Block, terms: Terms, centre: float, scale: float) -> Floats:
+def _block_gram(block: LinearBlock, terms: Terms, centre: float, scale: float) -> Floats:
     return products.raw_gram(block, terms, block.weight, (block.target - centre) / scale)
 
 
-def gram_of(rows: Rows, terms: Terms, centre: float = 0.0, scale: float = 1.0) -> Floats:
+def gram_of(rows: LinearRows, terms: Terms, centre: float = 0.0, scale: float = 1.0) -> Floats:
     """The Gram matrix of the working terms, with `(target - centre) / scale` as a last column."""
     require_memory(48 * terms.size**2, f"A linear model of {terms.size - 1:,} terms", "Use fewer columns.")
     return products.finish_gram(rows.total(_block_gram, terms, centre, scale), terms)
@@ -63,21 +63,21 @@ def _stack(upper: Floats, lower: Floats) -> Floats:
     return _triangle(both) if len(both) > both.shape[1] else both
 
 
-def _block_factor(block: Block, terms: Terms) -> Floats:
+def _block_factor(block: LinearBlock, terms: Terms) -> Floats:
     factor = np.empty((0, terms.size))
     for piece in block.pieces(max(4 * terms.size, 2**16 // terms.size)):
         factor = _stack(factor, products.dense(piece, terms, np.sqrt(piece.weight)))
     return factor
 
 
-def qr_factor(rows: Rows, terms: Terms) -> Floats:
+def qr_factor(rows: LinearRows, terms: Terms) -> Floats:
     what = f"A linear model of {terms.size - 1:,} terms"
     require_memory(64 * terms.size * min(terms.size, rows.n_rows), what, "Use fewer columns.")
     factor: Floats = rows.total(_block_factor, terms, merge=_stack)
     return factor
 
 
-def factorise(rows: Rows, terms: Terms, gram: Floats | None, alpha: float) -> Factors:
+def factorise(rows: LinearRows, terms: Terms, gram: Floats | None, alpha: float) -> Factors:
     """By the fast route where that is safe. `gram` is `None` for a table with more terms than rows."""
     active = np.flatnonzero(terms.active)
     if not len(active):
@@ -106,14 +106,14 @@ def _cholesky(square: Floats, trusted: float) -> tuple[Floats, Ints]:
     return np.triu(upper[:rank])[:, np.argsort(pivots)] * norms, pivots - 1
 
 
-def _noise(rows: Rows, terms: Terms) -> Floats:
+def _noise(rows: LinearRows, terms: Terms) -> Floats:
     """The length that rounding, of the input and of the factoring, can give each active term."""
     arithmetic = EPSILON * (32 + 4 * min(terms.size, rows.n_rows) + rows.n_rows**0.5)
     lengths: Floats = (terms.noise + arithmetic) * terms.magnitudes * terms.total**0.5
     return lengths[terms.active]
 
 
-def _block_leftovers(block: Block, terms: Terms, combinations: Floats) -> tuple[Floats, Floats]:
+def _block_leftovers(block: LinearBlock, terms: Terms, combinations: Floats) -> tuple[Floats, Floats]:
     squares, sums = np.zeros(len(combinations)), np.zeros_like(combinations)
     for piece in block.pieces(max(256, 2**18 // len(combinations))):
         leftover = products.scores(piece, terms, combinations)
@@ -122,7 +122,7 @@ def _block_leftovers(block: Block, terms: Terms, combinations: Floats) -> tuple[
     return squares, sums
 
 
-def _confirm_dependence(rows: Rows, terms: Terms, factor: Floats, order: Ints) -> bool:
+def _confirm_dependence(rows: LinearRows, terms: Terms, factor: Floats, order: Ints) -> bool:
     """Whether the terms that Cholesky left over are combinations of the others, to within rounding.
 
     One pass over the rows settles it, far more cheaply than QR, and sharpens `factor` in place.
@@ -146,7 +146,9 @@ def _relations(upper: Floats) -> tuple[Floats, Flags]:
     return relations, np.abs(relations) > np.linalg.norm(inverse, axis=1)[:, None]
 
 
-def _ranked(method: str, reason: str, rows: Rows, terms: Terms, factor: Floats, alpha: float) -> Factors:
+def _ranked(
+    method: str, reason: str, rows: LinearRows, terms: Terms, factor: Floats, alpha: float
+) -> Factors:
     """Find the rank by pivoted QR in units of each term's own rounding, so that no other unit matters."""
     noise, active = _noise(rows, terms), np.flatnonzero(terms.active)
     upper, order = scipy.linalg.qr(factor / noise, mode="r", pivoting=True)

@@ -27,7 +27,7 @@ _DIAGONAL_PERIOD = 16
 
 
 @dataclass
-class Descent:
+class Minimisation:
     """Where a minimisation ended, and why. `inverse` is the last full hessian's, if there was one."""
 
     point: Point
@@ -79,14 +79,14 @@ def minimise(
     newton: bool = False,
     inverse: Inverse | None = None,
     watch: Watcher = ignore,
-) -> Descent:
+) -> Minimisation:
     """Step until no entry of the gradient is above `tol`.
 
     A `relative` one shrinks with a small starting objective, as when a class is rare and all slopes slight.
     """
     cost = 1.0 if newton else hessian_cost(objective)
     period = 1.0 if newton else max(cost, 4.0)
-    descent = Descent(objective.at(start), inverse)
+    descent = Minimisation(objective.at(start), inverse)
     tol *= min(1.0, max(2 * descent.point.value, 1e-4)) if relative else 1.0
     memory: deque[tuple[Floats, Floats, float]] = deque(maxlen=_MEMORY)
     age = period if inverse is None and cost < 3 else 0.0

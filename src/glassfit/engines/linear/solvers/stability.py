@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from glassfit.engines.linear.objective import Objective
-from glassfit.engines.linear.problem import Run
+from glassfit.engines.linear.problem import SolverRun
 from glassfit.engines.linear.solvers.factors import gram_of
 from glassfit.engines.linear.terms import Terms
 from glassfit.runtime.arrays import Floats
@@ -49,7 +49,7 @@ def measure_curvature(objective: Objective) -> Curvature:
     return Curvature(moments, of_loss, float(np.linalg.eigvalsh(hessian)[-1]) or 1.0)
 
 
-def judge(run: Run, terms: Terms, turn: float, per_epoch: int) -> None:
+def judge(run: SolverRun, terms: Terms, turn: float, per_epoch: int) -> None:
     """Give the run its verdict. `turn` is the cosine between its last two gradients."""
     details, ending = run.details, run.stop_reason
     rate, limit, gap = details["learning_rate"], details["stable_limit"], details["gap_to_exact"]

@@ -25,7 +25,7 @@ _MOST_LEVELS = 50
 _MOST_REPORTED = 3
 
 
-class _Slice(NamedTuple):
+class _SliceScore(NamedTuple):
     column: Column
     values: Floats
     inside: Flags
@@ -86,7 +86,7 @@ def _beyond_expected(sample: Case) -> Floats:
 
 def _worse(
     losses: Floats, case: Case, groupings: list[tuple[Column, Floats, Ints]], asked: bool
-) -> Iterator[_Slice]:
+) -> Iterator[_SliceScore]:
     """The slices whose losses are higher than the rest's, both surely and by enough to matter."""
     least, most, worse = _NAMED if asked else _UNASKED
     scores = -np.log1p(-ranks(losses))  # Savage's scores, which are keenest on a change of scale
@@ -103,7 +103,7 @@ def _worse(
             if p_value * tried < _FALSE_ALARMS:
                 inside = groups == group
                 if min(_ratio(case, losses, inside), _ratio(case, case.losses, inside)) >= worse:
-                    yield _Slice(column, values, inside, float(p_value * tried), tried)
+                    yield _SliceScore(column, values, inside, float(p_value * tried), tried)
 
 
 def _p_values(scores: Floats, groups: Ints, candidates: Ints) -> Floats:
@@ -175,7 +175,7 @@ def _label(column: Column, values: Floats) -> str:
     return f"{column.show(low)} to {column.show(high)}"
 
 
-def _finding(case: Case, found: _Slice, asked: bool) -> Finding:
+def _finding(case: Case, found: _SliceScore, asked: bool) -> Finding:
     column, inside = found.column, found.inside
     label = _label(column, found.values[inside])
     shown = repr(label) if column.kind == "category" and not np.isnan(found.values[inside][0]) else label

@@ -23,7 +23,7 @@ _LEAST_ROWS = 8
 _ENOUGH_FILLED = 50
 
 
-class Likeness(NamedTuple):
+class Association(NamedTuple):
     """`strength` is the share of the target's variation explained, and `derived` marks a column
     that is a function of the target. `doubt` ends a sentence with an innocent explanation.
     `like_labels` marks a column with a level for each class, and few rows at the wrong one."""
@@ -37,11 +37,11 @@ class Likeness(NamedTuple):
     like_labels: bool = False
 
 
-def _of_levels(strength: float, description: str, codes: Ints, derived: bool = False) -> Likeness:
-    return Likeness(strength, description, codes.astype(np.float64), discrete=True, derived=derived)
+def _of_levels(strength: float, description: str, codes: Ints, derived: bool = False) -> Association:
+    return Association(strength, description, codes.astype(np.float64), discrete=True, derived=derived)
 
 
-def likeness(sample: Case, column: Column, values: Floats) -> Likeness | None:
+def likeness(sample: Case, column: Column, values: Floats) -> Association | None:
     """`None` for a column that is nothing out of the ordinary. Gaps count as one more level."""
     codes = levels(values)
     if codes.max() == 0:
@@ -57,7 +57,9 @@ def likeness(sample: Case, column: Column, values: Floats) -> Likeness | None:
     return max(filter(None, found), key=lambda seen: (seen.derived, seen.strength), default=None)
 
 
-def likeness_where(sample: Case, column: Column, values: Floats, kept: Flags, where: str) -> Likeness | None:
+def likeness_where(
+    sample: Case, column: Column, values: Floats, kept: Flags, where: str
+) -> Association | None:
     """The same in the `kept` rows alone, so that gaps cannot hide a copy. `where` describes those rows."""
     if kept.sum() < np.clip(0.2 * len(kept), 20, _ENOUGH_FILLED) or np.ptp(sample.target[kept]) == 0:
         return None
@@ -70,7 +72,7 @@ def likeness_where(sample: Case, column: Column, values: Floats, kept: Flags, wh
     return seen._replace(description=description, values=padded)
 
 
-def likeness_of_flag(sample: Case, flag: Flags, state: str) -> Likeness | None:
+def likeness_of_flag(sample: Case, flag: Flags, state: str) -> Association | None:
     """The same for whether a column is in some `state`, such as missing."""
     if min(flag.sum(), (~flag).sum()) < _LEAST_ROWS:
         return None
@@ -102,19 +104,19 @@ def _explain(strength: float, sample: Case, verb: str = "alone explains") -> str
     return f"{verb} {strength:.1%} of the variation in {sample.target_name!r}"
 
 
-def _like_numbers(sample: Case, values: Floats) -> Likeness | None:
+def _like_numbers(sample: Case, values: Floats) -> Association | None:
     """Only a monotone relation counts: where the target turns back on itself, it is the effect."""
     target = sample.target
     if (share := _share_equal(values, target)) >= STRONG:
         description = f"equals {sample.target_name!r} in {share:.1%} of the rows"
-        return Likeness(share, description, values, discrete=False, derived=True)
+        return Association(share, description, values, discrete=False, derived=True)
     # One huge row that the two share would make any column look like a copy.
     ordinary = np.argsort(np.abs(target - np.median(target)))[: -2 - len(target) // 1000]
     by_rank = correlation(ranks(values), ranks(target))
     strength = max(by_rank**2, correlation(values[ordinary], target[ordinary]) ** 2)
     if strength < _NOTABLE:
         return None
-    return Likeness(strength, _explain(strength, sample), values, discrete=False)
+    return Association(strength, _explain(strength, sample), values, discrete=False)
 
 
 def _share_equal(values: Floats, target: Floats) -> float:
@@ -129,7 +131,7 @@ def are_equal(first: Floats, second: Floats) -> Flags:
     return np.isclose(first, second, rtol=2e-7, atol=0)
 
 
-def _like_levels(sample: Case, codes: Ints, few: bool) -> Likeness | None:
+def _like_levels(sample: Case, codes: Ints, few: bool) -> Association | None:
     target = sample.target
     if not few:
         return _like_names(sample, codes)
@@ -145,7 +147,7 @@ def _like_levels(sample: Case, codes: Ints, few: bool) -> Likeness | None:
     return _of_levels(strength, _explain(strength, sample), codes)._replace(doubt=doubt)
 
 
-def _like_names(sample: Case, codes: Ints) -> Likeness | None:
+def _like_names(sample: Case, codes: Ints) -> Association | None:
     """A category of many levels can be judged only on the levels that occur more than once."""
     repeated = np.bincount(codes)[codes] > 1
     one_to_one = abs(len(np.unique(sample.target)) - codes.max() - 1) <= 0.02 * codes.max()
@@ -228,7 +230,7 @@ def _class_marked_by(flag: Flags, labels: Ints) -> int | None:
 
 def _like_classes(
     sample: Case, column: Column, values: Floats | None, codes: Ints, few: bool
-) -> Likeness | None:
+) -> Association | None:
     labels = levels(sample.target)
     if few and _follows_classes(codes, labels):
         description = f"is {sample.target_name!r} under other names"
@@ -245,12 +247,12 @@ def _like_classes(
     share, tolerance = _as_class_number(values, labels)
     if share >= _NOTABLE_LABELS:
         description = f"is the class number of {sample.target_name!r} plus noise"
-        return Likeness(share, description, values, discrete=False, derived=tolerance < 0.12)
+        return Association(share, description, values, discrete=False, derived=tolerance < 0.12)
     ordered = labels[np.argsort(values, kind="stable")]
     strength = _agreement(ordered)
     if strength < STRONG or not _one_range_each(ordered):
         return None
-    return Likeness(strength, _explain(strength, sample), values, discrete=False)
+    return Association(strength, _explain(strength, sample), values, discrete=False)
 
 
 def _one_range_each(ordered: Ints) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 from glassfit.inspection.checks.case import Case
 from glassfit.inspection.checks.data.duplicates import row_digests
 from glassfit.inspection.checks.leakage.association import (
-    Likeness,
+    Association,
     are_equal,
     likeness,
     likeness_of_flag,
@@ -67,7 +67,7 @@ def _sample(case: Case) -> Case:
     return sample.take(distinct) if len(distinct) >= 0.3 * len(sample) else sample
 
 
-def _likenesses(sample: Case, column: Column, values: Floats) -> Iterator[Likeness]:
+def _likenesses(sample: Case, column: Column, values: Floats) -> Iterator[Association]:
     """The column's values, its gaps, and a commonest value that may stand for a gap."""
     filled = np.isfinite(values)
     found = [likeness(sample, column, values), likeness_of_flag(sample, np.isnan(values), "missing")]
@@ -84,7 +84,7 @@ def _likenesses(sample: Case, column: Column, values: Floats) -> Iterator[Likene
     return (seen for seen in found if seen)
 
 
-def _excused(case: Case, column: Column, seen: Likeness) -> Likeness:
+def _excused(case: Case, column: Column, seen: Association) -> Association:
     """Time, and the target's own past, can follow it closely and yet be known beforehand."""
     if column.kind == "date" or column.name == case.time:
         hint = "" if case.time else " (see --time)"
@@ -121,11 +121,11 @@ def _runs_backwards(case: Case) -> bool:
     return bool(clocks and np.nansum(np.sign(np.diff(clocks[0]))) < 0)
 
 
-def _weight_of_evidence(seen: Likeness) -> tuple[bool, float]:
+def _weight_of_evidence(seen: Association) -> tuple[bool, float]:
     return seen.derived or seen.strength >= COPY, seen.strength
 
 
-def _judge(sample: Case, column: Column, seen: Likeness, suspects: set[str]) -> Finding | None:
+def _judge(sample: Case, column: Column, seen: Association, suspects: set[str]) -> Finding | None:
     evidence = {"explained": seen.strength, "rows_examined": len(sample)}
     message = f"Column {column.name!r} {seen.description}"
     alone, in_units = len(sample.schema.columns) == 1, _is_in_the_targets_units(sample, seen)
@@ -155,7 +155,7 @@ def _judge(sample: Case, column: Column, seen: Likeness, suspects: set[str]) -> 
     return Finding("possible-leak", severity, message, REMEDY, (column.name,), evidence, seen.strength)
 
 
-def _is_in_the_targets_units(sample: Case, seen: Likeness, within: float = 0.25) -> bool:
+def _is_in_the_targets_units(sample: Case, seen: Association, within: float = 0.25) -> bool:
     if seen.discrete or sample.classes is not None:
         return False
     present = np.isfinite(seen.values)

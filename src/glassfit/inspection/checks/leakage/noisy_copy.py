@@ -11,7 +11,7 @@ import numpy as np
 
 from glassfit.inspection.checks.case import Case
 from glassfit.inspection.checks.grouping import bins, explained, group_means, groups_of, levels, ranks
-from glassfit.inspection.checks.leakage.association import STRONG, Likeness
+from glassfit.inspection.checks.leakage.association import STRONG, Association
 from glassfit.runtime.arrays import Floats, Ints
 from glassfit.tables.columns import Column
 
@@ -20,7 +20,7 @@ _MOST_WITNESSES = 200
 _NEGLIGIBLE, _SUBSTANTIAL = 0.008, 0.1  # shares of a variance
 
 
-def role_of(sample: Case, seen: Likeness, suspects: set[str]) -> Literal["echo", "cause", "unknown"]:
+def role_of(sample: Case, seen: Association, suspects: set[str]) -> Literal["echo", "cause", "unknown"]:
     """What the columns that are not under suspicion say about one that is."""
     present = np.isfinite(seen.values)
     witnesses = [(column, values) for column, values in sample.columns() if column.name not in suspects]

@@ -27,7 +27,7 @@ class Cell(NamedTuple):
 
 
 @dataclass
-class Evidence:
+class TypeEvidence:
     """`counts` has the number of cells with each trait, and `first` the first of them.
 
     `words` holds a few of the cells that are neither numbers nor dates, and `marks` the marks of gaps.

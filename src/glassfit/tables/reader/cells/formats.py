@@ -8,7 +8,7 @@ from typing import Any
 from glassfit.runtime.errors import InputError
 from glassfit.tables.options import ReadOptions
 from glassfit.tables.reader.cells import dates
-from glassfit.tables.reader.cells.evidence import Cell, Evidence
+from glassfit.tables.reader.cells.evidence import Cell, TypeEvidence
 from glassfit.tables.reader.cells.numerals import OTHER_MARK
 from glassfit.tables.reader.cells.spelling import shown
 from glassfit.tables.record import ORDER_WORDS, ColumnFormat, Kind, Reading
@@ -22,7 +22,7 @@ class Judge:
 
     def __init__(
         self,
-        evidence: dict[str, Evidence],
+        evidence: dict[str, TypeEvidence],
         options: ReadOptions,
         known: Reading | None,
         separator: str | None,
@@ -69,7 +69,7 @@ class Judge:
                 return ColumnFormat("date", date_order=order, clock=clock, missing=missing)
         return ColumnFormat(kind, missing=missing)
 
-    def _text_format(self, seen: Evidence, before: ColumnFormat | None) -> ColumnFormat:
+    def _text_format(self, seen: TypeEvidence, before: ColumnFormat | None) -> ColumnFormat:
         """A mark is a gap among labels only if the file's numbers use it too, and it looks like no label."""
         if before and before.kind == "text":
             gaps = seen.marks - set(before.literal)
@@ -83,7 +83,7 @@ class Judge:
             digits=before.digits if before else 0,
         )
 
-    def _number_format(self, name: str, seen: Evidence, before: ColumnFormat | None) -> ColumnFormat:
+    def _number_format(self, name: str, seen: TypeEvidence, before: ColumnFormat | None) -> ColumnFormat:
         mark = self._decimal_mark(name, seen, before)
         if not before and 1 < seen.counts["like a label"] == seen.counts["filled"]:
             # Age bands are written 50-, 55- and so on; true amounts are seldom all whole and negative.
@@ -100,7 +100,7 @@ class Judge:
             missing=tuple(sorted(seen.marks)),
         )
 
-    def _unit(self, name: str, seen: Evidence, before: ColumnFormat | None) -> str:
+    def _unit(self, name: str, seen: TypeEvidence, before: ColumnFormat | None) -> str:
         cells = list(seen.units.values())
         if "%" in seen.units and seen.counts["no unit"]:
             cells.append(seen.first["no unit"])
@@ -118,7 +118,7 @@ class Judge:
             )
         return unit
 
-    def _decimal_mark(self, name: str, seen: Evidence, before: ColumnFormat | None) -> Any:
+    def _decimal_mark(self, name: str, seen: TypeEvidence, before: ColumnFormat | None) -> Any:
         proven = [mark for mark in ".," if seen.counts[f"only {mark}"]]
         if len(proven) > 1:
             raise InputError(
@@ -146,7 +146,7 @@ class Judge:
         return mark
 
     def _likeliest_mark(
-        self, seen: Evidence, before: ColumnFormat | None, cell: Cell, sign: str
+        self, seen: TypeEvidence, before: ColumnFormat | None, cell: Cell, sign: str
     ) -> tuple[str | None, str]:
         """For a column such as 1,234 throughout: the decimal mark, and the reason if it deserves a notice."""
         is_news = self.decimal not in (None, self._known.decimal)
@@ -168,7 +168,7 @@ class Judge:
             return ".", "with a comma between thousands"
         return None, ""
 
-    def _date_order(self, name: str, seen: Evidence) -> Any:
+    def _date_order(self, name: str, seen: TypeEvidence) -> Any:
         if seen.counts["far year"]:
             self._notices.append(
                 f"Column {name!r} has two-digit years, such as {seen.first['far year']}; "
@@ -216,7 +216,7 @@ class Judge:
         return [order for order in (*([] if own else news), *before) if order]
 
 
-def _kind(seen: Evidence) -> Kind:
+def _kind(seen: TypeEvidence) -> Kind:
     counts = seen.counts
     if not counts["filled"]:
         return "empty"
@@ -232,15 +232,15 @@ def _kind(seen: Evidence) -> Kind:
     return "text"
 
 
-def _has_many_numbers(seen: Evidence) -> bool:
+def _has_many_numbers(seen: TypeEvidence) -> bool:
     return bool(seen.words) and _mostly(seen, "number") and not seen.counts["code"]
 
 
-def _mostly(seen: Evidence, trait: str) -> bool:
+def _mostly(seen: TypeEvidence, trait: str) -> bool:
     return 2 * seen.counts[trait] > seen.counts["filled"]
 
 
-def _best_orders(seen: Evidence) -> list[str]:
+def _best_orders(seen: TypeEvidence) -> list[str]:
     """The orders in which every date exists. Year first, with two digits, is rare except between dashes."""
     orders = [order for order in dates.ORDERS if not seen.counts[f"not {order}"]]
     if seen.counts["dashes"] or orders == ["ymd"]:

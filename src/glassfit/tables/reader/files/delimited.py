@@ -18,7 +18,7 @@ from glassfit.tables.reader.files.grid import Grid, without_empty_rows
 from glassfit.tables.reader.files.layout import HEAD_ROWS, Row, find_layout
 from glassfit.tables.reader.files.records import lines_of, read_line, records
 from glassfit.tables.reader.files.separator import NO_SEPARATOR, declared_separator, find_separator
-from glassfit.tables.reader.files.source import LEGACY_ENCODINGS, UNICODE_ENCODINGS, Source
+from glassfit.tables.reader.files.source import LEGACY_ENCODINGS, UNICODE_ENCODINGS, InputFile
 from glassfit.tables.record import Reading
 
 FIRST_BLOCK, BLOCK = 2**21, 2**24  # bytes
@@ -40,7 +40,7 @@ class Delimited(Grid):
     encoding: str
 
     def __init__(
-        self, source: Source, options: ReadOptions, known: Reading | None, notices: list[str]
+        self, source: InputFile, options: ReadOptions, known: Reading | None, notices: list[str]
     ) -> None:
         self._source, self._ragged, self._notices = source, options.ragged, notices
         self.encoding = options.encoding or _encoding(source, known, notices)
@@ -161,7 +161,7 @@ class Delimited(Grid):
         )
 
 
-def _encoding(source: Source, known: Reading | None, notices: list[str]) -> str:
+def _encoding(source: InputFile, known: Reading | None, notices: list[str]) -> str:
     before = known.encoding if known and known.encoding not in UNICODE_ENCODINGS else None
     encoding = source.find_encoding([before] if before else LEGACY_ENCODINGS)
     if encoding not in UNICODE_ENCODINGS and not before:

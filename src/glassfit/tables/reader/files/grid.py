@@ -7,7 +7,7 @@ import polars as pl
 
 from glassfit.tables.names import as_known, distinct_names
 from glassfit.tables.reader.cells.spelling import safely_named
-from glassfit.tables.reader.files.layout import Layout
+from glassfit.tables.reader.files.layout import SheetLayout
 from glassfit.tables.record import Reading
 
 
@@ -18,7 +18,7 @@ class Grid(ABC):
     encoding: str | None = None
     exact: Collection[str] = ()
 
-    def __init__(self, layout: Layout, known: Reading | None, *remarks: str) -> None:
+    def __init__(self, layout: SheetLayout, known: Reading | None, *remarks: str) -> None:
         self.names = as_known(distinct_names(layout.header), known.columns if known else ())
         self.unnamed = {name for name, cell in zip(self.names, layout.header, strict=True) if not cell}
         self.remarks = (*remarks, *layout.remarks)

@@ -33,7 +33,7 @@ class Row(NamedTuple):
         return len(self.cells) - self.cells.count("")
 
 
-class Layout(NamedTuple):
+class SheetLayout(NamedTuple):
     """`header` has a blank for each column without a name. The data follows `lines_above` lines."""
 
     header: list[str]
@@ -43,7 +43,7 @@ class Layout(NamedTuple):
 
 def find_layout(
     rows: list[Row], source: str, header_row: int | None, known: Reading | None, notices: list[str]
-) -> Layout:
+) -> SheetLayout:
     if not rows:
         raise InputError(f"{source} is empty.")
     check_columns(max(len(row.cells) for row in rows))
@@ -52,7 +52,7 @@ def find_layout(
     if at is None and header_row is None and known and known.options.header_row == 0:
         header_row = 0
     if header_row == 0:
-        return Layout([""] * len(rows[0].cells), 0, ("without a header",))
+        return SheetLayout([""] * len(rows[0].cells), 0, ("without a header",))
     if header_row is not None:
         at = next((at for at, row in enumerate(rows) if row.line == header_row), None)
         if at is None:
@@ -71,7 +71,7 @@ def find_layout(
         notices.append(
             f"Line {last.line} is left out as a row of units: {listing(filter(None, last.cells))}."
         )
-    return Layout(header.cells, last.last_line, (f"with the names on line {header.line}",) if at else ())
+    return SheetLayout(header.cells, last.last_line, (f"with the names on line {header.line}",) if at else ())
 
 
 def _known_header(rows: list[Row], names: Collection[str]) -> int | None:

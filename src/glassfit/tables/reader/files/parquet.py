@@ -10,11 +10,11 @@ from glassfit.runtime import limits
 from glassfit.runtime.errors import InputError
 from glassfit.tables.names import as_known, distinct_names
 from glassfit.tables.options import ReadOptions
-from glassfit.tables.reader.cells.evidence import Evidence
+from glassfit.tables.reader.cells.evidence import TypeEvidence
 from glassfit.tables.reader.cells.formats import Judge
 from glassfit.tables.reader.cells.spelling import without
 from glassfit.tables.reader.cells.values import as_labels, convert, without_numbers
-from glassfit.tables.reader.files.source import Source
+from glassfit.tables.reader.files.source import InputFile
 from glassfit.tables.record import ColumnFormat, Reading
 
 _CELLS_A_BATCH = 2**22
@@ -22,7 +22,7 @@ _CELLS_A_BATCH = 2**22
 
 class Parquet:
     def __init__(
-        self, source: Source, options: ReadOptions, known: Reading | None, notices: list[str]
+        self, source: InputFile, options: ReadOptions, known: Reading | None, notices: list[str]
     ) -> None:
         self._source, self._options, self._known, self._notices = source, options, known, notices
         with self._explained():
@@ -66,7 +66,7 @@ class Parquet:
         return cells
 
     def _parsed(self, text: pl.Series, first_row: int) -> pl.Series:
-        seen = Evidence()
+        seen = TypeEvidence()
         seen.add(text, first_row, self._options.missing)
         judge = Judge({text.name: seen}, self._options, self._known, None, self._notices)
         column = judge.formats([text.name], ())[text.name]

@@ -24,7 +24,7 @@ _PACKED = {b"BZh91AY": "bzip2", b"\xfd7zXZ": "xz", b"\x28\xb5\x2f\xfd": "Zstanda
 
 
 @dataclass(frozen=True)
-class Source:
+class InputFile:
     """`name` is quoted for a message."""
 
     name: str
@@ -102,7 +102,7 @@ class _Encoded(io.RawIOBase):
 
 
 @contextlib.contextmanager
-def open_source(path: FilePath) -> Iterator[Source]:
+def open_source(path: FilePath) -> Iterator[InputFile]:
     location = as_path(path)
     piped = os.fspath(path) == "-"
     name = "Standard input" if piped else repr(os.fspath(path))
@@ -116,7 +116,7 @@ def open_source(path: FilePath) -> Iterator[Source]:
             start = file.read(64)
         except (OSError, ValueError) as error:
             raise InputError(_unopened(location, name, error)) from error
-        yield Source(name, file, _kind(start, name), n_bytes)
+        yield InputFile(name, file, _kind(start, name), n_bytes)
 
 
 def _unopened(path: Path, name: str, error: Exception) -> str:

@@ -16,7 +16,7 @@ from glassfit.tables.names import folded
 from glassfit.tables.options import ReadOptions
 from glassfit.tables.reader.files.grid import Grid, without_empty_rows
 from glassfit.tables.reader.files.layout import HEAD_ROWS, Row, find_layout
-from glassfit.tables.reader.files.source import Source
+from glassfit.tables.reader.files.source import InputFile
 from glassfit.tables.record import Reading
 
 _BYTES_A_CELL = 120
@@ -26,7 +26,7 @@ _ERROR_CELL = re.compile(rb'(?s)c r="([A-Z]{1,3})(\d+)"[^>/]* t="e"[^>/]*>.*?<(?
 
 class Workbook(Grid):
     def __init__(
-        self, source: Source, options: ReadOptions, known: Reading | None, notices: list[str]
+        self, source: InputFile, options: ReadOptions, known: Reading | None, notices: list[str]
     ) -> None:
         content = source.stream().read()
         with _explained(source):
@@ -50,7 +50,7 @@ class Workbook(Grid):
 
 
 @contextlib.contextmanager
-def _explained(source: Source) -> Iterator[None]:
+def _explained(source: InputFile) -> Iterator[None]:
     try:
         yield
     except (InputError, KeyboardInterrupt, MemoryError):
