@@ -139,11 +139,11 @@ def _open(
 
     frame = open_files(pattern)
     columns = list(frame.columns)
-    target = find_column(options.target, columns, "--target")
-    weight = options.weight and find_column(options.weight, columns, "--weight")
-    drop = [find_column(name, columns, "--drop") for name in options.drop]
-    use = [find_column(name, columns, "--use") for name in options.use]
-    categorical = [find_column(name, columns, "--categorical") for name in categorical]
+    target = find_column(options.target, columns, "target")
+    weight = options.weight and find_column(options.weight, columns, "weight")
+    drop = [find_column(name, columns, "drop") for name in options.drop]
+    use = [find_column(name, columns, "use") for name in options.use]
+    categorical = [find_column(name, columns, "categorical") for name in categorical]
     if target in (weight, *drop):
         raise InputError(f"--{'weight' if target == weight else 'drop'} cannot name the target, {target!r}.")
     features = [name for name in columns if name not in (target, weight, *drop)]

@@ -14,6 +14,7 @@ import typer
 
 from glassfit.cli import console
 from glassfit.runtime.errors import InputError
+from glassfit.runtime.keywords import naming_flags
 from glassfit.runtime.version import __version__
 
 BAD_INPUT, CHECK_FAILED, INTERRUPTED, PIPE_CLOSED = 2, 3, 130, 141
@@ -58,7 +59,7 @@ def _application() -> Any:
 def run(arguments: Sequence[str]) -> int:
     """Carry out one command line, and return its exit status."""
     try:
-        with _warnings_as_notices():
+        with _warnings_as_notices(), naming_flags():
             _invoke(list(arguments) or ["--help"])
         sys.stdout.flush()
     except BaseException as error:

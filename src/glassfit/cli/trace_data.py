@@ -48,7 +48,7 @@ def open_training(saved: Any, data: str | None, roles: ColumnRoles, reading: dic
         raise InputError("A study knows its own columns. Leave out --target, --weight and --base-margin.")
     table = saved.read(data, **reading)
     X, y, weight, numbers = saved.training_data()
-    if (groups := _column(table, roles.group, "--group")) is not None:
+    if (groups := _column(table, roles.group, "group")) is not None:
         groups = groups.gather(numbers)
     return ReplayData(X, y, weight, None, groups, numbers, len(table))
 
@@ -72,9 +72,9 @@ def _of_estimator(
         text.append(roles.target)
     table = load_table(data, replace(options, categorical=(*options.categorical, *text)))[0]
 
-    y = table[find_column(roles.target, table.columns, "--target")]
-    weight, groups = _column(table, roles.weight, "--weight"), _column(table, roles.group, "--group")
-    margins = [find_column(name, table.columns, "--base-margin") for name in names([roles.base_margin or ""])]
+    y = table[find_column(roles.target, table.columns, "target")]
+    weight, groups = _column(table, roles.weight, "weight"), _column(table, roles.group, "group")
+    margins = [find_column(name, table.columns, "base_margin") for name in names([roles.base_margin or ""])]
     margin: Any = None
     if margins:
         margin = table[margins[0]] if len(margins) == 1 else table.select(margins).to_numpy()

@@ -96,7 +96,7 @@ def open_problem(data: Any, options: Options, reading: ReadOptions) -> tuple[Pro
         _require_target(options.target, table.columns, caught)
         if hasattr(data, "iloc") and getattr(data.dtypes.get(options.target), "name", "") == "category":
             options = replace(options, task=options.task or "classification")
-        declared = [find_column(name, table.columns, "--categorical") for name in reading.categorical]
+        declared = [find_column(name, table.columns, "categorical") for name in reading.categorical]
         problem = prepare(table, options, declared, notes)
     notices = [line for warning in caught for line in str(warning).splitlines()]
     warn(DataWarning, notices)
@@ -106,7 +106,7 @@ def open_problem(data: Any, options: Options, reading: ReadOptions) -> tuple[Pro
 def _require_target(target: str, columns: list[str], notices: list[Warning]) -> None:
     """What was assumed in reading, such as the encoding or the sheet, is the likeliest reason for a miss."""
     try:
-        find_column(target, columns, "--target")
+        find_column(target, columns, "target")
     except InputError as error:
         raise InputError("\n".join(map(str, [error, *notices]))) from None
 

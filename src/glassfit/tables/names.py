@@ -4,6 +4,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 
 from glassfit.runtime.errors import InputError, listing, suggestion
+from glassfit.runtime.keywords import keyword
 
 
 def folded(name: str) -> str:
@@ -25,14 +26,14 @@ def require_columns(needed: Sequence[str], present: Sequence[str]) -> None:
 
 
 def find_column(name: str, columns: Sequence[str], setting: str) -> str:
-    """The column that the user meant by `name`, given for `setting`."""
+    """The column that the user meant by `name`, given for the keyword `setting`."""
     if name in columns:
         return name
     alike = [column for column in columns if folded(column) == folded(str(name))]
     if len(alike) > 1:
-        raise InputError(f"{setting} {name!r} could be any of {listing(alike)}. Type it exactly.")
+        raise InputError(f"{keyword(setting)} {name!r} could be any of {listing(alike)}. Type it exactly.")
     if not alike:
-        raise InputError(f"{setting} {name!r} is not a column. {suggestion(str(name), columns)}")
+        raise InputError(f"{keyword(setting)} {name!r} is not a column. {suggestion(str(name), columns)}")
     return alike[0]
 
 

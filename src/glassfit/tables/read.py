@@ -141,7 +141,5 @@ def _open(
 def _categorical(options: ReadOptions, known: Reading | None, names: list[str]) -> set[str]:
     settled = set(map(folded, known.columns)) if known else set()
     return {
-        find_column(name, names, "--categorical")
-        for name in options.categorical
-        if folded(name) not in settled
+        find_column(name, names, "categorical") for name in options.categorical if folded(name) not in settled
     }

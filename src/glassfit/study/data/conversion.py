@@ -78,7 +78,7 @@ def _series(name: str, cells: Cells, given: Any = ()) -> pl.Series:
 def with_categories(table: pl.DataFrame, names: Collection[str], strict: bool = True) -> pl.DataFrame:
     for given in names:
         if strict or given in table.columns:
-            name = find_column(given, table.columns, "--categorical")
+            name = find_column(given, table.columns, "categorical")
             table = table.with_columns(_as_text(table[name]))
     return table
 

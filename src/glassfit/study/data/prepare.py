@@ -57,12 +57,12 @@ def _named_columns(table: pl.DataFrame, options: Options) -> dict[str, Any]:
     named: dict[str, Any] = {}
     for setting in ("target", "weight", "group", "time"):
         given = getattr(options, setting)
-        named[setting] = None if given is None else find_column(given, table.columns, f"--{setting}")
+        named[setting] = None if given is None else find_column(given, table.columns, setting)
         if setting != "target" and named[setting] == named["target"]:
             raise InputError(f"--{setting} cannot be the target, {named['target']!r}.")
     for setting in ("drop", "use", "slice"):
         given = getattr(options, setting)
-        named[setting] = [find_column(name, table.columns, f"--{setting}") for name in given]
+        named[setting] = [find_column(name, table.columns, setting) for name in given]
     if named["target"] in named["drop"]:
         raise InputError(f"--drop cannot name the target, {named['target']!r}.")
     return named

@@ -114,7 +114,7 @@ class Scorer:
         if explain:
             decided = None if self.target.classes is None else columns["prediction"]
             columns |= reason_columns(self.model, cells, decided)
-        kept = list(dict.fromkeys(find_column(name, batch.columns, "--keep") for name in keep))
+        kept = list(dict.fromkeys(find_column(name, batch.columns, "keep") for name in keep))
         if clashing := [name for name in kept if name in columns]:
             raise InputError(f"--keep {listing(clashing)} has the name of a column of the result. Rename it.")
         return pl.DataFrame({name: batch[name] for name in kept} | columns)

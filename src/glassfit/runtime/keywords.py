@@ -1,0 +1,31 @@
+"""One message, two readers: Python callers are told the keyword, and the command's users the flag."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+_as_flags: ContextVar[bool] = ContextVar("as_flags", default=False)
+
+
+def keyword(name: str, value: object = None) -> str:
+    """An option as the reader of a message would type it. Call it as the message is made, not at import.
+
+    `keyword("seed")` is `seed` or `--seed`, and `keyword("task", "binary")` is `task='binary'` or
+    `--task binary`. Where a bare name would read as a plain word, `keyword("use", ...)` is `use=` or `--use`.
+    """
+    if _as_flags.get():
+        return flag(name) if value is None or value is ... or value is True else f"{flag(name)} {value}"
+    return name if value is None else f"{name}=" if value is ... else f"{name}={value!r}"
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+@contextmanager
+def naming_flags() -> Iterator[None]:
+    token = _as_flags.set(True)
+    try:
+        yield
+    finally:
+        _as_flags.reset(token)
