@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from glassfit.engines.boosting.auto.defaults import Offer, Plan, make_plan, patience_for, tree_offers
+from glassfit.engines.boosting.early_stopping import decide_stopping
 from glassfit.engines.boosting.problem import BoostingProblem
 from glassfit.estimators.boosting.base import Boosting
 from glassfit.losses.classification import BinaryLogLoss, MultinomialLogLoss
@@ -15,7 +16,6 @@ from glassfit.trace.record import Choice
 _LOSSES = (SquaredError, Poisson, Gamma, BinaryLogLoss, MultinomialLogLoss)
 _LOSS_NAMES = list(dict.fromkeys(loss.name for loss in _LOSSES))
 _LACKING = ("derived_features", "vector_leaves")
-_STOPPING = ("validation_fraction", "n_iter_no_change", "tol", "refit")
 _FEWEST_TO_VALIDATE, _LARGE_TABLE, _ENOUGH_TO_VALIDATE = 100, 100_000, 500_000
 
 
@@ -42,9 +42,8 @@ def plan_fit(estimator: Boosting, sample: BoostingProblem, n_rows: int, has_vali
 
 
 def _schedule_offers(given: dict[str, Any], n_rows: int, has_validation: bool) -> dict[str, Offer]:
-    asked = has_validation or any(given.get(name) for name in _STOPPING)
-    usual = "n_estimators" not in given and n_rows >= _FEWEST_TO_VALIDATE
-    stops, large = given.get("early_stopping", asked or usual), n_rows >= _LARGE_TABLE
+    stops, _ = decide_stopping("auto", given, n_rows, has_validation, _FEWEST_TO_VALIDATE)
+    large = n_rows >= _LARGE_TABLE
     offers: dict[str, Offer] = {
         "early_stopping": (stops, "validation decides the stages" if stops else "the stages are fixed"),
         "n_estimators": (1000, "an upper limit") if stops else (100, "nothing is held out to choose by"),

@@ -1,9 +1,9 @@
-"""Held-out rows, and the rule that stops boosting when their loss no longer falls."""
+"""Early stopping: whether a fit uses it, which rows it holds out, and the loop that applies it."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -16,7 +16,32 @@ from glassfit.runtime.arrays import Flags
 from glassfit.runtime.hashing import stream, uniforms
 from glassfit.runtime.threads import map_tasks
 
+STOPPING_PARAMETERS = ("n_iter_no_change", "tol", "validation_fraction", "refit")
 _TURN_SECONDS = 0.03  # between looks at the validation loss and the clock
+
+
+def decide_stopping(
+    preset: str, given: dict[str, Any], n_rows: float, has_validation: bool, min_rows: int = 30
+) -> tuple[bool, str]:
+    """Whether a fit stops early, and the reason. `given` holds the parameters that the user set."""
+    if "early_stopping" in given:
+        return bool(given["early_stopping"]), "it was set"
+    if any(given.get(name) for name in STOPPING_PARAMETERS):
+        return True, "one of its parameters was set"
+    if preset == "plain":
+        return False, "the plain preset's value"
+    if has_validation:
+        return True, "X_val was given"
+    if "n_estimators" in given:
+        return False, "n_estimators was set"
+    if n_rows < min_rows:
+        return False, f"{n_rows} rows are too few to hold any out"
+    return True, "held-out rows decide the number of stages"
+
+
+def stops_early(preset: str, given: dict[str, Any]) -> bool:
+    """Whether these parameters stop early when the table is large enough and there is no `X_val`."""
+    return decide_stopping(preset, given, math.inf, has_validation=False)[0]
 
 
 def draw_folds(problem: BoostingProblem, fraction: float, n_folds: int) -> list[Flags]:

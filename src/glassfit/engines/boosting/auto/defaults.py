@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from glassfit.engines.boosting.early_stopping import decide_stopping
 from glassfit.engines.boosting.problem import BoostingProblem
 from glassfit.engines.boosting.settings import BoostingSettings, Stopping
 from glassfit.losses.choosing import is_built_in
@@ -13,7 +14,6 @@ from glassfit.trace.record import Choice
 
 Offer = tuple[Any, str]  # a value and the reason for it
 
-_FEWEST_TO_VALIDATE = 30
 _FEWEST_TO_RANDOMISE = 100
 _FEWEST_TO_SCOUT = 200
 _FEWEST_FOR_ONE_PILOT = 3000
@@ -62,8 +62,8 @@ class Plan:
 def make_plan(problem: BoostingProblem, preset: str, given: dict[str, Any], has_validation: bool) -> Plan:
     """`given` holds the parameters that the user set."""
     n_rows, automatic = len(problem.rows.target), preset == "auto"
-    stopping = _early_stopping(given, automatic, n_rows, has_validation)
-    stops = bool(given.get("early_stopping", stopping[0]))
+    stopping = decide_stopping(preset, given, n_rows, has_validation)
+    stops = stopping[0]
     if automatic:
         offers = tree_offers(problem, n_rows, given) | _schedule_offers(problem, given, stops)
     else:
@@ -94,20 +94,6 @@ def make_plan(problem: BoostingProblem, preset: str, given: dict[str, Any], has_
         scouted=frozenset(scouted if n_rows >= _FEWEST_TO_SCOUT else ()),
         noticeable=offers["tol"][0],
     )
-
-
-def _early_stopping(given: dict[str, Any], automatic: bool, n_rows: int, has_validation: bool) -> Offer:
-    if any(given.get(name) for name in ("n_iter_no_change", "validation_fraction", "tol", "refit")):
-        return True, "one of its parameters was set"
-    if not automatic:
-        return False, "the plain preset's value"
-    if has_validation:
-        return True, "X_val was given"
-    if "n_estimators" in given:
-        return False, "n_estimators was set"
-    if n_rows < _FEWEST_TO_VALIDATE:
-        return False, f"{n_rows} rows are too few to hold any out"
-    return True, "held-out rows decide the number of stages"
 
 
 def tree_offers(problem: BoostingProblem, n_rows: int, given: dict[str, Any]) -> dict[str, Offer]:
