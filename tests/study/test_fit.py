@@ -121,7 +121,7 @@ def test_a_keyword_for_files_is_not_ignored_in_silence():
 
 def test_a_target_garbled_by_its_encoding_is_explained(tmp_path):
     (tmp_path / "t.csv").write_bytes("площадь,цена\n1,2\n3,4\n".encode("cp1251"))
-    with pytest.raises(gf.InputError, match=r"(?s)is not a column.*pass --encoding"):
+    with pytest.raises(gf.InputError, match=r"(?s)is not a column.*pass encoding"):
         gf.fit(tmp_path / "t.csv", "цена")
 
 

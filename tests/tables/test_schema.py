@@ -9,7 +9,7 @@ import pytest
 import glassfit as gf
 from glassfit.tables.frames import open_frame
 from glassfit.tables.schema import learn_schema
-from glassfit.tables.survey import survey
+from glassfit.tables.summary import summarize
 from glassfit.tables.targets import read_weights
 
 
@@ -111,14 +111,14 @@ def test_a_misspelt_column_gets_a_suggestion():
         schema_of(pl.DataFrame({"floor_area": [1.0]})).encode(pl.DataFrame({"Floor area": [1.0]}))
 
 
-def test_a_survey_counts_as_numpy_does_and_adds_up_over_parts():
+def test_a_summary_counts_as_numpy_does_and_adds_up_over_parts():
     values = np.random.default_rng(0).choice([0.5, 2.0, np.nan, np.inf, -np.inf], (300, 5))
-    whole = survey(values)
-    parts = [survey(values[:70]), survey(np.asfortranarray(values[70:], np.float32), first_row=70)]
-    np.testing.assert_array_equal(whole.gaps, np.isnan(values).sum(axis=0))
-    np.testing.assert_array_equal(whole.infinities, np.isinf(values).sum(axis=0))
+    whole = summarize(values)
+    parts = [summarize(values[:70]), summarize(np.asfortranarray(values[70:], np.float32), first_row=70)]
+    np.testing.assert_array_equal(whole.n_missing, np.isnan(values).sum(axis=0))
+    np.testing.assert_array_equal(whole.n_infinite, np.isinf(values).sum(axis=0))
     np.testing.assert_array_equal(whole, np.sum(parts, axis=0))
-    assert (survey(values[::-1]).digests != whole.digests).all()
+    assert (summarize(values[::-1]).digests != whole.digests).all()
 
 
 def test_bad_weights_are_refused_by_row():

@@ -8,9 +8,11 @@ from typing import Annotated, Any
 
 import typer
 
+from glassfit.runtime.keywords import flag
+
 
 def _flag(name: str, kind: Any, metavar: str, text: str) -> inspect.Parameter:
-    option = typer.Option(f"--{name.replace('_', '-')}", metavar=metavar, help=text, show_default=False)
+    option = typer.Option(flag(name), metavar=metavar, help=text, show_default=False)
     annotation: Any = Annotated[kind | None, option]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
@@ -35,7 +37,7 @@ def with_reading_flags(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def with_flags(*arguments: Any, **keywords: Any) -> None:
-        given = {flag.name: keywords.pop(flag.name, None) for flag in _FLAGS}
+        given = {option.name: keywords.pop(option.name, None) for option in _FLAGS}
         given["categorical"] = names(given["categorical"])
         reading = {name: value for name, value in given.items() if value not in (None, [])}
         command(*arguments, **keywords, reading=reading)

@@ -13,7 +13,7 @@ from glassfit.estimators.training import refuse_infinities
 from glassfit.runtime.arrays import Floats, Ints, Matrix
 from glassfit.runtime.errors import InputError, collecting_warnings, renumbered
 from glassfit.tables.schema import Schema
-from glassfit.tables.survey import Survey, survey
+from glassfit.tables.summary import MatrixSummary, summarize
 from glassfit.tables.targets import class_positions, finite_numbers, read_column
 
 
@@ -42,7 +42,7 @@ class Place(NamedTuple):
 class Part(NamedTuple):
     """A partition's rows of positive weight: `rows` of it, if not all. `weight` includes class weights.
 
-    `seen` surveys the columns, then the target and any weights as the caller gave them.
+    `seen` summarises the columns, then the target and any weights as the caller gave them.
     """
 
     values: Matrix
@@ -50,7 +50,7 @@ class Part(NamedTuple):
     weight: Floats | None
     rows: Ints | None
     place: Place
-    seen: Survey
+    seen: MatrixSummary
     notices: list[str]
 
     @property
@@ -97,8 +97,10 @@ class Reader:
             target = class_positions(cells, self.target_name, self.classes, rows)
 
         matrices = [values, *(column[:, None] for column in (target, weight) if column is not None)]
-        seen = Survey(*np.hstack([survey(matrix, first_row=place.first_row) for matrix in matrices]))
-        if seen.infinities.any() and not self.allows_infinity:
+        seen = MatrixSummary(
+            *np.hstack([summarize(matrix, first_row=place.first_row) for matrix in matrices])
+        )
+        if seen.n_infinite.any() and not self.allows_infinity:
             refuse_infinities(values, self.schema, rows)
         if self.class_factors is not None:
             weight = self.class_factors[target.astype(np.intp)] * (1.0 if weight is None else weight)

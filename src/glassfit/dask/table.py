@@ -23,7 +23,7 @@ from glassfit.runtime.errors import DataWarning, InputError, warn
 from glassfit.runtime.sums import exact_sum
 from glassfit.runtime.threads import thread_count
 from glassfit.tables.schema import centre_rows, complete_schema
-from glassfit.tables.survey import Survey
+from glassfit.tables.summary import MatrixSummary
 
 
 @dataclass
@@ -114,10 +114,10 @@ class ClusterTable:
             self.reader = replace(self.reader, class_factors=training.class_factors)
 
         seen, samples, totals, measured = self.total(partial(_profile, self.n_rows, n_classes, measure))
-        seen, totals = Survey(*seen), totals.astype(np.float64)
+        seen, totals = MatrixSummary(*seen), totals.astype(np.float64)
         if n_classes and class_weight is None:
             training = with_classes_checked(replace(training, weight=totals), None)
-        own = Survey(*(counts[: len(columns)] for counts in seen))
+        own = MatrixSummary(*(counts[: len(columns)] for counts in seen))
         schema = complete_schema(columns, self.contents.named, own, np.concatenate(samples))
         self.reader = replace(self.reader, schema=schema)
         keys = [*schema.names, TARGET_KEY, WEIGHT_KEY][: len(seen.digests)]

@@ -30,7 +30,7 @@ from glassfit.runtime.storable import NAME_BY_TYPE, require
 from glassfit.runtime.threads import thread_count
 from glassfit.tables.frames import open_frame
 from glassfit.tables.schema import Schema, learn_schema
-from glassfit.tables.survey import survey
+from glassfit.tables.summary import summarize
 from glassfit.tables.targets import class_labels, class_positions, finite_numbers, read_weights
 from glassfit.trace.finding import Finding
 from glassfit.trace.record import Trace
@@ -108,11 +108,11 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         weight, rows, factor = read_weights(sample_weight, frame.n_rows)
         if fitted:
             schema, values = self.schema_, self.schema_.encode(frame, type(self).__name__, rows, n_threads)
-            seen = survey(values, n_threads)
+            seen = summarize(values, n_threads)
         else:
             categorical = getattr(self, "categorical_features", None)
             schema, values, seen = learn_schema(frame, categorical, rows, n_threads)
-        if seen.infinities.any() and not self._allows_infinity:
+        if seen.n_infinite.any() and not self._allows_infinity:
             refuse_infinities(values, schema, rows)
 
         fingerprint = seen.fingerprint(schema.names)

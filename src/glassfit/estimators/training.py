@@ -15,7 +15,7 @@ from glassfit.runtime.arrays import Floats, Ints, Matrix
 from glassfit.runtime.errors import InputError, listing, warn
 from glassfit.tables.cells import Cells
 from glassfit.tables.schema import Schema
-from glassfit.tables.survey import survey
+from glassfit.tables.summary import summarize
 from glassfit.tables.targets import read_column, refuse_rows
 from glassfit.trace.finding import Finding
 from glassfit.trace.record import Choice
@@ -88,7 +88,7 @@ def refuse_infinities(values: Matrix, schema: Schema, rows: Ints | None = None) 
 
 
 def vector_digest(vector: Floats, first_row: int = 0) -> str:
-    return survey(vector.reshape(-1, 1), first_row=first_row).fingerprint([""])[""]
+    return summarize(vector.reshape(-1, 1), first_row=first_row).fingerprint([""])[""]
 
 
 def with_classes_checked(training: Training, class_weight: Any) -> Training:

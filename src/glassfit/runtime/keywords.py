@@ -7,14 +7,16 @@ from contextvars import ContextVar
 _as_flags: ContextVar[bool] = ContextVar("as_flags", default=False)
 
 
-def keyword(name: str, value: object = None) -> str:
+def keyword(name: str, value: object = None, *, quoted: bool = False) -> str:
     """An option as the reader of a message would type it. Call it as the message is made, not at import.
 
     `keyword("seed")` is `seed` or `--seed`, and `keyword("task", "binary")` is `task='binary'` or
     `--task binary`. Where a bare name would read as a plain word, `keyword("use", ...)` is `use=` or `--use`.
+    `quoted` puts quotes around a flag's value too, for the user's own text.
     """
     if _as_flags.get():
-        return flag(name) if value is None or value is ... or value is True else f"{flag(name)} {value}"
+        is_bare = value is None or value is ... or value is True
+        return flag(name) if is_bare else f"{flag(name)} {repr(value) if quoted else value}"
     return name if value is None else f"{name}=" if value is ... else f"{name}={value!r}"
 
 

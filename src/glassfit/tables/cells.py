@@ -15,18 +15,18 @@ from glassfit.runtime.errors import InputTypeError
 
 Kind = Literal["number", "boolean", "date", "category"]
 FLOAT64_PRECISION = float(np.finfo(np.float64).eps)
-_FEW_ROWS = 2000  # Python codes this many labels sooner than Polars can start a query
-_EXACT_WHOLES = 2**53  # a float holds every whole number up to here
+_FEW_ROWS = 2000  # Python factorizes this many rows faster than Polars can start a query
+_EXACT_LIMIT = 2**53  # a float holds every whole number up to here
 _DURATIONS = (datetime.time, datetime.timedelta)
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 
 
 class Cells(NamedTuple):
-    """Floats with NaN for a gap (dates count seconds from 1970), or codes into `labels` with -1 for one.
+    """Floats with NaN where missing (dates are seconds since 1970), or codes into `labels` with -1.
 
-    A category's labels are the caller's own objects. `loose` marks labels from a container with
-    no types of its own, where text may stand for numbers. `wholes` fetches the column's exact
-    whole numbers, if they are of a type that floats may round.
+    A category's labels are the caller's own objects. `loose` is true if they came from an
+    untyped container, such as a NumPy string array, where text may stand for numbers. `integers`
+    returns the column's exact integers, if their type is one that float64 may round.
     """
 
     kind: Kind
@@ -34,16 +34,16 @@ class Cells(NamedTuple):
     labels: Sequence[Any] = ()
     precision: float = FLOAT64_PRECISION
     loose: bool = False
-    wholes: Callable[[], NDArray[Any]] | None = None
+    integers: Callable[[], NDArray[Any]] | None = None
 
 
 def rounding_notices(name: str, cells: Cells) -> list[str]:
     """A notice if different whole numbers become the same float."""
-    if cells.wholes is None or not len(cells.values):
+    if cells.integers is None or not len(cells.values):
         return []
-    if not (np.fmax.reduce(cells.values) >= _EXACT_WHOLES or np.fmin.reduce(cells.values) <= -_EXACT_WHOLES):
+    if not (np.fmax.reduce(cells.values) >= _EXACT_LIMIT or np.fmin.reduce(cells.values) <= -_EXACT_LIMIT):
         return []
-    exact = np.unique(cells.wholes())
+    exact = np.unique(cells.integers())
     merged = np.flatnonzero(np.diff(exact.astype(np.float64)) == 0)
     if not len(merged):
         return []
@@ -53,10 +53,10 @@ def rounding_notices(name: str, cells: Cells) -> list[str]:
     ]
 
 
-def seconds_of(moment: datetime.date) -> float:
-    if not isinstance(moment, datetime.datetime):
-        moment = datetime.datetime.combine(moment, datetime.time())
-    return (moment.replace(tzinfo=moment.tzinfo or datetime.UTC) - _EPOCH).total_seconds()
+def seconds_of(date: datetime.date) -> float:
+    if not isinstance(date, datetime.datetime):
+        date = datetime.datetime.combine(date, datetime.time())
+    return (date.replace(tzinfo=date.tzinfo or datetime.UTC) - _EPOCH).total_seconds()
 
 
 def _duration(label: datetime.time | datetime.timedelta) -> datetime.timedelta:
@@ -67,7 +67,7 @@ def _duration(label: datetime.time | datetime.timedelta) -> datetime.timedelta:
 
 
 def _seconds(times: NDArray[Any]) -> Floats:
-    """Whole seconds and their fraction apart, so that a moment has one value in every time unit."""
+    """Whole seconds and their fraction apart, so that a time has one value in every time unit."""
     whole = times.astype(f"{times.dtype.char}8[s]")
     seconds: Floats = whole.view(np.int64) + (times - whole) / np.timedelta64(1, "s")
     return seconds
@@ -78,7 +78,7 @@ def numpy_cells(array: NDArray[Any], name: str) -> Cells:
         case "f":
             return Cells("number", array, precision=max(FLOAT64_PRECISION, float(np.finfo(array.dtype).eps)))
         case "i" | "u":
-            return Cells("number", array, wholes=array.view if array.itemsize == 8 else None)
+            return Cells("number", array, integers=array.view if array.itemsize == 8 else None)
         case "b":
             return Cells("boolean", array)
         case "M":
@@ -94,7 +94,7 @@ def numpy_cells(array: NDArray[Any], name: str) -> Cells:
     raise InputTypeError(f"Complex data not supported: column {name!r} holds {array.dtype} values.")
 
 
-def _is_gap(cell: Any) -> bool:
+def _is_missing(cell: Any) -> bool:
     return cell is None or type(cell).__name__ == "NAType" or bool(cell != cell)
 
 
@@ -111,7 +111,7 @@ def _object_cells(objects: list[Any], name: str) -> Cells:
 
 
 def _factorize(objects: list[Any]) -> tuple[NDArray[np.intp], list[Any]]:
-    labels = [cell for cell in dict.fromkeys(objects) if not _is_gap(cell)]
+    labels = [cell for cell in dict.fromkeys(objects) if not _is_missing(cell)]
     code_of = {label: code for code, label in enumerate(labels)}
     return np.array([code_of.get(cell, -1) for cell in objects], np.intp), labels
 
@@ -129,7 +129,7 @@ def labelled_cells(codes: NDArray[Any], labels: list[Any]) -> Cells:
         return decoded("boolean", [float(label) for label in labels])
     if all_are(numbers.Real, Decimal):
         cells = decoded("number", [float(label) for label in labels])
-        return cells._replace(wholes=lambda: _wholes_among(labels))
+        return cells._replace(integers=lambda: _integers_among(labels))
     if all_are(datetime.date):
         return decoded("date", [seconds_of(label) for label in labels])
     if all_are(np.datetime64):
@@ -139,7 +139,7 @@ def labelled_cells(codes: NDArray[Any], labels: list[Any]) -> Cells:
     return Cells("category", codes, labels, loose=not all_are(str))
 
 
-def _wholes_among(objects: list[Any]) -> NDArray[Any]:
+def _integers_among(objects: list[Any]) -> NDArray[Any]:
     finite = (cell for cell in objects if cell is not None and math.isfinite(cell))
     return np.array([int(cell) for cell in finite if cell == int(cell)], object)
 
@@ -152,7 +152,7 @@ def pandas_cells(series: Any, name: str) -> Cells:
         return numpy_cells(series.to_numpy(), name)
     if dtype.kind in "iu":  # here and below, the nullable and Arrow-backed types
         floats = series.to_numpy(float, na_value=np.nan)
-        return Cells("number", floats, wholes=lambda: series.dropna().to_numpy())
+        return Cells("number", floats, integers=lambda: series.dropna().to_numpy())
     if dtype.kind == "b":
         return Cells("boolean", series.to_numpy(float, na_value=np.nan))
     if dtype.kind == "f":
@@ -182,9 +182,9 @@ def polars_cells(series: Any, name: str) -> Cells:
         return Cells("boolean" if dtype == pl.Boolean else "number", series.cast(pl.Float64).to_numpy())
     if dtype in (pl.Decimal, pl.Int128):
         floats = series.cast(pl.Float64).to_numpy()
-        return Cells("number", floats, wholes=lambda: _wholes_among(series.to_list()))
-    if dtype in (pl.Int64, pl.UInt64):  # with a gap, these come out as floats
-        return Cells("number", series.to_numpy(), wholes=lambda: series.drop_nulls().to_numpy())
+        return Cells("number", floats, integers=lambda: _integers_among(series.to_list()))
+    if dtype in (pl.Int64, pl.UInt64):  # with a null, these come out as floats
+        return Cells("number", series.to_numpy(), integers=lambda: series.drop_nulls().to_numpy())
     if dtype == pl.Time:
         return numpy_cells(series.to_physical().cast(pl.Duration("ns")).to_numpy(), name)
     if dtype.is_numeric() or dtype.is_temporal():

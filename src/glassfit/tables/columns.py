@@ -23,7 +23,7 @@ _TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 class Column:
     """A category's code is its place in the sorted `levels`.
 
-    `centre` stands in for a gap in a column that had none in training. `precision` is the relative
+    `centre` replaces a missing value in a column that had none in training. `precision` is the relative
     rounding error of the type that the numbers came in.
     """
 
@@ -83,20 +83,20 @@ class Column:
         if (table == UNSEEN).any():
             present = np.zeros(len(table), bool)
             present[cells.values] = True
-            strangers = np.flatnonzero(present & (table == UNSEEN)).tolist()
-            table[strangers] = self._respell([cells.labels[at] for at in strangers], were_numbers, notices)
+            unseen = np.flatnonzero(present & (table == UNSEEN)).tolist()
+            table[unseen] = self._respell([cells.labels[at] for at in unseen], were_numbers, notices)
         return table.take(cells.values)
 
     def _respell(self, labels: list[str], were_numbers: bool, notices: list[str]) -> list[float]:
         """Codes for labels that differ from one level only by letter case, spaces or a number's form."""
 
-        def plain(label: str) -> Any:
+        def canonical(label: str) -> Any:
             return read_label(label, "number") if were_numbers else " ".join(label.casefold().split())
 
         code_of: dict[Any, float] = {}
         for level, code in self._code_of.items() if labels else ():
-            code_of[plain(level)] = UNSEEN if plain(level) in code_of else code
-        codes = {label: code_of.get(plain(label), UNSEEN) for label in sorted(labels)}
+            code_of[canonical(level)] = UNSEEN if canonical(level) in code_of else code
+        codes = {label: code_of.get(canonical(label), UNSEEN) for label in sorted(labels)}
         matched = {label: self.levels[int(code)] for label, code in codes.items() if code >= 0}
         notices += self.respelling_notices(matched)
         if unseen := [label for label, code in codes.items() if code < 0]:

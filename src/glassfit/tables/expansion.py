@@ -1,8 +1,8 @@
 """The expansion: how a schema's columns become the numeric terms of a linear or kernel model.
 
-The *number terms* come first: one for each number, boolean or date column, with a gap filled by the
-column's mean. The *indicators* follow: one for a column's gaps, one for each level that is common
-enough, and one for its rare levels together. A row sets at most one indicator a column, so
+The *number terms* come first: one for each number, boolean or date column, with a missing value set to the
+column's mean. The *indicators* follow: one for a column's missing values, one for each common
+level, and one for its rare levels together. A row sets at most one indicator a column, so
 indicators can travel as *codes*, one for each such column, and need never be dense.
 """
 
@@ -21,7 +21,7 @@ from glassfit.tables.schema import Schema
 NO_TERM = -1  # the code of a reference level, and of a number that is present
 CENTRAL = -2  # the code of what training never met: each of the column's indicators takes its mean
 
-GAP_SLOT, UNSEEN_SLOT, FIRST_LEVEL_SLOT = 0, 1, 2
+MISSING_SLOT, UNSEEN_SLOT, FIRST_LEVEL_SLOT = 0, 1, 2
 
 # A level is rare below both this weight and this share of the table.
 _RARE_WEIGHT, _RARE_SHARE = 5.0, 0.05
@@ -35,8 +35,8 @@ class Expansion:
     """`names`, `sources` (a position in the schema), `means` and `spreads` have one entry a term.
 
     `coded` lists the columns that have codes. The codes of `coded[c]` are
-    `lookup[starts[c] : starts[c + 1]]`: that of a gap, that of an unseen level (or, for a number, of
-    any value), then that of each level. A code is a term's position, `NO_TERM` or `CENTRAL`.
+    `lookup[starts[c] : starts[c + 1]]`: that of a missing value, that of an unseen level (for a number,
+    of any value), then that of each level. A code is a term's position, `NO_TERM` or `CENTRAL`.
     """
 
     n_columns: int
@@ -89,7 +89,7 @@ class Expansion:
         return np.flatnonzero(np.isin(self.sources[: self.n_numbers], self.coded)).tolist()
 
     def numbers(self, values: Matrix) -> Matrix:
-        """The number terms in the user's units; for numbers without gaps, `values` itself."""
+        """The number terms in the user's units; for numbers with none missing, `values` itself."""
         if self.n_numbers == self.n_columns and not len(self.coded):
             return values
         numbers = values[:, self.sources[: self.n_numbers]].astype(np.float64, copy=False)
@@ -112,7 +112,7 @@ class Expansion:
     def dense(self, values: Matrix, standardize: bool = False) -> Matrix:
         """Every term of a block of rows; with `standardize`, `(term - means) / scales`.
 
-        Unstandardised numbers without gaps are `values` itself, so do not write to the result.
+        Unstandardised numbers with none missing are `values` itself, so do not write to the result.
         """
         terms = self.numbers(values)
         if len(self.coded):
@@ -173,9 +173,9 @@ def plan_expansion(
         drop = reference and at in common and (intercept or at != min(common))
         table = np.full(FIRST_LEVEL_SLOT + len(column.levels), NO_TERM, np.int32)
         table[:FIRST_LEVEL_SLOT] = CENTRAL if at in common else NO_TERM
-        gaps = moments.total - moments.present[at] if column.has_missing else 0.0
+        missing = moments.total - moments.present[at] if column.has_missing else 0.0
         # Summed as the levels are, so that an indicator that is always on has a share of exactly 1.
-        total = moments.levels[at].sum() + gaps if at in common else moments.total
+        total = moments.levels[at].sum() + missing if at in common else moments.total
         for name, slots, weight in _indicators(column, at, moments, common.get(at), drop):
             table[slots] = len(names)
             share = min(1.0, max(0.0, weight / total))
@@ -227,5 +227,5 @@ def _indicators(
         if drop_commonest and found and len(found) + column.has_missing > 1:
             found.pop(int(np.argmax([weight for _, _, weight in found])))
     if column.has_missing:
-        found.append((f"{column.name} is missing", GAP_SLOT, moments.total - moments.present[at]))
+        found.append((f"{column.name} is missing", MISSING_SLOT, moments.total - moments.present[at]))
     return found

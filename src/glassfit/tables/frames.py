@@ -1,4 +1,4 @@
-"""Any table that a caller may pass, behind one small face."""
+"""Any table that a caller may pass, behind one small interface."""
 
 import sys
 from collections import Counter
@@ -82,8 +82,8 @@ def _pandas_frame(X: Any) -> Frame:
 
 def _as_array(data: Any) -> Matrix:
     if isinstance(data, np.ma.MaskedArray):
-        gap: Any = np.nan if data.dtype.kind in "fiub" else None
-        return np.where(np.ma.getmaskarray(data), gap, data.data)
+        missing: Any = np.nan if data.dtype.kind in "fiub" else None
+        return np.where(np.ma.getmaskarray(data), missing, data.data)
     try:
         array = np.asarray(data)
     except ValueError as error:

@@ -15,7 +15,7 @@ _BLOCK_CELLS = 2**19
 
 @dataclass(frozen=True)
 class Moments:
-    """One entry a column, over the cells that are not gaps. `a + b` describes the rows of both.
+    """One entry a column, over the cells that are not missing. `a + b` describes the rows of both.
 
     `levels` holds, for each category column by position, the weight of each level.
     """
@@ -54,7 +54,7 @@ def _measure_complete(block: Floats, weight: Floats, sums: Floats, squares: Floa
 
 
 def _measure_carefully(columns: Floats, weight: Floats) -> tuple[Floats, Floats, Floats]:
-    """For columns with gaps, extreme units or hardly any spread."""
+    """For columns with missing values, extreme units or hardly any spread."""
     shares = np.where(np.isnan(columns), 0.0, weight)
     present = shares.sum(axis=1)
     shares /= np.where(present > 0, present, 1)[:, None]
@@ -74,9 +74,9 @@ def _measure_block(block: Floats, weight: Floats) -> Moments:
     with np.errstate(all="ignore"):
         variances = squares / total - (sums / total) ** 2
         present, means, spreads = np.full(len(sums), total), block[0] + sums / total, np.sqrt(variances)
-        doubtful = ~(variances > 1e-4 * squares / total + 1e-280)
-    if doubtful.any():
-        present[doubtful], means[doubtful], spreads[doubtful] = _measure_carefully(block.T[doubtful], weight)
+        unstable = ~(variances > 1e-4 * squares / total + 1e-280)
+    if unstable.any():
+        present[unstable], means[unstable], spreads[unstable] = _measure_carefully(block.T[unstable], weight)
     return Moments(total, present, means, spreads, {})
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from glassfit.runtime.errors import InputError
+from glassfit.runtime.keywords import keyword
 from glassfit.runtime.storable import storable
 
 SEPARATOR_NAMES = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|", "space": " "}
@@ -37,18 +38,25 @@ class ReadOptions:
         for name, choices in _CHOICES.items():
             if getattr(self, name) not in (None, *choices):
                 wanted = " or ".join(map(repr, choices))
-                raise InputError(f"--{name.replace('_', '-')} must be {wanted}, not {getattr(self, name)!r}.")
+                raise InputError(f"{keyword(name)} must be {wanted}, not {getattr(self, name)!r}.")
         if self.header_row is not None and (not isinstance(self.header_row, int) or self.header_row < 0):
-            raise InputError(f"--header-row must be a line number from 1, or 0, not {self.header_row!r}.")
+            wanted = "a line number from 1, or 0"
+            raise InputError(f"{keyword('header_row')} must be {wanted}, not {self.header_row!r}.")
         if self.encoding is not None:
             try:
                 "".encode(codecs.lookup(self.encoding).name)
             except (LookupError, ValueError, TypeError) as error:
-                raise InputError(f"--encoding {self.encoding!r} is not a known encoding of text.") from error
+                given = keyword("encoding", self.encoding, quoted=True)
+                raise InputError(f"{given} is not a known encoding of text.") from error
+
+
+def as_categorical(column: str) -> str:
+    """For a message: the option that reads this column as labels."""
+    return keyword("categorical", column, quoted=True)
 
 
 def _separator(given: str) -> str:
     sep = {**SEPARATOR_NAMES, "\\t": "\t"}.get(given, given) if isinstance(given, str) else ""
     if len(sep) != 1 or not sep.isascii() or sep in '"\r\n\0':
-        raise InputError(f"--sep must be one ASCII character, 'tab' or 'space', not {given!r}.")
+        raise InputError(f"{keyword('sep')} must be one ASCII character, 'tab' or 'space', not {given!r}.")
     return sep

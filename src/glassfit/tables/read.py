@@ -7,16 +7,16 @@ import polars as pl
 
 from glassfit.runtime.atomic import FilePath
 from glassfit.runtime.errors import DataWarning, InputError, warn
+from glassfit.runtime.keywords import keyword
 from glassfit.tables.names import find_column, folded
 from glassfit.tables.options import ReadOptions
 from glassfit.tables.reader.cells import suspicious
-from glassfit.tables.reader.cells.spelling import safely_named
 from glassfit.tables.reader.files.delimited import Delimited
 from glassfit.tables.reader.files.grid import Grid
 from glassfit.tables.reader.files.parquet import Parquet
 from glassfit.tables.reader.files.source import InputFile, open_source
-from glassfit.tables.reader.passes import Passes
-from glassfit.tables.record import Reading
+from glassfit.tables.reader.two_pass import TwoPassReader
+from glassfit.tables.record import ReadContext, Reading
 
 
 def read_table(
@@ -32,12 +32,13 @@ def read_table(
     missing: Sequence[str] = (),
     categorical: Sequence[str] = (),
 ) -> pl.DataFrame:
-    """A CSV, TSV (either may be gzipped), Parquet or Excel file as a Polars frame; `-` is standard input.
+    """Read a CSV, TSV (either may be gzipped), Parquet or Excel file.
 
-    Whatever is not given is inferred from every row. What stays in doubt raises an `InputError` that
-    names the keyword to pass, as the command's flag.
+    Whatever is not given is inferred from every row. What stays ambiguous raises an `InputError` that
+    names the keyword to pass.
 
     Args:
+        path: The file, whose format is known by its content; `"-"` is standard input.
         sep: The character between cells.
         encoding: The text's encoding.
         sheet: A workbook's sheet, by name or by number from 1.
@@ -47,6 +48,15 @@ def read_table(
         ragged: `"fill"` ends short rows with missing values; `"skip"` leaves out rows of the wrong length.
         missing: More marks of a missing value, in any column.
         categorical: Columns to read as text, whatever they look like.
+
+    Returns:
+        A Polars frame of numbers, booleans, dates, times and text, with null for a missing value.
+
+    Examples:
+        >>> import glassfit as gf
+        >>> table = gf.read_table("examples/penguins.csv")
+        >>> table["species"].dtype
+        String
     """
     options = ReadOptions(sep, encoding, sheet, decimal, date_order, header_row, ragged, missing, categorical)
     return load_table(path, options)[0]
@@ -60,33 +70,24 @@ def load_table(
 ) -> tuple[pl.DataFrame, Reading]:
     """A table and the record of how it was read.
 
-    `known`, the record of a training table, fixes its columns' types and settles doubts. The columns in
-    `verbatim` stay as they are written, so that nothing in them is an error.
+    `known`, the record of a training table, fixes its columns' types and resolves ambiguous cells.
+    The columns in `verbatim` stay as they are written, so that nothing in them is an error.
     """
-    options = _with_known(options, known)
-    if known:
-        options = replace(options, ragged=options.ragged or known.options.ragged)
-    notices: list[str] = []
+    context = _context(options, known, known.options.ragged if known else None)
     with open_source(path) as source:
-        table = _open(source, options, known, notices)
+        table = _open(source, context)
         untouched = set(map(folded, verbatim))
         typed = {name for name in table.names if folded(name) not in untouched}
-        categorical = _categorical(options, known, table.names)
-        if isinstance(table, Parquet):
-            frame = next(table.batches(typed, categorical, whole=True))
-            reading = replace(Reading.of_frame(frame), layout=("Parquet",), options=options)
-        else:
-            passes = Passes(table, options, known, typed, categorical, notices)
-            reading = passes.survey(whole=True, n_bytes=source.n_bytes)
-            frame = pl.concat(passes.batches(), rechunk=False)
-            columns = {name: safely_named(frame[name]) for name in reading.columns}
-            measured = {name: reading.columns[name].measured(cells) for name, cells in columns.items()}
-            reading = replace(reading, columns=measured)
-            if not known:
-                notices += suspicious.remarks(pl.DataFrame(list(columns.values())))
-    if frame.is_empty():
-        raise InputError(f"{source.name} is empty: it has column names, but no rows.")
-    warn(DataWarning, dict.fromkeys(notices))
+        reading, batches = _read(source, table, context, typed, whole=True)
+        frame = pl.concat(batches, rechunk=False)
+    if reading is None:
+        reading = replace(Reading.of_frame(frame), layout=("Parquet",), options=context.options)
+    else:
+        reading = reading.measured(frame)
+        if not known:
+            context.notices.extend(suspicious.column_notices(frame[name] for name in reading.columns))
+    _require_rows(frame, source)
+    warn(DataWarning, dict.fromkeys(context.notices))
     return frame, reading
 
 
@@ -97,49 +98,48 @@ def read_batches(
     columns: Collection[str] | None = None,
 ) -> Iterator[pl.DataFrame]:
     """The table in order, in batches of bounded size and equal types. Only `columns` are typed, if given."""
-    options = _with_known(options, known)
-    if known and known.options.ragged == "fill":  # never "skip" unasked: each row is owed a prediction
-        options = replace(options, ragged=options.ragged or "fill")
-    notices: list[str] = []
+    # Training's ragged="skip" does not carry over, since each row is owed a prediction.
+    context = _context(options, known, "fill" if known and known.options.ragged == "fill" else None)
     with open_source(path) as source:
-        table = _open(source, options, known, notices)
+        table = _open(source, context)
         typed = set(table.names if columns is None else columns)
-        categorical = _categorical(options, known, table.names)
-        if isinstance(table, Parquet):
-            batches = table.batches(typed, categorical, whole=False)
-        else:
-            passes = Passes(table, options, known, typed, categorical, notices)
-            passes.survey(whole=False, n_bytes=source.n_bytes)
-            batches = passes.batches()
         told: set[str] = set()
-        for batch in batches:
-            if batch.is_empty():
-                raise InputError(f"{source.name} is empty: it has column names, but no rows.")
-            warn(DataWarning, [notice for notice in dict.fromkeys(notices) if notice not in told])
-            told.update(notices)
+        for batch in _read(source, table, context, typed, whole=False)[1]:
+            _require_rows(batch, source)
+            warn(DataWarning, [notice for notice in dict.fromkeys(context.notices) if notice not in told])
+            told.update(context.notices)
             yield batch
 
 
-def _with_known(options: ReadOptions | None, known: Reading | None) -> ReadOptions:
+def _context(options: ReadOptions | None, known: Reading | None, ragged: str | None) -> ReadContext:
     options = options or ReadOptions()
-    marks = (*options.missing, *(known.options.missing if known else ()))
-    return replace(options, missing=tuple(dict.fromkeys(marks)))
+    missing = tuple(dict.fromkeys((*options.missing, *(known.options.missing if known else ()))))
+    return ReadContext(replace(options, missing=missing, ragged=options.ragged or ragged), known, [])
 
 
-def _open(
-    source: InputFile, options: ReadOptions, known: Reading | None, notices: list[str]
-) -> Grid | Parquet:
+def _open(source: InputFile, context: ReadContext) -> Grid | Parquet:
     if source.kind == "workbook":
         from glassfit.tables.reader.files.workbook import Workbook
 
-        return Workbook(source, options, known, notices)
-    if options.sheet is not None:
-        notices.append(f"--sheet has no effect: {source.name} is not a workbook.")
-    return (Parquet if source.kind == "parquet" else Delimited)(source, options, known, notices)
+        return Workbook(source, context)
+    if context.options.sheet is not None:
+        context.notices.append(f"{keyword('sheet')} has no effect: {source.name} is not a workbook.")
+    return (Parquet if source.kind == "parquet" else Delimited)(source, context)
 
 
-def _categorical(options: ReadOptions, known: Reading | None, names: list[str]) -> set[str]:
-    settled = set(map(folded, known.columns)) if known else set()
-    return {
-        find_column(name, names, "categorical") for name in options.categorical if folded(name) not in settled
-    }
+def _read(
+    source: InputFile, table: Grid | Parquet, context: ReadContext, typed: set[str], whole: bool
+) -> tuple[Reading | None, Iterator[pl.DataFrame]]:
+    """The formats that were inferred (none for Parquet, which is typed already), and the batches."""
+    trained = set(map(folded, context.trained))
+    declared = (name for name in context.options.categorical if folded(name) not in trained)
+    categorical = {find_column(name, table.names, "categorical") for name in declared}
+    if isinstance(table, Parquet):
+        return None, table.batches(typed, categorical, whole)
+    reader = TwoPassReader(table, context, typed, categorical)
+    return reader.infer_formats(whole, source.n_bytes), reader.batches()
+
+
+def _require_rows(frame: pl.DataFrame, source: InputFile) -> None:
+    if frame.is_empty():
+        raise InputError(f"{source.name} is empty: it has column names, but no rows.")

@@ -1,11 +1,12 @@
-"""The record of how a table was read. A study saves it, and it settles doubts about later tables."""
+"""The record of how a table was read. A study saves it, and later tables are read the same way."""
 
 import math
 import statistics
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Literal, NamedTuple, Self
 
 from glassfit.runtime.errors import listing
+from glassfit.runtime.keywords import keyword
 from glassfit.runtime.storable import require, storable
 from glassfit.tables.options import ReadOptions
 
@@ -27,8 +28,8 @@ class ColumnFormat:
         grouped: Whether thousands were set apart.
         unit: The currency, measure or percent sign beside the numbers.
         clock: Whether dates have a time of day.
-        missing: The marks that were read as gaps.
-        literal: Marks such as `NA` that were labels.
+        missing: The markers, such as `NA`, that were read as missing values.
+        literal: Such markers that were kept as labels.
         digits: For labels that are all digits, their common length, or 1 if they have none.
         typical: The numbers' order of size, which tells 1,234 from 1.234 in a later table.
     """
@@ -56,12 +57,12 @@ class ColumnFormat:
             f"Dates{order}": self.kind == "date",
             "Codes, as categories,": self.digits,
             f"Missing values written {listing(self.missing)}": self.missing,
-            f"{listing(self.literal)} as a category (see --missing)": self.literal,
+            f"{listing(self.literal)} as a category (see {keyword('missing', ...)})": self.literal,
         }
         return [phrase for phrase, holds in phrases.items() if holds]
 
     def measured(self, cells: "pl.Series") -> Self:
-        """With what only the finished column shows."""
+        """A copy with `typical` and `digits` filled in from the parsed column."""
         import polars as pl
 
         if cells.dtype.is_numeric():
@@ -96,8 +97,11 @@ class Reading:
     @classmethod
     def of_frame(cls, frame: "pl.DataFrame") -> Self:
         """The record of a table that came typed, so that a file can be scored by what was fitted on it."""
-        nameless = {cells.name: cells.alias("") for cells in frame}  # Polars takes ^a$ for a pattern
-        return cls({name: _format_of(cells).measured(cells) for name, cells in nameless.items()})
+        return cls({cells.name: _format_of(cells.alias("")) for cells in frame}).measured(frame)
+
+    def measured(self, frame: "pl.DataFrame") -> Self:
+        formats = self.columns.items()  # nameless below, as Polars takes a name such as ^a$ for a pattern
+        return replace(self, columns={name: found.measured(frame[name].alias("")) for name, found in formats})
 
     def describe(self) -> list[str]:
         """What was inferred, in a line for the file and one for each convention."""
@@ -107,6 +111,19 @@ class Reading:
                 users.setdefault(convention, []).append(name)
         lines = [f"Read as {', '.join(self.layout)}."] if self.layout else []
         return lines + [f"{convention} in {listing(names, most=3)}." for convention, names in users.items()]
+
+
+class ReadContext(NamedTuple):
+    """One read's inputs (the user's options, and the training table's record if any) and its notices."""
+
+    options: ReadOptions
+    known: Reading | None
+    notices: list[str]
+
+    @property
+    def trained(self) -> dict[str, ColumnFormat]:
+        """The columns' formats in training."""
+        return self.known.columns if self.known else {}
 
 
 def _format_of(cells: "pl.Series") -> ColumnFormat:

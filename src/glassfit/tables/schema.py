@@ -1,7 +1,7 @@
 """The schema: a table's columns as learned in training, and the way from any table to one matrix.
 
-In the matrix a gap is NaN, a date counts seconds from 1970, and a category is its code, or
-`UNSEEN`. A number, boolean or date column that had no gaps in training never has one.
+In the matrix a missing value is NaN, a date is seconds since 1970, and a category is its code, or
+`UNSEEN`. A number, boolean or date column that had no missing values in training has them imputed.
 """
 
 from dataclasses import dataclass, replace
@@ -19,7 +19,7 @@ from glassfit.tables.cells import Cells, rounding_notices
 from glassfit.tables.columns import Column, as_category, read_label
 from glassfit.tables.frames import Frame, default_names, open_frame
 from glassfit.tables.names import require_columns
-from glassfit.tables.survey import Survey, survey
+from glassfit.tables.summary import MatrixSummary, summarize
 
 _CENTRE_SAMPLE = 1024
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
@@ -53,20 +53,19 @@ class Schema:
     ) -> Matrix:
         """The matrix of a new table, or of some of its rows. What had to be assumed is one `DataWarning`."""
         if self.fits_as_it_is(X) and rows is None and all_finite(X, n_threads):
-            as_given: Matrix = X
-            return as_given
+            return np.asarray(X)
         frame = open_frame(X)
         notices: list[str] = []
         values = self._gather(frame, self._find(frame, owner), notices)
         if rows is not None:
             values, notices = values[rows], []
         if not all_finite(values, n_threads):
-            values = self._fill_surprises(values, survey(values, n_threads).gaps, notices)
+            values = self._impute_new_missing(values, summarize(values, n_threads).n_missing, notices)
         warn(DataWarning, notices)
         return values
 
     def fits_as_it_is(self, X: Any) -> bool:
-        """Whether `X` is already the schema's matrix, provided that it has no gaps."""
+        """Whether `X` is already the schema's matrix, provided that nothing in it is missing."""
         is_matrix = type(X) is np.ndarray and X.ndim == 2 and X.dtype in _FLOATS
         return is_matrix and self._all_numeric and X.shape[1] == len(self.columns)
 
@@ -92,22 +91,22 @@ class Schema:
             values[:, at] = column.encode(frame.cells(position, column.name), notices)
         return values
 
-    def _fill_surprises(self, values: Matrix, gaps: Ints, notices: list[str]) -> Matrix:
-        surprised = [at for at in np.flatnonzero(gaps).tolist() if not self.columns[at].has_missing]
-        if surprised:
+    def _impute_new_missing(self, values: Matrix, n_missing: Ints, notices: list[str]) -> Matrix:
+        newly_missing = [at for at in np.flatnonzero(n_missing).tolist() if not self.columns[at].has_missing]
+        if newly_missing:
             values = values.copy("K")  # it may be the caller's
-        for at in surprised:
+        for at in newly_missing:
             column = self.columns[at]
             if column.kind != "category":
                 values[np.isnan(values[:, at]), at] = column.centre
-            notices.append(column.new_missing_notice(gaps[at]))
+            notices.append(column.new_missing_notice(n_missing[at]))
         return values
 
 
 def learn_schema(
     frame: Frame, categorical: Any = None, rows: Ints | None = None, n_threads: int = 1
-) -> tuple[Schema, Matrix, Survey]:
-    """The schema of a training table (of `rows` alone, if given), with its matrix and survey.
+) -> tuple[Schema, Matrix, MatrixSummary]:
+    """The schema of a training table (of `rows` alone, if given), with its matrix and summary.
 
     `categorical` adds columns to those that hold text: names, positions or a mask.
     """
@@ -126,7 +125,7 @@ def learn_schema(
         columns, values = _learn_columns(frame, names, declared, rows)
     if rows is not None:
         values = values[rows]
-    seen = survey(values, n_threads)
+    seen = summarize(values, n_threads)
     schema = complete_schema(columns, frame.names is not None, seen, values[centre_rows(len(values))])
     return schema, values, seen
 
@@ -163,13 +162,13 @@ def centre_rows(n_rows: int) -> Ints:
     return (uniforms(stream(0, "centres"), _CENTRE_SAMPLE) * n_rows).astype(np.int64)
 
 
-def complete_schema(columns: list[Column], named: bool, seen: Survey, sample: Matrix) -> Schema:
-    """Add what only the encoded rows show: which columns have gaps, and their centres."""
+def complete_schema(columns: list[Column], named: bool, seen: MatrixSummary, sample: Matrix) -> Schema:
+    """Add what only the encoded rows show: which columns have missing values, and their centres."""
     ordered = np.sort(np.where(np.isfinite(sample), sample, np.nan), axis=0)
     middle = np.isfinite(ordered).sum(axis=0) // 2
     centres: Floats = np.nan_to_num(ordered[middle, np.arange(len(columns))])
-    facts = zip(columns, seen.gaps.tolist(), centres.tolist(), strict=True)
-    completed = (replace(column, has_missing=gaps > 0, centre=centre) for column, gaps, centre in facts)
+    facts = zip(columns, (seen.n_missing > 0).tolist(), centres.tolist(), strict=True)
+    completed = (replace(column, has_missing=missing, centre=centre) for column, missing, centre in facts)
     return Schema(tuple(completed), named)
 
 

@@ -15,9 +15,9 @@ import polars as pl
 
 from glassfit.runtime.atomic import FilePath, atomic_file
 from glassfit.runtime.errors import InputError
-from glassfit.tables.reader.cells.spelling import without
+from glassfit.tables.reader.cells.spelling import mask_missing
 
-_UNWRITTEN = re.compile(r"\.(xls[xmb]?|ods|jsonl?|feather|arrow|zip|html|glassfit)(\.gz)?$")
+_UNSUPPORTED = re.compile(r"\.(xls[xmb]?|ods|jsonl?|feather|arrow|zip|html|glassfit)(\.gz)?$")
 _ROWS_A_WRITE = 2**16
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
 _HARMLESS = r"^\s*([+-]?[.,]?[0-9][0-9.,]*([eE][+-]?[0-9]+)?\s?%?|[+-])\s*$"
@@ -33,7 +33,7 @@ def write_table(table: pl.DataFrame | Iterable[pl.DataFrame], path: FilePath | N
         sys.stdout.buffer.flush()
         return
     name = os.fspath(path).lower()
-    if _UNWRITTEN.search(name):
+    if _UNSUPPORTED.search(name):
         raise InputError(f"Cannot write {os.fspath(path)!r}: end the name in .csv, .tsv or .parquet.")
     with atomic_file(path) as file:
         if name.endswith((".parquet", ".pq")):
@@ -53,9 +53,9 @@ def _write_text(
 ) -> None:
     needs_header = True
     for batch in batches:
-        batch = _inert(batch, on_terminal)
+        batch = _escaped(batch, on_terminal)
         if needs_header:
-            header = _inert(pl.DataFrame({"names": batch.columns}), on_terminal).transpose()
+            header = _escaped(pl.DataFrame({"names": batch.columns}), on_terminal).transpose()
             file.write(header.write_csv(include_header=False, separator=sep).encode())
             needs_header = False
         for part in batch.iter_slices(_ROWS_A_WRITE):
@@ -65,17 +65,17 @@ def _write_text(
             file.write(buffer.getbuffer())
 
 
-def _inert(frame: pl.DataFrame, on_terminal: bool) -> pl.DataFrame:
-    return pl.DataFrame([_inert_cells(cells.alias(""), on_terminal).alias(cells.name) for cells in frame])
+def _escaped(frame: pl.DataFrame, on_terminal: bool) -> pl.DataFrame:
+    return pl.DataFrame([_escaped_cells(cells.alias(""), on_terminal).alias(cells.name) for cells in frame])
 
 
-def _inert_cells(cells: pl.Series, on_terminal: bool) -> pl.Series:
+def _escaped_cells(cells: pl.Series, on_terminal: bool) -> pl.Series:
     """An apostrophe before text that a spreadsheet would run; for a terminal, no control characters."""
     if cells.dtype.is_nested() or cells.dtype in (pl.Duration, pl.Binary):
         cells = pl.Series([None if cell is None else str(cell) for cell in cells.to_list()], dtype=pl.String)
     if cells.dtype not in (pl.String, pl.Categorical, pl.Enum):
         return cells
-    text = without(cells.cast(pl.String), [""])  # Polars would write empty text as ""
+    text = mask_missing(cells.cast(pl.String), [""])  # Polars would write empty text as ""
     if (risky := text.str.contains(_FORMULA)).any():
         text = ("'" + text).zip_with(risky & ~text.str.contains(_HARMLESS), text)
     return text.str.replace_all(_CONTROL, "\ufffd") if on_terminal else text

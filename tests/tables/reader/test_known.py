@@ -40,8 +40,8 @@ def test_later_cells(read, training, sep, cells, values):
     ("training", "cells", "cause"),
     [
         (["1", "2"], ["n/a?"], r"Column 'x', row 0: 'n/a\?' is not a number, as the column was in training"),
-        (["2024-01-31"], ["01/02/2024"], "--date-order"),
-        (["31-Jan-24"], ["01/02/2024"], "--date-order"),
+        (["2024-01-31"], ["01/02/2024"], "date_order"),
+        (["31-Jan-24"], ["01/02/2024"], "date_order"),
         (["$5"], ["5 €"], "was in '\\$' in training"),
     ],
 )

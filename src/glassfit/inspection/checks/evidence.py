@@ -15,7 +15,7 @@ from glassfit.inspection.checks.refit import as_predicted, folds_of, frame_of, l
 from glassfit.runtime.errors import InputError, collecting_warnings
 from glassfit.tables.frames import frame_of_cells, open_column, open_frame
 from glassfit.tables.schema import learn_schema
-from glassfit.tables.survey import survey
+from glassfit.tables.summary import summarize
 from glassfit.tables.targets import class_positions, finite_numbers, read_weights
 
 _FIVE_FOLD_ROWS, _EVERY_FOLD_ROWS = 1000, 10_000
@@ -69,7 +69,10 @@ def with_slices(case: Case, slices: Mapping[str, Any]) -> Case:
 def is_training_data(model: Estimator, case: Case) -> bool:
     if len(case) != model.trace_.n_rows:
         return False
-    digests = {**survey(case.values).fingerprint(case.schema.names), TARGET_KEY: vector_digest(case.target)}
+    digests = {
+        **summarize(case.values).fingerprint(case.schema.names),
+        TARGET_KEY: vector_digest(case.target),
+    }
     return digests.items() <= model.trace_.fingerprint.items()
 
 

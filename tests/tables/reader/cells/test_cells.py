@@ -6,6 +6,7 @@ import polars as pl
 import pytest
 
 from glassfit.runtime.errors import InputError
+from glassfit.runtime.keywords import naming_flags
 from glassfit.tables.read import read_batches
 from tests.support import DATA, PENGUINS, needs_data
 
@@ -95,10 +96,10 @@ def test_moments_are_in_utc(read):
 
 def test_a_doubtful_date_order_is_asked_for(read):
     with pytest.raises(
-        InputError, match=r"'01/02/2024' in row 0 could be day first or month first.*--date-order dmy"
+        InputError, match=r"'01/02/2024' in row 0 could be day first or month first.*date_order='dmy'"
     ):
         read.column(["01/02/2024", "03/04/2024"])
-    with pytest.raises(InputError, match="--date-order ymd"):
+    with pytest.raises(InputError, match="date_order='ymd'"):
         read.column(["24-01-31", "24-02-01"])
     assert read.column(["01/02/2024"], date_order="dmy") == [FEB_1]
     assert read.column(["24/02/01"], date_order="ymd") == [FEB_1]
@@ -108,7 +109,7 @@ def test_a_doubtful_date_order_is_asked_for(read):
 @pytest.mark.parametrize(
     ("cells", "options", "cause"),
     [
-        (["1", "2", "n/a?", "4"], {}, r"Column 'x', row 2: 'n/a\?' is not a number.*--categorical 'x'"),
+        (["1", "2", "n/a?", "4"], {}, r"Column 'x', row 2: 'n/a\?' is not a number.*categorical='x'"),
         (["1.5", "2,5"], {}, "mixes decimal points and commas: '1.5' in row 0 and '2,5' in row 1"),
         (["$1", "€2"], {}, "mixes units"),
         (["5%", "7"], {}, "mixes units"),
@@ -139,9 +140,9 @@ def test_three_digits_after_a_mark(read):
     assert read.column(["1.234", "25.461"]) == [1.234, 25.461]
     assert not read.notices
     assert read.column(["1,234", "25,461"]) == [1234, 25461]
-    assert "--decimal , if it means 1.234" in read.notices
+    assert "decimal=',' if it means 1.234" in read.notices
     for cell in ("1.234", "1,234"):
-        with pytest.raises(InputError, match=r"could be .*--decimal"):
+        with pytest.raises(InputError, match=r"could be .*decimal="):
             read.column([cell], sep=";")
     assert read.column(["1,234"], sep=";", decimal=",") == [1.234]
     assert read("a;b\n1,5;1,234\n").row(0) == (1.5, 1.234)
@@ -213,7 +214,15 @@ def test_files_as_published(read):
 def test_bands_that_read_as_negative_numbers_get_a_notice(read, form):
     bands = [form.format(age) for age in (50, 55, 60)]
     assert read.column(bands) == [-50, -55, -60]
-    assert "--categorical 'x'" in read.notices
+    assert "categorical='x'" in read.notices
     assert read.column(bands, categorical=["x"]) == bands
     assert read.column([*bands, "7"]) == [-50, -55, -60, 7]
     assert not read.notices
+
+
+def test_a_message_names_the_flag_for_the_command_and_the_keyword_for_python(read):
+    cells = ["1", "2", "n/a?", "4"]
+    with pytest.raises(InputError, match=r"pass missing='n/a\?' if .* pass categorical='x' if"):
+        read.column(cells)
+    with naming_flags(), pytest.raises(InputError, match=r"--missing 'n/a\?' if .* --categorical 'x' if"):
+        read.column(cells)

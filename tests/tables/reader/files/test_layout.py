@@ -80,7 +80,7 @@ def test_another_encoding_takes_a_flag_which_training_remembers(read):
     known = read.reading
     assert read(content, known)["name"][0] == "Москва"
     assert read(CLEAN.replace("ann", "Москва"), known)["name"][0] == "Москва"
-    with pytest.raises(InputError, match=r"not utf-8 text near .*--encoding"):
+    with pytest.raises(InputError, match=r"not utf-8 text near .*encoding"):
         read(content, encoding="utf-8")
 
 
@@ -148,7 +148,7 @@ def test_a_first_row_of_words_in_a_column_of_numbers_is_not_taken_for_names(read
 
 
 def test_a_missing_header_is_not_guessed(read):
-    with pytest.raises(InputError, match=r"looks like data.*--header-row 0"):
+    with pytest.raises(InputError, match=r"looks like data.*header_row=0"):
         read("5.1,3.5,setosa\n4.9,3.0,setosa\n")
     assert read("5.1,3.5,setosa\n4.9,3.0,setosa\n", header_row=0).shape == (2, 3)
     assert read("4.7,3.2\n", read.reading).columns == ["column_1", "column_2"]
@@ -171,7 +171,7 @@ def test_rows_of_units_and_totals_are_left_out_with_a_notice(read):
 
 @pytest.mark.parametrize("row", ["di,4", "di,4,5,5", "di,Jr,4,", "the end"])
 def test_a_ragged_row_is_named(read, row):
-    with pytest.raises(InputError, match=r"Line 5 \(row 3\).*ragged.*--ragged skip"):
+    with pytest.raises(InputError, match=r"Line 5 \(row 3\).*ragged.*ragged='skip'"):
         read(f"{CLEAN}{row}\ned,5,6.5\n")
     assert read(f"{CLEAN}{row}\ned,5,6.5\n", ragged="skip").rows() == [*ROWS, ("ed", 5, 6.5)]
     assert "line 5" in read.notices
@@ -199,7 +199,7 @@ def test_unquoted_decimal_commas_are_ragged(read):
         (b"% a note\n" * 300 + b"@relation r\n@attribute a real\n@data\n1\n", "ARFF"),
         (b"<!DOCTYPE html>\n<p>Not found</p>", "HTML"),
         (bytes(range(128)) * 2 + bytes(50), "not a table"),
-        (CLEAN.encode("utf-16-le"), "--encoding"),
+        (CLEAN.encode("utf-16-le"), "encoding"),
         (b"PAR1\x15\x00 cut short", "Parquet"),
         (b"PK\x03\x04 cut short", "damaged"),
         (b"\xfd7zXZ\x00", "xz"),
@@ -233,7 +233,7 @@ def test_paths(tmp_path):
     ],
 )
 def test_a_bad_option_is_named(read, option):
-    with pytest.raises(InputError, match=next(iter(option)).replace("_", "-")):
+    with pytest.raises(InputError, match=next(iter(option))):
         read(CLEAN, **option)
 
 
@@ -266,7 +266,7 @@ def test_rows_that_begin_with_a_hash_are_no_comments(read):
 
 
 def test_a_long_preface_names_the_flag_that_skips_it(read):
-    with pytest.raises(InputError, match="--header-row 46 "):
+    with pytest.raises(InputError, match="header_row=46 "):
         read("Some words\n" * 45 + CLEAN + "dan,4,5.5\n" * 100)
     for n_lines in (45, 300):
         assert read("Some words\n" * n_lines + CLEAN, header_row=n_lines + 1).rows() == ROWS

@@ -63,7 +63,7 @@ def test_the_error_for_not_available_is_a_gap(read, book):
 def test_sheets(read, book):
     path = book(notes=[["Read me"], ["first"]], first=TABLE, second=[["kind", "n"], ["x", 7], ["y", 8]])
     assert read.file(path).columns == ["name", "size"]
-    assert "Pass --sheet for 'second'" in read.notices
+    assert "Pass sheet for 'second'" in read.notices
     for sheet in ("SECOND", 3, "3"):
         assert read.file(path, sheet=sheet).columns == ["kind", "n"]
     assert read.file(path, read.reading).columns == ["kind", "n"]

@@ -1,4 +1,4 @@
-"""Dates and times as people write them. A moment with a time zone becomes the same moment in UTC."""
+"""Dates and times as people write them. One with a time zone is converted to UTC."""
 
 import polars as pl
 
@@ -84,8 +84,8 @@ def _year_month_day(order: str) -> list[pl.Expr]:
     ]
 
 
-def moments(parts: pl.DataFrame, order: str) -> pl.Series:
-    """Split dates as moments, read in `order`; null where there is no such day."""
+def to_datetimes(parts: pl.DataFrame, order: str) -> pl.Series:
+    """Split dates as datetimes, read in `order`; null where there is no such day."""
     year, digits = _whole("year"), pl.col("year").str.len_bytes()
     century = 1900 + 100 * (year <= LAST_SHORT_YEAR)
     year = pl.when(digits == 4).then(year).when(digits == 2).then(year + century)
@@ -93,14 +93,14 @@ def moments(parts: pl.DataFrame, order: str) -> pl.Series:
     day = pl.format("{}-{}-{}", year, month, "day").str.to_date("%Y-%m-%d", strict=False)
     sign = 1 - 2 * pl.col("east").str.starts_with("-")
     east = (60 * _whole("east") + sign * _whole("east_minutes").fill_null(0)).fill_null(0)
-    moment = day.cast(pl.Datetime("us")) + (_microseconds() - 60 * 10**6 * east).cast(pl.Duration("us"))
-    return parts.with_columns(_year_month_day(order)).select(moment).to_series()
+    instant = day.cast(pl.Datetime("us")) + (_microseconds() - 60 * 10**6 * east).cast(pl.Duration("us"))
+    return parts.with_columns(_year_month_day(order)).select(instant).to_series()
 
 
 def read_dates(text: pl.Series, order: str, numbers_too: bool) -> pl.Series:
     """With `numbers_too`, for a column known to hold dates, 20240131 and a spreadsheet's 45322 are dates."""
     distinct = text.drop_nulls().unique()
-    values = moments(split_dates(distinct), order)
+    values = to_datetimes(split_dates(distinct), order)
     if numbers_too and values.has_nulls():
         eight_digits = distinct.str.extract("^([12][0-9]{7})$")
         compact = eight_digits.str.to_datetime("%Y%m%d", time_unit="us", strict=False)

@@ -11,8 +11,8 @@ import polars as pl
 from glassfit.runtime.errors import InputError
 from glassfit.runtime.limits import MAX_CELL_BYTES, size_text
 from glassfit.tables.reader.cells import dates, numerals
-from glassfit.tables.reader.cells.plain import Plain, has_nan, read_plainly
-from glassfit.tables.reader.cells.spelling import MARKS, TRUTH, shown, tidy, without
+from glassfit.tables.reader.cells.fast_path import CleanBlock, has_nan, parse_clean
+from glassfit.tables.reader.cells.spelling import MARKS, TRUTH, mask_missing, shown, tidy
 
 _ENOUGH_WORDS = 10_000
 _WORDS_KEPT = 20
@@ -30,8 +30,11 @@ class Cell(NamedTuple):
 class TypeEvidence:
     """`counts` has the number of cells with each trait, and `first` the first of them.
 
-    `words` holds a few of the cells that are neither numbers nor dates, and `marks` the marks of gaps.
-    `assumed` holds the decimal marks with which plain blocks were parsed.
+    Among the traits, "only ." is a number that needs a decimal point, "either" one that reads with either
+    mark, "code" has a leading zero or too many digits, and "not dmy" is a date in another order only.
+
+    `words` holds a few of the cells that are neither numbers nor dates, and `marks` the missing markers.
+    `assumed` holds the decimal marks with which clean blocks were parsed.
     """
 
     counts: Counter[str] = field(default_factory=Counter)
@@ -42,28 +45,26 @@ class TypeEvidence:
     assumed: set[str] = field(default_factory=set)
 
     def add(self, cells: pl.Series, first_row: int, missing: Sequence[str]) -> tuple[pl.Series, pl.Series]:
-        """Take in a block. Returns it as text, and as values if it is plain; else as text again."""
+        """Take in a block. Returns it as text, and as values if it is clean; else as text again."""
         if cells.dtype != pl.String:
-            return cells, self._add_plain(Plain(cells, "."), cells, first_row)
+            return cells, self._add_clean(CleanBlock(cells, "."), cells, first_row)
         _check_lengths(cells, first_row)
-        if missing or not (plain := read_plainly(cells)):
+        if missing or not (clean := parse_clean(cells)):
             cells = tidy(cells)
             self.marks.update(mark for mark in missing if (cells == mark).any())
-            cells = without(cells, list(missing))
-            plain = read_plainly(cells)
-        if plain:
-            return cells, self._add_plain(plain, cells, first_row)
+            cells = mask_missing(cells, list(missing))
+            clean = parse_clean(cells)
+        if clean:
+            return cells, self._add_clean(clean, cells, first_row)
         self.marks.update(cells.filter(cells.is_in(list(MARKS))).unique().to_list())
-        if not self._is_surely_text():
+        is_surely_text = self.counts["word"] > max(_ENOUGH_WORDS, self.counts["filled"] // 2)
+        if not is_surely_text:
             self._add_text(cells, first_row)
         return cells, cells
 
-    def _is_surely_text(self) -> bool:
-        return self.counts["word"] > max(_ENOUGH_WORDS, self.counts["filled"] // 2)
-
-    def _add_plain(self, plain: Plain, cells: pl.Series, first_row: int) -> pl.Series:
-        values = plain.values
-        self.marks |= plain.marks
+    def _add_clean(self, clean: CleanBlock, cells: pl.Series, first_row: int) -> pl.Series:
+        values = clean.values
+        self.marks |= clean.marks
         if cells.dtype == pl.Float64 and has_nan(values):
             values = values.fill_nan(None)
             self.marks.add("NaN")
@@ -74,40 +75,37 @@ class TypeEvidence:
             if values.dtype == pl.Datetime and _has_clock(values).any():
                 traits.append("clock")
         else:
-            traits = ["number", f"fraction {plain.decimal}" if plain.decimal else "whole"]
+            traits = ["number", f"fraction {clean.decimal}" if clean.decimal else "whole"]
             if "no unit" not in self.first and (values != 0).any():
                 traits.append("no unit")
         self.counts.update(dict.fromkeys(["filled", *traits], n_filled))
         if unseen := [trait for trait in traits if trait not in self.first]:
             row = (values.is_not_null().arg_max() or 0) if values[0] is None else 0
             self.first |= dict.fromkeys(unseen, Cell(first_row + row, str(cells[row])))
-        if plain.decimal:
-            self.assumed.add(plain.decimal)
+        if clean.decimal:
+            self.assumed.add(clean.decimal)
             if cells.dtype == pl.String:
-                self._add_decimal_mark(plain.decimal, cells, first_row)
+                self._add_decimal_mark(clean.decimal, cells, first_row)
         return values
 
     def _add_decimal_mark(self, mark: str, cells: pl.Series, first_row: int) -> None:
-        """One cell such as 0.5 proves that the mark is decimal; any number such as 1.234 do not."""
-        proof, doubtful = f"only {mark}", f"^[-+]?[1-9][0-9]{{0,2}}[{mark}][0-9]{{3}}$"
+        """One cell such as 0.5 proves that the mark is decimal; 1.234 does not."""
+        proof, ambiguous = f"only {mark}", f"^[-+]?[1-9][0-9]{{0,2}}[{mark}][0-9]{{3}}$"
         marked = f"[0-9][{mark}]|[{mark}][0-9]"
         for row, cell in enumerate(cells.head(64).to_list(), first_row):
-            if proof not in self.first and cell and re.search(marked, cell) and not re.match(doubtful, cell):
+            if proof not in self.first and cell and re.search(marked, cell) and not re.match(ambiguous, cell):
                 self.counts[proof] += 1
                 self.first[proof] = Cell(row, cell)
         if proof not in self.first:
-            is_doubtful = cells.str.contains(doubtful)
-            traits = {proof: cells.str.contains(marked) & ~is_doubtful}
+            is_ambiguous = cells.str.contains(ambiguous)
+            traits = {proof: cells.str.contains(marked) & ~is_ambiguous}
             if not traits[proof].any():
-                traits = {
-                    "either": is_doubtful,
-                    "grouped ,": is_doubtful,
-                    "whole": cells.str.contains("^[0-9]+$"),
-                }
+                is_whole = cells.str.contains("^[0-9]+$")
+                traits = {"either": is_ambiguous, "grouped ,": is_ambiguous, "whole": is_whole}
             self._note(cells.to_frame("text").with_row_index("row", first_row).with_columns(len=1), traits)
 
-    def add_true_fractions(self) -> None:
-        """For a column in which a workbook stores fractions as numbers, however they look as text."""
+    def add_stored_floats(self) -> None:
+        """A workbook's numeric cells are written out with a decimal point, which proves that mark."""
         self.counts["only ."] += 1
         self.first["only ."] = Cell(-1, "")
 
@@ -173,18 +171,18 @@ class TypeEvidence:
         if not text.str.contains(r"[0-9].*[-/.: 月][0-9]").any():
             return distinct
         parts = dates.split_dates(text)
-        moments = {order: dates.moments(parts, order) for order in dates.ORDERS}
-        either = moments["dmy"].fill_null(moments["mdy"]).fill_null(moments["ymd"])
+        datetimes = {order: dates.to_datetimes(parts, order) for order in dates.ORDERS}
+        either = datetimes["dmy"].fill_null(datetimes["mdy"]).fill_null(datetimes["ymd"])
         is_time = dates.read_times(text).is_not_null()
         short_year = (parts["first"].str.len_bytes() < 4) & (parts["last"].str.len_bytes() == 2)
         traits = {
-            **{order: moment.is_not_null() for order, moment in moments.items()},
-            **{f"not {order}": moment.is_null() & either.is_not_null() for order, moment in moments.items()},
+            **{order: dated.is_not_null() for order, dated in datetimes.items()},
+            **{f"not {order}": dated.is_null() & either.is_not_null() for order, dated in datetimes.items()},
             "date": either.is_not_null(),
             "time": is_time,
             "clock": _has_clock(either),
-            "day or month": moments["dmy"].ne_missing(moments["mdy"]),
-            "day or year": moments["dmy"].ne_missing(moments["ymd"]),
+            "day or month": datetimes["dmy"].ne_missing(datetimes["mdy"]),
+            "day or year": datetimes["dmy"].ne_missing(datetimes["ymd"]),
             "dashes": short_year & (parts["between"] == "-") & parts["middle"].str.contains("^[0-9]"),
             "dots": parts["between"].str.starts_with("."),
             "far year": short_year & either.dt.year().is_between(2030, 2000 + dates.LAST_SHORT_YEAR),
@@ -193,8 +191,8 @@ class TypeEvidence:
         return distinct.filter(either.is_null() & ~is_time)
 
 
-def _has_clock(moments: pl.Series) -> pl.Series:
-    return moments.to_physical() % (86_400 * 10**6) != 0
+def _has_clock(datetimes: pl.Series) -> pl.Series:
+    return datetimes.to_physical() % (86_400 * 10**6) != 0
 
 
 def _check_lengths(cells: pl.Series, first_row: int) -> None:

@@ -1,58 +1,50 @@
-"""From evidence to each column's format. A doubt is settled by a flag, the rest of the file, or training."""
+"""From evidence to each column's format. Options, other columns, then training resolve an ambiguity."""
 
 import math
 import re
-from collections.abc import Collection
 from typing import Any
 
 from glassfit.runtime.errors import InputError
-from glassfit.tables.options import ReadOptions
+from glassfit.runtime.keywords import keyword
+from glassfit.tables.options import as_categorical
 from glassfit.tables.reader.cells import dates
 from glassfit.tables.reader.cells.evidence import Cell, TypeEvidence
 from glassfit.tables.reader.cells.numerals import OTHER_MARK
 from glassfit.tables.reader.cells.spelling import shown
-from glassfit.tables.record import ORDER_WORDS, ColumnFormat, Kind, Reading
+from glassfit.tables.record import ORDER_WORDS, ColumnFormat, Kind, ReadContext, Reading
 
-_FEW_WORDS = 10  # more kinds of word than this, in over a tenth of the cells, are not strays
+_FEW_WORDS = 10  # more distinct words than this, in over a tenth of the cells, make a column text
 _ALSO_LABELS = ("-", "--", ".", "\u2013", "\u2014")
 
 
-class Judge:
+class FormatResolver:
     """Decides the formats of one file. `separator` is `None` for a file that is not delimited text."""
 
     def __init__(
-        self,
-        evidence: dict[str, TypeEvidence],
-        options: ReadOptions,
-        known: Reading | None,
-        separator: str | None,
-        notices: list[str],
+        self, evidence: dict[str, TypeEvidence], context: ReadContext, separator: str | None
     ) -> None:
-        self._evidence, self._options, self._separator, self._notices = evidence, options, separator, notices
-        self._known = known or Reading({})
+        self._evidence, self._separator, self._notices = evidence, separator, context.notices
+        self._options, self._known = context.options, context.known or Reading({})
         self._kinds = {name: _kind(column) for name, column in evidence.items()}
         numeric = [evidence[name] for name, kind in self._kinds.items() if kind == "number"]
         marks = {mark for column in numeric for mark in ".," if column.counts[f"only {mark}"]}
-        # A workbook's true numbers say nothing of how its text is written.
+        # A workbook's numeric cells say nothing of how its text is written.
         if separator is None and "," in marks:
             marks = {","}
         self.decimal: Any = marks.pop() if len(marks) == 1 else None
-        self._gap_marks = {mark for column in numeric for mark in column.marks} | {"#N/A"}
+        self._numeric_markers = {mark for column in numeric for mark in column.marks} | {"#N/A"}
         self._proven_orders = {
             name: orders[0]
             for name, kind in self._kinds.items()
             if kind == "date" and len(orders := _best_orders(evidence[name])) == 1
         }
 
-    def formats(self, names: Collection[str], categorical: Collection[str]) -> dict[str, ColumnFormat]:
-        return {name: self._format(name, name in categorical) for name in names}
-
-    def _format(self, name: str, is_categorical: bool) -> ColumnFormat:
+    def format_of(self, name: str, is_categorical: bool) -> ColumnFormat:
         seen, before = self._evidence[name], self._known.columns.get(name)
         kind = "text" if is_categorical else self._kinds[name]
         if before and before.kind != "empty":
             kind = "number" if before.kind == "integer" else before.kind
-        elif kind == "text" and not is_categorical and _has_many_numbers(seen):
+        elif kind == "text" and not is_categorical and _mostly(seen, "number") and not seen.counts["code"]:
             self._notices.append(
                 f"Column {name!r} mixes numbers with much else, such as {seen.first['word']}; "
                 f"it is read as categories."
@@ -70,16 +62,17 @@ class Judge:
         return ColumnFormat(kind, missing=missing)
 
     def _text_format(self, seen: TypeEvidence, before: ColumnFormat | None) -> ColumnFormat:
-        """A mark is a gap among labels only if the file's numbers use it too, and it looks like no label."""
+        """Among labels, `NA` and the like are missing only if numeric columns use them too."""
         if before and before.kind == "text":
-            gaps = seen.marks - set(before.literal)
+            missing = seen.marks - set(before.literal)
         else:
-            gaps = (seen.marks & self._gap_marks) - {*_ALSO_LABELS, "NA" if seen.counts["capitals"] else ""}
-        gaps |= seen.marks & set(self._options.missing)
+            like_labels = {*_ALSO_LABELS, "NA" if seen.counts["capitals"] else ""}
+            missing = (seen.marks & self._numeric_markers) - like_labels
+        missing |= seen.marks & set(self._options.missing)
         return ColumnFormat(
             "text",
-            missing=tuple(sorted(gaps)),
-            literal=tuple(sorted(seen.marks - gaps)),
+            missing=tuple(sorted(missing)),
+            literal=tuple(sorted(seen.marks - missing)),
             digits=before.digits if before else 0,
         )
 
@@ -89,7 +82,7 @@ class Judge:
             # Age bands are written 50-, 55- and so on; true amounts are seldom all whole and negative.
             self._notices.append(
                 f"Column {name!r}: cells such as {seen.first['like a label']} are read as negative numbers. "
-                f"Pass --categorical {name!r} if they are labels."
+                f"Pass {as_categorical(name)} if they are labels."
             )
         is_float = seen.counts[f"fraction {mark or '.'}"] or (before and before.kind == "number")
         return ColumnFormat(
@@ -107,7 +100,7 @@ class Judge:
         if len(cells) > 1:
             raise InputError(
                 f"Column {name!r} mixes units: {cells[0]} and {cells[1]}. "
-                f"Write them alike, or pass --categorical {name!r}."
+                f"Write them alike, or pass {as_categorical(name)}."
             )
         unit = next(iter(seen.units), "")
         if before and unit and before.unit and unit != before.unit:
@@ -123,7 +116,7 @@ class Judge:
         if len(proven) > 1:
             raise InputError(
                 f"Column {name!r} mixes decimal points and commas: {seen.first['only .']} and "
-                f"{seen.first['only ,']}. Write them alike, or pass --categorical {name!r}."
+                f"{seen.first['only ,']}. Write them alike, or pass {as_categorical(name)}."
             )
         if proven or not seen.counts["either"]:
             return proven[0] if proven else None
@@ -136,12 +129,13 @@ class Judge:
         if mark is None:
             raise InputError(
                 f"Column {name!r}: {cell} could be {values['.']:g} or {values[',']:g}, and nothing else in "
-                f"the file says which. Pass --decimal . for the first or --decimal , for the second."
+                f"the file says which. Pass {keyword('decimal', '.')} for the first or "
+                f"{keyword('decimal', ',')} for the second."
             )
         if reason:
             self._notices.append(
                 f"Column {name!r}: {shown(cell.text)} is read as {values[mark]:g}, {reason}. "
-                f"Pass --decimal {OTHER_MARK[mark]} if it means {values[OTHER_MARK[mark]]:g}."
+                f"Pass {keyword('decimal', OTHER_MARK[mark])} if it means {values[OTHER_MARK[mark]]:g}."
             )
         return mark
 
@@ -149,8 +143,8 @@ class Judge:
         self, seen: TypeEvidence, before: ColumnFormat | None, cell: Cell, sign: str
     ) -> tuple[str | None, str]:
         """For a column such as 1,234 throughout: the decimal mark, and the reason if it deserves a notice."""
-        is_news = self.decimal not in (None, self._known.decimal)
-        same_dialect = self._separator == self._known.separator and not is_news
+        is_new_mark = self.decimal not in (None, self._known.decimal)
+        same_dialect = self._separator == self._known.separator and not is_new_mark
         if before and before.decimal and same_dialect and (before.decimal == sign or before.grouped):
             return before.decimal, ""
         if self.decimal:
@@ -199,21 +193,21 @@ class Judge:
         cell = seen.first.get("day or month") or seen.first["day or year"]
         raise InputError(
             f"Column {name!r}: {cell} could be {' or '.join(ORDER_WORDS[order] for order in orders)}, and no "
-            f"other date says which. Pass {' or '.join(f'--date-order {order}' for order in orders)}."
+            f"other date says which. Pass {' or '.join(keyword('date_order', order) for order in orders)}."
         )
 
     def _preferred_orders(self, name: str) -> list[str]:
-        """What other columns prove, where that is news; then the order in training."""
+        """The order that other columns prove, if it differs from theirs in training; then training's."""
         trained = self._known.columns.items()
-        then = {other: column.date_order for other, column in trained if column.date_order}
+        earlier = {other: column.date_order for other, column in trained if column.date_order}
         proven = self._proven_orders.items()
-        news = {order for other, order in proven if other != name and order != then.get(other)}
-        if len(news) > 1:
+        changed = {order for other, order in proven if other != name and order != earlier.get(other)}
+        if len(changed) > 1:
             return []
-        usual = {*then.values(), self._known.options.date_order} - {None}
-        before = [then[name]] if name in then else list(usual) if len(usual) == 1 else []
+        usual = {*earlier.values(), self._known.options.date_order} - {None}
+        before = [earlier[name]] if name in earlier else list(usual) if len(usual) == 1 else []
         own = self._proven_orders.get(name)
-        return [order for order in (*([] if own else news), *before) if order]
+        return [order for order in (*([] if own else changed), *before) if order]
 
 
 def _kind(seen: TypeEvidence) -> Kind:
@@ -232,10 +226,6 @@ def _kind(seen: TypeEvidence) -> Kind:
     return "text"
 
 
-def _has_many_numbers(seen: TypeEvidence) -> bool:
-    return bool(seen.words) and _mostly(seen, "number") and not seen.counts["code"]
-
-
 def _mostly(seen: TypeEvidence, trait: str) -> bool:
     return 2 * seen.counts[trait] > seen.counts["filled"]
 
@@ -249,5 +239,5 @@ def _best_orders(seen: TypeEvidence) -> list[str]:
 
 
 def _value(cell: Cell) -> float:
-    """A doubtful numeral's size, with its mark read as lying between thousands."""
+    """An ambiguous number's value if its mark is a thousands separator: 1234 for 1.234."""
     return float("".join(re.findall(r"\d+", cell.text)[:2]))

@@ -1,4 +1,4 @@
-"""What every kind of column shares: stray spaces, marks of a gap, and the words for true and false."""
+"""What every kind of column shares: stray spaces, missing-value markers, and the words for true and false."""
 
 import polars as pl
 
@@ -11,24 +11,24 @@ _TRUE = "true t yes y 1 1.0 1,0 wahr vrai verdadero verdadeiro vero waar"
 _FALSE = "false f no n 0 0.0 0,0 falsch faux falso onwaar"
 ANY_TRUTH = dict.fromkeys(_TRUE.split(), True) | dict.fromkeys(_FALSE.split(), False)
 
-_UNSEEN = {**dict.fromkeys("\u00a0\u2009\u202f", " "), **dict.fromkeys("\x00\u200b\u200e\u200f\ufeff", "")}
-_GLANCE = 2000
+_HIDDEN = {**dict.fromkeys("\u00a0\u2009\u202f", " "), **dict.fromkeys("\x00\u200b\u200e\u200f\ufeff", "")}
+_SAMPLE_ROWS = 2000
 
 
 def tidy(text: pl.Series) -> pl.Series:
-    """Cells without what cannot be seen: spaces around them, kinds of space, two ways to write an accent."""
-    head = text.head(_GLANCE)
-    distinct = text.unique() if len(text) > _GLANCE and 2 * head.n_unique() < _GLANCE else text
+    """Strip the cells, drop invisible characters and normalise to NFC. An empty cell becomes null."""
+    head = text.head(_SAMPLE_ROWS)
+    distinct = text.unique() if len(text) > _SAMPLE_ROWS and 2 * head.n_unique() < _SAMPLE_ROWS else text
     if distinct.str.contains(r"[^\x01-\x7f]").any():
-        text = distinct = text.str.normalize("NFC").str.replace_many(list(_UNSEEN), list(_UNSEEN.values()))
+        text = distinct = text.str.normalize("NFC").str.replace_many(list(_HIDDEN), list(_HIDDEN.values()))
     if distinct is not text and not distinct.str.contains(r"^\s|\s$|^$").any():
         return text
     text = text.str.strip_chars()
-    return without(text, [""]) if (text == "").any() else text
+    return mask_missing(text, [""]) if (text == "").any() else text
 
 
-def without(cells: pl.Series, gaps: list[str] | list[float]) -> pl.Series:
-    return cells.set(cells.is_in(gaps).fill_null(False), None) if gaps else cells
+def mask_missing(cells: pl.Series, markers: list[str] | list[float]) -> pl.Series:
+    return cells.set(cells.is_in(markers).fill_null(False), None) if markers else cells
 
 
 def shown(cell: str) -> str:

@@ -1,7 +1,8 @@
-"""What is probably not meant as it is written: a row of totals, twin labels, dates turned into numbers."""
+"""Likely mistakes in a table: a row of totals, labels that differ only by case, dates saved as numbers."""
 
 import re
 import unicodedata
+from collections.abc import Iterable
 
 import polars as pl
 
@@ -29,16 +30,13 @@ def without_totals(block: pl.DataFrame, first_row: int, notices: list[str]) -> p
     if not first_row and any(_adds_up(cells) for cells in map(safely_named, block[:, :100])):
         notices.append(f"The last row, {row}, is left out: it holds the totals of the rows above.")
         return block[:-1]
-    if label and sum(_count(label, cells) for cells in block[:, :3]) == 1:
+    texts = (safely_named(cells) for cells in block[:, :3] if cells.dtype == pl.String)
+    if label and sum((cells == label).sum() for cells in texts) == 1:
         notices.append(
             f"The last row, {row}, is labelled {shown(label)}, and is read as data. "
             f"Delete it if it holds totals."
         )
     return block
-
-
-def _count(label: str, cells: pl.Series) -> int:
-    return int((safely_named(cells) == label).sum()) if cells.dtype == pl.String else 0
 
 
 def _adds_up(cells: pl.Series) -> bool:
@@ -50,15 +48,13 @@ def _adds_up(cells: pl.Series) -> bool:
     return False
 
 
-def remarks(frame: pl.DataFrame) -> list[str]:
-    found = (
-        _twin_labels(cells) if cells.dtype == pl.String else _serial_dates(cells)
-        for cells in frame.head(_ROWS_SEEN)
-    )
-    return [remark for remark in found if remark]
+def column_notices(columns: Iterable[pl.Series]) -> list[str]:
+    heads = (safely_named(cells.head(_ROWS_SEEN)) for cells in columns)
+    found = (_similar_labels(head) if head.dtype == pl.String else _serial_dates(head) for head in heads)
+    return [notice for notice in found if notice]
 
 
-def _twin_labels(cells: pl.Series) -> str | None:
+def _similar_labels(cells: pl.Series) -> str | None:
     labels = cells.drop_nulls().unique(maintain_order=True)
     if len(labels) > min(_MOST_LABELS, len(cells) // 2):
         return None
@@ -66,8 +62,8 @@ def _twin_labels(cells: pl.Series) -> str | None:
     for label in labels:
         form = unicodedata.normalize("NFKC", label).casefold().rstrip(".")
         if len(form) > 1 and by_form.setdefault(form, label) != label:
-            twins = f"{shown(by_form[form])} and {shown(label)}"
-            return f"Column {cells.name!r} has both {twins}; they count as two categories."
+            pair = f"{shown(by_form[form])} and {shown(label)}"
+            return f"Column {cells.name!r} has both {pair}; they count as two categories."
     return None
 
 

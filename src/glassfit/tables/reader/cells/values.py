@@ -1,4 +1,4 @@
-"""A block of cells as values in their column's format. A cell that does not fit is an error, never a gap."""
+"""A block of cells as values in their column's format. A cell that does not fit is an error, never null."""
 
 import contextlib
 from collections.abc import Collection, Sequence
@@ -6,18 +6,14 @@ from collections.abc import Collection, Sequence
 import polars as pl
 
 from glassfit.runtime.errors import InputError
+from glassfit.runtime.keywords import keyword
+from glassfit.tables.options import as_categorical
 from glassfit.tables.reader.cells import dates, numerals
-from glassfit.tables.reader.cells.plain import read_plainly
-from glassfit.tables.reader.cells.spelling import ANY_TRUTH, shown, tidy, without
+from glassfit.tables.reader.cells.fast_path import parse_clean
+from glassfit.tables.reader.cells.spelling import ANY_TRUTH, mask_missing, shown, tidy
 from glassfit.tables.record import ColumnFormat
 
-_WANTED = {
-    "integer": "a number",
-    "number": "a number",
-    "boolean": "true or false",
-    "date": "a date",
-    "time": "a time of day",
-}
+_WANTED = {"boolean": "true or false", "date": "a date", "time": "a time of day"}
 
 
 def dtype_of(column: ColumnFormat) -> pl.DataType:
@@ -39,7 +35,7 @@ def agrees(parsed: pl.DataType, assumed: Collection[str | None], column: ColumnF
 
 
 def as_labels(text: pl.Series, column: ColumnFormat) -> pl.Series:
-    text = without(text, list(column.missing))
+    text = mask_missing(text, list(column.missing))
     if column.digits:  # a spreadsheet turns the code 01234 into 1234, and pandas into 1234.0
         text = text.str.replace("^([0-9]+)[.,]0+$", "$1")
         text = text.str.zfill(column.digits).zip_with(text.str.contains("^[0-9]+$"), text)
@@ -53,9 +49,9 @@ def convert(
         return cells if cells.dtype == dtype_of(column) else cells.cast(dtype_of(column))
     if column.kind == "text":
         return as_labels(cells if is_tidy else tidy(cells), column)
-    if not is_tidy and (plain := read_plainly(cells)) and agrees(plain.values.dtype, [plain.decimal], column):
-        return plain.values.cast(dtype_of(column))
-    text = without(cells if is_tidy else tidy(cells), list(column.missing))
+    if not is_tidy and (clean := parse_clean(cells)) and agrees(clean.values.dtype, [clean.decimal], column):
+        return clean.values.cast(dtype_of(column))
+    text = mask_missing(cells if is_tidy else tidy(cells), list(column.missing))
     values = _values(text, column, was_trained).cast(dtype_of(column)).alias(cells.name)
     if values.null_count() > text.null_count():
         raise _unread(text, values.is_null() & text.is_not_null(), column, first_row, was_trained)
@@ -75,8 +71,8 @@ def _values(text: pl.Series, column: ColumnFormat, was_trained: bool) -> pl.Seri
     return text.clear(len(text))
 
 
-def without_numbers(values: pl.Series, marks: Sequence[str]) -> pl.Series:
-    """A mark such as -999 also stands for -999.0."""
+def mask_missing_numbers(values: pl.Series, marks: Sequence[str]) -> pl.Series:
+    """Null for each number that equals a marker, so that -999 also matches -999.0."""
     if values.dtype.is_numeric():
         for mark in marks:
             with contextlib.suppress(ValueError):
@@ -89,15 +85,15 @@ def _unread(
 ) -> InputError:
     at, others = unread.arg_max() or 0, int(unread.sum()) - 1
     cell, name = shown(text[at]), text.name
-    wanted = _WANTED.get(column.kind, "empty")
+    wanted = _WANTED.get(column.kind, "a number")
     if column.date_order:
         wanted += f" in the order {column.date_order}"
     basis = "as the column was in training" if was_trained else "as most of the column is"
-    remedies = ["Correct it", f"pass --missing {cell} if it marks a gap"]
+    remedies = ["Correct it", f"pass {keyword('missing', text[at][:60], quoted=True)} if it marks a gap"]
     if not was_trained:
-        remedies.append(f"pass --categorical {name!r} if the column holds labels")
+        remedies.append(f"pass {as_categorical(name)} if the column holds labels")
         if first_row + at < 3:
-            remedies.append("--header-row if the names are on another line")
+            remedies.append(f"{keyword('header_row')} if the names are on another line")
     more = f" Nor {'is 1 more cell' if others == 1 else f'are {others:,} more cells'}." if others else ""
     return InputError(
         f"Column {name!r}, row {first_row + at}: {cell} is not {wanted}, {basis}.{more} "

@@ -45,7 +45,7 @@ def whole_rows(stream: IO[bytes], size: int) -> bytes:
 def split(
     chunk: bytes, separator: str, names: list[str], width: int, floats: Collection[str]
 ) -> pl.DataFrame | None:
-    """The named cells of each row, or `None` unless every row plainly has `width` cells."""
+    """The named cells of each row, or `None` unless every row certainly has `width` cells."""
     has_quotes = b'"' in chunk
     if separator == " " or (has_quotes and _has_space_before_quote(chunk, separator)):
         return None
@@ -79,7 +79,7 @@ def _has_space_before_quote(chunk: bytes, separator: str) -> bool:
 
 
 def _has_short_rows(block: pl.DataFrame, chunk: bytes, separator: str) -> bool:
-    """Polars fills a short row without a word, so where that may have happened the separators are counted."""
+    """Polars fills a short row silently, so where that may have happened the separators are counted."""
     if not block.to_series(-1).has_nulls():
         return False
     tail = chunk[-100:]

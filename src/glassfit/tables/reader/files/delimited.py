@@ -1,4 +1,4 @@
-"""Delimited text as a grid. Polars splits the regular blocks; from the first other one, `records` does."""
+"""Delimited text as a grid. Polars splits the blocks up to the first irregular one, then `csv` does."""
 
 import codecs
 import io
@@ -10,40 +10,40 @@ from collections.abc import Collection, Iterable, Iterator
 import polars as pl
 
 from glassfit.runtime.errors import InputError
+from glassfit.runtime.keywords import keyword
 from glassfit.runtime.limits import require_memory
 from glassfit.tables.options import SEPARATOR_NAMES, ReadOptions
 from glassfit.tables.reader.cells.spelling import shown
 from glassfit.tables.reader.files.chunks import count, split, whole_rows
 from glassfit.tables.reader.files.grid import Grid, without_empty_rows
 from glassfit.tables.reader.files.layout import HEAD_ROWS, Row, find_layout
-from glassfit.tables.reader.files.records import lines_of, read_line, records
+from glassfit.tables.reader.files.records import read_line, records
 from glassfit.tables.reader.files.separator import NO_SEPARATOR, declared_separator, find_separator
 from glassfit.tables.reader.files.source import LEGACY_ENCODINGS, UNICODE_ENCODINGS, InputFile
-from glassfit.tables.record import Reading
+from glassfit.tables.record import ReadContext, Reading
 
 FIRST_BLOCK, BLOCK = 2**21, 2**24  # bytes
 _HEAD = 2**21
 _CELLS_A_BLOCK = 2**19  # where each is a Python string
 _COMMENT = re.compile(r"[#%][#% \n]|\s*$")  # not "#1" or "#ff0000", which may be data
-_COMMENTS_JUDGED = 5  # the last ones, since the names may be among them
-_FOREIGN = {
+_COMMENTS_KEPT = 5  # the last ones, since the names may be among them
+_OTHER_FORMATS = {
     "JSON": r'\s*(\{\s*"|\[\s*[\[{]\s*["\d])',
     "HTML or XML": r"(?i)\s*<(!doctype|html|\?xml|table)",
     "a pointer to a file in Git LFS": "version https://git-lfs",
-    "ARFF": r"(?i)\s*@relation\s",
-    "binary data": r"%PDF-|[^\n]*[\x00-\x08]|(?:[^\x01-\x08]*+[\x01-\x08]){6}",
+    "ARFF": r"(?i)(?:%.*\n|\s)*+@relation\s",
 }
+_BINARY = r"%PDF-|[^\n]*[\x00-\x08]|(?:[^\x01-\x08]*+[\x01-\x08]){6}"
 
 
 class Delimited(Grid):
     separator: str
     encoding: str
 
-    def __init__(
-        self, source: InputFile, options: ReadOptions, known: Reading | None, notices: list[str]
-    ) -> None:
-        self._source, self._ragged, self._notices = source, options.ragged, notices
-        self.encoding = options.encoding or _encoding(source, known, notices)
+    def __init__(self, source: InputFile, context: ReadContext) -> None:
+        options, known = context.options, context.known
+        self._source, self._ragged, self._notices = source, options.ragged, context.notices
+        self.encoding = options.encoding or _encoding(source, known, context.notices)
         lines = self._head(HEAD_ROWS + (options.header_row or 0))
         if declared := declared_separator(lines[0]):
             lines[0] = "\n"
@@ -56,7 +56,7 @@ class Delimited(Grid):
             row._replace(cells=[cell.strip() for cell in row.cells])
             for row in records(lines, self.separator, checked=False)
         ]
-        layout = find_layout(rows, source.name, options.header_row, known, notices)
+        layout = find_layout(rows, source.name, context)
         self._lines_above = max(layout.lines_above, n_skipped)
         list(records(lines[: self._lines_above], self.separator))  # refuses a quote left open in the header
         body = [row for row in rows if row.line > self._lines_above]
@@ -65,7 +65,7 @@ class Delimited(Grid):
         named = [at for at, name in enumerate(layout.header, 1) if name]
         self._n_named = max(named, default=len(layout.header))
         self._width = _full_width(body, len(layout.header))
-        super().__init__(layout, known, self._description())
+        super().__init__(layout, context, self._description())
 
     def _description(self) -> str:
         names = {separator: f"{name}-separated" for name, separator in SEPARATOR_NAMES.items()}
@@ -76,7 +76,7 @@ class Delimited(Grid):
         lines: list[str] = []
         size, in_comments = 0, True
         with self._source.text(self.encoding) as text:
-            for line in lines_of(text):
+            for line in iter(lambda: read_line(text), ""):
                 lines.append(line if lines else line.removeprefix("\ufeff"))
                 size += len(line)
                 in_comments = in_comments and bool(_COMMENT.match(lines[-1]))
@@ -85,14 +85,7 @@ class Delimited(Grid):
                     break
             is_utf8 = codecs.lookup(self.encoding).name == "utf-8"
             self._is_plain_utf8 = is_utf8 and text.newlines in ("\n", "\r\n")
-        start = "".join(lines[:3])[:400]
-        uncommented = next((line[:400] for line in lines if line.strip() and line[0] != "%"), "")
-        for kind, pattern in _FOREIGN.items():
-            if re.match(pattern, uncommented if kind == "ARFF" else start):
-                raise InputError(
-                    f"{self._source.name} is {kind}, not a table in CSV, TSV, Parquet or Excel."
-                    f"{' If it is text, pass --encoding.' if kind == 'binary data' else ''}"
-                )
+        _refuse_other_formats(lines, self._source.name)
         return lines or [""]
 
     def blocks(self, floats: Collection[str]) -> Iterator[tuple[pl.DataFrame, bool]]:
@@ -114,7 +107,7 @@ class Delimited(Grid):
             yield from self._slow_blocks(records(lines, self.separator, n_lines), n_rows)
 
     def _slow_blocks(self, rows: Iterable[Row], n_rows: int) -> Iterator[tuple[pl.DataFrame, bool]]:
-        whole = self._mended(rows, n_rows)
+        whole = self._regular_rows(rows, n_rows)
         schema = dict.fromkeys(self.names, pl.String)
         size = max(64, _CELLS_A_BLOCK // len(schema))
         while True:
@@ -125,8 +118,8 @@ class Delimited(Grid):
             if len(cells) < size:
                 return
 
-    def _mended(self, rows: Iterable[Row], n_rows: int) -> Iterator[list[str]]:
-        """The rows at the header's width. A ragged one is an error, unless a flag says what to do."""
+    def _regular_rows(self, rows: Iterable[Row], n_rows: int) -> Iterator[list[str]]:
+        """The rows at the header's width. A ragged one is an error, unless `ragged` says what to do."""
         n_columns, ragged = len(self.names), []
         for row in rows:
             cells = row.cells
@@ -149,16 +142,25 @@ class Delimited(Grid):
         remedy = (
             f"Put quotes around a cell that holds {self.separator!r}"
             if is_long
-            else "Pass --ragged fill if its last cells are missing values"
+            else f"Pass {keyword('ragged', 'fill')} if its last cells are missing values"
         )
         if len(row.cells) > 2 * len(self.names):  # the header may have been a line of a long preface
-            remedy += f", or pass --header-row {row.line} if this line has the names"
+            remedy += f", or pass {keyword('header_row', row.line)} if this line has the names"
         return InputError(
             f"Line {row.line} (row {n_rows}) of {self._source.name} is ragged: it has {len(row.cells):,} "
             f"cell{'s' * (len(row.cells) > 1)} and the header {len(self.names):,}: "
             f"{shown(self.separator.join(row.cells))}. "
-            f"{remedy}, or pass --ragged skip to leave such rows out."
+            f"{remedy}, or pass {keyword('ragged', 'skip')} to leave such rows out."
         )
+
+
+def _refuse_other_formats(lines: list[str], name: str) -> None:
+    head, refusal = "".join(lines), "not a table in CSV, TSV, Parquet or Excel."
+    for kind, pattern in _OTHER_FORMATS.items():
+        if re.match(pattern, head):
+            raise InputError(f"{name} is {kind}, {refusal}")
+    if re.match(_BINARY, "".join(lines[:3])[:400]):
+        raise InputError(f"{name} is binary data, {refusal} If it is text, pass {keyword('encoding')}.")
 
 
 def _encoding(source: InputFile, known: Reading | None, notices: list[str]) -> str:
@@ -167,7 +169,7 @@ def _encoding(source: InputFile, known: Reading | None, notices: list[str]) -> s
     if encoding not in UNICODE_ENCODINGS and not before:
         notices.append(
             f"{source.name} is not UTF-8, and is read as {encoding}. "
-            f"If its names or labels look wrong, pass --encoding, such as cp1251 or gbk."
+            f"If its names or labels look wrong, pass {keyword('encoding')}, such as cp1251 or gbk."
         )
     return encoding
 
@@ -182,7 +184,7 @@ def _comments_to_skip(lines: list[str], options: ReadOptions, known: Reading | N
     if options.header_row == 0 or (known and known.options.header_row == 0):
         return len(opening)
     comments = [at for at, line in enumerate(opening) if line.strip()]
-    return comments[-_COMMENTS_JUDGED] if len(comments) > _COMMENTS_JUDGED else 0
+    return comments[-_COMMENTS_KEPT] if len(comments) > _COMMENTS_KEPT else 0
 
 
 def _has_row_names(body: list[Row], lines: list[str], n_names: int) -> bool:

@@ -8,20 +8,20 @@ import polars as pl
 from glassfit.tables.names import as_known, distinct_names
 from glassfit.tables.reader.cells.spelling import safely_named
 from glassfit.tables.reader.files.layout import SheetLayout
-from glassfit.tables.record import Reading
+from glassfit.tables.record import ReadContext
 
 
 class Grid(ABC):
-    """`remarks` describes the file in words. `exact` names the columns in which it stores true fractions."""
+    """`description` is the file's layout in words. `stored_floats` names a workbook's columns of floats."""
 
     separator: str | None = None
     encoding: str | None = None
-    exact: Collection[str] = ()
+    stored_floats: Collection[str] = ()
 
-    def __init__(self, layout: SheetLayout, known: Reading | None, *remarks: str) -> None:
-        self.names = as_known(distinct_names(layout.header), known.columns if known else ())
+    def __init__(self, layout: SheetLayout, context: ReadContext, kind: str) -> None:
+        self.names = as_known(distinct_names(layout.header), context.trained)
         self.unnamed = {name for name, cell in zip(self.names, layout.header, strict=True) if not cell}
-        self.remarks = (*remarks, *layout.remarks)
+        self.description = (kind, *layout.description)
 
     @abstractmethod
     def blocks(self, floats: Collection[str]) -> Iterator[tuple[pl.DataFrame, bool]]:

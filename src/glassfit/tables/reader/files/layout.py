@@ -6,15 +6,16 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from glassfit.runtime.errors import InputError, listing
+from glassfit.runtime.keywords import keyword
 from glassfit.runtime.limits import check_columns
 from glassfit.tables.names import folded
 from glassfit.tables.reader.cells.numerals import MEASURE
 from glassfit.tables.reader.cells.spelling import MARKS
-from glassfit.tables.record import Reading
+from glassfit.tables.record import ReadContext
 
 HEAD_ROWS = 200
 _HEADER_REACH = 40
-_COLUMNS_JUDGED = 200
+_COLUMNS_SAMPLED = 200
 # Loose on purpose: it tells numbers, dates and truth values from names, and no more.
 _VALUE = re.compile(r"(?i)[-+(\u2212]?[$€£¥]? ?[.,]?\d[-\d\s.,:/'+et]*[%€$)z]?|true|false")
 _UNIT = re.compile(rf"[(\[].*[)\]]|{MEASURE}|[-%$€£gmlsh]|USD|EUR|GBP|units?|years?|days?|count|text|date")
@@ -38,16 +39,15 @@ class SheetLayout(NamedTuple):
 
     header: list[str]
     lines_above: int
-    remarks: tuple[str, ...] = ()
+    description: tuple[str, ...] = ()
 
 
-def find_layout(
-    rows: list[Row], source: str, header_row: int | None, known: Reading | None, notices: list[str]
-) -> SheetLayout:
+def find_layout(rows: list[Row], source: str, context: ReadContext) -> SheetLayout:
+    header_row, known = context.options.header_row, context.known
     if not rows:
         raise InputError(f"{source} is empty.")
     check_columns(max(len(row.cells) for row in rows))
-    shape = _Shape(rows)
+    shape = _BodyShape(rows)
     at = _known_header(rows, known.columns) if known and header_row is None else None
     if at is None and header_row is None and known and known.options.header_row == 0:
         header_row = 0
@@ -56,19 +56,19 @@ def find_layout(
     if header_row is not None:
         at = next((at for at, row in enumerate(rows) if row.line == header_row), None)
         if at is None:
-            raise InputError(f"--header-row is {header_row}, but that line of {source} is empty.")
+            raise InputError(f"{keyword('header_row')} is {header_row}, but that line of {source} is empty.")
     elif at is None:
         at = shape.likeliest_header()
         if shape.is_data(at):
             raise InputError(
                 f"Line {rows[at].line} of {source} looks like data, not column names: "
-                f"{listing(rows[at].cells)}. Pass --header-row 0 if the table has no names, "
-                f"or --header-row {rows[at].line} if these are."
+                f"{listing(rows[at].cells)}. Pass {keyword('header_row', 0)} if the table has no names, "
+                f"or {keyword('header_row', rows[at].line)} if these are."
             )
     header, last = rows[at], rows[at]
     if at + 2 < len(rows) and shape.is_units(rows[at + 1]):
         last = rows[at + 1]
-        notices.append(
+        context.notices.append(
             f"Line {last.line} is left out as a row of units: {listing(filter(None, last.cells))}."
         )
     return SheetLayout(header.cells, last.last_line, (f"with the names on line {header.line}",) if at else ())
@@ -80,8 +80,8 @@ def _known_header(rows: list[Row], names: Collection[str]) -> int | None:
     return matches.index(max(matches)) if 2 * max(matches) >= max(1, len(wanted) - 1) else None
 
 
-class _Shape:
-    """What the later rows look like: how many columns they use, and which of those hold values."""
+class _BodyShape:
+    """What the later rows look like: how many columns they use, and which hold numbers or dates."""
 
     def __init__(self, rows: list[Row]) -> None:
         self._rows = rows
@@ -89,12 +89,12 @@ class _Shape:
         columns = [[cell for cell in cells if cell] for cells in itertools.zip_longest(*body)]
         self._n_used = min(sum(map(bool, columns)), max(row.n_filled for row in rows))
         # The target, often last, may have the only name that is a word.
-        judged = [at for at in range(len(columns)) if at < _COLUMNS_JUDGED or at == len(columns) - 1]
-        self._valued = [at for at in judged if _holds_values(columns[at])]
+        sampled = [at for at in range(len(columns)) if at < _COLUMNS_SAMPLED or at == len(columns) - 1]
+        self._value_columns = [at for at in sampled if _holds_values(columns[at])]
 
     def _over_values(self, row: Row) -> list[str]:
         """The row's filled cells in the columns that hold values."""
-        cells = (row.cells[at] for at in self._valued if at < len(row.cells))
+        cells = (row.cells[at] for at in self._value_columns if at < len(row.cells))
         return [cell for cell in cells if cell and cell not in MARKS]
 
     def _is_names(self, row: Row) -> bool:
@@ -113,26 +113,26 @@ class _Shape:
             return best - 1  # most of its names are blank
         for at in range(best + 1, min(len(rows), len(self._rows) - 1)):
             row, above = rows[at], rows[at - 1]
-            if self._outranks(row, rows[best], after_gap=row.line > above.last_line + 1):
+            if self._outranks(row, rows[best], after_blank_line=row.line > above.last_line + 1):
                 best = at
             elif row.n_filled >= self._n_used and not self._is_names(row):
                 break
         return best
 
-    def _outranks(self, row: Row, best: Row, after_gap: bool) -> bool:
+    def _outranks(self, row: Row, best: Row, after_blank_line: bool) -> bool:
         """Whether `best` was only a note or a row of group names above the true header."""
         gain = len(set(row.cells) - {""}) - len(set(best.cells) - {""})
-        if best.cells[0].startswith("# ") and (self._is_names(row) or (gain > 0 and not self._valued)):
+        if best.cells[0].startswith("# ") and (self._is_names(row) or (gain > 0 and not self._value_columns)):
             return True
-        if not self._valued:
-            return gain > 0 and after_gap and best.n_filled < row.n_filled
+        if not self._value_columns:
+            return gain > 0 and after_blank_line and best.n_filled < row.n_filled
         if not self._is_names(row) or self.is_units(row):
             return False
-        is_whole = row.n_filled >= self._n_used and len(self._over_values(row)) == len(self._valued)
+        is_whole = row.n_filled >= self._n_used and len(self._over_values(row)) == len(self._value_columns)
         return (
             is_whole
-            and (gain > 0 or after_gap)
-            and (len(self._valued) > 1 or after_gap or len(best.cells) < len(row.cells))
+            and (gain > 0 or after_blank_line)
+            and (len(self._value_columns) > 1 or after_blank_line or len(best.cells) < len(row.cells))
         )
 
     def is_data(self, at: int) -> bool:

@@ -19,10 +19,6 @@ def read_line(text: IO[AnyStr]) -> AnyStr:
     return line
 
 
-def lines_of(text: IO[str]) -> Iterator[str]:
-    return iter(lambda: read_line(text), "")
-
-
 def records(
     lines: Iterable[str], separator: str, lines_above: int = 0, checked: bool = True
 ) -> Iterator[Row]:

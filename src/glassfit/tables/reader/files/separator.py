@@ -9,7 +9,7 @@ from glassfit.tables.reader.files.records import records
 NO_SEPARATOR = "\x1f"  # for a table of one column
 _USUAL = "\t;|,"  # on a tie, the one that is least likely to be there by chance
 _NUMERAL = re.compile(r"[^\w;|,\t]*+\d[\d. ]*+(,\d++)*+(\.\d+)?(?:[eE][-+]?\d+)?[^\w;|,\t]*+")
-_CELLS_JUDGED = 50
+_CELLS_SAMPLED = 50
 
 
 def declared_separator(first_line: str) -> str | None:
@@ -44,7 +44,7 @@ def _score(lines: list[str], separator: str) -> float:
     later = [len(cells) for cells in rows[len(rows) // 2 :]]
     if not widths or (len(rows[0]) == 1 and 2 * later.count(1) >= len(later)):
         return 0
-    cells = [cell for row in rows for cell in row[:_CELLS_JUDGED]]
+    cells = [cell for row in rows for cell in row[:_CELLS_SAMPLED]]
     others = re.compile(f"[{_USUAL.replace(separator, '')}]")
     clean = sum(not others.search(cell) or bool(_NUMERAL.fullmatch(cell)) for cell in cells)
     alike = widths.most_common(1)[0][1]

@@ -1,4 +1,4 @@
-"""A source: a file or standard input, opened so that it can be read twice, and known by its first bytes."""
+"""A file or standard input, opened so that it can be read twice. Its first bytes tell its format."""
 
 import contextlib
 import gzip
@@ -15,6 +15,7 @@ from typing import IO, Any, Literal
 
 from glassfit.runtime.atomic import FilePath, as_path
 from glassfit.runtime.errors import InputError
+from glassfit.runtime.keywords import keyword
 from glassfit.tables.names import near_miss
 
 UNICODE_ENCODINGS = ["utf_8", "utf_16"]
@@ -40,7 +41,7 @@ class InputFile:
     def find_encoding(self, legacy: list[str]) -> str:
         import charset_normalizer
 
-        with self._explained("text"):
+        with self._decoding_errors("text"):
             sample = self.stream().read(_ENCODING_SAMPLE)
         if len(sample) == _ENCODING_SAMPLE:
             sample = sample.rpartition(b"\n")[0]  # whole characters only
@@ -49,18 +50,16 @@ class InputFile:
             sample, steps=1, chunk_size=2**14, threshold=1e9, cp_isolation=allowed, preemptive_behaviour=False
         )
         if not matches:
-            raise InputError(
-                f"{self.name} is not a table in a known format or encoding. If it is text, pass --encoding."
-            )
-        best = min(matches, key=_plausibility)
-        return best.encoding
+            remedy = f"If it is text, pass {keyword('encoding')}."
+            raise InputError(f"{self.name} is not a table in a known format or encoding. {remedy}")
+        return min(matches, key=_plausibility).encoding
 
     @contextlib.contextmanager
     def text(self, encoding: str) -> Iterator[io.TextIOWrapper]:
         """The text from the start, with every kind of line end as `\\n`."""
         text = io.TextIOWrapper(self.stream(), encoding)
         try:
-            with self._explained(encoding):
+            with self._decoding_errors(encoding):
                 yield text
         finally:
             if not text.closed:
@@ -73,18 +72,28 @@ class InputFile:
             yield self.stream() if as_it_is else io.BufferedReader(_Encoded(text))
 
     @contextlib.contextmanager
-    def _explained(self, encoding: str) -> Iterator[None]:
+    def _decoding_errors(self, encoding: str) -> Iterator[None]:
         try:
             yield
         except UnicodeError as error:
             near = ""
             if isinstance(error, UnicodeDecodeError):
                 near = f" near {error.object[max(0, error.start - 20) : error.end + 10]!r}"
-            raise InputError(
-                f"{self.name} is not {encoding} text{near}. Pass its encoding, such as --encoding cp1252."
-            ) from error
+            remedy = f"Pass its encoding, such as {keyword('encoding', 'cp1252')}."
+            raise InputError(f"{self.name} is not {encoding} text{near}. {remedy}") from error
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise InputError(f"{self.name} is a damaged or incomplete gzip file: {error}.") from error
+
+    @contextlib.contextmanager
+    def parser_errors(self, diagnosis: str) -> Iterator[None]:
+        """Turn a parser's failure into an `InputError`. Those in Rust may panic, which is no `Exception`."""
+        try:
+            yield
+        except (InputError, KeyboardInterrupt, SystemExit, MemoryError):
+            raise
+        except BaseException as error:
+            cause = f"{error}\n".splitlines()[0][:100]
+            raise InputError(f"{self.name} is {diagnosis} ({cause}).") from error
 
 
 class _Encoded(io.RawIOBase):

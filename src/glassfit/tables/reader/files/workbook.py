@@ -1,8 +1,8 @@
 """A sheet of a workbook as a grid, with every digit of its numbers and the text of its error cells."""
 
-import contextlib
 import html
 import io
+import itertools
 import re
 import zipfile
 from collections.abc import Collection, Iterator
@@ -12,12 +12,12 @@ import polars as pl
 
 from glassfit.runtime import limits
 from glassfit.runtime.errors import InputError, listing, suggestion
+from glassfit.runtime.keywords import keyword
 from glassfit.tables.names import folded
-from glassfit.tables.options import ReadOptions
 from glassfit.tables.reader.files.grid import Grid, without_empty_rows
 from glassfit.tables.reader.files.layout import HEAD_ROWS, Row, find_layout
 from glassfit.tables.reader.files.source import InputFile
-from glassfit.tables.record import Reading
+from glassfit.tables.record import ReadContext
 
 _BYTES_A_CELL = 120
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c r="([A-Z]{1,3})(\d+)"[^>/]*>')
@@ -25,41 +25,24 @@ _ERROR_CELL = re.compile(rb'(?s)c r="([A-Z]{1,3})(\d+)"[^>/]* t="e"[^>/]*>.*?<(?
 
 
 class Workbook(Grid):
-    def __init__(
-        self, source: InputFile, options: ReadOptions, known: Reading | None, notices: list[str]
-    ) -> None:
+    def __init__(self, source: InputFile, context: ReadContext) -> None:
+        options = context.options
         content = source.stream().read()
-        with _explained(source):
+        with source.parser_errors("damaged, locked by a password, or not a workbook"):
             errors = _scan(content, source.name) if content.startswith(b"PK") else {}
             book = fastexcel.read_excel(content)
-            sheet = _named_sheet(book, options.sheet) or _likeliest_sheet(book, known, source.name, notices)
-            cells, exact = _cells(book, sheet, errors.get(sheet, []))
+            sheet = _named_sheet(book, options.sheet) or _likeliest_sheet(book, source.name, context)
+            cells, floats = _cells(book, sheet, errors.get(sheet, []))
         rows = _head(cells, HEAD_ROWS + (options.header_row or 0))
-        layout = find_layout(rows, f"Sheet {sheet!r} of {source.name}", options.header_row, known, notices)
-        super().__init__(layout, known, f"sheet {sheet!r} of a workbook")
+        layout = find_layout(rows, f"Sheet {sheet!r} of {source.name}", context)
+        super().__init__(layout, context, f"sheet {sheet!r} of a workbook")
         cells.columns = self.names
         self._block = without_empty_rows(cells[layout.lines_above :])
-        self.exact = [
-            name
-            for name, is_exact in zip(self.names, exact, strict=True)
-            if is_exact[layout.lines_above :].any()
-        ]
+        has_floats = (is_float[layout.lines_above :].any() for is_float in floats)
+        self.stored_floats = list(itertools.compress(self.names, has_floats))
 
     def blocks(self, floats: Collection[str]) -> Iterator[tuple[pl.DataFrame, bool]]:
         yield self._block, True
-
-
-@contextlib.contextmanager
-def _explained(source: InputFile) -> Iterator[None]:
-    try:
-        yield
-    except (InputError, KeyboardInterrupt, MemoryError):
-        raise
-    except BaseException as error:  # the parser is in Rust, and may panic
-        cause = f"{error}\n".splitlines()[0][:100]
-        raise InputError(
-            f"{source.name} is damaged, locked by a password, or not a workbook ({cause})."
-        ) from error
 
 
 def _scan(content: bytes, name: str) -> dict[str, list[tuple[int, int, str]]]:
@@ -126,17 +109,16 @@ def _named_sheet(book: fastexcel.ExcelReader, given: str | int | None) -> str | 
     by_number = {str(number): sheet for number, sheet in enumerate(sheets, 1)}
     sheet = (by_number | {folded(sheet): sheet for sheet in sheets}).get(folded(str(given)))
     if sheet is None:
-        raise InputError(f"--sheet {given!r} is not in the workbook. {suggestion(str(given), sheets)}")
+        hint = suggestion(str(given), sheets)
+        raise InputError(f"{keyword('sheet', given, quoted=True)} is not in the workbook. {hint}")
     return sheet
 
 
-def _likeliest_sheet(
-    book: fastexcel.ExcelReader, known: Reading | None, source: str, notices: list[str]
-) -> str:
+def _likeliest_sheet(book: fastexcel.ExcelReader, source: str, context: ReadContext) -> str:
     """The first that holds a table; for scoring, the one with the training columns."""
     if len(book.sheet_names) == 1:
         return book.sheet_names[0]
-    wanted = set(map(folded, known.columns)) if known else set()
+    wanted, known = set(map(folded, context.trained)), context.known
     chosen_before = known and known.options.sheet is not None and folded(str(known.options.sheet))
     ranks = {}
     for number, name in enumerate(book.sheet_names, 1):
@@ -150,14 +132,15 @@ def _likeliest_sheet(
     sheets = [name for name, rank in ranks.items() if rank[:3] == best[:3] and 4 * rank[3] >= best[3]]
     others = [name for name, rank in ranks.items() if name != sheets[0] and rank[2] and rank[:2] == best[:2]]
     if others:
-        notices.append(f"Sheet {sheets[0]!r} of {source} is read. Pass --sheet for {listing(others)}.")
+        remedy = f"Pass {keyword('sheet')} for {listing(others)}."
+        context.notices.append(f"Sheet {sheets[0]!r} of {source} is read. {remedy}")
     return sheets[0]
 
 
 def _cells(
     book: fastexcel.ExcelReader, sheet: str, errors: list[tuple[int, int, str]]
 ) -> tuple[pl.DataFrame, list[pl.Series]]:
-    """The sheet as text, and which cells are true fractions.
+    """The sheet as text, and which cells are stored as floats.
 
     fastexcel's text has only nine decimals, and its floats include text that looks like a number.
     Its booleans tell the two apart: text has none.
@@ -167,7 +150,7 @@ def _cells(
         for kind in ("string", "float", "boolean")
     ]
     texts, numbers, truths = (part.to_polars() for part in loaded)
-    columns, exact = {}, []
+    columns, floats = {}, []
     for info, text, number, truth in zip(loaded[0].selected_columns, texts, numbers, truths, strict=True):
         is_boolean = text.is_in(["true", "false"]).fill_null(False)
         is_number = truth.is_not_null() & number.is_not_null() & ~is_boolean
@@ -176,11 +159,11 @@ def _cells(
         text = text.str.replace(r"^(\d{4}-\d\d-\d\d) 00:00:00$", "$1")
         text = text.str.replace_all(r"\r\n?", "\n")
         columns[info.absolute_index] = digits.zip_with(is_number, text).alias(str(info.index))
-        exact.append(is_number & digits.str.contains(".", literal=True))
+        floats.append(is_number & digits.str.contains(".", literal=True))
     for row, column, error in errors:
         if column in columns and row < len(columns[column]):
             columns[column][row] = error
-    return pl.DataFrame(list(columns.values())), exact
+    return pl.DataFrame(list(columns.values())), floats
 
 
 def _head(cells: pl.DataFrame, n_rows: int) -> list[Row]:

@@ -1,6 +1,7 @@
-"""A grid becomes a table in two passes: all of it is surveyed, and only then is any cell given a type."""
+"""A grid becomes a table in two passes: the first infers the types from every row, the second converts."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import polars as pl
 
@@ -8,87 +9,76 @@ from glassfit.runtime import progress
 from glassfit.runtime.errors import InputError, listing
 from glassfit.runtime.limits import require_memory
 from glassfit.runtime.threads import map_tasks
-from glassfit.tables.options import ReadOptions
 from glassfit.tables.reader.cells import suspicious, values
 from glassfit.tables.reader.cells.evidence import TypeEvidence
-from glassfit.tables.reader.cells.formats import Judge
+from glassfit.tables.reader.cells.formats import FormatResolver
 from glassfit.tables.reader.cells.spelling import safely_named, tidy
 from glassfit.tables.reader.files.grid import Grid
-from glassfit.tables.record import ColumnFormat, Reading
+from glassfit.tables.record import ColumnFormat, ReadContext, Reading
 
 _ROWS_FOR_THREADS = 10_000
 
 
-class Passes:
+class TwoPassReader:
     """The columns in `typed` get a format, and the others stay the text that they were.
 
-    The survey keeps its blocks if `whole`, plain columns already parsed, so that most files are read once.
+    If `whole`, the first pass keeps its blocks, with clean columns parsed, so most files are read once.
     """
 
-    def __init__(
-        self,
-        grid: Grid,
-        options: ReadOptions,
-        known: Reading | None,
-        typed: Collection[str],
-        categorical: Collection[str],
-        notices: list[str],
-    ) -> None:
-        self._grid, self._options, self._known, self._notices = grid, options, known, notices
-        self._typed, self._categorical = typed, categorical
-        formats = known.columns if known else {}
+    def __init__(self, grid: Grid, context: ReadContext, typed: set[str], categorical: set[str]) -> None:
+        self._grid, self._context, self._typed, self._categorical = grid, context, typed, categorical
+        self._options, formats = context.options, context.trained
         self._trained = {name for name, column in formats.items() if column.kind != "empty"}
         self._labels = {*categorical, *(name for name, column in formats.items() if column.kind == "text")}
         self._evidence = {name: TypeEvidence() for name in grid.names}
+        for name in grid.stored_floats:
+            self._evidence[name].add_stored_floats()
         self._floats: set[str] = set()
         self._kept: list[pl.DataFrame] | None = []
         self._names: list[str] = []
         self._formats: dict[str, ColumnFormat] = {}
 
-    def survey(self, whole: bool, n_bytes: int) -> Reading:
-        for name in self._grid.exact:
-            self._evidence[name].add_true_fractions()
+    def infer_formats(self, whole: bool, n_bytes: int) -> Reading:
         for first_row, block in self._blocks():
-            pieces = _each_column(block, self._survey_column, first_row)
+            pieces = _each_column(block, partial(self._examine_column, first_row=first_row))
             if self._kept is not None and (whole or not first_row):
                 self._kept.append(pieces)
             else:
                 self._kept = None
             if whole and not first_row and self._grid.separator and block.height:
                 _check_room(block, pieces, n_bytes)
-        judge = Judge(self._evidence, self._options, self._known, self._grid.separator, self._notices)
-        self._names = [name for name in self._grid.names if not self._is_padding(name)]
-        typed = [name for name in self._names if name in self._typed]
-        self._formats = judge.formats(typed, self._categorical)
         grid = self._grid
-        return Reading(
-            self._formats, grid.remarks, self._options, grid.separator, grid.encoding, judge.decimal
-        )
+        resolver = FormatResolver(self._evidence, self._context, grid.separator)
+        self._names = [name for name in grid.names if not self._is_padding(name)]
+        typed = (name for name in self._names if name in self._typed)
+        self._formats = {name: resolver.format_of(name, name in self._categorical) for name in typed}
+        layout, decimal = grid.description, resolver.decimal
+        return Reading(self._formats, layout, self._options, grid.separator, grid.encoding, decimal)
 
     def _is_padding(self, name: str) -> bool:
         seen = self._evidence[name]
-        is_known = self._known is not None and name in self._known.columns
-        return name in self._grid.unnamed and not (seen.counts["filled"] or seen.marks or is_known)
+        is_used = seen.counts["filled"] or seen.marks or name in self._context.trained
+        return name in self._grid.unnamed and not is_used
 
     def _blocks(self) -> Iterator[tuple[int, pl.DataFrame]]:
         first_row = 0
         for block, is_last in self._grid.blocks(self._floats):
             progress.stop_if_cancelled()
             if is_last:
-                block = suspicious.without_totals(block, first_row, self._notices)
+                block = suspicious.without_totals(block, first_row, self._context.notices)
             if block.height or (is_last and not first_row):
                 yield first_row, block
             first_row += block.height
 
-    def _survey_column(self, name: str, cells: pl.Series, first_row: int) -> pl.Series:
+    def _examine_column(self, name: str, cells: pl.Series, first_row: int) -> pl.Series:
         seen = self._evidence[name]
         text, parsed = seen.add(cells, first_row, self._options.missing)
         if name not in self._typed:
             return cells
         if name in self._labels:
             return text if parsed is text else tidy(text)
-        is_plain = seen.assumed == {"."} and seen.marks <= {"NaN"} and not self._options.missing
-        if is_plain and parsed.dtype == pl.Float64:
+        is_clean = seen.assumed == {"."} and seen.marks <= {"NaN"} and not self._options.missing
+        if is_clean and parsed.dtype == pl.Float64:
             self._floats.add(name)
         else:
             self._floats.discard(name)
@@ -114,35 +104,33 @@ class Passes:
     def _converted(self, block: pl.DataFrame, first_row: int, is_tidy: bool) -> pl.DataFrame:
         faults: dict[str, InputError] = {}
 
-        def convert(name: str, cells: pl.Series, first_row: int) -> pl.Series:
+        def convert(name: str, cells: pl.Series) -> pl.Series:
             if (column := self._formats.get(name)) is None:
                 return cells
             try:
                 cells = values.convert(cells, column, first_row, name in self._trained, is_tidy)
             except InputError as fault:
                 faults[name] = fault
-            return values.without_numbers(cells, self._options.missing)
+            return values.mask_missing_numbers(cells, self._options.missing)
 
-        converted = _each_column(pl.DataFrame([block[name] for name in self._names]), convert, first_row)
+        converted = _each_column(pl.DataFrame([block[name] for name in self._names]), convert)
         if faulty := [name for name in self._names if name in faults]:
             also = f" Such cells are also in {listing(faulty[1:])}." if faulty[1:] else ""
             raise InputError(f"{faults[faulty[0]]}{also}")
         return converted
 
 
-def _each_column(
-    block: pl.DataFrame, work: Callable[[str, pl.Series, int], pl.Series], first_row: int
-) -> pl.DataFrame:
+def _each_column(block: pl.DataFrame, work: Callable[[str, pl.Series], pl.Series]) -> pl.DataFrame:
     n_threads = pl.thread_pool_size() if block.height >= _ROWS_FOR_THREADS else 1
 
     def work_on(cells: pl.Series) -> pl.Series:
-        return work(cells.name, safely_named(cells), first_row).alias(cells.name)
+        return work(cells.name, safely_named(cells)).alias(cells.name)
 
     return pl.DataFrame(map_tasks(work_on, block.get_columns(), n_threads))
 
 
 def _check_room(block: pl.DataFrame, pieces: pl.DataFrame, n_bytes: int) -> None:
-    """Judge from the first block whether the whole file will fit, so that a refusal does not wait."""
+    """Estimate from the first block whether the whole file will fit, to refuse it early."""
     n_cells = block.height * block.width
     share = (block.estimated_size() + n_cells) / n_bytes
     if share < 0.5:
