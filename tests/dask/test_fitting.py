@@ -10,7 +10,7 @@ import pytest
 
 import glassfit as gf
 from glassfit.dask import statistics
-from glassfit.dask.partitions import Piece
+from glassfit.dask.partitions import RawPart
 from tests.dask.tables import awkward, both, cut
 
 pytestmark = pytest.mark.usefixtures("client")
@@ -117,9 +117,9 @@ def test_a_table_in_memory_is_refused():
 
 def test_too_many_categories_are_refused_even_if_no_partition_has_them_all(monkeypatch):
     monkeypatch.setattr(statistics, "MOST_LEVELS", 4)
-    request = statistics.Request("y", classifies=False)
+    request = statistics.StatsRequest("y", classifies=False)
     first, second = (
-        statistics.take_census(request, Piece(X[a:b], Y[a:b], None)) for a, b in ((0, 99), (700, 709))
+        statistics.collect_stats(request, RawPart(X[a:b], Y[a:b], None)) for a, b in ((0, 99), (700, 709))
     )
     with pytest.raises(gf.InputError, match="'city' has over 4 categories"):
         first + second

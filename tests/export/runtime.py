@@ -54,18 +54,18 @@ def table(n=400, seed=0):
     rng = np.random.default_rng(seed)
     a, b = rng.normal(size=(2, n))
     shop, city, hours = rng.integers(0, 5, n), rng.zipf(1.3, n) % 90, rng.integers(-30_000, 30_000, n)
-    gaps, flag = rng.random(n) < 0.15, rng.random(n) < 0.5
+    missing, flag = rng.random(n) < 0.15, rng.random(n) < 0.5
     X = pl.DataFrame(
         {
             "a": a,
-            "b, <m²>": pl.Series(np.where(gaps, np.nan, 1e4 + 50 * b)).fill_nan(None),
+            "b, <m²>": pl.Series(np.where(missing, np.nan, 1e4 + 50 * b)).fill_nan(None),
             "shop": [None if code == 4 else "pqr가"[code] for code in shop],
             "city": [f"city {code}" for code in city],
             "flag": flag,
             "when": (hours * 3_600_000).astype("M8[ms]"),
         }
     )
-    score = a + np.where(gaps, 2, a * b) + shop % 3 + city % 2 + flag + (hours // 24 % 7 < 2)
+    score = a + np.where(missing, 2, a * b) + shop % 3 + city % 2 + flag + (hours // 24 % 7 < 2)
     return X, score - score.mean() + 0.3 * rng.normal(size=n)
 
 

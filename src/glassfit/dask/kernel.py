@@ -10,7 +10,8 @@ import numpy as np
 from glassfit.dask.linear import part_moments
 from glassfit.dask.reader import Part
 from glassfit.dask.table import ClusterTable
-from glassfit.engines.kernel.rows import Batch, KernelBlock, KernelRows, Sums, add
+from glassfit.engines.kernel.rows import Batch, KernelBlock, KernelRows, Sums
+from glassfit.engines.reduction import add
 from glassfit.estimators.kernel import setup as kernel_setup
 from glassfit.estimators.kernel.base import KernelModel
 from glassfit.estimators.kernel.ridge import KernelRidgeClassifier, KernelRidgeRegressor, target_columns

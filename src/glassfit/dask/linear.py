@@ -11,7 +11,8 @@ from distributed import Future
 from glassfit.dask.reader import Part
 from glassfit.dask.table import ClusterTable
 from glassfit.dask.tasks import Tasks
-from glassfit.engines.linear.rows import LinearBlock, LocalRows, Merge, add
+from glassfit.engines.linear.rows import LinearBlock, LocalRows
+from glassfit.engines.reduction import Merge, add
 from glassfit.estimators.linear.base import LinearEstimator, block_of
 from glassfit.estimators.linear.model import LinearModel
 from glassfit.estimators.training import Training
@@ -25,7 +26,7 @@ from glassfit.trace.record import Trace
 
 @dataclass(frozen=True)
 class PartitionedRows:
-    """The linear engine's `Rows`. Each of `blocks` has at least one row."""
+    """The linear engine's `LinearRows`. Each of `blocks` has at least one row."""
 
     tasks: Tasks
     blocks: list[Future]

@@ -1,4 +1,4 @@
-"""From Dask collections to pieces: one partition of the table, with its targets and weights."""
+"""From Dask collections to raw parts: each is one partition of the table, with its targets and weights."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -14,7 +14,9 @@ from distributed import Client
 from glassfit.runtime.errors import InputError, InputTypeError, suggestion
 
 
-class Piece(NamedTuple):
+class RawPart(NamedTuple):
+    """One partition as the caller gave it."""
+
     X: Any
     y: Any
     weight: Any
@@ -43,7 +45,7 @@ def open_pieces(client: Client, X: Any, y: Any, weight: Any, names: Sequence[str
     y, weight = (_column(X, given, name) for given, name in zip((y, weight), names[1:], strict=True))
     X = X.drop(columns=named) if named else X
     columns = [_beside(client, X, given, name) for given, name in zip((y, weight), names[1:], strict=True)]
-    return [dask.delayed(Piece, pure=False)(*parts) for parts in zip(_parts(X), *columns, strict=True)]
+    return [dask.delayed(RawPart, pure=False)(*parts) for parts in zip(_parts(X), *columns, strict=True)]
 
 
 def _column(X: Any, given: Any, name: str) -> Any:

@@ -1,4 +1,4 @@
-"""A reader turns a piece of the caller's table into a part: the arrays that the engines take."""
+"""A reader encodes one partition of the caller's table as a `Part`: the arrays that the engines take."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from glassfit.dask.partitions import Piece
+from glassfit.dask.partitions import RawPart
 from glassfit.dask.statistics import positive_rows
 from glassfit.estimators.training import refuse_infinities
 from glassfit.runtime.arrays import Floats, Ints, Matrix
@@ -27,10 +27,10 @@ class RowsChanged(InputError):
         )
 
 
-class Place(NamedTuple):
+class PartPlacement(NamedTuple):
     """Where a partition starts: in the caller's table, and among the rows of positive weight.
 
-    `digest`, once known, is what its rows must come to whenever they are read again.
+    `digest`, once known, is a hash of its rows, which must match whenever they are read again.
     """
 
     first_number: int
@@ -49,7 +49,7 @@ class Part(NamedTuple):
     target: Floats
     weight: Floats | None
     rows: Ints | None
-    place: Place
+    place: PartPlacement
     seen: MatrixSummary
     notices: list[str]
 
@@ -76,21 +76,21 @@ class Reader:
     weight_factor: float | None
     class_factors: Floats | None = None
 
-    def apply(self, function: Callable[..., Any], piece: Piece, place: Place, *own: Any) -> Any:
+    def apply(self, function: Callable[..., Any], raw: RawPart, place: PartPlacement, *own: Any) -> Any:
         """`function(part, *own)`. An error counts its row through the whole table."""
         try:
-            return function(self._read(piece, place), *own)
+            return function(self._read(raw, place), *own)
         except InputError as error:
             raise renumbered(error, place.first_number) from None
 
-    def _read(self, piece: Piece, place: Place) -> Part:
-        if len(piece.X) != place.length:
+    def _read(self, raw: RawPart, place: PartPlacement) -> Part:
+        if len(raw.X) != place.length:
             raise RowsChanged
-        weight, rows = positive_rows(piece, place.length)
+        weight, rows = positive_rows(raw, place.length)
         weight = None if weight is None or self.weight_factor is None else weight * self.weight_factor
         with collecting_warnings() as notices:
-            values = self.schema.encode(piece.X, self.owner, rows)
-        cells = read_column(piece.y, self.target_name, place.length)[0]
+            values = self.schema.encode(raw.X, self.owner, rows)
+        cells = read_column(raw.y, self.target_name, place.length)[0]
         if self.classes is None:
             target = finite_numbers(cells, self.target_name, rows)
         else:

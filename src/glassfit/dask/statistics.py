@@ -1,4 +1,4 @@
-"""The census, a first pass over a table: its partitions' lengths, its columns, classes and weights."""
+"""The first pass over a table collects its partitions' lengths, its columns, classes and weights."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from glassfit.dask.partitions import Piece
+from glassfit.dask.partitions import RawPart
 from glassfit.runtime import limits
 from glassfit.runtime.arrays import Floats, Ints
 from glassfit.runtime.errors import InputError, listing, renumbered
@@ -22,8 +22,8 @@ from glassfit.tables.targets import checked_weights, class_labels, finite_number
 MOST_LEVELS = 1_000_000  # every level is sent to the driver, and from there to every worker
 
 
-class Request(NamedTuple):
-    """What a census must know. Without `learns`, the columns are known already."""
+class StatsRequest(NamedTuple):
+    """What to collect. Without `learns`, the columns' types are known already and are not examined."""
 
     target_name: str
     classifies: bool
@@ -31,8 +31,8 @@ class Request(NamedTuple):
     learns: bool = True
 
 
-class Sighting(NamedTuple):
-    """One column in some partitions. `kind` is `None` where it has had only gaps, of no type."""
+class ColumnStats(NamedTuple):
+    """One column in some partitions. `kind` is `None` where it has had only missing values."""
 
     kind: Kind | None
     precision: float
@@ -40,7 +40,7 @@ class Sighting(NamedTuple):
     counts: Counter[Any]
     notices: list[str]
 
-    def merged(self, other: "Sighting", name: str) -> "Sighting":
+    def merged(self, other: "ColumnStats", name: str) -> "ColumnStats":
         if len({self.kind, other.kind} - {None}) > 1:
             kinds = sorted({"category": "text"}.get(str(s.kind), f"{s.kind}s") for s in (self, other))
             raise InputError(
@@ -51,26 +51,26 @@ class Sighting(NamedTuple):
         _check_levels(name, len(counts))
         precision = max(self.precision, other.precision)
         notices = self.notices or other.notices
-        return Sighting(self.kind or other.kind, precision, self.loose or other.loose, counts, notices)
+        return ColumnStats(self.kind or other.kind, precision, self.loose or other.loose, counts, notices)
 
     def column(self, name: str) -> Column:
         cells = Cells(self.kind or "number", np.empty(0), list(self.counts), self.precision, self.loose)
         return column_of(name, cells, np.array(list(self.counts.values()), np.int64))
 
 
-class Contents(NamedTuple):
+class ValueStats(NamedTuple):
     """What some rows of positive weight hold. `targets` are their classes, or else their range."""
 
     names: list[str]
     named: bool
-    sightings: list[Sighting]
+    columns: list[ColumnStats]
     targets: NDArray[Any]
     weight_range: Floats
     total_weight: Fraction
 
     def schema(self) -> Schema:
-        """For now every column may have gaps, so that encoding fills none."""
-        columns = (seen.column(name) for name, seen in zip(self.names, self.sightings, strict=True))
+        """For now every column may have missing values, so that encoding fills none."""
+        columns = (seen.column(name) for name, seen in zip(self.names, self.columns, strict=True))
         return Schema(tuple(replace(column, has_missing=True) for column in columns), self.named)
 
 
@@ -78,13 +78,13 @@ class Contents(NamedTuple):
 class TableStatistics:
     """For each partition in order, its length and its rows of positive weight.
 
-    A census cannot know where its rows lie in the table, so an `error` is renumbered as parts merge.
+    A partition does not yet know its offset, so the row number in an `error` is shifted as parts merge.
     """
 
-    request: Request
+    request: StatsRequest
     lengths: list[int]
     n_kept: list[int]
-    contents: Contents | None = None
+    contents: ValueStats | None = None
     error: InputError | None = None
 
     def __add__(self, later: "TableStatistics") -> "TableStatistics":
@@ -97,62 +97,61 @@ class TableStatistics:
         )
 
 
-def positive_rows(piece: Piece, n_rows: int) -> tuple[Floats | None, Ints | None]:
+def positive_rows(raw: RawPart, n_rows: int) -> tuple[Floats | None, Ints | None]:
     """The positive weights, and their rows unless that is all."""
-    if piece.weight is None:
+    if raw.weight is None:
         return None, None
-    weight = checked_weights(piece.weight, n_rows)
+    weight = checked_weights(raw.weight, n_rows)
     return (weight, None) if weight.all() else (weight[weight > 0], np.flatnonzero(weight))
 
 
-def take_census(request: Request, piece: Piece) -> TableStatistics:
-    n_rows = len(piece.X)
-    for column, name in ((piece.y, request.target_name), (piece.weight, "sample_weight")):
+def collect_stats(request: StatsRequest, raw: RawPart) -> TableStatistics:
+    n_rows = len(raw.X)
+    for column, name in ((raw.y, request.target_name), (raw.weight, "sample_weight")):
         if hasattr(column, "shape") and column.shape[:1] not in ((), (n_rows,)):
             raise InputError(
                 f"A partition of X has {n_rows:,} rows, but that of {name} has {len(column):,}. "
                 f"Partition them alike, or keep them in one data frame."
             )
     try:
-        weight, rows = positive_rows(piece, n_rows) if n_rows else (None, None)
+        weight, rows = positive_rows(raw, n_rows) if n_rows else (None, None)
         n_kept = n_rows if rows is None else len(rows)
-        contents = _contents(request, piece, weight, rows) if n_kept else None
+        contents = _contents(request, raw, weight, rows) if n_kept else None
     except InputError as error:
         return TableStatistics(request, [n_rows], [0], error=error.with_traceback(None))
     return TableStatistics(request, [n_rows], [n_kept], contents)
 
 
-def _contents(request: Request, piece: Piece, weight: Floats | None, rows: Ints | None) -> Contents:
-    frame = open_frame(piece.X)
+def _contents(request: StatsRequest, raw: RawPart, weight: Floats | None, rows: Ints | None) -> ValueStats:
+    frame = open_frame(raw.X)
     limits.check_columns(frame.n_columns)
     if not frame.n_columns:
         raise InputError("The table is empty: it has no column besides the target.")
     names = frame.names or default_names(frame.n_columns)
     declared = declared_categories(request.categorical, names)
-    sightings = [
-        _sight(frame, at, name, at in declared, rows) for at, name in enumerate(names) if request.learns
-    ]
-    cells = read_column(piece.y, request.target_name, frame.n_rows)[0]
+    examined = enumerate(names) if request.learns else ()
+    columns = [_column_stats(frame, at, name, at in declared, rows) for at, name in examined]
+    cells = read_column(raw.y, request.target_name, frame.n_rows)[0]
     if request.classifies:
         targets = class_labels(cells, request.target_name, rows)[0]
         limits.check_classes(len(targets))
     else:
         targets = _range(finite_numbers(cells, request.target_name, rows))
     weights, total = _range(np.ones(1) if weight is None else weight), total_weight(frame.n_rows, weight)
-    return Contents(names, frame.names is not None, sightings, targets, weights, total)
+    return ValueStats(names, frame.names is not None, columns, targets, weights, total)
 
 
-def _sight(frame: Frame, at: int, name: str, is_declared: bool, rows: Ints | None) -> Sighting:
+def _column_stats(frame: Frame, at: int, name: str, is_declared: bool, rows: Ints | None) -> ColumnStats:
     cells, notices = training_cells(frame, at, name, is_declared)
     counts = label_counts(cells, rows)
     met = np.flatnonzero(counts).tolist()
     _check_levels(name, len(met))
-    # Text with nothing but gaps passes for numbers.
+    # Text with nothing but missing values passes for numbers.
     is_blank = cells.kind == "number" and np.isnan(cells.values[0]) and np.isnan(cells.values).all()
     levels: Counter[Any] = Counter()
     for code in met:
         levels[cells.labels[code]] += int(counts[code])
-    return Sighting(None if is_blank else cells.kind, cells.precision, cells.loose, levels, notices)
+    return ColumnStats(None if is_blank else cells.kind, cells.precision, cells.loose, levels, notices)
 
 
 def _check_levels(name: str, n_levels: int) -> None:
@@ -167,7 +166,7 @@ def _range(values: Floats) -> Floats:
     return np.array([values.min(), values.max()])
 
 
-def _merged(first: Contents, second: Contents, request: Request) -> Contents:
+def _merged(first: ValueStats, second: ValueStats, request: StatsRequest) -> ValueStats:
     if first.names != second.names:
         odd = sorted({*first.names} ^ {*second.names})
         raise InputError(f"The partitions' columns differ in {listing(odd) if odd else 'their order'}.")
@@ -180,9 +179,8 @@ def _merged(first: Contents, second: Contents, request: Request) -> Contents:
     targets = np.unique(targets) if request.classifies else _range(targets)
     limits.check_classes(len(targets))
     return first._replace(
-        sightings=[
-            a.merged(b, name)
-            for a, b, name in zip(first.sightings, second.sightings, first.names, strict=False)
+        columns=[
+            a.merged(b, name) for a, b, name in zip(first.columns, second.columns, first.names, strict=False)
         ],
         targets=targets,
         weight_range=_range(np.concatenate([first.weight_range, second.weight_range])),

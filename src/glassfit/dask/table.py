@@ -12,10 +12,10 @@ from dask.delayed import Delayed
 from distributed import Future
 from sklearn.base import is_classifier
 
-from glassfit.dask.reader import Part, Place, Reader
-from glassfit.dask.statistics import Contents, Request, TableStatistics, take_census
+from glassfit.dask.reader import Part, PartPlacement, Reader
+from glassfit.dask.statistics import StatsRequest, TableStatistics, ValueStats, collect_stats
 from glassfit.dask.tasks import Tasks
-from glassfit.engines.linear.rows import add
+from glassfit.engines.reduction import add
 from glassfit.estimators.base import TARGET_KEY, WEIGHT_KEY, Estimator
 from glassfit.estimators.training import Training, rescaling_choices, with_classes_checked
 from glassfit.runtime import progress
@@ -32,10 +32,10 @@ class ClusterTable:
 
     tasks: Tasks
     pieces: list[Delayed]
-    places: list[Place]
+    places: list[PartPlacement]
     sizes: list[int]
     reader: Reader
-    contents: Contents
+    contents: ValueStats
     weight_factor: float
 
     @classmethod
@@ -47,30 +47,30 @@ class ClusterTable:
         name: str,
         like: "ClusterTable | None" = None,
     ) -> "ClusterTable":
-        """Take the census. A table `like` another has that one's columns and classes."""
+        """The first pass. A table `like` another has that one's columns and classes."""
         progress.report("Counting the rows", 0, 1)
         categorical = None if like else getattr(estimator, "categorical_features", None)
-        request = Request(name, is_classifier(estimator), categorical, learns=like is None)
-        census: TableStatistics = tasks.total(tasks.map(partial(take_census, request), pieces), operator.add)
-        if census.error:
-            raise census.error
-        if (contents := census.contents) is None:
-            if sum(census.lengths):
+        request = StatsRequest(name, is_classifier(estimator), categorical, learns=like is None)
+        stats: TableStatistics = tasks.total(tasks.map(partial(collect_stats, request), pieces), operator.add)
+        if stats.error:
+            raise stats.error
+        if (contents := stats.contents) is None:
+            if sum(stats.lengths):
                 raise InputError("Every sample weight is zero; at least one must be positive.")
             raise InputError("X_val has no rows." if like else "The table is empty: it has no rows.")
-        warn(DataWarning, [notice for seen in contents.sightings for notice in seen.notices])
+        warn(DataWarning, [notice for seen in contents.columns for notice in seen.notices])
 
-        factor = max(1.0, float(sum(census.n_kept) / contents.total_weight))
+        factor = max(1.0, float(sum(stats.n_kept) / contents.total_weight))
         weighted = None if (contents.weight_range * factor == 1).all() else factor
         if like:
             reader = replace(like.reader, target_name=name, weight_factor=weighted)
         else:
             classes, owner = contents.targets if request.classifies else None, type(estimator).__name__
             reader = Reader(contents.schema(), owner, estimator._allows_infinity, name, classes, weighted)
-        starts = accumulate(census.lengths, initial=0), census.lengths, accumulate(census.n_kept, initial=0)
-        places, used = list(map(Place, *starts)), np.flatnonzero(census.n_kept).tolist()
+        starts = accumulate(stats.lengths, initial=0), stats.lengths, accumulate(stats.n_kept, initial=0)
+        places, used = list(map(PartPlacement, *starts)), np.flatnonzero(stats.n_kept).tolist()
         pieces, places = [pieces[at] for at in used], [places[at] for at in used]
-        return cls(tasks, pieces, places, [census.n_kept[at] for at in used], reader, contents, factor)
+        return cls(tasks, pieces, places, [stats.n_kept[at] for at in used], reader, contents, factor)
 
     @property
     def n_rows(self) -> int:
@@ -94,7 +94,7 @@ class ClusterTable:
     ) -> list[Future]:
         """One pass, after which the workers keep each `function(part, *own[k])`."""
         progress.report("Loading the rows", 0, 1)
-        return self.tasks.settled(self._map(function, own))
+        return self.tasks.wait_for(self._map(function, own))
 
     def learn(self, estimator: Estimator, seed: int, measure: Callable[[Part], Any]) -> tuple[Training, Any]:
         """The second pass: a `Training` without rows, and the sum of `measure(part)`.
@@ -104,9 +104,9 @@ class ClusterTable:
         progress.report("Measuring the columns", 0, 1)
         classes, columns = self.reader.classes, list(self.reader.schema.columns)
         n_classes = 0 if classes is None else len(classes)
-        stand_ins = np.empty((0, len(columns))), np.arange(float(n_classes))
+        placeholders = np.empty((0, len(columns))), np.arange(float(n_classes))
         n_threads = thread_count(estimator.n_jobs)
-        training = Training(self.reader.schema, *stand_ins, None, None, classes, seed, n_threads)
+        training = Training(self.reader.schema, *placeholders, None, None, classes, seed, n_threads)
         class_weight = getattr(estimator, "class_weight", None)
         if class_weight is not None:
             totals = self.total(partial(_class_totals, n_classes)).astype(np.float64)

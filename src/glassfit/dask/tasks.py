@@ -17,18 +17,17 @@ from dask.delayed import Delayed
 from distributed import Client, Future, wait
 from distributed.protocol.pickle import dumps
 
+from glassfit.engines.reduction import Merge
 from glassfit.runtime.errors import InputError
-
-Merge = Callable[[Any, Any], Any]
 
 FAN_IN = 8  # the most results that one process merges
 _SHARED_BYTES = 2**16  # a larger function is sent once, and the workers fetch it
 
 
-def _run(parcel: bytes, own: bytes, *inputs: Any) -> Any:
+def _run(pickled: bytes, own: bytes, *inputs: Any) -> Any:
     try:
         _raise_first(inputs)
-        return pickle.loads(parcel)(*inputs, *pickle.loads(own))
+        return pickle.loads(pickled)(*inputs, *pickle.loads(own))
     except InputError as error:
         return error.with_traceback(None)
 
@@ -67,13 +66,13 @@ class Tasks:
         Inputs are futures, or delayed objects, which are computed afresh and then dropped.
         """
         name = f"glassfit-{getattr(function, 'func', function).__name__.strip('_')}"
-        parcel = dumps(function)
+        pickled = dumps(function)
         arguments = [pickle.dumps(each) for each in own or [()] * len(inputs)]
-        # The data is in these bytes on purpose: unlike scattered data, it outlives its workers.
+        # Large arguments are in the graph on purpose: unlike scattered data, they survive a worker's death.
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}):
-            if len(parcel) > _SHARED_BYTES and len(inputs) > 1:
-                parcel = self.client.submit(_unchanged, parcel, pure=False)
-            calls = [(parcel, mine, *each) for mine, each in zip(arguments, inputs, strict=True)]
+            if len(pickled) > _SHARED_BYTES and len(inputs) > 1:
+                pickled = self.client.submit(_unchanged, pickled, pure=False)
+            calls = [(pickled, mine, *each) for mine, each in zip(arguments, inputs, strict=True)]
             if isinstance(inputs[0][0], Delayed):
                 planned = [dask.delayed(_run)(*call, dask_key_name=_new_key(name)) for call in calls]
                 futures: list[Future] = self.client.compute(planned)
@@ -112,7 +111,7 @@ class Tasks:
             futures = self.start(partial(_merged, merge), groups)
         return reduce(merge, self.gather(futures))
 
-    def settled(self, futures: list[Future]) -> list[Future]:
+    def wait_for(self, futures: list[Future]) -> list[Future]:
         """The futures, once all are in memory and none is an error."""
         wait(futures)  # first, so that no idle worker fetches a part only to check it
         self.total(self.map(_nothing, futures), _nothing)

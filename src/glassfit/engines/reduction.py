@@ -2,16 +2,24 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from glassfit.runtime.progress import stop_if_cancelled
 from glassfit.runtime.threads import map_tasks
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Merge = Callable[[Any, Any], Any]
 
 
-def fold_tasks(
+def add(left: Any, right: Any) -> Any:
+    """Add numbers, arrays or lists, and tuples of them by position. The empty tuple adds nothing."""
+    if not isinstance(left, tuple):
+        return left + right
+    return tuple(map(add, left, right)) if left and right else left or right
+
+
+def reduce_tasks(
     function: Callable[[Item], Result],
     items: Sequence[Item],
     merge: Callable[[Result, Result], Result],

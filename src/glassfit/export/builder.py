@@ -49,8 +49,8 @@ class Value:
     def choose(self, if_true: Any, if_false: Any) -> "Value":
         return self.op("Where", if_true, if_false)
 
-    def filled(self, stand_in: Any) -> "Value":
-        return self.op("IsNaN").choose(stand_in, self)
+    def filled(self, fill_value: Any) -> "Value":
+        return self.op("IsNaN").choose(fill_value, self)
 
     def between(self, low: Any, high: Any) -> "Value":
         return self.op("Max", low).op("Min", high)

@@ -8,9 +8,9 @@ from glassfit.tables.columns import UNSEEN, Column, label_text, read_label
 from glassfit.tables.schema import Schema
 
 MATRIX_INPUT = "X"
-# A string tensor has no gaps. These are the empty string, and what Python's gaps become in one.
+# A string tensor has no null. These are the empty string, and what Python's missing values become as text.
 MISSING_TEXT = ("", "None", "nan", "<NA>")
-_GAP = -2
+_MISSING = -2
 _MEANINGS = {
     "number": "A number; NaN if missing.",
     "boolean": "1 for true, 0 for false; NaN if missing.",
@@ -20,7 +20,7 @@ _MEANINGS = {
 
 
 def takes_matrix(schema: Schema) -> bool:
-    """A model of an array does, unless that held text."""
+    """Whether the graph has one matrix as its input: if the model was fitted on an array without text."""
     return not schema.named and all(
         _number_of(level) is not None for column in schema.columns for level in column.levels
     )
@@ -36,7 +36,7 @@ def input_names(schema: Schema) -> list[str]:
 
 
 def encoded(graph: Graph, schema: Schema) -> Value:
-    """What `Schema.encode` gives: a matrix in which categories are codes and gaps are NaN."""
+    """What `Schema.encode` gives: a matrix in which categories are codes and missing values are NaN."""
     if takes_matrix(schema):
         values = graph.input(MATRIX_INPUT, DOUBLE, len(schema.columns), "A row a sample; NaN if missing.")
         if any(column.kind == "category" for column in schema.columns):
@@ -44,8 +44,8 @@ def encoded(graph: Graph, schema: Schema) -> Value:
             values = graph.side_by_side([each.as_column() for each in cells])
     else:
         values = graph.side_by_side([_own_input(graph, column).as_column() for column in schema.columns])
-    stand_ins = [np.nan if c.has_missing or c.kind == "category" else c.centre for c in schema.columns]
-    return values.filled(np.array(stand_ins, np.float64))
+    fill_values = [np.nan if c.has_missing or c.kind == "category" else c.centre for c in schema.columns]
+    return values.filled(np.array(fill_values, np.float64))
 
 
 def _own_input(graph: Graph, column: Column) -> Value:
@@ -53,12 +53,12 @@ def _own_input(graph: Graph, column: Column) -> Value:
     cells = graph.input(column.name, STRING if is_text else DOUBLE, None, _MEANINGS[column.kind])
     if not is_text:
         return cells
-    code_of = dict.fromkeys(MISSING_TEXT, _GAP)
+    code_of = dict.fromkeys(MISSING_TEXT, _MISSING)
     for code, level in enumerate(column.levels):
         code_of |= dict.fromkeys(_other_spellings(level), code)
     code_of |= {level: code for code, level in enumerate(column.levels)}
     codes = cells.map(np.array(list(code_of), object), int(UNSEEN), list(code_of.values()))
-    return codes.op("Equal", _GAP).choose(np.nan, codes.cast(DOUBLE))
+    return codes.op("Equal", _MISSING).choose(np.nan, codes.cast(DOUBLE))
 
 
 def _number_of(level: str) -> float | None:

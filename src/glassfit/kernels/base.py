@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import numpy as np
 
 from glassfit.kernels import tiles
-from glassfit.kernels.inputs import column_names, order_like, read_rows, settle_number
+from glassfit.kernels.inputs import check_parameter, column_names, order_like, read_rows
 from glassfit.runtime.arrays import Floats, Matrix, read_only
 from glassfit.runtime.errors import InputError
 from glassfit.runtime.limits import require_memory
@@ -23,8 +23,8 @@ Monomials = dict[tuple[int, ...], float]
 _MOST_FEATURES = 1_000_000
 
 
-class Spread(NamedTuple):
-    """What an open width is chosen from: the columns' standard deviations, or else a given `gamma`."""
+class ColumnScales(NamedTuple):
+    """What a default width is computed from: the columns' standard deviations, or else a given `gamma`."""
 
     deviations: Floats
     gamma: float | None = None
@@ -38,15 +38,30 @@ class Spread(NamedTuple):
 class Kernel:
     """A similarity k(x, y) that is a dot product in some feature space.
 
-    `kernel(A, B)` is the matrix of k over the rows of A and B. Kernels add, multiply and scale.
+    `kernel(A, B)` is the matrix of k over the rows of A and B. The sum or product of two kernels is a
+    kernel, and so is a positive multiple of one.
+
+    Examples:
+        >>> from glassfit.kernels import RBF, Linear
+        >>> kernel = 2 * RBF(gamma=0.5) + Linear(coef0=0)
+        >>> kernel([[0.0], [1.0]]).round(3).tolist()
+        [[2.0, 1.213], [1.213, 3.0]]
     """
 
     __array_ufunc__ = None  # so that a NumPy number times a kernel comes here
+    _operand_fields: ClassVar[tuple[str, ...]] = ()
 
     def __call__(self, A: Any, B: Any = None, *, n_jobs: int | None = -1) -> Floats:
-        """The Gram matrix of A, or between A and B. A width left open is taken from B.
+        """The Gram matrix of A, or between A and B. A width of `None` is computed from B.
 
-        Two tables with the same column names are matched by name, and any others by position.
+        Args:
+            A: A table of finite numbers.
+            B: A second table, by default A. If the two have the same column names they are matched by
+                name, and otherwise by position.
+            n_jobs: The number of threads; -1 uses every core.
+
+        Returns:
+            An array with a row for each row of A and a column for each row of B.
         """
         left = read_rows(A, "A")
         right = left if B is None or B is A else read_rows(B, "B")
@@ -55,15 +70,29 @@ class Kernel:
         if B is not None and (order := order_like(B, A, left.shape[1])):
             right = right[:, order]
         require_memory(8 * len(left) * len(right), f"A Gram matrix of {len(left):,} by {len(right):,}")
-        kernel = self._settled(Spread(right.std(axis=0))) if self._is_open else self
+        kernel = self._with_default_widths(ColumnScales(right.std(axis=0))) if self._needs_width else self
         return kernel._matrix(left, right, thread_count(n_jobs))
 
     def feature_map(self, X: Any) -> "pl.DataFrame":
-        """The explicit features, with named columns, whose dot products are this kernel."""
+        """The explicit features whose dot products are this kernel.
+
+        Only linear and polynomial kernels, and their combinations, have finitely many.
+
+        Args:
+            X: A table of finite numbers.
+
+        Returns:
+            A Polars frame with a row for each row of X and a column for each monomial.
+
+        Examples:
+            >>> from glassfit.kernels import Polynomial
+            >>> Polynomial(degree=2, coef0=0).feature_map([[1.0, 2.0]]).columns
+            ['x0^2', 'x0 x1', 'x1^2']
+        """
         import polars as pl
 
         rows = read_rows(X, "X")
-        monomials = self._settled(Spread(rows.std(axis=0)))._monomials(rows.shape[1])
+        monomials = self._with_default_widths(ColumnScales(rows.std(axis=0)))._monomials(rows.shape[1])
         names = column_names(X, rows.shape[1])
         require_memory(8 * len(rows) * len(monomials), f"A feature map of {len(monomials):,} columns")
         features: dict[str, Floats] = {}
@@ -93,35 +122,44 @@ class Kernel:
     # The rest is for glassfit's engines, and takes matrices that are already checked.
 
     @property
-    def _form(self) -> tiles.Form | None:
-        """The kernel as the compiled tiles know it, if they do."""
+    def _form(self) -> tiles.KernelForm | None:
+        """The kernel's formula for the compiled loops, or `None` if they cannot compute it."""
         return None
 
     @property
-    def _is_open(self) -> bool:
-        """Whether a width is still to be chosen."""
-        return False
+    def _operands(self) -> dict[str, "Kernel"]:
+        """The kernels that this one combines, by the fields that hold them."""
+        return {name: getattr(self, name) for name in self._operand_fields}
+
+    def _map_operands(self, function: Callable[["Kernel"], "Kernel"]) -> "Kernel":
+        changed = {name: function(operand) for name, operand in self._operands.items()}
+        return replace(self, **changed) if changed else self  # type: ignore[type-var]
+
+    @property
+    def _needs_width(self) -> bool:
+        """Whether a width is `None`, and so still to be computed from the data."""
+        return any(operand._needs_width for operand in self._operands.values())
 
     @property
     def _scales(self) -> tuple[float, ...]:
         """The widths and multiples, which a Gaussian process may tune."""
-        return ()
+        return tuple(scale for operand in self._operands.values() for scale in operand._scales)
 
-    def _parts(self) -> Iterator["Kernel"]:
+    def _parts(self) -> list["Kernel"]:
         """The simple kernels that this one is made of."""
-        yield self
+        return [part for operand in self._operands.values() for part in operand._parts()] or [self]
 
-    def _settled(self, spread: Spread) -> "Kernel":
-        """The kernel with each open width chosen."""
-        return self
+    def _with_default_widths(self, columns: ColumnScales) -> "Kernel":
+        """The kernel with a default for each width that was `None`."""
+        return self._map_operands(lambda operand: operand._with_default_widths(columns))
 
     def _rescaled(self, scales: Iterator[float]) -> "Kernel":
         """The kernel with other `_scales`, taken in their order."""
-        return self
+        return self._map_operands(lambda operand: operand._rescaled(scales))
 
     def _narrowed(self, factor: float) -> "Kernel":
         """The kernel with each gamma multiplied by `factor`."""
-        return self
+        return self._map_operands(lambda operand: operand._narrowed(factor))
 
     def _matrix(self, A: Matrix, B: Matrix, n_threads: int = 1) -> Floats:
         """A fresh Gram matrix, which the caller may overwrite."""
@@ -138,6 +176,35 @@ class Kernel:
             f"{type(self).__name__} has no finite feature map: its feature space has infinitely many "
             f"dimensions. KernelPCA gives the leading ones for a table."
         )
+
+
+class WidthKernel(Kernel):
+    """A kernel with one width, in the field named `_width_field`. `None` there asks for the default."""
+
+    _width_field: ClassVar[str] = "gamma"
+
+    def _default_width(self, columns: ColumnScales) -> float:
+        return columns.inverse(2)
+
+    @property
+    def _needs_width(self) -> bool:
+        return getattr(self, self._width_field) is None
+
+    @property
+    def _scales(self) -> tuple[float, ...]:
+        return (getattr(self, self._width_field),)
+
+    def _with_width(self, width: float) -> Kernel:
+        return replace(self, **{self._width_field: width})  # type: ignore[type-var]
+
+    def _with_default_widths(self, columns: ColumnScales) -> Kernel:
+        return self._with_width(self._default_width(columns)) if self._needs_width else self
+
+    def _rescaled(self, scales: Iterator[float]) -> Kernel:
+        return self._with_width(next(scales))
+
+    def _narrowed(self, factor: float) -> Kernel:
+        return self._with_width(self._scales[0] * factor)
 
 
 @storable("kernels.Custom")
@@ -184,26 +251,7 @@ class _KernelPair(Kernel):
     left: Kernel
     right: Kernel
     _combine: ClassVar[np.ufunc]
-
-    @property
-    def _is_open(self) -> bool:
-        return self.left._is_open or self.right._is_open
-
-    @property
-    def _scales(self) -> tuple[float, ...]:
-        return (*self.left._scales, *self.right._scales)
-
-    def _parts(self) -> Iterator[Kernel]:
-        yield from (*self.left._parts(), *self.right._parts())
-
-    def _settled(self, spread: Spread) -> Kernel:
-        return type(self)(self.left._settled(spread), self.right._settled(spread))
-
-    def _rescaled(self, scales: Iterator[float]) -> Kernel:
-        return type(self)(self.left._rescaled(scales), self.right._rescaled(scales))
-
-    def _narrowed(self, factor: float) -> Kernel:
-        return type(self)(self.left._narrowed(factor), self.right._narrowed(factor))
+    _operand_fields = ("left", "right")
 
     def _matrix(self, A: Matrix, B: Matrix, n_threads: int = 1) -> Floats:
         out = self.left._matrix(A, B, n_threads)
@@ -253,36 +301,24 @@ class Product(_KernelPair):
 class Multiple(Kernel):
     factor: float
     kernel: Kernel
+    _operand_fields = ("kernel",)
 
     def __post_init__(self) -> None:
         if not self.factor > 0:
             raise InputError(
                 f"Only a positive multiple of a kernel is a kernel, not {self.factor:g} times it."
             )
-        settle_number(self, "factor")
+        check_parameter(self, "factor")
 
     def __repr__(self) -> str:
         return f"{self.factor!r} * {_factor_text(self.kernel)}"
 
     @property
-    def _is_open(self) -> bool:
-        return self.kernel._is_open
-
-    @property
     def _scales(self) -> tuple[float, ...]:
         return (self.factor, *self.kernel._scales)
 
-    def _parts(self) -> Iterator[Kernel]:
-        return self.kernel._parts()
-
-    def _settled(self, spread: Spread) -> Kernel:
-        return replace(self, kernel=self.kernel._settled(spread))
-
     def _rescaled(self, scales: Iterator[float]) -> Kernel:
         return Multiple(next(scales), self.kernel._rescaled(scales))
-
-    def _narrowed(self, factor: float) -> Kernel:
-        return replace(self, kernel=self.kernel._narrowed(factor))
 
     def _matrix(self, A: Matrix, B: Matrix, n_threads: int = 1) -> Floats:
         out = self.kernel._matrix(A, B, n_threads)

@@ -1,15 +1,14 @@
 """Kernels that fall from 1 as two rows move apart."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from glassfit.kernels import tile_loops, tiles
-from glassfit.kernels.base import Kernel, Spread
-from glassfit.kernels.inputs import settle_number
-from glassfit.kernels.tiles import Form
+from glassfit.kernels.base import ColumnScales, Kernel, WidthKernel
+from glassfit.kernels.inputs import check_parameter
+from glassfit.kernels.tiles import KernelForm
 from glassfit.runtime.arrays import Floats, Matrix
 from glassfit.runtime.errors import InputError
 from glassfit.runtime.storable import storable
@@ -18,7 +17,7 @@ _MATERN_PROFILES = {0.5: tile_loops.MATERN_1, 1.5: tile_loops.MATERN_3, 2.5: til
 _SMOOTHEST = 50.0  # beyond it the Bessel function overflows where the kernel is not yet 1
 
 
-class DistanceKernel(Kernel):
+class DistanceKernel(WidthKernel):
     def _diagonal(self, A: Matrix) -> Floats:
         return np.ones(len(A))
 
@@ -28,46 +27,47 @@ class _Exponential(DistanceKernel):
     gamma: float | None = None
 
     def __post_init__(self) -> None:
-        settle_number(self, "gamma", none=True)
-
-    @property
-    def _is_open(self) -> bool:
-        return self.gamma is None
-
-    @property
-    def _scales(self) -> tuple[float, ...]:
-        assert self.gamma is not None
-        return (self.gamma,)
-
-    def _rescaled(self, scales: Iterator[float]) -> Kernel:
-        return replace(self, gamma=next(scales))
-
-    def _narrowed(self, factor: float) -> Kernel:
-        return replace(self, gamma=self._scales[0] * factor)
+        check_parameter(self, "gamma", none=True)
 
 
 @storable("kernels.RBF")
 class RBF(_Exponential):
-    """exp(-gamma |x - y|^2). The default gamma is 1 over the sum of the columns' variances."""
+    """The radial basis function, or Gaussian, kernel: exp(-gamma |x - y|^2).
+
+    Args:
+        gamma: The larger, the narrower the kernel. `None` is 1 over the sum of the columns' variances.
+
+    Examples:
+        >>> from glassfit.kernels import RBF
+        >>> RBF(gamma=1.0)([[0.0], [1.0]]).round(3).tolist()
+        [[1.0, 0.368], [0.368, 1.0]]
+    """
 
     @property
-    def _form(self) -> Form:
-        return Form(tile_loops.GAUSSIAN, self._scales[0])
-
-    def _settled(self, spread: Spread) -> Kernel:
-        return RBF(self.gamma or spread.inverse(2))
+    def _form(self) -> KernelForm:
+        return KernelForm(tile_loops.GAUSSIAN, self._scales[0])
 
 
 @storable("kernels.Laplacian")
 class Laplacian(_Exponential):
-    """exp(-gamma sum |x - y|). The default gamma is 1 over the sum of the columns' standard deviations."""
+    """The exponential of the Manhattan distance: exp(-gamma sum |x - y|).
+
+    Args:
+        gamma: The larger, the narrower the kernel. `None` is 1 over the sum of the columns' standard
+            deviations.
+
+    Examples:
+        >>> from glassfit.kernels import Laplacian
+        >>> Laplacian(gamma=0.5)([[0.0, 0.0]], [[1.0, 3.0]]).round(3).tolist()
+        [[0.135]]
+    """
 
     @property
-    def _form(self) -> Form:
-        return Form(tile_loops.CITY_BLOCK, self._scales[0])
+    def _form(self) -> KernelForm:
+        return KernelForm(tile_loops.CITY_BLOCK, self._scales[0])
 
-    def _settled(self, spread: Spread) -> Kernel:
-        return Laplacian(self.gamma or spread.inverse(1))
+    def _default_width(self, columns: ColumnScales) -> float:
+        return columns.inverse(1)
 
 
 @storable("kernels.Matern")
@@ -75,16 +75,24 @@ class Laplacian(_Exponential):
 class Matern(DistanceKernel):
     """2^(1 - nu) / Gamma(nu) r^nu K_nu(r), with r = sqrt(2 nu) |x - y| / length_scale.
 
-    `nu` is the smoothness; 0.5, 1.5 and 2.5 have closed forms and are much the quickest. As it grows the
-    kernel tends to the RBF with gamma = 1 / (2 length_scale^2), whose default width it shares.
+    Args:
+        nu: The smoothness, at most 50. The values 0.5, 1.5 and 2.5 have closed forms and are much the
+            quickest. As it grows, the kernel tends to the RBF with gamma = 1 / (2 length_scale^2).
+        length_scale: The larger, the wider the kernel. `None` matches the RBF's default gamma.
+
+    Examples:
+        >>> from glassfit.kernels import Matern
+        >>> Matern(nu=0.5, length_scale=2.0)([[0.0]], [[2.0]]).round(3).tolist()
+        [[0.368]]
     """
 
     nu: float = 1.5
     length_scale: float | None = None
+    _width_field = "length_scale"
 
     def __post_init__(self) -> None:
-        settle_number(self, "nu")
-        settle_number(self, "length_scale", none=True)
+        check_parameter(self, "nu")
+        check_parameter(self, "length_scale", none=True)
         if self.nu > _SMOOTHEST:
             raise InputError(f"The nu of Matern must be at most {_SMOOTHEST:g}; beyond that, use RBF.")
 
@@ -93,23 +101,11 @@ class Matern(DistanceKernel):
         return math.sqrt(2 * self.nu) / self._scales[0]
 
     @property
-    def _form(self) -> Form | None:
-        return Form(_MATERN_PROFILES[self.nu], self._rate) if self.nu in _MATERN_PROFILES else None
+    def _form(self) -> KernelForm | None:
+        return KernelForm(_MATERN_PROFILES[self.nu], self._rate) if self.nu in _MATERN_PROFILES else None
 
-    @property
-    def _is_open(self) -> bool:
-        return self.length_scale is None
-
-    @property
-    def _scales(self) -> tuple[float, ...]:
-        assert self.length_scale is not None
-        return (self.length_scale,)
-
-    def _settled(self, spread: Spread) -> Kernel:
-        return Matern(self.nu, self.length_scale or (2 * spread.inverse(2)) ** -0.5)
-
-    def _rescaled(self, scales: Iterator[float]) -> Kernel:
-        return Matern(self.nu, next(scales))
+    def _default_width(self, columns: ColumnScales) -> float:
+        return math.pow(2 * columns.inverse(2), -0.5)
 
     def _narrowed(self, factor: float) -> Kernel:
         return Matern(self.nu, self._scales[0] / math.sqrt(factor))
@@ -119,7 +115,7 @@ class Matern(DistanceKernel):
             return super()._matrix(A, B, n_threads)
         from scipy.special import gammaln, kve
 
-        out = tiles.matrix(Form(tile_loops.SQUARED_DISTANCE, 1.0), A, B, n_threads)
+        out = tiles.matrix(KernelForm(tile_loops.SQUARED_DISTANCE, 1.0), A, B, n_threads)
         constant = (1 - self.nu) * math.log(2) - gammaln(self.nu)
         for row in out:
             r = np.minimum(self._rate * np.sqrt(row), 1e6)

@@ -45,14 +45,14 @@ def column_names(X: Any, n_columns: int) -> list[str]:
     return [str(name) for name in names]
 
 
-def order_like(table: Any, model: Any, n_columns: int) -> list[int] | None:
-    """Where each of `model`'s columns is in `table`, if that has the same names in another order."""
-    names, wanted = column_names(table, n_columns), column_names(model, n_columns)
+def order_like(table: Any, reference: Any, n_columns: int) -> list[int] | None:
+    """Where each of `reference`'s columns is in `table`, if that has the same names in another order."""
+    names, wanted = column_names(table, n_columns), column_names(reference, n_columns)
     is_shuffled = names != wanted and set(names) == set(wanted) and len(set(names)) == n_columns
     return [names.index(name) for name in wanted] if is_shuffled else None
 
 
-def settle_number(kernel: object, name: str, *, zero: bool = False, none: bool = False) -> None:
+def check_parameter(kernel: object, name: str, *, zero: bool = False, none: bool = False) -> None:
     """Refuse a parameter that is not a positive number, and store it as a plain float."""
     value = getattr(kernel, name)
     if value is None and none:

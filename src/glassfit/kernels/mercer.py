@@ -37,6 +37,10 @@ class MercerCheck:
     threshold: float
     off_diagonal_norms: Floats | None = None
 
+    @property
+    def _n_negative(self) -> int:
+        return int((self.eigenvalues < -self.threshold).sum())
+
     def __bool__(self) -> bool:
         return self.valid
 
@@ -46,15 +50,30 @@ class MercerCheck:
             return f"The Gram matrix of {n} rows is symmetric, and its lowest eigenvalue is {lowest:.4g}."
         if self.witness is None:
             return f"The Gram matrix of {n} rows is not symmetric: |K - K'| reaches {self.symmetry_gap:.4g}."
-        count = int((self.eigenvalues < -self.threshold).sum())
+        count = self._n_negative
         return f"The Gram matrix of {n} rows has a negative eigenvalue, {lowest:.4g} ({count} in all)."
 
 
 def check_mercer(kernel: Any, X: Any, *, method: str = "lapack", tol: float | None = None) -> MercerCheck:
-    """Test a kernel, or a function `k(A, B)`, on the rows of X; with `"precomputed"`, X is the Gram matrix.
+    """Test whether a kernel's Gram matrix on some rows is symmetric and positive semi-definite.
 
-    `method` is `"lapack"` or `"jacobi"`. `tol` is relative: to the largest eigenvalue, and for symmetry to
-    the largest entry. It defaults to 1e-10, or to 1e-6 for a matrix that holds only float32 values.
+    Args:
+        kernel: A kernel, a function `k(A, B)` of two matrices, or `"precomputed"`.
+        X: The rows to test on; with `"precomputed"`, the Gram matrix itself.
+        method: How to find the eigenvalues. `"lapack"` is the quicker; `"jacobi"` records its sweeps.
+        tol: The tolerance, relative to the largest eigenvalue and, for symmetry, to the largest entry. It
+            defaults to 1e-10, or to 1e-6 for a matrix that holds only float32 values.
+
+    Returns:
+        A `MercerCheck`, which is true if the matrix passes.
+
+    Examples:
+        >>> from glassfit.kernels import RBF, check_mercer
+        >>> X = [[0.0], [1.0], [3.0]]
+        >>> check_mercer(RBF(), X).valid
+        True
+        >>> check_mercer(lambda A, B: abs(A - B.T), X).valid  # a distance is not a kernel
+        False
     """
     if method not in ("lapack", "jacobi"):
         raise InputError(f"method must be 'lapack' or 'jacobi', not {method!r}.")

@@ -3,16 +3,15 @@
 import math
 import numbers
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import combinations_with_replacement
 
 import numpy as np
 
-from glassfit.kernels.base import Kernel, Monomials, Spread, limit_features
-from glassfit.kernels.inputs import settle_number
+from glassfit.kernels.base import Kernel, Monomials, WidthKernel, limit_features
+from glassfit.kernels.inputs import check_parameter
 from glassfit.kernels.tile_loops import POWER
-from glassfit.kernels.tiles import Form
+from glassfit.kernels.tiles import KernelForm
 from glassfit.runtime.arrays import Floats, Matrix
 from glassfit.runtime.errors import InputError
 from glassfit.runtime.storable import storable
@@ -24,7 +23,7 @@ class DotKernel(Kernel):
     """(coef0 + gamma x.y)^degree."""
 
     @property
-    def _form(self) -> Form:
+    def _form(self) -> KernelForm:
         raise NotImplementedError
 
     def _diagonal(self, A: Matrix) -> Floats:
@@ -53,22 +52,42 @@ class DotKernel(Kernel):
 @storable("kernels.Linear")
 @dataclass(frozen=True)
 class Linear(DotKernel):
-    """coef0 + x.y"""
+    """The dot product, plus a constant: coef0 + x.y.
+
+    Args:
+        coef0: The constant, at least 0.
+
+    Examples:
+        >>> from glassfit.kernels import Linear
+        >>> Linear(coef0=1)([[1.0, 2.0]], [[3.0, 4.0]]).tolist()
+        [[12.0]]
+    """
 
     coef0: float = 1.0
 
     def __post_init__(self) -> None:
-        settle_number(self, "coef0", zero=True)
+        check_parameter(self, "coef0", zero=True)
 
     @property
-    def _form(self) -> Form:
-        return Form(POWER, 1.0, self.coef0)
+    def _form(self) -> KernelForm:
+        return KernelForm(POWER, 1.0, self.coef0)
 
 
 @storable("kernels.Polynomial")
 @dataclass(frozen=True)
-class Polynomial(DotKernel):
-    """(coef0 + gamma x.y)^degree. With `gamma=None` it is 1 over the sum of the columns' variances."""
+class Polynomial(DotKernel, WidthKernel):
+    """A power of the dot product: (coef0 + gamma x.y)^degree.
+
+    Args:
+        degree: A whole number from 1 to 1000.
+        gamma: The factor on the dot product. `None` is 1 over the sum of the columns' variances.
+        coef0: The constant, at least 0. With 0, only monomials of exactly this degree are features.
+
+    Examples:
+        >>> from glassfit.kernels import Polynomial
+        >>> Polynomial(degree=2)([[1.0, 2.0]], [[3.0, 4.0]]).tolist()
+        [[144.0]]
+    """
 
     degree: int = 3
     gamma: float | None = 1.0
@@ -81,27 +100,9 @@ class Polynomial(DotKernel):
                 f"not {self.degree!r}."
             )
         object.__setattr__(self, "degree", int(self.degree))
-        settle_number(self, "gamma", none=True)
-        settle_number(self, "coef0", zero=True)
+        check_parameter(self, "gamma", none=True)
+        check_parameter(self, "coef0", zero=True)
 
     @property
-    def _form(self) -> Form:
-        assert self.gamma is not None
-        return Form(POWER, self.gamma, self.coef0, self.degree)
-
-    @property
-    def _is_open(self) -> bool:
-        return self.gamma is None
-
-    @property
-    def _scales(self) -> tuple[float, ...]:
-        return (self._form.gamma,)
-
-    def _settled(self, spread: Spread) -> Kernel:
-        return replace(self, gamma=self.gamma or spread.inverse(2))
-
-    def _rescaled(self, scales: Iterator[float]) -> Kernel:
-        return replace(self, gamma=next(scales))
-
-    def _narrowed(self, factor: float) -> Kernel:
-        return replace(self, gamma=self._form.gamma * factor)
+    def _form(self) -> KernelForm:
+        return KernelForm(POWER, self._scales[0], self.coef0, self.degree)

@@ -1,9 +1,10 @@
 """The loops behind every built-in kernel.
 
-A *panel* holds one strip's worth of points (64 in float32, 32 in float64) column by column. One point
-is measured against a whole panel at once, and a *profile* then turns the measures into kernel values.
-A *tile* is up to `TILE_ROWS` such strips, which stay in the first-level cache. Each lane's arithmetic
-is its own, so a value depends neither on its neighbours nor on the number of threads.
+A *strip* is a few SIMD registers' worth of values: 64 in float32, 32 in float64. A *panel* holds that many
+points, column by column, so that one point's distances from (or products with) all of them come at once.
+The kernel's *profile*, such as exp(-gamma d), turns those into kernel values. A *tile* is up to `TILE_ROWS`
+strips, which stay in the first-level cache. No sum runs across a register's lanes, so a value depends
+neither on its neighbours nor on the number of threads.
 """
 
 import math
@@ -41,7 +42,11 @@ class PackedPoints(NamedTuple):
 
 
 class KernelTerms(NamedTuple):
-    """Non-zero coefficients. Run r adds to `outputs[r]`; tile t has the runs from `tile_runs[t]` on."""
+    """Non-zero coefficients, in runs that share a tile and an output.
+
+    Run r is `rows` and `values` from `starts[r]`, and adds to `outputs[r]`. Tile t's runs begin at
+    `tile_runs[t]`.
+    """
 
     tile_runs: Ints
     outputs: Ints
@@ -84,7 +89,7 @@ def pack(points: PackedPoints, members: Ints, panel: Matrix) -> None:
 
 
 @inline
-def measure(points: PackedPoints, row: int, panel: Matrix, out: Matrix, at: int) -> None:
+def compare_with_panel(points: PackedPoints, row: int, panel: Matrix, out: Matrix, at: int) -> None:
     """One point's distance from, or product with, each point of a panel."""
     i, width = np.uint64(row), panel.shape[1]
     total = load_strip(panel, 0) + points.norms[i]
@@ -102,7 +107,7 @@ def measure(points: PackedPoints, row: int, panel: Matrix, out: Matrix, at: int)
 
 @routine
 def apply_profile(points: PackedPoints, cells: Matrix) -> None:
-    """Turn measures into kernel values, in place."""
+    """Turn distances or products into kernel values, in place."""
     gamma, coef0, profile = points.shape[0], points.shape[1], points.profile
     if profile == POWER:
         for j in range(len(cells)):
@@ -126,7 +131,7 @@ def apply_profile(points: PackedPoints, cells: Matrix) -> None:
 def _fill_tile(points: PackedPoints, members: Ints, panel: Matrix, tile: Matrix) -> None:
     count, width = min(len(members), TILE_ROWS), panel.shape[1]
     for row in range(count):
-        measure(points, members[row], panel, tile, row * width)
+        compare_with_panel(points, members[row], panel, tile, row * width)
     apply_profile(points, tile[: count * width])
 
 

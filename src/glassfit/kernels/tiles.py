@@ -16,14 +16,14 @@ from glassfit.runtime.threads import map_blocks
 _TASK_WORK = 2**25
 _PROFILE_WORK = 12
 # Columns are compared by products only in a table large enough to gain, and only within this many
-# squared widths of their commonest value, because a product cancels where a difference does not.
+# squared widths of their commonest value: |a|^2 - 2ab + |b|^2 loses digits that (a - b)^2 keeps.
 _SPARSE_ROWS, _SPARSE_COLUMNS, _SPARSE_SHARE, _SPARSE_REACH = 256, 12, 0.6, 32.0
 # Within this many widths of the origin, float32 places a point to about 1e-5 of a width.
 _SINGLE_REACH = 200.0
 
 
-class Form(NamedTuple):
-    """A kernel as the loops know it: a profile, the factor on its measure, and a polynomial's terms."""
+class KernelForm(NamedTuple):
+    """A kernel's formula for the compiled loops. `profile` is one of the constants in `tile_loops`."""
 
     profile: int
     gamma: float
@@ -37,9 +37,9 @@ class Form(NamedTuple):
 
 @dataclass(frozen=True)
 class TileLayout:
-    """How rows become `PackedPoints`. Only points of one layout can meet in a tile."""
+    """How rows become `PackedPoints`. Both sides of a kernel value must have the same layout."""
 
-    form: Form
+    form: KernelForm
     dtype: Any
     origin: Floats
     dense: Ints
@@ -66,7 +66,7 @@ class TileLayout:
         return points
 
 
-def plan_layout(form: Form, reference: Matrix, single: bool = False) -> TileLayout:
+def plan_layout(form: KernelForm, reference: Matrix, single: bool = False) -> TileLayout:
     """The layout for comparing any rows with `reference`; in float32 if `single` allows and it is safe."""
     n_columns = reference.shape[1]
     origin, sparse = np.zeros(n_columns), np.full(n_columns, form.profile == POWER)
@@ -98,11 +98,6 @@ def panel_shape(points: PackedPoints) -> tuple[int, int]:
     return 1 + points.dense.shape[1] + points.n_sparse, STRIP_BYTES // points.dense.itemsize
 
 
-def entry_work(points: PackedPoints) -> int:
-    """About how many multiply-adds one kernel value costs."""
-    return int(_PROFILE_WORK + points.dense.shape[1] + points.starts[-1] // max(1, len(points.norms)))
-
-
 def _scratch(points: PackedPoints) -> tuple[Matrix, Matrix]:
     depth, width = panel_shape(points)
     room = aligned((depth + TILE_ROWS + 1, width), points.dense.dtype)
@@ -110,7 +105,8 @@ def _scratch(points: PackedPoints) -> tuple[Matrix, Matrix]:
 
 
 def _task_rows(points: PackedPoints, n_others: int, unit: int) -> int:
-    return unit * max(1, _TASK_WORK // (unit * max(1, n_others) * entry_work(points)))
+    entry_work = int(_PROFILE_WORK + points.dense.shape[1] + points.starts[-1] // max(1, len(points.norms)))
+    return unit * max(1, _TASK_WORK // (unit * max(1, n_others) * entry_work))
 
 
 def gram(left: PackedPoints, rows: Ints, right: PackedPoints, columns: Ints, n_threads: int) -> Matrix:
@@ -158,7 +154,7 @@ def products(
     return out.transpose(0, 2, 1).reshape(-1, n_outputs)[: len(asked)]
 
 
-def matrix(form: Form, A: Matrix, B: Matrix, n_threads: int) -> Floats:
+def matrix(form: KernelForm, A: Matrix, B: Matrix, n_threads: int) -> Floats:
     layout = plan_layout(form, B)
     right = layout.points(B)
     return gram(right if A is B else layout.points(A), np.arange(len(A)), right, np.arange(len(B)), n_threads)

@@ -1,4 +1,4 @@
-"""The knobs: one declaration of each draws its control, checks its value and bounds the work it asks for."""
+"""The page's controls, or knobs. Each is declared once, for drawing it and for validating its value."""
 
 import math
 from collections.abc import Mapping
@@ -55,7 +55,7 @@ class Knob:
         return int(value) if whole else value
 
 
-def _ladder(low: float, high: float, marks: tuple[float, ...] = (1, 1.5, 2, 3, 5, 7)) -> tuple[float, ...]:
+def _log_stops(low: float, high: float, marks: tuple[float, ...] = (1, 1.5, 2, 3, 5, 7)) -> tuple[float, ...]:
     """Round numbers, about evenly spaced on a logarithmic scale."""
     values = (float(f"{mark}e{power}") for power in range(-12, 4) for mark in marks)
     return tuple(value for value in values if low <= value <= high)
@@ -105,18 +105,18 @@ def _model_knobs(own_units: bool) -> list[Knob]:
         "quantile": "90% quantile",
     }
     switch = {"off": "Off", "on": "On"}
-    rates = _ladder(1e-10, 1e-3, (1,)) + _ladder(2e-3, 2, (1, 1.25, 1.5, 2, 2.5, 3, 4, 5, 6, 7, 8, 9))
+    rates = _log_stops(1e-10, 1e-3, (1,)) + _log_stops(2e-3, 2, (1, 1.25, 1.5, 2, 2.5, 3, 4, 5, 6, 7, 8, 9))
     return [
         Knob("machine", "Machine", "svm", {"svm": "SVM", "perceptron": "Perceptron"}, when=kernel),
         Knob("kernel", "Kernel", "rbf", kernels, when=kernel),
         Knob("degree", "Degree", 2, stops=tuple(range(1, 7)), when=kernel | {"kernel": ("poly",)}),
-        Knob("gamma", "Gamma", 1.0, stops=_ladder(0.01, 100), when=kernel | {"kernel": ("poly", "rbf")}),
-        Knob("C", "C", 3.0, stops=_ladder(0.01, 1000), when=kernel | {"machine": ("svm",)}),
+        Knob("gamma", "Gamma", 1.0, stops=_log_stops(0.01, 100), when=kernel | {"kernel": ("poly", "rbf")}),
+        Knob("C", "C", 3.0, stops=_log_stops(0.01, 1000), when=kernel | {"machine": ("svm",)}),
         Knob("rate", "Rate", 0.125, stops=rates, when=descent),
         Knob("standardize", "Standardise x", "on" if own_units else "off", switch, when=descent),
         Knob("step", "Step", 6, stops=tuple(range(MOST_STEPS + 1)), when=descent, control="timeline"),
         Knob("loss", "Loss", "squared_error", losses, when=boosting | {"data": _WITH_NUMBERS}),
-        Knob("learning_rate", "Rate", 0.2, stops=_ladder(0.01, 1), when=boosting),
+        Knob("learning_rate", "Rate", 0.2, stops=_log_stops(0.01, 1), when=boosting),
         Knob("leaves", "Leaves", 4, stops=(2, 3, 4, 6, 8, 12, 16, 24, 32), when=boosting),
         Knob("subsample", "Subsample", 0.7, stops=tuple(at / 10 for at in range(1, 11)), when=boosting),
         Knob("stage", "Stage", 8, stops=tuple(range(1, MOST_STAGES + 1)), when=boosting, control="timeline"),

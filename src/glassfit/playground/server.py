@@ -23,6 +23,7 @@ from glassfit.playground.knobs import Controls, State
 from glassfit.playground.table import UserTable
 from glassfit.report.templating import plotly_script, renderer, static_text
 from glassfit.runtime.errors import InputError
+from glassfit.runtime.keywords import keyword
 
 HOST, USUAL_PORT = "127.0.0.1", 8765
 LARGEST_REQUEST = 64 * 1024
@@ -96,8 +97,8 @@ def listen(port: int | None) -> socket.socket:
     except OSError as error:
         if port is None:
             return listen(0)
-        cause = os.strerror(error.errno or 0).lower()
-        raise InputError(f"Cannot listen on port {port}: {cause}. Choose another --port.") from error
+        cause, option = os.strerror(error.errno or 0).lower(), keyword("port")
+        raise InputError(f"Cannot listen on port {port}: {cause}. Choose another {option}.") from error
     # Without this, a small answer waits 40 ms for the acknowledgement of its own headers.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener

@@ -11,10 +11,23 @@ Severity = Literal["info", "warning", "critical"]
 @storable("Finding")
 @dataclass(frozen=True)
 class Finding:
-    """What was seen (`message`, `evidence`), where (`columns`) and what to do (`remedy`).
+    """One thing to know before trusting a model. `str(finding)` is the message and then the remedy.
 
-    `code` never changes, so programs may test for it. `loss_share` is the share of the loss at
-    stake, where that can be measured.
+    Args:
+        code: The kind of finding. It never changes, so programs may test for it.
+        severity: `"info"`, `"warning"` or `"critical"`.
+        message: What was seen.
+        remedy: What to do about it.
+        columns: The columns concerned, if any.
+        evidence: The numbers behind the message, by name.
+        loss_share: The share of the loss at stake, where that can be measured.
+
+    Examples:
+        >>> import glassfit as gf
+        >>> X = [[1.0, 2.0], [2.0, 4.0], [3.0, 6.0], [4.0, 8.0]]  # one column is twice the other
+        >>> [finding] = gf.LinearRegressor().fit(X, [1.0, 3.0, 2.0, 5.0]).trace_.findings
+        >>> finding.code, finding.severity, finding.columns
+        ('dependent-columns', 'warning', ('x0', 'x1'))
     """
 
     code: str

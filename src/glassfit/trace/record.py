@@ -6,6 +6,7 @@ from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from glassfit.runtime.storable import require, storable
@@ -19,7 +20,19 @@ if TYPE_CHECKING:
 @storable("Choice")
 @dataclass(frozen=True)
 class Choice:
-    """A setting that the user left open, the value it took, and why."""
+    """A setting that was chosen automatically, the value it took, and why.
+
+    Args:
+        name: The setting, such as `alpha`.
+        value: What was chosen.
+        reason: Why, in words.
+
+    Examples:
+        >>> import glassfit as gf
+        >>> model = gf.LinearRegressor().fit([[0.0], [1.0], [2.0]], [1.0, 2.0, 4.0])
+        >>> [(choice.name, choice.value) for choice in model.trace_.choices]
+        [('method', 'cholesky')]
+    """
 
     name: str
     value: Any
@@ -28,6 +41,12 @@ class Choice:
     def __str__(self) -> str:
         value = f"{self.value:.6g}" if isinstance(self.value, float) else self.value
         return f"{self.name} = {value}: {self.reason}"
+
+
+def numbered_steps(**columns: Any) -> dict[str, NDArray[Any]]:
+    """A trace's `history`: the columns as arrays, after a `step` that counts from 0."""
+    steps = np.arange(len(columns["train_loss"]))
+    return {"step": steps} | {name: np.array(values) for name, values in columns.items()}
 
 
 @cache
@@ -39,9 +58,9 @@ def _versions() -> dict[str, str]:
 @storable("Trace")
 @dataclass(frozen=True, repr=False, eq=False)
 class Trace:
-    """The record of one fit. It holds no training rows.
+    """The record of one fit, kept as the estimator's `trace_`. It holds no training rows.
 
-    Attributes:
+    Args:
         solver: The algorithm that ran.
         history: The columns of `steps`, as arrays. Step 0 is the state before any update.
         best_step: The step that the model holds.
@@ -51,10 +70,23 @@ class Trace:
         choices: Each setting that was chosen automatically.
         findings: Trouble that the fit itself noticed.
         details: Facts particular to the solver.
-        patience, min_improvement, validation_looks: The early-stopping rule, and how often the
-            validation rows were scored.
+        patience: The steps without improvement after which early stopping ends the fit, or `None`.
+        min_improvement: The least fall in the validation loss that counts as an improvement, or `None`.
+        validation_looks: How often the validation rows were scored.
+        seed: The seed of every random draw.
+        n_rows: The number of training rows.
+        seconds: How long the fit took.
         settings: The parameters as the user gave them.
-        fingerprint: A digest of each training column, by which a replay knows its data.
+        fingerprint: A digest of each training column, by which a replay recognises its data.
+        versions: Those of glassfit, Python, NumPy, SciPy and Numba.
+
+    Examples:
+        >>> import glassfit as gf
+        >>> trace = gf.LinearRegressor().fit([[0.0], [1.0], [2.0]], [1.0, 2.0, 4.0]).trace_
+        >>> trace.solver, trace.stop_reason, trace.n_rows
+        ('exact', 'solved', 3)
+        >>> trace.steps.columns[:3]
+        ['step', 'train_loss', 'validation_loss']
     """
 
     solver: str
@@ -83,7 +115,12 @@ class Trace:
 
     @property
     def steps(self) -> "pl.DataFrame":
-        """A row a step: `step`, `train_loss`, `validation_loss` and the solver's own columns."""
+        """The history as a table.
+
+        Returns:
+            A Polars frame with a row for each step: `step`, `train_loss`, `validation_loss` (null where
+            there is none) and the solver's own columns.
+        """
         import polars as pl
 
         frame = pl.DataFrame(self.history, nan_to_null=True)

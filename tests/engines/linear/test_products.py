@@ -11,8 +11,9 @@ from numpy.testing import assert_allclose
 import glassfit as gf
 from glassfit.engines.linear import products
 from glassfit.engines.linear.objective import Objective
-from glassfit.engines.linear.rows import LocalRows, add
+from glassfit.engines.linear.rows import LocalRows
 from glassfit.engines.linear.solvers.extended import residual_sums
+from glassfit.engines.reduction import add
 from glassfit.estimators.linear.base import block_of, loss_for, terms_of
 from glassfit.tables.expansion import learn_expansion
 from glassfit.tables.frames import open_frame

@@ -15,10 +15,10 @@ from distributed import Future, Worker, get_worker, wait
 
 from glassfit.dask.boosting.loops import Room
 from glassfit.dask.boosting.shard import Losses, Move, News, Shard, State
-from glassfit.dask.tasks import FAN_IN, Merge, Tasks
+from glassfit.dask.tasks import FAN_IN, Tasks
 from glassfit.engines.boosting.model.assembly import FittedTree
 from glassfit.engines.boosting.model.trees import Tree
-from glassfit.engines.linear.rows import add
+from glassfit.engines.reduction import Merge, add
 from glassfit.runtime.arrays import Floats, Ints
 from glassfit.runtime.threads import map_tasks
 

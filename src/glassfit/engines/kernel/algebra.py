@@ -1,4 +1,6 @@
-"""Dense linear algebra in pieces, so that our pool shares it out and Ctrl-C is heard between them."""
+"""Dense linear algebra in blocks, so that our thread pool shares the work and Ctrl-C can interrupt it."""
+
+from functools import partial
 
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
@@ -8,6 +10,7 @@ from glassfit.runtime.arrays import Floats
 from glassfit.runtime.hashing import stream, uniforms
 from glassfit.runtime.limits import require_memory
 
+EPSILON = float(np.finfo(float).eps)
 _PANEL = 256
 _ROWS_AN_EIGENVALUE = 20  # with fewer, Lanczos iterations are slower than finding all
 _QUICK_EIGEN = 600  # rows of a matrix that LAPACK decomposes within a tenth of a second
@@ -23,16 +26,14 @@ def cholesky(matrix: Floats, n_threads: int = 1) -> Floats:
         matrix[panel, panel] = np.linalg.cholesky(matrix[panel, panel] - done @ done.T)
         matrix[panel, panel.stop :] = 0.0
         if panel.stop < n:
-            _eliminate(matrix[panel.stop :], panel, done, matrix[panel, panel].copy(), n_threads)
+            below = partial(_eliminate, matrix[panel.stop :], panel, done, matrix[panel, panel].copy())
+            threads.map_blocks(below, n - panel.stop, _PANEL, n_threads)
     return matrix
 
 
-def _eliminate(below: Floats, panel: slice, done: Floats, corner: Floats, n_threads: int) -> None:
-    def update(start: int, stop: int) -> None:
-        rows = below[start:stop]
-        rows[:, panel] = solve_lower(corner, (rows[:, panel] - rows[:, : panel.start] @ done.T).T).T
-
-    threads.map_blocks(update, len(below), _PANEL, n_threads)
+def _eliminate(below: Floats, panel: slice, done: Floats, pivot: Floats, start: int, stop: int) -> None:
+    rows = below[start:stop]
+    rows[:, panel] = solve_lower(pivot, (rows[:, panel] - rows[:, : panel.start] @ done.T).T).T
 
 
 def solve_lower(lower: Floats, right: Floats) -> Floats:

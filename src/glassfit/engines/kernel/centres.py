@@ -1,4 +1,4 @@
-"""Centres: the few rows whose kernel functions stand in for all, when the Gram matrix is too large.
+"""Nystrom centres: the few rows whose kernel functions replace all, when the Gram matrix is too large.
 
 They are the pivots of a randomly pivoted Cholesky factorisation (Chen, Epperly, Tropp and Webber) of a
 pool of rows: each is drawn with a chance in proportion to what those before it leave unexplained.
@@ -6,6 +6,7 @@ pool of rows: each is drawn with a chance in proportion to what those before it 
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +29,7 @@ _PROPOSALS = 128
 _EXPLAINED = 1e-9  # of a row's own kernel value: what is left below this is rounding
 
 
-class Budget(NamedTuple):
+class MemoryBudget(NamedTuple):
     """`max_memory` is the most megabytes that a whole Gram matrix may take."""
 
     n_centers: int | None
@@ -80,15 +81,15 @@ class Centres:
 def choose_centres(rows: KernelRows, kernel: Kernel, rank: int) -> Centres:
     pool = rows.gather(max(_POOL_FACTOR * rank, _LEAST_POOL))
     factor, pivots = pivoted_cholesky(kernel, pool, rank, rows.seed, rows.n_threads)
-    basis, corner = Basis(kernel, pool.features[pivots]), np.tril(factor[pivots])
-    if not corner.any():  # a kernel that is zero throughout
-        corner = np.eye(1)
-    error = _approximation_error(rows.redrawn("error").gather(_ERROR_SAMPLE), basis, corner)
-    return Centres(basis, pool.numbers[pivots], corner, corner @ factor.mean(axis=0), error)
+    basis, pivot_factor = Basis(kernel, pool.features[pivots]), np.tril(factor[pivots])
+    if not pivot_factor.any():  # a kernel that is zero throughout
+        pivot_factor = np.eye(1)
+    error = _approximation_error(rows.redrawn("error").gather(_ERROR_SAMPLE), basis, pivot_factor)
+    return Centres(basis, pool.row_numbers[pivots], pivot_factor, pivot_factor @ factor.mean(axis=0), error)
 
 
-def _approximation_error(sample: Batch, basis: Basis, corner: Floats) -> float:
-    explained = algebra.squared_lengths(algebra.solve_lower(corner, basis.values(sample.features).T).T)
+def _approximation_error(sample: Batch, basis: Basis, pivot_factor: Floats) -> float:
+    explained = algebra.squared_lengths(algebra.solve_lower(pivot_factor, basis.values(sample.features).T).T)
     whole = float(sample.weight @ basis.kernel._diagonal(sample.features))
     return max(0.0, 1 - float(sample.weight @ explained) / whole) if whole else 0.0
 
@@ -99,48 +100,38 @@ def pivoted_cholesky(
     """F with F F' close to the pool's Gram matrix, and at most `rank` pivots, on which it is exact."""
     features, n = pool.features, len(pool.features)
     factor, pivots = np.empty((n, min(rank, n))), np.empty(0, np.int64)
-    left = kernel._diagonal(features)
-    floor = np.where(pool.weight > 0, _EXPLAINED * left, np.inf)
-    while (room := factor.shape[1] - len(pivots)) and (open_rows := np.flatnonzero(left > floor)).size:
+    residual = kernel._diagonal(features)
+    floor = np.where(pool.weight > 0, _EXPLAINED * residual, np.inf)
+    while (n_wanted := factor.shape[1] - len(pivots)) and (eligible := np.flatnonzero(residual > floor)).size:
         progress.report("Choosing centres", len(pivots), factor.shape[1])
-        # The first to finish an exponential race are a weighted sample without replacement.
-        waits = -np.log1p(-uniforms(stream(seed, "pivots", len(pivots)), n)[open_rows])
-        order = np.argsort(waits / (left * pool.weight)[open_rows], kind="stable")
-        proposed = open_rows[order[: min(room, _PROPOSALS)]]
+        # The smallest of exponential draws over weights are a weighted sample without replacement.
+        draws = -np.log1p(-uniforms(stream(seed, "pivots", len(pivots)), n)[eligible])
+        order = np.argsort(draws / (residual * pool.weight)[eligible], kind="stable")
+        proposed = eligible[order[: min(n_wanted, _PROPOSALS)]]
         known = factor[proposed, : len(pivots)]
         unexplained = kernel._matrix(features[proposed], features[proposed]) - known @ known.T
-        kept, corner = _independent(unexplained)
+        kept, pivot_factor = _independent(unexplained)
         if kept.size:
             columns = slice(len(pivots), len(pivots) + len(kept))
-            _extend(factor, columns, kernel, features, proposed[kept], corner, n_threads)
-            left = left - algebra.squared_lengths(factor[:, columns])
+            basis, inverse = Basis(kernel, features[proposed[kept]]), algebra.invert_lower(pivot_factor)
+            extend = partial(_extend, factor[:, : columns.stop], features, basis, known[kept], inverse)
+            map_blocks(extend, n, 1024, n_threads)
+            residual = residual - algebra.squared_lengths(factor[:, columns])
             pivots = np.concatenate([pivots, proposed[kept]])
-        left[proposed[kept] if kept.size else proposed] = -np.inf
+        residual[proposed[kept] if kept.size else proposed] = -np.inf
     return (factor[:, : len(pivots)], pivots) if pivots.size else (np.zeros((n, 1)), np.zeros(1, np.int64))
 
 
 def _independent(unexplained: Floats) -> tuple[Ints, Floats]:
-    """The proposals that their fellows do not mostly explain, and their Cholesky factor."""
+    """The proposed pivots that the other proposals do not mostly explain, and their Cholesky factor."""
     tolerance = 0.1 * max(float(np.median(unexplained.diagonal())), 0.0)
-    corner, order, count, _ = lapack.dpstrf(unexplained, tol=tolerance, lower=True)
-    return order[:count] - 1, np.tril(corner[:count, :count])
+    pivot_factor, order, count, _ = lapack.dpstrf(unexplained, tol=tolerance, lower=True)
+    return order[:count] - 1, np.tril(pivot_factor[:count, :count])
 
 
 def _extend(
-    factor: Floats,
-    columns: slice,
-    kernel: Kernel,
-    features: Floats,
-    new: Ints,
-    corner: Floats,
-    n_threads: int,
+    factor: Floats, features: Floats, basis: Basis, known: Floats, inverse: Floats, start: int, stop: int
 ) -> None:
-    known, inverse = factor[new, : columns.start], algebra.invert_lower(corner)
-    basis = Basis(kernel, features[new])
-
-    def fill(start: int, stop: int) -> None:
-        rows = factor[start:stop]
-        unexplained = basis.values(features[start:stop]) - rows[:, : columns.start] @ known.T
-        rows[:, columns] = unexplained @ inverse.T
-
-    map_blocks(fill, len(features), 1024, n_threads)
+    """Fill the last columns of some rows of `factor`. `known` is the new pivots' earlier columns."""
+    rows, first = factor[start:stop], known.shape[1]
+    rows[:, first:] = (basis.values(features[start:stop]) - rows[:, :first] @ known.T) @ inverse.T

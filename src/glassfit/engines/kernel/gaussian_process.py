@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from glassfit.engines.kernel import algebra
-from glassfit.engines.kernel.centres import Budget, choose_centres
+from glassfit.engines.kernel.centres import MemoryBudget, choose_centres
 from glassfit.engines.kernel.likelihood import (
     NUGGET,
-    Ascent,
     Hyperparameters,
+    LikelihoodHistory,
     MarginalLikelihood,
     distinct_rows,
 )
@@ -28,7 +28,7 @@ from glassfit.runtime.limits import require_memory
 from glassfit.runtime.storable import require, storable
 from glassfit.runtime.threads import map_blocks
 from glassfit.trace.finding import Finding, check_beats_constant
-from glassfit.trace.record import Choice, Trace
+from glassfit.trace.record import Choice, Trace, numbered_steps
 
 _LIKELIHOOD_ROWS = 1000
 _TOLERANCE, _MOST_PASSES, _NEGLIGIBLE = 1e-8, 50, 1e-9
@@ -98,17 +98,17 @@ class ProcessFit(NamedTuple):
 
 
 def fit_process(
-    rows: KernelRows, kernel: Kernel, noise: float | None, tune_kernel: bool, budget: Budget
+    rows: KernelRows, kernel: Kernel, noise: float | None, tune_kernel: bool, budget: MemoryBudget
 ) -> ProcessFit:
     with one_blas_thread():
         rank = budget.rank(rows.n_rows)
         sample = distinct_rows(rows.gather(_LIKELIHOOD_ROWS))
-        ascent = MarginalLikelihood(sample, kernel, noise, tune_kernel, rows.n_threads).maximise()
-        best = ascent.steps[-1][0]
+        optimised = MarginalLikelihood(sample, kernel, noise, tune_kernel, rows.n_threads).maximise()
+        best = optimised.steps[-1][0]
         alpha = best.noise / best.amplitude + NUGGET * float(best.kernel._diagonal(sample.features).mean())
         fit = _exact(rows, best, alpha) if rank is None else _low_rank(rows, best, alpha, rank, budget)
         constant_loss = _variance(rows)
-    return fit._replace(trace=_trace(ascent, fit.trace, constant_loss, noise is None, tune_kernel))
+    return fit._replace(trace=_trace(optimised, fit.trace, constant_loss, noise is None, tune_kernel))
 
 
 def _variance(rows: KernelRows) -> float:
@@ -122,13 +122,15 @@ def _variance(rows: KernelRows) -> float:
 def _exact(rows: KernelRows, best: Hyperparameters, alpha: float) -> ProcessFit:
     table = rows.gather()
     solution = solve_exact(best.kernel, table, alpha, False, rows.n_threads)
-    machine = Machine(best.kernel, table.features, solution.coef, solution.intercept, table.numbers)
+    machine = Machine(best.kernel, table.features, solution.coef, solution.intercept, table.row_numbers)
     posterior = Posterior(best.amplitude, best.noise, solution.diagonal)
     return ProcessFit(machine, exact_trace(table, solution), posterior)
 
 
-def _low_rank(rows: KernelRows, best: Hyperparameters, alpha: float, rank: int, budget: Budget) -> ProcessFit:
-    """What the centres cannot express keeps its prior variance, so the answer errs towards doubt."""
+def _low_rank(
+    rows: KernelRows, best: Hyperparameters, alpha: float, rank: int, budget: MemoryBudget
+) -> ProcessFit:
+    """What the centres cannot express keeps its prior variance, so the variance errs on the large side."""
     centres = choose_centres(rows, best.kernel, rank)
     normal = low_rank.normal_equations(rows, centres, intercept=False)
     solution = low_rank.solve(rows, centres, normal, alpha, _TOLERANCE, _MOST_PASSES)
@@ -140,29 +142,28 @@ def _low_rank(rows: KernelRows, best: Hyperparameters, alpha: float, rank: int, 
 
 
 def _trace(
-    ascent: Ascent, solved: Trace, constant_loss: float, tuned_noise: bool, tuned_kernel: bool
+    optimised: LikelihoodHistory, solved: Trace, constant_loss: float, tuned_noise: bool, tuned_kernel: bool
 ) -> Trace:
-    """The steps are those of the ascent; `solved` tells of the final solve on all rows."""
-    tried, likelihoods = zip(*ascent.steps, strict=True)
-    history = {
-        "step": np.arange(len(tried)),
-        "train_loss": -np.array(likelihoods) / ascent.n_rows,
-        "log_marginal_likelihood": np.array(likelihoods),
-        "amplitude": np.array([step.amplitude for step in tried]),
-        "alpha": np.array([step.noise for step in tried]),
-    }
-    reason = f"it maximises the marginal likelihood of {ascent.n_rows:,} distinct rows"
+    """The steps are the optimiser's. `solved` is the trace of the final solve on all rows."""
+    tried, likelihoods = zip(*optimised.steps, strict=True)
+    history = numbered_steps(
+        train_loss=-np.array(likelihoods) / optimised.n_rows,
+        log_marginal_likelihood=likelihoods,
+        amplitude=[step.amplitude for step in tried],
+        alpha=[step.noise for step in tried],
+    )
+    reason = f"it maximises the marginal likelihood of {optimised.n_rows:,} distinct rows"
     choices = [Choice("kernel", repr(tried[-1].amplitude * tried[-1].kernel), reason)] * tuned_kernel
     choices += [Choice("alpha", tried[-1].noise, reason)] * tuned_noise
     error = float(solved.history["train_loss"][-1])
     cause = "The columns may not vary, or may say nothing of the target."
-    # An amplitude that has shrunk to nothing still fits a trace of the noise.
+    # An amplitude that has shrunk to nothing still fits a little of the noise.
     is_flat = math.isclose(error, constant_loss, rel_tol=1e-4)
     findings = check_beats_constant(constant_loss if is_flat else error, constant_loss, cause)
     message = {
         "solved": "The hyperparameters were given.",
         "converged": f"The marginal likelihood peaked after {len(tried) - 1} steps.",
-    }.get(ascent.stop_reason)
+    }.get(optimised.stop_reason)
     if message is None:
         message = f"The marginal likelihood was still rising after {len(tried) - 1} steps."
         remedy = "Use a simpler kernel, or allow more time."
@@ -172,7 +173,7 @@ def _trace(
         solver=f"marginal likelihood (L-BFGS), then {solved.solver}",
         history=history,
         best_step=len(tried) - 1,
-        stop_reason=ascent.stop_reason,
+        stop_reason=optimised.stop_reason,
         stop_message=f"{message} {solved.stop_message}",
         loss={
             "name": "negative_log_marginal_likelihood",
@@ -181,5 +182,5 @@ def _trace(
         },
         choices=(*choices, *solved.choices),
         findings=(*solved.findings, *findings),
-        details={**solved.details, "likelihood_rows": ascent.n_rows, "train_mse": error},
+        details={**solved.details, "likelihood_rows": optimised.n_rows, "train_mse": error},
     )

@@ -17,7 +17,7 @@ from glassfit.runtime.arrays import Floats, Ints, Matrix
 
 
 class Gram(Protocol):
-    """Where a loop can compute values itself, row i is `points` row `positions[i]`; else there are none."""
+    """For a built-in kernel, row i is row `positions[i]` of `points`. For any other, both are empty."""
 
     diagonal: Floats
     points: PackedPoints
@@ -66,7 +66,7 @@ class TiledGram:
 
 
 class CachedGram:
-    """Whole rows are kept, and the one unused for longest makes way."""
+    """A least-recently-used cache of whole rows."""
 
     def __init__(self, kernel: Kernel, features: Floats, cache_bytes: float) -> None:
         self._kernel, self._features, self._cache_bytes = kernel, features, cache_bytes

@@ -22,7 +22,7 @@ class Basis:
 
     def __init__(self, kernel: Kernel, centres: Floats, single: bool = False) -> None:
         self.kernel, self.centres = kernel, centres
-        self.everyone = np.arange(len(centres))
+        self.all_rows = np.arange(len(centres))
         self.batch_rows = max(64, BATCH_CELLS // max(1, len(centres)))
         self.layout = None if kernel._form is None else tiles.plan_layout(kernel._form, centres, single)
         if self.layout is not None:
@@ -36,7 +36,7 @@ class Basis:
         if self.layout is None:
             return self.kernel._matrix(features, self.centres, n_threads)
         rows = np.arange(len(features))
-        return tiles.gram(self.layout.points(features), rows, self.points, self.everyone, n_threads)
+        return tiles.gram(self.layout.points(features), rows, self.points, self.all_rows, n_threads)
 
 
 @storable("KernelMachine")
@@ -69,7 +69,7 @@ class Machine:
         require(width == self.n_outputs, "each output has coefficients")
         require(self.support.shape == (len(self.centres),), "each centre has a row number")
         require(self.n_outputs > 0 and (self.support >= 0).all(), "there are outputs, and rows count from 0")
-        require(self.kernel is None or not self.kernel._is_open, "the kernel has a width")
+        require(self.kernel is None or not self.kernel._needs_width, "the kernel has a width")
 
     @property
     def n_outputs(self) -> int:
@@ -140,7 +140,7 @@ class Machine:
         if basis.layout is not None:
             queries, asked = basis.layout.points(features), np.arange(len(features))
             return tiles.products(
-                queries, asked, basis.points, basis.everyone, self._terms, self.n_outputs, n_threads
+                queries, asked, basis.points, basis.all_rows, self._terms, self.n_outputs, n_threads
             )
 
         def batch(start: int, stop: int) -> Matrix:

@@ -12,13 +12,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from glassfit.engines.reduction import fold_tasks
+from glassfit.engines.reduction import add, reduce_tasks
 from glassfit.runtime.arrays import Flags, Floats, Ints, Matrix
 from glassfit.runtime.blas import one_blas_thread
 from glassfit.runtime.hashing import sample_rows, stream
 
 # Numbers, arrays or lists, to be added position by position. No rows give the empty tuple.
 Sums = tuple[Any, ...]
+BatchSums = Callable[["Batch"], Sums]
 _LIGHT_BATCH = 2**15
 
 
@@ -32,48 +33,63 @@ class KernelBlock(NamedTuple):
     n_threads: int = 1
     validation: Flags | None = None
 
+    def apply(self, function: Callable[["KernelBlock"], Sums]) -> Sums:
+        """The `sum_blocks` of a table that is this one block."""
+        return function(self)
+
 
 class Batch(NamedTuple):
-    """Some rows, ready for a kernel. `targets` is (row, output); `numbers` count through the table."""
+    """Some rows, ready for a kernel. `targets` is (row, output); `row_numbers` count through the table."""
 
     features: Floats
     targets: Floats
     weight: Floats
-    numbers: Ints
+    row_numbers: Ints
     validation: Flags
 
     def take(self, rows: Any) -> "Batch":
         return Batch(*(column[rows] for column in self))
 
 
-def add(left: Sums, right: Sums) -> Sums:
-    return tuple(a + b for a, b in zip(left, right, strict=True)) if left and right else left or right
-
-
 @dataclass(frozen=True)
 class KernelRows:
     """`sum_blocks(f)` is the `add` of `f(block)` over all blocks; each `f` can be pickled.
 
-    `expand` turns a block's values into features, and `code` its target into a column an output.
+    `expand` turns a block's values into features, and `encode` its target into (row, output).
     """
 
     n_rows: int
     sum_blocks: Callable[[Callable[[KernelBlock], Sums]], Sums]
     expand: Callable[[Matrix], Floats]
-    code: Callable[[Floats], Floats]
+    encode: Callable[[Floats], Floats]
     seed: int = 0
     n_threads: int = 1
 
-    def total(self, function: Callable[[Batch], Sums], batch_rows: int, size: int | None = None) -> Sums:
-        """The sum of `function` over all rows, or over about `size`. A smaller sample lies in a larger."""
-        size = self.n_rows if size is None else size
-        sample = partial(sample_rows, stream(self.seed, "kernel rows"), size=size, total=self.n_rows)
-        return self.sum_blocks(partial(_sum_batches, function, batch_rows, sample, self.expand, self.code))
+    def total(self, function: BatchSums, batch_rows: int, size: int | None = None) -> Sums:
+        """The sum of `function` over all rows, or over about `size`. Samples of two sizes are nested."""
+        portable = replace(self, sum_blocks=None)  # type: ignore[arg-type]  # the workers get no rows
+        return self.sum_blocks(partial(portable._sum_block, function, batch_rows, size or self.n_rows))
+
+    def _sum_block(self, function: BatchSums, batch_rows: int, size: int, block: KernelBlock) -> Sums:
+        key = stream(self.seed, "kernel rows")
+        chosen = sample_rows(key, len(block.values), size=size, total=self.n_rows, first=block.first_row)
+        if not len(chosen):
+            return ()
+
+        def of_batch(first: int) -> Sums:
+            rows = chosen[first : first + batch_rows]
+            weight = np.ones(len(rows)) if block.weight is None else block.weight[rows]
+            validation = np.zeros(len(rows), bool) if block.validation is None else block.validation[rows]
+            features, targets = self.expand(block.values[rows]), self.encode(block.target[rows])
+            return function(Batch(features, targets, weight, block.first_row + rows, validation))
+
+        with one_blas_thread():
+            return reduce_tasks(of_batch, range(0, len(chosen), batch_rows), add, block.n_threads)
 
     def gather(self, size: int | None = None) -> Batch:
         """All rows, or about `size` of them, in the table's order."""
         [batches] = self.total(_listed, _LIGHT_BATCH, size)
-        batches = sorted(batches, key=lambda batch: batch.numbers[0])
+        batches = sorted(batches, key=lambda batch: batch.row_numbers[0])
         return Batch(*(np.concatenate(columns) for columns in zip(*batches, strict=True)))
 
     def redrawn(self, purpose: str) -> "KernelRows":
@@ -85,50 +101,18 @@ class KernelRows:
 
         The unit is a power of two near the targets' size: it changes no digit, and keeps squares finite.
         """
-        weight, sums, sizes = replace(self, expand=_no_features).total(_target_sums, _LIGHT_BATCH)
+        weight, sums, sizes = replace(self, expand=np.asarray).total(_target_sums, _LIGHT_BATCH)
         means, unit = centre * sums / weight, math.ldexp(1.0, math.frexp(sizes / weight)[1] - 1)
-        return replace(self, code=partial(_rescaled, self.code, means, unit)), means, unit
-
-
-def local_sum(block: KernelBlock) -> Callable[[Callable[[KernelBlock], Sums]], Sums]:
-    """The `sum_blocks` of a table that is one block in memory."""
-    return lambda function: function(block)
-
-
-def _sum_batches(
-    function: Callable[[Batch], Sums],
-    batch_rows: int,
-    sample: Callable[..., Ints],
-    expand: Callable[[Matrix], Floats],
-    code: Callable[[Floats], Floats],
-    block: KernelBlock,
-) -> Sums:
-    chosen = sample(len(block.values), first=block.first_row)
-    if not len(chosen):
-        return ()
-
-    def of_batch(first: int) -> Sums:
-        rows = chosen[first : first + batch_rows]
-        weight = np.ones(len(rows)) if block.weight is None else block.weight[rows]
-        validation = np.zeros(len(rows), bool) if block.validation is None else block.validation[rows]
-        features, targets = expand(block.values[rows]), code(block.target[rows])
-        return function(Batch(features, targets, weight, block.first_row + rows, validation))
-
-    with one_blas_thread():
-        return fold_tasks(of_batch, range(0, len(chosen), batch_rows), add, block.n_threads)
+        return replace(self, encode=partial(_rescaled, self.encode, means, unit)), means, unit
 
 
 def _listed(batch: Batch) -> Sums:
     return ([batch],)
 
 
-def _no_features(values: Matrix) -> Floats:
-    return np.empty((len(values), 0))
-
-
 def _target_sums(batch: Batch) -> Sums:
     return batch.weight.sum(), batch.weight @ batch.targets, batch.weight @ np.abs(batch.targets).max(axis=1)
 
 
-def _rescaled(code: Callable[[Floats], Floats], means: Floats, unit: float, target: Floats) -> Floats:
-    return (code(target) - means) / unit
+def _rescaled(encode: Callable[[Floats], Floats], means: Floats, unit: float, target: Floats) -> Floats:
+    return (encode(target) - means) / unit

@@ -8,7 +8,7 @@ import numpy as np
 from glassfit.engines.linear.inference import Inference, least_squares_inference, likelihood_inference
 from glassfit.engines.linear.objective import Objective
 from glassfit.engines.linear.penalty import PenaltySearch, search_classifier, search_ridge
-from glassfit.engines.linear.problem import LinearProblem, LinearSettings, SolverRun, pose
+from glassfit.engines.linear.problem import LinearProblem, LinearSettings, SolverRun, make_problem
 from glassfit.engines.linear.rows import LinearRows
 from glassfit.engines.linear.separation import check_separation
 from glassfit.engines.linear.solvers.descent import descend
@@ -21,10 +21,10 @@ from glassfit.runtime.arrays import Floats
 from glassfit.runtime.blas import one_blas_thread
 from glassfit.runtime.errors import InputError, listing
 from glassfit.trace.finding import Finding, check_beats_constant
-from glassfit.trace.record import Choice, Trace
+from glassfit.trace.record import Choice, Trace, numbered_steps
 
 _TOLERANCES = {"newton": 1e-10, "lbfgs": 1e-7}
-_LONG_TABLE_TOLERANCE = 1e-5  # each step there is a dear pass, and shrinks the error in every direction
+_LONG_TABLE_TOLERANCE = 1e-5  # after a warm start each step is a costly pass, and gains in every direction
 _MOST_STEPS = {"newton": 100, "lbfgs": 2000}
 _SMALL_CELLS = 50_000
 
@@ -50,7 +50,7 @@ def fit_linear(
 ) -> tuple[LinearSolution, Trace]:
     """`loss` is squared error or a log loss."""
     with one_blas_thread():
-        problem = pose(rows, terms, loss)
+        problem = make_problem(rows, terms, loss)
         solve = _solve_least_squares if problem.is_least_squares else _solve_log_loss
         descending = settings.solver == "gd"
         reference = LinearSettings(settings.alpha, seed=settings.seed, grouped=settings.grouped)
@@ -210,13 +210,12 @@ def _trace(problem: LinearProblem, solved: _SolverResult, run: SolverRun) -> Tra
         details["rank"] = solved.factors.rank
     cause = _likely_cause(problem, solved, run)
     findings = findings + check_beats_constant(run.train_loss, problem.target.constant_loss, cause)
-    history = {name: np.array(values) for name, values in run.history.items()}
     loss = problem.loss.describe()
     if problem.is_least_squares:
         loss["differentiated"] = "the mean of (prediction - y)^2, with no factor 1/2, by the parameters"
     return Trace(
         run.solver,
-        {"step": np.arange(len(history["train_loss"])), **history},
+        numbered_steps(**run.history),
         run.best_step,
         run.stop_reason,
         run.stop_message,

@@ -23,7 +23,7 @@ _SANDWICH_CONDITION = 1e3  # above it, the terms are whitened before they are mu
 @storable("linear.Inference")
 @dataclass(frozen=True, eq=False)
 class Inference:
-    """`errors` and `robust_errors` are (output, 1 + term) in the user's units; `vif` has one a parameter.
+    """`errors` and `robust_errors` are (output, 1 + term) in the user's units; `vif` is for each parameter.
 
     For least squares, a row's leverage is the squared length of its working terms times `root`.
     `degrees_of_freedom` is `None` where the normal distribution applies.
@@ -45,7 +45,7 @@ class Inference:
 
 
 def _lengths(rows: Floats) -> Floats:
-    """Without squaring the user's units, which could overflow."""
+    """Euclidean norms, scaled first so that the squares cannot overflow."""
     largest = np.abs(rows).max(axis=-1, initial=1e-300)
     lengths: Floats = largest * np.linalg.norm(rows / largest[..., None], axis=-1)
     return lengths
@@ -58,24 +58,23 @@ def _square_root(matrix: Floats) -> Floats:
 
 
 def _inflation(terms: Terms, factors: Factors) -> Floats:
-    """1 / (1 - R^2) of each term on the others."""
+    """The variance inflation factors: 1 / (1 - R^2) of each term on the others."""
     inflation = (factors.root**2).sum(axis=1) * terms.magnitudes**2 * terms.total
     return np.append(np.nan, np.where(factors.dependent, np.inf, inflation)[1:])
 
 
-def _block_filling(
+def _block_meat(
     block: LinearBlock, terms: Terms, parameters: Floats, scale: float, root: Floats | None
 ) -> Floats:
-    """Z'WEZ, with the squared residuals in E; given `root`, the same of Z times that."""
+    """The sandwich's meat Z'WEZ, with the squared residuals in E; given `root`, that of Z @ root."""
     weight = block.weight * ((block.target - products.scores(block, terms, parameters)[0]) / scale) ** 2
     if root is None:
         return products.raw_gram(block, terms, weight)
-    filling, size = np.zeros((root.shape[1], root.shape[1])), max(256, 2**18 // terms.size)
-    for at in range(0, len(weight), size):
-        rows = slice(at, at + size)
-        whitened = products.scores(block.take(rows), terms, root.T) * np.sqrt(weight[rows])
-        filling += whitened @ whitened.T
-    return filling
+    meat = np.zeros((root.shape[1], root.shape[1]))
+    for piece in block._replace(weight=weight).pieces(max(256, 2**18 // terms.size)):
+        whitened = products.scores(piece, terms, root.T) * np.sqrt(piece.weight)
+        meat += whitened @ whitened.T
+    return meat
 
 
 def least_squares_inference(
@@ -84,15 +83,15 @@ def least_squares_inference(
     rows, terms, root, scale = problem.rows, problem.terms, factors.root, problem.target.scale
     freedom, parameters = terms.total - factors.rank, terms.to_working(coefficients)
     if factors.condition > _SANDWICH_CONDITION:
-        filling = rows.total(_block_filling, terms, parameters, scale, root)
+        meat = rows.total(_block_meat, terms, parameters, scale, root)
     else:
-        raw = rows.total(_block_filling, terms, parameters, scale, None)
-        filling = root.T @ products.finish_gram(raw, terms) @ root
+        raw = rows.total(_block_meat, terms, parameters, scale, None)
+        meat = root.T @ products.finish_gram(raw, terms) @ root
     user_root, correction = terms.to_user(root.T).T, (terms.total / freedom) ** 0.5
     residual_sd = mse**0.5 * correction
     return Inference(
         _lengths(user_root)[None] * residual_sd,
-        _lengths(user_root @ _square_root(filling))[None] * scale * correction,
+        _lengths(user_root @ _square_root(meat))[None] * scale * correction,
         _inflation(terms, factors),
         factors.dependent,
         root,
@@ -108,8 +107,8 @@ def likelihood_inference(objective: Objective, factors: Factors, parameters: Flo
     free = np.kron(contrasts, factors.root)
     values, vectors = np.linalg.eigh(free.T @ objective.hessian(parameters) @ free * objective.total)
     root = free @ (vectors / np.sqrt(np.maximum(values, 1e-300)))
-    filling = root.T @ objective.gradient_products(parameters) @ root
+    meat = root.T @ objective.gradient_products(parameters) @ root
     user_root = np.stack([terms.to_user(part.T).T for part in root.reshape(n_outputs, terms.size, -1)])
-    errors = _lengths(user_root), _lengths(user_root @ _square_root(filling))
+    errors = _lengths(user_root), _lengths(user_root @ _square_root(meat))
     no_leverage = np.empty((terms.size, 0))
     return Inference(*errors, _inflation(terms, factors), factors.dependent, no_leverage, 1.0, None)

@@ -42,9 +42,9 @@ def _score_four(numbers: Floats, i: int, centres: Floats, slopes: Floats, offset
 
 
 @inline
-def _add_four(numbers: Floats, i: int, centres: Floats, pulls: Floats, sums: Floats) -> None:
+def _add_four(numbers: Floats, i: int, centres: Floats, gradients: Floats, sums: Floats) -> None:
     d = len(sums)
-    p, q, r, s = pulls[0], pulls[1], pulls[2], pulls[3]
+    p, q, r, s = gradients[0], gradients[1], gradients[2], gradients[3]
     for j in range(0, d - 3, 4):
         at, centre = i * d + j, load(centres, j, 4)
         prefetch(numbers, (i + _TILE) * d + 4 * j + 8)
@@ -54,7 +54,7 @@ def _add_four(numbers: Floats, i: int, centres: Floats, pulls: Floats, sums: Flo
         store(sums, j, multiply_add(load(numbers, at + 3 * d, 4) - centre, s, total))
     for j in range(d // 4 * 4, d):
         for k in range(4):
-            sums[j] += (numbers[i + k, j] - centres[j]) * pulls[k]
+            sums[j] += (numbers[i + k, j] - centres[j]) * gradients[k]
 
 
 @loop
@@ -63,21 +63,21 @@ def _tiles(
     y: Floats,
     weight: Floats,
     centres: Floats,
-    folded: Floats,
+    coef: Floats,
     sums: Floats,
     work: Floats,
     out: Floats,
 ) -> float:
-    raw, pulls, loss = work[0], work[1], 0.0
+    raw, gradients, loss = work[0], work[1], 0.0
     for at in range(0, len(y), _TILE):
         for i in range(0, _TILE, 4):
-            _score_four(numbers, at + i, centres, folded[1:], folded[0], raw[i:])
+            _score_four(numbers, at + i, centres, coef[1:], coef[0], raw[i:])
         loss += binary_pass(y[at : at + _TILE], raw, weight[at : at + _TILE], out, work[2])
         for i in range(_TILE):
-            pulls[i] = out[i, 0] * weight[at + i]
-            sums[0] += pulls[i]
+            gradients[i] = out[i, 0] * weight[at + i]
+            sums[0] += gradients[i]
         for i in range(0, _TILE, 4):
-            _add_four(numbers, at + i, centres, pulls[i:], sums[1:])
+            _add_four(numbers, at + i, centres, gradients[i:], sums[1:])
     return loss
 
 

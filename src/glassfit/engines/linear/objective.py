@@ -116,12 +116,12 @@ class Objective:
 
     def at(self, parameters: Floats) -> Point:
         total, sums = self.rows.total(_block_gradient, self.terms, self.loss, parameters)
-        factor, pull = self.loss.report_factor / self.total, self.ridge * parameters
-        loss, penalty = factor * total, float(np.vdot(pull, parameters)) / 2
-        return Point(parameters, loss, loss + penalty, self.project(factor * sums + pull))
+        factor, penalty_gradient = self.loss.report_factor / self.total, self.ridge * parameters
+        loss, penalty = factor * total, float(np.vdot(penalty_gradient, parameters)) / 2
+        return Point(parameters, loss, loss + penalty, self.project(factor * sums + penalty_gradient))
 
     def project(self, direction: Floats) -> Floats:
-        """Without its part that changes no prediction: constant or dependent terms, or all classes alike."""
+        """Remove what changes no prediction: constant or dependent terms, and a shift of all classes."""
         direction = direction * self.terms.active
         if self.basis is not None:
             direction = direction @ self.basis @ self.basis.T

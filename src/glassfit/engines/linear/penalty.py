@@ -35,11 +35,11 @@ class PenaltySearch(NamedTuple):
     losses: list[float]
 
 
-def _is_held_out(block: LinearBlock, key: int, fold: int, plentiful: Flags | None, wanted: bool) -> Flags:
+def _is_held_out(block: LinearBlock, key: int, fold: int, common: Flags | None, wanted: bool) -> Flags:
     folds = block.groups % _FOLDS if len(block.groups) else np.floor(draws(block, key) * _FOLDS)
     held: Flags = folds == fold
-    if plentiful is not None:
-        held &= plentiful[block.target.astype(np.intp)]
+    if common is not None:
+        held &= common[block.target.astype(np.intp)]
     return held if wanted else ~held
 
 
@@ -112,15 +112,16 @@ def _row_errors(
     rows, terms, scale = problem.rows, problem.terms, problem.target.scale
     if gram is None:
         values, directions = _directions(terms, qr_factor(rows, terms), is_factor=True)
-        reach = directions @ rows.total(_block_target_sums, terms, centre, scale)
+        projections = directions @ rows.total(_block_target_sums, terms, centre, scale)
     else:
         values, directions = _directions(terms, gram[:-1, :-1])
-        reach = directions @ gram[:-1, -1]
+        projections = directions @ gram[:-1, -1]
     inverses = 1 / (values + alphas[:, None])
     if gram is None or rows.n_rows * terms.size <= _LEAVE_ONE_OUT_CELLS or terms.total < 50 * terms.size:
-        errors = rows.total(_block_left_out, terms, directions, inverses, inverses * reach, centre, scale)
+        paths = inverses * projections
+        errors = rows.total(_block_left_out, terms, directions, inverses, paths, centre, scale)
         return "leave-one-out cross-validation", errors
-    squares = gram[-1, -1] - (inverses * (2 - values * inverses)) @ reach**2
+    squares = gram[-1, -1] - (inverses * (2 - values * inverses)) @ projections**2
     mean_leverage = (inverses @ values + terms.intercept) / terms.total
     return "generalised cross-validation", np.maximum(squares, 0.0) / (1 - mean_leverage) ** 2
 
@@ -167,11 +168,11 @@ class _PenaltyFold:
 def _folds(problem: LinearProblem, objective: Objective, seed: int) -> list[_PenaltyFold]:
     """As many of the folds as it takes to hold out enough rows. A class of few rows is never held out."""
     rows, key = sample(objective.rows, _MOST_SEARCH_ROWS, "search"), stream(seed, "folds")
-    folds, held_out, plentiful = [], 0, problem.target.totals >= _FOLDS
+    folds, held_out, common = [], 0, problem.target.totals >= _FOLDS
     for fold in range(_FOLDS):
-        held = rows.where(_is_held_out, key, fold, plentiful, True)
+        held = rows.where(_is_held_out, key, fold, common, True)
         if 0 < held.n_rows < rows.n_rows:
-            kept = rows.where(_is_held_out, key, fold, plentiful, False)
+            kept = rows.where(_is_held_out, key, fold, common, False)
             folds.append(_PenaltyFold(objective, kept, held, problem.constant_fit()))
             held_out += held.n_rows
         if held_out >= _ENOUGH_HELD_OUT or (len(folds) >= 2 and held_out >= _ENOUGH_HELD_OUT / 4):
@@ -196,9 +197,9 @@ def search_classifier(
             losses[power] = total / sum(fold.weight for fold in folds)
         return losses[power]
 
-    best, way = 1, -1 if loss(1) > loss(0) else 1
-    while _LOWEST < best < _HIGHEST and not out_of_time() and loss(best + way) < loss(best) * (1 - 1e-4):
-        best += way
+    best, step = 1, -1 if loss(1) > loss(0) else 1
+    while _LOWEST < best < _HIGHEST and not out_of_time() and loss(best + step) < loss(best) * (1 - 1e-4):
+        best += step
     best, shift = min(losses, key=losses.__getitem__), 0.0
     if best - 1 in losses and best + 1 in losses:
         below, above = losses[best - 1] - losses[best], losses[best + 1] - losses[best]

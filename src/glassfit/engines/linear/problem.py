@@ -14,12 +14,12 @@ from glassfit.runtime.arrays import Floats
 from glassfit.trace.finding import Finding
 from glassfit.trace.record import Choice
 
-# Called with each step's number, the units in use and the parameters before that step's update.
-Watcher = Callable[[int, Terms, Floats], None]
+# Called with each step's number, the terms' scaling and the parameters before that step's update.
+StepCallback = Callable[[int, Terms, Floats], None]
 
 
 def ignore(step: int, terms: Terms, parameters: Floats) -> None:
-    """The watcher of a fit that nobody replays."""
+    """The callback of a fit that is not being replayed."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class LinearSettings:
     tol: float | None = None
     seed: int = 0
     grouped: bool = False
-    watch: Watcher = ignore
+    watch: StepCallback = ignore
 
 
 class TargetSummary(NamedTuple):
@@ -84,6 +84,11 @@ class SolverRun:
         return self.history["train_loss"][self.best_step]
 
 
+def record_step(history: dict[str, list[float]], **entries: float) -> None:
+    for name, value in entries.items():
+        history.setdefault(name, []).append(value)
+
+
 def block_class_totals(block: LinearBlock, n_classes: int) -> Floats:
     return np.bincount(block.target.astype(np.intp), block.weight, n_classes).astype(np.float64)
 
@@ -100,7 +105,7 @@ def _block_squares(block: LinearBlock, mean: float, unit: float) -> float:
     return float(((block.target - mean) / unit) ** 2 @ block.weight)
 
 
-def pose(rows: LinearRows, terms: Terms, loss: Loss) -> LinearProblem:
+def make_problem(rows: LinearRows, terms: Terms, loss: Loss) -> LinearProblem:
     if isinstance(loss, SquaredError):
         total, low, high = rows.total(_block_range, merge=_merge_ranges)
         mean, unit = min(max(total / terms.total, low), high), high - low or 1.0

@@ -1,8 +1,8 @@
-"""Products with Z, a block's working terms after a column of ones: Z p, Z'v and Z'WZ.
+"""Products with the design matrix Z, a column of ones and then the working terms: Z p, Z'v and Z'WZ.
 
 Z is never stored. Numbers are centred as they are read, which keeps the digits of a column far
-from zero. Indicators stay codes and are centred by algebra; code c is parameter c + 1, so that
-"none" falls on the intercept's place, which serves as a bin.
+from zero. Indicators stay as codes, and their centring is applied to the results. Code c is parameter
+c + 1, so that the code for "none", -1, lands on the intercept's place and needs no branch.
 """
 
 import numpy as np
@@ -114,14 +114,14 @@ def _fill_numbers(
 
 
 def number_terms(block: LinearBlock, terms: Terms, roots: Floats, spare: int = 0) -> Floats:
-    """The ones and the working numbers, each row times its root; then `spare` columns left unset."""
+    """The ones and the working numbers, row i times `roots[i]`; then `spare` columns left unset."""
     out = np.empty((len(roots), 1 + terms.n_numbers + spare))
     _fill_numbers(block.numbers, terms.centres, 1 / terms.scales[: terms.n_numbers], roots, out)
     return out
 
 
 def dense(block: LinearBlock, terms: Terms, roots: Floats) -> Floats:
-    """Z in full, each row times its root. Only for a few rows at a time."""
+    """Z in full, row i times `roots[i]`. Only for a few rows at a time."""
     d = terms.n_numbers
     out = number_terms(block, terms, roots, terms.size - 1 - d)
     if block.codes.size:

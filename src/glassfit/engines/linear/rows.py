@@ -9,11 +9,9 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from glassfit.engines.reduction import fold_tasks
+from glassfit.engines.reduction import Merge, add, reduce_tasks
 from glassfit.runtime.arrays import Flags, Floats, Int32s, Ints, Matrix, read_only
 from glassfit.runtime.hashing import stream, uniforms
-
-Merge = Callable[[Any, Any], Any]
 
 NO_GROUPS: Ints = np.empty(0, np.int64)
 
@@ -22,7 +20,9 @@ _FEWEST_ROWS, _MOST_ROWS = 512, 2**14
 
 
 class LinearBlock(NamedTuple):
-    """Some rows. `numbers` are in the user's units; a code is an indicator's term, or -1 for none.
+    """Some rows. `numbers` holds the numeric terms, in the user's units.
+
+    `codes` is the sparse form of the one-hot terms: for each column, the term that is 1, or -1 for none.
 
     `first_row` is the block's place in the whole table. `groups`, unless empty, numbers from 0 the
     groups of rows that must be held out together.
@@ -51,13 +51,8 @@ class LinearBlock(NamedTuple):
         return [self.take(slice(at, at + size)) for at in range(0, len(self.target), size)]
 
 
-def add(left: Any, right: Any) -> Any:
-    """Add numbers, arrays, or tuples of them."""
-    return tuple(map(add, left, right)) if isinstance(left, tuple) else left + right
-
-
 class LinearRows(Protocol):
-    """The functions given to it are at module level and their arguments are small, so both can be sent."""
+    """Functions given to it must be at module level, with small arguments, so that Dask can send them."""
 
     @property
     def n_rows(self) -> int: ...
@@ -91,7 +86,7 @@ class LocalRows:
         def of_block(first: int) -> Any:
             return function(self.whole.take(slice(first, first + self._block_rows)).packed(), *arguments)
 
-        return fold_tasks(of_block, range(0, self.n_rows, self._block_rows), merge, self.n_threads)
+        return reduce_tasks(of_block, range(0, self.n_rows, self._block_rows), merge, self.n_threads)
 
     def where(self, function: Callable[..., Flags], *arguments: Any) -> "LocalRows":
         chosen = np.flatnonzero(function(self.whole, *arguments))
@@ -102,6 +97,7 @@ class LocalRows:
 
 
 def draws(block: LinearBlock, key: int) -> Floats:
+    """A uniform number for each row, which depends only on `key` and the row's place in the table."""
     return uniforms(key, len(block.target), block.first_row)
 
 

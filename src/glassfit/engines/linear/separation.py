@@ -14,7 +14,7 @@ from glassfit.runtime.errors import listing
 from glassfit.trace.finding import Finding
 
 _SAMPLE = 4000
-_MOST_MISTAKES = 0.1  # with a larger share wrong, it is not the penalty that is in the way
+_MOST_MISTAKES = 0.1  # with a larger share wrong, the classes overlap whatever the penalty
 
 
 def _block_mistakes(block: LinearBlock, terms: Terms, parameters: Floats) -> int:
@@ -30,21 +30,22 @@ def _separating(objective: Objective, parameters: Floats) -> Floats | None:
 
     On separable rows each such step removes a good share of the loss. On others the first rarely does.
     """
-    free, n_rows = replace(objective, alpha=objective.alpha * 1e-9), objective.rows.n_rows
+    unpenalised, n_rows = replace(objective, alpha=objective.alpha * 1e-9), objective.rows.n_rows
     for _ in range(30):
-        mistakes = free.rows.total(_block_mistakes, free.terms, parameters)
+        mistakes = unpenalised.rows.total(_block_mistakes, unpenalised.terms, parameters)
         if not mistakes:
             return parameters
-        if mistakes > 2 + _MOST_MISTAKES * n_rows or not objective.alpha or hessian_cost(free) == np.inf:
+        is_hopeless = mistakes > 2 + _MOST_MISTAKES * n_rows
+        if is_hopeless or not objective.alpha or hessian_cost(unpenalised) == np.inf:
             break
-        descent = minimise(free, parameters, tol=0.0, max_iter=1, newton=True)
+        descent = minimise(unpenalised, parameters, tol=0.0, max_iter=1, newton=True)
         if descent.point.loss > 0.9 * descent.history["train_loss"][0]:
             break
         parameters = descent.point.parameters
     return None
 
 
-def _runaway(objective: Objective, parameters: Floats) -> Flags:
+def _diverging_terms(objective: Objective, parameters: Floats) -> Flags:
     """The terms that one more Newton step would still move far. At a true optimum there are none."""
     step = objective.project(inverse_hessian(objective, parameters)(objective.at(parameters).gradient))
     moves = np.abs(step).max(axis=0)
@@ -53,9 +54,9 @@ def _runaway(objective: Objective, parameters: Floats) -> Flags:
 
 def check_separation(objective: Objective, parameters: Floats, converged: bool) -> list[Finding]:
     terms, penalised = objective.terms, objective.alpha > 0
-    few = objective.on(sample(objective.rows, _SAMPLE, "separation"))
-    found = _separating(few, parameters)
-    if found is not None and few is not objective:
+    sampled = objective.on(sample(objective.rows, _SAMPLE, "separation"))
+    found = _separating(sampled, parameters)
+    if found is not None and sampled is not objective:
         found = _separating(objective, parameters)
     names: list[str] = []
     if found is not None:
@@ -63,7 +64,7 @@ def check_separation(objective: Objective, parameters: Floats, converged: bool) 
         names, columns = terms.named(strengths >= 0.5 * strengths.max())
         message = f"The classes are perfectly separable in the training rows, chiefly by {listing(names)}."
     elif converged and not penalised and hessian_cost(objective) < np.inf:
-        names, columns = terms.named(_runaway(objective, parameters))
+        names, columns = terms.named(_diverging_terms(objective, parameters))
         message = f"Some training rows are perfectly separable from a class, by {listing(names)}."
     if not names:
         return []

@@ -1,6 +1,6 @@
-"""Terms, and the working units in which the solvers see them.
+"""Terms, the columns of the design matrix, and the standardised units in which the solvers see them.
 
-A working term is `(term - centre) / scale`. Parameters are an array (output, 1 + term) in those
+A *working* term is `(term - centre) / scale`. Parameters are an array (output, 1 + term) in those
 units, with the intercept first. A model without an intercept keeps that place at zero.
 """
 
@@ -16,7 +16,7 @@ EPSILON = float(np.finfo(np.float64).eps)
 
 @dataclass(frozen=True, eq=False)
 class Terms:
-    """One entry a term: numbers first, then indicators. `total` is the weight of all the rows.
+    """An entry for each term: numbers first, then one-hot indicators. `total` is the weight of all the rows.
 
     `precisions` are the relative rounding errors of the types that the numbers came in.
     `standardize` says whether the penalty applies in working units or in the user's.
@@ -49,21 +49,21 @@ class Terms:
         return np.append(1.0, np.hypot(self.spreads, self.means - self.centres) / self.scales)
 
     @cached_property
-    def noise(self) -> Floats:
+    def rounding_error(self) -> Floats:
         """A bound on the share of each working term that is only the rounding of its input."""
         rounding = np.append(0.0, 2 * self.precisions * np.hypot(self.spreads, self.means) / self.scales)
-        noise = np.ones(self.size)
-        np.divide(rounding, self.magnitudes, out=noise, where=self.magnitudes > 0)
-        return noise
+        rounding_error = np.ones(self.size)
+        np.divide(rounding, self.magnitudes, out=rounding_error, where=self.magnitudes > 0)
+        return rounding_error
 
     @cached_property
     def active(self) -> Flags:
         """The parameters that may differ from zero: not those of constant terms."""
-        return np.append(self.intercept, self.noise[1:] < 1)
+        return np.append(self.intercept, self.rounding_error[1:] < 1)
 
     @cached_property
     def penalty_roots(self) -> Floats:
-        """The penalty is alpha times the sum of (root * parameter)^2. The intercept goes free."""
+        """The penalty is alpha times the sum of (root * parameter)^2. The intercept is not penalised."""
         roots = np.ones(len(self.names)) if self.standardize else 1 / self.scales
         return np.where(self.active, np.append(0.0, roots), 0.0)
 

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from glassfit.engines.kernel.model import Machine, PrecomputedKernel
-from glassfit.engines.kernel.rows import KernelBlock, KernelRows, local_sum
+from glassfit.engines.kernel.rows import KernelBlock, KernelRows
 from glassfit.estimators.base import Estimator
 from glassfit.estimators.kernel import setup as kernel_setup
 from glassfit.estimators.kernel.setup import KERNEL_RULES, Setup
@@ -119,9 +119,7 @@ class KernelEstimator(Estimator):
         values = setup.values(training)
         target = training.target if self._supervised else np.zeros(len(values))
         whole = KernelBlock(values, target, training.weight, 0, training.n_threads, validation)
-        return KernelRows(
-            len(values), local_sum(whole), setup.expand, code, training.seed, training.n_threads
-        )
+        return KernelRows(len(values), whole.apply, setup.expand, code, training.seed, training.n_threads)
 
     @property
     def _precomputed(self) -> bool:
@@ -133,7 +131,7 @@ class KernelEstimator(Estimator):
         if self._precomputed:
             return unused | dict.fromkeys(("gamma", "degree", "coef0"), why)
         kernel = kernel_setup.open_kernel(self.kernel, self.degree, self.coef0)
-        if not kernel._is_open:
+        if not kernel._needs_width:
             unused["gamma"] = f"{why}, which leaves no width open"
         if not (isinstance(self.kernel, str) and isinstance(kernel, Polynomial)):
             unused |= dict.fromkeys(("degree",) if self.kernel == "linear" else ("degree", "coef0"), why)

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from glassfit.engines.kernel.centres import Budget
+from glassfit.engines.kernel.centres import MemoryBudget
 from glassfit.engines.kernel.gaussian_process import Posterior, fit_process
 from glassfit.engines.kernel.model import Machine
 from glassfit.estimators.base import Regressor
@@ -65,7 +65,7 @@ class GaussianProcessRegressor(KernelEstimator, Regressor):
         centre, scale = self._target_scale(training)
         rows = self._rows(training, setup, lambda target: ((target - centre) / scale)[:, None])
         noise = None if isinstance(self.alpha, str) else float(self.alpha)
-        budget = Budget(self.n_centers, self.max_memory)
+        budget = MemoryBudget(self.n_centers, self.max_memory)
         machine, trace, posterior = fit_process(rows, setup.kernel, noise, self.optimizer is not None, budget)
         details = trace.details | {"train_mse": scale * scale * trace.details["train_mse"]}
         return (

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import TransformerMixin
 
-from glassfit.engines.kernel.centres import Budget
+from glassfit.engines.kernel.centres import MemoryBudget
 from glassfit.engines.kernel.model import Machine
 from glassfit.engines.kernel.pca import fit_pca
 from glassfit.estimators.kernel.base import KernelEstimator
@@ -57,7 +57,8 @@ class KernelPCA(TransformerMixin, KernelEstimator):  # type: ignore[misc]
 
     def _solve(self, training: Training, setup: Setup, *extra: Any) -> tuple[Machine, Trace, Any]:
         rows = self._rows(training, setup, lambda target: target[:, None])
-        return *fit_pca(rows, setup.kernel, self.n_components, Budget(self.n_centers, self.max_memory)), None
+        budget = MemoryBudget(self.n_centers, self.max_memory)
+        return *fit_pca(rows, setup.kernel, self.n_components, budget), None
 
     def transform(self, X: Any) -> Floats:
         return self._scores(X)

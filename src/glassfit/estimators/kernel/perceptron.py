@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from glassfit.engines.kernel.model import Machine
-from glassfit.engines.kernel.perceptron import Lesson, fit_perceptron
+from glassfit.engines.kernel.perceptron import PerceptronProblem, fit_perceptron
 from glassfit.estimators.base import Classifier
 from glassfit.estimators.kernel.base import KernelEstimator, row_weights
 from glassfit.estimators.kernel.setup import KERNEL_RULES, Setup
@@ -55,12 +55,12 @@ class KernelPerceptron(KernelEstimator, Classifier):
         self._keep_parameters(locals())
 
     def _solve(self, training: Training, setup: Setup, *extra: Any) -> tuple[Machine, Trace, Any]:
-        return *fit_perceptron(lesson_of(training, setup, self.shuffle), self.max_iter, self.average), None
+        return *fit_perceptron(problem_of(training, setup, self.shuffle), self.max_iter, self.average), None
 
 
-def lesson_of(training: Training, setup: Setup, shuffle: bool) -> Lesson:
+def problem_of(training: Training, setup: Setup, shuffle: bool) -> PerceptronProblem:
     assert training.classes is not None
-    return Lesson(
+    return PerceptronProblem(
         setup.kernel,
         setup.features(training),
         training.target.astype(np.int64),

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from glassfit.engines.kernel.centres import Budget
+from glassfit.engines.kernel.centres import MemoryBudget
 from glassfit.engines.kernel.model import Machine
 from glassfit.engines.kernel.ridge.calibration import RidgeCalibration, calibrate_ridge
 from glassfit.engines.kernel.ridge.fit import RidgeSettings, fit_ridge
@@ -91,13 +91,13 @@ class _KernelRidge(KernelEstimator):
         self, rows: KernelRows, setup: Setup, validated: bool = False
     ) -> tuple[Machine, Trace, Any]:
         """The fit itself, wherever the rows are."""
-        has_width = not self._precomputed and open_kernel(self.kernel, self.degree, self.coef0)._is_open
+        has_width = not self._precomputed and open_kernel(self.kernel, self.degree, self.coef0)._needs_width
         classifies = isinstance(self, Classifier)
         settings = RidgeSettings(
             alpha=None if isinstance(self.alpha, str) else float(self.alpha),
             search_width=self.gamma == "search" and has_width,
             intercept=bool(self.fit_intercept),
-            budget=Budget(self.n_centers, self.max_memory),
+            budget=MemoryBudget(self.n_centers, self.max_memory),
             tol=self.tol,
             max_iter=self.max_iter,
             scored=classifies,

@@ -9,7 +9,7 @@ from glassfit.engines.kernel.model import PrecomputedKernel
 from glassfit.estimators.parameters import NON_NEGATIVE, POSITIVE, Rule, one_of, whole
 from glassfit.estimators.training import Training
 from glassfit.kernels import RBF, Kernel, Laplacian, Linear, Matern, Polynomial, check_mercer
-from glassfit.kernels.base import Custom, Spread, as_kernel
+from glassfit.kernels.base import ColumnScales, Custom, as_kernel
 from glassfit.kernels.polynomial import DotKernel
 from glassfit.runtime.arrays import Floats, Ints, Matrix
 from glassfit.runtime.errors import InputError, listing
@@ -81,9 +81,9 @@ def from_table(
     if gamma == "auto":
         gamma = 1 / max(1, expansion.n_terms)
     given = None if isinstance(gamma, str) else float(gamma)
-    settled = kernel._settled(Spread(deviations, given))
+    settled = kernel._with_default_widths(ColumnScales(deviations, given))
     choices: tuple[Choice, ...] = ()
-    if kernel._is_open and given is None:
+    if kernel._needs_width and given is None:
         choices = (Choice("kernel", repr(settled), "its width comes from the spread of the columns"),)
     rows = features(expansion, standardize, sample)
     if any(isinstance(part, Custom) for part in settled._parts()):

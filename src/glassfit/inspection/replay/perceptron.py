@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from glassfit.engines.kernel.perceptron import Epoch, Visits
-from glassfit.estimators.kernel.perceptron import KernelPerceptron, lesson_of
+from glassfit.engines.kernel.perceptron import Epoch, EpochUpdates
+from glassfit.estimators.kernel.perceptron import KernelPerceptron, problem_of
 from glassfit.estimators.kernel.setup import Setup, from_gram
 from glassfit.estimators.training import Training
 from glassfit.runtime.arrays import Ints
@@ -26,34 +26,35 @@ def replay(model: KernelPerceptron, training: Training, steps: list[int], rows: 
         raise InputError(f"There is no step {steps[-1]}: the perceptron ran for {last} epochs.")
     kernel = fitted.machine.kernel
     setup = from_gram(training) if kernel is None else Setup(kernel, fitted.expansion, fitted.standardize)
-    lesson = lesson_of(training, setup, settings["shuffle"])
-    visits = Visits.empty(len(lesson.labels), fitted.machine.n_outputs)
-    epochs = {0: Epoch(np.arange(len(lesson.labels)), visits, *[visits.before] * 4)} if steps[0] == 0 else {}
+    problem = problem_of(training, setup, settings["shuffle"])
+    updates = EpochUpdates.empty(len(problem.labels), fitted.machine.n_outputs)
+    start = Epoch(np.arange(len(problem.labels)), updates, *[updates.before] * 4)
+    epochs = {0: start} if steps[0] == 0 else {}
     with one_blas_thread():
-        epochs |= {step: epoch for step, epoch in enumerate(lesson.epochs(steps[-1]), 1) if step in steps}
+        epochs |= {step: epoch for step, epoch in enumerate(problem.epochs(steps[-1]), 1) if step in steps}
     frames = [_frame(step, epoch, training, rows, settings["average"]) for step, epoch in epochs.items()]
     return pl.concat(frames)
 
 
 def _frame(step: int, epoch: Epoch, training: Training, wanted: Ints, average: bool) -> pl.DataFrame:
     assert training.classes is not None
-    rows, visits = epoch.order[np.isin(epoch.order, wanted)], epoch.visits
+    rows, updates = epoch.order[np.isin(epoch.order, wanted)], epoch.updates
     labels, names = training.target[rows].astype(np.intp), pl.Series(training.classes.tolist())
-    several = visits.before.shape[1] > 1
+    several = updates.before.shape[1] > 1
     own = (rows, labels * several)
     columns: dict[str, Any] = {
         "step": np.full(len(rows), step),
         "row": training.row_numbers[rows],
         "label": names.gather(labels),
-        "score_before": visits.before[own],
+        "score_before": updates.before[own],
     }
     if several:
-        others = visits.before[rows]
+        others = updates.before[rows]
         others[np.arange(len(rows)), labels] = -np.inf
         columns |= {"rival": names.gather(others.argmax(axis=1)), "rival_score": others.max(axis=1)}
     columns |= {
-        "mistake": visits.mistakes[rows] > 0,
-        "update": visits.change[own],
+        "mistake": updates.mistakes[rows] > 0,
+        "update": updates.change[own],
         "coefficient": epoch.coef[own],
         "score_after": epoch.scores[own],
     }

@@ -96,13 +96,13 @@ def panels(state: State, points: Points) -> list[Panel]:
         "Along a ring the loss is the same. The path starts at w = b = 0; the cross is the exact solution."
     )
     return [
-        Panel("The path over the loss", guide, _valley(run, points, step)),
+        Panel("The path over the loss", guide, _loss_contours(run, points, step)),
         Panel(f"The arithmetic of step {step}", "", text=_arithmetic(run, points, step)),
         Panel("The loss", "Above the stable rate it ends up growing.", curve),
     ]
 
 
-def _valley(run: DescentDemo, points: Points, step: int) -> Spec:
+def _loss_contours(run: DescentDemo, points: Points, step: int) -> Spec:
     """The loss is least + mean((db + dw z)^2), so its contours are ellipses about the exact solution."""
     z = (points.X[:, 0] - run.centre) / run.scale
     reach = float(np.sqrt(np.mean((run.best[0] + run.best[1] * z) ** 2))) or 1.0

@@ -1,4 +1,4 @@
-"""Four looks at a kernel: its Gram matrix, a lifted space, its feature map and its spectrum."""
+"""Four panels about a kernel: its Gram matrix, a lifted space, its feature map and its spectrum."""
 
 import math
 from functools import lru_cache
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from glassfit.estimators.kernel.svm import SVMClassifier
-from glassfit.kernels import RBF, MercerCheck, Polynomial, check_mercer
+from glassfit.kernels import RBF, Polynomial, check_mercer
 from glassfit.playground.points import Points
 from glassfit.playground.views.scene import Panel, dots
 from glassfit.report import charts
@@ -26,8 +26,8 @@ def distance(A: Floats, B: Floats) -> Floats:
     return lengths
 
 
-def _as_seen(points: Points) -> Floats:
-    """The points as the estimator's kernel meets them."""
+def _standardised(points: Points) -> Floats:
+    """The points after any standardising that the estimator does."""
     if not points.own_units:
         return points.X
     spread = points.X.std(axis=0)
@@ -36,7 +36,7 @@ def _as_seen(points: Points) -> Floats:
 
 
 def panels(points: Points, kernel: Any) -> list[Panel]:
-    X = _as_seen(points)
+    X = _standardised(points)
     return [_gram(points, X, kernel), _squares(points), _explicit_map(X, kernel), _spectrum(X, kernel)]
 
 
@@ -61,7 +61,7 @@ def _gram(points: Points, X: Floats, kernel: Any) -> Panel:
 
 @lru_cache(4)
 def _squares(points: Points) -> Panel:
-    title, lifted = "The points at (x₁², x₂²)", _as_seen(points) ** 2
+    title, lifted = "The points at (x₁², x₂²)", _standardised(points) ** 2
     ends = [[-0.04 * top, 1.04 * top] for top in lifted.max(axis=0).tolist()]
     traces = [trace | {"showlegend": False} for trace in dots(points, lifted, size=5)]
     try:
@@ -106,8 +106,8 @@ def _explicit_map(X: Floats, kernel: Any) -> Panel:
         )
     central = X[np.linalg.norm(X, axis=1).argmin()]  # the RBF's series converges soonest near the origin
     pair = X[np.argsort(np.linalg.norm(X - central, axis=1))[[0, max(1, len(X) // 10)]]]
-    is_endless = isinstance(kernel, RBF)
-    names, products = _series(pair, kernel.gamma) if is_endless else _products(pair, kernel)
+    is_infinite = isinstance(kernel, RBF)
+    names, products = _series(pair, kernel.gamma) if is_infinite else _products(pair, kernel)
     value, total = float(kernel(pair)[0, 1]), float(products.sum())
     hover = [f"{name}: {product:.4g}" for name, product in zip(names, products, strict=True)]
     traces = [
@@ -117,12 +117,8 @@ def _explicit_map(X: Floats, kernel: Any) -> Panel:
     ]
     across = charts.named_axis(names) if len(names) <= 10 else charts.axis("feature")
     caption = f"For two points, φ(a)·φ(b) = {total:.6g} over {len(names)} features, and k(a, b) = {value:.6g}"
-    caption += ". The RBF's map never ends." if is_endless else f": they differ by {abs(total - value):.1g}."
+    caption += ". The RBF's map never ends." if is_infinite else f": they differ by {abs(total - value):.1g}."
     return Panel(title, caption, charts.figure(traces, across, charts.axis()))
-
-
-def _negatives(check: MercerCheck) -> int:
-    return int((check.eigenvalues < -check.threshold).sum())
 
 
 def _spectrum(X: Floats, kernel: Any) -> Panel:
@@ -146,6 +142,6 @@ def _spectrum(X: Floats, kernel: Any) -> Panel:
     assert own.off_diagonal_norms is not None
     caption = f"{len(rows)} points, {len(own.off_diagonal_norms) - 1} sweeps of Jacobi rotations. "
     if kernel is not distance:
-        caption += f"This kernel has {_negatives(own) or 'no'} negative eigenvalue. "
-    caption += f"Distance has {_negatives(failing)} below 0, so it is no kernel."
+        caption += f"This kernel has {own._n_negative or 'no'} negative eigenvalue. "
+    caption += f"Distance has {failing._n_negative} below 0, so it is no kernel."
     return Panel("The Mercer spectrum", caption, figure)

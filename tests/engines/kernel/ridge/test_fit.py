@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 
 from glassfit.engines.kernel import algebra
-from glassfit.engines.kernel.centres import Budget, choose_centres
+from glassfit.engines.kernel.centres import MemoryBudget, choose_centres
 from glassfit.engines.kernel.ridge import low_rank
 from glassfit.engines.kernel.ridge.fit import RidgeSettings, fit_ridge
-from glassfit.engines.kernel.ridge.search import Bench
-from glassfit.engines.kernel.rows import KernelBlock, KernelRows, add, local_sum
+from glassfit.engines.kernel.ridge.search import TuningSample
+from glassfit.engines.kernel.rows import KernelBlock, KernelRows
+from glassfit.engines.reduction import add
 from glassfit.estimators.kernel.ridge import target_columns
 from glassfit.kernels import RBF, Linear
 
@@ -24,11 +25,11 @@ def table(n):
 
 
 def rows_of(X, y, weight=None, **block):
-    return KernelRows(len(X), local_sum(KernelBlock(X, y, weight, **block)), np.asarray, CODE)
+    return KernelRows(len(X), KernelBlock(X, y, weight, **block).apply, np.asarray, CODE)
 
 
 def settings(n_centers=None, alpha=0.3, **others):
-    return RidgeSettings(alpha, False, True, Budget(n_centers, 256), 1e-14, 50, **others)
+    return RidgeSettings(alpha, False, True, MemoryBudget(n_centers, 256), 1e-14, 50, **others)
 
 
 def plain_fit(X, y, weight, centres, alpha=0.3):
@@ -112,11 +113,11 @@ def test_held_out_scores_are_those_of_refitting_without_the_row(n_centers):
 
 def test_a_trial_scores_what_it_did_not_fit():
     X, y, weight = table(60)
-    trial = Bench.of(rows_of(X, y, weight), 60, 60, 0.3, True).trial(KERNEL)
+    trial = TuningSample(rows_of(X, y, weight).gather(), 60, 0.3, True, 0).trial(KERNEL)
     exact = fit_ridge(rows_of(X, y, weight), KERNEL, settings(scored=True)).held_out
     np.testing.assert_allclose(trial.held_out.scores, exact.scores, atol=1e-6)
 
     later = np.arange(60) >= 45
-    trial = Bench.of(rows_of(X, y, weight, validation=later), 60, 60, 0.3, True).trial(KERNEL)
+    trial = TuningSample(rows_of(X, y, weight, validation=later).gather(), 60, 0.3, True, 0).trial(KERNEL)
     predicted = plain_fit(X[:45], y[:45], weight[:45], X[:45])(X[45:])
     assert trial.error == pytest.approx(np.average((predicted - y[45:]) ** 2, weights=weight[45:]), rel=1e-5)

@@ -1,4 +1,4 @@
-"""Probabilities from held-out scores. Neither kind can put another class first than the scores do."""
+"""Probabilities from held-out scores. Both calibrations rise with the score."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -49,12 +49,12 @@ def _log_shares(scores: Floats, softness: float) -> Floats:
 def calibrate_ridge(held_out: HeldOutScores) -> RidgeCalibration:
     scores, weight = _class_scores(held_out.scores), held_out.weight
     truth = _class_scores(held_out.targets) > 0
-    # One imagined row of doubt, so that scores that are never wrong do not give certainty.
-    doubt = 1 / (weight.sum() + 1)
-    wanted = truth * (1 - doubt) + doubt / truth.shape[1]
+    # Label smoothing worth one row, so that scores that are never wrong do not give certainty.
+    smoothing = 1 / (weight.sum() + 1)
+    smoothed = truth * (1 - smoothing) + smoothing / truth.shape[1]
     fits = []
     for softness in _SOFTNESSES:
-        loss = partial(_softmax_loss, _log_shares(scores, softness), wanted, weight / weight.sum())
+        loss = partial(_softmax_loss, _log_shares(scores, softness), smoothed, weight / weight.sum())
         [slope] = _minimise(loss, np.ones(1))
         slope = max(float(slope), _LEAST_SLOPE)
         fits.append((round(loss(np.array([slope]))[0], 12), slope, softness))
@@ -62,7 +62,7 @@ def calibrate_ridge(held_out: HeldOutScores) -> RidgeCalibration:
 
 
 def _softmax_loss(
-    logs: Floats, wanted: Floats, weight: Floats, slope: Floats
+    logs: Floats, smoothed: Floats, weight: Floats, slope: Floats
 ) -> tuple[float, Floats, Floats]:
     raw = slope[0] * logs
     raw -= raw.max(axis=1, keepdims=True)
@@ -70,22 +70,22 @@ def _softmax_loss(
     total = odds.sum(axis=1)
     mean = (odds * logs).sum(axis=1) / total
     variance = (odds * (logs - mean[:, None]) ** 2).sum(axis=1) / total
-    value = weight @ (np.log(total) - (wanted * raw).sum(axis=1))
-    gradient = weight @ (mean - (wanted * logs).sum(axis=1))
+    value = weight @ (np.log(total) - (smoothed * raw).sum(axis=1))
+    gradient = weight @ (mean - (smoothed * logs).sum(axis=1))
     return float(value), np.array([gradient]), np.array([[weight @ variance]])
 
 
 def fit_sigmoid(scores: Floats, signs: Floats, weight: Floats) -> Floats:
-    """Platt's slope and offset for the log odds of sign +1, with his softened targets."""
+    """Platt's slope and offset for the log odds of sign +1, with his smoothed targets."""
     positive, negative = weight[signs > 0].sum(), weight[signs < 0].sum()
-    wanted = np.where(signs > 0, (positive + 1) / (positive + 2), 1 / (negative + 2))
+    smoothed = np.where(signs > 0, (positive + 1) / (positive + 2), 1 / (negative + 2))
     terms, weight = np.column_stack([scores, np.ones(len(scores))]), weight / weight.sum()
 
     def loss(line: Floats) -> tuple[float, Floats, Floats]:
         raw = terms @ line
         p = sigmoid(raw)
-        value = float(weight @ (np.logaddexp(0.0, raw) - wanted * raw))
-        return value, (weight * (p - wanted)) @ terms, terms.T * (weight * p * (1 - p)) @ terms
+        value = float(weight @ (np.logaddexp(0.0, raw) - smoothed * raw))
+        return value, (weight * (p - smoothed)) @ terms, terms.T * (weight * p * (1 - p)) @ terms
 
     flat = np.array([_LEAST_SLOPE, np.log((positive + 1) / (negative + 1))])
     line = _minimise(loss, flat)

@@ -11,34 +11,32 @@ from glassfit.runtime import progress
 from glassfit.runtime.arrays import Floats
 from glassfit.runtime.errors import InputError
 
-_EPSILON = float(np.finfo(float).eps)
-
 
 @dataclass(frozen=True)
 class ExactSolution:
-    """`diagonal` is what was added to K. `evenly` solves the system for y = 1, if there is an intercept."""
+    """`diagonal` is what was added to K. With an intercept, `ones_coef` solves the system for y = 1."""
 
     coef: Floats
     intercept: Floats
     factor: Floats
     diagonal: Floats
     jitter: float
-    evenly: Floats | None
+    ones_coef: Floats | None
 
     @property
     def residuals(self) -> Floats:
         return self.diagonal[:, None] * self.coef
 
-    def own_shares(self, count: int) -> Floats:
+    def leverages(self, count: int) -> Floats:
         """The hat matrix's diagonal for the last rows, which needs only that corner of the factor."""
         inverse = algebra.squared_lengths(algebra.invert_lower(self.factor[-count:, -count:]).T)
-        if self.evenly is not None:
-            inverse -= self.evenly[-count:] ** 2 / self.evenly.sum()
+        if self.ones_coef is not None:
+            inverse -= self.ones_coef[-count:] ** 2 / self.ones_coef.sum()
         return 1 - self.diagonal[-count:] * inverse
 
 
 def factorise(kernel: Kernel, features: Floats, diagonal: Floats, n_threads: int) -> tuple[Floats, float]:
-    """The Cholesky factor of K + diagonal, and what more had to be added for rounding to allow one."""
+    """The Cholesky factor of K + diagonal, and the jitter that had to be added because of rounding."""
     largest, jitter = float(kernel._diagonal(features).max()) or 1.0, 0.0
     while jitter < 1e-3 * largest:
         progress.report("Factorising the Gram matrix", 0, 1)
@@ -47,7 +45,7 @@ def factorise(kernel: Kernel, features: Floats, diagonal: Floats, n_threads: int
         try:
             return algebra.cholesky(system, n_threads), jitter
         except np.linalg.LinAlgError:
-            jitter = max(100 * jitter, 100 * len(features) * _EPSILON * largest)
+            jitter = max(100 * jitter, 100 * len(features) * algebra.EPSILON * largest)
             del system
     raise InputError(
         f"The Gram matrix of {kernel!r} on all {len(features):,} rows has a negative eigenvalue, "
@@ -59,9 +57,9 @@ def solve_exact(kernel: Kernel, table: Batch, alpha: float, intercept: bool, n_t
     diagonal = alpha / table.weight
     factor, jitter = factorise(kernel, table.features, diagonal, n_threads)
     coef = algebra.solve_factored(factor, table.targets)
-    offsets, evenly = np.zeros(coef.shape[1]), None
+    offsets, ones_coef = np.zeros(coef.shape[1]), None
     if intercept:  # free of the penalty, which makes the coefficients sum to zero
-        evenly = algebra.solve_factored(factor, np.ones(len(factor)))
-        offsets = coef.sum(axis=0) / evenly.sum()
-        coef = coef - np.outer(evenly, offsets)
-    return ExactSolution(np.ascontiguousarray(coef), offsets, factor, diagonal + jitter, jitter, evenly)
+        ones_coef = algebra.solve_factored(factor, np.ones(len(factor)))
+        offsets = coef.sum(axis=0) / ones_coef.sum()
+        coef = coef - np.outer(ones_coef, offsets)
+    return ExactSolution(np.ascontiguousarray(coef), offsets, factor, diagonal + jitter, jitter, ones_coef)

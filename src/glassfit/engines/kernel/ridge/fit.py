@@ -6,25 +6,25 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from glassfit.engines.kernel import algebra
-from glassfit.engines.kernel.centres import Budget, Centres, choose_centres
+from glassfit.engines.kernel.centres import Centres, MemoryBudget, choose_centres
 from glassfit.engines.kernel.model import Machine
 from glassfit.engines.kernel.ridge import low_rank
 from glassfit.engines.kernel.ridge.exact import ExactSolution, solve_exact
 from glassfit.engines.kernel.ridge.held_out import HeldOutScores, leave_one_out
-from glassfit.engines.kernel.ridge.search import Bench, search_width
+from glassfit.engines.kernel.ridge.search import TuningSample, search_width
 from glassfit.engines.kernel.rows import Batch, KernelRows
+from glassfit.engines.kernel.stopping import ENDINGS
 from glassfit.kernels import Kernel
 from glassfit.runtime.arrays import Floats
 from glassfit.runtime.blas import one_blas_thread
 from glassfit.runtime.hashing import stream, uniforms
 from glassfit.trace.finding import Finding, check_beats_constant
-from glassfit.trace.record import Choice, Trace
+from glassfit.trace.record import Choice, Trace, numbered_steps
 
 _SCORED_ROWS = 2048
 # (rows, rank) of the sample on which widths are compared, and of that on which the penalty is chosen.
-_WIDTH_BENCH, _LARGE_WIDTH_BENCH, _PENALTY_BENCH = (2048, 256), (4096, 384), (6144, 768)
+_WIDTH_SAMPLE, _LARGE_WIDTH_SAMPLE, _PENALTY_SAMPLE = (2048, 256), (4096, 384), (6144, 768)
 _LARGE_TABLE = 8192
-_ENDINGS = {"converged": "Converged", "max_iter": "Reached max_iter", "time_limit": "Ran out of time"}
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class RidgeSettings:
     alpha: float | None
     search_width: bool
     intercept: bool
-    budget: Budget
+    budget: MemoryBudget
     tol: float
     max_iter: int
     scored: bool = False
@@ -86,47 +86,47 @@ class _Tuned(NamedTuple):
 
 
 def _tune(rows: KernelRows, kernel: Kernel, settings: RidgeSettings, rank: int, unit: float) -> _Tuned:
-    def bench_of(size: int, most: int) -> Bench:
-        return Bench.of(rows, size, min(rank, most), settings.alpha, settings.intercept)
+    def tuning_sample(size: int, most: int) -> TuningSample:
+        return TuningSample(rows.gather(size), min(rank, most), settings.alpha, settings.intercept, rows.seed)
 
     choices: list[Choice] = []
     details: dict[str, Any] = {}
     best = None
     if settings.search_width:
-        bench = bench_of(*(_LARGE_WIDTH_BENCH if rows.n_rows > _LARGE_TABLE else _WIDTH_BENCH))
-        trials = search_width(bench, kernel, rows.n_threads)
+        tuning = tuning_sample(*(_LARGE_WIDTH_SAMPLE if rows.n_rows > _LARGE_TABLE else _WIDTH_SAMPLE))
+        trials = search_width(tuning, kernel, rows.n_threads)
         kernel = trials[0].kernel
-        best = trials[0] if bench.rank == rank and len(bench.sample.weight) == rows.n_rows else None
-        choices.append(Choice("kernel", repr(kernel), f"of {len(trials)} widths, {bench.method}"))
+        best = trials[0] if tuning.rank == rank and len(tuning.sample.weight) == rows.n_rows else None
+        choices.append(Choice("kernel", repr(kernel), f"of {len(trials)} widths, {tuning.method}"))
         details["search"] = [
             {"kernel": repr(t.kernel), "alpha": t.alpha, "error": t.error * unit * unit} for t in trials
         ]
     if settings.alpha is not None and not (settings.scored and settings.validated):
         return _Tuned(kernel, settings.alpha, choices, details, None)
     if best is None:
-        bench = bench_of(*_PENALTY_BENCH)
-        best = bench.trial(kernel, rows.n_threads)
+        tuning = tuning_sample(*_PENALTY_SAMPLE)
+        best = tuning.trial(kernel, rows.n_threads)
     if settings.alpha is None:
-        choices.append(Choice("alpha", best.alpha, bench.method))
+        choices.append(Choice("alpha", best.alpha, tuning.method))
     alpha = best.alpha if settings.alpha is None else settings.alpha
     details["held_out_error"] = best.error * unit * unit
-    return _Tuned(kernel, alpha, choices, details, best.held_out if bench.held is None else None)
+    return _Tuned(kernel, alpha, choices, details, best.held_out if tuning.held is None else None)
 
 
 def _fit_exact(rows: KernelRows, kernel: Kernel, alpha: float, settings: RidgeSettings) -> RidgeFit:
     table = rows.gather()
     # Only the last rows get held-out scores, so they must be a fair sample.
     shuffle = settings.scored and rows.n_rows > _SCORED_ROWS
-    order = np.argsort(uniforms(stream(rows.seed, "scored"), rows.n_rows)) if shuffle else table.numbers
+    order = np.argsort(uniforms(stream(rows.seed, "scored"), rows.n_rows)) if shuffle else table.row_numbers
     shuffled = table.take(order)
     solution = solve_exact(kernel, shuffled, alpha, settings.intercept, rows.n_threads)
     coef = solution.coef[np.argsort(order)]
-    machine = Machine(kernel, table.features, coef, solution.intercept, table.numbers)
+    machine = Machine(kernel, table.features, coef, solution.intercept, table.row_numbers)
     held_out = None
     if settings.scored:
         count = min(rows.n_rows, _SCORED_ROWS)
         last = shuffled.take(slice(-count, None))
-        held_out = leave_one_out(last, solution.residuals[-count:], solution.own_shares(count) / last.weight)
+        held_out = leave_one_out(last, solution.residuals[-count:], solution.leverages(count) / last.weight)
     return RidgeFit(machine, exact_trace(shuffled, solution), held_out)
 
 
@@ -134,8 +134,7 @@ def exact_trace(table: Batch, solution: ExactSolution) -> Trace:
     def mean_square(values: Floats) -> float:
         return float(np.average((values**2).mean(axis=1), weights=table.weight))
 
-    losses = np.array([mean_square(table.targets), mean_square(solution.residuals)])
-    history = {"step": np.arange(2), "train_loss": losses}
+    history = numbered_steps(train_loss=[mean_square(table.targets), mean_square(solution.residuals)])
     reason = "rounding left the Gram matrix singular, so this much more went on its diagonal"
     return Trace(
         "exact kernel solve (Cholesky)",
@@ -166,24 +165,16 @@ def _fit_low_rank(
 
 
 def low_rank_trace(
-    rows: KernelRows, centres: Centres, solution: low_rank.LowRankSolution, budget: Budget
+    rows: KernelRows, centres: Centres, solution: low_rank.LowRankSolution, budget: MemoryBudget
 ) -> Trace:
-    steps, reason = len(solution.losses), solution.stop_reason
-    message = f"{_ENDINGS[reason]} on pass {steps - 1} over the rows, with {len(centres.support):,} centres."
-    unfinished = Finding(
-        "unfinished",
-        "warning",
-        f"{message} The objective is about {solution.excesses[-1]:.2g} of itself above its minimum.",
-        "Raise alpha or max_iter, or allow more time.",
-        evidence={"excess": solution.excesses[-1]},
-    )
+    steps, reason, excess = len(solution.losses), solution.stop_reason, solution.excesses[-1]
+    message = f"{ENDINGS[reason]} on pass {steps - 1} over the rows, with {len(centres.support):,} centres."
+    shortfall = f"{message} The objective is about {excess:.2g} of itself above its minimum."
+    remedy = "Raise alpha or max_iter, or allow more time."
+    unfinished = Finding("unfinished", "warning", shortfall, remedy, evidence={"excess": excess})
     return Trace(
         "low-rank kernel solve (Nystrom centres, conjugate gradients)",
-        {
-            "step": np.arange(steps),
-            "train_loss": np.array(solution.losses),
-            "excess": np.array(solution.excesses),
-        },
+        numbered_steps(train_loss=solution.losses, excess=solution.excesses),
         best_step=steps - 1,
         stop_reason=reason,
         stop_message=message,

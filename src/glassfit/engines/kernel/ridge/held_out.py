@@ -18,7 +18,7 @@ class HeldOutScores(NamedTuple):
     weight: Floats
 
 
-def copies(*columns: Floats) -> tuple[Ints, Ints]:
+def find_duplicates(*columns: Floats) -> tuple[Ints, Ints]:
     """The first row of each set of identical rows, and each row's set."""
     cells = np.ascontiguousarray(np.column_stack(columns) + 0.0)  # adding zero turns -0.0 into 0.0
     whole_rows = cells.view(np.dtype((np.void, cells.shape[1] * cells.itemsize))).ravel()
@@ -29,11 +29,12 @@ def copies(*columns: Floats) -> tuple[Ints, Ints]:
 def held_weight(sample: Batch) -> Floats:
     """How much weight to hold out to score each row.
 
-    A row leaves with its exact copies, which would give its target away; so weights act as repeats do.
-    Where the copies are much of the table, or other targets share their features, repeats are simply
-    what this data is like, and one copy leaves.
+    A row is held out with its exact duplicates, which would leak its target; so weights act as repeats do.
+    Where the duplicates are much of the table, or rows with other targets share their features, repeats
+    are normal for this data, and only one copy is held out.
     """
-    same_row, same_features = copies(sample.features, sample.targets)[1], copies(sample.features)[1]
+    same_row = find_duplicates(sample.features, sample.targets)[1]
+    same_features = find_duplicates(sample.features)[1]
     together = np.bincount(same_row, sample.weight)[same_row]
     alone = np.bincount(same_row)[same_row] == np.bincount(same_features)[same_features]
     leaves = alone & (together <= _LARGEST_HELD_SHARE * sample.weight.sum())

@@ -15,15 +15,15 @@ from glassfit.engines.kernel import algebra
 from glassfit.engines.kernel.centres import Centres
 from glassfit.engines.kernel.model import Basis, Machine
 from glassfit.engines.kernel.rows import Batch, KernelRows, Sums
+from glassfit.engines.kernel.stopping import stop_reason
 from glassfit.runtime import progress
 from glassfit.runtime.arrays import Floats
 
 SAMPLE_FACTOR, LEAST_SAMPLE = 16, 4096
 _SQUARING_BATCH = 2048
-_EPSILON = float(np.finfo(float).eps)
 
 
-class Normal(NamedTuple):
+class NormalEquations(NamedTuple):
     """Z'WZ and Z'Wy of a sample, scaled up to the table. Z is K, or [K - its mean, 1] with an intercept."""
 
     matrix: Floats
@@ -32,7 +32,10 @@ class Normal(NamedTuple):
 
 @dataclass(frozen=True)
 class LowRankSolution:
-    """`factor` is the preconditioner's; `losses` and `excesses` have an entry a step, from the constant."""
+    """`factor` is the preconditioner's Cholesky factor. `losses` and `excesses` have an entry for each step.
+
+    An excess estimates how far the objective is above its minimum, as a share of itself.
+    """
 
     machine: Machine
     factor: Floats
@@ -42,7 +45,7 @@ class LowRankSolution:
 
 
 def design(basis: Basis, mean: Floats | None, features: Floats) -> Floats:
-    """Z. Taking the mean away keeps Z'Z from being all one huge, uninformative direction."""
+    """The design matrix Z. Centring keeps Z'Z from being dominated by one uninformative direction."""
     values = basis.values(features)
     if mean is None:
         return values
@@ -52,11 +55,13 @@ def design(basis: Basis, mean: Floats | None, features: Floats) -> Floats:
     return out
 
 
-def normal_equations(rows: KernelRows, centres: Centres, intercept: bool, size: int | None = None) -> Normal:
+def normal_equations(
+    rows: KernelRows, centres: Centres, intercept: bool, size: int | None = None
+) -> NormalEquations:
     squares = partial(_squares, centres.basis, centres.mean if intercept else None)
     matrix, right, count = rows.total(squares, _SQUARING_BATCH, size)
     matrix *= rows.n_rows / count
-    return Normal(matrix, right * (rows.n_rows / count))
+    return NormalEquations(matrix, right * (rows.n_rows / count))
 
 
 def _squares(basis: Basis, mean: Floats | None, batch: Batch) -> Sums:
@@ -75,44 +80,44 @@ def spectrum(matrix: Floats, centres: Centres, count: int | None, n_threads: int
 
 
 def solve(
-    rows: KernelRows, centres: Centres, normal: Normal, alpha: float, tol: float, max_iter: int
+    rows: KernelRows, centres: Centres, normal: NormalEquations, alpha: float, tol: float, max_iter: int
 ) -> LowRankSolution:
     """Start at the sample's solution, and go on until the objective is within `tol` of its minimum."""
-    m = len(centres.support)
+    m, basis = len(centres.support), centres.basis
     mean = centres.mean if len(normal.matrix) > m else None
     penalty = np.zeros_like(normal.matrix)
     penalty[:m, :m] = centres.factor @ centres.factor.T
     penalty *= alpha
     factor = _preconditioner(normal.matrix, penalty, rows.n_threads)
 
-    def sweep(coef: Floats, targets: float) -> Sums:
-        return rows.total(partial(_pull, centres.basis, mean, coef, targets), centres.basis.batch_rows)
+    def one_pass(coef: Floats, targets: float) -> Sums:
+        return rows.total(partial(_residual_sums, basis, mean, coef, targets), basis.batch_rows)
 
     coef = algebra.solve_factored(factor, normal.right)
-    pull, squares, constant_squares, total = sweep(coef, 1.0)
+    correlation, squares, constant_squares, total = one_pass(coef, 1.0)
     direction, excess = np.zeros_like(coef), np.full(len(squares), np.inf)
     losses, excesses = [float(constant_squares.mean() / total)], [np.nan]
     while True:
-        restraint = penalty @ coef
-        gradient = pull - restraint
-        descent = algebra.solve_factored(factor, gradient)
-        before, excess = excess, _column_dots(gradient, descent)
-        objective = (squares + _column_dots(coef, restraint) + _EPSILON**0.5 * constant_squares).sum()
+        penalised = penalty @ coef
+        gradient = correlation - penalised
+        preconditioned = algebra.solve_factored(factor, gradient)
+        before, excess = excess, _column_dots(gradient, preconditioned)
+        objective = (squares + _column_dots(coef, penalised) + algebra.EPSILON**0.5 * constant_squares).sum()
         losses.append(max(0.0, float(squares.mean() / total)))
         excesses.append(float(excess.sum() / objective) if objective > 0 else 0.0)
-        if reason := _stop_reason(excesses, tol, max_iter):
+        if reason := stop_reason(excesses[-1] <= tol, len(excesses) > max_iter):
             return LowRankSolution(_machine(centres, mean, coef), factor, losses, excesses, reason)
         progress.report("Conjugate gradients", len(losses) - 1, max_iter)
-        direction = descent + _ratio(excess, before) * direction
-        response, curvature, _, _ = sweep(direction, 0.0)
+        direction = preconditioned + _ratio(excess, before) * direction
+        response, curvature, _, _ = one_pass(direction, 0.0)
         step = _ratio(excess, curvature + _column_dots(direction, penalty @ direction))
-        squares = squares - 2 * step * _column_dots(direction, pull) + step**2 * curvature
-        coef, pull = coef + step * direction, pull + step * response
+        squares = squares - 2 * step * _column_dots(direction, correlation) + step**2 * curvature
+        coef, correlation = coef + step * direction, correlation + step * response
 
 
 def _preconditioner(matrix: Floats, penalty: Floats, n_threads: int) -> Floats:
     """Rounding can leave the sum indefinite. A little more on the diagonal changes no solution."""
-    jitter = _EPSILON * np.sqrt(len(matrix))
+    jitter = algebra.EPSILON * np.sqrt(len(matrix))
     while True:
         system = matrix + penalty
         np.fill_diagonal(system, system.diagonal() * (1 + jitter) + np.finfo(float).tiny)
@@ -123,25 +128,17 @@ def _preconditioner(matrix: Floats, penalty: Floats, n_threads: int) -> Floats:
                 raise
 
 
-def _pull(basis: Basis, mean: Floats | None, coef: Floats, targets: float, batch: Batch) -> Sums:
+def _residual_sums(basis: Basis, mean: Floats | None, coef: Floats, targets: float, batch: Batch) -> Sums:
     """Z'Wr and r'Wr for the residual r = targets * y - Z coef, without building Z from K."""
     values, m = basis.values(batch.features), len(basis.centres)
     residual = targets * batch.targets - values @ coef[:m]
     if mean is not None:
         residual -= coef[m] - mean @ coef[:m]
     weighted = batch.weight[:, None] * residual
-    pull = (weighted.T @ values).T
+    correlation = (weighted.T @ values).T
     if mean is not None:
-        pull = np.vstack([pull - np.outer(mean, weighted.sum(axis=0)), weighted.sum(axis=0)])
-    return pull, _column_dots(weighted, residual), batch.weight @ batch.targets**2, batch.weight.sum()
-
-
-def _stop_reason(excesses: list[float], tol: float, max_iter: int) -> str | None:
-    if excesses[-1] <= tol:
-        return "converged"
-    if len(excesses) > max_iter:
-        return "max_iter"
-    return "time_limit" if progress.out_of_time() else None
+        correlation = np.vstack([correlation - np.outer(mean, weighted.sum(axis=0)), weighted.sum(axis=0)])
+    return correlation, _column_dots(weighted, residual), batch.weight @ batch.targets**2, batch.weight.sum()
 
 
 def _machine(centres: Centres, mean: Floats | None, coef: Floats) -> Machine:

@@ -6,6 +6,7 @@ gives the held-out error of every penalty.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from glassfit.engines.kernel import algebra
 from glassfit.engines.kernel.centres import pivoted_cholesky
 from glassfit.engines.kernel.ridge.held_out import HeldOutScores, held_weight, left_out_residuals
-from glassfit.engines.kernel.rows import Batch, KernelRows
+from glassfit.engines.kernel.rows import Batch
 from glassfit.kernels import Kernel
 from glassfit.runtime import progress
 from glassfit.runtime.arrays import Floats
@@ -21,7 +22,7 @@ from glassfit.runtime.threads import map_tasks
 
 _LEAST_PENALTY, _STEPS_A_DECADE = 1e-6, 3  # the least is relative to the kernel's mean diagonal
 _WIDEST, _NARROWEST = -8, 10  # powers of 2 on the default gamma
-_WORTH_A_STEP = 0.998
+_LEAST_IMPROVEMENT = 0.998
 
 
 class KernelTrial(NamedTuple):
@@ -34,21 +35,20 @@ class KernelTrial(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Bench:
-    """A sample on which to try kernels. Rows marked for validation are scored; with none, each in turn."""
+class TuningSample:
+    """A sample on which to try kernels. Its validation rows are scored; with none, leave-one-out."""
 
     sample: Batch
-    held: Floats | None
     rank: int
     alpha: float | None
     intercept: bool
     seed: int
 
-    @classmethod
-    def of(cls, rows: KernelRows, size: int, rank: int, alpha: float | None, intercept: bool) -> "Bench":
-        sample = rows.gather(size)
-        split = sample.validation.any() and not sample.validation.all()
-        return cls(sample, None if split else held_weight(sample), rank, alpha, intercept, rows.seed)
+    @cached_property
+    def held(self) -> Floats | None:
+        """For leave-one-out, the weight to hold out with each row."""
+        validation = self.sample.validation
+        return None if validation.any() and not validation.all() else held_weight(self.sample)
 
     @property
     def method(self) -> str:
@@ -78,14 +78,15 @@ class Bench:
         factor, targets = (values - share * (weight @ values) for values in (factor, sample.targets))
         weighted = factor * np.sqrt(weight)[:, None]
         values, axes = algebra.eigen(weighted.T @ weighted)
-        pull, shrink = axes.T @ (factor.T @ (weight[:, None] * targets)), 1 / (values[:, None] + alphas)
+        projections = axes.T @ (factor.T @ (weight[:, None] * targets))
+        shrink = 1 / (values[:, None] + alphas)
         if held is None:
-            for fitted in _fits(factor[sample.validation] @ axes, pull, shrink):
+            for fitted in _fits(factor[sample.validation] @ axes, projections, shrink):
                 yield targets[sample.validation] - fitted
             return
         coordinates = factor @ axes
         leverages = (coordinates**2 @ shrink + share).T
-        for fitted, leverage in zip(_fits(coordinates, pull, shrink), leverages, strict=True):
+        for fitted, leverage in zip(_fits(coordinates, projections, shrink), leverages, strict=True):
             yield left_out_residuals(targets - fitted, leverage, held)
 
     def _alphas(self, kernel: Kernel) -> Floats:
@@ -98,30 +99,30 @@ class Bench:
         return size * _LEAST_PENALTY * 10**powers
 
 
-def _fits(coordinates: Floats, pull: Floats, shrink: Floats) -> Iterator[Floats]:
-    """The fitted values at each penalty; several to a product, where the outputs are few."""
-    step = max(1, 128 // pull.shape[1])
+def _fits(coordinates: Floats, projections: Floats, shrink: Floats) -> Iterator[Floats]:
+    """The fitted values at each penalty; with few outputs, several penalties share one product."""
+    step = max(1, 128 // projections.shape[1])
     for first in range(0, shrink.shape[1], step):
-        coef = shrink[:, first : first + step, None] * pull[:, None, :]
+        coef = shrink[:, first : first + step, None] * projections[:, None, :]
         yield from np.tensordot(coordinates, coef, 1).transpose(1, 0, 2)
 
 
-def search_width(bench: Bench, kernel: Kernel, n_threads: int) -> list[KernelTrial]:
+def search_width(tuning: TuningSample, kernel: Kernel, n_threads: int) -> list[KernelTrial]:
     """Walk downhill from the default gamma by factors of 4, then try 2 either side. The best comes first."""
     tried: dict[int, KernelTrial] = {}
 
-    def attempt(powers: Sequence[int]) -> int:
+    def try_widths(powers: Sequence[int]) -> int:
         progress.report("Searching for the width", len(tried), len(tried) + len(powers) + 2)
-        trials = map_tasks(lambda power: bench.trial(kernel._narrowed(2.0**power)), powers, n_threads)
+        trials = map_tasks(lambda power: tuning.trial(kernel._narrowed(2.0**power)), powers, n_threads)
         tried.update(zip(powers, trials, strict=True))
         return min(tried, key=lambda power: tried[power].error)
 
-    best = attempt([0, 2, -2, 4])
+    best = try_widths([0, 2, -2, 4])
     while best in (min(tried), max(tried)) and _WIDEST < best < _NARROWEST and not progress.out_of_time():
         step = 2 if best > 0 else -2
-        if tried[best].error > _WORTH_A_STEP * tried[best - step].error:
+        if tried[best].error > _LEAST_IMPROVEMENT * tried[best - step].error:
             break
-        best = attempt([best + step])
+        best = try_widths([best + step])
     if not progress.out_of_time():
-        attempt([best - 1, best + 1])
+        try_widths([best - 1, best + 1])
     return sorted(tried.values(), key=lambda trial: trial.error)

@@ -11,6 +11,7 @@ import numpy as np
 from glassfit.engines.kernel.gram import Gram, open_gram
 from glassfit.engines.kernel.model import Machine
 from glassfit.engines.kernel.ridge.calibration import fit_sigmoid
+from glassfit.engines.kernel.stopping import ENDINGS
 from glassfit.engines.kernel.svm.smo import COLUMNS, DualSolution, SMOLimits, solve_dual
 from glassfit.kernels import Kernel, Linear
 from glassfit.losses.regression import weighted_quantile
@@ -20,7 +21,7 @@ from glassfit.runtime.blas import one_blas_thread
 from glassfit.runtime.hashing import stream, uniforms
 from glassfit.runtime.threads import map_tasks
 from glassfit.trace.finding import Finding, check_beats_constant
-from glassfit.trace.record import Trace
+from glassfit.trace.record import Trace, numbered_steps
 
 _FOLDS = 5
 _MANY_PAIRS, _LONG_ROUND = 20, 0.02
@@ -107,7 +108,7 @@ def fit_classes(
     members = np.split(np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))[:-1])
     pairs = list(combinations(range(n_classes), 2))
     n_threads = min(problem.n_threads, -(-2 * problem.n_threads // len(pairs)))
-    if len(pairs) > _MANY_PAIRS:  # between rounds a thread needs the interpreter, and holds up the others
+    if len(pairs) > _MANY_PAIRS:  # between rounds a thread takes the GIL, and holds up the others
         problem = replace(problem, limits=problem.limits._replace(round_share=_LONG_ROUND))
 
     def fit_pair(at: int) -> _ClassPair:
@@ -130,7 +131,7 @@ def fit_classes(
     return machine, trace, None if calibration_seed is None else np.array([fit.sigmoid for fit in fits])
 
 
-def _separate(gram: Gram, signs: Floats, bounds: Floats, limits: SMOLimits, n_threads: int) -> DualSolution:
+def _solve_svc(gram: Gram, signs: Floats, bounds: Floats, limits: SMOLimits, n_threads: int) -> DualSolution:
     signed = signs * bounds
     return solve_dual(gram, signs, np.minimum(signed, 0.0), np.maximum(signed, 0.0), 0.0, limits, n_threads)
 
@@ -139,7 +140,7 @@ def _fit_pair(
     problem: SVMProblem, gram: Gram, rows: Ints, signs: Floats, seed: int | None, n_threads: int
 ) -> _ClassPair:
     bounds, sigmoid = problem.bounds[rows], None
-    solved = _separate(gram, signs, bounds, problem.limits, n_threads)
+    solved = _solve_svc(gram, signs, bounds, problem.limits, n_threads)
     if seed is not None:
         scores = _cross_validated(gram, signs, bounds, problem.limits, seed, n_threads)
         sigmoid = fit_sigmoid(scores, signs, problem.weight[rows])
@@ -151,16 +152,16 @@ def _fit_pair(
 def _cross_validated(
     gram: Gram, signs: Floats, bounds: Floats, limits: SMOLimits, seed: int, n_threads: int
 ) -> Floats:
-    """Each row's score from a machine that did not see it. A class of one row is always seen."""
+    """Each row's score from a machine that did not see it. A class's only row is never held out."""
     folds, scores = np.empty(len(signs), np.int64), np.empty(len(signs))
-    dealt = np.lexsort((uniforms(stream(seed, "calibration"), len(signs)), signs))
-    folds[dealt] = np.arange(len(signs)) % _FOLDS
+    order = np.lexsort((uniforms(stream(seed, "calibration"), len(signs)), signs))
+    folds[order] = np.arange(len(signs)) % _FOLDS
     alone = np.bincount(signs > 0)[(signs > 0).astype(int)] == 1
     for fold in range(min(_FOLDS, len(signs))):
-        seen, held = np.flatnonzero((folds != fold) | alone), np.flatnonzero(folds == fold)
-        solved = _separate(gram.among(seen), signs[seen], bounds[seen], limits, n_threads)
+        train, held = np.flatnonzero((folds != fold) | alone), np.flatnonzero(folds == fold)
+        solved = _solve_svc(gram.among(train), signs[train], bounds[train], limits, n_threads)
         used = np.flatnonzero(solved.coef)
-        sums = gram.product(held, seen[used], solved.coef[used, None], n_threads)
+        sums = gram.product(held, train[used], solved.coef[used, None], n_threads)
         scores[held] = sums[:, 0] + solved.intercept
     return scores
 
@@ -179,25 +180,23 @@ def _merge(
 
 
 def _trace(solutions: list[DualSolution], total: float, constant_loss: float) -> Trace:
-    """Over several machines the columns are sums, but for the largest violation; one that is done stays."""
+    """Over several machines each column is a sum, but `violation` is the largest.
+
+    A machine that has finished repeats its last round.
+    """
     lengths = np.array([len(solved.rounds) for solved in solutions])
     steps, stacked = np.arange(lengths.max()), np.concatenate([solved.rounds for solved in solutions])
     rounds = stacked[(np.cumsum(lengths) - lengths)[:, None] + np.minimum(steps, lengths[:, None] - 1)]
     history = dict(zip(COLUMNS, rounds.sum(axis=0).T.copy(), strict=True))
     history["violation"] = np.max(rounds[:, :, COLUMNS.index("violation")], axis=0)
-    history = {"step": steps, "train_loss": history.pop("loss") / total, **history}
+    history = numbered_steps(train_loss=history.pop("loss") / total, **history)
     for name in ("iterations", "support_vectors", "active_rows"):
         history[name] = history[name].astype(np.int64)
 
     reason = next((s.stop_reason for s in solutions if s.stop_reason != "converged"), "converged")
     iterations, gap = int(history["iterations"][-1]), float(history["duality_gap"][-1])
     share = gap / (history["dual_objective"][-1] + gap) if gap else 0.0
-    ending = {
-        "converged": "Converged",
-        "max_iter": "Reached the limit on work",
-        "stalled": "Reached the limit of rounding",
-        "time_limit": "Ran out of time",
-    }[reason]
+    ending = "Reached the limit on work" if reason == "max_iter" else ENDINGS[reason]
     message = f"{ending} after {iterations:,} iterations, with a duality gap of {100 * share:.2g}%."
     cause = "The columns may not vary, C may be too small, or the kernel too wide."
     findings = check_beats_constant(float(history["train_loss"][-1]), constant_loss / total, cause)

@@ -1,4 +1,4 @@
-"""From the scores of each pair of classes to one score, or one probability, a class."""
+"""From the scores of each pair of classes to a score or a probability for each class."""
 
 from dataclasses import dataclass
 

@@ -1,7 +1,7 @@
 """Sequential minimal optimisation in two levels.
 
 Each *round* takes a working set of the rows that most violate the optimality conditions, iterates on it
-within the processor's cache, and then tells all other rows in one threaded product. A small problem is a
+within the processor's cache, and then updates the others' residuals in one product. A small problem is a
 single working set. *Shrinking* sets aside rows that sit firmly at a bound, and checks them at the end.
 """
 
@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from glassfit.engines.kernel.gram import Gram
+from glassfit.engines.kernel.stopping import stop_reason
 from glassfit.engines.kernel.svm import smo_loops
 from glassfit.engines.kernel.svm.smo_loops import (
     BEST_GAIN,
@@ -26,7 +27,7 @@ from glassfit.runtime import progress
 from glassfit.runtime.arrays import Floats, Ints
 
 _WHOLE_PROBLEM, _WORKING_SET, _LEAST_WORKING_SET = 2048, 1024, 16
-_PART_SHARE = 0.3  # of the violation, what a round on a part leaves: the other rows will soon disturb it
+_PART_SHARE = 0.3  # a round on a subset stops at this share of the violation: other rounds will disturb it
 _ROUND_ITERATIONS = 40  # for each member
 _WORTH_SHRINKING = 0.9
 
@@ -72,8 +73,8 @@ def solve_dual(
     most, stalled = limits.max_iter or 500_000 + 500 * n, False
     while True:
         violation = solver.assess()
-        reason = _stop_reason(violation <= limits.tol, stalled, solver.iterations >= most)
-        if reason and solver.restore():
+        reason = stop_reason(violation <= limits.tol, solver.iterations >= most, stalled)
+        if reason and solver.unshrink():
             stalled = False
             continue
         rounds.append(solver.record(violation))
@@ -86,21 +87,13 @@ def solve_dual(
         stalled = not solver.improve(violation, most - solver.iterations)
 
 
-def _stop_reason(converged: bool, stalled: bool, spent: bool) -> str | None:
-    if converged:
-        return "converged"
-    if spent or stalled:
-        return "max_iter" if spent else "stalled"
-    return "time_limit" if progress.out_of_time() else None
-
-
 class _Solver:
     def __init__(self, gram: Gram, dual: Dual, limits: SMOLimits, n_threads: int) -> None:
         self.gram, self.dual, self.limits, self.n_threads = gram, dual, limits, n_threads
         self.target = dual.residual.copy()
-        self.active = self.everyone = np.arange(len(dual.coef))
-        self.members = self.everyone[:0]
-        self.set_aside: list[tuple[Ints, Floats]] = []  # rows, and the coefficients that they last heard of
+        self.active = self.all_rows = np.arange(len(dual.coef))
+        self.members = self.all_rows[:0]
+        self.shrunk: list[tuple[Ints, Floats]] = []  # rows, and the coefficients when they were shrunk
         self.state, self.iterations, self.objective = np.empty(5), 0, 0.0
         fitting = max(_LEAST_WORKING_SET, math.isqrt(int(limits.cache_bytes / gram.points.dense.itemsize)))
         self.whole_problem, self.working_set = min(_WHOLE_PROBLEM, fitting), min(_WORKING_SET, fitting)
@@ -114,26 +107,26 @@ class _Solver:
     def record(self, violation: float) -> tuple[float, ...]:
         """Rows set aside count as still optimal, which leaves the gap to the others."""
         coef, loss, gap = self.dual.coef, float(self.state[LOSS]), max(float(self.state[GAP]), 0.0)
-        if self.set_aside:  # their residuals are out of date, but the objective tells their loss
+        if self.shrunk:  # their residuals are out of date, but the objective tells their loss
             loss = 2 * self.objective + gap - self.target @ coef + self.dual.epsilon * np.abs(coef).sum()
         n_support = int(np.count_nonzero(coef != 0))
         return self.iterations, loss, self.objective, gap, max(violation, 0.0), n_support, len(self.active)
 
     def shrink(self) -> None:
-        """Set aside the rows that no other row could now trade with."""
-        if len(self.active) <= self.working_set or len(self.everyone) <= self.whole_problem:
+        """Set aside the rows that are in no violating pair."""
+        if len(self.active) <= self.working_set or len(self.all_rows) <= self.whole_problem:
             return
         keep = (self.gains >= self.state[LEAST_COST]) | (self.costs <= self.state[BEST_GAIN])
         if np.count_nonzero(keep) < _WORTH_SHRINKING * len(keep):
-            self.set_aside.append((self.active[~keep], self.dual.coef.copy()))
+            self.shrunk.append((self.active[~keep], self.dual.coef.copy()))
             self.active, self.gains, self.costs = self.active[keep], self.gains[keep], self.costs[keep]
 
-    def restore(self) -> bool:
+    def unshrink(self) -> bool:
         """Bring back the rows set aside, up to date. Says whether there were any."""
-        set_aside, self.set_aside, self.active = self.set_aside, [], self.everyone
-        for rows, coef in set_aside:
-            self._tell(rows, self.everyone, self.dual.coef - coef)
-        return bool(set_aside)
+        shrunk, self.shrunk, self.active = self.shrunk, [], self.all_rows
+        for rows, coef in shrunk:
+            self._update_residuals(rows, self.all_rows, self.dual.coef - coef)
+        return bool(shrunk)
 
     def improve(self, violation: float, most: int) -> int:
         """One round; returns its iterations."""
@@ -144,20 +137,20 @@ class _Solver:
             self.members = members
             self.positions, self.work = _workspace(self.gram, members)
         before, most = self.dual.coef[members], min(most, _ROUND_ITERATIONS * max(len(members), 256))
-        iterations, risen = smo_loops.optimise(
+        iterations, increase = smo_loops.optimise(
             self.dual, members, self.gram.points, self.positions, self.work, tolerance, most
         )
         if len(others):
-            self._tell(others, members, self.dual.coef[members] - before)
+            self._update_residuals(others, members, self.dual.coef[members] - before)
         self.iterations += iterations
-        self.objective += risen
+        self.objective += increase
         return iterations
 
     def _choose(self) -> tuple[Ints, Ints]:
-        """The working set and the other active rows. Free members stay, since they move with any change."""
+        """The working set and the other active rows. Members strictly inside their bounds stay in it."""
         if len(self.active) <= self.whole_problem:
             return self.active, self.active[:0]
-        chosen = np.zeros(len(self.everyone), bool)
+        chosen = np.zeros(len(self.all_rows), bool)
         chosen[self.members] = True
         chosen = chosen[self.active] & (self.gains == self.costs)
         free = np.flatnonzero(chosen)
@@ -169,24 +162,24 @@ class _Solver:
             chosen[_violators(excess, each, self.iterations)] = True
         return self.active[chosen], self.active[~chosen]
 
-    def _tell(self, rows: Ints, members: Ints, change: Floats) -> None:
+    def _update_residuals(self, rows: Ints, members: Ints, change: Floats) -> None:
         if (moved := np.flatnonzero(change)).size:
             effect = self.gram.product(rows, members[moved], change[moved, None], self.n_threads)
             self.dual.residual[rows] -= effect[:, 0]
 
 
 def _violators(excess: Floats, count: int, turn: int) -> Ints:
-    """The worst few rows, and an even spread of the others that want to move.
+    """The worst few rows, and an even spread of the other violators.
 
     The worst alone all lie in one corner, and a fit to them would swing wildly everywhere else.
     """
-    wanting = np.flatnonzero(excess > 0)
-    if len(wanting) <= count:
+    violating = np.flatnonzero(excess > 0)
+    if len(violating) <= count:
         return np.argpartition(excess, -count)[-count:]
     n_worst = 1 + count // 10
-    spread = (turn + np.arange(count - n_worst) * len(wanting) // (count - n_worst)) % len(wanting)
-    picks: Ints = np.concatenate([np.argpartition(excess[wanting], -n_worst)[-n_worst:], spread])
-    return wanting[picks]
+    spread = (turn + np.arange(count - n_worst) * len(violating) // (count - n_worst)) % len(violating)
+    picks: Ints = np.concatenate([np.argpartition(excess[violating], -n_worst)[-n_worst:], spread])
+    return violating[picks]
 
 
 def _workspace(gram: Gram, members: Ints) -> tuple[Ints, SMOWorkspace]:

@@ -1,10 +1,10 @@
 """The loops of sequential minimal optimisation.
 
-Classification and regression share one dual, with one signed coefficient a row:
+Classification and regression share one dual, with one signed coefficient for each row:
 
     maximise  target.coef - epsilon sum |coef| - coef'K coef / 2,  with low <= coef <= high and sum coef = 0
 
-With residual = target - K coef, raising a coefficient gains `residual + rise` a unit and lowering it costs
+With residual = target - K coef, raising a coefficient gains `residual + rise` per unit; lowering it costs
 `residual + fall`; `rise` and `fall` are epsilon with a sign, or infinite at a bound. The optimum is reached
 when no gain exceeds any cost. Each iteration moves weight from one row to another.
 """
@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glassfit.kernels.tile_loops import PackedPoints, apply_profile, measure, pack
+from glassfit.kernels.tile_loops import PackedPoints, apply_profile, compare_with_panel, pack
 from glassfit.runtime.arrays import Floats, Ints, Matrix
 from glassfit.runtime.jit.compile import inline, loop, routine
 from glassfit.runtime.jit.lanes import largest
@@ -22,7 +22,7 @@ from glassfit.runtime.jit.vector import load, multiply_add, select, splat, store
 LANES = 16
 _FLAT = 1e-12  # the curvature taken between two rows that the kernel cannot tell apart
 
-# The rows of `SMOWorkspace.lanes`, and the entries of an assessment.
+# The rows of `SMOWorkspace.lanes`, and the entries of `assess`'s output.
 RESIDUAL, RISE, FALL, DIAGONAL, INDEX, CONSTANTS = range(6)
 BEST_GAIN, LEAST_COST, INTERCEPT, LOSS, GAP = range(5)
 
@@ -66,7 +66,7 @@ def _kernel_row(points: PackedPoints, positions: Ints, work: SMOWorkspace, i: in
         work.slots[-1] += 1
         row = work.rows[work.slots[i]]
         for p in range(len(work.panels)):
-            measure(points, positions[i], work.panels[p], row, p * work.panels.shape[2])
+            compare_with_panel(points, positions[i], work.panels[p], row, p * work.panels.shape[2])
         apply_profile(points, row)
     return work.slots[i]  # type: ignore[no-any-return]
 
@@ -99,9 +99,9 @@ def _partner(lanes: Matrix, row: Matrix, i: int, gain: float) -> int:
         slope = gain - (load(lanes, at, LANES) + load(lanes, FALL * n + at, LANES))
         slope = select(slope > 0, slope, 0)
         curvature = multiply_add(load(row, at, LANES), -2.0, load(lanes, DIAGONAL * n + at, LANES) + own)
-        promise = slope * slope / select(curvature > _FLAT, curvature, _FLAT)
-        where = select(promise > best, load(lanes, INDEX * n + at, LANES), where)
-        best = select(promise > best, promise, best)
+        improvement = slope * slope / select(curvature > _FLAT, curvature, _FLAT)
+        where = select(improvement > best, load(lanes, INDEX * n + at, LANES), where)
+        best = select(improvement > best, improvement, best)
     return int(largest(select(best == largest(best), where, 0)))
 
 
@@ -143,7 +143,7 @@ def optimise(
     _fill_workspace(dual, members, points, positions, work)
     lanes, coef = work.lanes, dual.coef
     raised = lowered = lanes[INDEX]
-    step, iterations, risen = 0.0, 0, 0.0
+    step, iterations, increase = 0.0, 0, 0.0
     while True:
         i, gain, cost = _move_and_scan(lanes, raised, lowered, step)
         if iterations >= most or not gain - cost > tolerance:
@@ -164,10 +164,10 @@ def optimise(
         coef[down] = floor if reach >= coef[down] - floor else coef[down] - step
         _set_limits(dual, up, lanes, i)
         _set_limits(dual, down, lanes, j)
-        iterations, risen = iterations + 1, risen + step * (slope - step * curvature / 2)
+        iterations, increase = iterations + 1, increase + step * (slope - step * curvature / 2)
     for i in range(len(members)):
         dual.residual[members[i]] = lanes[RESIDUAL, i]
-    return iterations, risen
+    return iterations, increase
 
 
 @loop

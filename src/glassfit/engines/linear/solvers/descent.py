@@ -11,9 +11,9 @@ import numpy as np
 
 from glassfit.engines.linear import products
 from glassfit.engines.linear.objective import Objective, Point
-from glassfit.engines.linear.problem import LinearProblem, LinearSettings, SolverRun
+from glassfit.engines.linear.problem import LinearProblem, LinearSettings, SolverRun, record_step
 from glassfit.engines.linear.rows import LinearBlock, LocalRows
-from glassfit.engines.linear.solvers.stability import Curvature, judge, measure_curvature
+from glassfit.engines.linear.solvers.stability import Curvature, diagnose_run, measure_curvature
 from glassfit.engines.linear.terms import EPSILON, Terms
 from glassfit.runtime.arrays import Floats, Ints
 from glassfit.runtime.errors import InputError
@@ -23,7 +23,7 @@ from glassfit.trace.record import Choice
 
 _DEFAULT_STEPS, _FEWEST_EPOCHS = 10_000, 20
 _BATCH_TOLERANCE = 1e-4
-_RUNAWAY = 100.0  # times the starting objective
+_DIVERGED = 100.0  # times the starting objective
 _WATCHED_CELLS = 2**17  # in a larger table the loss of all rows is measured only between epochs
 
 
@@ -90,9 +90,9 @@ class _GradientDescent:
         self.history: dict[str, list[float]] = {}
         self.step = self.best_step = 0
         self.start = self.point = self.best = objective.at(np.zeros((problem.loss.n_outputs, terms.size)))
-        self.turn = 1.0  # the cosine between the last two gradients
+        self.cosine = 1.0  # the cosine between the last two gradients
         # Measured at the best constant, so that the tolerance does not depend on the target's offset.
-        self.steepness = _norm(objective.at(problem.constant_fit()).gradient) or _norm(self.start.gradient)
+        self.unit = _norm(objective.at(problem.constant_fit()).gradient) or _norm(self.start.gradient)
 
     def run(self) -> str:
         """Returns why it stopped."""
@@ -107,10 +107,10 @@ class _GradientDescent:
             before = self.point
             self.point = self.objective.at(self._epoch(epoch))
             lengths = _norm(before.gradient) * _norm(self.point.gradient)
-            self.turn = float(np.vdot(before.gradient, self.point.gradient)) / (lengths or 1.0)
+            self.cosine = float(np.vdot(before.gradient, self.point.gradient)) / (lengths or 1.0)
             if self.point.value < self.best.value:
                 self.best, self.best_step = self.point, self.step
-            if not self.point.value <= _RUNAWAY * self.start.value:
+            if not self.point.value <= _DIVERGED * self.start.value:
                 reason = "runaway"
                 break
             if per_epoch > 1 and self.choices and self.point.value >= before.value:
@@ -121,20 +121,20 @@ class _GradientDescent:
     def _is_flat(self) -> bool:
         tol, norm = self.settings.tol, _norm(self.point.gradient)
         if tol is None and self.batches.per_epoch == 1:
-            rounding = 8 * EPSILON * (self.curvature.largest * _norm(self.point.parameters) + self.steepness)
+            rounding = 8 * EPSILON * (self.curvature.largest * _norm(self.point.parameters) + self.unit)
             return norm <= rounding
-        return tol != 0 and norm <= (tol or _BATCH_TOLERANCE) * self.steepness
+        return tol != 0 and norm <= (tol or _BATCH_TOLERANCE) * self.unit
 
     def _epoch(self, epoch: int) -> Floats:
         parameters, objective = self.point.parameters, self.objective
         if self.batches.per_epoch == 1:
             return self._update(self.point.loss, self.point)
-        watched = objective.rows.n_rows * parameters.size <= _WATCHED_CELLS
+        tracked = objective.rows.n_rows * parameters.size <= _WATCHED_CELLS
         for position, batch in enumerate(self.batches.of_epoch(epoch)):
-            loss = self.point.loss if position == 0 else objective.at(parameters).loss if watched else np.nan
+            loss = self.point.loss if position == 0 else objective.at(parameters).loss if tracked else np.nan
             estimate = on_batch(objective, batch).at(parameters)
             parameters = self._update(loss, estimate)
-            if not estimate.value <= _RUNAWAY**2 * self.start.value * objective.rows.n_rows:
+            if not estimate.value <= _DIVERGED**2 * self.start.value * objective.rows.n_rows:
                 break
         return parameters
 
@@ -145,12 +145,10 @@ class _GradientDescent:
 
     def _record(self, parameters: Floats, loss: float, estimate: Point) -> None:
         self.settings.watch(self.step, self.objective.terms, parameters)
-        entries = {"train_loss": loss, "epoch": self.step // self.batches.per_epoch}
+        record_step(self.history, train_loss=loss, epoch=self.step // self.batches.per_epoch)
         if self.batches.per_epoch > 1:
-            entries["batch_loss"] = estimate.loss
-        entries |= {"gradient_norm": _norm(estimate.gradient), "learning_rate": self.rate}
-        for name, value in entries.items():
-            self.history.setdefault(name, []).append(value)
+            record_step(self.history, batch_loss=estimate.loss)
+        record_step(self.history, gradient_norm=_norm(estimate.gradient), learning_rate=self.rate)
 
 
 def _norm(array: Floats) -> float:
@@ -158,7 +156,7 @@ def _norm(array: Floats) -> float:
 
 
 def descend(problem: LinearProblem, settings: LinearSettings, alpha: float, exact: SolverRun) -> SolverRun:
-    """Descend, then say how it went beside the `exact` solution. A run that diverges keeps its best step."""
+    """Run gradient descent and compare it with `exact`. A run that diverges keeps its best step."""
     descent = _GradientDescent(problem, settings, alpha)
     terms, batches = descent.objective.terms, descent.batches
     with np.errstate(over="ignore", invalid="ignore"):
@@ -182,5 +180,5 @@ def descend(problem: LinearProblem, settings: LinearSettings, alpha: float, exac
         "coefficient_gap": float(np.abs(coefficients - exact.coefficients).max()),
         "exact_loss": exact.train_loss,
     }
-    judge(run, terms, descent.turn, batches.per_epoch)
+    diagnose_run(run, terms, descent.cosine, batches.per_epoch)
     return run

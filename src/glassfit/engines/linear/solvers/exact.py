@@ -6,7 +6,7 @@ and solves for the miss with the factors at hand (Bjorck's corrected semi-normal
 
 import numpy as np
 
-from glassfit.engines.linear.problem import LinearProblem, SolverRun, Watcher
+from glassfit.engines.linear.problem import LinearProblem, SolverRun, StepCallback
 from glassfit.engines.linear.solvers.extended import merge_sums, plus, residual_sums
 from glassfit.engines.linear.solvers.factors import Factors
 from glassfit.engines.linear.terms import EPSILON
@@ -15,11 +15,11 @@ from glassfit.runtime.progress import report
 from glassfit.trace.record import Choice
 
 _MOST_REFINEMENTS = 20
-_CAUTION = 1e3  # `contraction` is an estimate
+_SAFETY_FACTOR = 1e3  # a safety factor on `contraction`, which is only an estimate
 
 
 def solve_exactly(
-    problem: LinearProblem, factors: Factors, gram: Floats | None, alpha: float, watch: Watcher
+    problem: LinearProblem, factors: Factors, gram: Floats | None, alpha: float, watch: StepCallback
 ) -> SolverRun:
     terms, target, root = problem.terms, problem.target, factors.root
     start = problem.constant_fit()
@@ -32,13 +32,13 @@ def solve_exactly(
     # Below this size a coefficient counts as zero, and has no digits to get right.
     negligible = EPSILON * target.scale / np.append(1.0, terms.scales)
     offset = np.abs(terms.centres / terms.scales)[terms.active[1:]].max(initial=1.0)
-    contraction = min(1.0, _CAUTION * factors.contraction * offset)
+    contraction = min(1.0, _SAFETY_FACTOR * factors.contraction * offset)
     last_gain = np.inf
     for step in range(1, _MOST_REFINEMENTS + 1):
         report("Solving", step, step + 1)
         watch(step, terms, terms.to_working(coefficients[:1]))
-        miss, squares = _miss(problem, coefficients, alpha)
-        whitened = miss @ root
+        residual, squares = _normal_residual(problem, coefficients, alpha)
+        whitened = residual @ root
         correction, gain = terms.to_user((root @ whitened)[None])[0], float(whitened @ whitened)
         losses.append(squares / terms.total)
         if gain > last_gain:  # only rounding is left
@@ -62,8 +62,8 @@ def solve_exactly(
     return run
 
 
-def _miss(problem: LinearProblem, coefficients: Floats, alpha: float) -> tuple[Floats, float]:
-    """Z'Wr less the penalty's pull, which is zero at the solution; and the residual sum of squares."""
+def _normal_residual(problem: LinearProblem, coefficients: Floats, alpha: float) -> tuple[Floats, float]:
+    """Z'Wr less the penalty's gradient, which is zero at the solution; and the residual sum of squares."""
     terms = problem.terms
     sums, squares = problem.rows.total(residual_sums, coefficients, merge=merge_sums)
     centred = plus(sums, np.repeat(sums[:, :1], terms.size, axis=1), -np.append(0.0, terms.centres))[0]

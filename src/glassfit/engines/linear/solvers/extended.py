@@ -68,16 +68,16 @@ def _residual_pass(
         score, error = _score(row, codes[i], coefficients[0], coefficients[1])
         residual, error = _add(-score, -error, target[i])
         residual, error = _add(residual, 0.0, error)
-        pull, pull_low = _add_product(0.0, 0.0, weight[i], residual, error)
-        squares += pull * residual
-        high[0], low[0] = _add(high[0], low[0] + pull_low, pull)
+        weighted, weighted_low = _add_product(0.0, 0.0, weight[i], residual, error)
+        squares += weighted * residual
+        high[0], low[0] = _add(high[0], low[0] + weighted_low, weighted)
         for j in range(len(row)):
             number_high[j], number_low[j] = _add_product(
-                number_high[j], number_low[j], row[j], pull, pull_low
+                number_high[j], number_low[j], row[j], weighted, weighted_low
             )
         for code in codes[i]:
             if code >= 0:
-                high[1 + code], low[1 + code] = _add(high[1 + code], low[1 + code] + pull_low, pull)
+                high[1 + code], low[1 + code] = _add(high[1 + code], low[1 + code] + weighted_low, weighted)
     return squares
 
 

@@ -15,7 +15,7 @@ from glassfit.engines.linear.terms import EPSILON, Terms
 from glassfit.runtime.arrays import Flags, Floats, Ints
 from glassfit.runtime.limits import require_memory
 
-# The least share of a term's variance, left over by the others, that the Gram matrix is trusted to show.
+# The least Cholesky pivot (the share of a term's variance unexplained by the others) that is trusted.
 # Standard errors are not refined, so a fit that has them needs more.
 _TRUSTED_PIVOT, _TRUSTED_PENALISED_PIVOT = 1e-7, 1e-11
 
@@ -31,8 +31,8 @@ class Factors(NamedTuple):
     reason: str
     root: Floats
     basis: Floats | None
-    dependent: Flags
     condition: float
+    dependent: Flags
 
     @property
     def rank(self) -> int:
@@ -81,18 +81,18 @@ def factorise(rows: LinearRows, terms: Terms, gram: Floats | None, alpha: float)
     """By the fast route where that is safe. `gram` is `None` for a table with more terms than rows."""
     active = np.flatnonzero(terms.active)
     if not len(active):
-        return Factors("cholesky", "no term varies", np.zeros((terms.size, 0)), None, _constant(terms), 1.0)
+        return Factors("cholesky", "no term varies", np.zeros((terms.size, 0)), None, 1.0, _constant(terms))
     reason = "there are more terms than rows, so the rows themselves are the smaller matrix"
     if gram is not None:
         square = gram[np.ix_(active, active)] + np.diag(alpha * terms.penalty_roots[active] ** 2)
         factor, order = _cholesky(square, _TRUSTED_PENALISED_PIVOT if alpha else _TRUSTED_PIVOT)
         reason = "the terms are well enough conditioned for the Gram matrix, the fast route"
         if len(factor) == len(active) and alpha:
-            return _assemble("cholesky", reason, terms, factor, order, None, _constant(terms))
+            return Factors("cholesky", reason, *_invert(terms, factor, order, None), _constant(terms))
         if len(factor) == len(active) or (not alpha and _confirm_dependence(rows, terms, factor, order)):
-            return _ranked("cholesky", reason, rows, terms, factor, 0.0)
+            return _with_rank("cholesky", reason, rows, terms, factor, 0.0)
         reason = "some terms are so nearly dependent that the Gram matrix would lose their digits"
-    return _ranked("qr", reason, rows, terms, qr_factor(rows, terms)[:, active], alpha)
+    return _with_rank("qr", reason, rows, terms, qr_factor(rows, terms)[:, active], alpha)
 
 
 def _constant(terms: Terms) -> Flags:
@@ -106,19 +106,19 @@ def _cholesky(square: Floats, trusted: float) -> tuple[Floats, Ints]:
     return np.triu(upper[:rank])[:, np.argsort(pivots)] * norms, pivots - 1
 
 
-def _noise(rows: LinearRows, terms: Terms) -> Floats:
-    """The length that rounding, of the input and of the factoring, can give each active term."""
+def _rounding_norms(rows: LinearRows, terms: Terms) -> Floats:
+    """A bound on the norm of each active term's rounding error, from the input and from factoring."""
     arithmetic = EPSILON * (32 + 4 * min(terms.size, rows.n_rows) + rows.n_rows**0.5)
-    lengths: Floats = (terms.noise + arithmetic) * terms.magnitudes * terms.total**0.5
+    lengths: Floats = (terms.rounding_error + arithmetic) * terms.magnitudes * terms.total**0.5
     return lengths[terms.active]
 
 
-def _block_leftovers(block: LinearBlock, terms: Terms, combinations: Floats) -> tuple[Floats, Floats]:
+def _block_residuals(block: LinearBlock, terms: Terms, combinations: Floats) -> tuple[Floats, Floats]:
     squares, sums = np.zeros(len(combinations)), np.zeros_like(combinations)
     for piece in block.pieces(max(256, 2**18 // len(combinations))):
-        leftover = products.scores(piece, terms, combinations)
-        squares += leftover**2 @ piece.weight
-        sums += products.sums(piece, terms, leftover * piece.weight)
+        residual = products.scores(piece, terms, combinations)
+        squares += residual**2 @ piece.weight
+        sums += products.sums(piece, terms, residual * piece.weight)
     return squares, sums
 
 
@@ -132,10 +132,10 @@ def _confirm_dependence(rows: LinearRows, terms: Terms, factor: Floats, order: I
     combinations = np.zeros((len(left), terms.size))
     combinations[:, active[kept]] = -scipy.linalg.solve_triangular(upper, factor[:, left]).T
     combinations[np.arange(len(left)), active[left]] = 1.0
-    squares, sums = rows.total(_block_leftovers, terms, combinations)
+    squares, sums = rows.total(_block_residuals, terms, combinations)
     explained = scipy.linalg.solve_triangular(upper, sums[:, active[kept]].T, trans="T")
     factor[:, left] += explained
-    allowed = combinations[:, active] ** 2 @ _noise(rows, terms) ** 2
+    allowed = combinations[:, active] ** 2 @ _rounding_norms(rows, terms) ** 2
     return bool((squares - (explained**2).sum(axis=0) <= allowed).all())
 
 
@@ -146,14 +146,14 @@ def _relations(upper: Floats) -> tuple[Floats, Flags]:
     return relations, np.abs(relations) > np.linalg.norm(inverse, axis=1)[:, None]
 
 
-def _ranked(
+def _with_rank(
     method: str, reason: str, rows: LinearRows, terms: Terms, factor: Floats, alpha: float
 ) -> Factors:
     """Find the rank by pivoted QR in units of each term's own rounding, so that no other unit matters."""
-    noise, active = _noise(rows, terms), np.flatnonzero(terms.active)
-    upper, order = scipy.linalg.qr(factor / noise, mode="r", pivoting=True)
+    rounding_error, active = _rounding_norms(rows, terms), np.flatnonzero(terms.active)
+    upper, order = scipy.linalg.qr(factor / rounding_error, mode="r", pivoting=True)
     rank = max(1, int(np.count_nonzero(np.abs(np.diag(upper)) > 1)))
-    factor, dependent, basis = upper[:rank, np.argsort(order)] * noise, _constant(terms), None
+    factor, dependent, basis = upper[:rank, np.argsort(order)] * rounding_error, _constant(terms), None
     roots = terms.penalty_roots[active]
     if rank < len(active):
         relations, real = _relations(upper[:rank])
@@ -161,7 +161,7 @@ def _ranked(
         # Of all equally good solutions, the one in this span has the least penalty, or the least norm.
         metric = np.where(roots > 0, roots, 1.0)[:, None] if alpha else 1.0
         relations = relations if alpha else relations * real
-        relations = relations * noise[order[rank:]] / noise[order[:rank], None]
+        relations = relations * rounding_error[order[rank:]] / rounding_error[order[:rank], None]
         span = np.vstack([np.eye(rank), relations.T])[np.argsort(order)]
         basis = np.linalg.qr(span / metric)[0] / metric
     if alpha or basis is not None:
@@ -170,18 +170,13 @@ def _ranked(
             penalty = np.diag(roots) if basis is None else roots[:, None] * basis
             within = np.vstack([within, alpha**0.5 * penalty])
         factor, order = _triangle(within), np.arange(rank)
-    return _assemble(method, reason, terms, factor, order, basis, dependent)
+    return Factors(method, reason, *_invert(terms, factor, order, basis), dependent)
 
 
-def _assemble(
-    method: str,
-    reason: str,
-    terms: Terms,
-    factor: Floats,
-    order: Ints,
-    basis: Floats | None,
-    dependent: Flags,
-) -> Factors:
+def _invert(
+    terms: Terms, factor: Floats, order: Ints, basis: Floats | None
+) -> tuple[Floats, Floats | None, float]:
+    """The `root`, `basis` and `condition` of `Factors`, from a factor of the active terms."""
     upper = factor[:, order]
     inverse = scipy.linalg.lapack.dtrtri(upper)[0]
     norms = np.linalg.norm(upper, axis=0)
@@ -191,7 +186,7 @@ def _assemble(
     root[terms.active] = inverse if basis is None else basis @ inverse
     if basis is not None:
         span[terms.active] = basis
-    return Factors(method, reason, root, None if basis is None else span, dependent, condition)
+    return root, None if basis is None else span, condition
 
 
 def _largest_singular_value(matrix: Floats) -> float:

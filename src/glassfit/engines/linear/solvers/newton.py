@@ -14,7 +14,7 @@ import numpy as np
 import scipy.linalg
 
 from glassfit.engines.linear.objective import Objective, Point
-from glassfit.engines.linear.problem import Watcher, ignore
+from glassfit.engines.linear.problem import StepCallback, ignore, record_step
 from glassfit.engines.linear.rows import sample
 from glassfit.runtime.arrays import Floats
 from glassfit.runtime.progress import out_of_time, report
@@ -49,7 +49,7 @@ def hessian_cost(objective: Objective) -> float:
 
 
 def inverse_hessian(objective: Objective, parameters: Floats) -> Inverse:
-    """A trace of damping lets Cholesky through the directions that `project` then removes."""
+    """A little damping lets Cholesky succeed along the flat directions, which `project` then removes."""
     hessian = objective.hessian(parameters)
     diagonal = np.diag(hessian) + 1e-8 * np.diag(hessian).max() * (np.diag(hessian) <= 0) + 1e-200
     for damping in (1e-12, 1e-8, 1e-4, 1.0):
@@ -78,58 +78,47 @@ def minimise(
     relative: bool = True,
     newton: bool = False,
     inverse: Inverse | None = None,
-    watch: Watcher = ignore,
+    watch: StepCallback = ignore,
 ) -> Minimisation:
     """Step until no entry of the gradient is above `tol`.
 
-    A `relative` one shrinks with a small starting objective, as when a class is rare and all slopes slight.
+    With `relative`, `tol` shrinks with a small starting objective, as when a class is rare.
     """
     cost = 1.0 if newton else hessian_cost(objective)
     period = 1.0 if newton else max(cost, 4.0)
-    descent = Minimisation(objective.at(start), inverse)
-    tol *= min(1.0, max(2 * descent.point.value, 1e-4)) if relative else 1.0
+    result = Minimisation(objective.at(start), inverse)
+    tol *= min(1.0, max(2 * result.point.value, 1e-4)) if relative else 1.0
     memory: deque[tuple[Floats, Floats, float]] = deque(maxlen=_MEMORY)
     age = period if inverse is None and cost < 3 else 0.0
     diagonal, length = np.ones_like(start), np.nan
     for step in range(max_iter + 1):
-        point = descent.point
+        point = result.point
         watch(step, objective.terms, point.parameters)
-        _record(descent.history, point, length)
+        record_step(result.history, train_loss=point.loss, objective=point.value)
+        record_step(result.history, gradient_norm=float(np.linalg.norm(point.gradient)), step_length=length)
         if np.abs(point.gradient).max() <= tol:
             break
         if step == max_iter or (step and out_of_time()):
-            descent.stop_reason = "max_iter" if step == max_iter else "time_limit"
+            result.stop_reason = "max_iter" if step == max_iter else "time_limit"
             break
         report("Fitting", step, max_iter)
         if age >= period or newton:
-            descent.inverse, age = inverse_hessian(objective, point.parameters), 0.0
-            descent.hessians += 1
+            result.inverse, age = inverse_hessian(objective, point.parameters), 0.0
+            result.hessians += 1
             memory.clear()
-        elif descent.inverse is None and (step % _DIAGONAL_PERIOD == 0 or step == 4):
+        elif result.inverse is None and (step % _DIAGONAL_PERIOD == 0 or step == 4):
             diagonal = objective.diagonal(point.parameters)
             diagonal = np.maximum(diagonal, 1e-10 * diagonal.max() + 1e-200)
         age += 1
-        direction = _direction(point.gradient, memory, descent.inverse or partial(np.multiply, 1 / diagonal))
-        descent.point, length = _search(objective, point, objective.project(direction))
+        direction = _direction(point.gradient, memory, result.inverse or partial(np.multiply, 1 / diagonal))
+        result.point, length = _line_search(objective, point, objective.project(direction))
         if not length:
-            descent.stop_reason = "stalled"
+            result.stop_reason = "stalled"
             break
-        moved, change = descent.point.parameters - point.parameters, descent.point.gradient - point.gradient
+        moved, change = result.point.parameters - point.parameters, result.point.gradient - point.gradient
         if (curvature := float(np.vdot(moved, change))) > 0:
             memory.append((moved, change, curvature))
-    return descent
-
-
-def _record(history: dict[str, list[float]], point: Point, length: float) -> None:
-    norm = float(np.linalg.norm(point.gradient))
-    entries = {
-        "train_loss": point.loss,
-        "objective": point.value,
-        "gradient_norm": norm,
-        "step_length": length,
-    }
-    for name, value in entries.items():
-        history.setdefault(name, []).append(value)
+    return result
 
 
 def _direction(gradient: Floats, memory: deque[tuple[Floats, Floats, float]], inverse: Inverse) -> Floats:
@@ -146,8 +135,8 @@ def _direction(gradient: Floats, memory: deque[tuple[Floats, Floats, float]], in
     return vector
 
 
-def _search(objective: Objective, point: Point, direction: Floats) -> tuple[Point, float]:
-    """Shorten the step until it descends enough. Near the end only the slope can still show that."""
+def _line_search(objective: Objective, point: Point, direction: Floats) -> tuple[Point, float]:
+    """Backtracking line search. Near the optimum, rounding hides the loss's fall, so the slope decides."""
     slope, length = float(np.vdot(point.gradient, direction)), 1.0
     for _ in range(40 if slope < 0 else 0):
         trial = objective.at(point.parameters + length * direction)

@@ -49,8 +49,8 @@ def measure_curvature(objective: Objective) -> Curvature:
     return Curvature(moments, of_loss, float(np.linalg.eigvalsh(hessian)[-1]) or 1.0)
 
 
-def judge(run: SolverRun, terms: Terms, turn: float, per_epoch: int) -> None:
-    """Give the run its verdict. `turn` is the cosine between its last two gradients."""
+def diagnose_run(run: SolverRun, terms: Terms, cosine: float, per_epoch: int) -> None:
+    """Set the run's stop reason, message and findings. `cosine` is between its last two gradients."""
     details, ending = run.details, run.stop_reason
     rate, limit, gap = details["learning_rate"], details["stable_limit"], details["gap_to_exact"]
     epochs = f" in {details['epochs']:,} epochs" if per_epoch > 1 else ""
@@ -60,7 +60,7 @@ def judge(run: SolverRun, terms: Terms, turn: float, per_epoch: int) -> None:
     scaling = "" if terms.standardize else " standardize=True usually helps most."
     evidence = {key: details[key] for key in ("learning_rate", "stable_limit", "gap_to_exact")}
     recent = run.history["train_loss"][::per_epoch][-11:]
-    bouncing = bool((np.diff(recent) > 1e-9 * recent[-1]).sum() >= 2)
+    oscillates = bool((np.diff(recent) > 1e-9 * recent[-1]).sum() >= 2)
 
     if ending == "diverged":
         batches = " for the whole table, and lower for batches" if per_epoch > 1 else ""
@@ -72,7 +72,7 @@ def judge(run: SolverRun, terms: Terms, turn: float, per_epoch: int) -> None:
         run.findings.append(Finding("diverged", "critical", run.stop_message, remedy, evidence=evidence))
     elif gap <= (_CLOSE_FOR_BATCHES if per_epoch > 1 or ending == "tol" else _CLOSE):
         run.stop_reason, run.stop_message = "converged", f"Gradient descent converged {after}. {miss}"
-    elif ending != "tol" and (bouncing or (per_epoch == 1 and turn < -0.5)):
+    elif ending != "tol" and (oscillates or (per_epoch == 1 and cosine < -0.5)):
         run.stop_reason = "oscillating"
         run.stop_message = f"Gradient descent still oscillates {after} {rates}. {miss}"
         batches = ", use larger batches" if per_epoch > 1 else ""
