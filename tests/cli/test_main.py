@@ -14,8 +14,8 @@ import polars as pl
 import pytest
 
 from glassfit.cli import console
+from glassfit.cli.flags import with_reading_flags
 from glassfit.cli.main import run
-from glassfit.cli.reading import with_reading_flags
 from glassfit.runtime.errors import DataWarning, InputError, warn
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and terminals")

@@ -107,7 +107,7 @@ def test_long_whole_numbers_get_a_note_or_stay_exact_as_categories():
 @pytest.mark.parametrize("cells", [[b"a", b"b"], [{"a": 1}, {"a": 2}], [[1], [2]]])
 def test_a_column_that_no_model_can_read_is_named(cells):
     table = houses(60).with_columns(odd=pl.Series(cells * 30))
-    with pytest.raises(gf.InputError, match=r"'odd', row 0.*--drop"):
+    with pytest.raises(gf.InputError, match=r"'odd', row 0.*drop="):
         quick_fit(table, "price")
     assert "odd" not in quick_fit(table, "price", drop="odd").features
 
@@ -310,10 +310,10 @@ def test_larger_tables_get_fewer_folds_and_say_so():
     ("keywords", "message"),
     [
         ({"target": "prise"}, "Did you mean 'price'"),
-        ({"drop": ["areas"]}, "--drop 'areas' is not a column"),
+        ({"drop": ["areas"]}, "drop 'areas' is not a column"),
         ({"drop": "price"}, "cannot name the target"),
         ({"drop": houses(1).columns[:-1]}, "No column is left"),
-        ({"model": "forest"}, "--model must be"),
+        ({"model": "forest"}, "model must be"),
         ({"weight": "zone"}, "^The weight 'zone', row [0-9]+: .* is not a number"),
         ({"challengers": 3}, "must be a scikit-learn regressor"),
         ({"time": "garden"}, "is not a date"),
@@ -323,8 +323,8 @@ def test_larger_tables_get_fewer_folds_and_say_so():
         ({"target": "zone", "task": "binary"}, "needs two classes"),
         ({"task": "classification"}, "continuous"),
         ({"cost": "fn=5"}, "regression target"),
-        ({"max_size": "big"}, "--max-size must be"),
-        ({"seed": -1}, "--seed must be"),
+        ({"max_size": "big"}, "max_size must be"),
+        ({"seed": -1}, "seed must be"),
         ({"set": {"alfa": 1}}, "Did you mean 'alpha'"),
         ({"set": {"alpha": -1}}, "alpha must be"),
         ({"set": {"boosting.tol": 1}}, "leaves that out"),

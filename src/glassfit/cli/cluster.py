@@ -11,19 +11,23 @@ import polars as pl
 from glassfit.cli import console, flags
 from glassfit.cli.screens.cluster import show_cluster_fit
 from glassfit.cli.screens.layout import show_notes
+from glassfit.estimators.base import Estimator
 from glassfit.runtime import progress
-from glassfit.runtime.arrays import Floats
 from glassfit.runtime.atomic import check_output
 from glassfit.runtime.errors import InputError, listing
+from glassfit.runtime.keywords import flag
 from glassfit.study.data.columns import is_identifier
-from glassfit.study.data.target import Target, learn_target
+from glassfit.study.data.prepare import named_columns
+from glassfit.study.data.splits import Fold
+from glassfit.study.data.target import learn_target
+from glassfit.study.evaluation.baselines import Baselines
 from glassfit.study.evaluation.held_out import HeldOut
 from glassfit.study.evaluation.summaries import metric_frame
 from glassfit.study.files import save
 from glassfit.study.options import Options
-from glassfit.study.selection.candidates import UNMET_CLASS
 from glassfit.study.selection.settings import family_candidates
 from glassfit.study.wording import count, joined
+from glassfit.tables.metadata import RowMetadata
 from glassfit.tables.names import find_column
 
 if TYPE_CHECKING:
@@ -81,7 +85,7 @@ def fit_on_cluster(
 def _refuse_flags(options: Options, others: list[str]) -> None:
     usual = vars(Options(options.target))
     names = [name for name, value in vars(options).items() if name not in _TAKEN and value != usual[name]]
-    if refused := [f"--{name.replace('_', '-')}" for name in (*names, *others)]:
+    if refused := [flag(name) for name in (*names, *others)]:
         raise InputError(f"{joined(refused)} cannot be used with --scheduler, which runs no study.")
     if options.model == "auto":
         raise InputError("--scheduler fits one family: add --model boosting, linear or kernel.")
@@ -95,7 +99,7 @@ def _stem(pattern: str) -> str:
 
 def _fit(
     pattern: str, options: Options, categorical: list[str], notes: list[str]
-) -> tuple[Any, dict[str, Any]]:
+) -> tuple[Estimator, dict[str, Any]]:
     from glassfit.dask.fitting import check_estimator
 
     progress.report("Reading the target", 0, 1)
@@ -109,7 +113,8 @@ def _fit(
         )
     column, everyone = rows["y"].alias(name), np.arange(rows.height)
     target = learn_target(column, everyone, options, notes)
-    rows = rows.with_columns(y=target.encode(column, everyone))
+    metadata = RowMetadata(target.encode(column, everyone), rows["weight"].to_numpy())
+    fold = Fold(*(np.flatnonzero(rows[role].to_numpy()) for role in ("sampled", "held")))
 
     [candidate] = family_candidates([options.model], options.set, target.task, split.n_rows, options.seed)
     model = candidate.estimator.set_params(categorical_features=categorical or None)
@@ -117,14 +122,16 @@ def _fit(
     with progress.time_limit(options.time_limit):
         split.fit(model)
     progress.report("Scoring the held-out rows", 0, 1)
+    predicted = target.task.aligned(split.held_out(model, target.task.method), model)
+    held = HeldOut(fold.held, metadata.take(fold.held), np.zeros_like(fold.held))
     return model, {
         "target": name,
-        "task": target.task,
+        "task": target.task.name,
         "features": features,
         "chosen": options.model,
         "n_training_rows": model.trace_.n_rows,
-        "n_held_out_rows": int(rows["held"].sum()),
-        "metrics": _metrics(split, model, target, rows),
+        "n_held_out_rows": len(fold.held),
+        "metrics": metric_frame(held, predicted, Baselines(target.task, metadata, [fold])),
         "stop_message": model.trace_.stop_message,
         "seconds": model.trace_.seconds,
         "cluster": model.trace_.details["cluster"],
@@ -139,13 +146,10 @@ def _open(
 
     frame = open_files(pattern)
     columns = list(frame.columns)
-    target = find_column(options.target, columns, "target")
-    weight = options.weight and find_column(options.weight, columns, "weight")
-    drop = [find_column(name, columns, "drop") for name in options.drop]
-    use = [find_column(name, columns, "use") for name in options.use]
+    target, weight, drop, use = map(
+        named_columns(columns, options).__getitem__, ("target", "weight", "drop", "use")
+    )
     categorical = [find_column(name, columns, "categorical") for name in categorical]
-    if target in (weight, *drop):
-        raise InputError(f"--{'weight' if target == weight else 'drop'} cannot name the target, {target!r}.")
     features = [name for name in columns if name not in (target, weight, *drop)]
     head = pl.from_pandas(frame[[*features, target]].partitions[0].map_partitions(_head).compute())
     y = head[target].rank().fill_null(0).to_numpy()
@@ -160,22 +164,3 @@ def _open(
 
 def _head(part: Any) -> Any:
     return part.head(_GLANCED_ROWS)
-
-
-def _metrics(split: "HoldoutSplit", model: Any, target: Target, rows: pl.DataFrame) -> pl.DataFrame:
-    y, weight = rows.filter("held").select("y", "weight").to_numpy().T
-    known_y, known_weight = rows.filter("sampled").select("y", "weight").to_numpy().T
-    constants: dict[str, Floats]
-    if target.classes is None:
-        predicted = split.held_out(model, "predict")
-        median = np.quantile(known_y, 0.5, weights=known_weight, method="inverted_cdf")
-        constants = {"mean": np.full(len(y), np.average(known_y, weights=known_weight))}
-        constants["median"] = np.full(len(y), median)
-    else:
-        predicted = np.full((len(y), len(target.classes)), UNMET_CLASS)
-        known = [target.position(label, "The class") for label in model.classes_.tolist()]
-        predicted[:, known] = split.held_out(model, "predict_proba")
-        shares = np.bincount(known_y.astype(np.intp), known_weight, len(target.classes)) / known_weight.sum()
-        constants = {"mean": np.tile(np.maximum(shares, UNMET_CLASS), (len(y), 1))}
-    each = np.arange(len(y))
-    return metric_frame(HeldOut(each, y, weight, each, 0 * each), predicted, constants, target, None, None)

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from glassfit.cli.reading import names
+from glassfit.cli.flags import names
 from glassfit.estimators.base import Estimator
-from glassfit.inspection.replay.steps import family_of
+from glassfit.estimators.families import BOOSTING
+from glassfit.inspection.replay.steps import check_replayable
 from glassfit.runtime.arrays import Ints
 from glassfit.runtime.errors import InputError
 from glassfit.tables.names import find_column
@@ -39,7 +40,8 @@ class ReplayData(NamedTuple):
 
 def open_training(saved: Any, data: str | None, roles: ColumnRoles, reading: dict[str, Any]) -> ReplayData:
     estimator = getattr(saved, "model", saved)
-    if family_of(estimator) != "boosting" and (roles.group or roles.base_margin):
+    check_replayable(estimator)
+    if estimator._family is not BOOSTING and (roles.group or roles.base_margin):
         flag = "--group" if roles.group else "--base-margin"
         raise InputError(f"{flag} is for boosting, and this model is a {type(estimator).__name__}.")
     if isinstance(saved, Estimator):
@@ -53,8 +55,8 @@ def open_training(saved: Any, data: str | None, roles: ColumnRoles, reading: dic
     return ReplayData(X, y, weight, None, groups, numbers, len(table))
 
 
-def _column(table: pl.DataFrame, name: str | None, flag: str) -> pl.Series | None:
-    return None if name is None else table[find_column(name, table.columns, flag)]
+def _column(table: pl.DataFrame, name: str | None, option: str) -> pl.Series | None:
+    return None if name is None else table[find_column(name, table.columns, option)]
 
 
 def _of_estimator(
@@ -68,7 +70,7 @@ def _of_estimator(
     schema, options = model.schema_, ReadOptions(**reading)
     # What was text in the fit stays text, even if it looks like numbers or like yes and no.
     text = [column.name for column in schema.columns if column.kind == "category" and schema.named]
-    if hasattr(model, "classes_") and isinstance(model.classes_[0], str):
+    if any(isinstance(label, str) for label in model._task.labels):
         text.append(roles.target)
     table = load_table(data, replace(options, categorical=(*options.categorical, *text)))[0]
 

@@ -8,7 +8,9 @@ import polars as pl
 
 from glassfit.cli import console
 from glassfit.cli.trace_data import ReplayData
-from glassfit.inspection.replay.steps import family_of, first_steps, replay
+from glassfit.estimators.base import Estimator
+from glassfit.estimators.families import BOOSTING, LINEAR
+from glassfit.inspection.replay.steps import first_steps, replay
 from glassfit.runtime.arrays import Ints
 from glassfit.runtime.errors import InputError, listing
 
@@ -16,15 +18,13 @@ _FEW_ROWS = 10
 _TRACE_FACTS = ("solver", "n_rows", "best_step", "stop_reason", "stop_message", "loss", "choices", "findings")
 
 
-def overview(model: Any) -> dict[str, Any]:
+def overview(model: Estimator) -> dict[str, Any]:
     facts = {name: getattr(model.trace_, name) for name in _TRACE_FACTS}
     return {"model": type(model).__name__, **facts, "steps": model.trace_.steps}
 
 
-def further_flags(model: Any) -> str:
-    try:
-        family_of(model)
-    except InputError:  # it has no replay
+def further_flags(model: Estimator) -> str:
+    if not model._family.can_replay:
         return "Add --json for every step."
     return "Add --steps 1,2 for the arithmetic of those steps, or --json for every step."
 
@@ -61,8 +61,8 @@ def _positions(text: str | None, training: ReplayData, few_rows: bool) -> Ints:
 def replayed(
     model: Any, training: ReplayData, steps: str | None, rows: str | None, h: float | None, few_rows: bool
 ) -> dict[str, Any]:
-    family, best = family_of(model), model.trace_.best_step
-    last = best if family == "boosting" else int(model.trace_.history["step"][-1])
+    family, best = model._family, model.trace_.best_step
+    last = best if family is BOOSTING else int(model.trace_.history["step"][-1])
     chosen = first_steps(model) if steps is None else numbers_of(steps, "--steps", last)
     fit = {"model": model, "X": training.X, "y": training.y, "sample_weight": training.weight}
     fit |= {"base_margin": training.base_margin, "h": h}
@@ -70,9 +70,9 @@ def replayed(
     if training.groups is None or steps is not None or rows is not None:
         frame = replay(**fit, steps=chosen, rows=_positions(rows, training, few_rows))
         result["replay"] = frame.with_columns(row=pl.Series(training.numbers[frame["row"].to_numpy()]))
-        if family == "linear":
+        if family is LINEAR:
             result["term_names"] = model.term_names_
-        elif family == "boosting":
+        elif family is BOOSTING:
             result["rules"] = {step: model.rules(step) for step in chosen if 0 < step <= best}
     if training.groups is not None:
         counts = replay(**fit, groups=training.groups)

@@ -1,6 +1,7 @@
 """`glassfit.dask.fit`"""
 
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -18,14 +19,18 @@ from glassfit.dask.table import ClusterTable
 from glassfit.dask.tasks import Tasks
 from glassfit.estimators.base import Estimator
 from glassfit.estimators.boosting.base import Boosting
-from glassfit.estimators.kernel.ridge import KernelRidgeClassifier, KernelRidgeRegressor
-from glassfit.estimators.linear.base import LinearEstimator
+from glassfit.estimators.families import BOOSTING, KERNEL_RIDGE, LINEAR, Family
 from glassfit.estimators.training import Training, seed_of, target_name
 from glassfit.runtime.errors import InputError, InputTypeError
 from glassfit.trace.record import Trace
 
 Fitted = TypeVar("Fitted", bound=Estimator)
 
+_FITS: dict[Family, Callable[..., tuple[Training, Any, Trace]]] = {
+    LINEAR: fit_linear,
+    BOOSTING: fit_boosting,
+    KERNEL_RIDGE: fit_kernel_ridge,
+}
 _LOCAL_KEYWORDS = ("base_margin", "base_margin_val", "validation_rows", "groups")
 
 
@@ -68,17 +73,18 @@ def fit(
 
 def check_estimator(estimator: Any) -> None:
     """Refuse, before any row is read, what a cluster cannot fit."""
-    if not isinstance(estimator, Boosting | LinearEstimator | KernelRidgeRegressor | KernelRidgeClassifier):
+    if not (isinstance(estimator, Estimator) and estimator._family.can_distribute):
         what = f"the class {estimator.__name__}" if isinstance(estimator, type) else type(estimator).__name__
         raise InputTypeError(
             f"A cluster fits glassfit's boosting, linear and kernel ridge estimators, not {what}."
         )
     estimator._check_parameters()
+    parameters = estimator._parameters()
     if isinstance(estimator, Boosting):
         refuse_lacking(estimator)
-    elif getattr(estimator, "_precomputed", False):
+    if parameters.get("kernel") == "precomputed":
         raise InputError("kernel='precomputed' is not available on a cluster. Give the kernel itself.")
-    elif getattr(estimator, "batch_size", None) is not None and estimator.solver == "gd":
+    if parameters.get("batch_size") is not None and parameters["solver"] == "gd":
         raise InputError("batch_size is not available on a cluster. Leave it out for full-batch descent.")
 
 
@@ -90,7 +96,7 @@ def _check_keywords(estimator: Estimator, others: dict[str, Any], X_val: Any, *b
             raise InputError(f"{name} is not available on a cluster.")
     if X_val is None and any(value is not None for value in beside_it):
         raise InputError("y_val and sample_weight_val need X_val.")
-    if X_val is not None and not isinstance(estimator, Boosting):
+    if X_val is not None and not estimator._family.is_staged:
         raise InputError(f"X_val is for boosting; {type(estimator).__name__} takes none.")
 
 
@@ -102,16 +108,11 @@ def _current_client() -> Client:
 
 
 def _fit_pieces(
-    estimator: Any, tasks: Tasks, pieces: list[Delayed], validation: list[Delayed], name: str, seed: int
+    estimator: Estimator, tasks: Tasks, pieces: list[Delayed], validation: list[Delayed], name: str, seed: int
 ) -> tuple[Training, Any, Trace]:
     table = ClusterTable.open(tasks, pieces, estimator, name)
-    model: Any
-    if isinstance(estimator, Boosting):
-        training, model, trace = fit_boosting(estimator, table, seed, validation)
-    elif isinstance(estimator, LinearEstimator):
-        training, model, trace = fit_linear(estimator, table, seed)
-    else:
-        training, model, trace = fit_kernel_ridge(estimator, table, seed)
+    scored = [validation] if estimator._family.is_staged else []
+    training, model, trace = _FITS[estimator._family](estimator, table, seed, *scored)
     facts = {"partitions": len(pieces), "workers": len(tasks.client.nthreads())}
     details = trace.details | {"cluster": facts | trace.details.get("cluster", {})}
     return training, model, replace(trace, n_rows=table.n_rows, details=details)

@@ -37,7 +37,7 @@ def fit_kernel_ridge(
         sums: Sums = tasks.total(tasks.map(function, blocks), add)
         return sums
 
-    code = partial(target_columns, 0 if training.classes is None else len(training.classes))
+    code = partial(target_columns, training.task.n_classes)
     rows = KernelRows(table.n_rows, sum_blocks, setup.expand, code, seed, training.n_threads)
     if kernel_setup.is_dotted(setup.kernel):
         rows.total(partial(_refuse_overflow, setup.kernel), _BATCH_ROWS)

@@ -17,6 +17,7 @@ from glassfit.estimators.base import Estimator
 from glassfit.runtime.arrays import Flags, Floats
 from glassfit.runtime.errors import InputError
 from glassfit.runtime.hashing import stream, uniforms
+from glassfit.runtime.keywords import keyword
 from glassfit.runtime.limits import MAX_CLASSES
 from glassfit.runtime.threads import thread_count
 
@@ -61,7 +62,9 @@ def open_files(pattern: str, columns: Sequence[str] | None = None) -> dd.DataFra
         has_columns = len(frame.columns) > 0
     except (OSError, ValueError, ImportError, pyarrow.ArrowException) as error:
         cause = f"{error.__cause__ or error}\n".splitlines()[0][:200]
-        raise InputError(f"--scheduler reads Parquet files, and cannot read {pattern!r}: {cause}") from error
+        raise InputError(
+            f"{keyword('scheduler')} reads Parquet files, and cannot read {pattern!r}: {cause}"
+        ) from error
     if not has_columns:
         raise InputError(f"No Parquet file matches {pattern!r}.")
     return frame
@@ -107,7 +110,7 @@ class HoldoutSplit:
         own = [target] if weight is None else [target, weight]
         self._features, self._whole = features, open_files(pattern, features + own)
         if weight is not None and not pd.api.types.is_numeric_dtype(self._whole.dtypes[weight]):
-            raise InputError(f"--weight {weight!r} must hold numbers.")
+            raise InputError(f"{keyword('weight')} {weight!r} must hold numbers.")
         self.n_rows, self.n_missing = len(self._whole), int(self._whole[target].isna().sum().compute())
         if self.n_rows == self.n_missing:
             raise InputError(f"The target {target!r} has no value in any row.")

@@ -15,7 +15,6 @@ from glassfit.dask.partitions import checked_table
 from glassfit.estimators.base import Estimator
 from glassfit.estimators.kernel.pca import KernelPCA
 from glassfit.runtime.errors import InputError, InputTypeError, collecting_warnings, listing, warn
-from glassfit.tables.columns import label_text
 
 _METHODS = ("predict", "predict_proba", "predict_raw", "decision_function")
 
@@ -82,7 +81,7 @@ def _of_frame(X: pd.DataFrame, predictor: _Predictor) -> Any:
 def _column_names(model: Any, method: str) -> list[str]:
     if isinstance(model, KernelPCA):
         return list(model.get_feature_names_out())
-    labels = [label_text(label) for label in model.classes_.tolist()]
+    labels = model._task.class_names
     if method == "decision_function" and getattr(model, "decision_function_shape", None) == "ovo":
         labels = [f"{first}_vs_{second}" for first, second in combinations(labels, 2)]
     return [("p_" if method == "predict_proba" else "raw_") + label for label in labels]

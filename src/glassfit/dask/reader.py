@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from glassfit.dask.partitions import RawPart
 from glassfit.dask.statistics import positive_rows
+from glassfit.estimators.task import Task
 from glassfit.estimators.training import refuse_infinities
 from glassfit.runtime.arrays import Floats, Ints, Matrix
 from glassfit.runtime.errors import InputError, collecting_warnings, renumbered
 from glassfit.tables.schema import Schema
 from glassfit.tables.summary import MatrixSummary, summarize
-from glassfit.tables.targets import class_positions, finite_numbers, read_column
+from glassfit.tables.targets import read_column
 
 
 class RowsChanged(InputError):
@@ -72,7 +72,7 @@ class Reader:
     owner: str
     allows_infinity: bool
     target_name: str
-    classes: NDArray[Any] | None
+    task: Task
     weight_factor: float | None
     class_factors: Floats | None = None
 
@@ -91,10 +91,7 @@ class Reader:
         with collecting_warnings() as notices:
             values = self.schema.encode(raw.X, self.owner, rows)
         cells = read_column(raw.y, self.target_name, place.length)[0]
-        if self.classes is None:
-            target = finite_numbers(cells, self.target_name, rows)
-        else:
-            target = class_positions(cells, self.target_name, self.classes, rows)
+        target = self.task.encode(cells, self.target_name, rows)
 
         matrices = [values, *(column[:, None] for column in (target, weight) if column is not None)]
         seen = MatrixSummary(

@@ -17,11 +17,13 @@ from glassfit.dask.statistics import StatsRequest, TableStatistics, ValueStats, 
 from glassfit.dask.tasks import Tasks
 from glassfit.engines.reduction import add
 from glassfit.estimators.base import TARGET_KEY, WEIGHT_KEY, Estimator
+from glassfit.estimators.task import REGRESSION, Task
 from glassfit.estimators.training import Training, rescaling_choices, with_classes_checked
 from glassfit.runtime import progress
 from glassfit.runtime.errors import DataWarning, InputError, warn
 from glassfit.runtime.sums import exact_sum
 from glassfit.runtime.threads import thread_count
+from glassfit.tables.metadata import RowMetadata
 from glassfit.tables.schema import centre_rows, complete_schema
 from glassfit.tables.summary import MatrixSummary
 
@@ -65,8 +67,9 @@ class ClusterTable:
         if like:
             reader = replace(like.reader, target_name=name, weight_factor=weighted)
         else:
-            classes, owner = contents.targets if request.classifies else None, type(estimator).__name__
-            reader = Reader(contents.schema(), owner, estimator._allows_infinity, name, classes, weighted)
+            task = Task(contents.targets) if request.classifies else REGRESSION
+            owner = type(estimator).__name__
+            reader = Reader(contents.schema(), owner, estimator._allows_infinity, name, task, weighted)
         starts = accumulate(stats.lengths, initial=0), stats.lengths, accumulate(stats.n_kept, initial=0)
         places, used = list(map(PartPlacement, *starts)), np.flatnonzero(stats.n_kept).tolist()
         pieces, places = [pieces[at] for at in used], [places[at] for at in used]
@@ -102,26 +105,26 @@ class ClusterTable:
         In place of rows it has a target and a weight for each class: that class, and its whole weight.
         """
         progress.report("Measuring the columns", 0, 1)
-        classes, columns = self.reader.classes, list(self.reader.schema.columns)
-        n_classes = 0 if classes is None else len(classes)
-        placeholders = np.empty((0, len(columns))), np.arange(float(n_classes))
+        task, columns = self.reader.task, list(self.reader.schema.columns)
+        n_classes = task.n_classes
+        placeholders = np.empty((0, len(columns))), RowMetadata(np.arange(float(n_classes)))
         n_threads = thread_count(estimator.n_jobs)
-        training = Training(self.reader.schema, *placeholders, None, None, classes, seed, n_threads)
+        training = Training(self.reader.schema, *placeholders, None, task, seed, n_threads)
         class_weight = getattr(estimator, "class_weight", None)
         if class_weight is not None:
             totals = self.total(partial(_class_totals, n_classes)).astype(np.float64)
-            training = with_classes_checked(replace(training, weight=totals), class_weight)
+            training = with_classes_checked(training.weighted(totals), class_weight)
             self.reader = replace(self.reader, class_factors=training.class_factors)
 
         seen, samples, totals, measured = self.total(partial(_profile, self.n_rows, n_classes, measure))
         seen, totals = MatrixSummary(*seen), totals.astype(np.float64)
         if n_classes and class_weight is None:
-            training = with_classes_checked(replace(training, weight=totals), None)
+            training = with_classes_checked(training.weighted(totals), None)
         own = MatrixSummary(*(counts[: len(columns)] for counts in seen))
         schema = complete_schema(columns, self.contents.named, own, np.concatenate(samples))
         self.reader = replace(self.reader, schema=schema)
         keys = [*schema.names, TARGET_KEY, WEIGHT_KEY][: len(seen.digests)]
-        training = replace(training, schema=schema, weight=totals, fingerprint=seen.fingerprint(keys))
+        training = replace(training.weighted(totals), schema=schema, fingerprint=seen.fingerprint(keys))
         return replace(training, choices=rescaling_choices(self.weight_factor)), measured
 
 

@@ -11,10 +11,14 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.exceptions import NotFittedError
 
+from glassfit.estimators.families import Family
 from glassfit.estimators.parameters import COMMON_RULES, Rule
+from glassfit.estimators.task import REGRESSION, Task
 from glassfit.estimators.training import (
     Training,
     open_target,
+    read_groups,
+    read_offset,
     refuse_infinities,
     rescaling_choices,
     seed_of,
@@ -22,6 +26,8 @@ from glassfit.estimators.training import (
     vector_digest,
     with_classes_checked,
 )
+from glassfit.losses.base import Loss
+from glassfit.losses.classification import ZeroOneLoss
 from glassfit.runtime import limits
 from glassfit.runtime.arrays import Floats, Matrix
 from glassfit.runtime.errors import FitWarning, InputError, listing, warn
@@ -29,9 +35,10 @@ from glassfit.runtime.finite import all_finite
 from glassfit.runtime.storable import NAME_BY_TYPE, require
 from glassfit.runtime.threads import thread_count
 from glassfit.tables.frames import open_frame
+from glassfit.tables.metadata import RowMetadata
 from glassfit.tables.schema import Schema, learn_schema
 from glassfit.tables.summary import summarize
-from glassfit.tables.targets import class_labels, class_positions, finite_numbers, read_weights
+from glassfit.tables.targets import class_labels, read_weights
 from glassfit.trace.finding import Finding
 from glassfit.trace.record import Trace
 
@@ -45,12 +52,13 @@ def _defaults_of(kind: type) -> dict[str, Any]:
 
 
 class Estimator(BaseEstimator):  # type: ignore[misc]
-    """A subclass gives its parameters' `_rules`, `_train` and `predict_raw`.
+    """A subclass gives its `_family`, its parameters' `_rules`, `_train` and `predict_raw`.
 
     All that a fit learns is in `schema_`, `model_` (the engine's arrays), `trace_` and `classes_`.
     Other fitted attributes are properties of those, so saving needs no code in a subclass.
     """
 
+    _family: ClassVar[Family] = Family("other")
     _rules: ClassVar[dict[str, Rule]] = {}
     _allows_infinity: ClassVar[bool] = False
     _supervised: ClassVar[bool] = True
@@ -83,11 +91,11 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def _check_state(self) -> None:
         """After loading, `require` that `model_` agrees with `schema_` and `classes_`."""
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, *extra: Any) -> Self:
+    def _fit(self, X: Any, y: Any, sample_weight: Any, *extra: Any, **by_row: Any) -> Self:
         started = time.perf_counter()
         self._check_parameters()
         with limits.refusing_memory_errors("This fit"):
-            training = self._prepare(X, y, sample_weight)
+            training = self._prepare(X, y, sample_weight, **by_row)
             model, trace = self._train(training, *extra)
         trace = replace(trace, n_rows=len(training.values), seconds=time.perf_counter() - started)
         return self._adopt(training, model, trace)
@@ -98,7 +106,16 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             if rule and not rule.allows(value):
                 raise InputError(f"{name} must be {rule.wanted}, not {value!r}.")
 
-    def _prepare(self, X: Any, y: Any, sample_weight: Any, *, fitted: bool = False) -> Training:
+    def _prepare(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        *,
+        base_margin: Any = None,
+        groups: Any = None,
+        fitted: bool = False,
+    ) -> Training:
         """The caller's data as arrays. With `fitted`, by the schema and classes already learned."""
         frame, n_threads = open_frame(X), thread_count(self.n_jobs)
         limits.check_columns(frame.n_columns)
@@ -116,23 +133,24 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             refuse_infinities(values, schema, rows)
 
         fingerprint = seen.fingerprint(schema.names)
-        target, classes = np.empty(0), None
+        target, task = np.empty(0), self._task if fitted else REGRESSION
         if self._supervised:
             cells, name = open_target(y, frame.n_rows, type(self).__name__), target_name(y)
-            if not is_classifier(self):
-                target = finite_numbers(cells, name, rows)
-            elif fitted:
-                classes, target = self.classes_, class_positions(cells, name, self.classes_, rows)
-            else:
+            if is_classifier(self) and not fitted:
                 classes, target = class_labels(cells, name, rows)
+                task = Task(classes)
+            else:
+                target = task.encode(cells, name, rows)
             fingerprint[TARGET_KEY] = vector_digest(target)
         if weight is not None:
             fingerprint[WEIGHT_KEY] = vector_digest(weight)
 
         seed = (self.trace_.seed or 0) if fitted else seed_of(getattr(self, "random_state", 0))
-        training = Training(schema, values, target, weight, rows, classes, seed, n_threads, fingerprint)
+        offset = read_offset(base_margin, frame.n_rows, task.loss.n_outputs, rows)
+        metadata = RowMetadata(target, weight, offset, read_groups(groups, frame.n_rows, rows))
+        training = Training(schema, values, metadata, rows, task, seed, n_threads, fingerprint)
         training = replace(training, choices=rescaling_choices(factor), n_table_rows=frame.n_rows)
-        if classes is None:
+        if task.is_regression:
             return training
         parameters = self.trace_.settings if fitted else vars(self)  # they may have been set anew since
         return with_classes_checked(training, parameters.get("class_weight"))
@@ -162,8 +180,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             fingerprint=training.fingerprint,
         )
         self.schema_, self.model_, self.trace_ = training.schema, model, trace
-        if training.classes is not None:
-            self.classes_: NDArray[Any] = training.classes
+        if training.task.is_classification:
+            self.classes_: NDArray[Any] = training.task.classes
         warn(FitWarning, [str(finding) for finding in trace.findings if finding.severity != "info"])
         return self
 
@@ -184,6 +202,25 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def _check_fitted(self) -> None:
         if "model_" not in self.__dict__:
             raise NotFittedError(f"This {type(self).__name__} instance is not fitted yet. Call fit first.")
+
+    @property
+    def _task(self) -> Task:
+        return Task(self.classes_) if isinstance(self, Classifier) else REGRESSION
+
+    @property
+    def _has_probabilities(self) -> bool:
+        return hasattr(self, "predict_proba")
+
+    @property
+    def _link(self) -> str:
+        """How the loss turns a raw score into a prediction. A kernel machine's scores have no link."""
+        return self.trace_.loss.get("link", "identity")
+
+    @property
+    def _metric(self) -> Loss:
+        """The loss by which the checks judge the fitted model."""
+        task = self._task
+        return task.loss if task.is_regression or self._has_probabilities else ZeroOneLoss(task.n_classes)
 
     def _encode(self, X: Any) -> Matrix:
         """New rows as the schema's matrix."""

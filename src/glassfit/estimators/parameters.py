@@ -2,10 +2,10 @@
 
 import math
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
+from functools import cache
+from pkgutil import resolve_name
 from typing import Any, NamedTuple
-
-import numpy as np
 
 
 class Rule(NamedTuple):
@@ -36,8 +36,19 @@ def one_of(*options: str | None) -> Rule:
     )
 
 
-def instance_of(wanted: str, *kinds: type) -> Rule:
-    return Rule(wanted, lambda value: isinstance(value, kinds))
+def named_in(table: Collection[str]) -> Rule:
+    """One of a registry's names, including any that are added later."""
+    return one_of(*table)._replace(allows=lambda value: isinstance(value, str) and value in table)
+
+
+def instance_of(wanted: str, *kinds: type | str) -> Rule:
+    """A class given as `module:name` is imported on first use, since the command's help loads these rules."""
+    return Rule(wanted, lambda value: any(isinstance(value, _class(kind)) for kind in kinds))
+
+
+@cache
+def _class(kind: type | str) -> Any:
+    return resolve_name(kind) if isinstance(kind, str) else kind
 
 
 def _real(wanted: str, test: Callable[[float], bool]) -> Rule:
@@ -46,7 +57,7 @@ def _real(wanted: str, test: Callable[[float], bool]) -> Rule:
 
 NONE = one_of(None)
 AUTO = one_of("auto")
-BOOLEAN = instance_of("True or False", bool, np.bool_)
+BOOLEAN = instance_of("True or False", bool, "numpy:bool_")
 NUMBER = _real("a finite number", lambda value: True)
 POSITIVE = _real("a number above 0", lambda value: value > 0)
 NON_NEGATIVE = _real("a number of at least 0", lambda value: value >= 0)
@@ -54,12 +65,12 @@ SHARE = _real("a number above 0 and at most 1", lambda value: 0 < value <= 1)
 PROPER_SHARE = _real("a number between 0 and 1", lambda value: 0 < value < 1)
 
 _THREADS = Rule("a whole number other than 0", lambda value: _is(numbers.Integral, value) and value != 0)
-_GENERATOR = instance_of("a NumPy generator", np.random.RandomState, np.random.Generator)
+_GENERATOR = instance_of("a NumPy generator", "numpy.random:RandomState", "numpy.random:Generator")
 
 COMMON_RULES = {
     "n_jobs": _THREADS | NONE,
     "random_state": whole(0) | _GENERATOR | NONE,
-    "categorical_features": Rule("a list of names or positions, or a mask", np.iterable) | NONE,
+    "categorical_features": instance_of("a list of names or positions, or a mask", Iterable) | NONE,
     "class_weight": instance_of("a dict by class", dict) | one_of("balanced", None),
     "standardize": BOOLEAN,
 }

@@ -5,15 +5,17 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from sklearn.exceptions import DataConversionWarning
 
 from glassfit.estimators.parameters import POSITIVE
+from glassfit.estimators.task import Task
 from glassfit.losses.classification import class_totals
 from glassfit.runtime import limits
 from glassfit.runtime.arrays import Floats, Ints, Matrix
 from glassfit.runtime.errors import InputError, listing, warn
 from glassfit.tables.cells import Cells
+from glassfit.tables.columns import as_category
+from glassfit.tables.metadata import RowMetadata
 from glassfit.tables.schema import Schema
 from glassfit.tables.summary import summarize
 from glassfit.tables.targets import read_column, refuse_rows
@@ -25,17 +27,15 @@ from glassfit.trace.record import Choice
 class Training:
     """The rows that a fit sees. Rows of weight zero are gone; `rows` then gives the others' numbers.
 
-    `target` holds numbers, or positions among `classes`, and is empty where there is no target.
-    `weight` is `None` where all are 1, and includes any class weights. `n_table_rows` counts the rows
-    that the caller gave, whatever they weigh.
+    The target is empty for an estimator that has none. The weight is `None` where all are 1, and includes
+    any class weights. `n_table_rows` counts the rows that the caller gave, whatever they weigh.
     """
 
     schema: Schema
     values: Matrix
-    target: Floats
-    weight: Floats | None
+    metadata: RowMetadata
     rows: Ints | None
-    classes: NDArray[Any] | None
+    task: Task
     seed: int
     n_threads: int
     fingerprint: dict[str, str] = field(default_factory=dict)
@@ -43,6 +43,17 @@ class Training:
     findings: tuple[Finding, ...] = ()
     class_factors: Floats | None = None
     n_table_rows: int = 0
+
+    @property
+    def target(self) -> Floats:
+        return self.metadata.target
+
+    @property
+    def weight(self) -> Floats | None:
+        return self.metadata.weight
+
+    def weighted(self, weight: Floats) -> "Training":
+        return replace(self, metadata=replace(self.metadata, weight=weight))
 
     @property
     def row_numbers(self) -> Ints:
@@ -65,6 +76,29 @@ def open_target(y: Any, n_rows: int, owner: str) -> Cells:
             ["A column-vector y was passed when a 1d array was expected; it is read as one."],
         )
     return cells
+
+
+def read_offset(base_margin: Any, n_rows: int, n_outputs: int, rows: Ints | None) -> Floats | None:
+    """A raw score for each row and output."""
+    if base_margin is None:
+        return None
+    try:
+        margin = np.array(base_margin, np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"base_margin must hold numbers: {error}.") from error
+    wanted = (n_rows, n_outputs) if n_outputs > 1 else (n_rows,)
+    if margin.shape not in (wanted, (n_rows, n_outputs)):
+        raise InputError(f"base_margin must have shape {wanted}, not {margin.shape}.")
+    margin = margin.reshape(n_rows, n_outputs)[slice(None) if rows is None else rows]
+    refuse_rows(np.isfinite(margin).sum(axis=1) < n_outputs, "base_margin is missing or infinite", rows)
+    return margin
+
+
+def read_groups(groups: Any, n_rows: int, rows: Ints | None) -> Ints | None:
+    if groups is None:
+        return None
+    codes = as_category(read_column(groups, "groups", n_rows)[0]).values
+    return np.unique(codes if rows is None else codes[rows], return_inverse=True)[1].astype(np.int64)
 
 
 def seed_of(random_state: Any) -> int:
@@ -93,8 +127,7 @@ def vector_digest(vector: Floats, first_row: int = 0) -> str:
 
 def with_classes_checked(training: Training, class_weight: Any) -> Training:
     """Refuse a single class, report classes of a single row, and fold in the class weights."""
-    assert training.classes is not None
-    labels = training.classes.tolist()
+    labels = training.task.labels
     if len(labels) < 2:
         raise InputError(f"The target has only one class, {labels[0]!r}; a classifier needs at least two.")
     limits.check_classes(len(labels))
@@ -112,8 +145,8 @@ def with_classes_checked(training: Training, class_weight: Any) -> Training:
     if class_weight is None:
         return training
     factors = class_factors(class_weight, labels, totals)
-    weight = factors[training.target.astype(np.intp)] * (1.0 if training.weight is None else training.weight)
-    return replace(training, weight=weight, class_factors=factors)
+    weight = factors[training.target.astype(np.intp)] * training.metadata.weights
+    return replace(training.weighted(weight), class_factors=factors)
 
 
 def class_factors(class_weight: Any, labels: list[Any], totals: Floats) -> Floats:

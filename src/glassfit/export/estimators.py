@@ -1,15 +1,22 @@
 """What each estimator predicts, as ONNX."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from glassfit.engines.boosting.model.forest import Forest
 from glassfit.engines.kernel.ridge.calibration import RidgeCalibration
 from glassfit.engines.kernel.svm.pairs import PairCalibration
-from glassfit.estimators.kernel.base import KernelModel
-from glassfit.estimators.kernel.svm import SVMClassifier
-from glassfit.estimators.linear.model import LinearModel
+from glassfit.estimators.base import Estimator
+from glassfit.estimators.families import (
+    BOOSTING,
+    GAUSSIAN_PROCESS,
+    KERNEL_RIDGE,
+    LINEAR,
+    PERCEPTRON,
+    SVM,
+    Family,
+)
 from glassfit.export.builder import Value
 from glassfit.export.forest import forest_scores
 from glassfit.export.kernel import kernel_scores, ridge_probabilities
@@ -25,35 +32,33 @@ class Classified(NamedTuple):
     probabilities: Value | None
 
 
-def _raw(values: Value, estimator: Any) -> Value:
-    """(row, output)"""
-    match model := estimator.model_:
-        case LinearModel():
-            return linear_scores(values, model)
-        case Forest(fitted_with_margin=True):
-            raise InputError("Cannot export a model fitted with base_margin: the graph has no input for it.")
-        case Forest():
-            return forest_scores(values, model)
-        case KernelModel():
-            return kernel_scores(values, model)
-    raise InputError(f"Cannot export a {type(estimator).__name__}.")
+# From encoded rows and an estimator's `model_` to raw scores, as (row, output).
+_SCORES: dict[Family, Callable[[Value, Any], Value]] = {LINEAR: linear_scores, BOOSTING: forest_scores}
+_SCORES |= dict.fromkeys((KERNEL_RIDGE, SVM, PERCEPTRON, GAUSSIAN_PROCESS), kernel_scores)
 
 
-def numbers(values: Value, estimator: Any) -> Value:
+def _raw(values: Value, estimator: Estimator) -> Value:
+    if not estimator._family.can_export:
+        raise InputError(f"Cannot export a {type(estimator).__name__}.")
+    if "base_margin" in estimator.trace_.details:
+        raise InputError("Cannot export a model fitted with base_margin: the graph has no input for it.")
+    return _SCORES[estimator._family](values, estimator.model_)
+
+
+def numbers(values: Value, estimator: Estimator) -> Value:
     """A regressor's predictions."""
-    raw = _raw(values, estimator).columns(0)
-    link = estimator.model_.link if isinstance(estimator.model_, Forest) else "identity"
+    raw, link = _raw(values, estimator).columns(0), estimator._link
     if link == "logit":
         return _both_sides(raw.as_column(), 0.5).op("Softmax", axis=1).columns(1)
     return raw.op("Exp") if link == "log" else raw
 
 
-def classes(values: Value, estimator: Any) -> Classified:
-    raw, model, is_binary = _raw(values, estimator), estimator.model_, len(estimator.classes_) == 2
-    if not isinstance(model, KernelModel):
+def classes(values: Value, estimator: Estimator) -> Classified:
+    raw, model, is_binary = _raw(values, estimator), estimator.model_, estimator._task.name == "binary"
+    if estimator._link != "identity":
         scores = _both_sides(raw, 0.5) if is_binary else raw
         return Classified(scores, scores.op("Softmax", axis=1))
-    n_classes, by_pairs = len(estimator.classes_), isinstance(estimator, SVMClassifier)
+    n_classes, by_pairs = estimator._task.n_classes, estimator._family is SVM
     scores = _both_sides(raw, 1.0) if is_binary else voted_scores(raw, n_classes) if by_pairs else raw
     if isinstance(model.extra, PairCalibration):
         return Classified(scores, pair_probabilities(raw, scores, model.extra, n_classes))

@@ -9,17 +9,16 @@ from onnx import ModelProto, helper
 from sklearn.base import is_classifier, is_regressor
 
 from glassfit.estimators.base import Estimator
+from glassfit.estimators.task import UNSEEN_CLASS
 from glassfit.export import estimators
 from glassfit.export.builder import BOOL, DOUBLE, STRING, Graph, Value
 from glassfit.export.inputs import encoded, input_names
+from glassfit.losses.classification import SMALLEST_PROBABILITY
 from glassfit.runtime.errors import InputError
 from glassfit.study.data.target import LARGEST_LOG, Transform
-from glassfit.study.evaluation.metrics import SMALLEST_PROBABILITY
 from glassfit.study.postprocess.conformal import Intervals
-from glassfit.study.selection.candidates import UNMET_CLASS
 from glassfit.study.serving.scoring import Scorer
 from glassfit.study.study import Study
-from glassfit.tables.columns import label_text
 
 
 def build(model: Any) -> ModelProto:
@@ -33,11 +32,11 @@ def build(model: Any) -> ModelProto:
     graph = Graph(input_names(estimator.schema_))
     values = encoded(graph, estimator.schema_)
     metadata = {"columns": json.dumps(estimator.schema_.names)}
-    if scorer.target.classes is None:
+    if scorer.target.task.is_regression:
         _regression(values, scorer)
     else:
-        _classification(values, scorer, scorer.target.classes, by_probability=isinstance(model, Study))
-        metadata["classes"] = json.dumps(scorer.target.classes.tolist(), default=str)
+        _classification(values, scorer, by_probability=isinstance(model, Study))
+        metadata["classes"] = json.dumps(scorer.target.task.labels, default=str)
     if isinstance(model, Study):
         metadata |= {"target": model.target, "verdict": model.verdict}
     return graph.model(type(estimator).__name__, metadata)
@@ -71,9 +70,9 @@ def _in_users_units(fitted: Value, transform: Transform) -> Value:
     return grown if transform.kind == "log" else grown - 1.0
 
 
-def _classification(values: Value, scorer: Scorer, classes: NDArray[Any], by_probability: bool) -> None:
+def _classification(values: Value, scorer: Scorer, by_probability: bool) -> None:
     graph, (scores, probabilities) = values.graph, estimators.classes(values, scorer.model)
-    review = None
+    review, classes = None, scorer.target.task.classes
     if by_probability and probabilities is not None:
         scores = probabilities = _calibrated(probabilities, scorer)
         if scorer.policy is not None:
@@ -93,10 +92,10 @@ def _classification(values: Value, scorer: Scorer, classes: NDArray[Any], by_pro
 
 def _calibrated(probabilities: Value, scorer: Scorer) -> Value:
     """As `Scorer.output`: a probability for each of the study's classes, then its calibration."""
-    known, names = [label_text(label) for label in scorer.model.classes_.tolist()], scorer.target.class_names
+    known, names = scorer.model._task.class_names, scorer.target.task.class_names
     if known != names:
         placed = np.array([[float(label == name) for name in names] for label in known])
-        widened = probabilities @ placed + UNMET_CLASS * (1 - placed.sum(axis=0))
+        widened = probabilities @ placed + UNSEEN_CLASS * (1 - placed.sum(axis=0))
         probabilities = widened / widened.row_sums(keepdims=True)
     if scorer.calibration is None:
         return probabilities

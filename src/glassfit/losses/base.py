@@ -1,16 +1,21 @@
-"""A loss scores one row's raw score against its target."""
+"""A loss scores one row's raw score against its target. Other layers ask it for its traits."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, Self
 
 import numpy as np
 
-from glassfit.losses.links import INVERSE_LINKS
+from glassfit.losses.links import INVERSE_LINKS, LINKS
 from glassfit.losses.passes import NO_PASS
 from glassfit.runtime.arrays import Flags, Floats
 from glassfit.runtime.errors import InputError
 
 # Stands for "every row weighs 1" in loops, which would compile a second time for `None`.
 UNWEIGHTED: Floats = np.empty(0)
+
+Parameters = Mapping[str, Any]
+Chosen = dict[str, tuple[Any, str]]  # the value and the reason for each parameter that was left open
 
 
 class Loss(ABC):
@@ -34,6 +39,8 @@ class Loss(ABC):
     n_outputs = 1
     report_factor = 1.0
     _pass = NO_PASS  # the compiled pass that does what `_evaluate` does, for a loss that takes Newton steps
+    _parameter_names: tuple[str, ...] = ()  # the estimator's parameters that only this loss reads
+    _fits_from_sums = False  # sums over rows give its best constant and its leaves, as a cluster needs
 
     @abstractmethod
     def value(self, y: Floats, raw: Floats) -> Floats:
@@ -74,6 +81,35 @@ class Loss(ABC):
 
     def describe(self) -> dict[str, str]:
         return {key: getattr(self, key) for key in ("name", "domain", "raw_score", "differentiated", "link")}
+
+    @classmethod
+    def _from_parameters(
+        cls, parameters: Parameters, y: Floats, weight: Floats | None
+    ) -> tuple[Self, Chosen]:
+        """The loss that an estimator's parameters describe."""
+        return cls(), {}
+
+    @property
+    def _metric(self) -> "Loss | None":
+        """The loss by which the checks judge a model fitted with this one; `None` for the task's own."""
+        return None
+
+    @property
+    def _label(self) -> str:
+        """Its name in a sentence."""
+        return self.name.replace("_", " ")
+
+    def _row_losses(self, y: Floats, predicted: Floats) -> Floats:
+        """Each row's loss as it is reported. This and the next two deal in predictions, not raw scores."""
+        return self.report_factor * self.value(y, LINKS[self.link](predicted))
+
+    def _residuals(self, y: Floats, predicted: Floats) -> Floats:
+        """What is left to predict. It averages zero wherever the prediction is the best possible."""
+        return -self.gradient(y, LINKS[self.link](predicted))
+
+    def _baseline(self, y: Floats, weight: Floats | None) -> Floats:
+        """The best constant prediction."""
+        return np.asarray(self.predict(self.best_constant(y, weight))[0])
 
     def _evaluate(self, y: Floats, raw: Floats, weight: Floats, out: Floats, start: int, stop: int) -> float:
         """The engines' way in: one pass over rows `start` to `stop`; returns their weighted total value.

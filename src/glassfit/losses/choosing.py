@@ -7,14 +7,10 @@ import numpy as np
 from glassfit.losses.base import Loss
 from glassfit.losses.checking import check_gradient
 from glassfit.losses.links import INVERSE_LINKS
-from glassfit.losses.regression import AbsoluteError, Gamma, Huber, Poisson, Quantile, SquaredError
 from glassfit.runtime.arrays import Floats
 from glassfit.runtime.errors import InputError
 from glassfit.runtime.storable import NAME_BY_TYPE
 
-REGRESSION_LOSSES: dict[str, type[Loss]] = {
-    loss.name: loss for loss in (SquaredError, AbsoluteError, Huber, Quantile, Poisson, Gamma)
-}
 _CHECKED_ROWS = 256
 _DEFINING = ("value", "gradient", "hessian", "best_constant")
 

@@ -11,6 +11,8 @@ from glassfit.runtime.arrays import Flags, Floats
 from glassfit.runtime.storable import storable
 from glassfit.runtime.sums import exact_sum
 
+SMALLEST_PROBABILITY = 1e-15
+
 
 def class_totals(y: Floats, weight: Floats | None, n_classes: int) -> Floats:
     """Each class's weight, with no dependence on the order of the rows."""
@@ -19,9 +21,29 @@ def class_totals(y: Floats, weight: Floats | None, n_classes: int) -> Floats:
     return np.array([float(exact_sum(weight[y == label])) for label in range(n_classes)])
 
 
+def log_losses(y: Floats, probabilities: Floats) -> Floats:
+    return -np.log(np.clip(probabilities[np.arange(len(y)), y.astype(np.intp)], SMALLEST_PROBABILITY, 1))
+
+
+class ClassLoss(Loss):
+    """Its predictions are probabilities, with a column for each class even where there are two."""
+
+    _fits_from_sums = True
+
+    def _row_losses(self, y: Floats, predicted: Floats) -> Floats:
+        return log_losses(y, predicted)
+
+    def _residuals(self, y: Floats, predicted: Floats) -> Floats:
+        return np.asarray(np.eye(predicted.shape[1])[y.astype(np.intp)] - predicted)
+
+    def _baseline(self, y: Floats, weight: Floats | None) -> Floats:
+        totals = np.bincount(y.astype(np.intp), weight, max(2, self.n_outputs))
+        return np.asarray(totals / totals.sum())
+
+
 @storable("losses.BinaryLogLoss")
 @dataclass(frozen=True)
-class BinaryLogLoss(Loss):
+class BinaryLogLoss(ClassLoss):
     """log(1 + e^F) - y F. Its pseudo-residual is y - p, with p = 1 / (1 + e^-F)."""
 
     name = "log_loss"
@@ -54,7 +76,7 @@ class BinaryLogLoss(Loss):
 
 @storable("losses.MultinomialLogLoss")
 @dataclass(frozen=True)
-class MultinomialLogLoss(Loss):
+class MultinomialLogLoss(ClassLoss):
     """log(sum_k e^F_k) - F_y, with a raw score for each of `n_outputs` classes."""
 
     n_outputs: int = 3
@@ -96,5 +118,18 @@ class MultinomialLogLoss(Loss):
         return multinomial_pass(y[start:stop], raw, weight[start:stop], out, start, work)
 
 
-def log_loss_for(n_classes: int) -> Loss:
-    return BinaryLogLoss() if n_classes == 2 else MultinomialLogLoss(n_classes)
+@dataclass(frozen=True)
+class ZeroOneLoss(ClassLoss):
+    """1 for a wrong class. It has no slope to fit by, and judges a classifier that gives no probabilities."""
+
+    n_outputs: int = 2
+
+    name = "error_rate"
+
+    def value(self, y: Floats, raw: Floats) -> Floats:
+        return np.asarray(raw.argmax(axis=1) != y, np.float64)
+
+    def gradient(self, y: Floats, raw: Floats) -> Floats:
+        return np.zeros_like(raw)
+
+    _row_losses = Loss._row_losses

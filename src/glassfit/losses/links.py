@@ -45,3 +45,6 @@ INVERSE_LINKS: dict[str, Callable[[Floats], Floats]] = {
     "logit": sigmoid,
     "softmax": softmax,
 }
+
+# From a predicted number back to its raw score.
+LINKS: dict[str, Callable[[Floats], Floats]] = {"identity": lambda predicted: predicted, "log": np.log}

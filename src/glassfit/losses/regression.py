@@ -1,16 +1,27 @@
 """Losses for a numeric target. `F` is the raw score and `r = y - F` the residual."""
 
 from dataclasses import dataclass
+from typing import Self, TypeVar
 
 import numpy as np
 
-from glassfit.losses.base import Loss
+from glassfit.losses.base import Chosen, Loss, Parameters
 from glassfit.losses.passes import SQUARED_PASS, squared_pass
 from glassfit.runtime.arrays import Flags, Floats
 from glassfit.runtime.errors import InputError
 from glassfit.runtime.jit.compile import summing_loop
 from glassfit.runtime.storable import storable
 from glassfit.runtime.sums import total_weight, weighted_sum
+
+LossClass = TypeVar("LossClass", bound=type[Loss])
+
+REGRESSION_LOSSES: dict[str, type[Loss]] = {}
+
+
+def regression_loss(cls: LossClass) -> LossClass:
+    """Register a dataclass of a loss, so that estimators take its name and model files can hold it."""
+    REGRESSION_LOSSES[cls.name] = cls
+    return storable(f"losses.{cls.__name__}")(cls)
 
 
 def weighted_mean(y: Floats, weight: Floats | None) -> float:
@@ -30,7 +41,7 @@ def weighted_quantile(y: Floats, weight: Floats | None, quantile: float) -> floa
     return float(y[order[ends]].mean())
 
 
-@storable("losses.SquaredError")
+@regression_loss
 @dataclass(frozen=True)
 class SquaredError(Loss):
     """r^2 / 2, reported as the mean squared error."""
@@ -40,6 +51,7 @@ class SquaredError(Loss):
     differentiated = "(y - F)^2 / 2, by the raw score F; the reported loss is the MSE"
     report_factor = 2.0
     _pass = SQUARED_PASS
+    _fits_from_sums = True
 
     def value(self, y: Floats, raw: Floats) -> Floats:
         return (y - raw) ** 2 / 2
@@ -53,6 +65,9 @@ class SquaredError(Loss):
     def best_constant(self, y: Floats, weight: Floats | None = None) -> Floats:
         return np.array([weighted_mean(y, weight)])
 
+    def _baseline(self, y: Floats, weight: Floats | None) -> Floats:
+        return np.asarray(np.average(y, weights=weight))
+
     def _evaluate(self, y: Floats, raw: Floats, weight: Floats, out: Floats, start: int, stop: int) -> float:
         return squared_pass(y[start:stop], raw[0, start:stop], weight[start:stop], out[0, start:stop])
 
@@ -64,25 +79,10 @@ class KinkedLoss(Loss):
         return np.ones_like(raw)
 
 
-@storable("losses.Quantile")
-@dataclass(frozen=True)
-class Quantile(KinkedLoss):
-    """The pinball loss: q r above the prediction, (q - 1) r below it."""
+class PinballLoss(KinkedLoss):
+    """A loss whose best prediction is a quantile of the target."""
 
-    quantile: float = 0.5
-    name = "quantile"
-    raw_score = "the predicted quantile"
-    differentiated = "max(q (y - F), (q - 1) (y - F)), by the raw score F; zero where y = F"
-
-    def __post_init__(self) -> None:
-        if not 0 < self.quantile < 1:
-            raise InputError(f"quantile must lie strictly between 0 and 1, not {self.quantile!r}.")
-
-    def value(self, y: Floats, raw: Floats) -> Floats:
-        return (raw - y) * self.gradient(y, raw)
-
-    def gradient(self, y: Floats, raw: Floats) -> Floats:
-        return (y < raw) * (1 - self.quantile) - (y > raw) * self.quantile
+    quantile: float
 
     def hessian(self, y: Floats, raw: Floats) -> Floats:
         return np.zeros_like(raw)
@@ -90,10 +90,20 @@ class Quantile(KinkedLoss):
     def best_constant(self, y: Floats, weight: Floats | None = None) -> Floats:
         return np.array([weighted_quantile(y, weight, self.quantile)])
 
+    @property
+    def _metric(self) -> Loss:
+        return AbsoluteError() if self.quantile == 0.5 else self
 
-@storable("losses.AbsoluteError")
+    def _residuals(self, y: Floats, predicted: Floats) -> Floats:
+        return np.asarray(self.quantile - (y < predicted) - 0.5 * (y == predicted))
+
+    def _baseline(self, y: Floats, weight: Floats | None) -> Floats:
+        return np.asarray(np.quantile(y, self.quantile, weights=weight, method="inverted_cdf"))
+
+
+@regression_loss
 @dataclass(frozen=True)
-class AbsoluteError(KinkedLoss):
+class AbsoluteError(PinballLoss):
     """|r|."""
 
     name = "absolute_error"
@@ -106,12 +116,6 @@ class AbsoluteError(KinkedLoss):
 
     def gradient(self, y: Floats, raw: Floats) -> Floats:
         return np.sign(raw - y)
-
-    def hessian(self, y: Floats, raw: Floats) -> Floats:
-        return np.zeros_like(raw)
-
-    def best_constant(self, y: Floats, weight: Floats | None = None) -> Floats:
-        return np.array([weighted_quantile(y, weight, self.quantile)])
 
 
 @summing_loop
@@ -131,7 +135,7 @@ def _huber_centre(y: Floats, weight: Floats, delta: float) -> float:
     return centre
 
 
-@storable("losses.Huber")
+@regression_loss
 @dataclass(frozen=True)
 class Huber(KinkedLoss):
     """r^2 / 2 within `delta` of the prediction (in the target's units), and straight beyond."""
@@ -140,6 +144,18 @@ class Huber(KinkedLoss):
     name = "huber"
     raw_score = "the predicted centre, between mean and median"
     differentiated = "(y - F)^2 / 2 within delta, delta (|y - F| - delta / 2) beyond, by the raw score F"
+    _metric = AbsoluteError()  # a model that shrugs off outliers must not be judged by their squares
+    _parameter_names = ("huber_delta",)
+
+    @classmethod
+    def _from_parameters(
+        cls, parameters: Parameters, y: Floats, weight: Floats | None
+    ) -> tuple[Self, Chosen]:
+        if parameters["huber_delta"] != "auto":
+            return cls(float(parameters["huber_delta"])), {}
+        misses = np.abs(y - weighted_quantile(y, weight, 0.5))
+        delta = weighted_quantile(misses, weight, 0.5) or weighted_mean(misses, weight) or 1.0
+        return cls(delta), {"huber_delta": (delta, "the target's typical distance from its median")}
 
     def __post_init__(self) -> None:
         if not 0 < self.delta < np.inf:
@@ -161,11 +177,41 @@ class Huber(KinkedLoss):
         return np.array([median + _huber_centre(y - median, weight, self.delta)])
 
 
+@regression_loss
+@dataclass(frozen=True)
+class Quantile(PinballLoss):
+    """The pinball loss: q r above the prediction, (q - 1) r below it."""
+
+    quantile: float = 0.5
+    name = "quantile"
+    raw_score = "the predicted quantile"
+    differentiated = "max(q (y - F), (q - 1) (y - F)), by the raw score F; zero where y = F"
+    _label = "quantile loss"
+    _parameter_names = ("quantile",)
+
+    @classmethod
+    def _from_parameters(
+        cls, parameters: Parameters, y: Floats, weight: Floats | None
+    ) -> tuple[Self, Chosen]:
+        return cls(float(parameters["quantile"] or 0.5)), {}
+
+    def __post_init__(self) -> None:
+        if not 0 < self.quantile < 1:
+            raise InputError(f"quantile must lie strictly between 0 and 1, not {self.quantile!r}.")
+
+    def value(self, y: Floats, raw: Floats) -> Floats:
+        return (raw - y) * self.gradient(y, raw)
+
+    def gradient(self, y: Floats, raw: Floats) -> Floats:
+        return (y < raw) * (1 - self.quantile) - (y > raw) * self.quantile
+
+
 class LogMeanLoss(Loss):
     """A deviance whose raw score is the logarithm of the predicted mean."""
 
     raw_score = "the logarithm of the predicted mean"
     link = "log"
+    _fits_from_sums = True
 
     def best_constant(self, y: Floats, weight: Floats | None = None) -> Floats:
         if not y.any():
@@ -173,7 +219,7 @@ class LogMeanLoss(Loss):
         return np.log([weighted_mean(y, weight)])
 
 
-@storable("losses.Poisson")
+@regression_loss
 @dataclass(frozen=True)
 class Poisson(LogMeanLoss):
     """Half the Poisson deviance, for counts: y log(y / m) - y + m, with m = e^F."""
@@ -200,7 +246,7 @@ class Poisson(LogMeanLoss):
         return np.log(np.maximum(1 - gradient / hessian, 1e-3))
 
 
-@storable("losses.Gamma")
+@regression_loss
 @dataclass(frozen=True)
 class Gamma(LogMeanLoss):
     """Half the gamma deviance, for positive amounts: y / m - log(y / m) - 1, with m = e^F."""

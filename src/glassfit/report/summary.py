@@ -44,12 +44,12 @@ def summarise(study: Study) -> Summary:
 
 
 def _predicts(study: Study) -> Fact:
-    if study.classes is None:
+    if study._task.is_regression:
         kind = "A number" if study.transform.kind == "identity" else "A number, fitted as its logarithm"
     elif study.task == "binary":
         kind = f"One of 2 classes (positive: {clipped(study.positive, 30)})"
     else:
-        kind = f"One of {len(study.classes):,} classes"
+        kind = f"One of {study._task.n_classes:,} classes"
     lines = [
         f"{kind}, from {count(len(study.features), 'column')}. "
         f"Learned on {count(study.n_training_rows, 'row')}."
@@ -72,7 +72,7 @@ def _expected(study: Study) -> Fact:
         f"95% interval {interval_text(name, own['low'], own['high'])}{units}. "
         f"A constant baseline gets {score_text(name, own['baseline'])}."
     ]
-    plain = "cost" if "cost" in rows else "mae" if study.classes is None else "accuracy"
+    plain = "cost" if "cost" in rows else "mae" if study._task.is_regression else "accuracy"
     if plain != name:
         row = rows[plain]
         value, baseline = score_text(plain, row["value"]), score_text(plain, row["baseline"])

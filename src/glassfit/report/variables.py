@@ -42,10 +42,10 @@ class TrainingRows:
     def target(self) -> Variable:
         """In the user's units. Of two classes, the positive one has code 1."""
         study = self.study
-        if study.classes is None:
+        if study._task.is_regression:
             values = study.transform.inverse(self.y.to_numpy())
             return Variable(study.target, values, numbers=values)
-        classes = study.classes
+        classes = study._task.labels
         if study.task == "binary":
             classes = sorted(classes, key=lambda label: bool(label == study.positive))
         coded = self.y.alias("").replace_strict(classes, range(len(classes)), return_dtype=pl.Float64)

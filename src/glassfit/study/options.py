@@ -1,16 +1,23 @@
-"""What the user asked of a study, checked before any work starts."""
+"""The options of a study, each declared once: `fit`, `compare` and their commands all read them here.
 
+The command's help imports this file, so it must import nothing heavy.
+"""
+
+import inspect
 import os
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
-from typing import Any, Self
+from collections.abc import Callable, Mapping
+from dataclasses import Field, dataclass, field, fields
+from functools import partial
+from typing import Any, TypeVar
 
 from glassfit.estimators import parameters as rules
+from glassfit.estimators.families import FAMILIES
 from glassfit.runtime.errors import InputError, suggestion
+from glassfit.runtime.keywords import keyword
 from glassfit.tables.options import ReadOptions
 
-FAMILIES = ("linear", "boosting", "kernel")  # from the simplest
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 _MILLISECONDS = {"": 1.0, "us": 1e-3, "µs": 1e-3, "ms": 1.0, "s": 1e3}
 _SECONDS = {"": 1.0, "ms": 1e-3, "s": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0}
@@ -19,72 +26,187 @@ _BYTES = {"": 1.0, "b": 1.0} | {
     for power, letter in enumerate("kmg", 1)
     for ending, base in (("", 1000), ("b", 1000), ("ib", 1024))
 }
-_NAME = rules.instance_of("a name", str)
-_RULES = {
-    "target": _NAME,
-    "model": rules.one_of("auto", *FAMILIES),
-    "task": rules.one_of("regression", "classification", "binary", "multiclass", None),
-    **dict.fromkeys(("metric", "weight", "time", "group"), _NAME | rules.NONE),
-    "log_target": rules.BOOLEAN,
-    "seed": rules.whole(0, 2**32 - 1),
-    "folds": rules.whole(1, 100) | rules.NONE,
-    "coverage": rules.PROPER_SHARE,
-    "review_cost": rules.NON_NEGATIVE | rules.NONE,
-    "set": rules.instance_of("a dict of settings by name", Mapping),
-    "n_jobs": rules.COMMON_RULES["n_jobs"],
-}
+_NAME = rules.instance_of("a name", str) | rules.NONE
+_TASKS = rules.one_of("regression", "classification", "binary", "multiclass", None)
+
+
+def _option(default: Any, metavar: str, text: str, rule: rules.Rule | None = None, **more: Any) -> Any:
+    """`metavar` and `text` are for the command's help.
+
+    In `more`: `kind`, the type that the command parses if it is not text; `convert`, which brings a value
+    that has passed `rule` into the form that the study uses; and `fit_only`, if `compare` has no use for it.
+    """
+    return field(default=default, metadata={"metavar": metavar, "help": text, "rule": rule, **more})
+
+
+def _columns(text: str) -> Any:
+    return _option((), "COLUMNS", text, kind=list[str], convert=lambda given, _: column_names(given))
+
+
+def _limit(metavar: str, text: str, units: dict[str, float], wanted: str) -> Any:
+    return _option(None, metavar, text, convert=partial(_quantity, units, wanted), fit_only=True)
+
+
+def _quantity(units: dict[str, float], wanted: str, given: Any, name: str) -> float | None:
+    if given is None:
+        return None
+    match = re.fullmatch(r"\s*(\d*\.?\d+(?:e[-+]?\d+)?)\s*(\D*?)\s*", str(given).lower())
+    if not match or match[2] not in units or not 0 < float(match[1]) < 1e200:
+        raise InputError(f"{keyword(name)} must be above 0 ({wanted}), not {given!r}.")
+    return float(match[1]) * units[match[2]]
 
 
 @dataclass
 class Options:
-    """The keywords of `fit`, which describes them. Quantities become seconds, milliseconds and bytes."""
+    """What the user asked of a study, checked before any work starts.
+
+    Limits become seconds, milliseconds and bytes. The lines below also document `fit` and `compare`.
+
+    Args:
+        model: `auto` compares `linear`, `boosting` and `kernel`; or one of those.
+        task: `regression` or `classification`; inferred if not given.
+        positive: The class that counts as positive, of two.
+        drop: Columns to leave out.
+        use: Columns to keep although they look like identifiers.
+        weight: A column of row weights.
+        metric: What decides: `rmse`, `mae`, `mse` or `r2`; `log_loss`, `auc`, `brier` or `accuracy`.
+        time: A column of dates or numbers. Models are then judged on later rows than they learn from.
+        group: A column whose groups never straddle a split. It is not an input.
+        slice: Columns within whose values the score is also reported.
+        log_target: Fit the target's logarithm. Scores and predictions stay in its own units.
+        seed: Decides the splits and every model's chance.
+        folds: The number of folds; 5, 3 or a single split, by the table's size, if not given.
+        time_limit: Seconds, or text such as `5m`, after which fits keep what they have.
+        max_latency: Rule out a model that takes longer for one row: milliseconds, or like `500us`.
+        max_size: Rule out a model that is larger when saved: bytes, or like `2MB`.
+        cost: The costs of mistakes, as `{"fn": 5, "fp": 1}` or a matrix with a row for each true class.
+        review_cost: The cost of passing a row to a person. Rows for which that is cheaper are flagged.
+        coverage: The share of rows that prediction intervals should cover.
+        set: Estimator settings, such as `{"learning_rate": 0.05}` or `{"linear.alpha": 1.0}`.
+        n_jobs: Threads; -1 is every core.
+    """
 
     target: str
-    model: str = "auto"
-    task: str | None = None
-    positive: Any = None
-    drop: Any = ()
-    use: Any = ()
-    weight: str | None = None
-    metric: str | None = None
-    time: str | None = None
-    group: str | None = None
-    slice: Any = ()
-    log_target: bool = False
-    seed: int = 0
-    folds: int | None = None
-    time_limit: Any = None
-    max_latency: Any = None
-    max_size: Any = None
-    cost: Any = None
-    review_cost: float | None = None
-    coverage: float = 0.9
-    set: Mapping[str, Any] = field(default_factory=dict)
-    n_jobs: int | None = -1
+    model: str = _option(
+        "auto", "NAME", "auto (default), linear, boosting or kernel.", rules.AUTO | rules.named_in(FAMILIES)
+    )
+    task: str | None = _option(None, "TASK", "regression or classification; inferred if not given.", _TASKS)
+    positive: Any = _option(None, "CLASS", "The positive one of two classes.")
+    drop: Any = _columns("Leave these columns out.")
+    use: Any = _columns("Keep these, though they look like identifiers.")
+    weight: str | None = _option(None, "COLUMN", "Row weights: 2 counts a row twice.", _NAME)
+    metric: str | None = _option(
+        None,
+        "NAME",
+        "What decides: rmse (default), mae, mse, r2; log_loss (default), auc, brier, accuracy.",
+        _NAME,
+    )
+    time: str | None = _option(None, "COLUMN", "Judge models on later rows than they learn from.", _NAME)
+    group: str | None = _option(None, "COLUMN", "Keep each group on one side of every split.", _NAME)
+    slice: Any = _columns("Also score within each value of these.")
+    log_target: bool = _option(
+        False, "", "Fit the logarithm; results keep their units.", rules.BOOLEAN, kind=bool
+    )
+    seed: int = _option(
+        0, "N", "Decides the splits and all other chance. Default: 0.", rules.whole(0, 2**32 - 1), kind=int
+    )
+    folds: int | None = _option(
+        None,
+        "N",
+        "Default: 5, 3 or 1, by the table's size.",
+        rules.whole(1, 100) | rules.NONE,
+        kind=int,
+        fit_only=True,
+    )
+    time_limit: Any = _limit("TIME", "Seconds, or like 5m.", _SECONDS, "seconds, or like 5m")
+    max_latency: Any = _limit(
+        "TIME",
+        "Rule out slower models: milliseconds a row, or like 500us.",
+        _MILLISECONDS,
+        "like 2ms or 500us",
+    )
+    max_size: Any = _limit(
+        "SIZE", "Rule out larger models: bytes, or like 2MB.", _BYTES, "bytes, or like 500kB or 2MB"
+    )
+    cost: Any = _option(None, "COSTS", "Costs of mistakes: fn=5,fp=1, or a matrix by true class: '0,1;5,0'.")
+    review_cost: float | None = _option(
+        None,
+        "COST",
+        "Flag rows for which a review is cheaper than deciding.",
+        rules.NON_NEGATIVE | rules.NONE,
+        kind=float,
+    )
+    coverage: float = _option(
+        0.9,
+        "SHARE",
+        "What prediction intervals should cover. Default: 0.9.",
+        rules.PROPER_SHARE,
+        kind=float,
+        fit_only=True,
+    )
+    set: Any = _option(
+        None,
+        "NAME=VALUE",
+        "An estimator setting, such as learning_rate=0.05 or linear.alpha=1.",
+        rules.instance_of("a dict of settings by name", Mapping),
+        kind=list[str],
+    )
+    n_jobs: int | None = _option(
+        -1, "N", "Threads. Default: every core.", rules.COMMON_RULES["n_jobs"], kind=int
+    )
 
     def __post_init__(self) -> None:
-        for name, rule in _RULES.items():
-            if not rule.allows(value := getattr(self, name)):
-                raise InputError(f"{_flag(name)} must be {rule.wanted}, not {value!r}.")
-        self.drop = column_names(self.drop)
-        self.use = column_names(self.use)
-        self.slice = column_names(self.slice)
-        self.seed, self.coverage = int(self.seed), float(self.coverage)
-        self.review_cost = None if self.review_cost is None else float(self.review_cost)
-        self.time_limit = _quantity("time_limit", self.time_limit, _SECONDS, "seconds, or like 5m")
-        self.max_latency = _quantity("max_latency", self.max_latency, _MILLISECONDS, "like 2ms or 500us")
-        self.max_size = _quantity("max_size", self.max_size, _BYTES, "bytes, or like 500kB or 2MB")
-
-    @classmethod
-    def of_keywords(cls, keywords: Mapping[str, Any]) -> Self:
-        """From a function's arguments, of which some are options."""
-        given = {entry.name: keywords[entry.name] for entry in fields(cls) if entry.name in keywords}
-        given["set"] = given.get("set") or {}
-        return cls(**given)
+        if not isinstance(self.target, str):
+            raise InputError(f"{keyword('target')} must be a name, not {self.target!r}.")
+        self.set = self.set or {}
+        for option in options_of("fit"):
+            name, value, about = option.name, getattr(self, option.name), option.metadata
+            if about["rule"] and not about["rule"].allows(value):
+                raise InputError(f"{keyword(name)} must be {about['rule'].wanted}, not {value!r}.")
+            if "convert" in about:
+                setattr(self, name, about["convert"](value, name))
+            elif about.get("kind") in (int, float) and value is not None:
+                setattr(self, name, about["kind"](value))
 
     def as_plain(self) -> dict[str, Any]:
         """For the record, in types that any file can hold."""
         return {entry.name: _plain(getattr(self, entry.name)) for entry in fields(self)}
+
+
+def options_of(function: str) -> list[Field[Any]]:
+    """Those that `fit` or `compare` takes, apart from the target."""
+    return [
+        option for option in fields(Options)[1:] if function == "fit" or "fit_only" not in option.metadata
+    ]
+
+
+def taking_options(function: Function) -> Function:
+    """The options arrive in `**keywords`. Show them in the signature, and at `{options}` in the help."""
+    signature, options = inspect.signature(function), options_of(function.__name__)
+    *own, rest = signature.parameters.values()
+    added = [
+        inspect.Parameter(
+            option.name, inspect.Parameter.KEYWORD_ONLY, default=option.default, annotation=option.type
+        )
+        for option in options
+    ]
+    vars(function)["__signature__"] = signature.replace(
+        parameters=[*own, *added, rest.replace(name="reading")]
+    )
+    described = dict(re.findall(r"(?m)^    (\w+): (.*(?:\n {8}.*)*)", inspect.getdoc(Options) or ""))
+    lines = "\n    ".join(f"{option.name}: {described.get(option.name)}" for option in options)
+    function.__doc__ = (inspect.getdoc(function) or "").replace("{options}", lines)
+    return function
+
+
+def split_keywords(
+    function: Callable[..., Any], target: str, keywords: dict[str, Any]
+) -> tuple[Options, ReadOptions]:
+    """The `**keywords` of a function that is `taking_options`."""
+    own = list(inspect.signature(function).parameters)[:-1]
+    options = Options(target, **{name: value for name, value in keywords.items() if name in own})
+    others = {name: value for name, value in keywords.items() if name not in own}
+    return options, reading_options(others, function.__name__, own)
 
 
 def reading_options(keywords: dict[str, Any], function: str, own: list[str]) -> ReadOptions:
@@ -96,24 +218,11 @@ def reading_options(keywords: dict[str, Any], function: str, own: list[str]) -> 
     return ReadOptions(**keywords)
 
 
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
 def column_names(given: Any) -> list[str]:
     if given is None:
         return []
     is_several = hasattr(given, "__iter__") and not isinstance(given, str)
     return [str(name) for name in given] if is_several else [str(given)]
-
-
-def _quantity(name: str, given: Any, units: dict[str, float], wanted: str) -> float | None:
-    if given is None:
-        return None
-    match = re.fullmatch(r"\s*(\d*\.?\d+(?:e[-+]?\d+)?)\s*(\D*?)\s*", str(given).lower())
-    if not match or match[2] not in units or not 0 < float(match[1]) < 1e200:
-        raise InputError(f"{_flag(name)} must be above 0 ({wanted}), not {given!r}.")
-    return float(match[1]) * units[match[2]]
 
 
 def _plain(value: Any) -> Any:

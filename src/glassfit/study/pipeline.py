@@ -1,4 +1,4 @@
-"""The steps of a study, in order: seal, compare, choose, refit, calibrate, check."""
+"""The steps of a study, in order: hold out the test set, cross-validate, choose, refit, calibrate, check."""
 
 import math
 import time
@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from glassfit.estimators.base import Estimator
+from glassfit.estimators.families import FAMILIES
 from glassfit.runtime import progress
 from glassfit.runtime.errors import DataWarning, InputError, collecting_warnings, warn
 from glassfit.study.data.prepare import prepare
@@ -17,7 +19,7 @@ from glassfit.study.evaluation.assessment import assess
 from glassfit.study.evaluation.held_out import HeldOut
 from glassfit.study.evaluation.metrics import Metric, find_metric
 from glassfit.study.evaluation.verdict import judge
-from glassfit.study.options import FAMILIES, Options
+from glassfit.study.options import Options
 from glassfit.study.postprocess.policy import make_policy
 from glassfit.study.selection.candidates import Baseline
 from glassfit.study.selection.challengers import challengers_of
@@ -29,7 +31,7 @@ from glassfit.study.study import Study
 from glassfit.tables.names import find_column, folded
 from glassfit.tables.options import ReadOptions
 
-_CONTEST_SHARE = 0.65  # of a time limit; the rest is for the final fit and the checks
+_SELECTION_SHARE = 0.65  # of a time limit; the rest is for the final fit and the checks
 
 
 def run_study(data: Any, options: Options, reading: ReadOptions, challengers: Any) -> Study:
@@ -39,16 +41,16 @@ def run_study(data: Any, options: Options, reading: ReadOptions, challengers: An
     target, rows = problem.target, problem.design.rows(TRAINING)
     metric = find_metric(options.metric, target.task)
     policy = make_policy(options.cost, options.review_cost, target)
-    families = FAMILIES if options.model == "auto" else (options.model,)
+    families = list(FAMILIES) if options.model == "auto" else [options.model]
     candidates = [
-        Baseline(median=metric.name == "mae"),
+        Baseline(loss=metric.baseline_loss),
         *family_candidates(families, options.set, target.task, len(rows), options.seed),
         *challengers_of(challengers, problem),
     ]
     folds = make_folds(problem, options.folds, notes)
     held = problem.held_out(folds)
 
-    entries = CrossValidation(problem, folds, options.n_jobs, started + _CONTEST_SHARE * limit).run(
+    entries = CrossValidation(problem, folds, options.n_jobs, started + _SELECTION_SHARE * limit).run(
         candidates
     )
     leaderboard, model = _choose(entries, problem, held, metric, options, started + 0.9 * limit)
@@ -70,7 +72,7 @@ def run_study(data: Any, options: Options, reading: ReadOptions, challengers: An
         metric=metric.name,
         model=model,
         comparison=leaderboard.frame(round(float(np.mean([len(fold.training) for fold in folds])))),
-        curves={entry.name: entry.model.trace_.steps for entry in entries if hasattr(entry.model, "trace_")},
+        curves={entry.name: entry.estimator.trace_.steps for entry in entries if entry.estimator is not None},
         policy=policy,
         n_folds=len(folds),
         notes=notes,
@@ -130,7 +132,7 @@ def make_folds(problem: Problem, asked: int | None, notes: list[str]) -> list[Fo
 
 def _choose(
     entries: list[Entry], problem: Problem, held: HeldOut, metric: Metric, options: Options, deadline: float
-) -> tuple[Leaderboard, Any]:
+) -> tuple[Leaderboard, Estimator]:
     """The leaderboard and the final model, which is larger than a fold's and must also meet the limits."""
     limits = ServingLimits(options.max_latency, options.max_size)
     while True:

@@ -7,6 +7,8 @@ from typing import Any
 import polars as pl
 
 from glassfit.estimators.base import Estimator
+from glassfit.estimators.families import FAMILIES
+from glassfit.estimators.task import Task
 from glassfit.inspection.checks.findings import Findings
 from glassfit.runtime.arrays import Floats, Ints
 from glassfit.runtime.errors import InputError, collecting_warnings
@@ -16,7 +18,7 @@ from glassfit.study.data.source import Source
 from glassfit.study.data.target import Transform
 from glassfit.study.evaluation.metrics import METRICS
 from glassfit.study.evaluation.test_set import TestResult, score_test_set, stamp_for
-from glassfit.study.options import FAMILIES, column_names, reading_options
+from glassfit.study.options import column_names, reading_options
 from glassfit.study.postprocess.calibration import Calibration
 from glassfit.study.postprocess.conformal import Intervals
 from glassfit.study.postprocess.policy import Policy
@@ -25,7 +27,6 @@ from glassfit.study.serving.guard import TrainingDomain, learn_domain
 from glassfit.study.serving.ranges import range_frame
 from glassfit.study.serving.scoring import Scorer
 from glassfit.study.wording import figure
-from glassfit.tables.columns import label_text
 
 _SUMMARY = (
     *("verdict", "reason", "target", "task", "classes", "positive", "features", "metric", "chosen"),
@@ -77,12 +78,12 @@ class Study:
     _table: pl.DataFrame | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
-        names, classes = self.model.schema_.names, self._design.target.class_names
+        names, classes = self.model.schema_.names, self._task.class_names
         novelty, calibration = self._domain.novelty, self.calibration
         require(self.chosen in FAMILIES and self.metric in METRICS, "the model and the metric are known")
         require(names == self.features and len(self._domain.ranges) == len(names), "the columns agree")
         require(len(self._design.roles) == self._source.n_rows, "each row has a role")
-        own = {label_text(label) for label in getattr(self.model, "classes_", ())}
+        own = set(self.model._task.class_names)
         require(own <= set(classes) and bool(own) == bool(classes), "the model has the study's classes")
         require(not calibration or len(calibration.offsets) == len(classes), "each class is calibrated")
         require(not self.policy or len(self.policy.costs) == len(classes), "each class has its costs")
@@ -94,18 +95,21 @@ class Study:
         return self._design.target.name
 
     @property
-    def task(self) -> str:
+    def _task(self) -> Task:
         return self._design.target.task
 
     @property
+    def task(self) -> str:
+        return self._task.name
+
+    @property
     def classes(self) -> list[Any] | None:
-        classes = self._design.target.classes
-        return None if classes is None else list(classes.tolist())
+        return self._task.labels or None
 
     @property
     def positive(self) -> Any:
         at = self._design.target.positive
-        return None if at is None or self.classes is None else self.classes[at]
+        return None if at is None else self._task.labels[at]
 
     @property
     def transform(self) -> Transform:

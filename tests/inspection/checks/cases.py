@@ -5,19 +5,18 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
+from glassfit.estimators.task import Task
 from glassfit.inspection.checks.case import Case
-from glassfit.inspection.checks.measure import Measure
 from glassfit.tables.frames import open_frame
+from glassfit.tables.metadata import RowMetadata
 from glassfit.tables.schema import learn_schema
 
 
 def case_of(columns, y, *, classes=False, **fields):
     schema, values, _ = learn_schema(open_frame(pl.DataFrame(columns)))
-    labels, target = np.unique(y, return_inverse=True) if classes else (None, np.asarray(y))
-    measure = Measure(len(labels) if classes else 0)
-    case = Case(
-        schema, values, target.astype(float), np.ones(len(y)), np.arange(len(y)), labels, "y", measure
-    )
+    labels, target = np.unique(y, return_inverse=True) if classes else (np.empty(0), np.asarray(y))
+    task, metadata = Task(labels), RowMetadata(target.astype(float), fields.pop("weight", None))
+    case = Case(schema, values, metadata, np.arange(len(y)), task, task.loss)
     return replace(case, **fields)
 
 

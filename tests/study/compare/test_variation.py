@@ -65,10 +65,10 @@ def test_every_combination_runs_and_the_family_may_vary():
         ({"vary": {"learning_rat": [1, 2]}}, "Did you mean 'learning_rate'"),
         ({"vary": {"learning_rate": [0.1, -1]}}, "learning_rate must be"),
         ({"vary": {"learning_rate": [0.1, 0.1]}}, "distinct values"),
-        ({"vary": {"random_state": [1, 2]}}, "--seed"),
+        ({"vary": {"random_state": [1, 2]}}, "use seed="),
         ({"vary": ["tol"]}, "must be a dict"),
         ({"vary": {"alpha": [1]}, "challengers": {"alpha=1": Ridge()}}, "More than one"),
-        ({"seeds": 0}, "--seeds must be"),
+        ({"seeds": 0}, "seeds must be"),
     ],
 )
 def test_bad_variations_are_named(keywords, message):

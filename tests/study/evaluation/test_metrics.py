@@ -3,19 +3,17 @@ import pytest
 from sklearn import metrics as oracle
 
 import glassfit as gf
+from glassfit.estimators.task import REGRESSION, Task
 from glassfit.study.evaluation.held_out import HeldOut
 from glassfit.study.evaluation.metrics import METRICS, find_metric
 from glassfit.study.evaluation.uncertainty import paired_difference, score_interval
+from glassfit.tables.metadata import RowMetadata
 
 
 def held(y, weight=None, fold=None, cluster=None):
     rows = np.arange(len(y))
     return HeldOut(
-        rows,
-        y.astype(float),
-        np.ones(len(y)) if weight is None else weight,
-        rows if cluster is None else cluster,
-        0 * rows if fold is None else fold,
+        rows, RowMetadata(y.astype(float), weight, group=cluster), 0 * rows if fold is None else fold
     )
 
 
@@ -93,8 +91,8 @@ def test_a_few_huge_losses_do_not_hide_a_far_better_model():
 
 
 def test_metrics_are_found_by_their_usual_spellings():
-    assert find_metric("ROC-AUC", "binary").name == "auc"
+    assert find_metric("ROC-AUC", Task(np.arange(2))).name == "auc"
     with pytest.raises(gf.InputError, match="Did you mean 'rmse'"):
-        find_metric("rsme", "regression")
+        find_metric("rsme", REGRESSION)
     with pytest.raises(gf.InputError, match="does not fit a regression"):
-        find_metric("auc", "regression")
+        find_metric("auc", REGRESSION)

@@ -7,6 +7,7 @@ from benchmarks.study_simulations import NOISES, on_new_rows
 from glassfit.losses.links import class_probabilities
 from glassfit.study.evaluation.held_out import HeldOut
 from glassfit.study.postprocess.calibration import calibrate
+from glassfit.tables.metadata import RowMetadata
 from tests.study.samples import houses, loans, quick_fit
 
 
@@ -14,7 +15,7 @@ def calibrated(seed, confidence):
     rng, rows = np.random.default_rng(seed), np.arange(1000)
     odds = rng.normal(0, 2, 1000)
     y = (rng.random(1000) < class_probabilities(odds)[:, 1]) * 1.0
-    held = HeldOut(rows, y, np.ones(1000), rows, rows % 5, 2.25)
+    held = HeldOut(rows, RowMetadata(y), rows % 5, 2.25)
     return calibrate(held, class_probabilities(confidence * odds))[0]
 
 

@@ -60,7 +60,7 @@ def test_a_column_that_always_brings_new_categories_is_no_news():
 @pytest.mark.parametrize("column", ["age", "garden"])
 def test_a_blank_column_stops_the_table_unless_allowed(study, column):
     blank = NEW.with_columns(pl.lit(None).alias(column))
-    with pytest.raises(gf.InputError, match=f"'{column}' was never blank.*--allow-blank"):
+    with pytest.raises(gf.InputError, match=f"'{column}' was never blank.*allow_blank=True"):
         study.predict(blank.head(20))
     for rows, allowed in ((19, False), (100, True)):
         with pytest.warns(gf.DataWarning, match=f"'{column}' had no missing values"):

@@ -3,12 +3,13 @@
 from typing import Annotated, Any
 
 from glassfit.cli import console, flags
-from glassfit.cli.flags import option
-from glassfit.cli.reading import names, with_reading_flags
+from glassfit.cli.flags import option, with_reading_flags
 
 
 @with_reading_flags
+@flags.with_study_flags("compare", model="linear, boosting or kernel. Default: the one with those settings.")
 def command(
+    *,
     table: flags.Table,
     target: flags.Target,
     vary: Annotated[
@@ -17,26 +18,8 @@ def command(
     ] = None,
     seeds: Annotated[int, option("--seeds", "N", "How many seeds each setting runs under. Default: 5.")] = 5,
     output: Annotated[str | None, option("--output", "REPORT", "The HTML report.", "-o")] = None,
-    model: Annotated[
-        str, option("--model", "NAME", "linear, boosting or kernel. Default: the one with those settings.")
-    ] = "auto",
-    task: flags.Task = None,
-    positive: flags.Positive = None,
-    drop: flags.Drop = None,
-    use: flags.Use = None,
-    weight: flags.Weight = None,
-    metric: flags.Metric = None,
-    time: flags.Time = None,
-    group: flags.Group = None,
-    slices: flags.Slice = None,
-    log_target: flags.LogTarget = False,
-    seed: flags.Seed = 0,
-    cost: flags.Cost = None,
-    review_cost: flags.ReviewCost = None,
-    settings: flags.Settings = None,
-    n_jobs: flags.Jobs = -1,
+    options: dict[str, Any],
     as_json: console.Json = False,
-    *,
     reading: dict[str, Any],
 ) -> None:
     """Run settings over several seeds on one split, and see whether they really differ."""
@@ -51,29 +34,7 @@ def command(
         from glassfit.report.page import write_variation_report
         from glassfit.study.compare.variation import compare
 
-        variation = compare(
-            table,
-            target,
-            vary=flags.variations_of(vary),
-            seeds=seeds,
-            model=model,
-            task=task,
-            positive=positive,
-            drop=names(drop),
-            use=names(use),
-            weight=weight,
-            metric=metric,
-            time=time,
-            group=group,
-            slice=names(slices),
-            log_target=log_target,
-            seed=seed,
-            cost=cost,
-            review_cost=review_cost,
-            set=flags.settings_of(settings),
-            n_jobs=n_jobs,
-            **reading,
-        )
+        variation = compare(table, target, vary=flags.variations_of(vary), seeds=seeds, **options, **reading)
         write_variation_report(variation, output)
     show_notes(variation.notes)
     if as_json:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from glassfit.cli import console
-from glassfit.cli.reading import with_reading_flags
+from glassfit.cli.flags import with_reading_flags
 from glassfit.runtime.errors import InputError
 
 _PORT_HELP = "Default: 8765, or any free one if that is taken; 0 for any."

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from glassfit.cli import console, flags
-from glassfit.cli.flags import option
-from glassfit.cli.reading import names, with_reading_flags
+from glassfit.cli.flags import names, option, with_reading_flags
 
 if TYPE_CHECKING:
     import polars as pl

@@ -5,8 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from glassfit.cli import console, flags
-from glassfit.cli.flags import option
-from glassfit.cli.reading import with_reading_flags
+from glassfit.cli.flags import option, with_reading_flags
 
 
 @with_reading_flags

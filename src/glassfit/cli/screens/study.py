@@ -51,10 +51,10 @@ def show_study(study: Study, path: str) -> None:
 
 
 def _kind(study: Study) -> str:
-    if study.classes is None:
+    if study._task.is_regression:
         return "a number" if study.transform.kind == "identity" else "a number, fitted as its logarithm"
     positive = f"; positive: {study.positive}" if study.task == "binary" else ""
-    return f"{len(study.classes)} classes{positive}"
+    return f"{study._task.n_classes} classes{positive}"
 
 
 def _show_expected(study: Study) -> None:

@@ -38,11 +38,13 @@ _BY_CHANCE = Choice("validation_rows", "by chance", "a cluster draws each row al
 def fit_boosting(
     estimator: Boosting, table: ClusterTable, seed: int, validation_pieces: list[Delayed]
 ) -> tuple[Training, Forest, Trace]:
-    columns, classes, n_rows = estimator._columns(table.reader.schema), table.reader.classes, table.n_rows
-    outcomes = Outcomes(0, *table.contents.targets.tolist()) if classes is None else Outcomes(len(classes))
+    columns, task, n_rows = estimator._columns(table.reader.schema), table.reader.task, table.n_rows
+    outcomes = (
+        Outcomes(0, *table.contents.targets.tolist()) if task.is_regression else Outcomes(task.n_classes)
+    )
     training, sums = table.learn(estimator, seed, partial(measure, columns.n_levels, outcomes, seed, n_rows))
     measures, loss = Measures(*sums), estimator._make_loss(training)[0]
-    if classes is None and not loss.accepts(table.contents.targets).all():
+    if task.is_regression and not loss.accepts(table.contents.targets).all():
         table.total(partial(_check_targets, loss))  # to name the row
 
     sample = BoostingProblem(measures.sample(), columns, loss, outcomes.n_classes, seed, training.n_threads)

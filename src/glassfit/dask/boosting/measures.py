@@ -70,6 +70,6 @@ def learn_bins(sample: BoostingProblem, measures: Measures, settings: BoostingSe
 
 def starting_constant(loss: Loss, training: Training, measures: Measures) -> Floats:
     """The best constant depends only on the classes' weights, or on the mean."""
-    if training.classes is not None:
+    if training.task.is_classification:
         return loss.best_constant(training.target, training.weight)
     return loss.best_constant(np.array([float(measures.target_sum / measures.total_weight)]))

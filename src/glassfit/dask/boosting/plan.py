@@ -7,23 +7,22 @@ from glassfit.engines.boosting.auto.defaults import Offer, Plan, make_plan, pati
 from glassfit.engines.boosting.early_stopping import decide_stopping
 from glassfit.engines.boosting.problem import BoostingProblem
 from glassfit.estimators.boosting.base import Boosting
-from glassfit.losses.classification import BinaryLogLoss, MultinomialLogLoss
-from glassfit.losses.regression import Gamma, Poisson, SquaredError
+from glassfit.losses.choosing import is_built_in
+from glassfit.losses.classification import BinaryLogLoss
+from glassfit.losses.regression import REGRESSION_LOSSES
 from glassfit.runtime.errors import InputError, listing
 from glassfit.trace.record import Choice
 
-# Sums alone give these losses' starting constant and leaves.
-_LOSSES = (SquaredError, Poisson, Gamma, BinaryLogLoss, MultinomialLogLoss)
-_LOSS_NAMES = list(dict.fromkeys(loss.name for loss in _LOSSES))
 _LACKING = ("derived_features", "vector_leaves")
 _FEWEST_TO_VALIDATE, _LARGE_TABLE, _ENOUGH_TO_VALIDATE = 100, 100_000, 500_000
 
 
 def refuse_lacking(estimator: Boosting) -> None:
     loss = estimator.loss
-    if not (loss in _LOSS_NAMES if isinstance(loss, str) else type(loss) in _LOSSES):
+    names = [*(name for name, kind in REGRESSION_LOSSES.items() if kind._fits_from_sums), BinaryLogLoss.name]
+    if not (loss in names if isinstance(loss, str) else is_built_in(loss) and loss._fits_from_sums):
         shown = repr(loss) if isinstance(loss, str) else type(loss).__name__
-        raise InputError(f"loss={shown} is not available on a cluster, which has {listing(_LOSS_NAMES)}.")
+        raise InputError(f"loss={shown} is not available on a cluster, which has {listing(names)}.")
     for name in _LACKING:
         if estimator._given().get(name):
             raise InputError(f"{name}=True is not available on a cluster. Leave it out.")

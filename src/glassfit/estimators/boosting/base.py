@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from glassfit.engines.boosting.auto.defaults import make_plan
+from glassfit.engines.boosting.early_stopping import stops_early
 from glassfit.engines.boosting.features.binned import Columns
 from glassfit.engines.boosting.features.derived import CategoryLookup, Projection
 from glassfit.engines.boosting.fit import fit
@@ -16,16 +17,18 @@ from glassfit.engines.boosting.scores import Dataset
 from glassfit.estimators import parameters as rule
 from glassfit.estimators.base import Estimator
 from glassfit.estimators.boosting.rules import stage_rules
-from glassfit.estimators.training import Training, open_target, vector_digest
+from glassfit.estimators.families import BOOSTING
+from glassfit.estimators.training import Training, open_target, read_offset, vector_digest
 from glassfit.losses.base import Loss
 from glassfit.losses.choosing import check_own_loss, is_built_in, is_loss_like
-from glassfit.runtime.arrays import Flags, Floats, Ints
+from glassfit.runtime.arrays import Flags, Floats, Ints, Matrix
 from glassfit.runtime.errors import DataWarning, InputError, warn
 from glassfit.runtime.storable import require
 from glassfit.runtime.threads import thread_count
 from glassfit.tables.frames import open_frame
+from glassfit.tables.metadata import RowMetadata
 from glassfit.tables.schema import Schema
-from glassfit.tables.targets import class_positions, finite_numbers, read_weights, refuse_rows
+from glassfit.tables.targets import read_weights, refuse_rows
 from glassfit.trace.finding import Finding
 from glassfit.trace.record import Choice, Trace
 
@@ -59,18 +62,17 @@ RULES = _PLANNED | {
 
 
 class Extras(NamedTuple):
-    """The keywords of `fit`, and the number of rows that the caller passed."""
+    """The keywords of `fit` that concern validation."""
 
-    n_rows: int
     X_val: Any = None
     y_val: Any = None
     sample_weight_val: Any = None
-    base_margin: Any = None
     base_margin_val: Any = None
     validation_rows: Any = None
 
 
 class Boosting(Estimator):
+    _family = BOOSTING
     _allows_infinity: ClassVar[bool] = True
     model_: Forest
     loss: Any
@@ -97,9 +99,8 @@ class Boosting(Estimator):
         row numbers) instead says which rows of `X` early stopping holds out. `base_margin` gives each
         row a raw score to start from, in place of the best constant.
         """
-        frame = open_frame(X)
-        keywords = X_val, y_val, sample_weight_val, base_margin, base_margin_val, validation_rows
-        return self._fit(frame, y, sample_weight, Extras(frame.n_rows, *keywords))
+        extras = Extras(X_val, y_val, sample_weight_val, base_margin_val, validation_rows)
+        return self._fit(X, y, sample_weight, extras, base_margin=base_margin)
 
     def _make_loss(self, training: Training) -> tuple[Loss, tuple[Choice, ...]]:
         raise NotImplementedError
@@ -109,11 +110,18 @@ class Boosting(Estimator):
         values = {name: getattr(self, name, "auto") for name in _PLANNED}
         return {name: np.asarray(value).item() for name, value in values.items() if value != "auto"}
 
-    def _problem(self, training: Training, loss: Loss, margin: Floats | None) -> BoostingProblem:
-        rows = Dataset(training.values, training.target, training.weight, margin)
-        n_classes = 0 if training.classes is None else len(training.classes)
+    def _stops_early(self) -> bool:
+        return stops_early(self.preset, self._given())
+
+    @property
+    def _metric(self) -> Loss:
+        loss = self.trace_.details.get("loss") or self.loss
+        return (loss._metric if isinstance(loss, Loss) else None) or super()._metric
+
+    def _problem(self, training: Training, loss: Loss) -> BoostingProblem:
+        rows, columns = _dataset(training.values, training.metadata), self._columns(training.schema)
         return BoostingProblem(
-            rows, self._columns(training.schema), loss, n_classes, training.seed, training.n_threads
+            rows, columns, loss, training.task.n_classes, training.seed, training.n_threads
         )
 
     def _train(self, training: Training, *extra: Any) -> tuple[Forest, Trace]:
@@ -122,8 +130,7 @@ class Boosting(Estimator):
         check_domain(loss, training.target, training.rows)
         if not is_built_in(loss):
             check_own_loss(loss, training.target)
-        margin = read_margin(extras.base_margin, extras.n_rows, loss.n_outputs, training.rows)
-        problem = self._problem(training, loss, margin)
+        problem = self._problem(training, loss)
         validation, held_out = self._validation(training, loss, extras), _held_out(training, extras)
         given = self._given()
         if held_out is not None:
@@ -132,12 +139,12 @@ class Boosting(Estimator):
         forest, trace, unused = fit(problem, plan, validation, held_out)
 
         details = trace.details | {"loss": loss if is_built_in(loss) else None}
-        if margin is not None:
-            details["base_margin"] = vector_digest(margin)
+        if training.metadata.offset is not None:
+            details["base_margin"] = vector_digest(training.metadata.offset)
         if unused is not None:
             details["held_out"] = np.packbits(unused)
         if forest.derived:
-            labels = [] if training.classes is None else list(map(str, training.classes))
+            labels = list(map(str, training.task.classes))
             details["derived_features"] = [
                 each.describe(training.schema.names, labels) for each in forest.derived
             ]
@@ -155,7 +162,7 @@ class Boosting(Estimator):
             )
         elif has_validation:
             idle = dict.fromkeys(("validation_fraction", "refit"), "when X_val is given")
-        if training.classes is not None and len(training.classes) == 2:
+        if training.task.name == "binary":
             idle["vector_leaves"] = "with two classes"
         return self._idle_findings(idle)
 
@@ -187,7 +194,7 @@ class Boosting(Estimator):
             return None
         if extras.y_val is None or extras.validation_rows is not None:
             raise InputError("X_val needs y_val, and cannot be combined with validation_rows.")
-        if (extras.base_margin is None) != (extras.base_margin_val is None):
+        if (training.metadata.offset is None) != (extras.base_margin_val is None):
             raise InputError("With X_val, give both base_margin and base_margin_val, or neither.")
         frame = open_frame(extras.X_val)
         if not frame.n_rows:
@@ -195,16 +202,12 @@ class Boosting(Estimator):
         weight, rows, _ = read_weights(extras.sample_weight_val, frame.n_rows)
         values = training.schema.encode(frame, type(self).__name__, rows, training.n_threads)
         cells = open_target(extras.y_val, frame.n_rows, type(self).__name__)
-        if training.classes is None:
-            target = finite_numbers(cells, "y_val", rows)
-            check_domain(loss, target, rows)
-        else:
-            target = class_positions(cells, "y_val", training.classes, rows)
-            if training.class_factors is not None:
-                weight = training.class_factors[target.astype(np.intp)] * (1.0 if weight is None else weight)
-        return Dataset(
-            values, target, weight, read_margin(extras.base_margin_val, frame.n_rows, loss.n_outputs, rows)
-        )
+        target = training.task.encode(cells, "y_val", rows)
+        check_domain(loss, target, rows)
+        if training.class_factors is not None:
+            weight = training.class_factors[target.astype(np.intp)] * (1.0 if weight is None else weight)
+        offset = read_offset(extras.base_margin_val, frame.n_rows, loss.n_outputs, rows)
+        return _dataset(values, RowMetadata(target, weight, offset))
 
     def _margin_for(self, base_margin: Any, n_rows: int) -> Floats | None:
         if base_margin is None and self.model_.fitted_with_margin:
@@ -212,7 +215,7 @@ class Boosting(Estimator):
                 DataWarning,
                 ["The model was fitted with a base_margin but is given none, so scores start from 0."],
             )
-        return read_margin(base_margin, n_rows, len(self.model_.base), None)
+        return read_offset(base_margin, n_rows, len(self.model_.base), None)
 
     def predict_raw(self, X: Any, *, base_margin: Any = None) -> Floats:
         """The raw score: one a row, or one a row and class. `trace_.loss` says what it means."""
@@ -233,7 +236,7 @@ class Boosting(Estimator):
     def rules(self, step: int) -> str:
         """The trees of one stage, counted from 1, as rules in the table's own names and units."""
         self._check_fitted()
-        return stage_rules(self.model_, self.schema_, list(map(str, getattr(self, "classes_", ()))), step)
+        return stage_rules(self.model_, self.schema_, list(map(str, self._task.classes)), step)
 
     @property
     def feature_importances_(self) -> Floats:
@@ -254,9 +257,9 @@ class Boosting(Estimator):
         return parameters
 
     def _check_state(self) -> None:
-        forest, columns, n_classes = self.model_, self.schema_.columns, len(getattr(self, "classes_", ()))
+        forest, columns, n_classes = self.model_, self.schema_.columns, self._task.n_classes
         require(isinstance(forest, Forest) and forest.n_columns == len(columns), "the trees fit the columns")
-        require(len(forest.base) == (n_classes if n_classes > 2 else 1), "the trees fit the classes")
+        require(len(forest.base) == self._task.loss.n_outputs, "the trees fit the classes")
         for binning in forest.binnings:
             column = columns[binning.source] if binning.source < len(columns) else None
             n_places = len(column.levels) + 2 if column and column.kind == "category" else 0
@@ -267,20 +270,8 @@ class Boosting(Estimator):
         )
 
 
-def read_margin(base_margin: Any, n_rows: int, n_outputs: int, rows: Ints | None) -> Floats | None:
-    """A raw score for each row and output."""
-    if base_margin is None:
-        return None
-    try:
-        margin = np.array(base_margin, np.float64)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"base_margin must hold numbers: {error}.") from error
-    wanted = (n_rows, n_outputs) if n_outputs > 1 else (n_rows,)
-    if margin.shape not in (wanted, (n_rows, n_outputs)):
-        raise InputError(f"base_margin must have shape {wanted}, not {margin.shape}.")
-    margin = margin.reshape(n_rows, n_outputs)[slice(None) if rows is None else rows]
-    refuse_rows(np.isfinite(margin).sum(axis=1) < n_outputs, "base_margin is missing or infinite", rows)
-    return margin
+def _dataset(values: Matrix, metadata: RowMetadata) -> Dataset:
+    return Dataset(values, metadata.target, metadata.weight, metadata.offset)
 
 
 def check_domain(loss: Loss, target: Floats, rows: Ints | None) -> None:
@@ -291,15 +282,15 @@ def check_domain(loss: Loss, target: Floats, rows: Ints | None) -> None:
 def _held_out(training: Training, extras: Extras) -> Flags | None:
     if extras.validation_rows is None:
         return None
-    held = np.zeros(extras.n_rows, bool)
+    held = np.zeros(training.n_table_rows, bool)
     try:
         held[np.asarray(extras.validation_rows)] = True
     except IndexError as error:
         raise InputError(
-            f"validation_rows must be a mask or numbers of the {extras.n_rows:,} rows."
+            f"validation_rows must be a mask or numbers of the {training.n_table_rows:,} rows."
         ) from error
     held = held[training.row_numbers]
-    if training.classes is not None:  # a class held out whole could not be learned
+    if training.task.is_classification:  # a class held out whole could not be learned
         held &= np.isin(training.target, training.target[~held])
     if held.all() or not held.any():
         raise InputError(

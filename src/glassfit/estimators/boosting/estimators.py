@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
-import numpy as np
 from numpy.typing import NDArray
 
 from glassfit.estimators import parameters as rule
@@ -11,10 +10,9 @@ from glassfit.estimators.base import Classifier, Regressor
 from glassfit.estimators.boosting.base import OWN_LOSS, RULES, Boosting
 from glassfit.estimators.training import Training
 from glassfit.losses.base import Loss
-from glassfit.losses.choosing import REGRESSION_LOSSES, as_loss
-from glassfit.losses.classification import log_loss_for
+from glassfit.losses.choosing import as_loss
 from glassfit.losses.links import INVERSE_LINKS, class_probabilities
-from glassfit.losses.regression import Huber, Quantile, weighted_mean, weighted_quantile
+from glassfit.losses.regression import REGRESSION_LOSSES
 from glassfit.runtime.arrays import Floats
 from glassfit.runtime.errors import InputError
 from glassfit.runtime.storable import storable
@@ -53,7 +51,7 @@ class BoostingRegressor(Boosting, Regressor):
     """
 
     _rules: ClassVar[dict[str, rule.Rule]] = RULES | {
-        "loss": rule.one_of(*REGRESSION_LOSSES) | OWN_LOSS,
+        "loss": rule.named_in(REGRESSION_LOSSES) | OWN_LOSS,
         "quantile": rule.PROPER_SHARE | rule.NONE,
         "huber_delta": rule.POSITIVE | rule.AUTO,
     }
@@ -88,32 +86,19 @@ class BoostingRegressor(Boosting, Regressor):
     ) -> None:
         self._keep_parameters(locals())
 
-    quantile: float | None
-    huber_delta: float | str
-
     def _make_loss(self, training: Training) -> tuple[Loss, tuple[Choice, ...]]:
-        if self.loss == "quantile":
-            return Quantile(float(self.quantile or 0.5)), ()
-        if self.loss == "huber" and self.huber_delta == "auto":
-            misses = np.abs(training.target - weighted_quantile(training.target, training.weight, 0.5))
-            delta = (
-                weighted_quantile(misses, training.weight, 0.5)
-                or weighted_mean(misses, training.weight)
-                or 1.0
-            )
-            return Huber(delta), (
-                Choice("huber_delta", delta, "the target's typical distance from its median"),
-            )
-        if self.loss == "huber":
-            return Huber(float(self.huber_delta)), ()
-        loss = REGRESSION_LOSSES[self.loss]() if isinstance(self.loss, str) else as_loss(self.loss)
+        if isinstance(self.loss, str):
+            kind = REGRESSION_LOSSES[self.loss]
+            loss, chosen = kind._from_parameters(self._parameters(), training.target, training.weight)
+            return loss, tuple(Choice(name, *choice) for name, choice in chosen.items())
+        loss = as_loss(self.loss)
         if loss.n_outputs != 1:
             raise InputError(f"A regressor needs a loss with one output, not {loss.n_outputs}.")
         return loss, ()
 
     def _unused_parameters(self) -> dict[str, str]:
-        needs = {"quantile": "quantile", "huber_delta": "huber"}
-        return {name: f"unless loss={loss!r}" for name, loss in needs.items() if self.loss != loss}
+        others = (kind for kind in REGRESSION_LOSSES.values() if self.loss != kind.name)
+        return {name: f"unless loss={kind.name!r}" for kind in others for name in kind._parameter_names}
 
     def predict(self, X: Any, *, base_margin: Any = None) -> Floats:
         raw = self.predict_raw(X, base_margin=base_margin)
@@ -170,12 +155,11 @@ class BoostingClassifier(Boosting, Classifier):
         self._keep_parameters(locals())
 
     def _make_loss(self, training: Training) -> tuple[Loss, tuple[Choice, ...]]:
-        assert training.classes is not None
-        usual = log_loss_for(len(training.classes))
+        usual = training.task.loss
         loss = usual if isinstance(self.loss, str) else as_loss(self.loss)
         if (loss.link, loss.n_outputs) != (usual.link, usual.n_outputs):
             raise InputError(
-                f"For {len(training.classes)} classes, the loss needs link={usual.link!r} and "
+                f"For {training.task.n_classes} classes, the loss needs link={usual.link!r} and "
                 f"n_outputs={usual.n_outputs}, not {loss.link!r} and {loss.n_outputs}."
             )
         return loss, ()

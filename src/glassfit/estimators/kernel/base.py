@@ -210,8 +210,7 @@ class KernelEstimator(Estimator):
         return int(self.trace_.details.get("iterations", len(self.trace_.history["step"]) - 1))
 
     def _n_outputs(self) -> int:
-        n_classes = len(getattr(self, "classes_", ()))
-        return n_classes if n_classes > 2 else 1
+        return self._task.loss.n_outputs
 
     def _check_state(self) -> None:
         model = self.model_
@@ -239,7 +238,3 @@ class KernelEstimator(Estimator):
         tags.input_tags.pairwise = self._precomputed
         tags.input_tags.allow_nan = not self._precomputed
         return tags
-
-
-def row_weights(training: Training) -> Floats:
-    return np.ones(len(training.values)) if training.weight is None else training.weight

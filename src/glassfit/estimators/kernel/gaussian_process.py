@@ -9,6 +9,7 @@ from glassfit.engines.kernel.centres import MemoryBudget
 from glassfit.engines.kernel.gaussian_process import Posterior, fit_process
 from glassfit.engines.kernel.model import Machine
 from glassfit.estimators.base import Regressor
+from glassfit.estimators.families import GAUSSIAN_PROCESS
 from glassfit.estimators.kernel.base import KernelEstimator
 from glassfit.estimators.kernel.setup import BUDGET_RULES, KERNEL_RULES, Setup
 from glassfit.estimators.parameters import AUTO, NON_NEGATIVE, Rule, one_of
@@ -32,6 +33,7 @@ class GaussianProcessRegressor(KernelEstimator, Regressor):
         n_centers, max_memory: As for `KernelRidgeRegressor`.
     """
 
+    _family = GAUSSIAN_PROCESS
     _rules: ClassVar[dict[str, Rule]] = {
         **KERNEL_RULES,
         **BUDGET_RULES,

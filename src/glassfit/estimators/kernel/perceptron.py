@@ -7,7 +7,8 @@ import numpy as np
 from glassfit.engines.kernel.model import Machine
 from glassfit.engines.kernel.perceptron import PerceptronProblem, fit_perceptron
 from glassfit.estimators.base import Classifier
-from glassfit.estimators.kernel.base import KernelEstimator, row_weights
+from glassfit.estimators.families import PERCEPTRON
+from glassfit.estimators.kernel.base import KernelEstimator
 from glassfit.estimators.kernel.setup import KERNEL_RULES, Setup
 from glassfit.estimators.parameters import BOOLEAN, Rule, whole
 from glassfit.estimators.training import Training
@@ -27,6 +28,7 @@ class KernelPerceptron(KernelEstimator, Classifier):
         shuffle: Show the rows in a new order each epoch, rather than in the table's.
     """
 
+    _family = PERCEPTRON
     _rules: ClassVar[dict[str, Rule]] = {
         **KERNEL_RULES,
         "max_iter": whole(1),
@@ -59,13 +61,12 @@ class KernelPerceptron(KernelEstimator, Classifier):
 
 
 def problem_of(training: Training, setup: Setup, shuffle: bool) -> PerceptronProblem:
-    assert training.classes is not None
     return PerceptronProblem(
         setup.kernel,
         setup.features(training),
         training.target.astype(np.int64),
-        np.array(row_weights(training)),
-        len(training.classes),
+        np.array(training.metadata.weights),
+        training.task.n_classes,
         training.seed if shuffle else None,
         training.n_threads,
     )

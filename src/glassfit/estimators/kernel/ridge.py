@@ -13,6 +13,7 @@ from glassfit.engines.kernel.ridge.calibration import RidgeCalibration, calibrat
 from glassfit.engines.kernel.ridge.fit import RidgeSettings, fit_ridge
 from glassfit.engines.kernel.rows import KernelRows
 from glassfit.estimators.base import Classifier, Regressor
+from glassfit.estimators.families import KERNEL_RIDGE
 from glassfit.estimators.kernel.base import KernelEstimator
 from glassfit.estimators.kernel.setup import BUDGET_RULES, KERNEL_RULES, Setup, open_kernel
 from glassfit.estimators.parameters import AUTO, BOOLEAN, NON_NEGATIVE, POSITIVE, Rule, one_of, whole
@@ -37,6 +38,7 @@ def target_columns(n_classes: int, target: Floats) -> Floats:
 
 
 class _KernelRidge(KernelEstimator):
+    _family = KERNEL_RIDGE
     _rules: ClassVar[dict[str, Rule]] = {
         **KERNEL_RULES,
         **BUDGET_RULES,
@@ -81,8 +83,7 @@ class _KernelRidge(KernelEstimator):
         return self._fit(X, y, sample_weight, validation_rows)
 
     def _solve(self, training: Training, setup: Setup, *extra: Any) -> tuple[Machine, Trace, Any]:
-        n_classes = 0 if training.classes is None else len(training.classes)
-        code: Callable[[Floats], Floats] = partial(target_columns, n_classes)
+        code: Callable[[Floats], Floats] = partial(target_columns, training.task.n_classes)
         validation = _validation_mask(extra[0], training)
         rows = self._rows(training, setup, code, validation)
         return self._solve_rows(rows, setup, validated=validation is not None)

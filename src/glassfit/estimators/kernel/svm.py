@@ -12,10 +12,12 @@ from glassfit.engines.kernel.svm.fit import SVMProblem, fit_classes, fit_regress
 from glassfit.engines.kernel.svm.pairs import PairCalibration, class_scores
 from glassfit.engines.kernel.svm.smo import SMOLimits
 from glassfit.estimators.base import Classifier, Regressor
-from glassfit.estimators.kernel.base import KernelEstimator, row_weights
+from glassfit.estimators.families import SVM
+from glassfit.estimators.kernel.base import KernelEstimator
 from glassfit.estimators.kernel.setup import KERNEL_RULES, Setup
 from glassfit.estimators.parameters import BOOLEAN, NON_NEGATIVE, NONE, POSITIVE, Rule, one_of, whole
 from glassfit.estimators.training import Training
+from glassfit.losses.regression import AbsoluteError
 from glassfit.runtime.arrays import Floats, Ints
 from glassfit.runtime.limits import require_memory
 from glassfit.runtime.storable import require, storable
@@ -25,6 +27,7 @@ _BYTES_A_PAIR = 2048
 
 
 class _SVM(KernelEstimator):
+    _family = SVM
     _rules: ClassVar[dict[str, Rule]] = {
         **KERNEL_RULES,
         "C": POSITIVE,
@@ -48,7 +51,7 @@ class _SVM(KernelEstimator):
         limits = SMOLimits(float(self.tol), most, self.cache_size * 2**20, bool(self.shrinking))
         n_features = setup.expansion.n_terms if setup.expansion else 1
         require_memory(24 * len(training.values) * n_features, f"An SVM on {len(training.values):,} rows")
-        features, weight = setup.features(training), row_weights(training)
+        features, weight = setup.features(training), training.metadata.weights
         return SVMProblem(setup.kernel, features, weight, float(self.C), limits, training.n_threads)
 
     def _unused_parameters(self) -> dict[str, str]:
@@ -64,6 +67,7 @@ class SVMRegressor(_SVM, Regressor):
     parameters are those of `SVMClassifier`.
     """
 
+    _metric = AbsoluteError()  # like its own loss, it shrugs off outliers
     epsilon: float
 
     def __init__(
@@ -139,8 +143,7 @@ class SVMClassifier(_SVM, Classifier):
         self._keep_parameters(locals())
 
     def _solve(self, training: Training, setup: Setup, *extra: Any) -> tuple[Machine, Trace, Any]:
-        assert training.classes is not None
-        n_classes, labels = len(training.classes), training.target.astype(np.int64)
+        n_classes, labels = training.task.n_classes, training.target.astype(np.int64)
         needed = n_classes * (40 * len(labels) + _BYTES_A_PAIR * n_classes // 2)
         require_memory(needed, f"An SVM for each pair of {n_classes:,} classes", "Use KernelRidgeClassifier.")
         seed = training.seed if self.probability else None

@@ -5,28 +5,23 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from glassfit.engines.linear.fit import fit_linear
 from glassfit.engines.linear.problem import LinearSettings
 from glassfit.engines.linear.rows import NO_GROUPS, LinearBlock, LinearRows, LocalRows
 from glassfit.engines.linear.terms import Terms
 from glassfit.estimators.base import Estimator
+from glassfit.estimators.families import LINEAR
 from glassfit.estimators.linear.model import LinearModel
 from glassfit.estimators.parameters import AUTO, BOOLEAN, NON_NEGATIVE, NONE, POSITIVE, Rule, whole
 from glassfit.estimators.training import Training
-from glassfit.losses.base import Loss
-from glassfit.losses.classification import log_loss_for
-from glassfit.losses.regression import SquaredError
-from glassfit.runtime.arrays import Floats, Ints, Matrix
+from glassfit.runtime.arrays import Floats, Matrix
 from glassfit.runtime.errors import FitWarning, InputError, warn
 from glassfit.runtime.storable import require
 from glassfit.runtime.threads import thread_count
-from glassfit.tables.columns import as_category
 from glassfit.tables.expansion import FIRST_LEVEL_SLOT, NO_TERM, Expansion, plan_expansion
 from glassfit.tables.moments import Moments, measure
 from glassfit.tables.schema import Schema
-from glassfit.tables.targets import read_column
 from glassfit.trace.record import Choice, Trace
 
 if TYPE_CHECKING:
@@ -34,10 +29,6 @@ if TYPE_CHECKING:
 
 # A fit that forms the Gram matrix pays for the square of its terms; one by L-BFGS does not.
 _GRAM_INDICATORS, _SPARSE_INDICATORS = 1000, 20_000
-
-
-def loss_for(classes: NDArray[Any] | None) -> Loss:
-    return SquaredError() if classes is None else log_loss_for(len(classes))
 
 
 def block_of(
@@ -92,18 +83,10 @@ def _pooling(schema: Schema, expansion: Expansion) -> Iterator[Choice]:
             yield Choice(f"pooled levels of {schema.names[at]}", pooled, reason)
 
 
-def _group_numbers(groups: Any, training: Training) -> Ints:
-    cells, _ = read_column(groups, "groups", training.n_table_rows)
-    codes = as_category(cells).values[training.row_numbers]
-    numbers = np.unique(codes, return_inverse=True)[1].astype(np.int64)
-    if not numbers.any():
-        raise InputError("groups has only one group, so none can be held out to choose alpha.")
-    return numbers
-
-
 class LinearEstimator(Estimator):
     """Fitting is `_expansion` and then `_solve`; neither needs the rows to be in this process."""
 
+    _family = LINEAR
     _rules: ClassVar[dict[str, Rule]] = {
         "alpha": NON_NEGATIVE | AUTO,
         "fit_intercept": BOOLEAN,
@@ -126,16 +109,18 @@ class LinearEstimator(Estimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
         """With `alpha="auto"`, rows with the same label in `groups` are held out together."""
-        return self._fit(X, y, sample_weight, groups)
+        return self._fit(X, y, sample_weight, groups=groups)
 
     def _train(self, training: Training, *extra: Any) -> tuple[LinearModel, Trace]:
-        [groups] = extra or [None]
+        groups = training.metadata.group
         if groups is not None and self._penalty() is not None:
             warn(FitWarning, ["groups has no effect unless alpha='auto'."])
             groups = None
+        if groups is not None and not groups.any():
+            raise InputError("groups has only one group, so none can be held out to choose alpha.")
         moments = measure(training.schema, training.values, training.weight, training.n_threads)
         expansion = self._expansion(training.schema, moments)
-        numbers = NO_GROUPS if groups is None else _group_numbers(groups, training)
+        numbers = NO_GROUPS if groups is None else groups
         block = block_of(expansion, training.values, training.target, training.weight)
         rows = LocalRows(block._replace(groups=numbers), training.n_threads)
         return self._solve(rows, training, expansion, moments.total, groups is not None)
@@ -160,7 +145,7 @@ class LinearEstimator(Estimator):
         intercept = bool(self.fit_intercept)
         terms = terms_of(training.schema, expansion, total, intercept, bool(self.standardize))
         settings = settings_of(self._parameters(), self._penalty(), training.seed, grouped)
-        solution, trace = fit_linear(rows, terms, loss_for(training.classes), settings)
+        solution, trace = fit_linear(rows, terms, training.task.loss, settings)
         coefficients, alpha, inference, withheld = solution
         if inference is not None and getattr(self, "class_weight", None) is not None:
             inference, withheld = None, "class weights are not counts of rows"
@@ -181,8 +166,7 @@ class LinearEstimator(Estimator):
     def _check_state(self) -> None:
         require(isinstance(self.model_, LinearModel), "the estimator holds a linear model")
         self.model_.expansion.check(self.schema_)
-        n_outputs = loss_for(getattr(self, "classes_", None)).n_outputs
-        require(self.model_.n_outputs == n_outputs, "each class has its coefficients")
+        require(self.model_.n_outputs == self._task.loss.n_outputs, "each class has its coefficients")
 
     def predict_raw(self, X: Any) -> Floats:
         values = self._encode(X)

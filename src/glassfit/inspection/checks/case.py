@@ -1,16 +1,19 @@
 """A case: the rows, the model and its predictions, as every check sees them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from glassfit.inspection.checks.measure import Measure
+from glassfit.estimators.task import Task
+from glassfit.losses.base import Loss
+from glassfit.losses.classification import ZeroOneLoss
 from glassfit.runtime.arrays import Floats, Ints, Matrix
 from glassfit.tables.columns import Column
+from glassfit.tables.metadata import RowMetadata
 from glassfit.tables.schema import Schema
 
 if TYPE_CHECKING:
@@ -18,6 +21,7 @@ if TYPE_CHECKING:
 
 Transform = tuple[Callable[[Floats], Floats], Callable[[Floats], Floats]]
 _SAMPLE_CELLS = 1_500_000
+_LARGEST_ERROR = 1e140  # a diverged model's errors still square and sum to a finite number
 
 
 class NotRun(Exception):
@@ -35,15 +39,16 @@ class Curve(NamedTuple):
 
 @dataclass(frozen=True)
 class Case:
-    """`target` holds numbers, or positions among `classes`.
+    """Encoded rows, and what is known of a model on them.
 
     Attributes:
+        metric: The loss by which predictions are judged.
         predicted, baseline: What the model and the best constant predict for rows that they did
             not learn from: a number a row, or a probability a row and class; NaN for other rows.
         rows: Each row's number in the caller's table.
         slices: The columns that the user wants errors compared across, with their encoded values.
         transform: To and from the scale on which the model was fitted.
-        train_loss: The model's loss, by `measure`, on rows that it did learn from.
+        train_loss: The model's loss, by `metric`, on rows that it did learn from.
         n_independent: How many separate observations the scored rows are, if some belong together.
         refit_rows: The most rows on which a check may repeat the whole fit; 0 forbids any fit.
         learned_from: Whether these are the model's training rows.
@@ -53,12 +58,11 @@ class Case:
 
     schema: Schema
     values: Matrix
-    target: Floats
-    weight: Floats
+    metadata: RowMetadata
     rows: Ints
-    classes: NDArray[Any] | None = None
+    task: Task
+    metric: Loss
     target_name: str = "y"
-    measure: Measure = field(default_factory=Measure)
     model: "Estimator | None" = None
     predicted: Floats | None = None
     baseline: Floats | None = None
@@ -75,14 +79,26 @@ class Case:
     why_unscored: str = "It needs predictions for rows that the model did not learn from."
 
     def __len__(self) -> int:
-        return len(self.target)
+        return len(self.metadata)
+
+    @property
+    def target(self) -> Floats:
+        return self.metadata.target
+
+    @property
+    def weight(self) -> Floats:
+        return self.metadata.weights
+
+    @property
+    def lacks_probabilities(self) -> bool:
+        """Whether the model is a classifier that gives only labels."""
+        return isinstance(self.metric, ZeroOneLoss)
 
     def take(self, at: NDArray[Any]) -> "Case":
         return replace(
             self,
             values=np.asfortranarray(self.values[at], np.float64),
-            target=self.target[at],
-            weight=self.weight[at],
+            metadata=self.metadata.take(at),
             rows=self.rows[at],
             predicted=None if self.predicted is None else self.predicted[at],
             baseline=None if self.baseline is None else self.baseline[at],
@@ -110,7 +126,7 @@ class Case:
         ]
 
     def mean(self, values: Floats) -> float:
-        return float(np.average(values, weights=self.weight))
+        return self.metadata.mean(values)
 
     @cached_property
     def scored(self) -> "Case":
@@ -130,14 +146,36 @@ class Case:
     @cached_property
     def constants(self) -> Floats:
         """The baseline's predictions."""
-        if self.baseline is not None:
-            return self.baseline
-        constant = self.measure.best_constant(self.target, self.weight)
-        return np.broadcast_to(constant, (len(self), *np.shape(constant)))
+        return self._best_constant if self.baseline is None else self.baseline
+
+    @property
+    def _best_constant(self) -> Floats:
+        constant = self.metric._baseline(self.target, self.weight)
+        return np.broadcast_to(constant, (len(self), *constant.shape))
+
+    @property
+    def constant_loss(self) -> float:
+        """The mean loss of the best constant for these very rows."""
+        return self.mean(self.losses_of(self._best_constant))
+
+    def losses_of(self, predicted: Floats) -> Floats:
+        return self.metric._row_losses(self.target, self._bounded(self.target, predicted))
+
+    def residuals(self, target: Floats, predicted: Floats) -> Floats:
+        return self.metric._residuals(target, self._bounded(target, predicted))
+
+    def _bounded(self, target: Floats, predicted: Floats) -> Floats:
+        if self.task.is_classification:
+            return predicted
+        return np.clip(predicted, target - _LARGEST_ERROR, target + _LARGEST_ERROR)
+
+    def targets_of(self, at: NDArray[Any]) -> "Case":
+        """`take` for work that reads only the targets and weights, so that no column is copied."""
+        return replace(self, metadata=self.metadata.take(at))
 
     @cached_property
     def losses(self) -> Floats:
-        return self.measure.losses(self.target, self.predictions)
+        return self.losses_of(self.predictions)
 
     @cached_property
     def loss(self) -> float:
@@ -145,7 +183,7 @@ class Case:
 
     @cached_property
     def baseline_loss(self) -> float:
-        return self.mean(self.measure.losses(self.target, self.constants))
+        return self.mean(self.losses_of(self.constants))
 
     @property
     def is_exact(self) -> bool:

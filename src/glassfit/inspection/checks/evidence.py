@@ -5,18 +5,17 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier
 
 from glassfit.estimators.base import TARGET_KEY, Estimator
 from glassfit.estimators.training import class_factors, open_target, target_name, vector_digest
 from glassfit.inspection.checks.case import Case, Curve
-from glassfit.inspection.checks.measure import Measure
 from glassfit.inspection.checks.refit import as_predicted, folds_of, frame_of, loss_on, predict, refit
 from glassfit.runtime.errors import InputError, collecting_warnings
 from glassfit.tables.frames import frame_of_cells, open_column, open_frame
+from glassfit.tables.metadata import RowMetadata
 from glassfit.tables.schema import learn_schema
 from glassfit.tables.summary import summarize
-from glassfit.tables.targets import class_positions, finite_numbers, read_weights
+from glassfit.tables.targets import read_weights
 
 _FIVE_FOLD_ROWS, _EVERY_FOLD_ROWS = 1000, 10_000
 _CURVE_ROWS = 2000
@@ -32,30 +31,19 @@ def open_case(model: Estimator, X: Any, y: Any, sample_weight: Any, name: str | 
     cells = open_target(y, frame.n_rows, "diagnose")
     weight, rows, _ = read_weights(sample_weight, frame.n_rows)
     values = model._encode(frame) if rows is None else model._encode(frame)[rows]
-    classes = model.classes_ if is_classifier(model) else None
-    if classes is None:
-        target = finite_numbers(cells, name, rows)
-    else:
-        target = class_positions(cells, name, classes, rows)
-    weight = np.ones(len(target)) if weight is None else weight
-    rows = np.arange(len(target)) if rows is None else rows
-    case = Case(model.schema_, values, target, weight, rows, classes, name, _measure_of(model), model)
-    if classes is None or (class_weight := getattr(model, "class_weight", None)) is None:
+    task = model._task
+    metadata = RowMetadata(task.encode(cells, name, rows), weight)
+    rows = np.arange(len(metadata)) if rows is None else rows
+    case = Case(model.schema_, values, metadata, rows, task, model._metric, name, model)
+    if (class_weight := model._parameters().get("class_weight")) is None:
         return case
-    labels = target.astype(np.intp)
-    factors = class_factors(class_weight, classes.tolist(), np.bincount(labels, weight, len(classes)).clip(1))
-    return replace(case, weight=weight * factors[labels], class_factors=factors)
-
-
-def _measure_of(model: Estimator) -> Measure:
-    """A model that aims at a quantile, or shrugs off outliers, must not be judged by squared error."""
-    if is_classifier(model):
-        return Measure(len(model.classes_), hasattr(model, "predict_proba"))
-    name = model.trace_.loss.get("name")
-    if name == "quantile":
-        settings = model.get_params(deep=False)
-        return Measure(quantile=getattr(settings["loss"], "quantile", settings.get("quantile") or 0.5))
-    return Measure(quantile=0.5 if name in ("absolute_error", "huber", "epsilon_insensitive") else None)
+    labels = case.target.astype(np.intp)
+    factors = class_factors(
+        class_weight, task.labels, np.bincount(labels, case.weight, task.n_classes).clip(1)
+    )
+    return replace(
+        case, metadata=replace(metadata, weight=case.weight * factors[labels]), class_factors=factors
+    )
 
 
 def with_slices(case: Case, slices: Mapping[str, Any]) -> Case:
@@ -80,14 +68,14 @@ def with_training_scores(model: Estimator, case: Case) -> Case:
     """For the rows that the model learned from."""
     sample = case.sample(_CURVE_ROWS)
     # As a share of the constant's loss, so that the luck of the sample mostly cancels.
-    constant, whole = (part.measure.constant_loss(part.target, part.weight) for part in (sample, case))
+    constant, whole = sample.constant_loss, case.constant_loss
     train_loss = loss_on(model, sample) * (whole / constant if constant > 0 else 1.0)
     return replace(case, train_loss=train_loss, curve=_traced_curve(model))
 
 
 def with_held_out_scores(model: Estimator, case: Case) -> Case:
     trace = model.trace_
-    comparable = trace.loss.get("name") == case.measure.name.replace(" ", "_")
+    comparable = trace.loss.get("name") == case.metric._label.replace(" ", "_")
     at_best = trace.history["train_loss"][trace.history["step"] == trace.best_step]
     return replace(
         case,
@@ -103,7 +91,7 @@ def with_refitted_scores(model: Estimator, case: Case) -> Case:
     case.require_rows(10)
     n_folds = 5 if len(case) <= _FIVE_FOLD_ROWS else 3
     folds, curve = folds_of(case, n_folds), case.curve
-    predicted = np.full((len(case), len(case.classes)) if case.classes is not None else len(case), np.nan)
+    predicted = case.task.blank_predictions(len(case))
     for fold in np.unique(folds)[: n_folds if len(case) <= _EVERY_FOLD_ROWS else 1]:
         held = case.take(folds == fold)
         copy = refit(model, case.take(folds != fold))
@@ -123,15 +111,14 @@ def _traced_curve(model: Estimator) -> Curve | None:
 
 def _staged_curve(model: Estimator, held: Case) -> Curve | None:
     """The validation curve of a model that was fitted without one, if it can predict stage by stage."""
-    staged = getattr(model, "staged_predict" if held.classes is None else "staged_predict_proba", None)
     n_stages = model.trace_.best_step
-    if staged is None or n_stages < 2:
+    if not model._family.is_staged or n_stages < 2:
         return None
-    sample = held.sample(_CURVE_ROWS)
+    sample, staged = held.sample(_CURVE_ROWS), getattr(model, f"staged_{held.task.method}")
     wanted = set(np.geomspace(1, n_stages, _CURVE_POINTS).round().tolist())
     with collecting_warnings():
         losses = {
-            stage: sample.mean(sample.measure.losses(sample.target, as_predicted(model, sample, output)))
+            stage: sample.mean(sample.losses_of(as_predicted(model, sample, output)))
             for stage, output in enumerate(staged(frame_of(sample)), 1)
             if stage in wanted
         }

@@ -32,7 +32,7 @@ def folds_of(case: Case, n_folds: int) -> Ints:
     digests = row_digests(case.values, case.target)
     _, first, copy_of = np.unique(digests, return_index=True, return_inverse=True)
     order = np.random.default_rng(0).permutation(len(first))
-    if case.classes is not None:
+    if case.task.is_classification:
         order = order[np.argsort(case.target[first][order], kind="stable")]
     return np.asarray((np.argsort(order) % n_folds)[copy_of], np.int64)
 
@@ -52,10 +52,7 @@ def refit(model: Estimator, case: Case, **settings: Any) -> Estimator:
     settings = {"random_state": model.trace_.seed if hasattr(model, "trace_") else 0, **settings}
     settings["class_weight"] = None  # the case's weights include it
     copy.set_params(**{name: value for name, value in settings.items() if name in known})
-    if case.classes is None:
-        y = case.on_fitted_scale(case.target)
-    else:
-        y = case.classes[case.target.astype(np.intp)]
+    y = case.task.decode(case.on_fitted_scale(case.target))
     try:
         with collecting_warnings(), watching(None):
             copy.fit(frame_of(case), y, None if (case.weight == 1).all() else case.weight)
@@ -67,22 +64,17 @@ def refit(model: Estimator, case: Case, **settings: Any) -> Estimator:
 def predict(model: Estimator, case: Case) -> Floats:
     """Predictions in the form of `case.predicted`."""
     with collecting_warnings(), watching(None):
-        if case.classes is not None and case.measure.has_probabilities:
-            return as_predicted(model, case, model.predict_proba(frame_of(case)))
-        return as_predicted(model, case, model.predict(frame_of(case)))
+        method = "predict" if case.lacks_probabilities else case.task.method
+        return as_predicted(model, case, getattr(model, method)(frame_of(case)))
 
 
 def as_predicted(model: Estimator, case: Case, output: Any) -> Floats:
-    if case.classes is None:
-        return np.asarray(output if case.transform is None else case.transform[1](output), np.float64)
-    if output.ndim == 1:
-        certain: Floats = np.eye(len(case.classes))[case.classes.searchsorted(output)]
-        return certain
-    # A class that the refit never met gets the chance of a row not yet seen.
-    probabilities = np.full((len(case), len(case.classes)), 1 / (model.trace_.n_rows + 1))
-    probabilities[:, case.classes.searchsorted(model.classes_)] = output
-    return np.asarray(probabilities / probabilities.sum(axis=1, keepdims=True))
+    if case.lacks_probabilities:
+        return case.task.as_predictions(case.task.classes.searchsorted(output))
+    # A class that the refit never saw gets the chance of a row not yet seen.
+    predicted = case.task.aligned(output, model, unseen=1 / (model.trace_.n_rows + 1))
+    return predicted if case.transform is None else case.transform[1](predicted)
 
 
 def loss_on(model: Estimator, case: Case) -> float:
-    return case.mean(case.measure.losses(case.target, predict(model, case)))
+    return case.mean(case.losses_of(predict(model, case)))

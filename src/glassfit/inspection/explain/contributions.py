@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from glassfit.engines.boosting.model.forest import Forest
 from glassfit.estimators.base import Estimator
-from glassfit.estimators.linear.model import LinearModel
+from glassfit.estimators.families import BOOSTING, LINEAR, Family
 from glassfit.inspection.explain.shapley import Shapley
 from glassfit.runtime.arrays import Floats, Ints, Matrix
 from glassfit.runtime.blas import one_blas_thread
@@ -18,6 +17,11 @@ from glassfit.runtime.threads import thread_count
 
 # From encoded rows and an output's number to (row, column) contributions and their base.
 Explainer = Callable[[Matrix, int], tuple[Floats, float]]
+
+_EXPLAINERS: dict[Family, Callable[[Estimator], Explainer]] = {
+    LINEAR: lambda model: model.model_.contributions,
+    BOOSTING: lambda model: partial(Shapley(model.model_).explain, n_threads=thread_count(model.n_jobs)),
+}
 
 
 def explain(model: Any, X: Any, *, label: Any = None, base_margin: Any = None) -> pl.DataFrame:
@@ -39,7 +43,7 @@ def explain(model: Any, X: Any, *, label: Any = None, base_margin: Any = None) -
         for output in np.unique(outputs).tolist():
             rows = slice(None) if (outputs == output).all() else outputs == output
             contributions[rows], base[rows] = explainer(values[rows], output)
-    if base_margin is not None or getattr(model.model_, "fitted_with_margin", False):
+    if base_margin is not None or "base_margin" in model.trace_.details:
         base = _raw_scores(model, X, base_margin)[np.arange(len(base)), outputs] - contributions.sum(axis=1)
     name = "base"
     while name in model.schema_.names:
@@ -53,18 +57,16 @@ def _explainer(model: Any) -> Explainer:
         hint = " Pass study.model." if hasattr(model, "model") else ""
         raise InputError(f"explain needs a fitted glassfit estimator, not a {type(model).__name__}.{hint}")
     model._check_fitted()
-    if isinstance(model.model_, LinearModel):
-        return model.model_.contributions
-    if isinstance(model.model_, Forest):
-        return partial(Shapley(model.model_).explain, n_threads=thread_count(model.n_jobs))
+    if model._family.can_explain:
+        return _EXPLAINERS[model._family](model)
     raise InputError(
         f"A {type(model).__name__} has no exact explanation: its score does not split into one part a "
         f"column. Linear and boosting models have one."
     )
 
 
-def _raw_scores(model: Any, X: Any, base_margin: Any) -> Floats:
-    if base_margin is not None and not isinstance(model.model_, Forest):
+def _raw_scores(model: Estimator, X: Any, base_margin: Any) -> Floats:
+    if base_margin is not None and model._family is not BOOSTING:
         raise InputError(f"base_margin is for boosting; a {type(model).__name__} has none.")
     margin = {} if base_margin is None else {"base_margin": base_margin}
     with collecting_warnings():  # encoding has raised them once already
@@ -72,9 +74,9 @@ def _raw_scores(model: Any, X: Any, base_margin: Any) -> Floats:
     return raw[:, None] if raw.ndim == 1 else raw
 
 
-def _outputs(model: Any, X: Any, n_rows: int, label: Any, base_margin: Any) -> tuple[Ints, float]:
+def _outputs(model: Estimator, X: Any, n_rows: int, label: Any, base_margin: Any) -> tuple[Ints, float]:
     """Which raw score each row explains, and its sign: the first of two classes has the second's negative."""
-    classes = model.classes_.tolist() if hasattr(model, "classes_") else []
+    classes = model._task.labels
     if label is None:
         if len(classes) > 2:
             return _raw_scores(model, X, base_margin).argmax(axis=1), 1.0

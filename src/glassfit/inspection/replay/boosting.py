@@ -1,5 +1,6 @@
 """Boosting stages, row by row, recomputed from the shipped trees and the fit's own random draws."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,9 @@ from glassfit.engines.boosting.model import trees
 from glassfit.engines.boosting.model.forest import Forest
 from glassfit.engines.boosting.problem import BoostingProblem, Recipe
 from glassfit.engines.boosting.tree.sampling import draw_sample
-from glassfit.estimators.boosting.base import Boosting, read_margin
+from glassfit.estimators.boosting.base import Boosting
 from glassfit.estimators.boosting.rules import check_stage
-from glassfit.estimators.training import Training, vector_digest
+from glassfit.estimators.training import Training, read_offset, vector_digest
 from glassfit.losses.base import Loss
 from glassfit.losses.choosing import as_loss
 from glassfit.runtime.arrays import Bytes, Flags, Floats, Ints
@@ -39,7 +40,7 @@ def replay(
     if groups is not None:
         return _group_counts(model, training, stages, trained, groups)
 
-    problem = model._problem(training, _loss_of(model), _margin(model, training, base_margin))
+    problem = model._problem(_with_offset(model, training, base_margin), _loss_of(model))
     margin = None if problem.rows.margin is None else problem.rows.margin[rows]
     serving = _StageScorer(forest, forest.codes(training.values[rows]), len(rows), margin)
     own_codes = _training_codes(forest, problem, trained, rows)
@@ -82,8 +83,8 @@ def _frame(
 ) -> pl.DataFrame:
     numbers = np.repeat(training.row_numbers[rows], n_outputs)
     keys: dict[str, Any] = {"step": np.full(len(numbers), step), "row": numbers}
-    if n_outputs > 1 and training.classes is not None:
-        keys["class"] = training.classes.tolist() * len(rows)
+    if n_outputs > 1:
+        keys["class"] = training.task.labels * len(rows)
     return pl.DataFrame(
         keys | {name: None if cells is None else np.ravel(cells) for name, cells in columns.items()}
     )
@@ -120,14 +121,11 @@ def _loss_of(model: Boosting) -> Loss:
     return as_loss(loss)
 
 
-def _margin(model: Boosting, training: Training, base_margin: Any) -> Floats | None:
-    n_rows = len(training.target) if training.rows is None or base_margin is None else len(base_margin)
-    margin = read_margin(
-        base_margin, max(n_rows, training.row_numbers[-1] + 1), len(model.model_.base), training.rows
-    )
-    if model.trace_.details.get("base_margin") != (None if margin is None else vector_digest(margin)):
+def _with_offset(model: Boosting, training: Training, base_margin: Any) -> Training:
+    offset = read_offset(base_margin, training.n_table_rows, len(model.model_.base), training.rows)
+    if model.trace_.details.get("base_margin") != (None if offset is None else vector_digest(offset)):
         raise InputError("This is not the data that the model was fitted on: give the fit's own base_margin.")
-    return margin
+    return replace(training, metadata=replace(training.metadata, offset=offset))
 
 
 def _trained_rows(model: Boosting, n_rows: int) -> Flags:

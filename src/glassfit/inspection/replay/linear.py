@@ -16,7 +16,7 @@ from glassfit.engines.linear.objective import Objective
 from glassfit.engines.linear.rows import LinearBlock, LocalRows
 from glassfit.engines.linear.solvers.descent import Batches, on_batch
 from glassfit.engines.linear.terms import Terms
-from glassfit.estimators.linear.base import LinearEstimator, block_of, loss_for, settings_of, terms_of
+from glassfit.estimators.linear.base import LinearEstimator, block_of, settings_of, terms_of
 from glassfit.estimators.parameters import NON_NEGATIVE
 from glassfit.estimators.training import Training
 from glassfit.runtime.arrays import Floats, Ints
@@ -44,7 +44,7 @@ def replay(
     require_memory(16 * cells, "This replay", "Ask for fewer rows or steps.")
     everything = _rows_of(model, training)
     terms, states = _states(model, training, everything, {*steps, *(min(step + 1, last) for step in steps)})
-    objective = Objective(everything, terms, loss_for(training.classes), model.alpha_, terms.total)
+    objective = Objective(everything, terms, training.task.loss, model.alpha_, terms.total)
     batches = Batches(everything.n_rows, trace.details.get("batch_size", everything.n_rows), training.seed)
     units = "original" if trace.solver == "gd" and not terms.standardize else "standardized"
 
@@ -103,7 +103,7 @@ def _states(
     )
     settings = replace(settings_of(given, model.alpha_, training.seed), watch=watch)
     with contextlib.suppress(_Enough):
-        fit_linear(rows, terms, loss_for(training.classes), settings)
+        fit_linear(rows, terms, training.task.loss, settings)
         raise InputError(
             f"Rounding differs from where the model was fitted: here it ends before step {max(wanted)}."
         )

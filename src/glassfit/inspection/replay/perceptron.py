@@ -37,9 +37,8 @@ def replay(model: KernelPerceptron, training: Training, steps: list[int], rows: 
 
 
 def _frame(step: int, epoch: Epoch, training: Training, wanted: Ints, average: bool) -> pl.DataFrame:
-    assert training.classes is not None
     rows, updates = epoch.order[np.isin(epoch.order, wanted)], epoch.updates
-    labels, names = training.target[rows].astype(np.intp), pl.Series(training.classes.tolist())
+    labels, names = training.target[rows].astype(np.intp), pl.Series(training.task.labels)
     several = updates.before.shape[1] > 1
     own = (rows, labels * several)
     columns: dict[str, Any] = {

@@ -14,14 +14,6 @@ from glassfit.runtime.arrays import Ints
 from glassfit.runtime.errors import InputError, listing
 from glassfit.tables.frames import open_frame
 
-# Each module has `replay(model, training, steps, rows, **options)`, with `rows` as positions in `training`.
-_FAMILIES = {
-    "LinearRegressor": "linear",
-    "LinearClassifier": "linear",
-    "BoostingRegressor": "boosting",
-    "BoostingClassifier": "boosting",
-    "KernelPerceptron": "perceptron",
-}
 _COUNT = whole(0, 2**63 - 1)
 
 
@@ -45,9 +37,10 @@ def replay(
         options: For a linear model, `h`: the step of the central differences, or 0 for none. For
             boosting, `base_margin` as in `fit`, and `groups`: a label for each row.
     """
-    family = family_of(model)
+    check_replayable(model)
     model._check_fitted()
-    run = import_module(f"glassfit.inspection.replay.{family}").replay
+    # Each family's module has `replay(model, training, steps, positions in training, **options)`.
+    run = import_module(f"glassfit.inspection.replay.{model._family.name}").replay
     offered = [p.name for p in inspect.signature(run).parameters.values() if p.kind is p.KEYWORD_ONLY]
     options = {name: value for name, value in options.items() if value is not None}
     if unknown := [name for name in options if name not in offered]:
@@ -65,18 +58,15 @@ def first_steps(model: Any) -> list[int]:
     return list(range(min(2, model.trace_.best_step) + 1))
 
 
-def family_of(model: Any) -> str:
-    """`linear`, `boosting` or `perceptron`; a model without a replay is refused."""
+def check_replayable(model: Any) -> None:
     if not isinstance(model, Estimator):
         hint = " Pass study.model, with study.training_data()." if hasattr(model, "model") else ""
         raise InputError(f"replay needs a fitted glassfit estimator, not a {type(model).__name__}.{hint}")
-    for kind in type(model).__mro__:
-        if kind.__name__ in _FAMILIES:
-            return _FAMILIES[kind.__name__]
-    raise InputError(
-        f"A {type(model).__name__} has no replay row by row; its steps are in trace_.steps. "
-        f"Linear models, boosting and KernelPerceptron have one."
-    )
+    if not model._family.can_replay:
+        raise InputError(
+            f"A {type(model).__name__} has no replay row by row; its steps are in trace_.steps. "
+            f"Linear models, boosting and KernelPerceptron have one."
+        )
 
 
 def _whole_numbers(given: Any, name: str) -> Ints:

@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from glassfit.estimators.families import LINEAR
 from glassfit.inspection.explain.contributions import explain
 from glassfit.report import charts
 from glassfit.report.blocks import Block, Chart, Section, Table
 from glassfit.report.variables import TrainingRows, sample
+from glassfit.study.evaluation.metrics import metrics_for
 from glassfit.study.study import Study
 
 _MOST_BARS = 12
@@ -21,9 +23,9 @@ _NOT_CAUSAL = (
 
 def drivers_section(study: Study, rows: TrainingRows) -> Section:
     blocks: list[Block] = []
-    if study.chosen == "linear":
+    if study.model._family is LINEAR:
         blocks += _coefficients(study)
-    elif study.chosen == "boosting":
+    elif study.model._family.can_explain:
         blocks.append(_contributions(study, rows))
     if study.importance.height:
         blocks.insert(1, _importance(study))
@@ -39,7 +41,7 @@ def _height(n_bars: int) -> int:
 
 
 def _score_name(study: Study) -> str:
-    if study.classes is None:
+    if study._task.is_regression:
         return study.target if study.transform.kind == "identity" else f"log of {study.target}"
     return f"log odds of “{charts.clipped(study.positive, 20)}”" if study.task == "binary" else "class score"
 
@@ -47,7 +49,7 @@ def _score_name(study: Study) -> str:
 def _importance(study: Study) -> Chart:
     top = study.importance.head(_MOST_BARS)
     trace = charts.bars(top["importance"], across=True) | {"hoverinfo": "x"}
-    loss = "RMSE" if study.classes is None else "log loss"
+    loss = metrics_for(study._task)[0].label
     names = charts.named_axis(top["column"].to_list(), down=True)
     chart = charts.figure([trace], charts.axis(f"rise in {loss}"), names)
     caption = "How much worse held-out predictions get when one column is shuffled."

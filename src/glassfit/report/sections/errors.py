@@ -8,6 +8,7 @@ from glassfit.report.blocks import Block, Chart, Section, Table
 from glassfit.report.relations import trend
 from glassfit.report.sections.data import ranked_features
 from glassfit.report.variables import TrainingRows, sample
+from glassfit.runtime.keywords import keyword
 from glassfit.study.study import Study
 from glassfit.study.wording import figure
 
@@ -18,7 +19,7 @@ _WORST_SHOWN = 10
 
 def errors_section(study: Study, rows: TrainingRows) -> Section:
     blocks: list[Block] = []
-    if study.classes is None:
+    if study._task.is_regression:
         blocks += _residual_charts(study, rows)
     else:
         blocks += [_calibration(study), _confusion(study), *_cost(study)]
@@ -79,12 +80,11 @@ def _calibration(study: Study) -> Chart:
 
 def _confusion(study: Study) -> Chart:
     assert study.confusion is not None
-    assert study.classes is not None
     wrong = study.confusion.filter(pl.col("actual") != pl.col("decided"))
     wrong = wrong.sort("rows", descending=True, maintain_order=True)
     involved = [label for pair in wrong.select("actual", "decided").iter_rows() for label in pair]
-    kept = set(list(dict.fromkeys(involved + study.classes))[:_MOST_CLASSES])
-    classes = [label for label in study.classes if label in kept]
+    kept = set(list(dict.fromkeys(involved + study._task.labels))[:_MOST_CLASSES])
+    classes = [label for label in study._task.labels if label in kept]
     counts = np.zeros((len(classes), len(classes) + 1), np.int64)  # the last column is for classes not shown
     for actual, decided, n_rows in study.confusion.iter_rows():
         if actual in kept:
@@ -104,8 +104,8 @@ def _confusion(study: Study) -> Chart:
     across = charts.named_axis(classes, "decided", most=14)
     chart = charts.figure([trace], across, charts.named_axis(classes, "actual", down=True, most=14))
     caption = "Rows, shaded by their share of the actual class."
-    if len(classes) < len(study.classes):
-        caption += f" The {len(classes)} most confused of {len(study.classes):,} classes."
+    if len(classes) < study._task.n_classes:
+        caption += f" The {len(classes)} most confused of {study._task.n_classes:,} classes."
     return Chart("confusion", "Confusion", chart, caption, height=max(300, 70 + 15 * len(classes)))
 
 
@@ -117,7 +117,7 @@ def _cost(study: Study) -> list[Chart]:
     layout = charts.mark(threshold, f"in use: {threshold:.3g}", leftward=threshold > 0.6)
     caption = "At your costs, with no reviews."
     if policy is None:
-        caption = "Each mistake costs 1 here; --cost sets your own."
+        caption = f"Each mistake costs 1 here; {keyword('cost', ...)} sets your own."
     if policy is not None and policy.review_band:
         layout["shapes"].append(charts.band(*policy.review_band, charts.translucent(charts.ORANGE, 0.15)))
         caption += " The shaded band goes to review."
@@ -130,7 +130,7 @@ def _cost(study: Study) -> list[Chart]:
 
 def _largest_losses(study: Study) -> Chart:
     worst = study.worst_rows.head(_WORST_SHOWN)
-    loss = "squared error" if study.classes is None else "log loss"
+    loss = study._task.loss._label
     trace = charts.bars(worst["loss"], "", charts.RED, across=True) | {"hoverinfo": "x"}
     names = charts.named_axis([f"row {row}" for row in worst["row"]], down=True)
     typical = float(np.median(study.validation["loss"].to_numpy()))
@@ -142,7 +142,7 @@ def _worst_rows(study: Study, rows: TrainingRows) -> Table:
     worst, features = study.worst_rows.head(_WORST_SHOWN), ranked_features(study)[:3]
     at = rows.positions(worst["row"])
     actual = rows.target.values[at]
-    if study.classes is None:
+    if study._task.is_regression:
         columns = {"actual": actual.tolist(), "predicted": worst["prediction"].to_list()}
     else:
         columns = {

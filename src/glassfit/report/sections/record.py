@@ -4,6 +4,7 @@ from typing import Any
 
 import polars as pl
 
+from glassfit.estimators.families import BOOSTING, LINEAR
 from glassfit.inspection.replay.steps import replay
 from glassfit.report.blocks import Block, Section, Table, Text
 from glassfit.report.variables import TrainingRows
@@ -19,14 +20,14 @@ _ROW_COLUMNS = (
 
 
 def steps_section(study: Study, rows: TrainingRows) -> Section:
-    trace = study.model.trace_
-    if study.chosen == "kernel":
+    trace, family = study.model.trace_, study.model._family
+    if not family.can_replay:
         steps = trace.steps.head(_MOST_LINES)
         lead = f"This model is solved for all rows at once, by {trace.solver}, so it has no steps row by row."
         return Section("steps", "First steps", lead, [_table("replay", "The solver's steps", steps)])
     lead = "Recomputed from the training rows. The command “glassfit trace” shows any step for any row."
     try:
-        blocks = _boosting(study, rows) if study.chosen == "boosting" else _linear(study, rows)
+        blocks = {BOOSTING: _boosting, LINEAR: _linear}[family](study, rows)
     except InputError as error:  # another processor may round its way to other steps
         return Section("steps", "First steps", f"They could not be replayed. {error}")
     return Section("steps", "First steps", lead, blocks)

@@ -25,7 +25,7 @@ def slices_section(study: Study) -> Section:
         f"The held-out {metric_label(study.metric)} within parts of the table. The dotted line is all rows, "
         f"{score_text(study.metric, overall)}. Pale bars rest on fewer than {FEWEST_ROWS} rows."
     )
-    if study.classes is None:
+    if study._task.is_regression:
         lead += " “Covers” is the share of rows inside their prediction intervals."
     return Section("slices", "Slices", lead, blocks)
 

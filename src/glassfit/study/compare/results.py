@@ -1,4 +1,4 @@
-"""The tally of `compare`: what the settings scored over their seeds, overall and by slice."""
+"""The results of `compare`: what the settings scored over their seeds, overall and by slice."""
 
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -9,9 +9,9 @@ import polars as pl
 from glassfit.runtime.arrays import Floats, Ints
 from glassfit.study.data.problem import Problem
 from glassfit.study.data.splits import Fold
+from glassfit.study.evaluation.baselines import Baselines
 from glassfit.study.evaluation.metrics import Metric
 from glassfit.study.evaluation.slices import FEWEST_ROWS, find_slices
-from glassfit.study.evaluation.test_set import constant_predictions
 from glassfit.study.evaluation.uncertainty import (
     Difference,
     fold_spread,
@@ -20,8 +20,8 @@ from glassfit.study.evaluation.uncertainty import (
     paired_difference,
 )
 from glassfit.study.postprocess.policy import Policy, decisions
+from glassfit.study.selection.candidates import own_estimator, shape_of
 from glassfit.study.selection.cross_validation import FoldFit
-from glassfit.study.selection.settings import shape_of
 from glassfit.study.wording import joined
 
 _NOTICEABLE = 0.1  # of the target's standard deviation
@@ -47,14 +47,15 @@ class SeedRun(NamedTuple):
 
 
 def describe_run(seed: int, fit: FoldFit, latency_ms: float | None, size_bytes: int | None) -> SeedRun:
-    facts = shape_of(fit.model) | {
+    model = own_estimator(fit.model)
+    facts = shape_of(model) | {
         "latency_ms": latency_ms,
         "size_bytes": size_bytes,
         "fit_seconds": fit.seconds,
     }
-    if (trace := getattr(fit.model, "trace_", None)) is None:
+    if model is None:
         return SeedRun(seed, fit.predicted, facts, None)
-    steps = trace.steps
+    trace, steps = model.trace_, model.trace_.steps
     if "leaves" in steps.columns:
         facts["mean_leaves"] = steps.filter(pl.col("step").is_between(1, trace.best_step))["leaves"].mean()
     return SeedRun(seed, fit.predicted, facts | {"best_step": trace.best_step}, steps)
@@ -71,14 +72,14 @@ class SeedResults:
         metric: Metric,
         policy: Policy | None,
     ) -> None:
-        self._runs, self._metric, self._policy = runs, metric, policy
+        self._runs, self._metric, self._policy, self._task = runs, metric, policy, problem.task
         self._once = problem.held_out([fold])
         self._n_seeds = len(next(iter(runs.values())))
         self._held = self._once.for_seeds(self._n_seeds)
         self._predicted = {name: np.concatenate([run.predicted for run in own]) for name, own in runs.items()}
         self._losses = {name: metric.losses(self._held, own) for name, own in self._predicted.items()}
-        constant = metric.losses(self._once, constant_predictions(problem, [fold])["mean"])
-        self._negligible = negligible_loss(metric, self._once, constant, problem.target.task)
+        constant = metric.losses(self._once, Baselines(problem.task, problem.metadata, [fold]).predictions())
+        self._negligible = negligible_loss(metric, self._once, constant, problem.task)
         self._slices = find_slices(problem, self._once)
         self._means = {name: self._held.mean(losses) for name, losses in self._losses.items()}
         self.best = min(runs, key=self._means.__getitem__)
@@ -141,7 +142,7 @@ class SeedResults:
         if self._n_seeds < 2:
             return None
         predicted = self._predicted[name]
-        if predicted.ndim == 1:
+        if self._task.is_regression:
             changed = np.ptp(predicted.reshape(self._n_seeds, -1), axis=0) > _NOTICEABLE * self._once.y.std()
             return self._once.mean(changed)
         decided = decisions(self._policy, predicted)

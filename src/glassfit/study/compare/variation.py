@@ -1,6 +1,5 @@
 """`compare`: a few settings, each under several seeds, on one split."""
 
-import inspect
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,18 +8,21 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from glassfit.estimators.families import FAMILIES
+from glassfit.estimators.parameters import named_in
 from glassfit.runtime import progress
 from glassfit.runtime.errors import InputError, listing
+from glassfit.runtime.keywords import keyword
 from glassfit.runtime.storable import storable
 from glassfit.runtime.threads import thread_count
 from glassfit.study.compare.results import SeedResults, SeedRun, describe_run
 from glassfit.study.data.problem import Problem
 from glassfit.study.data.splits import Fold
 from glassfit.study.evaluation.metrics import find_metric
-from glassfit.study.options import FAMILIES, Options, reading_options
+from glassfit.study.options import Options, split_keywords, taking_options
 from glassfit.study.pipeline import make_folds, open_problem
 from glassfit.study.postprocess.policy import make_policy
-from glassfit.study.selection.candidates import Candidate, reseeded
+from glassfit.study.selection.candidates import Candidate, own_estimator, reseeded
 from glassfit.study.selection.challengers import Challenger, challengers_of
 from glassfit.study.selection.cross_validation import fit_challenger, fit_fold, measure
 from glassfit.study.selection.settings import family_candidates, family_for
@@ -63,50 +65,46 @@ class Variation:
         return f"{self.reason}\n{self.summary.select(_BRIEF)}"
 
 
+@taking_options
 def compare(
     table: Any,
     target: str,
     *,
     vary: Mapping[str, Sequence[Any]] | None = None,
     seeds: int | Sequence[int] = 5,
-    model: str = "auto",
     challengers: Any = None,
-    task: str | None = None,
-    positive: Any = None,
-    drop: str | Sequence[str] = (),
-    use: str | Sequence[str] = (),
-    weight: str | None = None,
-    metric: str | None = None,
-    time: str | None = None,
-    group: str | None = None,
-    slice: str | Sequence[str] = (),
-    log_target: bool = False,
-    seed: int = 0,
-    cost: Any = None,
-    review_cost: float | None = None,
-    set: Mapping[str, Any] | None = None,
-    n_jobs: int | None = -1,
-    **reading: Any,
+    **keywords: Any,
 ) -> Variation:
-    """Fit each setting under each seed on one split. The rows that `fit` seals stay sealed.
+    """Fit each setting under each seed on one split. The test set of `fit` stays unseen.
+
+    With `model="auto"` the family is boosting, or else the first that has all the settings.
 
     Args:
+        table: A file's path, or a pandas, Polars or Arrow table.
+        target: The column to predict.
         vary: Values by setting, such as `{"learning_rate": [0.1, 0.05]}`; every combination runs.
             `model` may be varied too.
         seeds: How many seeds, counted from `seed`, or a list of them. The split follows `seed` alone.
-        model: The family; `auto` is boosting, or else the first that has all the settings.
         challengers: scikit-learn estimators, in a list or by name, to run beside the settings.
+        {options}
+        reading: Keywords of `read_table`, such as `categorical` or `sheet`.
 
-    The other keywords are those of `fit`.
+    Returns:
+        A `Variation`, which says which settings are tied and holds each run's scores.
+
+    Examples:
+        >>> import glassfit as gf
+        >>> result = gf.compare("examples/penguins.csv", "body_mass_g", vary={"alpha": [1, 1e4]}, seeds=2)
+        >>> result.best
+        'alpha=1'
     """
-    options = Options.of_keywords(locals())
-    read_options = reading_options(reading, "compare", list(inspect.signature(compare).parameters))
+    options, read_options = split_keywords(compare, target, keywords)
     grid, seed_list = _grid(vary), _seeds(seeds, options.seed)
     if len(grid) * len(seed_list) > _MOST_RUNS:
         raise InputError(f"That is {len(grid) * len(seed_list):,} fits; compare runs at most {_MOST_RUNS:,}.")
 
     problem, _, notes = open_problem(table, options, read_options)
-    chosen_metric = find_metric(options.metric, problem.target.task)
+    chosen_metric = find_metric(options.metric, problem.task)
     policy = make_policy(options.cost, options.review_cost, problem.target)
     (fold,) = make_folds(problem, 1, notes)
     candidates = [_candidate(settings, options, problem, fold) for settings in grid]
@@ -115,19 +113,19 @@ def compare(
     if repeated := [name for name in names if names.count(name) > 1]:
         raise InputError(f"More than one setting or challenger is called {repeated[0]!r}.")
     runs = _run_all(candidates, seed_list, problem, fold, thread_count(options.n_jobs), notes)
-    tally = SeedResults(runs, problem, fold, chosen_metric, policy)
+    results = SeedResults(runs, problem, fold, chosen_metric, policy)
     return Variation(
         target=problem.target.name,
-        task=problem.target.task,
+        task=problem.task.name,
         metric=chosen_metric.name,
-        best=tally.best,
-        tied=tally.tied if len(tally.tied) > 1 else [],
-        reason=tally.reason(),
-        summary=tally.summary(),
-        runs=tally.run_frame(),
-        curves=tally.curves(),
-        slices=tally.slice_scores,
-        regressions=tally.regressions(),
+        best=results.best,
+        tied=results.tied if len(results.tied) > 1 else [],
+        reason=results.reason(),
+        summary=results.summary(),
+        runs=results.run_frame(),
+        curves=results.curves(),
+        slices=results.slice_scores,
+        regressions=results.regressions(),
         seeds=seed_list,
         n_training_rows=len(fold.training),
         n_validation_rows=len(fold.held),
@@ -143,7 +141,7 @@ def _grid(vary: Mapping[str, Sequence[Any]] | None) -> list[dict[str, Any]]:
         values = values.tolist() if isinstance(values, np.ndarray) else values
         choices[name] = list(values) if isinstance(values, list | tuple | range) else [values]
         if not choices[name] or len({repr(value) for value in choices[name]}) < len(choices[name]):
-            raise InputError(f"--vary {name} needs distinct values, not {values!r}.")
+            raise InputError(f"{keyword('vary')} {name} needs distinct values, not {values!r}.")
     return [dict(zip(choices, values, strict=True)) for values in itertools.product(*choices.values())]
 
 
@@ -152,21 +150,21 @@ def _seeds(seeds: Any, first: int) -> list[int]:
     listed = list(range(first, first + seeds)) if counted else list(seeds) if np.iterable(seeds) else []
     if not listed or not all(isinstance(seed, int | np.integer) and seed >= 0 for seed in listed):
         raise InputError(
-            f"--seeds must be a count from 1 to {_MOST_RUNS:,}, or a list of seeds, not {seeds!r}."
+            f"{keyword('seeds')} must be a count from 1 to {_MOST_RUNS:,}, or a list of seeds, not {seeds!r}."
         )
     return list(dict.fromkeys(int(seed) for seed in listed))
 
 
 def _candidate(varied: dict[str, Any], options: Options, problem: Problem, fold: Fold) -> Candidate:
-    settings, task = {**options.set, **varied}, problem.target.task
+    settings, task = {**options.set, **varied}, problem.task
     family = settings.pop("model", options.model)
     if family == "auto":
         family = family_for(list(settings), task)
-    if family not in FAMILIES:
+    if not named_in(FAMILIES).allows(family):
         raise InputError(f"model must be one of {listing(FAMILIES)}, not {family!r}.")
     (candidate,) = family_candidates([family], settings, task, len(fold.training), options.seed)
     name = ", ".join(f"{name}={value}" for name, value in varied.items()) or family
-    return replace(candidate, name=name, watched=fold.held if family == "boosting" else None)
+    return replace(candidate, name=name, watched=fold.held if FAMILIES[family].is_staged else None)
 
 
 def _run_all(
@@ -192,6 +190,6 @@ def _run_all(
             runs[candidate.name].append(describe_run(seed, fit, *measure(candidate, fit.model, problem)))
         if candidate.note:
             notes.append(f"{candidate.name}: {candidate.note}.")
-        trouble = fit.model.trace_.findings if hasattr(fit.model, "trace_") else ()
+        trouble = () if (model := own_estimator(fit.model)) is None else model.trace_.findings
         notes.extend(f"{candidate.name}: {found.message}" for found in trouble if found.severity != "info")
     return runs

@@ -1,4 +1,4 @@
-"""Posing a problem: which column plays which part, what is set aside, and which rows are sealed."""
+"""From a table to a problem: the role of each column, what is set aside, and the rows of the test set."""
 
 from dataclasses import replace
 from typing import Any
@@ -8,6 +8,7 @@ import polars as pl
 
 from glassfit.runtime.arrays import Ints
 from glassfit.runtime.errors import DataWarning, InputError, InputTypeError, listing, warn
+from glassfit.runtime.keywords import keyword
 from glassfit.study.data.columns import is_constant, is_identifier
 from glassfit.study.data.problem import BETWEEN, TEST, TRAINING, Design, Problem, weights_of
 from glassfit.study.data.splits import held_share
@@ -18,12 +19,12 @@ from glassfit.tables.cells import polars_cells, rounding_notices
 from glassfit.tables.names import find_column
 
 FEWEST_ROWS = 5
-_FEWEST_TO_SEAL = 10
+_FEWEST_TO_TEST = 10
 
 
 def prepare(table: pl.DataFrame, options: Options, declared: list[str], notes: list[str]) -> Problem:
-    """Settle the target and the inputs, then seal the test rows. `declared` columns are always inputs."""
-    named = _named_columns(table, options)
+    """Settle the target and the inputs, then hold out the test set. `declared` columns are always inputs."""
+    named = named_columns(table.columns, options)
     rows = _usable_rows(table, named["target"], named["weight"])
     target = learn_target(table[named["target"]], rows, options, notes)
     roles = np.zeros(table.height, np.int8)
@@ -35,8 +36,10 @@ def prepare(table: pl.DataFrame, options: Options, declared: list[str], notes: l
     )
     problem = Problem(table, design)
     wanted = {*named["use"], *declared, design.time}
-    _set_aside(problem, _identifiers(problem, wanted), "an identifier", "identifiers", "; see --use")
-    _seal(problem, notes)
+    _set_aside(
+        problem, _identifiers(problem, wanted), "an identifier", "identifiers", f"; see {keyword('use', ...)}"
+    )
+    _hold_out_test_set(problem, notes)
     training = design.rows(TRAINING)
     constant = [name for name in problem.design.features if is_constant(problem.column(name, training))]
     _set_aside(problem, constant, "constant", "constant")
@@ -49,22 +52,23 @@ def _inspect_cells(problem: Problem) -> None:
     try:
         columns = zip(problem.design.features, problem.cells, strict=True)
     except InputTypeError as error:
-        raise InputTypeError(f"{error} Leave the column out with --drop.") from None
+        raise InputTypeError(f"{error} Leave the column out with {keyword('drop', ...)}.") from None
     warn(DataWarning, [notice for name, cells in columns for notice in rounding_notices(name, cells)])
 
 
-def _named_columns(table: pl.DataFrame, options: Options) -> dict[str, Any]:
+def named_columns(columns: list[str], options: Options) -> dict[str, Any]:
+    """The options that name columns, as the table spells them."""
     named: dict[str, Any] = {}
     for setting in ("target", "weight", "group", "time"):
         given = getattr(options, setting)
-        named[setting] = None if given is None else find_column(given, table.columns, setting)
+        named[setting] = None if given is None else find_column(given, columns, setting)
         if setting != "target" and named[setting] == named["target"]:
-            raise InputError(f"--{setting} cannot be the target, {named['target']!r}.")
+            raise InputError(f"{keyword(setting)} cannot be the target, {named['target']!r}.")
     for setting in ("drop", "use", "slice"):
         given = getattr(options, setting)
-        named[setting] = [find_column(name, table.columns, setting) for name in given]
+        named[setting] = [find_column(name, columns, setting) for name in given]
     if named["target"] in named["drop"]:
-        raise InputError(f"--drop cannot name the target, {named['target']!r}.")
+        raise InputError(f"{keyword('drop')} cannot name the target, {named['target']!r}.")
     return named
 
 
@@ -106,15 +110,15 @@ def _set_aside(problem: Problem, names: list[str], one: str, many: str, end: str
         problem.design = replace(problem.design, features=kept)
 
 
-def _seal(problem: Problem, notes: list[str]) -> None:
+def _hold_out_test_set(problem: Problem, notes: list[str]) -> None:
     rows, roles = problem.usable, problem.design.roles
     notes.extend(problem.units_and_notes[1])
     fold = problem.splitter.hold_out(rows, held_share(len(rows)))
-    if len(rows) < _FEWEST_TO_SEAL or not len(fold.held) or len(np.unique(problem.units[fold.training])) < 2:
+    if len(rows) < _FEWEST_TO_TEST or not len(fold.held) or len(np.unique(problem.units[fold.training])) < 2:
         notes.append("There are too few independent rows to seal any for a test.")
         return
-    if problem.target.classes is not None and np.ptp(problem.y[fold.training]) == 0:
-        only = problem.target.class_names[int(problem.y[fold.training[0]])]
+    if problem.task.is_classification and np.ptp(problem.y[fold.training]) == 0:
+        only = problem.task.class_names[int(problem.y[fold.training[0]])]
         raise InputError(
             f"By {problem.design.time!r}, all rows before the sealed ones are of class {only!r}."
         )

@@ -1,7 +1,8 @@
 """A problem is a table made ready for study: its target, its inputs, and which rows are sealed."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -16,6 +17,7 @@ from glassfit.study.evaluation.held_out import HeldOut
 from glassfit.tables.cells import Cells, polars_cells
 from glassfit.tables.columns import Column
 from glassfit.tables.frames import Frame, frame_of_cells
+from glassfit.tables.metadata import RowMetadata
 from glassfit.tables.targets import finite_numbers, refuse_rows
 
 UNUSED, TRAINING, TEST, BETWEEN = 0, 1, 2, 3  # a row between the two would let a unit straddle them
@@ -55,9 +57,9 @@ class Problem:
     def __init__(self, table: pl.DataFrame, design: Design) -> None:
         self.table, self.design, self.target = table, design, design.target
         self.usable = design.rows(TRAINING, TEST, BETWEEN)
-        self.y = self.target.encode(table[self.target.name], self.usable)
-        self.weight = weights_of(table, design.weight, self.usable)
-        self.times = _times(table, design.time, self.usable)
+        self.task, self.y = self.target.task, self.target.encode(table[self.target.name], self.usable)
+        weight, time = weights_of(table, design.weight, self.usable), _times(table, design.time, self.usable)
+        self.metadata = RowMetadata(self.y, weight, time=time)
 
     @cached_property
     def units_and_notes(self) -> tuple[Ints, list[str]]:
@@ -65,7 +67,7 @@ class Problem:
         found, notes = find_units(
             self.inputs(rows),
             self.y[rows],
-            self.target.classes is not None,
+            self.task.is_classification,
             None if group is None else self.column(group, rows),
         )
         units = np.zeros(self.table.height, np.int64)
@@ -78,13 +80,12 @@ class Problem:
 
     @cached_property
     def splitter(self) -> Splitter:
-        labels = None if self.target.classes is None else np.nan_to_num(self.y).astype(np.int64)
-        return Splitter(self.units, labels, self.times, self.design.seed)
+        return Splitter(replace(self.metadata, group=self.units), self.task, self.design.seed)
 
     @property
     def rows_are_related(self) -> bool:
         """Whether an estimator's own random split would mislead it."""
-        return self.times is not None or self.units.max() + 1 < (1 - _MANY_COPIES) * len(self.usable)
+        return self.metadata.time is not None or self.units.max() + 1 < (1 - _MANY_COPIES) * len(self.usable)
 
     @cached_property
     def cells(self) -> list[Cells]:
@@ -103,18 +104,22 @@ class Problem:
 
     def fitted_target(self, rows: Ints) -> pl.Series:
         """The labels, or the numbers on the scale that models fit."""
-        if self.target.classes is None:
+        if self.task.is_regression:
             return pl.Series(self.target.name, self.target.transform.forward(self.y[rows]))
         return self.target.labels(self.y[rows], self.target.name)
 
+    def fit_arguments(self, rows: Ints) -> dict[str, Any]:
+        """These rows, as the keywords of an estimator's `fit`."""
+        return {"X": self.frame(rows), "y": self.fitted_target(rows), "sample_weight": self.weights(rows)}
+
     def weights(self, rows: Ints) -> Floats | None:
-        return None if self.weight is None else self.weight[rows]
+        return self.metadata.take(rows).weight
 
     def clusters(self, rows: Ints) -> Ints:
         """Units; or stretches of time, because neighbours in time share their luck."""
-        if self.times is None or self.design.group is not None:
+        if self.metadata.time is None or self.design.group is not None:
             return self.units[rows]
-        times = self.times[rows]
+        times = self.metadata.time[rows]
         n_stretches = max(_FEWEST_STRETCHES, int(len(rows) ** 0.5))
         edges = np.quantile(times, np.linspace(0, 1, n_stretches, endpoint=False))
         stretches = edges.searchsorted(times, "right")
@@ -126,8 +131,7 @@ class Problem:
         numbers = np.repeat(np.arange(len(folds)), [len(fold.held) for fold in folds])
         n_training = float(np.mean([len(fold.training) for fold in folds]))
         overlap = 1 + len(rows) / n_training if overlapping else 1.0
-        weight = np.ones(len(rows)) if self.weight is None else self.weight[rows]
-        return HeldOut(rows, self.y[rows], weight, self.clusters(rows), numbers, overlap)
+        return HeldOut(rows, replace(self.metadata.take(rows), group=self.clusters(rows)), numbers, overlap)
 
 
 def weights_of(table: pl.DataFrame, name: str | None, rows: Ints) -> Floats | None:

@@ -12,6 +12,7 @@ import polars as pl
 
 from glassfit.estimators.training import vector_digest
 from glassfit.runtime.errors import DataWarning, InputError, listing, warn
+from glassfit.runtime.keywords import keyword
 from glassfit.runtime.storable import storable
 from glassfit.study.data.conversion import as_polars, with_categories
 from glassfit.tables.cells import polars_cells
@@ -43,10 +44,11 @@ class Source:
         The first of them is the target.
         """
         if data is None:
+            option = keyword("data", ...)
             if self.path is None:
-                raise InputError("This study was not fitted on a file. Give its table with --data (data=).")
+                raise InputError(f"This study was not fitted on a file. Give its table with {option}.")
             if not Path(self.path).exists():
-                raise InputError(f"The study's table is no longer at {self.path!r}. Give it with --data.")
+                raise InputError(f"The study's table is no longer at {self.path!r}. Give it with {option}.")
             data = self.path
         others = [name for name in self.reading.columns if name not in columns] + self.unread
         if is_path(data):

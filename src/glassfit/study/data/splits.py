@@ -1,11 +1,14 @@
 """Splits. Whole units go to one side, classes stay in proportion, and time only runs forward."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from glassfit.runtime.arrays import Flags, Floats, Ints
+from glassfit.estimators.task import Task
+from glassfit.runtime.arrays import Flags, Ints
+from glassfit.tables.metadata import RowMetadata
 
 HELD_SHARE = 0.2
 MOST_HELD_ROWS = 100_000
@@ -29,16 +32,24 @@ def held_share(n_rows: int) -> float:
 
 @dataclass(frozen=True, eq=False)
 class Splitter:
-    """Arrays have one entry for each row of the table. `labels` and `times` are `None` if unused."""
+    """`metadata` is of every row of the table. Its groups are the units, and its times may be `None`."""
 
-    units: Ints
-    labels: Ints | None
-    times: Floats | None
+    metadata: RowMetadata
+    task: Task
     seed: int
+
+    @property
+    def units(self) -> Ints:
+        assert self.metadata.group is not None
+        return self.metadata.group
+
+    @cached_property
+    def labels(self) -> Ints | None:
+        return self.task.strata(self.metadata.target)
 
     def hold_out(self, rows: Ints, share: float) -> Fold:
         """One split. Either side may come out empty."""
-        if self.times is not None:
+        if self.metadata.time is not None:
             cuts = self._cuts(rows, [1 - share])
             return self._after(rows, cuts[0], np.inf) if cuts else Fold(rows, rows[:0])
         turn = self._turns(rows)
@@ -50,7 +61,7 @@ class Splitter:
     def folds(self, rows: Ints, n_folds: int) -> list[Fold]:
         if n_folds == 1:
             folds = [self.hold_out(rows, held_share(len(rows)))]
-        elif self.times is not None:
+        elif self.metadata.time is not None:
             cuts = self._cuts(rows, np.linspace(_FIRST_CUT, 1, n_folds, endpoint=False).tolist())
             folds = [self._after(rows, *span) for span in zip(cuts, [*cuts[1:], np.inf], strict=False)]
         else:
@@ -80,8 +91,8 @@ class Splitter:
 
     def _cuts(self, rows: Ints, shares: list[float]) -> list[float]:
         """Moments that have about these shares of the rows before them; equal times are never parted."""
-        assert self.times is not None
-        moments, counts = np.unique(self.times[rows], return_counts=True)
+        assert self.metadata.time is not None
+        moments, counts = np.unique(self.metadata.time[rows], return_counts=True)
         before = counts.cumsum()[:-1] / len(rows)
         if not len(before):
             return []
@@ -89,8 +100,8 @@ class Splitter:
 
     def _after(self, rows: Ints, start: float, stop: float) -> Fold:
         """A unit with rows on both sides of `start` goes to one side, and its other rows sit out."""
-        assert self.times is not None
-        times, units = self.times[rows], self.units[rows]
+        assert self.metadata.time is not None
+        times, units = self.metadata.time[rows], self.units[rows]
         early, late = times < start, (times >= start) & (times < stop)
         rng = np.random.default_rng([self.seed, len(rows)])
         spanning = rng.permutation(np.intersect1d(units[early], units[late]))

@@ -1,23 +1,24 @@
 """The target: which task it sets, its classes, and the scale on which models fit it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from glassfit.estimators.task import REGRESSION, Task
 from glassfit.runtime.arrays import Floats, Ints
 from glassfit.runtime.errors import InputError, listing, suggestion
+from glassfit.runtime.keywords import keyword
 from glassfit.runtime.limits import check_classes
 from glassfit.runtime.storable import require, storable
 from glassfit.study.options import Options
 from glassfit.tables.cells import Cells, polars_cells
 from glassfit.tables.columns import label_text, read_label
 from glassfit.tables.names import folded
-from glassfit.tables.targets import class_labels, class_positions, finite_numbers, refuse_rows
-
-Task = Literal["regression", "binary", "multiclass"]
+from glassfit.tables.targets import class_labels, finite_numbers, refuse_rows
 
 _AFFIRMATIVE = {"1", "true", "t", "yes", "y", "positive", "pos"}
 LARGEST_LOG = 300.0  # the square of its exponential is still finite
@@ -53,41 +54,35 @@ class Target:
     def __post_init__(self) -> None:
         if self.classes is not None:
             require(self.classes.ndim == 1 and len(self.classes) > 1, "there are classes")
-        require(self.positive in ((0, 1) if self.task == "binary" else (None,)), "one of two is positive")
+        require(
+            self.positive in ((0, 1) if self.task.name == "binary" else (None,)), "one of two is positive"
+        )
 
-    @property
+    @cached_property
     def task(self) -> Task:
-        return "regression" if self.classes is None else "binary" if len(self.classes) == 2 else "multiclass"
-
-    @property
-    def class_names(self) -> list[str]:
-        return [] if self.classes is None else [label_text(label) for label in self.classes.tolist()]
+        return REGRESSION if self.classes is None else Task(self.classes)
 
     def position(self, label: Any, setting: str) -> int:
         """The class that the user meant, however it was typed."""
-        names, text = self.class_names, label_text(label)
+        names, text = self.task.class_names, label_text(label)
         alike = [at for at, name in enumerate(names) if name == text]
         alike = alike or [at for at, name in enumerate(names) if folded(name) == folded(text)]
         if not alike and (value := read_label(label, "boolean")) is not None:
             alike = [at for at, name in enumerate(names) if read_label(name, "boolean") == value]
         if len(alike) != 1:
             raise InputError(
-                f"{setting} {label!r} is not a class of {self.name!r}. {suggestion(text, names)}"
+                f"{keyword(setting)} {label!r} is not a class of {self.name!r}. {suggestion(text, names)}"
             )
         return alike[0]
 
     def encode(self, column: pl.Series, rows: Ints) -> Floats:
         """Numbers or class positions for the whole table, NaN outside `rows`."""
-        cells, y = polars_cells(column, self.name), np.full(len(column), np.nan)
-        if self.classes is None:
-            y[rows] = finite_numbers(cells, _called(self.name), rows)
-        else:
-            y[rows] = class_positions(cells, _called(self.name), self.classes, rows)
+        y = np.full(len(column), np.nan)
+        y[rows] = self.task.encode(polars_cells(column, self.name), _called(self.name), rows)
         return y
 
     def labels(self, positions: NDArray[Any], name: str) -> pl.Series:
-        assert self.classes is not None
-        return pl.Series(self.classes.tolist()).gather(positions.astype(np.int64)).alias(name)
+        return pl.Series(self.task.labels).gather(positions.astype(np.int64)).alias(name)
 
 
 def _called(name: str) -> str:
@@ -99,14 +94,15 @@ def learn_target(column: pl.Series, rows: Ints, options: Options, notes: list[st
     task = options.task or _infer_task(cells, rows, name, notes)
     if task == "regression":
         if options.positive is not None:
-            raise InputError(f"--positive needs two classes, but {name!r} is a regression target.")
+            raise InputError(f"{keyword('positive')} needs two classes, but {name!r} is a regression target.")
         y = finite_numbers(cells, _called(name), rows)
         if np.ptp(y) == 0:
             raise InputError(f"{_called(name)} is {y[0]:g} in every row, so there is nothing to predict.")
         return Target(name, transform=_transform(y, rows, name, notes) if options.log_target else Transform())
 
     if options.log_target:
-        raise InputError(f"--log-target needs numbers, but {name!r} holds classes. See --task.")
+        asked, remedy = keyword("log_target"), keyword("task", ...)
+        raise InputError(f"{asked} needs numbers, but {name!r} holds classes. See {remedy}.")
     classes, positions = class_labels(cells, _called(name), rows)
     if len(classes) < 2:
         raise InputError(f"{_called(name)} has only one class, {classes.tolist()[0]!r}: nothing to predict.")
@@ -121,8 +117,8 @@ def learn_target(column: pl.Series, rows: Ints, options: Options, notes: list[st
     if len(classes) == 2:
         return Target(name, classes, _positive(Target(name, classes, 1), positions, options.positive))
     if task == "binary" or options.positive is not None:
-        flag = "--task binary" if task == "binary" else "--positive"
-        raise InputError(f"{flag} needs two classes, but {name!r} has {listing(classes.tolist())}.")
+        asked = keyword("task", task) if task == "binary" else keyword("positive")
+        raise InputError(f"{asked} needs two classes, but {name!r} has {listing(classes.tolist())}.")
     return Target(name, classes)
 
 
@@ -140,21 +136,22 @@ def _infer_task(cells: Cells, rows: Ints, name: str, notes: list[str]) -> str:
     codes = dense and (len(values) <= 4 or counts.min() >= counts.mean() / 5)
     if codes or counts.mean() >= 5:
         read, other = ("classes", "regression") if codes else ("quantities", "classification")
-        notes.append(f"The {len(values)} whole numbers in {name!r} are taken as {read}; see --task {other}.")
+        otherwise = keyword("task", other)
+        notes.append(f"The {len(values)} whole numbers in {name!r} are taken as {read}; see {otherwise}.")
     return "classification" if codes else "regression"
 
 
 def _positive(target: Target, positions: Floats, given: Any) -> int:
     """Unless told, the class that says yes, or else the rarer one."""
     if given is not None:
-        return target.position(given, "--positive")
-    names = [folded(name) for name in target.class_names]
+        return target.position(given, "positive")
+    names = [folded(name) for name in target.task.class_names]
     saying_yes = [at for at, name in enumerate(names) if name in _AFFIRMATIVE]
     return saying_yes[0] if saying_yes and names != ["1", "2"] else int(positions.mean() <= 0.5)
 
 
 def _transform(y: Floats, rows: Ints, name: str, notes: list[str]) -> Transform:
-    refuse_rows(y < 0, f"--log-target cannot take the logarithm: {name!r} is negative", rows, y)
+    refuse_rows(y < 0, f"{keyword('log_target')} cannot take the logarithm: {name!r} is negative", rows, y)
     if y.min() > 0:
         return Transform("log")
     notes.append(f"{name!r} has zeros, so the models fit log(1 + value).")

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from glassfit.estimators.base import Estimator
 from glassfit.inspection.checks.findings import Findings
 from glassfit.inspection.diagnose import examine
 from glassfit.runtime import progress
@@ -13,10 +14,10 @@ from glassfit.runtime.errors import collecting_warnings
 from glassfit.study.data.problem import TRAINING, Problem
 from glassfit.study.data.splits import Fold
 from glassfit.study.evaluation import summaries
+from glassfit.study.evaluation.baselines import Baselines
 from glassfit.study.evaluation.held_out import HeldOut
 from glassfit.study.evaluation.metrics import Metric
 from glassfit.study.evaluation.slices import coverage_findings, find_slices, slice_frame
-from glassfit.study.evaluation.test_set import constant_predictions
 from glassfit.study.options import Options
 from glassfit.study.postprocess.calibration import calibrate
 from glassfit.study.postprocess.conformal import conformal_intervals
@@ -27,7 +28,7 @@ from glassfit.trace.finding import Finding
 
 def assess(
     leaderboard: Leaderboard,
-    model: Any,
+    model: Estimator,
     problem: Problem,
     folds: list[Fold],
     held: HeldOut,
@@ -43,7 +44,7 @@ def assess(
     found: dict[str, Any] = {}
     covered: Flags | None = None
     more: list[Finding] = []
-    if target.classes is None:
+    if problem.task.is_regression:
         scaled = target.transform.forward
         intervals, covered = conformal_intervals(held, scaled(held.y), scaled(predicted), options.coverage)
         found["intervals"] = intervals
@@ -55,32 +56,37 @@ def assess(
         found["confusion"] = summaries.confusion_frame(held, predicted, target, policy)
         if target.positive is not None:
             found["cost_curve"] = summaries.cost_frame(held, predicted, target.positive, policy)
-    constants = constant_predictions(problem, folds)
-    found["metrics"] = summaries.metric_frame(held, predicted, constants, target, policy, covered)
+    baselines = Baselines(problem.task, problem.metadata, folds)
+    found["metrics"] = summaries.metric_frame(held, predicted, baselines, policy, covered)
     found["slices"] = slice_frame(slices, held, metric, predicted, covered)
     found["validation"], found["worst_rows"] = summaries.row_frames(held, predicted, target, policy)
     last_fold = held.part(held.by_fold()[-1])
-    found["importance"] = summaries.importance_frame(leaderboard.chosen.model, problem, last_fold)
-    findings = _examine(model, problem, held, predicted, constants["mean"], leaderboard.beats_baseline)
+    found["importance"] = summaries.importance_frame(leaderboard.chosen.estimator, problem, last_fold)
+    findings = _examine(model, problem, held, predicted, baselines.predictions(), leaderboard.beats_baseline)
     return found, Findings([*findings, *more], findings.not_run)
 
 
 def _examine(
-    model: Any, problem: Problem, held: HeldOut, predicted: Floats, constant: Floats, beats_baseline: bool
+    model: Estimator,
+    problem: Problem,
+    held: HeldOut,
+    predicted: Floats,
+    constant: Floats,
+    beats_baseline: bool,
 ) -> Findings:
     rows, target = problem.design.rows(TRAINING), problem.target
 
     def spread_out(values: Floats) -> Floats:
         """One entry for each training row, NaN where no fold scored it; for the model's own classes."""
-        if target.classes is not None:
-            values = values[:, [target.position(label, "class") for label in model.classes_.tolist()]]
+        if problem.task.is_classification:
+            values = values[:, problem.task.places_of(model)]
             values = values / values.sum(axis=1, keepdims=True)
         full = np.full((len(rows), *values.shape[1:]), np.nan)
         full[rows.searchsorted(held.rows)] = values
         return full
 
     transform = target.transform
-    y = pl.Series(target.name, problem.y[rows]) if target.classes is None else problem.fitted_target(rows)
+    y = pl.Series(target.name, problem.y[rows]) if problem.task.is_regression else problem.fitted_target(rows)
     with collecting_warnings(), progress.watching(None):
         return examine(
             model,

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from scipy.special import stdtrit
 
 from glassfit.runtime.arrays import Floats, Ints
+from glassfit.tables.metadata import RowMetadata
 
 LEVEL = 0.95
 
@@ -19,19 +20,29 @@ class HeldOut:
 
     Attributes:
         rows: Their numbers in the table.
-        cluster: Rows that share one (a group, copies, a stretch of time) are not independent evidence.
+        metadata: Rows of one `group` (an entity, copies, a stretch of time) are not independent evidence.
         overlap: Folds share training rows, so their errors are correlated. This is the factor by which
             that raises the variance (Nadeau and Bengio 2003); 1 for the test of a fixed model.
         repeated: The folds are the same rows again, scored under different seeds.
     """
 
     rows: Ints
-    y: Floats
-    weight: Floats
-    cluster: Ints
+    metadata: RowMetadata
     fold: Ints
     overlap: float = 1.0
     repeated: bool = False
+
+    @property
+    def y(self) -> Floats:
+        return self.metadata.target
+
+    @property
+    def weight(self) -> Floats:
+        return self.metadata.weights
+
+    @property
+    def cluster(self) -> Ints:
+        return np.arange(len(self.y)) if self.metadata.group is None else self.metadata.group
 
     @cached_property
     def labels(self) -> Ints:
@@ -48,16 +59,14 @@ class HeldOut:
         return [(np.flatnonzero(part != own), np.flatnonzero(part == own)) for own in np.unique(part)]
 
     def part(self, at: NDArray[Any]) -> "HeldOut":
-        columns = (self.rows, self.y, self.weight, self.cluster, self.fold)
-        rows, y, weight, cluster, fold = (column[at] for column in columns)
-        return HeldOut(rows, y, weight, cluster, fold, self.overlap, self.repeated)
+        return replace(self, rows=self.rows[at], metadata=self.metadata.take(at), fold=self.fold[at])
 
     def for_seeds(self, n_seeds: int) -> "HeldOut":
         tiled = self.part(np.tile(np.arange(len(self.y)), n_seeds))
         return replace(tiled, fold=np.repeat(np.arange(n_seeds), len(self.y)), repeated=True)
 
     def mean(self, values: NDArray[Any]) -> float:
-        return float(np.sum(self.weight * values) / self.weight.sum())
+        return self.metadata.mean(values)
 
     def margin(self, values: Floats, level: float = LEVEL) -> float:
         """Half the width of the interval for the mean of `values`.

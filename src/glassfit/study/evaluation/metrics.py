@@ -9,21 +9,27 @@ from typing import NamedTuple
 
 import numpy as np
 
+from glassfit.estimators.task import Task
+from glassfit.losses.base import Loss
+from glassfit.losses.classification import ZeroOneLoss, log_losses
+from glassfit.losses.regression import AbsoluteError, SquaredError
 from glassfit.runtime.arrays import Floats, Ints
 from glassfit.runtime.errors import InputError, listing, suggestion
 from glassfit.study.evaluation.held_out import HeldOut
 
-SMALLEST_PROBABILITY = 1e-15
-
 
 class Metric(NamedTuple):
-    """`show` turns a mean loss into the figure that people know. A `share` is a loss from 0 to 1."""
+    """`show` turns a mean loss into the figure that people know. A `share` is a loss from 0 to 1.
+
+    The baseline is the best constant by `baseline_loss`, or else by the task's own loss.
+    """
 
     name: str
     label: str
     losses: Callable[[HeldOut, Floats], Floats]
     show: Callable[[float], float] = float
     share: bool = False
+    baseline_loss: Loss | None = None
 
     @property
     def higher_is_better(self) -> bool:
@@ -33,20 +39,15 @@ class Metric(NamedTuple):
         return self.show(held.mean(self.losses(held, predicted)))
 
 
-def _of_true_class(held: HeldOut, probabilities: Floats) -> Floats:
-    return probabilities[np.arange(len(held.y)), held.labels]
+def _by(loss: Loss) -> Callable[[HeldOut, Floats], Floats]:
+    return lambda held, predicted: loss._row_losses(held.y, predicted)
 
 
-def squared_errors(held: HeldOut, predicted: Floats) -> Floats:
-    return (held.y - predicted) ** 2
-
-
-def log_losses(held: HeldOut, probabilities: Floats) -> Floats:
-    return -np.log(np.maximum(_of_true_class(held, probabilities), SMALLEST_PROBABILITY))
+_squared_errors = _by(SquaredError())
 
 
 def _unexplained(held: HeldOut, predicted: Floats) -> Floats:
-    errors, deviations = squared_errors(held, predicted), (held.y - held.mean(held.y)) ** 2
+    errors, deviations = _squared_errors(held, predicted), (held.y - held.mean(held.y)) ** 2
     if np.ptp(held.y) == 0:
         return np.full(len(errors), np.nan)
     variance = held.mean(deviations)
@@ -56,7 +57,9 @@ def _unexplained(held: HeldOut, predicted: Floats) -> Floats:
 
 def _brier(held: HeldOut, probabilities: Floats) -> Floats:
     """As scikit-learn has it: summed over the classes, and halved where there are two."""
-    total: Floats = (probabilities**2).sum(axis=1) - 2 * _of_true_class(held, probabilities) + 1
+    total: Floats = (
+        (probabilities**2).sum(axis=1) - 2 * probabilities[np.arange(len(held.y)), held.labels] + 1
+    )
     return np.maximum(total, 0.0) / (2 if probabilities.shape[1] == 2 else 1)
 
 
@@ -95,27 +98,27 @@ def _complement(loss: float) -> float:
 
 
 _REGRESSION = (
-    Metric("rmse", "RMSE", squared_errors, lambda loss: float(np.sqrt(loss))),
-    Metric("mae", "MAE", lambda held, predicted: np.abs(held.y - predicted)),
-    Metric("mse", "MSE", squared_errors),
+    Metric("rmse", "RMSE", _squared_errors, lambda loss: float(np.sqrt(loss))),
+    Metric("mae", "MAE", _by(AbsoluteError()), baseline_loss=AbsoluteError()),
+    Metric("mse", "MSE", _squared_errors),
     Metric("r2", "R²", _unexplained, _complement),
 )
 _CLASSIFICATION = (
-    Metric("log_loss", "log loss", log_losses),
+    Metric("log_loss", "log loss", lambda held, probabilities: log_losses(held.y, probabilities)),
     Metric("auc", "AUC", _auc_losses, _complement, share=True),
     Metric("brier", "Brier score", _brier),
-    Metric("accuracy", "accuracy", lambda held, p: (p.argmax(axis=1) != held.y) * 1.0, _complement, True),
+    Metric("accuracy", "accuracy", _by(ZeroOneLoss()), _complement, share=True),
 )
 METRICS = {metric.name: metric for metric in (*_REGRESSION, *_CLASSIFICATION)}
 _SPELLINGS = {"logloss": "log_loss", "roc_auc": "auc", "r^2": "r2", "r²": "r2", "brier_score": "brier"}
 
 
-def metrics_for(task: str) -> tuple[Metric, ...]:
+def metrics_for(task: Task) -> tuple[Metric, ...]:
     """A task's metrics, the default first."""
-    return _REGRESSION if task == "regression" else _CLASSIFICATION
+    return _REGRESSION if task.is_regression else _CLASSIFICATION
 
 
-def find_metric(name: str | None, task: str) -> Metric:
+def find_metric(name: str | None, task: Task) -> Metric:
     if name is None:
         return metrics_for(task)[0]
     key = name.casefold().replace("-", "_").replace(" ", "_")
@@ -123,5 +126,7 @@ def find_metric(name: str | None, task: str) -> Metric:
     if key not in METRICS:
         raise InputError(f"There is no metric {name!r}. {suggestion(name, fitting)}")
     if key not in fitting:
-        raise InputError(f"The metric {name!r} does not fit a {task} task. Choose from {listing(fitting)}.")
+        raise InputError(
+            f"The metric {name!r} does not fit a {task.name} task. Choose from {listing(fitting)}."
+        )
     return METRICS[key]

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from glassfit.runtime.arrays import Flags, Floats, Ints
+from glassfit.runtime.keywords import keyword
 from glassfit.study.data.problem import Problem
 from glassfit.study.evaluation.held_out import HeldOut
 from glassfit.study.evaluation.metrics import Metric
@@ -115,7 +116,7 @@ def coverage_findings(
             "uneven-coverage",
             "info" if in_slice and not named else "warning",
             f"The {wanted:.0%} prediction intervals cover only {coverage:.0%} {where}.",
-            "Read those intervals as too narrow, or raise --coverage.",
+            f"Read those intervals as too narrow, or raise {keyword('coverage')}.",
             (worst.column,) if in_slice else (),
             {"coverage": coverage, "wanted": wanted, "rows": len(worst.at), "slices_tried": len(tried)},
         )

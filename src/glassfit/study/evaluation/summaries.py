@@ -5,15 +5,16 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from glassfit.estimators.base import Estimator
 from glassfit.runtime.arrays import Flags, Floats, Ints
 from glassfit.runtime.errors import collecting_warnings
 from glassfit.study.data.problem import Problem
 from glassfit.study.data.target import Target
+from glassfit.study.evaluation.baselines import Baselines
 from glassfit.study.evaluation.held_out import HeldOut
-from glassfit.study.evaluation.metrics import log_losses, metrics_for, squared_errors
+from glassfit.study.evaluation.metrics import metrics_for
 from glassfit.study.evaluation.uncertainty import mean_interval, score_interval
 from glassfit.study.postprocess.policy import Policy, decisions, prediction_columns
-from glassfit.study.selection.candidates import model_output
 from glassfit.tables.frames import Frame
 
 _SAMPLE_ROWS, _SAMPLE_CELLS = 5_000, 40_000
@@ -28,22 +29,18 @@ _METRIC_COLUMNS = pl.Schema(
 def metric_frame(
     held: HeldOut,
     predicted: Floats,
-    constants: dict[str, Floats],
-    target: Target,
-    policy: Policy | None,
-    covered: Flags | None,
+    baselines: Baselines,
+    policy: Policy | None = None,
+    covered: Flags | None = None,
 ) -> pl.DataFrame:
-    """Every metric with its interval and the baseline's score; then cost, reviews or coverage.
-
-    `constants` has the baseline's predictions by `mean`, and for regression by `median`.
-    """
+    """Every metric with its interval and the baseline's score; then cost, reviews or coverage."""
     rows: list[tuple[Any, ...]] = []
-    for metric in metrics_for(target.task):
-        baseline = metric.score(held, constants["median" if metric.name == "mae" else "mean"])
+    for metric in metrics_for(baselines.task):
+        baseline = metric.score(held, baselines.predictions(metric.baseline_loss))
         if not np.isnan(baseline):
             rows.append((metric.name, *score_interval(metric, held, predicted), baseline))
     if policy is not None:
-        baseline = held.mean(policy.incurred(held.labels, constants["mean"]))
+        baseline = held.mean(policy.incurred(held.labels, baselines.predictions()))
         rows.append(("cost", *mean_interval(held, policy.incurred(held.labels, predicted)), baseline))
         if policy.review_cost is not None:
             rows.append(("review_share", *mean_interval(held, policy.decide(predicted)[1] * 1.0, True), None))
@@ -52,15 +49,11 @@ def metric_frame(
     return pl.DataFrame(rows, _METRIC_COLUMNS, orient="row")
 
 
-def _row_losses(held: HeldOut, predicted: Floats) -> Floats:
-    return (squared_errors if predicted.ndim == 1 else log_losses)(held, predicted)
-
-
 def row_frames(
     held: HeldOut, predicted: Floats, target: Target, policy: Policy | None
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """A sample of the predictions, and those with the largest loss."""
-    losses = _row_losses(held, predicted)
+    losses = target.task.loss._row_losses(held.y, predicted)
 
     def frame(at: Ints) -> pl.DataFrame:
         columns = prediction_columns(target, policy, predicted[at])
@@ -110,10 +103,10 @@ def cost_frame(held: HeldOut, probabilities: Floats, positive: int, policy: Poli
     return pl.DataFrame({"threshold": thresholds, "cost": means})
 
 
-def importance_frame(model: Any, problem: Problem, held: HeldOut) -> pl.DataFrame:
+def importance_frame(model: Estimator | None, problem: Problem, held: HeldOut) -> pl.DataFrame:
     """How far the loss (RMSE or log loss) rises when a column is shuffled, on rows that `model` never saw."""
     names, rng = problem.design.features, np.random.default_rng(problem.design.seed)
-    if not hasattr(model, "schema_") or len(names) > _MOST_SHUFFLED_COLUMNS:
+    if model is None or len(names) > _MOST_SHUFFLED_COLUMNS:
         return pl.DataFrame(schema={"column": pl.String, "importance": pl.Float64})
     held = held.part(rng.permutation(len(held.y))[: min(_SHUFFLED_ROWS, _SHUFFLED_CELLS // len(names))])
     n_rows, shuffled = len(held.rows), rng.permutation(held.rows)
@@ -126,8 +119,8 @@ def importance_frame(model: Any, problem: Problem, held: HeldOut) -> pl.DataFram
 
     X = Frame(names, n_rows * (len(names) + 1), len(names), cells)
     with collecting_warnings():
-        output = model_output(model, X, problem.target)
-    metric = metrics_for(problem.target.task)[0]
+        output = problem.task.predict(model, X)
+    metric = metrics_for(problem.task)[0]
     blocks = np.split(problem.target.transform.inverse(output), len(names) + 1)
     scores = np.array([metric.score(held, block) for block in blocks])
     frame = pl.DataFrame({"column": names, "importance": scores[1:] - scores[0]})

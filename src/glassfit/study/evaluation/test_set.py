@@ -5,14 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from glassfit.runtime.arrays import Floats
 from glassfit.runtime.storable import storable
 from glassfit.study.data.problem import TEST, TRAINING, Problem
 from glassfit.study.data.splits import Fold
+from glassfit.study.evaluation.baselines import Baselines
 from glassfit.study.evaluation.metrics import Metric
 from glassfit.study.evaluation.slices import find_slices, slice_frame
 from glassfit.study.evaluation.summaries import metric_frame
-from glassfit.study.selection.candidates import Baseline
 from glassfit.study.serving.scoring import Scorer
 
 
@@ -59,22 +58,6 @@ def stamp_for(look: int, after_refit: bool) -> str | None:
     return f"{which} at the test rows: {caveat}."
 
 
-def constant_predictions(problem: Problem, folds: list[Fold]) -> dict[str, Floats]:
-    """The baseline's predictions for the held-out rows, by `mean` and for regression by `median` too."""
-
-    def predictions(baseline: Baseline) -> Floats:
-        parts = []
-        for fold in folds:
-            constant = baseline.fit(problem, fold.training, 1)
-            parts.append(baseline.predict(constant, problem, problem.frame(fold.held)))
-        return np.concatenate(parts)
-
-    constants = {"mean": predictions(Baseline())}
-    if problem.target.classes is None:
-        constants["median"] = predictions(Baseline(median=True))
-    return constants
-
-
 def score_test_set(problem: Problem, scorer: Scorer, metric: Metric, look: int) -> TestResult:
     fold = Fold(problem.design.rows(TRAINING), problem.design.rows(TEST))
     held, target = problem.held_out([fold], overlapping=False), problem.target
@@ -83,8 +66,8 @@ def score_test_set(problem: Problem, scorer: Scorer, metric: Metric, look: int) 
     covered = None
     if scorer.intervals is not None:
         covered = scorer.intervals.covers(target.transform.forward(held.y), output)
-    constants = constant_predictions(problem, [fold])
-    metrics = metric_frame(held, predicted, constants, target, scorer.policy, covered)
+    baselines = Baselines(problem.task, problem.metadata, [fold])
+    metrics = metric_frame(held, predicted, baselines, scorer.policy, covered)
     own = metrics.filter(pl.col("metric") == metric.name)
     score, low, high = own.row(0)[1:4] if own.height else (np.nan,) * 3
     return TestResult(

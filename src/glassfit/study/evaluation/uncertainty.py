@@ -6,8 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
+from glassfit.estimators.task import Task
 from glassfit.runtime.arrays import Floats
 from glassfit.runtime.errors import InputError
+from glassfit.runtime.keywords import keyword
 from glassfit.study.evaluation.held_out import LEVEL, HeldOut
 from glassfit.study.evaluation.metrics import Metric
 from glassfit.study.wording import figure
@@ -57,11 +59,12 @@ def score_interval(metric: Metric, held: HeldOut, predicted: Floats) -> Interval
     return Interval(value, min(ends), max(ends))
 
 
-def negligible_loss(metric: Metric, held: HeldOut, baseline_losses: Floats, task: str) -> float:
+def negligible_loss(metric: Metric, held: HeldOut, baseline_losses: Floats, task: Task) -> float:
     """A loss too small to tell models apart: rounding error, or a few rows' worth of mistakes."""
     if np.isnan(baseline_losses).any():
-        raise InputError(f"The held-out rows are too alike to measure {metric.label}. Try another --metric.")
-    if task == "regression":
+        remedy = f"Try another {keyword('metric')}."
+        raise InputError(f"The held-out rows are too alike to measure {metric.label}. {remedy}")
+    if task.is_regression:
         return max(1e-10 * held.mean(baseline_losses), 1e-300)
     return min(_FEW_MISTAKES / len(held.y), max(held.mean(baseline_losses), 1e-12))
 

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from glassfit.losses.classification import SMALLEST_PROBABILITY, log_losses
 from glassfit.losses.links import softmax
 from glassfit.runtime.arrays import Floats
 from glassfit.runtime.storable import require, storable
 from glassfit.study.evaluation.held_out import HeldOut
-from glassfit.study.evaluation.metrics import SMALLEST_PROBABILITY, log_losses
 
 _FEWEST_ROWS = 100
 _SMALLEST_GAIN = 0.005
@@ -62,7 +62,7 @@ def calibrate(held: HeldOut, probabilities: Floats) -> tuple[Calibration | None,
     corrected = probabilities.copy()
     for others, own in held.cross_parts():
         corrected[own] = _learn(held.part(others), probabilities[others]).apply(probabilities[own])
-    before, after = log_losses(held, probabilities), log_losses(held, corrected)
+    before, after = log_losses(held.y, probabilities), log_losses(held.y, corrected)
     gain = held.mean(before - after)
     if gain <= max(held.margin(before - after, 0.9), _SMALLEST_GAIN * held.mean(before)):
         return None, probabilities, "The probabilities are not calibrated: it would not measurably help."

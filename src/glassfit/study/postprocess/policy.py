@@ -49,18 +49,18 @@ def decisions(policy: Policy | None, probabilities: Floats) -> Ints:
 
 def prediction_columns(target: Target, policy: Policy | None, predicted: Floats) -> dict[str, Any]:
     """`prediction`, and for classes a `p_<class>` each."""
-    if target.classes is None:
+    if target.task.is_regression:
         return {"prediction": predicted}
-    probabilities = {f"p_{name}": predicted[:, at] for at, name in enumerate(target.class_names)}
+    probabilities = target.task.probability_columns(predicted)
     return {"prediction": target.labels(decisions(policy, predicted), "prediction"), **probabilities}
 
 
 def make_policy(cost: Any, review_cost: float | None, target: Target) -> Policy | None:
     if cost is None and review_cost is None:
         return None
-    if target.classes is None:
+    if target.task.is_regression:
         raise InputError(f"Costs apply to classes, but {target.name!r} is a regression target.")
-    costs = 1 - np.eye(len(target.classes)) if cost is None else _matrix(cost, target)
+    costs = 1 - np.eye(target.task.n_classes) if cost is None else _matrix(cost, target)
     if not (np.isfinite(costs) & (costs >= 0)).all():
         raise InputError(f"Each cost must be a number of at least 0, not {cost!r}.")
     extra = costs - costs.diagonal()[:, None]
@@ -88,8 +88,7 @@ def _review_band(costs: Floats, review_cost: float | None, yes: int) -> tuple[fl
 
 
 def _matrix(cost: Any, target: Target) -> Floats:
-    assert target.classes is not None
-    n_classes = len(target.classes)
+    n_classes = target.task.n_classes
     try:
         given = _parsed(cost) if isinstance(cost, str) else cost
         costs = _from_names(given, target) if isinstance(given, Mapping) else np.array(given, np.float64)
@@ -101,7 +100,7 @@ def _matrix(cost: Any, target: Target) -> Floats:
         raise InputError(
             f"cost must be like fn=5,fp=1, or a {n_classes} x {n_classes} matrix like "
             f"'{';'.join(','.join(map(str, row)) for row in 1 - np.eye(min(n_classes, 3), dtype=int))}' "
-            f"with a row for each true class ({listing(target.classes.tolist())}), not {cost!r}."
+            f"with a row for each true class ({listing(target.task.labels)}), not {cost!r}."
         )
     return costs
 
@@ -115,8 +114,7 @@ def _parsed(text: str) -> Any:
 
 def _from_names(given: Mapping[Any, Any], target: Target) -> Floats:
     """Costs by kind of outcome, or as `{true class: {decision: cost}}`. A mistake not named costs 1."""
-    assert target.classes is not None
-    costs = 1 - np.eye(len(target.classes))
+    costs = 1 - np.eye(target.task.n_classes)
     if all(isinstance(row, Mapping) for row in given.values()):
         for actual, row in given.items():
             for decided, value in row.items():

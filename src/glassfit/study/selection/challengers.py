@@ -12,10 +12,10 @@ from sklearn.base import BaseEstimator, clone, is_classifier, is_regressor
 from sklearn.utils.validation import has_fit_parameter
 
 from glassfit.estimators.base import Estimator
+from glassfit.estimators.families import FAMILIES
 from glassfit.runtime.arrays import Floats, Ints, Matrix
 from glassfit.runtime.errors import InputError
 from glassfit.study.data.problem import Problem
-from glassfit.study.options import FAMILIES
 from glassfit.study.selection.candidates import Candidate, reseeded
 from glassfit.tables.expansion import learn_expansion
 from glassfit.tables.frames import open_frame
@@ -94,13 +94,13 @@ def challengers_of(given: Any, problem: Problem) -> list[Candidate]:
 
 
 def _challenger(name: str, estimator: Any, problem: Problem) -> Candidate:
-    is_regression = problem.target.classes is None
+    is_regression = problem.task.is_regression
     kind = "regressor" if is_regression else "classifier"
     suits = is_regressor if is_regression else is_classifier
     if not isinstance(estimator, BaseEstimator) or not suits(estimator):
         raise InputError(f"A challenger must be a scikit-learn {kind} object, not {estimator!r}.")
     estimator, notes = reseeded(estimator, problem.design.seed, only_unset=True), []
-    if problem.weight is not None and not has_fit_parameter(estimator, "sample_weight"):
+    if problem.metadata.weight is not None and not has_fit_parameter(estimator, "sample_weight"):
         notes.append("fitted without the weights")
     if kind == "classifier" and not hasattr(estimator, "predict_proba"):
         from sklearn.calibration import CalibratedClassifierCV

@@ -1,4 +1,4 @@
-"""The contest: every candidate is fitted on the same folds and predicts the same held-out rows."""
+"""Cross-validation: every candidate is fitted on the same folds and predicts the same held-out rows."""
 
 import contextlib
 import math
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from glassfit.estimators.base import Estimator
 from glassfit.runtime import progress
 from glassfit.runtime.arrays import Floats
 from glassfit.runtime.blas import one_blas_thread
@@ -17,15 +18,13 @@ from glassfit.runtime.limits import available_memory
 from glassfit.runtime.threads import map_tasks, thread_count
 from glassfit.study.data.problem import Problem
 from glassfit.study.data.splits import Fold
-from glassfit.study.selection.candidates import Baseline, Candidate
+from glassfit.study.selection.candidates import Baseline, Candidate, own_estimator
 from glassfit.study.selection.challengers import Challenger
 
 OUT_OF_TIME = "the time limit was reached"
 
 _LATENCY_TRIALS = 7
 _FIT_MEMORY = 300e6  # what a fit needs besides a few copies of its table
-_TIME_SHARES = {"baseline": 0.0, "linear": 1.0, "kernel": 2.0}
-_USUAL_TIME_SHARE = 4.0
 
 
 class FoldFit(NamedTuple):
@@ -54,15 +53,19 @@ class Entry:
         return self.candidate.name
 
     @property
+    def estimator(self) -> Estimator | None:
+        return own_estimator(self.model)
+
+    @property
     def was_cut_short(self) -> bool:
-        return hasattr(self.model, "trace_") and self.model.trace_.stop_reason == "time_limit"
+        return self.estimator is not None and self.estimator.trace_.stop_reason == "time_limit"
 
 
 def fit_fold(candidate: Candidate, problem: Problem, fold: Fold, n_jobs: int) -> FoldFit:
     """Notices about a fold are dropped: they concern rows that the user never set apart."""
     started = time.perf_counter()
     with collecting_warnings():
-        if problem.target.classes is not None and np.ptp(problem.y[fold.training]) == 0:
+        if problem.task.is_classification and np.ptp(problem.y[fold.training]) == 0:
             candidate = Baseline()  # nothing else can learn from one class
         model = candidate.fit(problem, fold.training, n_jobs)
         seconds = time.perf_counter() - started
@@ -94,7 +97,7 @@ class CrossValidation:
         self._n_threads = thread_count(n_jobs)
         needed = _FIT_MEMORY + 32 * len(problem.usable) * len(problem.design.features)
         n_in_memory = int(np.clip(available_memory() / needed, 1, self._n_threads))
-        self._n_lanes = 1 if len(folds) == 1 else n_in_memory
+        self._n_at_once = 1 if len(folds) == 1 else n_in_memory
         self._lock = threading.Lock()
         self._faults: dict[str, str] = {}
         self._done = self._total = 0
@@ -116,19 +119,19 @@ class CrossValidation:
     def _fit_all(self, candidates: list[Candidate]) -> dict[str, list[FoldFit | None]]:
         tasks = [(candidate, at) for candidate in candidates for at in range(len(self._folds))]
         self._total = len(tasks)
-        self._shares_left = sum(_time_share(candidate) for candidate, _ in tasks)
+        self._shares_left = sum(candidate.time_share for candidate, _ in tasks)
         models = (candidate.name for candidate in candidates if not isinstance(candidate, Baseline))
         self._first = next((name for name in models if name not in self._faults), "")
-        with one_blas_thread() if self._n_lanes > 1 else contextlib.nullcontext():
-            results = map_tasks(lambda task: self._fit(*task), tasks, self._n_lanes)
+        with one_blas_thread() if self._n_at_once > 1 else contextlib.nullcontext():
+            results = map_tasks(lambda task: self._fit(*task), tasks, self._n_at_once)
         n_folds = len(self._folds)
         return {c.name: results[at * n_folds : (at + 1) * n_folds] for at, c in enumerate(candidates)}
 
     def _fit(self, candidate: Candidate, at: int) -> FoldFit | None:
         """The first model always runs, so that a time limit never leaves a study with none."""
         with self._lock:
-            left, share = self._deadline - time.monotonic(), _time_share(candidate)
-            allowance = left * min(1.0, self._n_lanes * share / self._shares_left) if share else math.inf
+            left, share = self._deadline - time.monotonic(), candidate.time_share
+            allowance = left * min(1.0, self._n_at_once * share / self._shares_left) if share else math.inf
             self._shares_left -= share
             self._done += 1
             progress.report(f"cross-validating {candidate.name}", self._done - 1, self._total)
@@ -136,7 +139,7 @@ class CrossValidation:
             self._faults.setdefault(candidate.name, OUT_OF_TIME)
         if candidate.name in self._faults:
             return None
-        n_jobs = max(1, self._n_threads // min(self._n_lanes, len(self._folds)))
+        n_jobs = max(1, self._n_threads // min(self._n_at_once, len(self._folds)))
         quiet = progress.watching(None) if len(self._folds) > 1 else contextlib.nullcontext()
         try:
             with quiet, progress.time_limit(allowance):
@@ -175,7 +178,3 @@ def fit_challenger(
             raise InputError(f"The challenger {challenger.name!r} could not be fitted: {cause}") from cause
         note = " and ".join(filter(None, [challenger.note, "given one-hot, imputed, standardised columns"]))
         return fit_challenger(replace(challenger, encoded=True, note=note), problem, folds)
-
-
-def _time_share(candidate: Candidate) -> float:
-    return _TIME_SHARES.get(candidate.name, _USUAL_TIME_SHARE)

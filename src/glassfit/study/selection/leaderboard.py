@@ -1,4 +1,4 @@
-"""The choice: ties are called ties, and the simplest tied model wins."""
+"""The leaderboard: ties are called ties, and the simplest tied model wins."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -6,6 +6,8 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
+from glassfit.estimators.families import FAMILIES
+from glassfit.estimators.task import Task
 from glassfit.runtime.arrays import Floats
 from glassfit.runtime.errors import InputError
 from glassfit.study.evaluation.held_out import LEVEL, HeldOut
@@ -17,9 +19,8 @@ from glassfit.study.evaluation.uncertainty import (
     pair_level,
     paired_difference,
 )
-from glassfit.study.options import FAMILIES
+from glassfit.study.selection.candidates import shape_of
 from glassfit.study.selection.cross_validation import OUT_OF_TIME, Entry
-from glassfit.study.selection.settings import shape_of
 from glassfit.study.wording import figure, joined, size_text
 
 # Only one direction matters here. By a loss, a model fitted to noise also tends to lose to a constant;
@@ -52,7 +53,7 @@ class Leaderboard:
     """The entries, compared. The first is the baseline; our families follow, from the simplest."""
 
     def __init__(
-        self, entries: list[Entry], held: HeldOut, metric: Metric, task: str, limits: ServingLimits
+        self, entries: list[Entry], held: HeldOut, metric: Metric, task: Task, limits: ServingLimits
     ) -> None:
         self.entries, self._held, self._metric, self._limits = entries, held, metric, limits
         self._losses: dict[str, Floats] = {
@@ -143,7 +144,7 @@ class Leaderboard:
         difference = self.difference(entry.name, self.best.name)
         return {
             **row,
-            **shape_of(entry.model),
+            **shape_of(entry.estimator),
             "status": self._status(entry, difference),
             "score": self._metric.show(self._held.mean(self._losses[entry.name])),
             "spread": fold_spread(self._metric, self._held, entry.predicted),

@@ -1,72 +1,48 @@
-"""The three families as a study sets them up, and how a user's settings reach them."""
+"""How a user's settings reach the families that a study compares."""
 
 from collections.abc import Mapping, Sequence
-from importlib import import_module
 from typing import Any
 
 from sklearn.base import clone
 
+from glassfit.estimators.families import BOOSTING, FAMILIES
+from glassfit.estimators.task import Task
 from glassfit.runtime.errors import InputError, suggestion
-from glassfit.study.options import FAMILIES
-from glassfit.study.selection.candidates import Candidate
+from glassfit.runtime.keywords import keyword
+from glassfit.study.selection.candidates import Candidate, reseeded
 
-_HOMES = {
-    "linear": ("linear", "Linear"),
-    "boosting": ("boosting", "Boosting"),
-    "kernel": ("kernel_ridge", "KernelRidge"),
-}
-_EXACT_KERNEL_ROWS = 2_000
-_OWN_FLAGS = {"random_state": "--seed", "n_jobs": "--n-jobs", "categorical_features": "--categorical"}
-
-
-def default_estimator(family: str, task: str, n_rows: int, seed: int) -> Any:
-    module, stem = _HOMES[family]
-    kind = "Regressor" if task == "regression" else "Classifier"
-    estimator = getattr(import_module(f"glassfit.estimators.{module}"), stem + kind)(random_state=seed)
-    if family == "linear":
-        estimator.set_params(alpha="auto", **({} if task == "regression" else {"max_categories": 5_000}))
-    if family == "kernel":
-        estimator.set_params(gamma="search", alpha="auto", n_centers=_centre_count(n_rows))
-    return estimator
-
-
-def _centre_count(n_rows: int) -> int | None:
-    return None if n_rows <= _EXACT_KERNEL_ROWS else 1000 if n_rows <= 20_000 else 500
+_OWN_OPTIONS = {"random_state": "seed", "n_jobs": "n_jobs", "categorical_features": "categorical"}
 
 
 def family_candidates(
-    families: Sequence[str], settings: Mapping[str, Any], task: str, n_rows: int, seed: int
+    families: Sequence[str], settings: Mapping[str, Any], task: Task, n_rows: int, seed: int
 ) -> list[Candidate]:
-    estimators = {family: default_estimator(family, task, n_rows, seed) for family in families}
+    estimators = {name: reseeded(FAMILIES[name].default_estimator(task, n_rows), seed) for name in families}
     own: dict[str, dict[str, Any]] = {family: {} for family in families}
     for key, value in settings.items():
         name, takers = _takers(str(key), value, estimators)
         for family in takers:
             own[family][name] = value
     _withdraw_idle(own, estimators)
-    candidates = []
-    for family, estimator in estimators.items():
-        if "C" in own[family] and family == "linear":
-            estimator.set_params(alpha=None)  # the user's penalty takes the place of the search
-        estimator.set_params(**own[family])
-        centres = getattr(estimator, "n_centers", None)
-        note = f"approximated by up to {centres:,} centres" if centres and centres < n_rows else ""
-        candidates.append(Candidate(family, estimator, note))
-    return candidates
+    for name, estimator in estimators.items():
+        FAMILIES[name].configure(estimator, own[name])
+    return [Candidate(name, each, FAMILIES[name].note(each, n_rows)) for name, each in estimators.items()]
 
 
 def _takers(key: str, value: Any, estimators: dict[str, Any]) -> tuple[str, list[str]]:
     """A setting's name and the families that accept it. `boosting.tol` is for that family alone."""
     family, _, name = key.rpartition(".")
     if family and family not in estimators:
-        cause = "--model leaves that out" if family in FAMILIES else "there is no such family"
+        cause = f"{keyword('model')} leaves that out" if family in FAMILIES else "there is no such family"
         raise InputError(f"The setting {key!r} is for {family!r}, but {cause}.")
-    if name in _OWN_FLAGS:
-        raise InputError(f"{name} is not a setting here: use {_OWN_FLAGS[name]}.")
+    if name in _OWN_OPTIONS:
+        raise InputError(f"{name} is not a setting here: use {keyword(_OWN_OPTIONS[name], ...)}.")
     asked = {family: estimators[family]} if family else estimators
     having = [family for family, estimator in asked.items() if name in estimator.get_params()]
     if not having:
-        known = {known for estimator in asked.values() for known in estimator.get_params()} - set(_OWN_FLAGS)
+        known = {known for estimator in asked.values() for known in estimator.get_params()} - set(
+            _OWN_OPTIONS
+        )
         raise InputError(
             f"There is no setting {name!r} for {' or '.join(asked)}. {suggestion(name, sorted(known))}"
         )
@@ -94,25 +70,10 @@ def _withdraw_idle(own: dict[str, dict[str, Any]], estimators: dict[str, Any]) -
             settings.pop(name, None)
 
 
-def shape_of(model: Any) -> dict[str, Any]:
-    """What makes a fitted model large, and what it minimised."""
-    shape: dict[str, Any] = dict.fromkeys(("trees", "mean_depth", "support_vectors", "objective"))
-    if (trace := getattr(model, "trace_", None)) is None:
-        return shape
-    shape["objective"] = trace.loss.get("name")
-    if "depth" in trace.history:
-        kept = (trace.history["step"] > 0) & (trace.history["step"] <= trace.best_step)
-        shape["trees"] = int(model.model_.n_trees)
-        shape["mean_depth"] = float(trace.history["depth"][kept].mean()) if kept.any() else 0.0
-    if hasattr(model, "support_"):
-        shape["support_vectors"] = len(model.support_)
-    return shape
-
-
-def family_for(names: Sequence[str], task: str) -> str:
+def family_for(names: Sequence[str], task: Task) -> str:
     """Boosting, unless only another family has all of these settings."""
-    for family in ("boosting", "linear", "kernel"):
-        known = default_estimator(family, task, 0, 0).get_params()
-        if all(name.removeprefix(f"{family}.") in known for name in names):
-            return family
-    return "boosting"
+    for family in (BOOSTING, *FAMILIES.values()):
+        known = family.default_estimator(task, 0).get_params()
+        if all(name.removeprefix(f"{family.name}.") in known for name in names):
+            return family.name
+    return BOOSTING.name

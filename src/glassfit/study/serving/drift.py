@@ -7,6 +7,7 @@ from scipy.special import betaln, gammaln
 
 from glassfit.runtime.arrays import Flags, Floats
 from glassfit.runtime.errors import listing
+from glassfit.runtime.keywords import keyword
 from glassfit.study.serving.ranges import Range
 from glassfit.study.wording import count, figure, value_text
 from glassfit.tables.cells import Cells
@@ -158,7 +159,8 @@ class NumberWatch(Watch):
                 facts.append(
                     f"{self._n_outside:,} of {self._n_values:,} lie outside the training range, {span}"
                 )
-        advice = "To forecast, fit with --time." if column.kind == "date" else "Check its units."
+        forecast = f"To forecast, fit with {keyword('time', ...)}."
+        advice = forecast if column.kind == "date" else "Check its units."
         drift = [f"Drift in column {column.name!r}: {', and '.join(facts)}. {advice}"] if facts else []
         return drift + super().notices()
 

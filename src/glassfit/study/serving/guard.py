@@ -11,6 +11,7 @@ import polars as pl
 
 from glassfit.runtime.arrays import Flags, Matrix
 from glassfit.runtime.errors import InputError, collecting_warnings, listing
+from glassfit.runtime.keywords import keyword
 from glassfit.runtime.storable import storable
 from glassfit.study.serving.drift import CategoryWatch, NumberWatch, Watch
 from glassfit.study.serving.novelty import NoveltyDetector, fit_novelty_detector
@@ -92,7 +93,7 @@ class Guard:
         if self._n_rows >= FEWEST_BLANK_ROWS and (blank := self.blank_columns()):
             raise InputError(
                 f"Column {listing(blank)} was never blank in training, but is blank in all {self._n_rows:,} "
-                f"rows here. Mend the table, or let it through with --allow-blank (allow_blank=True)."
+                f"rows here. Mend the table, or let it through with {keyword('allow_blank', True)}."
             )
 
     def notices(self) -> list[str]:

@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
+from glassfit.estimators.base import Estimator
 from glassfit.runtime import progress
 from glassfit.runtime.arrays import Flags, Floats
 from glassfit.runtime.errors import DataWarning, InputError, collecting_warnings, listing, renumbered, warn
+from glassfit.runtime.keywords import keyword
 from glassfit.study.data.conversion import as_polars
 from glassfit.study.data.source import is_path, warn_of_file_options
 from glassfit.study.data.target import Target
 from glassfit.study.postprocess.policy import prediction_columns
-from glassfit.study.selection.candidates import model_output
 from glassfit.study.serving.guard import Guard, flag_column
 from glassfit.study.serving.reasons import reason_columns
 from glassfit.tables.cells import polars_cells
@@ -23,7 +24,6 @@ from glassfit.tables.names import as_known, find_column, require_columns
 from glassfit.tables.options import ReadOptions
 from glassfit.tables.read import read_batches
 from glassfit.tables.record import Reading
-from glassfit.tables.schema import Schema
 
 if TYPE_CHECKING:
     from glassfit.study.postprocess.calibration import Calibration
@@ -38,7 +38,7 @@ _BATCH_CELLS = 2**22
 class Scorer:
     """All that stands between a table and its scores. A bare estimator has only the first two."""
 
-    model: Any
+    model: Estimator
     target: Target
     calibration: "Calibration | None" = None
     intervals: "Intervals | None" = None
@@ -48,23 +48,25 @@ class Scorer:
     reading: Reading | None = None
 
     @classmethod
-    def of_estimator(cls, model: Any) -> "Scorer":
+    def of_estimator(cls, model: Estimator) -> "Scorer":
         if not hasattr(model, "predict"):
             raise InputError(f"A {type(model).__name__} makes no predictions.")
-        classes = getattr(model, "classes_", None)
-        return cls(model, Target("y", classes, 1 if classes is not None and len(classes) == 2 else None))
+        task = model._task
+        return cls(
+            model, Target("y", task.classes if task.n_classes else None, 1 if task.name == "binary" else None)
+        )
 
     def output(self, X: Any) -> Floats:
         """Numbers on the model's scale, or calibrated probabilities. The guard gives the notices."""
         with collecting_warnings():
-            output = model_output(self.model, X, self.target)
+            output = self.target.task.predict(self.model, X)
         return output if self.calibration is None else self.calibration.apply(output)
 
     def batches(
         self, data: Any, options: ReadOptions, keep: list[str], explain: bool, allow_blank: bool
     ) -> Iterator[pl.DataFrame]:
         """The scores in the rows' order. Nothing comes out while a blank column might yet stop the table."""
-        schema: Schema = self.model.schema_
+        schema = self.model.schema_
         guard = None if self.domain is None else Guard(schema, self.domain, self.time)
         waiting, first_row = [], 0
         for batch in self._read(data, options, keep):
@@ -112,21 +114,22 @@ class Scorer:
         columns = self._predictions(X, flags)
         columns["flags"] = flag_column(flags, batch.height)
         if explain:
-            decided = None if self.target.classes is None else columns["prediction"]
+            decided = None if self.target.task.is_regression else columns["prediction"]
             columns |= reason_columns(self.model, cells, decided)
         kept = list(dict.fromkeys(find_column(name, batch.columns, "keep") for name in keep))
         if clashing := [name for name in kept if name in columns]:
-            raise InputError(f"--keep {listing(clashing)} has the name of a column of the result. Rename it.")
+            subject = f"{keyword('keep')} {listing(clashing)}"
+            raise InputError(f"{subject} has the name of a column of the result. Rename it.")
         return pl.DataFrame({name: batch[name] for name in kept} | columns)
 
     def _predictions(self, X: Frame, flags: dict[str, Flags]) -> dict[str, Any]:
         """The columns from `prediction` on. Adds the flag for a review."""
-        classes, inverse = self.target.classes, self.target.transform.inverse
-        if classes is not None and not hasattr(self.model, "predict_proba"):
+        task, inverse = self.target.task, self.target.transform.inverse
+        if task.is_classification and not self.model._has_probabilities:
             with collecting_warnings():
                 labels = pl.Series(self.model.predict(X).tolist())
             return {"prediction": labels}
-        output = self.output(X) if X.n_rows else np.empty((0,) if classes is None else (0, len(classes)))
+        output = self.output(X) if X.n_rows else task.blank_predictions(0)
         columns = prediction_columns(self.target, self.policy, inverse(output))
         if self.intervals is not None:
             columns["lower"], columns["upper"] = map(inverse, self.intervals.around(output))

@@ -8,8 +8,10 @@ import pytest
 from glassfit.inspection.checks.case import Curve, NotRun
 from glassfit.inspection.checks.errors import calibration, curvature, dominance, slices, spread
 from glassfit.inspection.checks.fit import baseline, overfitting
-from glassfit.inspection.checks.measure import Measure
+from glassfit.losses import Quantile
+from glassfit.losses.classification import ZeroOneLoss
 from glassfit.losses.links import sigmoid, softmax
+from glassfit.tables.metadata import RowMetadata
 from tests.inspection.checks.cases import case_of, codes, normal_columns, two_columns
 
 ERROR_CHECKS = [baseline, curvature, spread, dominance, slices]
@@ -46,7 +48,9 @@ def test_a_right_model_raises_nothing(n):
 def test_predictions_of_a_shuffled_target_are_no_better_than_the_baseline():
     for seed in range(20):
         for case in (regression(300), binary(300)):
-            shuffled = replace(case, target=np.random.default_rng(seed).permutation(case.target))
+            shuffled = replace(
+                case, metadata=RowMetadata(np.random.default_rng(seed).permutation(case.target))
+            )
             assert codes(baseline.check(shuffled)) == ["no-better-than-baseline"]
 
 
@@ -54,7 +58,7 @@ def test_a_gain_that_one_huge_row_would_hide_still_counts():
     case = regression(200)
     target, predicted = case.target.copy(), case.predicted.copy()
     target[0], predicted[0] = 5000, 4000
-    assert baseline.check(replace(case, target=target, predicted=predicted)) == []
+    assert baseline.check(replace(case, metadata=RowMetadata(target), predicted=predicted)) == []
 
 
 def test_a_gain_that_two_confident_mistakes_would_hide_still_counts():
@@ -72,7 +76,7 @@ def test_the_callers_tie_with_the_baseline_stands():
 
 def test_a_quantile_is_judged_by_its_own_loss():
     case = regression()
-    high = replace(case, predicted=case.predicted + 2.326, measure=Measure(quantile=0.99))
+    high = replace(case, predicted=case.predicted + 2.326, metric=Quantile(0.99))
     assert baseline.check(high) == curvature.check(high) == []
 
 
@@ -111,13 +115,13 @@ def test_spread_that_grows_is_reported_once():
     case = regression(noise=lambda rng, columns, n: np.exp(0.6 * columns["a"]) * rng.normal(size=n) / 2)
     [finding] = spread.check(case)
     assert 4 < finding.evidence["ratio"] < 7
-    assert "--log-target" in finding.remedy
+    assert "log_target=True" in finding.remedy
     assert slices.check(case) == []
 
 
 def test_relative_errors_are_as_they_should_be_for_a_logarithm():
     case = regression()
-    case = replace(case, target=np.exp(case.target / 4), predicted=np.exp(case.predicted / 4))
+    case = replace(case, metadata=RowMetadata(np.exp(case.target / 4)), predicted=np.exp(case.predicted / 4))
     assert codes(spread.check(case)) == ["growing-spread"]
     assert spread.check(replace(case, transform=(np.log, np.exp))) == []
 
@@ -145,7 +149,7 @@ def test_a_weak_slice_is_found(prepare):
     )
     case = binary()
     scrambled = np.where(case.values[:, 2] == 1, np.arange(len(case)) % 2, case.target)
-    for weak in (noisy, replace(case, target=scrambled)):
+    for weak in (noisy, replace(case, metadata=RowMetadata(scrambled))):
         finding = slices.check(prepare(weak))[0]
         assert (finding.columns, finding.evidence["slice"], finding.severity) == (("shop",), "q", "warning")
 
@@ -167,7 +171,7 @@ def test_the_slice_check_fires_on_at_most_one_in_twenty_tables_without_a_weak_sl
         columns = {"a": rng.normal(size=n), "shop": rng.choice(list("pqrstuvw"), n)}
         p = sigmoid(3 * columns["a"])
         case = case_of(columns, rng.random(n) < p, classes=True, predicted=two_columns(p))
-        return replace(case, measure=Measure(2, kind == "log loss"))
+        return replace(case, metric=case.metric if kind == "log loss" else ZeroOneLoss())
 
     assert np.mean([bool(slices.check(naming_slices(null_table(seed)))) for seed in range(300)]) <= 0.05
 

@@ -111,7 +111,7 @@ def test_a_date_that_the_target_follows_is_only_suspected():
     days = np.arange("2020-01-01", "2021-01-01", dtype="M8[D]")
     y = np.arange(len(days)) + np.random.default_rng(0).normal(size=len(days))
     [finding] = leak.check(case_of({"day": days, "other": np.ones(len(days))}, y))
-    assert (finding.code, "--time" in finding.message) == ("possible-leak", True)
+    assert (finding.code, "time=" in finding.message) == ("possible-leak", True)
 
 
 def leaks(columns, y, **fields):

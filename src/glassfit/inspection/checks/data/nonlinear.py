@@ -11,12 +11,12 @@ _MOST_REPORTED = 3
 
 
 def check(case: Case) -> list[Finding]:
-    if case.classes is not None and len(case.classes) > 2:
+    if case.task.name == "multiclass":
         raise NotRun("Pearson's r has no meaning for more than two classes.")
     case.require_rows(40)
     sample = case.sample(10_000)
     columns = sample.columns("number", "date")
-    steadied = sample.target if case.classes is not None else winsorised(sample.target)
+    steadied = sample.target if case.task.is_classification else winsorised(sample.target)
     findings = []
     for column, values in columns:
         present = np.isfinite(values)

@@ -14,11 +14,11 @@ def check(case: Case) -> list[Finding]:
     if len(case) < LEAST_ROWS:
         message = f"{len(case)} rows are too few to judge a model by; it takes at least {LEAST_ROWS}."
         return [Finding("too-little-data", "critical", message, REMEDY, evidence={"rows_given": len(case)})]
-    if case.classes is not None:
+    if case.task.is_classification:
         counts = np.bincount(case.target.astype(np.intp))
         if (others := int(len(case) - counts.max())) < _LEAST_OUTSIDE_ONE_CLASS:
             message = (
-                f"All but {others} rows are of class {case.classes.tolist()[counts.argmax()]!r}; it takes "
+                f"All but {others} rows are of class {case.task.labels[counts.argmax()]!r}; it takes "
                 f"at least {_LEAST_OUTSIDE_ONE_CLASS} others to judge a model by."
             )
             evidence = {"rows_given": len(case), "rows_of_other_classes": others}

@@ -12,7 +12,7 @@ _LEAST_GAP = 0.03
 
 
 def check(case: Case) -> list[Finding]:
-    if case.classes is None or not case.measure.has_probabilities:
+    if case.task.is_regression or case.lacks_probabilities:
         raise NotRun("It is for a classifier that gives probabilities.")
     scored = case.scored
     scored.require_rows(100)
@@ -20,8 +20,8 @@ def check(case: Case) -> list[Finding]:
     if case.class_factors is not None:  # probabilities are read as rates among real rows
         weight = weight / case.class_factors[scored.target.astype(np.intp)]
     weight = weight / weight.sum()
-    if len(case.classes) == 2:
-        said, happened, event = probabilities[:, 1], scored.target, repr(case.classes.tolist()[1])
+    if case.task.n_classes == 2:
+        said, happened, event = probabilities[:, 1], scored.target, repr(case.task.labels[1])
         rarity = min(weight @ happened, 1 - weight @ happened)
     else:
         said, happened = probabilities.max(axis=1), (probabilities.argmax(axis=1) == scored.target) * 1.0

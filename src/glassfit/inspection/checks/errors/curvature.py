@@ -12,7 +12,7 @@ _WORTH_MENDING = 0.005  # of the baseline's loss
 
 
 def check(case: Case) -> list[Finding]:
-    if case.classes is not None and (len(case.classes) > 2 or not case.measure.has_probabilities):
+    if case.task.name == "multiclass" or case.lacks_probabilities:
         raise NotRun("It is for a numeric target, or for the probabilities of two classes.")
     scored = case.scored
     scored.require_rows(40)
@@ -21,11 +21,11 @@ def check(case: Case) -> list[Finding]:
     sample = scored.sample(10_000)
     axes: list[tuple[tuple[str, ...], Floats]]
     axes = [((column.name,), values) for column, values in sample.columns("number", "date")]
-    if case.classes is None:
-        residuals = case.measure.residuals(*map(case.on_fitted_scale, (sample.target, sample.predictions)))
+    if case.task.is_regression:
+        residuals = case.residuals(*map(case.on_fitted_scale, (sample.target, sample.predictions)))
         axes.append(((), sample.predictions))
     else:
-        residuals = case.measure.residuals(sample.target, sample.predictions)[:, 1]
+        residuals = case.residuals(sample.target, sample.predictions)[:, 1]
     if not axes:
         raise NotRun("There is no numeric column for the residuals to follow.")
     residuals, n_bins = winsorised(np.nan_to_num(residuals)), int(np.clip(len(sample) // 20, 5, 20))

@@ -14,7 +14,7 @@ _MOST_LISTED = 20
 
 
 def check(case: Case) -> list[Finding]:
-    if not case.measure.has_probabilities:
+    if case.lacks_probabilities:
         raise NotRun("Without probabilities, every wrong row costs the same.")
     scored = case.scored
     scored.require_rows(20)
@@ -33,7 +33,7 @@ def check(case: Case) -> list[Finding]:
         Finding(
             "dominant-rows",
             "warning" if share >= _SERIOUS or first_share >= _NOTABLE else "info",
-            f"{subject} {share:.0%} of the {case.measure.name}{alone}: {_example(scored, worst[0])}.",
+            f"{subject} {share:.0%} of the {case.metric._label}{alone}: {_example(scored, worst[0])}.",
             "Check these rows for mistakes. If they are right, the score and the choice of model hang on "
             "them: compare by a metric that they sway less.",
             evidence={"rows": rows[:_MOST_LISTED], "count": len(rows), "worst_row_share": first_share},
@@ -49,17 +49,17 @@ def dominant_rows(scored: Case) -> Ints:
     order = np.argpartition(-costs, few)
     worst, others = order[:few], order[few:]
     far = _FAR * np.average(scored.losses[others], weights=scored.weight[others])
-    worst = worst[scored.losses[worst] >= max(far, 0.0 if scored.classes is None else _SURPRISING)]
+    worst = worst[scored.losses[worst] >= max(far, 0.0 if scored.task.is_regression else _SURPRISING)]
     share = costs[worst].sum() / costs.sum()
     # Any accurate classifier's loss comes from its few mistakes. That alone is not worth a word.
-    is_ordinary = scored.classes is not None and share * scored.loss < 0.03 * scored.baseline_loss
+    is_ordinary = scored.task.is_classification and share * scored.loss < 0.03 * scored.baseline_loss
     return worst[:0] if share < _NOTABLE or is_ordinary else worst[np.argsort(-costs[worst], kind="stable")]
 
 
 def _example(scored: Case, at: int) -> str:
     actual, predicted = scored.target[at], scored.predictions[at]
     start = f"row {scored.rows[at]} is"
-    if scored.classes is None:
+    if scored.task.is_regression:
         return f"{start} {actual:,.6g} and was predicted as {predicted:,.6g}"
-    label = scored.classes.tolist()[int(actual)]
+    label = scored.task.labels[int(actual)]
     return f"{start} {label!r}, which was given a probability of {predicted[int(actual)]:.2g}"

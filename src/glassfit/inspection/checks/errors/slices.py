@@ -53,7 +53,7 @@ def check(case: Case) -> list[Finding]:
     unasked = [
         (_finding(sample, found, asked=False), found.inside)
         for found in _worse(_beyond_expected(sample), sample, others, asked=False)
-        if case.classes is None
+        if case.task.is_regression
         or _is_worse_than_promised(sample, found.inside)
         or (found.column.kind in ("category", "boolean") and _has_lost_skill(sample, found.inside))
     ]
@@ -68,7 +68,7 @@ def _named_groups(column: Column, values: Floats) -> Ints:
 
 def _follows_the_prediction(sample: Case, column: Column, values: Floats) -> bool:
     """Whether a number's ranges would only say again that the spread grows with the prediction."""
-    if sample.classes is not None or column.kind in ("category", "boolean"):
+    if sample.task.is_classification or column.kind in ("category", "boolean"):
         return False
     predicted = sample.predictions
     spread_grows = abs(correlation(np.sqrt(sample.losses), predicted)) > 0.2
@@ -77,7 +77,7 @@ def _follows_the_prediction(sample: Case, column: Column, values: Floats) -> boo
 
 def _beyond_expected(sample: Case) -> Floats:
     """Each loss against those of like predictions, since growing spread is another finding."""
-    if sample.classes is not None:
+    if sample.task.is_classification:
         return sample.losses
     alike = bins(sample.predictions, int(np.clip(len(sample) // 100, 1, 20)))
     typical = group_means(alike, np.sqrt(sample.losses))[alike] ** 2
@@ -135,7 +135,7 @@ def _ratio(case: Case, losses: Floats, inside: Flags) -> float:
 
 def _is_worse_than_promised(case: Case, inside: Flags) -> bool:
     """Rows near a boundary between classes cost more under any model, and its probabilities say so."""
-    if not case.measure.has_probabilities:
+    if case.lacks_probabilities:
         return False
     promised = entr(case.predictions[inside]).sum(axis=1)
     excess = case.losses[inside] - promised
@@ -146,7 +146,7 @@ def _has_lost_skill(case: Case, inside: Flags) -> bool:
     """Classes that are evenly mixed cost more under any model, so compare each side with its own constant."""
 
     def skill(loss: float, side: Flags) -> float:
-        return 1 - loss / max(case.measure.constant_loss(case.target[side], case.weight[side]), 1e-12)
+        return 1 - loss / max(case.targets_of(side).constant_loss, 1e-12)
 
     loss_within, loss_elsewhere = _means(case, case.losses, inside)
     within, rest = skill(loss_within, inside), skill(loss_elsewhere, ~inside)
@@ -186,7 +186,7 @@ def _finding(case: Case, found: _SliceScore, asked: bool) -> Finding:
     return Finding(
         "weak-slice",
         "warning" if serious else "info",
-        f"Where {column.name!r} is {shown} ({part:.1%} of the rows), the {case.measure.name} is "
+        f"Where {column.name!r} is {shown} ({part:.1%} of the rows), the {case.metric._label} is "
         f"{ratio:,.1f} times that of the other rows.",
         "Trust those predictions less. Look for wrong labels there, or for a column or more rows that "
         "would help.",

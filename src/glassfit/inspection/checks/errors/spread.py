@@ -4,6 +4,7 @@ import numpy as np
 
 from glassfit.inspection.checks.case import Case, NotRun
 from glassfit.inspection.checks.grouping import bins, correlation, group_means, ranks, winsorised
+from glassfit.runtime.keywords import keyword
 from glassfit.trace.finding import Finding
 
 _WIDER = 2.0
@@ -11,7 +12,7 @@ _SURE = 3.5  # standard errors
 
 
 def check(case: Case) -> list[Finding]:
-    if case.classes is not None:
+    if case.task.is_classification:
         raise NotRun("It is for a numeric target.")
     scored = case.scored
     scored.require_rows(50)
@@ -32,7 +33,7 @@ def check(case: Case) -> list[Finding]:
     wide, narrow = ("highest", "lowest") if high > low else ("lowest", "highest")
     remedy = "One figure for the error misleads: read it by the size of the prediction."
     if high > low and case.transform is None and scored.target.min() > 0:
-        remedy += " If relative error is what matters, fit the logarithm (--log-target)."
+        remedy += f" If relative error is what matters, fit the logarithm ({keyword('log_target', True)})."
     return [
         Finding(
             "growing-spread",

@@ -20,7 +20,7 @@ def check(case: Case) -> list[Finding]:
     if gain >= _LEAST_GAIN and sureness >= _SURE and not case.tied_with_baseline:
         return []
     evidence = {"loss": loss, "baseline_loss": baseline, "gain": gain, "standard_errors": sureness}
-    figures = f"{case.measure.name} {loss:.4g} against {baseline:.4g}"
+    figures = f"{case.metric._label} {loss:.4g} against {baseline:.4g}"
     n_independent = case.n_independent or len(scored)
     if n_independent < _UNDECIDED_ROWS and gain >= _UNDECIDED_GAIN:
         rows = f"{len(scored):,} rows"
@@ -44,7 +44,7 @@ def check(case: Case) -> list[Finding]:
 
 def _standard_errors_ahead(scored: Case) -> float:
     """By the paired losses or, since a few huge ones can drown that test, by rank correlation."""
-    gains = scored.measure.losses(scored.target, scored.constants) - scored.losses
+    gains = scored.losses_of(scored.constants) - scored.losses
     gains /= max(np.abs(gains).max(), 1e-300)
     error = np.linalg.norm((gains - scored.mean(gains)) * scored.weight) / scored.weight.sum()
     paired = float(scored.mean(gains) / max(error, 1e-9))
@@ -52,7 +52,7 @@ def _standard_errors_ahead(scored: Case) -> float:
         return paired
     # Less the baseline, so that a difference between folds is not taken for skill.
     moved = scored.predictions - scored.constants
-    if scored.classes is None:
+    if scored.task.is_regression:
         agreement = correlation(ranks(moved), ranks(scored.target))
     else:
         labels = np.unique(scored.target).astype(np.intp)

@@ -24,7 +24,7 @@ def check(case: Case) -> list[Finding]:
     if scored.loss <= 0.8 * scored.baseline_loss or case.train_loss >= 0.25 * scored.baseline_loss:
         return []
     message = (
-        f"The model has memorised its training rows: its {case.measure.name} is {case.train_loss:.4g} on "
+        f"The model has memorised its training rows: its {case.metric._label} is {case.train_loss:.4g} on "
         f"them and {scored.loss:.4g} on others, where a constant has {scored.baseline_loss:.4g}."
     )
     evidence = {"train_loss": case.train_loss, "validation_loss": scored.loss}

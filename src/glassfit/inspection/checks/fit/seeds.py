@@ -4,6 +4,7 @@ import numpy as np
 
 from glassfit.inspection.checks.case import Case, NotRun
 from glassfit.inspection.checks.refit import folds_of, model_of, predict, refit
+from glassfit.runtime.keywords import keyword
 from glassfit.trace.finding import Finding
 
 _CELLS_A_ROW = 100  # a wider table counts as a longer one
@@ -17,12 +18,14 @@ def check(case: Case) -> list[Finding]:
     if not case.learned_from:
         raise NotRun("It needs the rows that the model was fitted on.")
     if max(len(case), case.values.size / _CELLS_A_ROW) > case.refit_rows:
-        raise NotRun("The table is too large to fit twice more unasked: use `glassfit compare --seeds 5`.")
+        raise NotRun(
+            f"The table is too large to fit twice more unasked: use compare with {keyword('seeds', 5)}."
+        )
     case.require_rows(40)
     held = folds_of(case, 4) == 0
     learning, trial = case.take(~held), case.take(held)
     first, second = (predict(refit(model, learning, random_state=seed), trial) for seed in (1, 2))
-    truth = trial.target if case.classes is None else np.eye(len(case.classes))[trial.target.astype(np.intp)]
+    truth = case.task.as_predictions(trial.target)
     with np.errstate(over="ignore", invalid="ignore"):
         # Half the squared gap between two draws estimates the variance of one.
         variance = float(np.sum((first - second) ** 2)) / 2
@@ -32,7 +35,7 @@ def check(case: Case) -> list[Finding]:
         return []
     share = min(1.0, variance / error)
     evidence = {"seed_variance_share": share}
-    if case.classes is None:
+    if case.task.is_regression:
         evidence["typical_change"] = float(np.sqrt(2 * variance / len(trial)))
         change = f"moves a prediction by about {evidence['typical_change']:.3g}"
     else:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from glassfit.estimators.base import Estimator
+from glassfit.estimators.families import BOOSTING
 from glassfit.inspection.checks.case import Case, NotRun
 from glassfit.inspection.checks.data.duplicates import count_repeats, repeats_by_chance, row_digests
 from glassfit.inspection.checks.grouping import explained, levels
@@ -65,7 +66,7 @@ def check(case: Case) -> list[Finding]:
     memorises = "can" if evidence["tiny_ratio"] <= _MEMORISED else "cannot"
     explanation, remedy = _CAUSES[cause]
     message = (
-        f"The {case.measure.name} is high on training rows and on others ({evidence['train_ratio']:.0%} and "
+        f"The {case.metric._label} is high on training rows and on others ({evidence['train_ratio']:.0%} and "
         f"{evidence['validation_ratio']:.0%} of a constant's), because {explanation}{detail}. "
         f"The model {memorises} memorise a sample of {len(tiny)} rows."
     )
@@ -76,7 +77,7 @@ def _tiny_sample(case: Case) -> Case:
     """Rows that differ in their columns, with the classes in turn, so that all can be memorised."""
     sample = case.sample(_PROBE_ROWS)
     at = np.sort(np.unique(row_digests(sample.values), return_index=True)[1])
-    if case.classes is not None:
+    if case.task.is_classification:
         labels = sample.target[at]
         turn = np.empty(len(at))
         for label in np.unique(labels):
@@ -87,7 +88,7 @@ def _tiny_sample(case: Case) -> Case:
 
 def _tiny_ratio(model: Estimator, tiny: Case) -> float:
     loss = loss_on(refit(model, tiny, **_UNHINDERED), tiny)
-    return loss / max(tiny.measure.constant_loss(tiny.target, tiny.weight), 1e-300)
+    return loss / max(tiny.constant_loss, 1e-300)
 
 
 def _cause(model: Estimator, scored: Case) -> tuple[str, str, float | None]:
@@ -119,14 +120,10 @@ def _saved_by(rival: Estimator, trial: Case) -> float:
 
 
 def _probe(learning: Case) -> Estimator:
-    from glassfit.estimators.boosting.estimators import BoostingClassifier, BoostingRegressor
-
     settings: dict[str, Any] = {"preset": "plain", "n_estimators": 60, "learning_rate": 0.15}
     settings |= {"max_leaf_nodes": 12, "min_samples_leaf": int(np.clip(len(learning) // 30, 3, 20))}
-    if learning.measure.quantile is not None:
-        settings |= {"loss": "quantile", "quantile": learning.measure.quantile}
-    booster = BoostingRegressor if learning.classes is None else BoostingClassifier
-    return refit(booster(**settings), learning)
+    loss = learning.task.loss if learning.lacks_probabilities else learning.metric
+    return refit(BOOSTING.default_estimator(learning.task, len(learning)), learning, loss=loss, **settings)
 
 
 def _contradicted(scored: Case) -> float:
@@ -137,7 +134,7 @@ def _contradicted(scored: Case) -> float:
         return 0.0
     twins = levels(digests)
     paired = np.bincount(twins)[twins] > 1
-    target = scored.target if scored.classes is None else (scored.target == scored.target[0]) * 1.0
+    target = scored.target if scored.task.is_regression else (scored.target == scored.target[0]) * 1.0
     if np.ptp(target[paired]) == 0 or explained(twins[paired], target[paired]).share > _HIGH:
         return 0.0
     return float((scored.losses * scored.weight)[paired].sum() / (scored.losses @ scored.weight))
@@ -145,7 +142,7 @@ def _contradicted(scored: Case) -> float:
 
 def _wild(scored: Case) -> float:
     """The share of the loss on targets far outside the rest, if it is most of the loss."""
-    if scored.classes is not None:
+    if scored.task.is_classification:
         return 0.0
     low, high = np.quantile(scored.target, [0.05, 0.95])
     wild = np.abs(scored.target - (low + high) / 2) > 5 * (high - low)

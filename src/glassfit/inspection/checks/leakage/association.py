@@ -1,6 +1,5 @@
 """Likeness: how much of the target one column gives away on its own, and in what manner."""
 
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,7 +47,7 @@ def likeness(sample: Case, column: Column, values: Floats) -> Association | None
         return None
     few = codes.max() < min(_FEW_LEVELS, max(10, len(codes) // 4))
     as_numbers = column.kind != "category" and bool(np.isfinite(values).all())
-    if sample.classes is not None:
+    if sample.task.is_classification:
         return _like_classes(sample, column, values if as_numbers else None, codes, few)
     found = [
         _like_levels(sample, codes, few) if few or column.kind == "category" else None,
@@ -63,8 +62,7 @@ def likeness_where(
     """The same in the `kept` rows alone, so that gaps cannot hide a copy. `where` describes those rows."""
     if kept.sum() < np.clip(0.2 * len(kept), 20, _ENOUGH_FILLED) or np.ptp(sample.target[kept]) == 0:
         return None
-    # A likeness reads only the target, so the other columns are not copied.
-    if (seen := likeness(replace(sample, target=sample.target[kept]), column, values[kept])) is None:
+    if (seen := likeness(sample.targets_of(kept), column, values[kept])) is None:
         return None
     padded = np.full(len(kept), np.nan)
     padded[kept] = seen.values
@@ -79,7 +77,7 @@ def likeness_of_flag(sample: Case, flag: Flags, state: str) -> Association | Non
     codes, name = flag.astype(np.int64), repr(sample.target_name)
     is_gap = state == "missing"
     state = state if is_gap else repr(state)
-    if sample.classes is None:
+    if sample.task.is_regression:
         strength = explained(codes, ranks(sample.target)).share
         if _cuts_the_target(sample.target, codes):
             return _of_levels(strength, f"is {state} for just one range of {name}", codes, derived=True)
@@ -93,7 +91,7 @@ def likeness_of_flag(sample: Case, flag: Flags, state: str) -> Association | Non
         return None
     for side, word in ((~flag, "filled in"), (flag, "missing")):
         if (label := _class_marked_by(side, labels)) is not None:
-            shown = sample.classes[int(np.unique(sample.target)[label])]
+            shown = sample.task.classes[int(np.unique(sample.target)[label])]
             return _of_levels(strength, f"is {word} only where {name} is {shown}", codes, derived=True)
     if strength >= _NOTABLE_LABELS:
         return _of_levels(strength, f"has gaps that {_explain(strength, sample, 'explain')}", codes)

@@ -9,6 +9,7 @@ import numpy as np
 from glassfit.inspection.checks.case import Case, NotRun
 from glassfit.inspection.checks.grouping import standardised
 from glassfit.runtime.arrays import Floats
+from glassfit.runtime.keywords import keyword
 from glassfit.trace.finding import Finding
 
 _MOST_TERMS = 5
@@ -17,7 +18,7 @@ _ROUNDING = 1e-4  # of the target's variance
 
 
 def check(case: Case) -> list[Finding]:
-    if case.classes is not None:
+    if case.task.is_classification:
         raise NotRun("It is for a numeric target.")
     sample = case.sample(3000)
     numeric = [(column.name, values) for column, values in sample.columns("number")]
@@ -73,7 +74,8 @@ def _finding(case: Case, terms: dict[str, bool], signs: str) -> Finding:
     names = sorted(terms, key=lambda name: not terms[name])
     formula = " ".join(f"{signs[not terms[name]]} {name!r}" for name in names).removeprefix(f"{signs[0]} ")
     message = f"{case.target_name!r} is {formula}, up to a constant and rounding"
-    remedy = "Leave out (--drop) those that are not known at the moment of prediction, and fit again."
+    drop = keyword("drop", ...)
+    remedy = f"Leave out ({drop}) those that are not known at the moment of prediction, and fit again."
     evidence = {"explained": 1.0, "terms": len(terms)}
     if len(terms) == len(case.schema.columns):
         message = f"{message}: there is nothing else to learn."

@@ -20,6 +20,7 @@ from glassfit.inspection.checks.leakage.association import (
 )
 from glassfit.inspection.checks.leakage.noisy_copy import role_of
 from glassfit.runtime.arrays import Floats
+from glassfit.runtime.keywords import keyword
 from glassfit.tables.columns import Column
 from glassfit.trace.finding import Finding, Severity
 
@@ -30,7 +31,6 @@ _CLEAR_ECHO = 0.9
 _SAMPLE = 6000
 _MOST_JUDGED = 10
 _LONGEST_LAG = 400
-REMEDY = "If it is not known at the moment of prediction, leave it out (--drop) and fit again."
 
 
 def check(case: Case) -> list[Finding]:
@@ -51,7 +51,7 @@ def check(case: Case) -> list[Finding]:
 def _sample(case: Case) -> Case:
     """Distinct rows, shuffled, with the classes near balance so that a rare one counts."""
     size = case.sample_size(_SAMPLE)
-    if case.classes is None:
+    if case.task.is_regression:
         sample = case.sample(size)
     else:
         order = np.random.default_rng(0).permutation(len(case))
@@ -87,9 +87,9 @@ def _likenesses(sample: Case, column: Column, values: Floats) -> Iterator[Associ
 def _excused(case: Case, column: Column, seen: Association) -> Association:
     """Time, and the target's own past, can follow it closely and yet be known beforehand."""
     if column.kind == "date" or column.name == case.time:
-        hint = "" if case.time else " (see --time)"
+        hint = "" if case.time else f" (see {keyword('time', ...)})"
         return seen._replace(derived=False, doubt=f", or the target follows a trend in time{hint}")
-    if case.classes is None and (lag := _lag(case, column)):
+    if case.task.is_regression and (lag := _lag(case, column)):
         description = f"is {case.target_name!r} from {lag} {'row' if lag == 1 else 'rows'} earlier"
         doubt = ", unless that is known by the time of the prediction"
         return seen._replace(description=description, derived=False, doubt=doubt)
@@ -130,7 +130,7 @@ def _judge(sample: Case, column: Column, seen: Association, suspects: set[str]) 
     message = f"Column {column.name!r} {seen.description}"
     alone, in_units = len(sample.schema.columns) == 1, _is_in_the_targets_units(sample, seen)
     is_copy = seen.strength >= COPY and not seen.doubt
-    needs_no_witness = in_units or seen.strength >= _EXACT_COPY or sample.classes is not None
+    needs_no_witness = in_units or seen.strength >= _EXACT_COPY or sample.task.is_classification
     certain = seen.derived or (is_copy and needs_no_witness)
     is_echo = False
     if not certain and not seen.doubt:
@@ -138,13 +138,13 @@ def _judge(sample: Case, column: Column, seen: Association, suspects: set[str]) 
         if is_echo := role == "echo":
             message = f"{message}, and is tied to the other columns only through the target"
             # A faint echo in units of its own may be an honest gauge of the same thing.
-            is_faint = sample.classes is None and seen.strength < _CLEAR_ECHO
+            is_faint = sample.task.is_regression and seen.strength < _CLEAR_ECHO
             certain = not is_faint or _is_in_the_targets_units(sample, seen, within=0.6)
         else:
             certain = (is_copy or seen.like_labels) and role == "unknown"
     if certain and not alone:
         message = f"{message}: it leaks the target."
-        return Finding("target-leak", "critical", message, REMEDY, (column.name,), evidence, seen.strength)
+        return Finding("target-leak", "critical", message, _remedy(), (column.name,), evidence, seen.strength)
     is_telling = is_echo or (seen.like_labels and not alone)
     if not certain and not is_telling and seen.strength < SUSPICIOUS:
         return None
@@ -152,12 +152,17 @@ def _judge(sample: Case, column: Column, seen: Association, suspects: set[str]) 
         "warning" if is_telling or in_units or seen.derived or (is_copy and not alone) else "info"
     )
     message = f"{message}. It may leak the target{seen.doubt}."
-    return Finding("possible-leak", severity, message, REMEDY, (column.name,), evidence, seen.strength)
+    return Finding("possible-leak", severity, message, _remedy(), (column.name,), evidence, seen.strength)
 
 
 def _is_in_the_targets_units(sample: Case, seen: Association, within: float = 0.25) -> bool:
-    if seen.discrete or sample.classes is not None:
+    if seen.discrete or sample.task.is_classification:
         return False
     present = np.isfinite(seen.values)
     target = sample.target[present]
     return bool(np.abs(seen.values[present] - target).mean() < within * target.std())
+
+
+def _remedy() -> str:
+    drop = keyword("drop", ...)
+    return f"If it is not known at the moment of prediction, leave it out ({drop}) and fit again."

@@ -27,7 +27,7 @@ def role_of(sample: Case, seen: Association, suspects: set[str]) -> Literal["ech
     others = [_groups(column, values[present]) for column, values in witnesses[:_MOST_WITNESSES]]
     if not others or present.sum() < _LEAST_ROWS:
         return "unknown"
-    parts = _parts_of_numbers if sample.classes is None else _parts_of_classes
+    parts = _parts_of_numbers if sample.task.is_regression else _parts_of_classes
     own, target = seen.values[present], sample.target[present]
     targets, left_of_column, left_of_targets = parts(own, target, seen.discrete)
     on_target, _ = _bearing(others, targets)

@@ -1,0 +1,115 @@
+"""The model families: what each can do, and how a study sets it up. Importing this loads none of them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+import glassfit
+
+if TYPE_CHECKING:
+    from glassfit.estimators.task import Task
+
+Holdout = Literal["validation_rows", "groups", "X_val"]
+
+_EXACT_KERNEL_ROWS = 2_000
+
+
+@dataclass(frozen=True)
+class Family:
+    """An estimator names its family in `_family`. What that cannot do is refused by name.
+
+    Attributes:
+        is_staged: It is fitted in stages, and can be scored on other rows after each.
+        time_share: Its share of a study's time limit, relative to the other families'.
+    """
+
+    name: str
+    can_replay: bool = False
+    can_explain: bool = False
+    can_export: bool = False
+    can_distribute: bool = False
+    is_staged: bool = False
+    time_share: float = 4.0
+
+    def default_estimator(self, task: "Task", n_rows: int) -> Any:
+        """What a study fits, before the user's settings."""
+        raise NotImplementedError
+
+    def configure(self, estimator: Any, settings: Mapping[str, Any]) -> None:
+        estimator.set_params(**settings)
+
+    def note(self, estimator: Any, n_rows: int) -> str:
+        """The end of a sentence "The model is ...", if there is something that the user should know."""
+        return ""
+
+    def holdout(self, estimator: Any) -> Holdout | None:
+        """The keyword of `fit` by which a study chooses the rows that the estimator validates on."""
+        return None
+
+    def shape(self, model: Any) -> dict[str, Any]:
+        """What makes a fitted model large: `trees`, `mean_depth` or `support_vectors`."""
+        return {}
+
+
+def _estimator(stem: str, task: "Task", **parameters: Any) -> Any:
+    return getattr(glassfit, stem + ("Regressor" if task.is_regression else "Classifier"))(**parameters)
+
+
+class _LinearFamily(Family):
+    def default_estimator(self, task: "Task", n_rows: int) -> Any:
+        return _estimator(
+            "Linear", task, alpha="auto", **({} if task.is_regression else {"max_categories": 5_000})
+        )
+
+    def configure(self, estimator: Any, settings: Mapping[str, Any]) -> None:
+        if "C" in settings:
+            estimator.set_params(alpha=None)  # the user's penalty takes the place of the search
+        super().configure(estimator, settings)
+
+    def holdout(self, estimator: Any) -> Holdout | None:
+        return "groups" if estimator.alpha == "auto" else None
+
+
+class _BoostingFamily(Family):
+    def default_estimator(self, task: "Task", n_rows: int) -> Any:
+        return _estimator("Boosting", task)
+
+    def holdout(self, estimator: Any) -> Holdout | None:
+        """Being given `validation_rows` would make a booster stop early, so one that would not gets none."""
+        return "validation_rows" if estimator._stops_early() else "X_val"
+
+    def shape(self, model: Any) -> dict[str, Any]:
+        steps, depths = model.trace_.history["step"], model.trace_.history["depth"]
+        kept = depths[(steps > 0) & (steps <= model.trace_.best_step)]
+        return {"trees": model.model_.n_trees, "mean_depth": float(kept.mean()) if len(kept) else 0.0}
+
+
+class _KernelFamily(Family):
+    def shape(self, model: Any) -> dict[str, Any]:
+        return {"support_vectors": len(model.support_)}
+
+
+class _KernelRidgeFamily(_KernelFamily):
+    def default_estimator(self, task: "Task", n_rows: int) -> Any:
+        n_centers = None if n_rows <= _EXACT_KERNEL_ROWS else 1000 if n_rows <= 20_000 else 500
+        return _estimator("KernelRidge", task, gamma="search", alpha="auto", n_centers=n_centers)
+
+    def note(self, estimator: Any, n_rows: int) -> str:
+        centres = estimator.n_centers
+        return f"approximated by up to {centres:,} centres" if centres and centres < n_rows else ""
+
+    def holdout(self, estimator: Any) -> Holdout | None:
+        return "validation_rows"
+
+
+_ALL: dict[str, Any] = dict.fromkeys(("can_replay", "can_explain", "can_export", "can_distribute"), True)
+
+LINEAR = _LinearFamily("linear", **_ALL, time_share=1.0)
+BOOSTING = _BoostingFamily("boosting", **_ALL, is_staged=True)
+KERNEL_RIDGE = _KernelRidgeFamily("kernel", can_export=True, can_distribute=True, time_share=2.0)
+SVM = _KernelFamily("svm", can_export=True)
+PERCEPTRON = _KernelFamily("perceptron", can_replay=True, can_export=True)
+GAUSSIAN_PROCESS = _KernelFamily("gaussian process", can_export=True)
+
+# Those that a study compares. Among tied models it chooses the first, so the simplest goes first.
+FAMILIES: dict[str, Family] = {family.name: family for family in (LINEAR, BOOSTING, KERNEL_RIDGE)}

@@ -1,0 +1,43 @@
+"""The values that go with a table's rows without being features. LightGBM calls them metadata."""
+
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from glassfit.runtime.arrays import Floats, Ints
+
+
+@dataclass(frozen=True, eq=False)
+class RowMetadata:
+    """Each array has an entry for each row, or is `None` where it is not used.
+
+    Attributes:
+        target: Numbers, or positions among the classes.
+        offset: The raw scores that a fit starts from, as (row, output).
+        group: Rows with the same number are not independent, and stay on one side of a split.
+        time: Splits run forward in it.
+    """
+
+    target: Floats
+    weight: Floats | None = None
+    offset: Floats | None = None
+    group: Ints | None = None
+    time: Floats | None = None
+
+    def __len__(self) -> int:
+        return len(self.target)
+
+    def take(self, rows: NDArray[Any]) -> "RowMetadata":
+        arrays = (getattr(self, field.name) for field in fields(self))
+        return RowMetadata(*(None if array is None else array[rows] for array in arrays))  # type: ignore[arg-type]
+
+    @cached_property
+    def weights(self) -> Floats:
+        """`weight`, or 1 for each row."""
+        return np.ones(len(self)) if self.weight is None else self.weight
+
+    def mean(self, values: NDArray[Any]) -> float:
+        return float(np.sum(self.weights * values) / self.weights.sum())
