@@ -1,24 +1,23 @@
 """The progress bar. It also says when Numba is compiling, which is most of a first run."""
 
 import contextlib
-from collections.abc import Iterator
-from typing import Any, Self
+from collections.abc import Callable, Iterator
+from typing import Self
 
-from numba.core import event
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-from glassfit.cli.console import plain
+from glassfit.runtime.jit.compile import watching_compiles
 from glassfit.runtime.progress import watching
 
 COMPILING = "Compiling for this machine (only the first time)"
 
 
-class Bar(event.Listener):  # type: ignore[misc]
-    """Drawn on a terminal only. Elsewhere the compiling is one line, and the rest is silent."""
+class Bar:
+    """Drawn on a terminal only. Elsewhere it prints one line if Numba compiles, and nothing else."""
 
-    def __init__(self, console: Console) -> None:
-        self._console = console
+    def __init__(self, console: Console, escape: Callable[[str], str]) -> None:
+        self._console, self._escape = console, escape
         self._progress = Progress(
             SpinnerColumn("line"),
             TextColumn("{task.description}", markup=False),
@@ -33,13 +32,13 @@ class Bar(event.Listener):  # type: ignore[misc]
         )
         self._task = self._progress.add_task("Working", total=None, count="")
         self._activity = "Working"
-        self._compiling = 0  # Numba compiles under a lock, so only nesting moves this
+        self._compiling = 0  # Numba compiles under a lock, so this is the depth of nested compiles
         self._has_compiled = False
 
     @contextlib.contextmanager
     def shown(self) -> Iterator[Self]:
         drawn = self._progress if self._console.is_interactive else contextlib.nullcontext()
-        with drawn, watching(self._advance), event.install_listener("numba:compile", self):
+        with drawn, watching(self._advance), watching_compiles(self._count_compiles):
             yield self
 
     @contextlib.contextmanager
@@ -53,7 +52,7 @@ class Bar(event.Listener):  # type: ignore[misc]
             self._progress.start()
 
     def _advance(self, activity: str, done: int, total: int) -> None:
-        self._activity = plain(activity[:1].upper() + activity[1:])
+        self._activity = self._escape(activity[:1].upper() + activity[1:])
         # Rich stops the clock and the spinner of a task that is complete.
         completed = min(done, total - 1e-6)
         self._progress.update(self._task, completed=completed, total=total, count=f"{done:,}/{total:,}")
@@ -62,13 +61,9 @@ class Bar(event.Listener):  # type: ignore[misc]
     def _describe(self) -> None:
         self._progress.update(self._task, description=COMPILING if self._compiling else self._activity)
 
-    def on_start(self, _: Any) -> None:
+    def _count_compiles(self, change: int) -> None:
         if not self._has_compiled and not self._console.is_interactive:
             self._console.print(f"{COMPILING}...")
         self._has_compiled = True
-        self._compiling += 1
-        self._describe()
-
-    def on_end(self, _: Any) -> None:
-        self._compiling -= 1
+        self._compiling += change
         self._describe()

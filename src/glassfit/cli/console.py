@@ -133,7 +133,7 @@ def progress() -> Iterator[None]:
     if _bars:
         yield
         return
-    with Bar(_console(stderr=True)).shown() as bar:
+    with Bar(_console(stderr=True), plain).shown() as bar:
         _bars.append(bar)
         try:
             yield

@@ -2,6 +2,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from glassfit.runtime.jit import compile as compiling
 
 _COUNT_COMPILES = """
@@ -21,16 +23,31 @@ def test_a_second_process_compiles_nothing():
     assert int(runs[1]) == 0
 
 
-def test_a_change_in_an_imported_file_outdates_the_cache(tmp_path, monkeypatch):
-    package = tmp_path / "glassfit"
-    package.mkdir()
-    (package / "caller.py").write_text("from glassfit.middle import f\n")
-    (package / "middle.py").write_text("from glassfit import callee\n")
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "from glassfit.inner.callee import f",
+        "from glassfit.inner import callee as c",
+        "from glassfit.inner import (  # a comment (with brackets)\n    other,\n    callee,\n)",
+        "from glassfit.inner import other, \\\n    callee",
+        "import glassfit.inner.callee",
+        "import os, glassfit.inner.callee as c",
+        "from . import callee",
+        "from .callee import f",
+        "from ..inner.callee import f",
+        "def late():\n    from .callee import f",
+    ],
+)
+def test_a_change_in_an_imported_file_outdates_the_cache(tmp_path, monkeypatch, statement):
+    inner = tmp_path / "glassfit" / "inner"
+    inner.mkdir(parents=True)
+    (inner / "caller.py").write_text("from glassfit.inner.middle import f\n")
+    (inner / "middle.py").write_text(statement)
     monkeypatch.setattr(compiling, "_SOURCE_ROOT", tmp_path)
     monkeypatch.setattr(compiling, "_scan", compiling._scan.__wrapped__)
-    stamps = set()
-    for callee, bystander in [("A = 1", ""), ("A = 1", "B = 2"), ("A = 2", "")]:
-        (package / "callee.py").write_text(callee)
-        (package / "bystander.py").write_text(bystander)
-        stamps.add(compiling._stamp.__wrapped__(package / "caller.py"))
-    assert len(stamps) == 2
+    stamps = []
+    for callee, bystander in [("A = 1", ""), ("A = 1", "B = 2"), ("A = 2", "B = 2")]:
+        (inner / "callee.py").write_text(callee)
+        (inner / "bystander.py").write_text(bystander)
+        stamps.append(compiling._stamp.__wrapped__(inner / "caller.py"))
+    assert stamps[0] == stamps[1] != stamps[2]

@@ -15,20 +15,21 @@ from typing import Any, TypeVar, cast
 
 import numba
 from llvmlite import binding
-from numba.core import caching, codegen, compiler
+from numba.core import caching, codegen, compiler, event
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _SOURCE_ROOT = Path(__file__).parents[3]
-_IMPORT = re.compile(rb"^from (glassfit[\w.]*) import (.*)", re.MULTILINE)
+# An import statement at the start of a line. Parsing each file instead would add 0.1 s to every start.
+_IMPORT = re.compile(r"\n *(?:from +([\w.]+) +)?import +(\([^)]*|.*)")
 
 
 class _PieceLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
-    """Hands a piece to its callers as it stands. Numba would optimise it and make machine code of it,
-    and again as part of every piece above it, though only the loop at the top ever runs."""
+    """Keeps an `inline` or a `routine` as unoptimised LLVM IR for its callers. Numba would optimise it and
+    generate machine code for it, and again within each caller, though only the loop at the top ever runs."""
 
     def add_ir_module(self, module: Any) -> None:
-        """What is not `inline` is a `routine`."""
+        """Whatever is not marked for inlining is a `routine`, and must never be inlined."""
         for function in module.functions:
             if not function.is_declaration and "alwaysinline" not in function.attributes:
                 function.attributes.add("noinline")
@@ -47,7 +48,7 @@ class _PieceLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
 
 class _Compiler(compiler.Compiler):  # type: ignore[misc]
     def compile_extra(self, function: Any) -> Any:
-        """The garbage collector waits: it would spend a tenth of the time on objects that all survive."""
+        """Pause the garbage collector: it would spend a tenth of the time on objects that all survive."""
         collecting = gc.isenabled()
         gc.disable()
         try:
@@ -88,13 +89,26 @@ def summing_loop(function: Function) -> Function:
 
 
 def inline(function: Function) -> Function:
-    """A piece of a loop, folded into its callers. Python cannot call it."""
+    """A piece of a loop, inlined into its callers. Python cannot call it."""
     return cast(Function, numba.njit(**_PIECE_OPTIONS | {"forceinline": True})(function))
 
 
 def routine(function: Function) -> Function:
-    """A large piece of a loop, kept apart so that it has the registers to itself. Python cannot call it."""
+    """A large piece of a loop, never inlined, so it has the registers to itself. Python cannot call it."""
     return cast(Function, numba.njit(**_PIECE_OPTIONS)(function))
+
+
+def watching_compiles(on_change: Callable[[int], None]) -> contextlib.AbstractContextManager[object]:
+    """In the block, call `on_change(1)` when a function starts to compile, and `on_change(-1)` after."""
+
+    class Listener(event.Listener):  # type: ignore[misc]
+        def on_start(self, _: Any) -> None:
+            on_change(1)
+
+        def on_end(self, _: Any) -> None:
+            on_change(-1)
+
+    return event.install_listener("numba:compile", Listener())  # type: ignore[no-any-return]
 
 
 def _cached(dispatcher: Any, function: Function) -> Function:
@@ -138,13 +152,13 @@ def _stamp(file: Path) -> str:
 
 @cache
 def _scan(file: Path) -> tuple[bytes, list[Path]]:
-    source = file.read_bytes()
-    imported: dict[Path, None] = {}
-    for module, names in _IMPORT.findall(source):
-        base = _SOURCE_ROOT.joinpath(*module.decode().split("."))
-        if base.is_dir():
-            members = ["__init__", *re.findall(r"\w+", names.decode())]
-            imported |= dict.fromkeys(base / f"{member}.py" for member in members)
-        else:
-            imported[base.with_suffix(".py")] = None
-    return hashlib.sha256(source).digest(), [path for path in imported if path.is_file()]
+    """A file's digest, and the files of glassfit that it imports in any form."""
+    source, imported = file.read_bytes(), []
+    for module, listed in _IMPORT.findall("\n" + re.sub(r"#.*|\\\r?\n", " ", source.decode())):
+        n_dots = len(module) - len(module.lstrip("."))
+        if n_dots or "glassfit" in (module or listed):
+            base = (file.parents[n_dots - 1] if n_dots else _SOURCE_ROOT) / module[n_dots:].replace(".", "/")
+            names = re.findall(r"[\w.]+", listed) if base.is_dir() else []  # these may be modules too
+            for path in (base, *(base / name.replace(".", "/") for name in names)):
+                imported.append(path / "__init__.py" if path.is_dir() else path.with_suffix(".py"))
+    return hashlib.sha256(source).digest(), [path for path in dict.fromkeys(imported) if path.is_file()]
