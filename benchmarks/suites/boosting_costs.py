@@ -23,11 +23,11 @@ from benchmarks.harness import (
 from glassfit.engines.boosting import booster
 from glassfit.engines.boosting.tree import workspace
 from glassfit.runtime.jit.compile import loop
-from glassfit.runtime.jit.team import clock
+from glassfit.runtime.jit.task_queue import clock
 from glassfit.runtime.jit.vector import get, put
 from glassfit.runtime.threads import map_tasks
 
-GROUP_WIDTH, TALLY_STRIDE = 14, 280  # of the bare loop
+GROUP_WIDTH, COLUMN_STRIDE = 14, 280  # of the bare loop
 _FIRST_FIT = """
 import numpy as np, glassfit as gf
 X = np.random.default_rng(0).normal(size=(1000, 10))
@@ -70,29 +70,29 @@ def _sampling():
 
 
 @loop
-def _bare_tally(codes, tally, repeats):
+def _bare_histogram(codes, bin_sums, repeats):
     """The least that a histogram must do for a cell, with everything in the fastest cache."""
     started = clock()
-    for word in range(repeats):
+    for value in range(repeats):
         for row in range(len(codes) // GROUP_WIDTH):
             for k in range(GROUP_WIDTH):
-                at = k * TALLY_STRIDE + get(codes, row * GROUP_WIDTH + k)
-                put(tally, at, get(tally, at) + word)
+                at = k * COLUMN_STRIDE + get(codes, row * GROUP_WIDTH + k)
+                put(bin_sums, at, get(bin_sums, at) + value)
     return clock() - started
 
 
 def _clock_and_floor():
-    """Seconds for a tick of the profile's clock, and for a cell of the bare loop on every thread."""
+    """Seconds for a cycle of the profile's clock, and for a cell of the bare loop on every thread."""
     codes, repeats = np.random.default_rng(0).integers(0, 64, 512 * GROUP_WIDTH, np.uint8), 20_000
-    _bare_tally(codes, np.zeros(GROUP_WIDTH * TALLY_STRIDE, np.int64), 1)
+    _bare_histogram(codes, np.zeros(GROUP_WIDTH * COLUMN_STRIDE, np.int64), 1)
 
     def timed(_):
         started = time.perf_counter()
-        ticks = _bare_tally(codes, np.zeros(GROUP_WIDTH * TALLY_STRIDE, np.int64), repeats)
-        return time.perf_counter() - started, ticks
+        cycles = _bare_histogram(codes, np.zeros(GROUP_WIDTH * COLUMN_STRIDE, np.int64), repeats)
+        return time.perf_counter() - started, cycles
 
-    seconds, ticks = min(min(map_tasks(timed, range(THREADS), THREADS)) for _ in range(3))
-    return seconds / max(ticks, 1), seconds / (repeats * len(codes))
+    seconds, cycles = min(min(map_tasks(timed, range(THREADS), THREADS)) for _ in range(3))
+    return seconds / max(cycles, 1), seconds / (repeats * len(codes))
 
 
 def _fit_and_keep_growers(split):
@@ -108,14 +108,14 @@ def _fit_and_keep_growers(split):
 
 
 def _profile(data):
-    tick, floor = _clock_and_floor()
+    cycle, floor = _clock_and_floor()
     for split in splits(data):
         fits = (_fit_and_keep_growers(split) for _ in range(4))
         trace, growers = min(fits, key=lambda fit: fit[0].seconds)
         features = growers[0].table.features
         n_columns = len(set(zip(features["group"], features["column"], strict=True)))
-        clocks = sum(grower.space.desks.notes.sum(axis=0) for grower in growers)
-        phases = {name: float(clocks[at] * tick / THREADS) for at, name in enumerate(workspace.PHASES)}
+        clocks = sum(grower.space.scratch.counters.sum(axis=0) for grower in growers)
+        phases = {name: float(clocks[at] * cycle / THREADS) for at, name in enumerate(workspace.PHASES)}
         del phases["sketch"]  # the plain preset has none
         stages = float(trace.steps["seconds"][1:].sum())
         yield {

@@ -34,7 +34,7 @@ def test_the_tightest_control_group_counts(tmp_path):
     (tmp_path / "outer" / "inner" / "memory.max").write_text("max\n")
     (tmp_path / "outer" / "memory.max").write_text("1000\n")
     (tmp_path / "outer" / "memory.stat").write_text("anon 300\nfile 600\n")
-    assert limits._container_room(tmp_path, tmp_path / "own") == 700
+    assert limits._container_free(tmp_path, tmp_path / "own") == 700
 
 
 def test_a_failed_allocation_is_a_refusal():

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from glassfit.runtime.progress import setting
+
 
 class InputError(ValueError):
     """Data, a parameter or a file cannot be used. The message names the cause."""
@@ -46,11 +48,8 @@ def warn(category: type[Warning], messages: Iterable[str]) -> None:
 def collecting_warnings() -> Iterator[list[Warning]]:
     """Gather what `warn` would raise. Unlike `warnings.catch_warnings`, this is safe under threads."""
     collected: list[Warning] = []
-    token = _collected.set(collected)
-    try:
+    with setting(_collected, collected):
         yield collected
-    finally:
-        _collected.reset(token)
 
 
 def renumbered(error: InputError, first_row: int) -> InputError:
@@ -68,7 +67,7 @@ def listing(names: Iterable[object], most: int = 5) -> str:
 
 def suggestion(name: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown name: the nearest known one, or else a list."""
-    by_folded = {candidate.casefold(): candidate for candidate in known}
-    if nearest := difflib.get_close_matches(name.casefold(), by_folded, n=1):
-        return f"Did you mean {by_folded[nearest[0]]!r}?"
-    return f"Choose from {listing(by_folded.values(), most=10)}."
+    by_lower_case = {candidate.casefold(): candidate for candidate in known}
+    if nearest := difflib.get_close_matches(name.casefold(), by_lower_case, n=1):
+        return f"Did you mean {by_lower_case[nearest[0]]!r}?"
+    return f"Choose from {listing(by_lower_case.values(), most=10)}."

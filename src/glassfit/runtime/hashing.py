@@ -1,4 +1,4 @@
-"""Chance without state: each draw is a hash of (seed, purpose, stage, row number).
+"""Random numbers without state: each draw is a hash of (seed, purpose, stage, row number).
 
 A draw is therefore the same on any thread or machine, and can be replayed instead of stored.
 """

@@ -49,7 +49,7 @@ def require_memory(n_bytes: float, what: str, remedy: str = "Use fewer rows or c
 
 @contextlib.contextmanager
 def refusing_memory_errors(what: str) -> Iterator[None]:
-    """For what no estimate foresaw."""
+    """Turn a failed allocation, which `require_memory` did not predict, into an `InputError`."""
     try:
         yield
     except MemoryError as error:
@@ -64,23 +64,23 @@ def available_memory() -> float:
     """
     if sys.platform != "linux":
         return float("inf")
-    rooms = [float("inf")]
-    for measure in (_machine_room, _process_room, _container_room):
+    limits = [float("inf")]
+    for measure in (_machine_free, _process_free, _container_free):
         with contextlib.suppress(OSError, KeyError, ValueError):
-            rooms.append(measure())
-    return max(0.0, min(rooms))
+            limits.append(measure())
+    return max(0.0, min(limits))
 
 
 def _numbers(file: Path) -> dict[str, int]:
     return {name: int(value) for name, value in re.findall(r"(?m)^(\w+):?\s+(\d+)", file.read_text())}
 
 
-def _machine_room() -> float:
+def _machine_free() -> float:
     kilobytes = _numbers(Path("/proc/meminfo"))
     return 1024 * (kilobytes["MemAvailable"] + kilobytes["SwapFree"])
 
 
-def _process_room() -> float:
+def _process_free() -> float:
     import resource
 
     used = _numbers(Path("/proc/self/status"))
@@ -94,12 +94,12 @@ def _process_room() -> float:
     )
 
 
-def _container_room(root: Path = Path("/sys/fs/cgroup"), own: Path = Path("/proc/self/cgroup")) -> float:
-    """Any control group above this process may hold the cap. Cached files count as room."""
+def _container_free(root: Path = Path("/sys/fs/cgroup"), own: Path = Path("/proc/self/cgroup")) -> float:
+    """Any control group above this process may hold the cap. Cached files count as free."""
     group = root / own.read_text().rpartition("0::/")[2].strip()
-    room = float("inf")
+    free = float("inf")
     for folder in (group, *group.parents):
         limit = folder / "memory.max"
         if limit.is_file() and (cap := limit.read_text().strip()) != "max":
-            room = min(room, int(cap) - _numbers(folder / "memory.stat")["anon"])
-    return room
+            free = min(free, int(cap) - _numbers(folder / "memory.stat")["anon"])
+    return free

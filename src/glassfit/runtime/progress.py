@@ -1,4 +1,4 @@
-"""Progress, deadlines and cancelling: how a long fit stays in touch with whoever started it.
+"""Progress, deadlines and cancelling: how a caller follows and stops a long fit.
 
 All three follow the work onto the pool's threads, so engines need no parameters for them.
 """
@@ -47,22 +47,23 @@ def time_left() -> float:
 
 def watching(watcher: Watcher | None) -> AbstractContextManager[None]:
     """Send the reports made inside the block to `watcher`; `None` silences them."""
-    return _setting(_watcher, watcher)
+    return setting(_watcher, watcher)
 
 
 def time_limit(seconds: float | None) -> AbstractContextManager[None]:
     """Tighten the deadline inside the block; `None` lifts it."""
-    return _setting(
+    return setting(
         _deadline, float("inf") if seconds is None else min(_deadline.get(), time.monotonic() + seconds)
     )
 
 
 def cancelled_by(event: threading.Event) -> AbstractContextManager[None]:
-    return _setting(_cancellers, (*_cancellers.get(), event))
+    return setting(_cancellers, (*_cancellers.get(), event))
 
 
 @contextmanager
-def _setting(variable: ContextVar[Value], value: Value) -> Iterator[None]:
+def setting(variable: ContextVar[Value], value: Value) -> Iterator[None]:
+    """Give a context variable a value inside the block."""
     token = variable.set(value)
     try:
         yield

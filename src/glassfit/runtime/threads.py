@@ -1,6 +1,6 @@
 """The one thread pool. Loops release the GIL, so plain threads run them in parallel.
 
-A hand-over costs 15 to 100 microseconds: split only larger work.
+Handing a task to another thread costs 15 to 100 microseconds: split only larger work.
 """
 
 import contextvars

@@ -17,6 +17,7 @@ from glassfit.engines.boosting.early_stopping import stops_early
         ({"preset": "plain", "validation_fraction": 0.3}, True),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*has no effect")
 def test_the_policy_says_what_a_fit_does(parameters, expected):
     X = np.random.default_rng(0).normal(size=(60, 2))
     model = gf.BoostingRegressor(n_jobs=1, **parameters).fit(X, X[:, 0])

@@ -10,7 +10,7 @@ from glassfit.engines.boosting.features.binning import bin_levels, bin_numbers
 from glassfit.engines.boosting.features.encoding import BinEncoder, code_buffer
 from glassfit.engines.boosting.model import trees
 from glassfit.engines.boosting.tree import leaves
-from glassfit.engines.boosting.tree.quantisation import raise_peaks
+from glassfit.engines.boosting.tree.quantisation import update_max_abs
 from glassfit.engines.boosting.tree.sketch import sketch
 from glassfit.losses.base import UNWEIGHTED
 from glassfit.runtime.jit.compile import loop
@@ -112,10 +112,10 @@ def test_leaf_totals_are_sums_over_the_sampled_rows(rng, weighted):
 
 
 @pytest.mark.parametrize("stop", [9, 100])
-def test_peaks_are_the_largest_magnitudes(rng, stop):
-    pairs, peaks = rng.normal(size=(3, 100, 2)), np.zeros((3, 2))
-    raise_peaks(pairs, 5, stop, peaks)
-    np.testing.assert_array_equal(peaks, np.abs(pairs[:, 5:stop]).max(axis=1))
+def test_max_abs_holds_the_largest_magnitudes(rng, stop):
+    pairs, max_abs = rng.normal(size=(3, 100, 2)), np.zeros((3, 2))
+    update_max_abs(pairs, 5, stop, max_abs)
+    np.testing.assert_array_equal(max_abs, np.abs(pairs[:, 5:stop]).max(axis=1))
 
 
 @loop
@@ -135,7 +135,9 @@ def test_a_sketch_adds_half_of_the_gradients_and_subtracts_the_rest(rng):
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 @pytest.mark.parametrize("n_rows", [1, 3, 700])
-def test_an_unchecked_matrix_predicts_as_a_checked_one_and_a_gap_is_still_noticed(rng, dtype, n_rows):
+def test_an_unchecked_matrix_predicts_as_a_checked_one_and_a_missing_value_is_still_noticed(
+    rng, dtype, n_rows
+):
     X = rng.normal(size=(700, 21)).astype(dtype)
     model = gf.BoostingRegressor(preset="plain", n_estimators=20).fit(X, X[:, 0] + X[:, 1] * X[:, 2])
     np.testing.assert_array_equal(model.predict(X[:n_rows]), model.model_.predict_raw(X)[:n_rows, 0])

@@ -1,1 +1,1 @@
-"""Boosting on a cluster: workers tally their rows, and the driver decides."""
+"""Boosting on a cluster: workers build histograms of their rows, and the driver chooses the splits."""

@@ -11,7 +11,6 @@ from glassfit.dask.boosting.booster import ClusterBooster
 from glassfit.dask.boosting.loading import Holdout, load
 from glassfit.dask.boosting.measures import Measures, learn_bins, measure, starting_constant
 from glassfit.dask.boosting.plan import plan_fit
-from glassfit.dask.boosting.shard import Blueprint
 from glassfit.dask.reader import Part
 from glassfit.dask.table import ClusterTable
 from glassfit.engines.boosting.auto.defaults import Plan
@@ -21,7 +20,7 @@ from glassfit.engines.boosting.fit import make_trace
 from glassfit.engines.boosting.model.assembly import FittedTree, assemble
 from glassfit.engines.boosting.model.forest import Forest
 from glassfit.engines.boosting.problem import BoostingProblem
-from glassfit.engines.boosting.tree.rules import most_splits, plan_precision
+from glassfit.engines.boosting.tree.rules import BoosterSetup, make_rules, split_limit
 from glassfit.estimators.boosting.base import Boosting, check_domain
 from glassfit.estimators.training import Training
 from glassfit.losses.base import Loss
@@ -31,7 +30,7 @@ from glassfit.trace.record import Choice, Trace
 
 Scored = ClusterTable | Holdout | None
 
-_MOST_RECORDED_ROWS = 2**27  # a replay needs the table on one machine anyway
+_MAX_RECORDED_ROWS = 2**27  # a replay needs the table on one machine anyway
 _BY_CHANCE = Choice("validation_rows", "by chance", "a cluster draws each row alone, not class by class")
 
 
@@ -51,13 +50,13 @@ def fit_boosting(
     plan = plan_fit(estimator, sample, n_rows, bool(validation_pieces))
     settings, features = plan.settings, learn_bins(sample, measures, plan.settings)
     base, weight = starting_constant(loss, training, measures), float(measures.total_weight)
-    blueprint = Blueprint(features.records(), base, loss, settings.subsample, seed)
+    setup = BoosterSetup(features.records(), base, loss, settings, seed)
     kind = min(measures.kinds_of_weights)  # "fractional" comes before "whole"
-    precision = plan_precision(n_rows, weight, kind, loss, settings)
+    rules = make_rules(setup, n_rows, weight, kind)
 
     def start(scored: Scored) -> ClusterBooster:
-        crew = load(table, features, blueprint, scored)
-        return ClusterBooster(crew, blueprint, settings, precision, most_splits(settings, n_rows, weight))
+        pool = load(table, features, setup, scored)
+        return ClusterBooster(pool, setup, rules, split_limit(settings, n_rows, weight))
 
     scored: Scored = None
     if validation_pieces:
@@ -68,12 +67,10 @@ def fit_boosting(
         scored = Holdout(seed, plan.validation_fraction, np.array([*firsts.values()]))
         plan = replace(plan, choices=(*plan.choices, _BY_CHANCE))
     fitted, trace = _run(start, scored, plan, loss)
-    if isinstance(scored, Holdout) and not trace.details["refitted"] and n_rows <= _MOST_RECORDED_ROWS:
+    if isinstance(scored, Holdout) and not trace.details["refitted"] and n_rows <= _MAX_RECORDED_ROWS:
         trace.details["held_out"] = np.packbits(np.concatenate([*scored.by_partition(table)]))
     idle = estimator._idle_with(training, bool(validation_pieces), plan.stopping is not None)
-    forest = assemble(
-        fitted, len(columns.n_levels), [], features.binnings, base, settings.learning_rate, loss.link
-    )
+    forest = assemble(fitted, features, setup)
     return training, forest, replace(trace, findings=(*trace.findings, *idle))
 
 
@@ -83,20 +80,19 @@ def _run(
     """The trees that are kept, and the trace."""
     booster = start(scored)
     stopping = plan.stopping if np.isfinite(booster.steps[0].validation_loss) else None
-    course = run_stages([booster], plan.settings.n_estimators, stopping, "Boosting")
-    refits = bool(stopping and plan.refit and course.stop_reason != "time_limit")
+    history = run_stages([booster], plan.settings.n_estimators, stopping, "Boosting")
+    refits = bool(stopping and plan.refit and history.stop_reason != "time_limit")
     if refits:
         del booster  # the workers need its memory
         booster = start(None)
         with progress.time_limit(None):
-            again = run_stages([booster], course.best_stage, None, "Refitting on all rows")
+            again = run_stages([booster], history.best_stage, None, "Refitting on all rows")
         for stage, step in enumerate(again.steps):
-            course.steps[stage] = step._replace(validation_loss=course.steps[stage].validation_loss)
-    trace = make_trace(course, replace(plan, stopping=stopping), loss)
-    details = trace.details | {"refitted": refits, "loss": loss, "cluster": booster.crew.traffic}
-    return [tree for stage in booster.stages[: course.best_stage] for tree in stage], replace(
-        trace, details=details
-    )
+            history.steps[stage] = step._replace(validation_loss=history.steps[stage].validation_loss)
+    trace = make_trace(history, replace(plan, stopping=stopping), loss)
+    details = trace.details | {"refitted": refits, "loss": loss, "cluster": booster.pool.traffic}
+    kept = [tree for stage in booster.stages[: history.best_stage] for tree in stage]
+    return kept, replace(trace, details=details)
 
 
 def _check_targets(loss: Loss, part: Part) -> list[str]:

@@ -7,12 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from distributed import Future
 
-from glassfit.dask.boosting.shard import Binned, Blueprint, Shard
+from glassfit.dask.boosting.shard import Binned, Shard, bytes_a_row
 from glassfit.dask.boosting.worker_pool import WorkerPool
 from glassfit.dask.reader import Part
 from glassfit.dask.table import ClusterTable
 from glassfit.engines.boosting.features.binned import Features
 from glassfit.engines.boosting.scores import Dataset
+from glassfit.engines.boosting.tree.rules import BoosterSetup
 from glassfit.runtime.arrays import Flags, Ints
 from glassfit.runtime.errors import InputError
 from glassfit.runtime.hashing import stream, uniforms
@@ -20,7 +21,7 @@ from glassfit.runtime.limits import size_text
 
 
 class Holdout(NamedTuple):
-    """Each row is held out by chance, but for those that `stay`: the first of each class."""
+    """Each row is held out at random, except those that `stay`: the first of each class."""
 
     seed: int
     fraction: float
@@ -36,28 +37,28 @@ class Holdout(NamedTuple):
 
 
 def load(
-    table: ClusterTable, features: Features, blueprint: Blueprint, scored: ClusterTable | Holdout | None
+    table: ClusterTable, features: Features, setup: BoosterSetup, scored: ClusterTable | Holdout | None
 ) -> WorkerPool:
-    """A crew that trains on the table, and scores another, or some rows of this one."""
+    """A worker pool that trains on the table, and scores another, or some rows of this one."""
     sizes = table.sizes + (scored.sizes if isinstance(scored, ClusterTable) else [])
-    _require_room(sum(sizes), blueprint, table.tasks.room())
+    _require_worker_memory(sum(sizes), setup, table.tasks.room())
     holdout = scored if isinstance(scored, Holdout) else None
     n_trained = np.subtract(
         table.sizes, [held.sum() for held in holdout.by_partition(table)] if holdout else 0
     )
     firsts = [(first,) for first in (np.cumsum(n_trained) - n_trained).tolist()]
-    shards: list[Future] = table.hold(partial(_training_shard, features, blueprint, holdout), firsts)
+    shards: list[Future] = table.hold(partial(_training_shard, features, setup, holdout), firsts)
     if isinstance(scored, ClusterTable):
-        shards += scored.hold(partial(_validation_shard, features, blueprint))
+        shards += scored.hold(partial(_validation_shard, features, setup))
     return WorkerPool(table.tasks, shards, sizes)
 
 
-def _require_room(n_rows: int, blueprint: Blueprint, room: float) -> None:
-    """Every exchange reads every shard, so a fit that spilled them would hardly move."""
-    if (needed := n_rows * blueprint.bytes_a_row) > room:
+def _require_worker_memory(n_rows: int, setup: BoosterSetup, capacity: float) -> None:
+    """Every round trip reads every shard, so a fit that spilled them would hardly move."""
+    if (needed := n_rows * bytes_a_row(setup)) > capacity:
         raise InputError(
             f"Boosting on {n_rows:,} rows needs about {size_text(needed)} on the workers, which hold "
-            f"{size_text(room)} before they spill to disk. Add workers, or raise their memory limit."
+            f"{size_text(capacity)} before they spill to disk. Add workers, or raise their memory limit."
         )
 
 
@@ -68,13 +69,13 @@ def _binned(features: Features, part: Part, chosen: Flags | None = None) -> Binn
 
 
 def _training_shard(
-    features: Features, blueprint: Blueprint, holdout: Holdout | None, part: Part, first_row: int
+    features: Features, setup: BoosterSetup, holdout: Holdout | None, part: Part, first_row: int
 ) -> Shard:
     if holdout is None:
-        return Shard(blueprint, _binned(features, part), None, first_row)
+        return Shard(setup, _binned(features, part), None, first_row)
     held = holdout.rows(part.place.first_row, len(part.target))
-    return Shard(blueprint, _binned(features, part, ~held), _binned(features, part, held), first_row)
+    return Shard(setup, _binned(features, part, ~held), _binned(features, part, held), first_row)
 
 
-def _validation_shard(features: Features, blueprint: Blueprint, part: Part) -> Shard:
-    return Shard(blueprint, None, _binned(features, part), 0)
+def _validation_shard(features: Features, setup: BoosterSetup, part: Part) -> Shard:
+    return Shard(setup, None, _binned(features, part), 0)

@@ -4,71 +4,67 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glassfit.engines.boosting.tree.histogram import TALLY_SIZE, HistogramOutput, build
+from glassfit.engines.boosting.features.layout import HistogramLayout
+from glassfit.engines.boosting.tree.histogram import BIN_SUMS_SIZE, HistogramOutput, build
 from glassfit.engines.boosting.tree.partition import SLACK, gather, partition
-from glassfit.engines.boosting.tree.quantisation import make_words
+from glassfit.engines.boosting.tree.quantisation import quantise
 from glassfit.engines.boosting.tree.records import Record
 from glassfit.runtime.arrays import Bytes, Floats, Int32s, Ints, aligned
 from glassfit.runtime.jit.compile import loop
 from glassfit.runtime.jit.vector import get, put
 
-_CHUNK = 2**15  # rows whose words stay in the cache while every group is tallied
+_CHUNK = 2**15  # rows whose quantised gradients stay in the cache while every group is summed
 
 
-class Room(NamedTuple):
+class ShardScratch(NamedTuple):
     """One thread's scratch memory."""
 
     spare: Int32s
-    picked_words: Ints
-    tally: Ints
+    picked_gradients: Ints
+    bin_sums: Ints
 
     @classmethod
-    def make(cls, n_rows: int) -> "Room":
-        return cls(
-            np.empty(n_rows + SLACK, np.int32),
-            np.empty((2, _CHUNK), np.int64),
-            aligned((TALLY_SIZE,), np.int64),
-        )
+    def make(cls, n_rows: int) -> "ShardScratch":
+        bin_sums = aligned((BIN_SUMS_SIZE,), np.int64)
+        return cls(np.empty(n_rows + SLACK, np.int32), np.empty((2, _CHUNK), np.int64), bin_sums)
+
+
+class ShardTree(NamedTuple):
+    """A growing tree's rows, ordered so that each node owns a span, and what `select_members` gave."""
+
+    rules: Record
+    quantised: Ints
+    rows: Int32s
+    members: Ints
+    member_spans: Ints
 
 
 @loop
-def plant(pairs: Floats, weight: Floats, sampled: Bytes, rules: Record, words: Ints, rows: Int32s) -> int:
-    """Write every row's word, and list the sampled rows. Returns how many there are."""
-    make_words(pairs, weight, sampled, 0, rules[0], words)
+def start_tree(pairs: Floats, weight: Floats, sampled: Bytes, tree: ShardTree) -> int:
+    """Quantise every row's gradient, and list the sampled rows. Returns how many there are."""
+    quantise(pairs, weight, sampled, 0, tree.rules[0], tree.quantised)
     n = 0
     for row in range(len(pairs)):
-        put(rows, n, row)
+        put(tree.rows, n, row)
         n += get(sampled, row) if len(sampled) else 1
     return n
 
 
 @loop
-def fork(rows: Int32s, codes: Bytes, goes_left: Bytes, spare: Int32s) -> int:
+def partition_rows(rows: Int32s, codes: Bytes, goes_left: Bytes, spare: Int32s) -> int:
     return partition(rows, codes, goes_left, spare)
 
 
 @loop
 def add_histogram(
-    groups: Bytes,
-    features: Record,
-    members: Ints,
-    member_spans: Ints,
-    rows: Int32s,
-    n_rows: int,
-    words: Ints,
-    rules: Record,
-    room: Room,
-    total: Ints,
+    layout: HistogramLayout, tree: ShardTree, start: int, stop: int, scratch: ShardScratch, total: Ints
 ) -> None:
-    """Add the histogram of the first `n_rows` to `total`. The members are as `select_members` gives them."""
-    picked = room.picked_words[: len(words)]
-    for first in range(0, n_rows, _CHUNK):
-        chunk = rows[first : min(n_rows, first + _CHUNK)]
-        gather(chunk, words, 0, picked)
-        for at in range(len(groups)):
-            own = members[member_spans[at, 0] : member_spans[at, 1]]
-            if len(own):
-                target = HistogramOutput(total, False, True)
-                build(
-                    groups[at], features, own, rows[first:], picked, len(chunk), rules[0], room.tally, target
-                )
+    """Add the histogram of the tree's rows from `start` to `stop` to `total`."""
+    picked, target = scratch.picked_gradients[: len(tree.quantised)], HistogramOutput(total, False, True)
+    for first in range(start, stop, _CHUNK):
+        n = min(_CHUNK, stop - first)
+        gather(tree.rows[first : first + n], tree.quantised, 0, picked)
+        for at in range(len(layout.groups)):
+            members = tree.members[tree.member_spans[at, 0] : tree.member_spans[at, 1]]
+            batch = tree.rows[first:], picked, n
+            build(layout.groups, layout.features, members, batch, tree.rules[0], scratch.bin_sums, target)

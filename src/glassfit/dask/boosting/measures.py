@@ -11,7 +11,7 @@ from glassfit.engines.boosting.features.binned import Features, Outcomes, binnin
 from glassfit.engines.boosting.problem import BoostingProblem
 from glassfit.engines.boosting.scores import Dataset
 from glassfit.engines.boosting.settings import BoostingSettings
-from glassfit.engines.boosting.tree.rules import kind_of_weights
+from glassfit.engines.boosting.tree.quantisation import kind_of_weights
 from glassfit.estimators.training import Training
 from glassfit.losses.base import UNWEIGHTED, Loss
 from glassfit.runtime.arrays import Floats, Ints

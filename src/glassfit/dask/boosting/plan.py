@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from glassfit.engines.boosting.auto.defaults import Offer, Plan, make_plan, patience_for, tree_offers
+from glassfit.engines.boosting.auto.defaults import Default, Plan, make_plan, patience_for, tree_defaults
 from glassfit.engines.boosting.early_stopping import decide_stopping
 from glassfit.engines.boosting.problem import BoostingProblem
 from glassfit.estimators.boosting.base import Boosting
@@ -14,7 +14,7 @@ from glassfit.runtime.errors import InputError, listing
 from glassfit.trace.record import Choice
 
 _LACKING = ("derived_features", "vector_leaves")
-_FEWEST_TO_VALIDATE, _LARGE_TABLE, _ENOUGH_TO_VALIDATE = 100, 100_000, 500_000
+_MIN_ROWS_TO_VALIDATE, _LARGE_TABLE, _ENOUGH_TO_VALIDATE = 100, 100_000, 500_000
 
 
 def refuse_lacking(estimator: Boosting) -> None:
@@ -33,25 +33,27 @@ def plan_fit(estimator: Boosting, sample: BoostingProblem, n_rows: int, has_vali
     given = estimator._given()
     if estimator.preset == "plain":
         return make_plan(sample, "plain", given, has_validation)
-    offers = tree_offers(sample, n_rows, given) | _schedule_offers(given, n_rows, has_validation)
-    choices = [Choice(name, *offer) for name, offer in offers.items() if name not in (*given, *_LACKING)]
+    defaults = tree_defaults(sample, n_rows, given) | _schedule_defaults(given, n_rows, has_validation)
+    choices = [
+        Choice(name, *default) for name, default in defaults.items() if name not in (*given, *_LACKING)
+    ]
     plan = make_plan(sample, "plain", {each.name: each.value for each in choices} | given, has_validation)
     preset = Choice("preset", "cluster", "a cluster has no trial fits, derived features or vector leaves")
     return replace(plan, choices=(preset, *choices))
 
 
-def _schedule_offers(given: dict[str, Any], n_rows: int, has_validation: bool) -> dict[str, Offer]:
-    stops, _ = decide_stopping("auto", given, n_rows, has_validation, _FEWEST_TO_VALIDATE)
+def _schedule_defaults(given: dict[str, Any], n_rows: int, has_validation: bool) -> dict[str, Default]:
+    stops, _ = decide_stopping("auto", given, n_rows, has_validation, _MIN_ROWS_TO_VALIDATE)
     large = n_rows >= _LARGE_TABLE
-    offers: dict[str, Offer] = {
+    defaults: dict[str, Default] = {
         "early_stopping": (stops, "validation decides the stages" if stops else "the stages are fixed"),
         "n_estimators": (1000, "an upper limit") if stops else (100, "nothing is held out to choose by"),
         "learning_rate": (0.1, "each stage costs round trips, so there should be few"),
     }
     if stops:
-        offers["n_iter_no_change"] = patience_for(given.get("learning_rate", 0.1))
+        defaults["n_iter_no_change"] = patience_for(given.get("learning_rate", 0.1))
     if stops and not has_validation:
         fraction = min(0.1 if large else 0.2, _ENOUGH_TO_VALIDATE / n_rows)
-        offers["validation_fraction"] = fraction, f"for {n_rows:,} rows"
-        offers["refit"] = not large, "the held-out rows would add little" if large else "every row counts"
-    return offers
+        defaults["validation_fraction"] = fraction, f"for {n_rows:,} rows"
+        defaults["refit"] = not large, "the held-out rows would add little" if large else "every row counts"
+    return defaults

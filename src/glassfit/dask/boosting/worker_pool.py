@@ -1,8 +1,8 @@
-"""The crew: the workers that hold a fit's shards, and the journal that keeps those in step.
+"""The workers that hold a fit's shards, and the log of trees and commands that keeps those in step.
 
-An exchange carries the journal's new entries and a question to each worker, and comes back with the
-answers of all that worker's shards added up. A few workers are called directly, which is quickest.
-Otherwise, and after any mishap, it is one task a worker, which Dask sees through whoever dies.
+A round trip carries the log's new entries and a query to each worker, and comes back with the answers of
+all that worker's shards added up. A few workers are called directly, which is quickest. With more, and after
+any failure, it is one Dask task a worker, which the scheduler runs again elsewhere if that worker dies.
 """
 
 import asyncio
@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from distributed import Future, Worker, get_worker, wait
 
-from glassfit.dask.boosting.loops import Room
-from glassfit.dask.boosting.shard import Losses, Move, News, Shard, State
+from glassfit.dask.boosting.loops import ShardScratch
+from glassfit.dask.boosting.shard import Command, LogTail, Losses, Shard, ShardState
 from glassfit.dask.tasks import FAN_IN, Tasks
 from glassfit.engines.boosting.model.assembly import FittedTree
 from glassfit.engines.boosting.model.trees import Tree
@@ -22,8 +22,7 @@ from glassfit.engines.reduction import Merge, add
 from glassfit.runtime.arrays import Floats, Ints
 from glassfit.runtime.threads import map_tasks
 
-# One thread's answer for its shards, or `None` if any of them is behind.
-Question = Callable[[list[Shard], News, Room], Any]
+Query = Callable[..., Any]  # one of `ShardState`'s
 
 
 class _Reply(NamedTuple):
@@ -34,35 +33,35 @@ class _Reply(NamedTuple):
 
 
 class WorkerPool:
-    """`traffic` counts the exchanges, the bytes of their answers, and the journal's replays."""
+    """`traffic` counts the round trips, the bytes of their answers, and the replays of the whole log."""
 
     def __init__(self, tasks: Tasks, shards: list[Future], sizes: list[int]) -> None:
         self.stages: list[list[FittedTree]] = []
         self.traffic = {"round_trips": 0, "bytes": 0, "replays": 0}
         self._tasks, self._shards, self._sizes = tasks, shards, sizes
-        self._moves: list[Move] = []
-        self._told = 0, 0
+        self._commands: list[Command] = []
+        self._sent = 0, 0
         self._assign()
 
-    def make(self, move: Move) -> None:
-        self._moves.append(move)
+    def send(self, command: Command) -> None:
+        self._commands.append(command)
 
     def finish(self, stage: list[FittedTree]) -> None:
         self.stages.append(stage)
-        self._moves, self._told = [], (self._told[0], 0)
+        self._commands, self._sent = [], (self._sent[0], 0)
         if self._tasks.client.nthreads() != self._threads:  # a worker has come or gone
             self._assign()
 
     def losses(self) -> Losses:
-        losses: Losses = self._ask(partial(_each, State.losses, (), Losses.merged), Losses.merged)
+        losses: Losses = self._query(ShardState.losses, Losses.merged)
         return losses
 
     def histograms(self, nodes: list[tuple[int, int]]) -> Ints:
-        histograms: Ints = self._ask(partial(_histograms, nodes), np.add)
+        histograms: Ints = self._query(partial(ShardState.histograms, nodes=nodes), np.add)
         return histograms
 
     def leaf_totals(self, trees: list[Tree], scales: list[Floats]) -> tuple[int, list[Ints]]:
-        n_sampled, *totals = self._ask(partial(_each, State.leaf_totals, (trees, scales), add), add)
+        n_sampled, *totals = self._query(partial(ShardState.leaf_totals, trees=trees, scales=scales), add)
         return n_sampled, totals
 
     def _assign(self) -> None:
@@ -72,14 +71,14 @@ class WorkerPool:
         wait(self._shards)
         self._threads = client.nthreads()
         holders, rows_a_thread = client.who_has(self._shards), sum(self._sizes) / sum(self._threads.values())
-        room = {worker: rows_a_thread * threads for worker, threads in self._threads.items()}
+        capacity = {worker: rows_a_thread * threads for worker, threads in self._threads.items()}
         homes: dict[int, str] = {}
         for may_move in (False, True):
             for at in sorted({*range(len(self._shards))} - homes.keys(), key=lambda at: -self._sizes[at]):
-                held = [worker for worker in holders.get(self._shards[at].key, ()) if worker in room]
-                worker = max(room if may_move else held, key=room.__getitem__, default="")
-                if may_move or (worker and room[worker] >= self._sizes[at] / 2):
-                    homes[at], room[worker] = worker, room[worker] - self._sizes[at]
+                held = [worker for worker in holders.get(self._shards[at].key, ()) if worker in capacity]
+                worker = max(capacity if may_move else held, key=capacity.__getitem__, default="")
+                if may_move or (worker and capacity[worker] >= self._sizes[at] / 2):
+                    homes[at], capacity[worker] = worker, capacity[worker] - self._sizes[at]
         self._shares: dict[str, list[Future]] = {}
         for at, worker in homes.items():
             if list(holders.get(self._shards[at].key, ())) != [worker]:
@@ -87,21 +86,20 @@ class WorkerPool:
             self._shares.setdefault(worker, []).append(self._shards[at])
         wait(self._shards)
 
-    def _ask(self, question: Question, merge: Merge) -> Any:
-        stage, move = self._told
-        news = News(stage, self.stages[stage:], move, self._moves[move:])
-        answer = self._exchange(
-            news, question, merge, self._call if len(self._shares) <= FAN_IN else self._submit
-        )
+    def _query(self, query: Query, merge: Merge) -> Any:
+        stage, command = self._sent
+        tail = LogTail(stage, self.stages[stage:], command, self._commands[command:])
+        send = self._call if len(self._shares) <= FAN_IN else self._submit
+        answer = self._round_trip(tail, query, merge, send)
         if answer is None:
             self.traffic["replays"] += 1
             self._assign()
-            answer = self._exchange(News(0, self.stages, 0, self._moves), question, merge, self._submit)
-        self._told = len(self.stages), len(self._moves)
+            answer = self._round_trip(LogTail(0, self.stages, 0, self._commands), query, merge, self._submit)
+        self._sent = len(self.stages), len(self._commands)
         return answer
 
-    def _exchange(self, news: News, question: Question, merge: Merge, send: Callable[..., _Reply]) -> Any:
-        reply = send(partial(_answer, news, question, merge), partial(_merge_replies, merge))
+    def _round_trip(self, tail: LogTail, query: Query, merge: Merge, send: Callable[..., _Reply]) -> Any:
+        reply = send(partial(_answer, tail, query, merge), partial(_merge_replies, merge))
         self.traffic["round_trips"] += 1
         self.traffic["bytes"] += reply.n_bytes
         return reply.answer
@@ -133,14 +131,18 @@ async def _as_call(work: Callable[..., _Reply], keys: dict[str, list[str]], dask
     return await loop.run_in_executor(dask_worker.executor, work, shards, dask_worker.state.nthreads)
 
 
-def _answer(news: News, question: Question, merge: Merge, shards: Sequence[Shard], threads: int) -> _Reply:
-    """On a worker: deal its shards among its threads, longest first."""
+def _answer(tail: LogTail, query: Query, merge: Merge, shards: Sequence[Shard], threads: int) -> _Reply:
+    """On a worker: divide its shards among its threads, longest first."""
     n_threads = min(len(shards), threads)
     ordered = sorted(shards, key=lambda shard: -shard.n_rows)
 
     def work(thread: int) -> _Reply:
         own = ordered[thread::n_threads]
-        return _Reply(question(own, news, Room.make(own[0].n_rows)), 0)
+        scratch, answer = ShardScratch.make(own[0].n_rows), None
+        for shard in own:
+            if (answer := shard.answer(tail, query, scratch, answer)) is None:
+                break
+        return _Reply(answer, 0)
 
     answer = reduce(partial(_merge_replies, merge), map_tasks(work, range(n_threads), n_threads)).answer
     arrays = answer if isinstance(answer, tuple) else (answer,)
@@ -150,17 +152,3 @@ def _answer(news: News, question: Question, merge: Merge, shards: Sequence[Shard
 def _merge_replies(merge: Merge, first: _Reply, second: _Reply) -> _Reply:
     is_whole = first.answer is not None and second.answer is not None
     return _Reply(merge(first.answer, second.answer) if is_whole else None, first.n_bytes + second.n_bytes)
-
-
-def _each(
-    method: Any, arguments: tuple[Any, ...], merge: Merge, shards: list[Shard], news: News, room: Room
-) -> Any:
-    answers = [shard.answer(news, method, room, *arguments) for shard in shards]
-    return None if any(answer is None for answer in answers) else reduce(merge, answers)
-
-
-def _histograms(nodes: list[tuple[int, int]], shards: list[Shard], news: News, room: Room) -> Ints | None:
-    totals = np.zeros((len(nodes), 2, shards[0].blueprint.features["n_bins"].sum()), np.int64)
-    return (
-        totals if all(shard.answer(news, State.histograms, room, nodes, totals) for shard in shards) else None
-    )

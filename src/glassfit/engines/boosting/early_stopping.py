@@ -17,7 +17,7 @@ from glassfit.runtime.hashing import stream, uniforms
 from glassfit.runtime.threads import map_tasks
 
 STOPPING_PARAMETERS = ("n_iter_no_change", "tol", "validation_fraction", "refit")
-_TURN_SECONDS = 0.03  # between looks at the validation loss and the clock
+_SECONDS_PER_CHECK = 0.03  # of boosting between checks of the validation loss and the time limit
 
 
 def decide_stopping(
@@ -49,15 +49,15 @@ def draw_folds(problem: BoostingProblem, fraction: float, n_folds: int) -> list[
     the largest number, always stays in training."""
     target = problem.rows.target
     order = uniforms(stream(problem.seed, "folds"), len(target)).argsort()
-    stays = target.argmax(axis=0, keepdims=True)
+    kept = target.argmax(axis=0, keepdims=True)
     if problem.n_classes:
         order = order[target[order].argsort(kind="stable")]
-        stays = order[np.flatnonzero(np.diff(target[order], prepend=-1))]
+        kept = order[np.flatnonzero(np.diff(target[order], prepend=-1))]
     # Each fold takes rows at even intervals along that order.
-    ticks = np.arange(len(target)) * fraction % 1 + 1e-9
+    positions = np.arange(len(target)) * fraction % 1 + 1e-9
     fold = np.empty(len(target), np.int64)
-    fold[order] = ticks % 1 / fraction
-    fold[stays] = -1
+    fold[order] = positions % 1 / fraction
+    fold[kept] = -1
     return [held for k in range(n_folds) if (held := fold == k).any()]
 
 
@@ -77,7 +77,7 @@ def start_runs(
 
 
 class Staged(Protocol):
-    """A booster, wherever its rows are."""
+    """A booster, on one machine or on a cluster."""
 
     stages: list[list[FittedTree]]
     steps: list[Step]
@@ -99,30 +99,30 @@ def run_stages(
 ) -> TrainingHistory:
     """Advance the boosters together until `n_stages`, or until `stopping` or the time limit ends them.
 
-    The steps are the last booster's, but for the validation loss: the mean of all that have one.
+    The steps are the last booster's, except that the validation loss is the mean over all that have one.
     """
-    course, last_gain, to_beat = TrainingHistory([]), 0, np.inf
+    history, last_gain, to_beat = TrainingHistory([]), 0, np.inf
     validated = [booster for booster in boosters if not math.isnan(booster.steps[0].validation_loss)]
     for stage in range(n_stages + 1):
         progress.report(activity, stage, n_stages)
         if stage > len(boosters[0].stages):
             earliest_end = min(n_stages, last_gain + stopping.patience) if stopping else n_stages
-            _take_turn(boosters, earliest_end + 1 - stage, n_threads)
+            _advance_all(boosters, earliest_end + 1 - stage, n_threads)
         losses = [booster.steps[stage].validation_loss for booster in validated]
         loss = sum(losses) / len(losses) if losses else math.nan
-        course.steps.append(boosters[-1].steps[stage]._replace(validation_loss=loss))
-        if stopping is None or loss < course.steps[course.best_stage].validation_loss:
-            course.best_stage = stage
+        history.steps.append(boosters[-1].steps[stage]._replace(validation_loss=loss))
+        if stopping is None or loss < history.steps[history.best_stage].validation_loss:
+            history.best_stage = stage
         if stopping and loss < to_beat:
             last_gain, to_beat = stage, loss - stopping.tol
         if stopping and stage - last_gain >= stopping.patience:
-            return replace(course, stop_reason="early_stopping")
+            return replace(history, stop_reason="early_stopping")
         if 0 < stage < n_stages and progress.out_of_time():
-            return replace(course, stop_reason="time_limit")
-    return course
+            return replace(history, stop_reason="time_limit")
+    return history
 
 
-def _take_turn(boosters: Sequence[Staged], most_stages: int, n_threads: int) -> None:
+def _advance_all(boosters: Sequence[Staged], max_stages: int, n_threads: int) -> None:
     seconds = max(booster.steps[-1].seconds for booster in boosters)
-    n_stages = max(1, min(most_stages, int(_TURN_SECONDS / (seconds or _TURN_SECONDS))))
+    n_stages = max(1, min(max_stages, int(_SECONDS_PER_CHECK / (seconds or _SECONDS_PER_CHECK))))
     map_tasks(lambda booster: booster.advance(n_stages), boosters, n_threads)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from glassfit.engines.boosting.auto.defaults import Plan
-from glassfit.engines.boosting.auto.trials import scout
+from glassfit.engines.boosting.auto.trials import run_trials
 from glassfit.engines.boosting.booster import Step
 from glassfit.engines.boosting.early_stopping import TrainingHistory, draw_folds, run_stages, start_runs
 from glassfit.engines.boosting.model.forest import Forest
@@ -26,39 +26,32 @@ def fit(
     own, or else rows drawn at random.
     """
     folds = [held_out] if held_out is not None else []
-    if not folds and (plan.scouted or (plan.stopping and not validation)):
+    if not folds and (plan.tunable or (plan.stopping and not validation)):
         folds = draw_folds(problem, plan.validation_fraction, plan.n_folds)
-    recipe, plan = scout(problem, plan, folds)
+    recipe, plan = run_trials(problem, plan, folds)
     settings = plan.settings
 
     on_folds = bool(plan.stopping and folds and not validation)
     refits = on_folds and plan.refit
-    if refits:  # the model learns from all rows, beside pilots that tell it when to stop
-        runs = start_runs(problem, recipe, settings, [*folds[: plan.n_pilots], None])
+    if refits:  # the model learns from all rows, in step with validation runs that say when to stop
+        runs = start_runs(problem, recipe, settings, [*folds[: plan.n_validation_runs], None])
     elif on_folds:
         runs = start_runs(problem, recipe, settings, folds[:1])
     else:
         runs = [BoostingRun(problem, recipe, settings, validation)]
     stopping = plan.stopping if on_folds or validation else None
     boosters = [run.booster for run in runs]
-    course = run_stages(boosters, settings.n_estimators, stopping, "Boosting", problem.n_threads)
+    history = run_stages(boosters, settings.n_estimators, stopping, "Boosting", problem.n_threads)
 
-    trace = make_trace(course, replace(plan, stopping=stopping), problem.loss)
+    trace = make_trace(history, replace(plan, stopping=stopping), problem.loss)
     trace = replace(trace, details=trace.details | {"refitted": refits})
-    return runs[-1].forest(course.best_stage), trace, folds[0] if on_folds and not refits else None
+    return runs[-1].forest(history.best_stage), trace, folds[0] if on_folds and not refits else None
 
 
-def make_trace(course: TrainingHistory, plan: Plan, loss: Loss) -> Trace:
-    settings, stopping, best = plan.settings, plan.stopping, course.best_stage
-    columns = dict(zip(Step._fields, map(np.array, zip(*course.steps, strict=True)), strict=True))
-    stages = np.arange(len(course.steps))
-    history = {
-        "step": stages,
-        **columns,
-        "leaves": columns["leaves"].astype(np.float64),
-        "depth": columns["depth"].astype(np.float64),
-        "kept": stages <= best,
-    }
+def make_trace(history: TrainingHistory, plan: Plan, loss: Loss) -> Trace:
+    settings, stopping, best = plan.settings, plan.stopping, history.best_stage
+    columns = dict(zip(Step._fields, map(np.array, zip(*history.steps, strict=True)), strict=True))
+    stages = np.arange(len(history.steps))
     messages = {
         "n_estimators": f"It ran all {settings.n_estimators:,} stages",
         "early_stopping": f"Validation loss had not improved for {stopping and stopping.patience} stages",
@@ -66,15 +59,15 @@ def make_trace(course: TrainingHistory, plan: Plan, loss: Loss) -> Trace:
     }
     return Trace(
         solver="gradient boosting",
-        history=history,
+        history={"step": stages, **columns, "kept": stages <= best},
         best_step=best,
-        stop_reason=course.stop_reason,
-        stop_message=messages[course.stop_reason] + (f"; stage {best:,} is kept." if stopping else "."),
+        stop_reason=history.stop_reason,
+        stop_message=messages[history.stop_reason] + (f"; stage {best:,} is kept." if stopping else "."),
         loss=loss.describe(),
         choices=plan.choices,
         findings=tuple(
             check_beats_constant(
-                course.steps[best].train_loss, course.steps[0].train_loss, _cause(course, plan)
+                history.steps[best].train_loss, history.steps[0].train_loss, _cause(history, plan)
             )
         ),
         details={"settings": vars(settings).copy()},
@@ -84,13 +77,13 @@ def make_trace(course: TrainingHistory, plan: Plan, loss: Loss) -> Trace:
     )
 
 
-def _cause(course: TrainingHistory, plan: Plan) -> str:
+def _cause(history: TrainingHistory, plan: Plan) -> str:
     """The likely reason, should the fit be no better than a constant."""
-    if all(step.leaves <= 1 for step in course.steps):
+    if all(step.leaves <= 1 for step in history.steps):
         return (
             f"No tree could split: the columns may be constant or unrelated to the target, or there are too "
             f"few rows for two leaves of min_samples_leaf={plan.settings.min_samples_leaf}."
         )
-    if course.best_stage == 0:
+    if history.best_stage == 0:
         return "No stage lowered the validation loss: the columns seem to say nothing about the target."
     return "The loss rose: lower learning_rate."

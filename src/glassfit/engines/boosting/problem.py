@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from glassfit.engines.boosting.booster import Booster
-from glassfit.engines.boosting.features.binned import Columns, Features, Outcomes, bin_columns
+from glassfit.engines.boosting.features.binned import Columns, Features, bin_columns
 from glassfit.engines.boosting.features.derived import (
     CalendarPart,
     CategoryLookup,
@@ -21,6 +21,7 @@ from glassfit.engines.boosting.model.assembly import assemble
 from glassfit.engines.boosting.model.forest import Forest
 from glassfit.engines.boosting.scores import Dataset, Scores
 from glassfit.engines.boosting.settings import BoostingSettings
+from glassfit.engines.boosting.tree.rules import BoosterSetup
 from glassfit.losses.base import Loss
 from glassfit.runtime.arrays import Floats, Ints
 
@@ -41,8 +42,9 @@ class BoostingProblem:
 
 
 class Recipe(NamedTuple):
-    """`formulas` need no learning. A statistic is its columns and its outcome. The `projected` columns
-    give a projection for each of `outcomes`. `hidden` columns reach the trees only through these."""
+    """Which features to derive. `formulas` need no fitting. Each of `statistics` is a target statistic's
+    columns and outcome. The `projected` columns give a linear estimate for each of `outcomes`. Trees see
+    the `hidden` columns only through derived features."""
 
     formulas: tuple[Combination | CalendarPart, ...] = ()
     statistics: tuple[tuple[tuple[int, ...], int], ...] = ()
@@ -87,40 +89,29 @@ class BoostingRun:
         validation: Dataset | None = None,
     ) -> None:
         rows, loss, n_threads = problem.rows, problem.loss, problem.n_threads
-        outcomes = Outcomes.of(rows.target, problem.n_classes)
-        binnings = bin_columns(rows, problem.columns.n_levels, outcomes, settings, problem.seed, n_threads)
+        how = problem.n_classes, settings, problem.seed, n_threads
+        binnings = bin_columns(rows, problem.columns.n_levels, *how)
         derived, derived_values = recipe.derive(problem)
         if derived:
-            numbers, no_levels = rows._replace(values=derived_values), np.full(len(derived), -1)
-            binnings += bin_columns(
-                numbers, no_levels, outcomes, settings, problem.seed, n_threads, len(binnings)
-            )
+            more = bin_columns(rows._replace(values=derived_values), np.full(len(derived), -1), *how)
+            binnings += [replace(each, source=len(binnings) + each.source) for each in more]
         binnings = [each for each in binnings if each.source not in recipe.hidden]
         self.problem, self.features = problem, Features(problem.columns, binnings, derived)
         # A margin takes the place of the starting constant.
-        self.base = (
+        base = (
             loss.best_constant(rows.target, rows.weight) if rows.margin is None else np.zeros(loss.n_outputs)
         )
 
         codes = self.features.encode(rows.values, n_threads, derived_values if derived else None)
-        train, held_out = Scores(codes, rows, self.base, loss, n_threads), None
+        train, held_out = Scores(codes, rows, base, loss, n_threads), None
         if validation:
             held_out = Scores(
-                self.features.encode(validation.values, n_threads), validation, self.base, loss, n_threads
+                self.features.encode(validation.values, n_threads), validation, base, loss, n_threads
             )
-        self.booster = Booster(
-            train, held_out, self.features.records(), self.base, settings, problem.seed, n_threads
-        )
+        self.setup = BoosterSetup(self.features.records(), base, loss, settings, problem.seed)
+        self.booster = Booster(train, held_out, self.setup, n_threads)
 
     def forest(self, n_stages: int) -> Forest:
-        problem, features = self.problem, self.features
-        forest = assemble(
-            [tree for stage in self.booster.stages[:n_stages] for tree in stage],
-            problem.rows.values.shape[1],
-            features.derived,
-            features.binnings,
-            self.base,
-            self.booster.settings.learning_rate,
-            problem.loss.link,
-        )
-        return forest if problem.rows.margin is None else replace(forest, fitted_with_margin=True)
+        fitted = [tree for stage in self.booster.stages[:n_stages] for tree in stage]
+        forest = assemble(fitted, self.features, self.setup)
+        return forest if self.problem.rows.margin is None else replace(forest, fitted_with_margin=True)

@@ -6,7 +6,8 @@ import numpy as np
 
 from glassfit.engines.boosting.model import trees
 from glassfit.engines.boosting.tree import leaves
-from glassfit.engines.boosting.tree.quantisation import raise_peaks
+from glassfit.engines.boosting.tree.leaves import Leaves
+from glassfit.engines.boosting.tree.quantisation import update_max_abs
 from glassfit.losses.base import UNWEIGHTED, Loss
 from glassfit.runtime.arrays import Bytes, Floats, Ints, Matrix, aligned
 from glassfit.runtime.sums import total_weight
@@ -35,7 +36,7 @@ class ScoreArrays(NamedTuple):
     weight: Floats
     raw: Floats
     pairs: Floats
-    peaks: Floats
+    max_abs: Floats
 
     @classmethod
     def none(cls) -> "ScoreArrays":
@@ -45,7 +46,7 @@ class ScoreArrays(NamedTuple):
 
 class Scores:
     """`raw` is (output, row). After `evaluate`, `pairs` holds each output's gradients and hessians
-    and `peaks` their largest magnitudes."""
+    and `max_abs` their largest magnitudes."""
 
     def __init__(self, codes: Bytes, rows: Dataset, base: Floats, loss: Loss, n_threads: int) -> None:
         self.codes, self.target, self.loss, self.n_rows = codes, rows.target, loss, len(rows.target)
@@ -54,7 +55,7 @@ class Scores:
         self.raw = np.empty((len(base), self.n_rows))
         self.raw.T[:] = base if rows.margin is None else base + rows.margin
         self.pairs = aligned((len(base), self.n_rows, 2), np.float64)
-        self.peaks = np.zeros((len(base), 2))
+        self.max_abs = np.zeros((len(base), 2))
         self._n_threads = n_threads
 
     @staticmethod
@@ -66,14 +67,14 @@ class Scores:
 
         def evaluate_block(start: int, stop: int) -> tuple[float, Floats]:
             total = self.loss._evaluate(self.target, self.raw, self.weight, self.pairs, start, stop)
-            peaks = np.zeros_like(self.peaks)
-            raise_peaks(self.pairs, start, stop, peaks)
-            return total, peaks
+            max_abs = np.zeros_like(self.max_abs)
+            update_max_abs(self.pairs, start, stop, max_abs)
+            return total, max_abs
 
-        totals, peaks = zip(
+        totals, max_abs = zip(
             *map_blocks(evaluate_block, self.n_rows, self._block(len(self.raw)), self._n_threads), strict=True
         )
-        np.max(peaks, axis=0, out=self.peaks)
+        np.max(max_abs, axis=0, out=self.max_abs)
         return self.mean_loss(sum(totals))
 
     def mean_loss(self, total: float) -> float:
@@ -82,9 +83,9 @@ class Scores:
     def arrays(self) -> ScoreArrays:
         # A read-only or strided array would compile the whole grower again.
         target, weight = (np.require(each, np.float64, ["C", "W"]) for each in (self.target, self.weight))
-        return ScoreArrays(self.codes, target, weight, self.raw, self.pairs, self.peaks)
+        return ScoreArrays(self.codes, target, weight, self.raw, self.pairs, self.max_abs)
 
-    def route(self, tree: trees.Tree, n_threads: int) -> leaves.Leaves:
+    def route(self, tree: trees.Tree, n_threads: int) -> Leaves:
         """Each row's leaf."""
         leaf_of = trees.leaf_buffer(len(tree.splits), self.codes)
         map_blocks(
@@ -93,13 +94,7 @@ class Scores:
         return leaf_of
 
     def sum_leaves(
-        self,
-        leaf_of: leaves.Leaves,
-        n_leaves: int,
-        outputs: slice,
-        sampled: Bytes,
-        scales: Floats,
-        n_threads: int,
+        self, leaf_of: Leaves, n_leaves: int, outputs: slice, sampled: Bytes, scales: Floats, n_threads: int
     ) -> Ints:
         """The leaves' totals, as `leaves.add_by_leaf` gives them."""
         pairs = self.pairs[outputs]
@@ -112,7 +107,7 @@ class Scores:
         first, *others = map_blocks(sum_block, self.n_rows, 2 * self._block(len(pairs)), n_threads)
         return sum(others, first)
 
-    def add(self, leaf_of: leaves.Leaves, outputs: slice, values: Floats, n_threads: int) -> None:
+    def add(self, leaf_of: Leaves, outputs: slice, values: Floats, n_threads: int) -> None:
         """Add a tree whose `values` are (output, leaf)."""
 
         def add_block(start: int, stop: int) -> None:

@@ -16,7 +16,7 @@ class BoostingSettings:
     max_bins: int = 255
     subsample: float = 1.0
     max_features: float = 1.0
-    thin_trees: bool = False  # whether each tree sees only a few of the features
+    thin_trees: bool = False  # whether each tree samples about 2.5 sqrt(n) of the n features
     random_thresholds: int = 0
     split_noise: float = 0.0
     vector_leaves: bool = False

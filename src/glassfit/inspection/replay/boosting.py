@@ -1,4 +1,4 @@
-"""Boosting stages, row by row, recomputed from the shipped trees and the fit's own random draws."""
+"""Boosting stages, row by row, recomputed from the model's trees and the fit's own random draws."""
 
 from dataclasses import replace
 from typing import Any

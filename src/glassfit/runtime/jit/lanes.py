@@ -8,7 +8,7 @@ from numba import types
 from numba.extending import overload
 
 from glassfit.runtime.jit.elementary import exp
-from glassfit.runtime.jit.vector import Lanes, address, call_llvm, instruction, multiply_add, reinterpret
+from glassfit.runtime.jit.vector import Lanes, call_llvm, instruction, load_lanes, multiply_add, reinterpret
 
 # Eight AVX2 registers: enough independent sums to keep both multiply-add units busy.
 STRIP_BYTES = 256
@@ -22,13 +22,7 @@ _EXP2_SERIES = tuple(np.float32(math.log(2.0) ** power / math.factorial(power)) 
 @instruction
 def load_strip(typing: Any, array: Any, at: Any) -> Any:
     """`STRIP_BYTES` of an array from position `at`: 64 float32 or 32 float64."""
-    lanes = Lanes(array.dtype, 8 * STRIP_BYTES // array.dtype.bitwidth)
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pointer = address(context, builder, signature, arguments, lanes.count)
-        return builder.load(builder.bitcast(pointer, context.get_value_type(lanes).as_pointer()), align=1)
-
-    return lanes(array, at), generate
+    return Lanes(array.dtype, 8 * STRIP_BYTES // array.dtype.bitwidth)(array, at), load_lanes
 
 
 @instruction

@@ -8,6 +8,7 @@ processor at hand.
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numba
@@ -54,6 +55,18 @@ def address(context: Any, builder: Any, signature: Any, arguments: Any, span: in
     return builder.gep(array.data, [at])
 
 
+def has_feature(context: Any, feature: str) -> bool:
+    """Whether the processor that is compiled for has an instruction set."""
+    return f"+{feature}" in context.codegen().magic_tuple()[2]
+
+
+def load_lanes(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    """The code generator of a load whose result is a vector."""
+    lanes = signature.return_type
+    pointer = address(context, builder, signature, arguments, lanes.count)
+    return builder.load(builder.bitcast(pointer, context.get_value_type(lanes).as_pointer()), align=1)
+
+
 def call_llvm(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     kind = ir.FunctionType(result, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
@@ -75,13 +88,7 @@ def _operands(context: Any, builder: Any, values: Any, kinds: Any) -> tuple[Lane
 @instruction
 def load(typing: Any, array: Any, at: Any, count: Any) -> Any:
     """`count` elements from position `at`. The count must be a constant."""
-    lanes = Lanes(array.dtype, count.literal_value)
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pointer = address(context, builder, signature, arguments, lanes.count)
-        return builder.load(builder.bitcast(pointer, context.get_value_type(lanes).as_pointer()), align=1)
-
-    return lanes(array, at, count), generate
+    return Lanes(array.dtype, count.literal_value)(array, at, count), load_lanes
 
 
 @instruction
@@ -227,7 +234,7 @@ def look_up(typing: Any, table: Any, indices: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         entries, wanted = arguments
-        if "+avx2" in context.codegen().magic_tuple()[2]:
+        if has_feature(context, "avx2"):
             if indices.count == 16:
                 return call_llvm(builder, "llvm.x86.ssse3.pshuf.b.128", wanted.type, entries, wanted)
             twice = ir.Constant(ir.VectorType(_INT32, 32), [*range(16), *range(16)])
@@ -305,26 +312,20 @@ def _define_operator(operation: Any, emit: Callable[[Any, Any, Any, Any], Any], 
         lower_builtin(operation, *kinds)(generate)
 
 
-def _arithmetic(name: str) -> Callable[[Any, Any, Any, Any], Any]:
-    def emit(builder: Any, dtype: Any, left: Any, right: Any) -> Any:
-        if name == "shr":
-            return (builder.ashr if dtype.signed else builder.lshr)(left, right)
-        return getattr(builder, f"f{name}" if isinstance(dtype, types.Float) else name)(left, right)
-
-    return emit
+def _arithmetic(name: str, builder: Any, dtype: Any, left: Any, right: Any) -> Any:
+    if name == "shr":
+        return (builder.ashr if dtype.signed else builder.lshr)(left, right)
+    return getattr(builder, f"f{name}" if isinstance(dtype, types.Float) else name)(left, right)
 
 
-def _comparison(symbol: str) -> Callable[[Any, Any, Any, Any], Any]:
-    def emit(builder: Any, dtype: Any, left: Any, right: Any) -> Any:
-        if isinstance(dtype, types.Float):
-            return (builder.fcmp_unordered if symbol == "!=" else builder.fcmp_ordered)(symbol, left, right)
-        return (builder.icmp_signed if dtype.signed else builder.icmp_unsigned)(symbol, left, right)
-
-    return emit
+def _comparison(symbol: str, builder: Any, dtype: Any, left: Any, right: Any) -> Any:
+    if isinstance(dtype, types.Float):
+        return (builder.fcmp_unordered if symbol == "!=" else builder.fcmp_ordered)(symbol, left, right)
+    return (builder.icmp_signed if dtype.signed else builder.icmp_unsigned)(symbol, left, right)
 
 
 _ARITHMETIC = {"add": "add", "sub": "sub", "mul": "mul", "truediv": "div", "and_": "and_", "or_": "or_"}
 for _operator, _name in (_ARITHMETIC | {"xor": "xor", "lshift": "shl", "rshift": "shr"}).items():
-    _define_operator(getattr(operator, _operator), _arithmetic(_name), compares=False)
+    _define_operator(getattr(operator, _operator), partial(_arithmetic, _name), compares=False)
 for _operator, _name in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}.items():
-    _define_operator(getattr(operator, _operator), _comparison(_name), compares=True)
+    _define_operator(getattr(operator, _operator), partial(_comparison, _name), compares=True)

@@ -14,12 +14,12 @@ from glassfit.engines.boosting.tree import grower
 
 def left_sides(column, categorical):
     """Every way to split one column, as a mask of the rows that go left."""
-    gaps, levels = np.isnan(column), np.unique(column[~np.isnan(column)])
+    missing, levels = np.isnan(column), np.unique(column[~np.isnan(column)])
     if categorical:
         subsets = (part for size in range(1, len(levels)) for part in itertools.combinations(levels, size))
         return [np.isin(column, subset) for subset in subsets]
-    return [gaps] + [
-        (column <= level) | (gaps & gaps_left) for level in levels for gaps_left in (True, False)
+    return [missing] + [
+        (column <= level) | (missing & missing_left) for level in levels for missing_left in (True, False)
     ]
 
 
@@ -49,9 +49,9 @@ def small_table(n, seed=0):
     rng = np.random.default_rng(seed)
     X = rng.integers(0, [40, 12, 3, 7], (n, 4)).astype(float)
     y = np.sin(X[:, 0] / 5) + X[:, 1] * X[:, 2] / 9 + (X[:, 3] % 3 == 1) + rng.normal(0, 0.3, n)
-    gaps = rng.random(n) < 0.15
-    X[gaps, 1] = np.nan
-    return X, y + gaps
+    missing = rng.random(n) < 0.15
+    X[missing, 1] = np.nan
+    return X, y + missing
 
 
 def one_tree(X, y, weight=None, **settings):
@@ -105,7 +105,7 @@ def test_bundling_one_hot_columns_changes_nothing(monkeypatch, settings, weighte
     bundle = layout._bundle
     monkeypatch.setattr(layout, "_bundle", lambda *given: columns.append(bundle(*given)) or columns[-1])
     bundled = model.fit(X, y, weight).predict(X)
-    monkeypatch.setattr(layout, "_FEWEST_ROWS_TO_BUNDLE", 10**9)
+    monkeypatch.setattr(layout, "_MIN_ROWS_TO_BUNDLE", 10**9)
     np.testing.assert_array_equal(model.fit(X, y, weight).predict(X), bundled)
     assert [len(each) for each in columns] == [4, 97]
 
@@ -127,15 +127,15 @@ def test_small_trees_agree_with_scikit_learn(n_classes, n):
 
 @pytest.mark.parametrize("n_jobs", [1, 2, 5])
 @pytest.mark.parametrize("weighted", [False, True])
-def test_tallying_by_rows_or_by_features_gives_the_same_trees(monkeypatch, n_jobs, weighted):
+def test_building_histograms_by_rows_or_by_features_gives_the_same_trees(monkeypatch, n_jobs, weighted):
     X, y = small_table(20_000)
     X = np.column_stack([X, np.random.default_rng(0).normal(size=(len(X), 15))])
     model = gf.BoostingClassifier(
         preset="plain", n_estimators=3, subsample=0.8, max_features=0.7, n_jobs=n_jobs
     )
     scores = []
-    for fewest in (0, 2**62):
-        monkeypatch.setattr(grower, "_fewest_by_rows", lambda *_, fewest=fewest: fewest)
+    for min_count in (0, 2**62):
+        monkeypatch.setattr(grower, "_min_by_rows", lambda *_, min_count=min_count: min_count)
         scores.append(model.fit(X, y > 1, 1 + X[:, 2] if weighted else None).predict_raw(X))
     np.testing.assert_array_equal(*scores)
 
@@ -156,7 +156,7 @@ def test_finishing_a_tree_in_compiled_code_or_pass_by_pass_gives_the_same_fit(
         return model.predict_raw(X), model.trace_.steps.drop("seconds").to_numpy()
 
     compiled = fit()
-    monkeypatch.setattr(booster, "MOST_SWEPT_SPLITS", 0)
+    monkeypatch.setattr(booster, "MAX_SWEPT_SPLITS", 0)
     by_passes = fit()
     np.testing.assert_array_equal(compiled[0], by_passes[0])
     np.testing.assert_allclose(compiled[1], by_passes[1], rtol=1e-12)

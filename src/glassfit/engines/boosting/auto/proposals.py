@@ -11,11 +11,11 @@ from glassfit.runtime.arrays import Floats
 
 _FEW_LEVELS = 12  # up to here, a category split finds all there is
 _MANY_LEVELS = 40  # from here, it mostly finds noise
-_MOST_OUTCOMES = 8
-_MOST_PAIRED_CATEGORIES = 8
-_MOST_COMBINED_NUMBERS = 10
-_MOST_PROJECTED_TERMS = 400
-_MOST_PROJECTED_CELLS = 10**7
+_MAX_OUTCOMES = 8
+_MAX_PAIRED_CATEGORIES = 8
+_MAX_COMBINED_NUMBERS = 10
+_MAX_PROJECTED_TERMS = 400
+_MAX_PROJECTED_CELLS = 10**7
 
 
 def _outcomes(problem: BoostingProblem) -> tuple[int, ...]:
@@ -23,7 +23,7 @@ def _outcomes(problem: BoostingProblem) -> tuple[int, ...]:
     if problem.n_classes <= 2:
         return (problem.n_classes // 2,)
     counts = np.bincount(problem.rows.target.astype(np.int64))
-    return tuple(sorted(np.argsort(-counts, kind="stable")[:_MOST_OUTCOMES].tolist()))
+    return tuple(sorted(np.argsort(-counts, kind="stable")[:_MAX_OUTCOMES].tolist()))
 
 
 def _statistics(
@@ -53,14 +53,14 @@ def first_recipe(problem: BoostingProblem) -> Recipe:
     return Recipe(
         formulas=tuple(parts),
         statistics=_statistics(problem, [(column,) for column in coded]),
-        hidden=tuple(hidden) if problem.n_classes <= _MOST_OUTCOMES else (),
+        hidden=tuple(hidden) if problem.n_classes <= _MAX_OUTCOMES else (),
     )
 
 
 def with_category_pairs(problem: BoostingProblem, recipe: Recipe, importances: Floats) -> Recipe:
     """Statistics of pairs in which at least one category has many levels."""
     n_levels = problem.columns.n_levels
-    most = _MOST_PAIRED_CATEGORIES if problem.n_classes <= 2 else _MOST_PAIRED_CATEGORIES // 2
+    most = _MAX_PAIRED_CATEGORIES if problem.n_classes <= 2 else _MAX_PAIRED_CATEGORIES // 2
     coded = [column for column in _strongest(problem, importances) if n_levels[column] > 1][:most]
     pairs = [pair for pair in combinations(sorted(coded), 2) if n_levels[list(pair)].max() > _MANY_LEVELS]
     return recipe._replace(statistics=recipe.statistics + _statistics(problem, list(pairs)))
@@ -74,11 +74,11 @@ def candidate_combinations(problem: BoostingProblem, importances: Floats) -> lis
         cells = cells[np.abs(cells) < 1e150]
         if problem.columns.n_levels[column] < 0 and len(np.unique(cells[:2000])) > 4:
             spreads[column] = float(cells.std())
-        if len(spreads) == _MOST_COMBINED_NUMBERS:
+        if len(spreads) == _MAX_COMBINED_NUMBERS:
             break
     candidates = []
     for a, b in combinations(spreads, 2):
-        # Columns of like spread are probably in one unit, and are best added as they are.
+        # Columns of similar spread are probably in one unit, and are best added as they are.
         ratio = spreads[a] / (spreads[b] or 1.0)
         factor = 1.0 if 0.5 < ratio < 2 else float(f"{ratio:.2g}")
         candidates += [Combination((a, b), sign, factor) for sign in "+-"]
@@ -94,8 +94,8 @@ def with_projection(problem: BoostingProblem, recipe: Recipe, importances: Float
         column for column in _strongest(problem, importances + 1e-300) if n_levels[column] <= _MANY_LEVELS
     ]
     n_terms = np.cumsum(np.maximum(n_levels[columns], 1))
-    most_terms = min(_MOST_PROJECTED_TERMS, _MOST_PROJECTED_CELLS // n_rows)
+    most_terms = min(_MAX_PROJECTED_TERMS, _MAX_PROJECTED_CELLS // n_rows)
     columns = columns[: np.searchsorted(n_terms, most_terms, "right")]
-    if len(columns) < 2 or problem.n_classes > _MOST_OUTCOMES:
+    if len(columns) < 2 or problem.n_classes > _MAX_OUTCOMES:
         return recipe
     return recipe._replace(projected=tuple(sorted(columns)), outcomes=_outcomes(problem))

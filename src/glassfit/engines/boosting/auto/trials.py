@@ -1,4 +1,4 @@
-"""Scouting: quick trial fits on held-out rows, which settle what the table's shape cannot."""
+"""Quick trial fits on held-out rows, which choose the tree size, the derived features and the rate."""
 
 import math
 from dataclasses import replace
@@ -17,14 +17,14 @@ from glassfit.runtime.arrays import Flags, Floats, Ints
 from glassfit.runtime.hashing import sample_rows, stream
 from glassfit.trace.record import Choice
 
-_MOST_ROWS = 50_000
+_MAX_ROWS = 50_000
 _RATE, _STAGES, _PATIENCE = 0.2, 220, 15
 _RANKING_ROWS, _RANKING_STAGES = 15_000, 60
 _KEPT_COMBINATIONS = 16
-_LEAST_GAIN = 0.01  # the share of validation loss that a change must save
+_MIN_IMPROVEMENT = 0.01  # the share of validation loss that a change must save
 _SLOW_STAGES = 160  # a trial that needs more may do better with larger trees
 _TARGET_STAGES = 1000
-_SKETCH_CARE = 1.6  # a sketch is noisy, and gains from that many times the stages
+_SKETCH_STAGE_FACTOR = 1.6  # trees grown on sketched gradients are noisier, and need more stages
 
 
 class TrialFit(NamedTuple):
@@ -37,7 +37,7 @@ class TrialFit(NamedTuple):
     finished: bool
 
     @property
-    def arrived(self) -> bool:
+    def converged(self) -> bool:
         """Whether its validation loss had stopped falling."""
         return self.finished and self.n_stages <= _STAGES - _PATIENCE
 
@@ -47,22 +47,22 @@ class TrialRunner:
 
     def __init__(self, problem: BoostingProblem, plan: Plan, recipe: Recipe, folds: list[Flags]) -> None:
         self.n_rows = len(problem.rows.target)
-        rows = _sample(problem, _MOST_ROWS, np.logical_or.reduce(folds))
+        rows = _sample(problem, _MAX_ROWS, np.logical_or.reduce(folds))
         self.problem, self._folds = problem.on_rows(rows), [fold[rows] for fold in folds]
-        self._tol = plan.noticeable
+        self._tol = plan.trial_tol
         self.choices: list[Choice] = []
         self.best = self._run(recipe, replace(plan.settings, learning_rate=_RATE))
 
     def _run(self, recipe: Recipe, settings: BoostingSettings) -> TrialFit:
         runs = start_runs(self.problem, recipe, settings, self._folds)
         boosters, stopping = [run.booster for run in runs], Stopping(_PATIENCE, self._tol)
-        course = run_stages(boosters, _STAGES, stopping, "Trying features", self.problem.n_threads)
-        loss = course.steps[course.best_stage].validation_loss
-        forest = runs[0].forest(max(course.best_stage, 1))
-        stage_seconds = float(np.median([step.seconds for step in course.steps]))
-        finished = course.stop_reason != "time_limit"
+        history = run_stages(boosters, _STAGES, stopping, "Trying features", self.problem.n_threads)
+        loss = history.steps[history.best_stage].validation_loss
+        forest = runs[0].forest(max(history.best_stage, 1))
+        stage_seconds = float(np.median([step.seconds for step in history.steps]))
+        finished = history.stop_reason != "time_limit"
         return TrialFit(
-            recipe, settings, loss, course.best_stage, forest.importances(), stage_seconds, finished
+            recipe, settings, loss, history.best_stage, forest.importances(), stage_seconds, finished
         )
 
     def attempt(
@@ -76,7 +76,7 @@ class TrialRunner:
         if not trial.finished:
             return
         change = trial.loss / self.best.loss - 1
-        kept = change < -_LEAST_GAIN
+        kept = change < -_MIN_IMPROVEMENT
         tried = "they" if settings is None else f"{value} leaves"
         reason = f"in a trial, {tried} changed validation loss by {change:+.1%}"
         if kept or settings is None:
@@ -121,14 +121,14 @@ class TrialRunner:
             self.attempt("max_leaf_nodes", leaves, self.best.recipe, replace(settings, max_leaf_nodes=leaves))
 
     def rate(self) -> Choice:
-        """The lowest rate at which the trial's distance takes about `_TARGET_STAGES` stages."""
+        """The rate at which about `_TARGET_STAGES` stages match the best trial's rate times stages."""
         distance = self.best.n_stages * _RATE * math.sqrt(self.n_rows / len(self.problem.rows.target))
-        if not self.best.arrived:
+        if not self.best.converged:
             distance *= 1.5
-        care = _SKETCH_CARE if self.best.settings.vector_leaves else 1.0
-        lowest = _lowest_rate(self.n_rows) / care if self.best.finished else _RATE
-        target = _TARGET_STAGES * care
-        # Under a time limit, a stage is paid for in the pilots and in the model itself.
+        stage_factor = _SKETCH_STAGE_FACTOR if self.best.settings.vector_leaves else 1.0
+        lowest = _lowest_rate(self.n_rows) / stage_factor if self.best.finished else _RATE
+        target = _TARGET_STAGES * stage_factor
+        # Under a time limit, a stage takes time in the validation runs and in the model itself.
         cost = self.best.stage_seconds * (len(self._folds) + 1) * self.n_rows / len(self.problem.rows.target)
         affordable = max(1.0, progress.time_left() / max(cost, 1e-9))
         n_stages = min(target, self.best.settings.n_estimators, affordable)
@@ -152,24 +152,24 @@ def _sample(problem: BoostingProblem, size: int, held_out: Flags | None = None) 
     return np.unique(np.concatenate(rows))
 
 
-def scout(problem: BoostingProblem, plan: Plan, folds: list[Flags]) -> tuple[Recipe, Plan]:
-    """The features to derive, and the plan with what the trials have settled."""
+def run_trials(problem: BoostingProblem, plan: Plan, folds: list[Flags]) -> tuple[Recipe, Plan]:
+    """The features to derive, and the plan with what the trials have chosen."""
     recipe = proposals.first_recipe(problem) if plan.derived_features else Recipe()
-    if not (plan.scouted and folds):
+    if not (plan.tunable and folds):
         return recipe, plan
     with progress.time_limit(progress.time_left() / 3):
         trials = TrialRunner(problem, plan, recipe, folds)
-        # Trees come first: added features hasten a slow fit even where it would end better without them.
-        if "max_leaf_nodes" in plan.scouted:
+        # Tree size comes first: derived features speed up a slow trial, and would be kept for that alone.
+        if "max_leaf_nodes" in plan.tunable:
             trials.try_larger_trees()
-        if "derived_features" in plan.scouted:
+        if "derived_features" in plan.tunable:
             trials.try_features()
     settings = replace(plan.settings, max_leaf_nodes=trials.best.settings.max_leaf_nodes)
     stopping, choices = plan.stopping, trials.choices
-    if "learning_rate" in plan.scouted:
+    if "learning_rate" in plan.tunable:
         choices.append(trials.rate())
         settings = replace(settings, learning_rate=choices[-1].value)
-    if stopping and "n_iter_no_change" in plan.scouted:
+    if stopping and "n_iter_no_change" in plan.tunable:
         choices.append(Choice("n_iter_no_change", *patience_for(settings.learning_rate)))
         stopping = replace(stopping, patience=choices[-1].value)
     by_name = {choice.name: choice for choice in (*plan.choices, *choices)}

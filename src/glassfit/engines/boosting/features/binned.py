@@ -46,14 +46,14 @@ class Outcomes(NamedTuple):
 
         Terms are rounded to whole numbers first, so that the sums do not depend on their order.
         """
-        ticks = None if weight is None else np.ceil(weight * 256) / 256
+        rounded = None if weight is None else np.ceil(weight * 256) / 256
         if self.n_classes:
             cells = target.astype(np.int64) * n_groups + groups
-            sums = np.bincount(cells, ticks, self.n_classes * n_groups).reshape(-1, n_groups)
+            sums = np.bincount(cells, rounded, self.n_classes * n_groups).reshape(-1, n_groups)
         else:
             scaled = np.rint((target - self.low) / (self.high - self.low or 1.0) * 2**20)
-            sums = np.bincount(groups, scaled if ticks is None else scaled * ticks, n_groups)[None]
-        return np.vstack([np.bincount(groups, ticks, n_groups), sums]).astype(np.float64)
+            sums = np.bincount(groups, scaled if rounded is None else scaled * rounded, n_groups)[None]
+        return np.vstack([np.bincount(groups, rounded, n_groups), sums]).astype(np.float64)
 
 
 @dataclass
@@ -99,25 +99,19 @@ def _take_columns(values: Matrix, rows: Ints, first: int, out: Floats) -> None:
 
 
 def bin_columns(
-    rows: Dataset,
-    n_levels: Ints,
-    outcomes: Outcomes,
-    settings: BoostingSettings,
-    seed: int,
-    n_threads: int,
-    first_source: int = 0,
+    rows: Dataset, n_levels: Ints, n_classes: int, settings: BoostingSettings, seed: int, n_threads: int
 ) -> list[Binning]:
-    chosen = binning_rows(seed, len(rows.target))
+    outcomes, chosen = Outcomes.of(rows.target, n_classes), binning_rows(seed, len(rows.target))
     weight = None if rows.weight is None else rows.weight[chosen]
-    # Neighbours in memory are fetched together, as long as that is a small share of the table.
+    # Adjacent columns of a row-major table are sampled together, but only a small share of them at once.
     width = 1 if rows.values.flags.f_contiguous else max(2, min(8, len(n_levels) // 12))
 
     def bin_column(at: int, sample: Floats) -> Binning:
         if n_levels[at] < 0:
-            return binning.bin_numbers(first_source + at, sample, weight, settings.max_bins)
+            return binning.bin_numbers(at, sample, weight, settings.max_bins)
         places, n_places = binning.level_places(rows.values[:, at]), n_levels[at] + binning.LEVEL_OFFSET
         totals = outcomes.totals(places, n_places, rows.target, rows.weight)
-        return binning.bin_levels(first_source + at, totals, settings.max_bins, settings.min_category_rows)
+        return binning.bin_levels(at, totals, settings.max_bins, settings.min_category_rows)
 
     def bin_neighbours(first: int) -> list[Binning]:
         samples = np.empty((min(width, len(n_levels) - first), len(chosen)))

@@ -13,7 +13,7 @@ from glassfit.runtime.jit.vector import get
 from glassfit.runtime.storable import require, storable
 
 SAMPLE_ROWS = 100_000
-LEVEL_OFFSET = 2  # a table by level begins with a missing value and an unseen category
+LEVEL_OFFSET = 2  # an array indexed by level has two entries first: missing, and an unseen category
 
 
 @storable("boosting.Binning")
@@ -81,10 +81,10 @@ def _other_value(sample: Floats) -> float:
     while at < len(sample) and get(sample, at) == get(sample, 0):
         at += 1
     for first in range(at, len(sample), 256):
-        n_strangers = 0
+        n_others = 0
         for i in range(first, min(first + 256, len(sample))):
-            n_strangers += (get(sample, i) != get(sample, 0)) & (get(sample, i) != get(sample, at))
-        if n_strangers:
+            n_others += (get(sample, i) != get(sample, 0)) & (get(sample, i) != get(sample, at))
+        if n_others:
             return np.nan
     return get(sample, at) if at < len(sample) else np.nan
 
@@ -105,32 +105,32 @@ def bin_numbers(source: int, sample: Floats, weight: Floats | None, max_bins: in
 
 
 def level_places(codes: Matrix) -> Ints:
-    """Where each category code is in a table by level."""
+    """Each category code's position in an array indexed by level."""
     places: Ints = np.fmax(codes + LEVEL_OFFSET, 0).astype(np.int64)
     return places
 
 
 def bin_levels(source: int, totals: Floats, max_bins: int, min_rows: float) -> Binning:
-    """`totals` is (weight, then each outcome's sum) by place in a table by level.
+    """`totals` is (weight, then each outcome's sum) by `level_places`.
 
-    Where levels outnumber bins, rare ones are pooled and those with like outcomes share a bin.
-    An unseen category joins the bin whose outcomes are most surely average.
+    Where levels outnumber bins, rare ones are pooled and those with similar outcomes share a bin.
+    An unseen category joins the bin whose outcomes are nearest the average, allowing for noise.
     """
     weight, outcomes = totals[0], totals[1:]
     average = outcomes.sum(axis=1, keepdims=True) / weight.sum()
-    met = weight > 0
-    met[0] = False
-    codes = np.cumsum(met) * met
-    if met.sum() > max_bins:
-        common = np.flatnonzero(met & (weight >= min_rows))
+    seen = weight > 0
+    seen[0] = False
+    codes = np.cumsum(seen) * seen
+    if seen.sum() > max_bins:
+        common = np.flatnonzero(seen & (weight >= min_rows))
         lift = (outcomes[:, common] - average * weight[common]) / (weight[common] + min_rows)
         common = common[np.lexsort((lift.max(axis=0), lift.argmax(axis=0)))]
-        codes = met.astype(np.int64)
+        codes = seen.astype(np.int64)
         codes[common] = 2 + np.arange(len(common)) * min(len(common), max_bins - 1) // max(len(common), 1)
 
     bin_weight = np.maximum(np.bincount(codes, weight), 1e-300)
     bin_sums = np.array([np.bincount(codes, outcome) for outcome in outcomes])
     distance = ((bin_sums / bin_weight - average) ** 2).sum(axis=0)
-    doubt = np.average(distance, weights=bin_weight) / np.maximum(bin_weight, 1e-9)
-    central = np.where(bin_weight > 1e-300, distance + doubt, np.inf).argmin()
+    noise = np.average(distance, weights=bin_weight) / np.maximum(bin_weight, 1e-9)
+    central = np.where(bin_weight > 1e-300, distance + noise, np.inf).argmin()
     return Binning(source, np.empty(0), np.where(weight > 0, codes, central).astype(np.uint8))

@@ -77,7 +77,7 @@ def level_keys(values: Matrix, columns: tuple[int, ...], n_levels: tuple[int, ..
 @storable("boosting.CategoryLookup")
 @dataclass(frozen=True, eq=False)
 class CategoryLookup:
-    """A number for each category, or combination of them, that training met; `default` for any other.
+    """A number for each category, or combination of them, that training saw; `default` for any other.
 
     `keys` are sorted `level_keys`. The numbers count rows where `outcome` is -1; otherwise they are
     the mean of the target, or the share of the class in that position.
@@ -114,7 +114,7 @@ class Projection:
     """A sum of one term a column, added in order.
 
     A number's term is `slope * (value - centre)`, with the value held between `low` and `high`, and
-    zero for a gap. A category's is in its table by level, which starts at `level_starts` in `effects`.
+    zero if it is missing. A category's is looked up by level in `effects`, from its `level_starts`.
     """
 
     columns: tuple[int, ...]

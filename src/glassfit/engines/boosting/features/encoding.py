@@ -61,7 +61,7 @@ def code_of(value: float, plan: Int32s, f: int, edges: Floats, level_codes: Byte
 
 
 @loop
-def _encode(values: Matrix, search: ThresholdSearch, out: Bytes, first: int, vet: bool) -> bool:
+def _encode(values: Matrix, search: ThresholdSearch, out: Bytes, first: int, validate: bool) -> bool:
     plan, edges, level_codes = search
     step = _TILE if values.strides[0] > values.strides[1] else _COLUMN_TILE
     # While one tile is encoded, the next is fetched: a few cache lines with each feature.
@@ -69,7 +69,7 @@ def _encode(values: Matrix, search: ThresholdSearch, out: Bytes, first: int, vet
     n_lines = _TILE * values.shape[1] // line // max(len(plan), 1) + 1 if step == _TILE else 0
     for start in range(0, len(values), step):
         n = min(step, len(values) - start)
-        if vet and not cells_are_finite(values, start * values.shape[1], (start + n) * values.shape[1]):
+        if validate and not cells_are_finite(values, start * values.shape[1], (start + n) * values.shape[1]):
             return False
         for f in range(len(plan)):
             for ahead in range(f * n_lines, (f + 1) * n_lines):
@@ -85,12 +85,11 @@ def _encode(values: Matrix, search: ThresholdSearch, out: Bytes, first: int, vet
                     below = 16 * count_true(index < column[i])
                     code = below + count_true(load(edges, table + 16 + below, 16) < column[i])
                     put(out, at + i, code + (column[i] == column[i]))
-            else:  # with few edges it is quicker to take each past sixteen rows
+            else:  # with few edges it is quicker to compare each with sixteen rows at once
                 for i in range(0, n - 15, 16):
                     cells = convert(load_strided(column, i, 16), np.float64)
-                    codes = select(
-                        cells == cells, splat(ROUNDER + 1, 16), ROUNDER
-                    )  # counting in the low bits
+                    # The count builds up in the low bits of a float.
+                    codes = select(cells == cells, splat(ROUNDER + 1, 16), ROUNDER)
                     for edge in range(table, table + n_edges):
                         codes = codes + select(cells > get(edges, edge), splat(1.0, 16), 0.0)
                     store(out, at + i, convert(reinterpret(codes, np.int64), np.uint8))
@@ -125,22 +124,20 @@ class BinEncoder:
         all_edges = np.concatenate(edges, out=aligned((n_edges,), np.float64))
         return ThresholdSearch(np.array(plan, np.int32).reshape(-1, 5), all_edges, np.concatenate(levels))
 
-    def write(self, values: Matrix, out: Bytes, first: int = 0, vet: bool = False) -> bool:
+    def write(self, values: Matrix, out: Bytes, first: int = 0, validate: bool = False) -> bool:
         """Encode `values` into a `code_buffer`, from row `first`, a multiple of 16.
 
-        With `vet`, for values in row order: give up and return false at a cell that is not finite.
+        With `validate`, for row-major values: give up and return false at a cell that is not finite.
         """
-        return _encode(read_only(values), self.search, out, first, vet)
+        return _encode(read_only(values), self.search, out, first, validate)
 
 
 class TableEncoder:
     """Encodes a table's own columns and the features derived from them."""
 
     def __init__(self, binnings: Sequence[Binning], n_columns: int, derived: Sequence[Derived]) -> None:
-        self.columns, self._others = (
-            BinEncoder(binnings, 0, n_columns),
-            BinEncoder(binnings, n_columns, len(derived)),
-        )
+        self.columns = BinEncoder(binnings, 0, n_columns)
+        self._others = BinEncoder(binnings, n_columns, len(derived))
         self._derived = derived
 
     def write(self, values: Matrix, out: Bytes, first: int = 0, derived_values: Floats | None = None) -> None:

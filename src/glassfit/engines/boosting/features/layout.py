@@ -1,7 +1,7 @@
-"""The layout: where each feature lies in a histogram, and in the row-by-row copy that fills it.
+"""Where each feature lies in a histogram, and in the row-major copy of the codes from which it is built.
 
-Features that are never unusual in the same row, such as one-hot columns, share one column of that
-copy as a *bundle* (Ke et al., 2017). A layout changes how fast trees grow, never which.
+Features that never leave their most frequent bin in the same row, such as one-hot columns, share one column
+of that copy: exclusive feature bundling (Ke et al., 2017). A layout affects only speed, never the trees.
 """
 
 import math
@@ -17,10 +17,10 @@ from glassfit.runtime.jit.compile import loop
 from glassfit.runtime.jit.vector import get, load, put, select, store
 from glassfit.runtime.threads import map_tasks
 
-_SHARED_BINS = 4  # a bundle's first codes, for rows in which every member is usual
-_MOST_BUNDLED_BINS = 64
+_SHARED_BINS = 4  # a bundle's first codes, for rows in which every member is in its most frequent bin
+_MAX_BUNDLED_BINS = 64
 _OPEN_BUNDLES = 16  # a feature tries only the latest, which keeps the search linear
-_FEWEST_ROWS_TO_BUNDLE = 2000
+_MIN_ROWS_TO_BUNDLE = 2000
 
 
 class HistogramLayout(NamedTuple):
@@ -36,26 +36,26 @@ def describe_features(n_bins: Ints, is_category: Flags, directions: Ints) -> Rec
     features = aligned((len(n_bins),), records.FEATURE)
     features["n_bins"] = padded = (n_bins + 3) // 4 * 4
     features["offset"] = np.cumsum(padded) - padded
-    features["is_category"], features["direction"], features["usual_bin"] = is_category, directions, -1
+    features["is_category"], features["direction"], features["most_freq_bin"] = is_category, directions, -1
     features["cost"] = (padded + 64) * (1 + 4 * is_category)
     return features
 
 
 def _bundle(features: Record, codes: Bytes, n_rows: int) -> list[list[int]]:
-    """The features of each column. Sets `usual_bin` for those that share one."""
+    """The features of each column. Sets `most_freq_bin` for those that share one."""
     columns: list[list[int]] = []
     bundles: list[tuple[list[int], Ints, int]] = []  # members, the rows that they take, codes used
     for f, n_bins in enumerate(features["n_bins"].tolist()):
         some = codes[f, : n_rows : n_rows // 256 + 1]
-        few = n_bins <= _MOST_BUNDLED_BINS and n_rows >= _FEWEST_ROWS_TO_BUNDLE
-        usual = int(np.bincount(some).argmax()) if few else -1
-        if not few or np.count_nonzero(some == usual) < 0.6 * len(some):
+        few = n_bins <= _MAX_BUNDLED_BINS and n_rows >= _MIN_ROWS_TO_BUNDLE
+        most_freq = int(np.bincount(some).argmax()) if few else -1
+        if not few or np.count_nonzero(some == most_freq) < 0.6 * len(some):
             columns.append([f])
             continue
-        features["usual_bin"][f] = usual
-        unusual = codes[f] != usual
-        unusual[n_rows:] = False
-        rows = np.packbits(unusual).view(np.int64)
+        features["most_freq_bin"][f] = most_freq
+        elsewhere = codes[f] != most_freq
+        elsewhere[n_rows:] = False
+        rows = np.packbits(elsewhere).view(np.int64)
         for at in range(len(bundles) - 1, max(-1, len(bundles) - 1 - _OPEN_BUNDLES), -1):
             members, taken, used = bundles[at]
             if used + n_bins <= 256 and not np.count_nonzero(taken & rows):
@@ -65,7 +65,7 @@ def _bundle(features: Record, codes: Bytes, n_rows: int) -> list[list[int]]:
         else:
             columns.append([f])
             bundles.append((columns[-1], rows, _SHARED_BINS + n_bins))
-    features["usual_bin"][[members[0] for members in columns if len(members) == 1]] = -1
+    features["most_freq_bin"][[members[0] for members in columns if len(members) == 1]] = -1
     return columns
 
 
@@ -75,14 +75,16 @@ def _fill_group(codes: Bytes, features: Record, members: Ints, n_rows: int, bloc
     for first in range(0, n_rows, block.shape[1]):
         n, width = min(block.shape[1], n_rows - first), 0
         for f in members:
-            column, shift, usual = features[f].column, features[f].first_code, features[f].usual_bin
+            column, shift, most_freq = features[f].column, features[f].first_code, features[f].most_freq_bin
             keep, width = 255 * (column < width), column + 1
             for i in range(0, n, 32):
                 code, at = load(codes, f * codes.shape[1] + first + i, 32), column * block.shape[1] + i
                 store(
                     block,
                     at,
-                    select(code == usual, load(block, at, 32) & keep, code + shift) if usual >= 0 else code,
+                    select(code == most_freq, load(block, at, 32) & keep, code + shift)
+                    if most_freq >= 0
+                    else code,
                 )
         for column in range(width):
             for i in range(n):
@@ -90,10 +92,10 @@ def _fill_group(codes: Bytes, features: Record, members: Ints, n_rows: int, bloc
 
 
 def lay_out(features: Record, codes: Bytes, n_rows: int, n_threads: int) -> HistogramLayout:
-    """Deal the columns into as few equal groups as will hold them."""
+    """Divide the columns into as few equal groups as will hold them."""
     columns, n_bins = _bundle(features, codes, n_rows), features["n_bins"].tolist()
     n_groups = math.ceil(len(columns) / GROUP_WIDTH)
-    # In turn by the cost of searching them, so that no group gets all the dear ones.
+    # Round robin by the cost of searching them, so that no group gets all the costly ones.
     costs = features["cost"].tolist()
     columns.sort(key=lambda members: -sum(costs[f] for f in members))
     places, in_groups = np.empty((3, len(features)), np.int64), []
@@ -123,8 +125,8 @@ def lay_out(features: Record, codes: Bytes, n_rows: int, n_threads: int) -> Hist
 def place_side_by_side(layout: HistogramLayout) -> None:
     """Give the features of each group one stretch of the histogram.
 
-    A processor fetches ahead of what it reads, and would otherwise take the next feature's bins from the
-    cache of another thread. A cluster keeps the first places, which are the same in every shard.
+    The prefetcher would otherwise fetch the next feature's bins while another thread writes them.
+    A cluster keeps the original offsets, which are the same in every shard.
     """
     n_bins = layout.features["n_bins"][layout.members]
     layout.features["offset"][layout.members] = np.cumsum(n_bins) - n_bins
@@ -134,7 +136,7 @@ def place_side_by_side(layout: HistogramLayout) -> None:
 def select_members(
     features: Record, in_order: Ints, in_tree: Ints, allowed: Bytes, members: Ints, spans: Ints
 ) -> None:
-    """Prepare for a tree that uses only the features `in_tree`; the last three are as in a `Workspace`."""
+    """Prepare for a tree that uses only the features `in_tree`. `TreeWorkspace` explains the last three."""
     for f in range(len(features)):
         allowed[0, f] = allowed[1, f] = 0
     for f in in_tree:

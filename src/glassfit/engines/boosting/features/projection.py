@@ -13,14 +13,14 @@ from glassfit.runtime.arrays import Floats, Ints
 from glassfit.runtime.blas import one_blas_thread
 
 _PENALTIES = np.logspace(-1, 4, 11)
-_FEWEST_LEVEL_ROWS = 5
-_CLIPPED = 0.005  # the share of values at each end that are pulled in, so that no outlier tilts the line
+_MIN_LEVEL_ROWS = 5
+_CLIPPED = 0.005  # the share of values at each end that are clipped, so that no outlier tilts the line
 
 
 def learn_projections(
     rows: Dataset, columns: tuple[int, ...], n_levels: Ints, n_classes: int, outcomes: list[int]
 ) -> list[tuple[Projection, Floats]]:
-    """For each outcome, the feature to ship and the training rows' own values."""
+    """For each outcome, the model's feature and the training rows' own values."""
     n_rows, levels = len(rows.target), n_levels[list(columns)]
     share = np.full(n_rows, 1 / n_rows) if rows.weight is None else rows.weight / rows.weight.sum()
     lows, highs, centres, scales = np.zeros((4, len(columns)))
@@ -29,7 +29,7 @@ def learn_projections(
         cells = np.asarray(rows.values[:, column], np.float64)
         if levels[at] >= 0:
             places = level_places(cells)
-            kept_places[at] = np.flatnonzero(np.bincount(places) >= _FEWEST_LEVEL_ROWS)
+            kept_places[at] = np.flatnonzero(np.bincount(places) >= _MIN_LEVEL_ROWS)
             blocks.append(places == kept_places[at][:, None])
             continue
         known = np.sort(cells[np.abs(cells) < 1e150])
@@ -71,7 +71,7 @@ def learn_projections(
 
 
 def _ridge(terms: Floats, targets: Floats, weight: Floats) -> tuple[Floats, Floats]:
-    """Coefficients and leave-one-out estimates, at the penalty where those err least."""
+    """Coefficients and leave-one-out estimates, at the penalty with the least leave-one-out error."""
     eigenvalues, basis = np.linalg.eigh((terms * weight) @ terms.T)
     rotated = terms.T @ basis
     aligned = rotated.T @ (targets * weight[:, None])
@@ -80,7 +80,7 @@ def _ridge(terms: Floats, targets: Floats, weight: Floats) -> tuple[Floats, Floa
 
     coef, left_out = np.empty_like(aligned), np.empty_like(targets)
     for k, target in enumerate(targets.T):
-        misses = (target[:, None] - rotated @ (aligned[:, k, None] * inverses)) / (1 - leverages)
-        best = (weight @ misses**2).argmin()
-        coef[:, k], left_out[:, k] = basis @ (aligned[:, k] * inverses[:, best]), target - misses[:, best]
+        errors = (target[:, None] - rotated @ (aligned[:, k, None] * inverses)) / (1 - leverages)
+        best = (weight @ errors**2).argmin()
+        coef[:, k], left_out[:, k] = basis @ (aligned[:, k] * inverses[:, best]), target - errors[:, best]
     return coef, left_out

@@ -1,7 +1,7 @@
 """A target statistic turns a category, or a combination of them, into its mean outcome.
 
 A row's own target must not enter its statistic, or trees would learn to read it back. So the
-training rows are dealt into folds, and each sees only the other folds. The shipped model looks up
+training rows are split into folds, and each sees only the other folds. The final model looks up
 the mean over all of them.
 """
 
@@ -13,7 +13,7 @@ from glassfit.runtime.arrays import Floats, Ints
 from glassfit.runtime.hashing import stream, uniforms
 
 COUNT = -1  # in place of an outcome: how common the category is
-_PRIOR_ROWS = 2.0  # each mean is drawn toward the overall one, as by this many more rows
+_PRIOR_ROWS = 2.0  # each mean is shrunk toward the overall one, as by this many more rows
 _FOLDS = 5
 
 
@@ -28,7 +28,7 @@ class Statistics:
         self._last_grouping: tuple[tuple[int, ...], Ints, Ints] | None = None
 
     def learn(self, columns: tuple[int, ...], outcome: int) -> tuple[CategoryLookup, Floats]:
-        """The table to ship, and the training rows' own values."""
+        """The model's lookup table, and the training rows' own values."""
         n_levels = tuple(self._n_levels[list(columns)].tolist())
         if self._last_grouping is None or self._last_grouping[0] != columns:
             keys = level_keys(self._rows.values, columns, n_levels)

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from glassfit.engines.boosting.features.binned import Features
 from glassfit.engines.boosting.features.binning import Binning
-from glassfit.engines.boosting.features.derived import Derived
 from glassfit.engines.boosting.model.forest import Forest
 from glassfit.engines.boosting.model.trees import CATEGORY, CUT, FEATURE, KIND, Tree
+from glassfit.engines.boosting.tree.rules import BoosterSetup
 from glassfit.runtime.arrays import Floats, Int32s
 
 
@@ -20,26 +21,18 @@ class FittedTree(NamedTuple):
     covers: Floats
 
 
-def assemble(
-    fitted: list[FittedTree],
-    n_columns: int,
-    derived: list[Derived],
-    binnings: list[Binning],
-    base: Floats,
-    learning_rate: float,
-    link: str,
-) -> Forest:
+def assemble(fitted: list[FittedTree], features: Features, setup: BoosterSetup) -> Forest:
     trees = [each.tree for each in fitted]
     splits = np.concatenate([np.empty((0, 4), np.int32), *(tree.splits for tree in trees)])
     categorical = splits[:, KIND] == CATEGORY
     splits[categorical, CUT] = np.arange(categorical.sum())
-    binnings = _drop_unused(splits, binnings)
+    binnings, n_columns = _drop_unused(splits, features.binnings), len(features.columns.n_levels)
 
     sources = sorted({binning.source for binning in binnings if binning.source >= n_columns})
     renumbered = {source: n_columns + at for at, source in enumerate(sources)}
     return Forest(
         n_columns=n_columns,
-        derived=tuple(derived[source - n_columns] for source in sources),
+        derived=tuple(features.derived[source - n_columns] for source in sources),
         binnings=tuple(replace(each, source=renumbered.get(each.source, each.source)) for each in binnings),
         tree_starts=np.cumsum([0, *(len(tree.splits) for tree in trees)], dtype=np.int32),
         splits=splits,
@@ -47,9 +40,9 @@ def assemble(
         gains=np.concatenate([np.empty(0), *(tree.gains for tree in trees)]),
         values=np.concatenate([each.values for each in fitted] or [np.empty((0, 1))]),
         covers=np.concatenate([np.empty(0), *(each.covers for each in fitted)]),
-        base=base,
-        learning_rate=learning_rate,
-        link=link,
+        base=setup.base,
+        learning_rate=setup.settings.learning_rate,
+        link=setup.loss.link,
     )
 
 

@@ -9,17 +9,8 @@ import numpy as np
 from glassfit.engines.boosting.features.binning import Binning
 from glassfit.engines.boosting.features.derived import Derived, column_shares
 from glassfit.engines.boosting.features.encoding import TableEncoder, code_buffer
-from glassfit.engines.boosting.model import prediction
-from glassfit.engines.boosting.model.trees import (
-    CATEGORY,
-    CUT,
-    FEATURE,
-    KIND,
-    LEAF,
-    SWEEP_ROWS,
-    Tree,
-    children_of,
-)
+from glassfit.engines.boosting.model import prediction, trees
+from glassfit.engines.boosting.model.trees import CATEGORY, CUT, FEATURE, KIND, LEAF, SWEEP_ROWS, Tree
 from glassfit.losses.links import INVERSE_LINKS
 from glassfit.runtime.arrays import Bytes, Floats, Int32s, Ints, Matrix
 from glassfit.runtime.storable import require, storable
@@ -96,7 +87,7 @@ class Forest:
     @cached_property
     def children(self) -> Int32s:
         """Each split's left and right child, within its tree: a split's number, or `~leaf`."""
-        return children_of(self.splits, self.tree_starts)
+        return trees.children_of(self.splits, self.tree_starts)
 
     def tree(self, index: int) -> tuple[Tree, slice]:
         """One tree, and its rows in `values` and `covers`."""
@@ -132,17 +123,17 @@ class Forest:
 
     @cached_property
     def _sweepable(self) -> bool:
-        return prediction.can_sweep(self.tree_starts)
+        return bool((np.diff(self.tree_starts) <= trees.MAX_SWEPT_SPLITS).all())
 
     def add_stages(self, codes: Bytes, raw: Floats, first: int, last: int) -> None:
         """Add stages `first` to `last`, counted from 0, to `raw`, which is (row, output)."""
         span = first * self.trees_per_stage, last * self.trees_per_stage
-        trees = self.sets, self.tree_starts, self.values, *span
-        if len(raw) >= prediction.FEWEST_SWEPT_ROWS and self._sweepable:
+        arrays = self.sets, self.tree_starts, self.values, *span
+        if len(raw) >= prediction.MIN_SWEPT_ROWS and self._sweepable:
             scratch = np.empty(SWEEP_ROWS, np.uint8), np.empty(SWEEP_ROWS)
-            prediction.add_swept(self.splits, *trees, codes, raw, *scratch)
+            prediction.add_swept(self.splits, *arrays, codes, raw, *scratch)
         else:
-            prediction.add_walked(self.splits, self.children, *trees, codes, raw)
+            prediction.add_walked(self.splits, self.children, *arrays, codes, raw)
 
     def start(self, n_rows: int, margin: Floats | None) -> Floats:
         raw = np.empty((n_rows, len(self.base)))
@@ -160,7 +151,7 @@ class Forest:
         return raw
 
     def predict_finite(self, values: Matrix, n_threads: int) -> Floats | None:
-        """The same for a matrix in row order that nobody has checked; `None` if a cell is not finite.
+        """The same for a row-major matrix that has not been validated; `None` if a cell is not finite.
 
         Checking on the way saves a pass over the cells, which for a wide table is much of the work.
         """
@@ -174,7 +165,7 @@ class Forest:
         def predict_block(start: int, stop: int) -> None:
             nonlocal finite
             codes = code_buffer(len(self.binnings), stop - start)
-            if finite and self._encoder.columns.write(values[start:stop], codes, vet=True):
+            if finite and self._encoder.columns.write(values[start:stop], codes, validate=True):
                 self.add_stages(codes, raw[start:stop], 0, self.n_stages)
             else:
                 finite = False

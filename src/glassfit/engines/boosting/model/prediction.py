@@ -1,13 +1,14 @@
-"""Adding up trees: a sweep for a batch, and a walk for a few rows or a very large tree."""
+"""Adding up trees. A *sweep* applies each split to a whole batch of rows with vector instructions. A *walk*
+takes one row from root to leaf, which is quicker for a few rows or a very large tree."""
 
 from glassfit.engines.boosting.features.encoding import SOURCE, code_of
-from glassfit.engines.boosting.model.trees import MOST_SWEPT_SPLITS, SWEEP_ROWS, sweep, walk
+from glassfit.engines.boosting.model.trees import SWEEP_ROWS, sweep, walk
 from glassfit.runtime.arrays import Bytes, Floats, Int32s, Matrix
 from glassfit.runtime.finite import cells_are_finite
 from glassfit.runtime.jit.compile import loop
 from glassfit.runtime.jit.vector import get, int64, load, put, store
 
-FEWEST_SWEPT_ROWS = 6
+MIN_SWEPT_ROWS = 6
 
 
 @loop
@@ -47,7 +48,7 @@ def add_swept(
     leaves: Bytes,
     sums: Floats,
 ) -> None:
-    """The same sums in the same order, for whole stages of trees of at most `MOST_SWEPT_SPLITS` splits."""
+    """The same sums in the same order, for whole stages of trees of at most `MAX_SWEPT_SPLITS` splits."""
     width, n_outputs = values.shape[1], raw.shape[1]
     for first in range(0, len(raw), SWEEP_ROWS):
         block = raw[first : first + SWEEP_ROWS]
@@ -90,7 +91,3 @@ def predict_row(
         put(codes, f, code_of(get(row, plan[f, SOURCE]), plan, f, edges, level_codes))
     add_walked(splits, children, sets, starts, values, int64(0), len(starts) - 1, codes, raw)
     return cells_are_finite(row, int64(0), row.size)
-
-
-def can_sweep(starts: Int32s) -> bool:
-    return bool((starts[1:] - starts[:-1] <= MOST_SWEPT_SPLITS).all())

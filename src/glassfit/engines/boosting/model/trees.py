@@ -2,7 +2,7 @@
 
 Every row starts in leaf 0. Split k takes the rows of one leaf: those that go left stay in it, and
 those that go right form leaf k + 1. A split is four integers: that `LEAF`, its `FEATURE`, its
-`KIND` and its `CUT`. Codes up to the cut go left, but for code 0, a missing value, which goes as
+`KIND` and its `CUT`. Codes up to the cut go left, except for code 0, a missing value, which goes as
 the kind says. For a `CATEGORY` the cut is a row of `sets`: 256 bits, set for codes that go left.
 """
 
@@ -18,7 +18,7 @@ from glassfit.runtime.jit.vector import get, int64, load, look_up, put, reinterp
 LEAF, FEATURE, KIND, CUT = range(4)
 MISSING_LEFT, MISSING_RIGHT, CATEGORY = range(3)
 
-MOST_SWEPT_SPLITS = 255  # leaf numbers must fit in a byte
+MAX_SWEPT_SPLITS = 255  # leaf numbers must fit in a byte
 SWEEP_ROWS = 1024
 _BIT_OF = np.array([1 << (k % 8) for k in range(16)], np.uint8)
 
@@ -112,7 +112,7 @@ def _walk_rows(
 
 
 def leaf_buffer(n_splits: int, codes: Bytes) -> NDArray[Any]:
-    return np.empty(codes.shape[1], np.uint8 if n_splits <= MOST_SWEPT_SPLITS else np.int32)
+    return np.empty(codes.shape[1], np.uint8 if n_splits <= MAX_SWEPT_SPLITS else np.int32)
 
 
 def route(tree: Tree, codes: Bytes, start: int, stop: int, leaves: NDArray[Any]) -> None:
@@ -122,16 +122,3 @@ def route(tree: Tree, codes: Bytes, start: int, stop: int, leaves: NDArray[Any])
     else:
         children = children_of(tree.splits, np.array([0, len(tree.splits)], np.int32))
         _walk_rows(tree.splits, children, tree.sets, codes, start, stop, leaves)
-
-
-@loop
-def _deepest(splits: Int32s, depths: Int32s) -> int:
-    deepest = depths[0] = 0
-    for k in range(len(splits)):
-        depths[k + 1] = depths[splits[k, LEAF]] = depths[splits[k, LEAF]] + 1
-        deepest = max(deepest, depths[k + 1])
-    return deepest
-
-
-def depth_of(tree: Tree) -> int:
-    return _deepest(tree.splits, np.empty(len(tree.splits) + 1, np.int32))

@@ -3,23 +3,21 @@
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
-from glassfit.engines.boosting.features.layout import HistogramLayout
 from glassfit.engines.boosting.model.assembly import FittedTree
 from glassfit.engines.boosting.model.trees import Tree
 from glassfit.engines.boosting.tree import workspace
 from glassfit.engines.boosting.tree.growth import grow
 from glassfit.engines.boosting.tree.workspace import BinnedTable, TreeWorkspace
 from glassfit.runtime import progress, threads
-from glassfit.runtime.arrays import Bytes
-from glassfit.runtime.jit import team
+from glassfit.runtime.arrays import Bytes, Ints
+from glassfit.runtime.jit import task_queue
 
-_LINGER = 4000  # about a millisecond: helpers outstay the Python between two trees
 _ROWS_A_BIN = 4  # with fewer for each thread, partial histograms cost more than they save
 _NEVER = 2**62
 
 
-def _fewest_by_rows(table: BinnedTable, n_threads: int) -> int:
-    """The size from which a leaf is tallied by rows. Many groups share out well enough as they are."""
+def _min_by_rows(table: BinnedTable, n_threads: int) -> int:
+    """The leaf size from which threads share a histogram by rows. With many groups, by features is enough."""
     features = table.features
     if len(table.groups) > 4 * n_threads:
         return _NEVER
@@ -27,69 +25,56 @@ def _fewest_by_rows(table: BinnedTable, n_threads: int) -> int:
     return int(_ROWS_A_BIN * min(n_threads, 8) * (features["n_bins"] + 16).sum() / n_columns)
 
 
-class Order(NamedTuple):
+class TreeRequest(NamedTuple):
     output: int
     key: int
     sample_key: int
 
 
-class Grown(NamedTuple):
-    """A tree's values mean nothing unless the grower finishes trees, nor its total losses without a pass."""
+class GrownTree(NamedTuple):
+    """The leaf values are set only if the grower `finishes` trees, and the losses only with a `loss_pass`."""
 
     fitted: FittedTree
     depth: int
     n_sampled: int
     train_loss: float
-    held_loss: float
+    valid_loss: float
 
 
 class Grower:
-    """If it `finishes` trees, it also adds them to the scores, and then runs `loss_pass`, if there is one.
-    With `linger`, helpers wait in compiled code from one tree to the next."""
+    """Grows trees. The booster sets `finishes`, `loss_pass` and `idle_spins` in the workspace's state."""
 
-    def __init__(
-        self,
-        table: BinnedTable,
-        layout: HistogramLayout,
-        space: TreeWorkspace,
-        finishes: bool,
-        loss_pass: int,
-        linger: bool,
-    ) -> None:
-        self.table, self.space = table, space
-        self.ledger = workspace.make_ledger(space, layout.members, workspace.MOST_ORDERS if finishes else 1)
-        n_threads, state = len(space.desks.notes), space.state
+    def __init__(self, table: BinnedTable, space: TreeWorkspace, members: Ints) -> None:
+        self.table, self.space, self.grower_state = table, space, workspace.make_grower_state(space, members)
+        n_threads, is_large = len(space.scratch.counters), len(self.grower_state.ordered_rows) > 0
         self._helpers: list[Future[bool] | None] = [None] * (n_threads - 1)
-        state[workspace.FINISHES], state[workspace.LOSS_PASS] = finishes, loss_pass
-        state[workspace.LINGER] = _LINGER if linger else 0
-        is_large = len(self.ledger.ordered_rows) > 0
-        state[workspace.FEWEST_BY_ROWS] = _NEVER if is_large else _fewest_by_rows(table, n_threads)
+        space.state["min_by_rows"] = _NEVER if is_large else _min_by_rows(table, n_threads)
 
-    def grow(self, orders: list[Order]) -> list[Grown]:
+    def grow(self, requests: list[TreeRequest]) -> list[GrownTree]:
         """One tree after another, each on its output's gradients in the table. Overflow ends them early."""
-        space, ledger = self.space, self.ledger
-        ledger.orders[list(Order._fields)][: len(orders)] = orders
-        space.state[[workspace.N_SPLITS, workspace.N_GROWN, workspace.N_ORDERED]] = -1, 0, len(orders)
+        space, state, own = self.space, self.space.state, self.grower_state
+        own.requests[list(TreeRequest._fields)][: len(requests)] = requests
+        state["n_splits"], state["n_grown"], state["n_requested"] = -1, 0, len(requests)
         try:
-            team.set_in_session(space.board, True)
+            task_queue.set_open(space.queue, True)
             for at, helper in enumerate(self._helpers):
                 if helper is None or helper.done():
-                    self._helpers[at] = threads.start(grow, self.table, space, ledger, at + 1)
-            while not grow(self.table, space, ledger, 0):
+                    self._helpers[at] = threads.start(grow, self.table, space, own, at + 1)
+            while not grow(self.table, space, own, 0):
                 progress.stop_if_cancelled()
         finally:
-            team.set_in_session(space.board, False)
-        outcomes = ledger.orders[: space.state[workspace.N_GROWN]].tolist()
-        return [self._collect(at, *outcome[len(Order._fields) :]) for at, outcome in enumerate(outcomes)]
+            task_queue.set_open(space.queue, False)
+        outcomes, n_given = own.requests[: state["n_grown"]].tolist(), len(TreeRequest._fields)
+        return [self._collect(at, *outcome[n_given:]) for at, outcome in enumerate(outcomes)]
 
-    def _collect(self, at: int, n_splits: int, n_sets: int, *figures: Any) -> Grown:
-        ledger = self.ledger
-        splits, gains = ledger.splits[at, :n_splits].copy(), ledger.gains[at, :n_splits].copy()
-        values, covers = ledger.values[at, : n_splits + 1].copy(), ledger.covers[at, : n_splits + 1].copy()
-        tree = Tree(splits, ledger.sets[at, :n_sets].copy(), gains)
-        return Grown(FittedTree(tree, values, covers), *figures)
+    def _collect(self, at: int, n_splits: int, n_sets: int, *figures: Any) -> GrownTree:
+        space, own = self.space, self.grower_state
+        splits, gains = space.splits[at, :n_splits].copy(), own.gains[at, :n_splits].copy()
+        values, covers = own.values[at, : n_splits + 1].copy(), own.covers[at, : n_splits + 1].copy()
+        tree = Tree(splits, space.sets[at, :n_sets].copy(), gains)
+        return GrownTree(FittedTree(tree, values, covers), *figures)
 
     @property
     def leaf_of(self) -> Bytes | None:
-        """Each row's leaf in the latest tree, unless that is too large to have kept it."""
-        return None if len(self.ledger.ordered_rows) else self.space.leaf_of
+        """Each row's leaf in the latest tree, unless it has too many leaves for a byte."""
+        return None if len(self.grower_state.ordered_rows) else self.space.leaf_of

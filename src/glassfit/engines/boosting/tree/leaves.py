@@ -20,17 +20,17 @@ Leaves = NDArray[Any]  # each row's leaf
 
 
 @loop
-def set_scales(peaks: Floats, all_rules: Record, scales: Floats) -> None:
-    """The ticks for each output's gradient and hessian; then those for a weight, and its unit."""
+def set_scales(max_abs: Floats, all_rules: Record, scales: Floats) -> None:
+    """The quantisation scales of each output's gradient and hessian; then a weight's, and its unit."""
     rules = all_rules[0]
-    for at in range(peaks.size):
-        put(scales, at, rules.leaf_ticks / max(get(peaks, at), 1e-280))
-    scales[-1, 0], scales[-1, 1] = rules.leaf_ticks + 1, rules.weight_scale
+    for at in range(max_abs.size):
+        put(scales, at, rules.leaf_levels / max(get(max_abs, at), 1e-280))
+    scales[-1, 0], scales[-1, 1] = rules.leaf_levels + 1, rules.weight_scale
 
 
 @loop
 def read_totals(totals: Ints, scales: Floats, all_rules: Record, sums: Floats, covers: Floats) -> None:
-    """From ticks to each leaf's weight, and `sums`: (gradient and penalised hessian, output, leaf)."""
+    """From quantised totals to `covers`, and to `sums`: (gradient and penalised hessian, output, leaf)."""
     rules, unit = all_rules[0], scales[-1, 1]
     for leaf in range(len(covers)):
         for output in range(len(totals) - 1):
@@ -40,9 +40,9 @@ def read_totals(totals: Ints, scales: Floats, all_rules: Record, sums: Floats, c
         covers[leaf] = (totals[-1, leaf, 0] + totals[-1, leaf, 1]) / (scales[-1, 0] * unit)
 
 
-def scales_for(peaks: Floats, rules: Record) -> Floats:
-    scales = np.empty((len(peaks) + 1, 2))
-    set_scales(peaks, rules, scales)
+def scales_for(max_abs: Floats, rules: Record) -> Floats:
+    scales = np.empty((len(max_abs) + 1, 2))
+    set_scales(max_abs, rules, scales)
     return scales
 
 
@@ -64,7 +64,7 @@ def add_by_leaf(
     scales: Floats,
     totals: Ints,
 ) -> None:
-    """Add up in ticks, for rows `start` to `stop`.
+    """Add up quantised values, for rows `start` to `stop`.
 
     `totals` is (output, leaf, 2): the sampled rows' gradient and hessian for each output of `pairs`,
     then one more plane for the weight of all rows.
@@ -73,16 +73,16 @@ def add_by_leaf(
     for output in range(n_outputs):
         source, sums, scale = pairs[output], totals[output], load(scales, 2 * output, 2)
         for i in range(start, stop):
-            ticks = multiply_add(load(source, 2 * i, 2), scale, ROUNDER)
+            quantised = multiply_add(load(source, 2 * i, 2), scale, ROUNDER)
             if len(weight):
-                ticks = multiply_add(ticks - ROUNDER, get(weight, i) * unit, ROUNDER)
-            whole, at = reinterpret(ticks, np.int64) - ROUNDER_BITS, 2 * get(leaves, i)
+                quantised = multiply_add(quantised - ROUNDER, get(weight, i) * unit, ROUNDER)
+            whole, at = reinterpret(quantised, np.int64) - ROUNDER_BITS, 2 * get(leaves, i)
             if len(sampled):
                 whole = whole & -int64(get(sampled, i))
             store(sums, at, load(sums, at, 2) + whole)
     covers, per_row = totals[n_outputs], scales[-1, 0] * unit
     for i in range(start, stop):
-        at = 2 * get(leaves, i) + (i & 1)  # two counters in turn, so that a run of one leaf does not queue
+        at = 2 * get(leaves, i) + (i & 1)  # two counters in turn, so that a run of one leaf does not stall
         put(covers, at, get(covers, at) + rounded(get(weight, i) * per_row if len(weight) else per_row))
 
 
@@ -162,15 +162,15 @@ def best_shifts(
 
 @loop
 def _clamp(splits: Int32s, directions: Ints, values: Floats, hessians: Floats, work: Floats) -> None:
-    means, mass, lower, upper, lefts, rights = work[0], work[1], work[2], work[3], work[4], work[5]
+    means, weights, lower, upper, lefts, rights = work[0], work[1], work[2], work[3], work[4], work[5]
     for leaf in range(len(values)):
-        means[leaf], mass[leaf] = values[leaf], hessians[leaf]
+        means[leaf], weights[leaf] = values[leaf], hessians[leaf]
     # Undo the splits, last first, to learn each side's value: its leaves' weighted mean.
     for k in range(len(splits) - 1, -1, -1):
         leaf = splits[k, LEAF]
         lefts[k], rights[k] = means[leaf], means[k + 1]
-        mass[leaf] += mass[k + 1]
-        means[leaf] += (means[k + 1] - means[leaf]) * mass[k + 1] / mass[leaf]
+        weights[leaf] += weights[k + 1]
+        means[leaf] += (means[k + 1] - means[leaf]) * weights[k + 1] / weights[leaf]
     lower[0], upper[0] = -np.inf, np.inf
     for k in range(len(splits)):
         leaf, direction = splits[k, LEAF], directions[splits[k, FEATURE]]

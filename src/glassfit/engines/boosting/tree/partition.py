@@ -52,9 +52,9 @@ def partition(rows: Int32s, codes: Bytes, goes_left: Bytes, spare: Int32s) -> in
 
 
 @routine
-def gather(rows: Int32s, words: Ints, at: int, picked_words: Ints) -> None:
-    """Copy the rows' words to position `at`, where a histogram can read them in sequence."""
-    for plane in range(len(words)):
-        source, target = words[plane], picked_words[plane, at:]
+def gather(rows: Int32s, quantised: Ints, at: int, picked_gradients: Ints) -> None:
+    """Copy the rows' quantised gradients to position `at`, where a histogram can read them in sequence."""
+    for plane in range(len(quantised)):
+        source, target = quantised[plane], picked_gradients[plane, at:]
         for i in range(len(rows)):
             put(target, i, get(source, get(rows, i)))

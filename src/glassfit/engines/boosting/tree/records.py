@@ -1,4 +1,4 @@
-"""The records that the grower's loops share. Gradient sums in them are in ticks: see `ticks.py`."""
+"""The structured dtypes that the grower's loops share. `quantisation.py` explains their integer sums."""
 
 from typing import Any
 
@@ -14,30 +14,38 @@ def _record(integers: str, floats: str = "") -> np.dtype[np.void]:
     return np.dtype({"names": names, "formats": formats, "itemsize": -(-len(names) // 8) * 64})
 
 
-# A feature's `offset` in a histogram, its `direction` (a constraint of -1, 0 or 1) and a search's `cost`.
-# It is tallied from a `column` of a `group`. In a bundle, its bins begin at `first_code` and it has a
-# `usual_bin`, which is otherwise -1.
-FEATURE = _record("offset n_bins is_category direction cost group column first_code usual_bin")
+# A feature's `offset` in a histogram, its monotonic `direction` (-1, 0 or 1) and the `cost` of searching it.
+# Its codes are in one `column` of a feature `group`. If it shares that column with others (a bundle), its
+# bins begin at `first_code` and it has a `most_freq_bin`, which is otherwise -1.
+FEATURE = _record("offset n_bins is_category direction cost group column first_code most_freq_bin")
 
-# What holds for a whole tree; `rules.py` fills it in and explains it.
+# The parameters of one tree; `rules.py` fills them in and explains them.
 RULES = _record(
     "max_leaves max_depth min_count min_category_count constrained n_in_tree n_per_split n_thresholds "
     "packed hessian_bits count_bits sample_limit key sample_key output random_thresholds",
-    "rate leaf_l2 leaf_min_hessian split_noise gradient_ticks hessian_ticks leaf_ticks weight_scale "
+    "rate leaf_l2 leaf_min_hessian split_noise gradient_levels hessian_levels leaf_levels weight_scale "
     "count_scale count_cap gradient_scale hessian_scale l2 min_hessian gain_unit",
 )
 
-# A leaf's `mass` is its hessian and count in one integer. Its `key` depends only on the path from the
-# root. `lower` and `upper` bound its value under monotonic constraints. In a large tree, it owns
+# A leaf's `hessian_sum` has its row count in the low bits. Its random `key` depends only on the path from
+# the root. `lower` and `upper` bound its value under monotonic constraints. In a large tree, it owns
 # `start` to `stop` of the ordered rows. `slot` holds its histogram, which may be `narrow`. The rest
-# follows from these, and is set by `cuts.prepare`.
+# follows from these, and is set by `gain.prepare`.
 LEAF = _record(
-    "gradient mass key depth slot narrow start stop gradient_shift count_bits hessian_mask",
+    "gradient hessian_sum key depth slot narrow start stop gradient_shift count_bits hessian_mask",
     "lower upper hessian mean smallest_product own_score gain_offset",
 )
 
-# One tree that a grower is asked for, and then how it turned out. The losses are totals.
-ORDER = _record("output key sample_key n_splits n_sets depth n_sampled", "train_loss held_loss")
+# The grower's progress. The first eight fields, which every task reads, fill one cache line: the current
+# `job`, its rows a task (`span`), the two newest leaves, and whether their histogram is built `by_rows`.
+# The last four are fixed for the fit.
+STATE = _record(
+    "job span smaller larger by_rows n_splits n_grown idle_spins n_requested n_sets n_open n_free n_slots "
+    "min_by_rows finishes loss_pass block"
+)
 
-# The best split found for a leaf. Numbers go left up to bin `cut`; categories, up to that rank.
+# One tree that a grower is asked for, and then how it turned out. The losses are totals.
+TREE_REQUEST = _record("output key sample_key n_splits n_sets depth n_sampled", "train_loss valid_loss")
+
+# The best split found for a leaf. Numbers go left up to bin `cut`; sorted categories, up to that rank.
 CANDIDATE = _record("feature cut missing_left", "gain")

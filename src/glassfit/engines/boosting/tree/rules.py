@@ -1,13 +1,15 @@
 """The rules are a fit's settings as the loops read them, and what changes from one tree to the next.
 
-`l2` and `min_hessian` are in the present tree's ticks; their `leaf_` twins are in the loss's own units.
+`l2` and `min_hessian` are on the current tree's quantised scale. `leaf_l2` and `leaf_min_hessian` are the
+same in the loss's own units.
 """
 
 import math
+from typing import NamedTuple
 
 from glassfit.engines.boosting.settings import BoostingSettings
 from glassfit.engines.boosting.tree import records
-from glassfit.engines.boosting.tree.quantisation import Precision
+from glassfit.engines.boosting.tree.quantisation import plan_precision
 from glassfit.engines.boosting.tree.records import Record
 from glassfit.engines.boosting.tree.sampling import sample_limit
 from glassfit.losses.base import Loss
@@ -20,18 +22,17 @@ from glassfit.runtime.jit.compile import inline
 _MIN_HESSIAN = 1e-3  # in a leaf; a Newton step from less is mostly noise
 
 
-def kind_of_weights(weight: Floats) -> str:
-    return "none" if not len(weight) else "whole" if (weight == weight.round()).all() else "fractional"
+class BoosterSetup(NamedTuple):
+    """What a booster is given besides its rows. `base` is the starting raw score of each output."""
+
+    features: Record
+    base: Floats
+    loss: Loss
+    settings: BoostingSettings
+    seed: int
 
 
-def plan_precision(
-    n_rows: int, total_weight: float, weights: str, loss: Loss, settings: BoostingSettings
-) -> Precision:
-    constant_hessian = isinstance(loss, SquaredError | KinkedLoss)
-    return Precision.plan(n_rows, total_weight, weights, constant_hessian, settings)
-
-
-def most_splits(settings: BoostingSettings, n_rows: int, total_weight: float) -> int:
+def split_limit(settings: BoostingSettings, n_rows: int, total_weight: float) -> int:
     by_size = min(n_rows, math.ceil((total_weight + n_rows / 16) / settings.min_samples_leaf))
     by_depth = 2 ** min(settings.max_depth or 40, 40)
     return int(max(2, min(by_size, settings.max_leaf_nodes or by_size, by_depth))) - 1
@@ -49,21 +50,22 @@ def _feature_counts(settings: BoostingSettings, n_features: int) -> tuple[int, i
     if settings.thin_trees:
         n_in_tree = min(n_features, math.ceil(max(2.5 * math.sqrt(n_features), 0.35 * n_features)))
         return n_in_tree, n_in_tree
-    # Half of the thinning is done once a tree, where it saves histograms, and half at each split.
+    # Half of the feature sampling is done once a tree, where it saves histograms, and half at each split.
     n_per_split = math.ceil(settings.max_features * n_features)
     return max(n_per_split, round(math.sqrt(settings.max_features) * n_features)), n_per_split
 
 
-def make_rules(
-    settings: BoostingSettings, precision: Precision, features: Record, loss: Loss, base: Floats
-) -> Record:
+def make_rules(setup: BoosterSetup, n_rows: int, total_weight: float, weights: str) -> Record:
     """An array of one record. Each tree then sets its `key`, `sample_key` and `output`."""
+    features, base, loss, settings, _ = setup
+    constant_hessian = isinstance(loss, SquaredError | KinkedLoss)
+    precision = plan_precision(n_rows, total_weight, weights, constant_hessian, settings)
     n_in_tree, n_per_split = _feature_counts(settings, len(features))
-    values = vars(precision) | {
+    values = precision | {
         "max_leaves": settings.max_leaf_nodes or -1,
         "max_depth": settings.max_depth or 2**62,
-        "min_count": settings.min_samples_leaf * precision.count_scale,
-        "min_category_count": settings.min_category_rows * precision.count_scale,
+        "min_count": settings.min_samples_leaf * precision["count_scale"],
+        "min_category_count": settings.min_category_rows * precision["count_scale"],
         "count_cap": settings.min_samples_leaf,
         "constrained": features["direction"].any(),
         "n_in_tree": n_in_tree,
@@ -86,17 +88,17 @@ def tree_key(seed: int, stage: int, output: int) -> int:
 
 
 @inline
-def _scale(ticks: float, peak: float) -> float:
-    return ticks / peak if peak > 1e-290 else 1.0
+def _scale(levels: float, largest: float) -> float:
+    return levels / largest if largest > 1e-290 else 1.0
 
 
 @inline
-def begin_tree(rules: Record, peaks: Floats) -> None:
-    """Set the scales from the largest gradient and hessian. `gain_unit` turns gains from ticks into loss."""
+def begin_tree(rules: Record, max_abs: Floats) -> None:
+    """Set the scales from the largest gradient and hessian. `gain_unit` turns quantised gains into loss."""
     # One tree in four still tries every cut, so that a sharp step is found exactly.
     rules.random_thresholds = rules.n_thresholds if rules.key % 4 else 0
-    rules.gradient_scale = gradient_scale = _scale(rules.gradient_ticks, peaks[0])
-    rules.hessian_scale = hessian_scale = _scale(rules.hessian_ticks, peaks[1])
+    rules.gradient_scale = gradient_scale = _scale(rules.gradient_levels, max_abs[0])
+    rules.hessian_scale = hessian_scale = _scale(rules.hessian_levels, max_abs[1])
     rules.l2 = rules.leaf_l2 * hessian_scale * rules.weight_scale
     rules.min_hessian = max(0.5, rules.leaf_min_hessian * hessian_scale * rules.weight_scale)
     rules.gain_unit = hessian_scale / gradient_scale / gradient_scale / rules.weight_scale / 2

@@ -15,20 +15,15 @@ def sample_limit(subsample: float) -> int:
     return min(int(subsample * 2**63), 2**63 - 1)
 
 
-@inline
+@loop
 def mark_sample(key: int, limit: int, first_row: int, out: Bytes) -> None:
     for i in range(len(out)):
         put(out, i, mix(key, first_row + i) <= limit)
 
 
-@loop
-def _mark_sample(key: int, limit: int, first_row: int, out: Bytes) -> None:
-    mark_sample(key, limit, first_row, out)
-
-
 def draw_sample(seed: int, stage: int, subsample: float, first_row: int, out: Bytes) -> None:
     """Mark the rows that a stage samples, each with chance `subsample`."""
-    _mark_sample(sample_key(seed, stage), sample_limit(subsample), first_row, out)
+    mark_sample(sample_key(seed, stage), sample_limit(subsample), first_row, out)
 
 
 @inline

@@ -14,7 +14,7 @@ from glassfit.runtime.jit.vector import get, put
 def sketch(pairs: Floats, key: int, start: int, stop: int, out: Floats) -> None:
     """Write the mixture's gradient and hessian for some rows to `out`, which is (row, 2).
 
-    Half of the classes count in it as they are, and the others with their sign turned.
+    Half of the classes enter it with a plus sign, and the others with a minus.
     """
     block, needed = out[start:stop], len(pairs) // 2
     for at in range(block.size):

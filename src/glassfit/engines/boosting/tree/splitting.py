@@ -1,4 +1,4 @@
-"""A split parts a leaf's rows in two by one feature, at the cut of highest gain.
+"""The search for a leaf's best split, and the two children that it makes.
 
 Bin 0 holds missing values. Numbers are cut at a bin, with the missing rows tried on either side.
 Categories are ranked by G / H and cut at a rank, which finds the best of all subsets (Fisher, 1958).
@@ -12,7 +12,7 @@ from glassfit.engines.boosting.tree.gain import (
     count_below,
     count_of,
     decode,
-    mass_plane,
+    hessian_offset,
     step_of,
 )
 from glassfit.engines.boosting.tree.records import Record
@@ -28,13 +28,14 @@ Scratch = tuple[Ints, Int32s, Floats]  # cumulative sums, an order of bins, and 
 
 
 @inline
-def _bin_words(histogram: Ints, feature: Record, leaf: Record, b: int) -> tuple[int, int]:
-    """The words of one bin alone."""
+def _bin_entry(histogram: Ints, feature: Record, leaf: Record, b: int) -> tuple[int, int]:
+    """One bin's own entries, from the cumulative ones."""
     at = feature.offset + b
-    masses = at + mass_plane(histogram, leaf)
+    hessians_at = at + hessian_offset(histogram, leaf)
     if b == 0:
-        return get(histogram, at), get(histogram, masses)
-    return get(histogram, at) - get(histogram, at - 1), get(histogram, masses) - get(histogram, masses - 1)
+        return get(histogram, at), get(histogram, hessians_at)
+    gradient = get(histogram, at) - get(histogram, at - 1)
+    return gradient, get(histogram, hessians_at) - get(histogram, hessians_at - 1)
 
 
 @routine
@@ -43,17 +44,18 @@ def _rank_categories(
 ) -> int:
     """Put the bins in `order[0]` by their Newton step, and cumulative sums in `sums`. Returns how many."""
     keys, n = order[1], 0
-    centre = step_of(leaf.gradient, leaf.mass, rules)
-    # A bin's step is drawn toward the leaf's, as if it had this much more hessian there.
-    prior = (leaf.mass >> rules.count_bits) * (rules.min_category_count / max(1, count_of(leaf.mass, rules)))
+    centre = step_of(leaf.gradient, leaf.hessian_sum, rules)
+    # A bin's step is shrunk toward the leaf's, as if it had this much more hessian there.
+    share = rules.min_category_count / max(1, count_of(leaf.hessian_sum, rules))
+    prior = (leaf.hessian_sum >> rules.count_bits) * share
     pool = 0, 0
     for b in range(feature.n_bins + 1):
-        words = pool if b == feature.n_bins else _bin_words(histogram, feature, leaf, b)
-        gradient, mass = decode(words[0], words[1], leaf, rules)
-        if b < feature.n_bins and count_of(mass, rules) < rules.min_category_count:
-            pool = pool[0] + words[0], pool[1] + words[1]
-        elif mass:
-            hessian = mass >> rules.count_bits
+        entry = pool if b == feature.n_bins else _bin_entry(histogram, feature, leaf, b)
+        gradient, hessian_sum = decode(entry, leaf, rules)
+        if b < feature.n_bins and count_of(hessian_sum, rules) < rules.min_category_count:
+            pool = pool[0] + entry[0], pool[1] + entry[1]
+        elif hessian_sum:
+            hessian = hessian_sum >> rules.count_bits
             step = np.float32((-gradient - centre * hessian) / (hessian + prior + 1e-9))
             bits = int64(reinterpret(step, np.int32))
             # The bin in the low bits makes the keys distinct, so that counting smaller ones ranks them.
@@ -69,8 +71,8 @@ def _rank_categories(
     for rank in range(n + 3):
         if rank < n:
             b = get(order, rank)
-            words = pool if b == _POOL else _bin_words(histogram, feature, leaf, b)
-            totals = totals[0] + words[0], totals[1] + words[1]
+            entry = pool if b == _POOL else _bin_entry(histogram, feature, leaf, b)
+            totals = totals[0] + entry[0], totals[1] + entry[1]
         put(sums, rank, totals[0])
         put(sums, SCRATCH_BINS + rank, totals[1])
     return n
@@ -81,16 +83,16 @@ def _draw_cuts(
     histogram: Ints, feature: Record, leaf: Record, rules: Record, key: int, sums: Ints, cuts: Int32s
 ) -> int:
     """Copy the missing bin and a few random cuts, spread over the leaf's range, to `sums`."""
-    n, masses = rules.random_thresholds, feature.offset + mass_plane(histogram, leaf)
-    low = count_below(histogram, masses, feature.n_bins, rules.min_count, leaf)
-    too_many = count_of(leaf.mass, rules) - rules.min_count + 1
-    spacing = max(count_below(histogram, masses, feature.n_bins, too_many, leaf) - low, 0) * (1 / n)
+    n, hessians_at = rules.random_thresholds, feature.offset + hessian_offset(histogram, leaf)
+    low = count_below(histogram, hessians_at, feature.n_bins, rules.min_count, leaf)
+    too_many = count_of(leaf.hessian_sum, rules) - rules.min_count + 1
+    spacing = max(count_below(histogram, hessians_at, feature.n_bins, too_many, leaf) - low, 0) * (1 / n)
     phase = draw(key, 0) * 0.999999  # so that rounding cannot carry the last cut past the range
     for k in range((n + 4) & -4):
         cut = low + int((min(k, n) - 1 + phase) * spacing) if k else 0
         put(cuts, k, cut)
         put(sums, k, get(histogram, feature.offset + cut))
-        put(sums, SCRATCH_BINS + k, get(histogram, masses + cut))
+        put(sums, SCRATCH_BINS + k, get(histogram, hessians_at + cut))
     return n + 1  # type: ignore[no-any-return]
 
 
@@ -107,41 +109,41 @@ def search(
         source, first, n = sums, 0, _rank_categories(histogram, feature, leaf, rules, sums, order)
     elif drawn:
         source, first, n = sums, 0, _draw_cuts(histogram, feature, leaf, rules, key, sums, order)
-    has_missing = not feature.is_category and get(source, first + mass_plane(source, leaf)) != 0
+    has_missing = not feature.is_category and get(source, first + hessian_offset(source, leaf)) != 0
     noise = 1 + rules.split_noise * (2 * draw(key, 1) - 1) if rules.split_noise else 1.0
     for moved in range(1 + has_missing):
         gain, cut = best_cut(
-            source, first, n, moved, feature.direction, leaf, rules, 0.999 * best.gain / noise, scores
+            (source, first, n, moved), feature.direction, leaf, rules, 0.999 * best.gain / noise, scores
         )
-        if outranks(gain * noise, f, best):
+        if is_better(gain * noise, f, best):
             best.gain, best.feature = gain * noise, f
             best.cut, best.missing_left = get(order, cut) if drawn else cut, 1 - moved
 
 
 @inline
-def outranks(gain: float, feature: int, best: Record) -> bool:
+def is_better(gain: float, feature: int, best: Record) -> bool:
     return gain > best.gain or (gain == best.gain != 0 and feature < best.feature)  # type: ignore[no-any-return]
 
 
 @routine
-def settle(
+def resolve_split(
     histogram: Ints,
     feature: Record,
     leaf: Record,
     rules: Record,
-    sums: Ints,
-    order: Int32s,
+    scratch: Scratch,
     split: Record,
     goes_left: Bytes,
 ) -> tuple[int, int]:
-    """Mark the 256 codes that a chosen split sends left, and return their gradient and mass.
+    """Mark the 256 codes that a chosen split sends left, and return their gradient and hessian sums.
 
-    Codes that the leaf has not met, missing values among them, follow the heavier side.
+    Codes that the leaf has not seen, missing values among them, follow the side with more hessian.
     """
+    sums, order, _ = scratch
     if feature.is_category:
         n = _rank_categories(histogram, feature, leaf, rules, sums, order)
-        gradient, mass = decode(sums[0, split.cut], sums[1, split.cut], leaf, rules)
-        others_left = 2 * mass > leaf.mass
+        gradient, hessian_sum = decode((sums[0, split.cut], sums[1, split.cut]), leaf, rules)
+        others_left = 2 * hessian_sum > leaf.hessian_sum
         for rank in range(n):
             if order[0, rank] == _POOL:
                 others_left = rank <= split.cut
@@ -150,31 +152,34 @@ def settle(
         for rank in range(n):
             if order[0, rank] != _POOL:
                 goes_left[order[0, rank]] = rank <= split.cut
-        return gradient, mass
-    at, missing = feature.offset + split.cut, _bin_words(histogram, feature, leaf, int64(0))
-    gradient, mass = decode(get(histogram, at), get(histogram, at + mass_plane(histogram, leaf)), leaf, rules)
-    missing_gradient, missing_mass = decode(missing[0], missing[1], leaf, rules)
-    if not missing_mass:
-        split.missing_left = 2 * mass > leaf.mass
+        return gradient, hessian_sum
+    at, missing = feature.offset + split.cut, _bin_entry(histogram, feature, leaf, int64(0))
+    entry = get(histogram, at), get(histogram, at + hessian_offset(histogram, leaf))
+    gradient, hessian_sum = decode(entry, leaf, rules)
+    missing_gradient, missing_hessian = decode(missing, leaf, rules)
+    if not missing_hessian:
+        split.missing_left = 2 * hessian_sum > leaf.hessian_sum
     elif not split.missing_left:
-        gradient, mass = gradient - missing_gradient, mass - missing_mass
+        gradient, hessian_sum = gradient - missing_gradient, hessian_sum - missing_hessian
     cut = split.cut
     for code in range(256):
         goes_left[code] = code <= cut
     goes_left[0] = split.missing_left
-    return gradient, mass
+    return gradient, hessian_sum
 
 
 @inline
 def can_split(leaf: Record, rules: Record) -> bool:
-    return leaf.depth < rules.max_depth and count_of(leaf.mass, rules) >= 2 * rules.min_count  # type: ignore[no-any-return]
+    return leaf.depth < rules.max_depth and count_of(leaf.hessian_sum, rules) >= 2 * rules.min_count  # type: ignore[no-any-return]
 
 
 @inline
-def beget(left: Record, right: Record, gradient: int, mass: int, direction: int, rules: Record) -> None:
-    """Turn the leaf `left` into its left child, of that gradient and mass, and `right` into the other."""
-    right.gradient, right.mass = left.gradient - gradient, left.mass - mass
-    left.gradient, left.mass = gradient, mass
+def make_children(
+    left: Record, right: Record, left_sums: tuple[int, int], direction: int, rules: Record
+) -> None:
+    """Turn the leaf `left` into its left child, with those sums, and `right` into the other."""
+    right.gradient, right.hessian_sum = left.gradient - left_sums[0], left.hessian_sum - left_sums[1]
+    left.gradient, left.hessian_sum = left_sums
     left.depth = right.depth = left.depth + 1
     left.key, right.key = mix(left.key, -2), mix(left.key, -3)
     right.lower, right.upper = left.lower, left.upper

@@ -1,124 +1,103 @@
-"""The tasks that a team does in a workspace. A task is a span of rows, or some features of one group.
+"""The tasks that the threads share. A task is a span of rows, or some features of one group.
 
-A leaf with many rows is tallied *by rows*: each thread takes the rows that it has just picked into a
-partial histogram of its own. For any other, the picked rows are pooled and each thread takes some features.
+A large leaf's histogram is built *by rows*: each thread sums the rows that it has just picked into a partial
+histogram of its own. For any other leaf, the picked rows are pooled and each thread takes some features.
 """
 
 from glassfit.engines.boosting.model import trees
 from glassfit.engines.boosting.scores import ScoreArrays
-from glassfit.engines.boosting.tree import histogram, leaves
-from glassfit.engines.boosting.tree.histogram import HistogramOutput
+from glassfit.engines.boosting.tree import histogram, leaves, workspace
+from glassfit.engines.boosting.tree.histogram import HistogramOutput, RowBatch
 from glassfit.engines.boosting.tree.partition import gather, pick
-from glassfit.engines.boosting.tree.quantisation import PACKED_ROWS, make_words, raise_peaks
+from glassfit.engines.boosting.tree.quantisation import PACKED_ROWS, quantise, update_max_abs
 from glassfit.engines.boosting.tree.records import Record
 from glassfit.engines.boosting.tree.sampling import mark_sample
 from glassfit.engines.boosting.tree.sketch import sketch
 from glassfit.engines.boosting.tree.splitting import can_split, search
-from glassfit.engines.boosting.tree.workspace import (
-    BLOCK,
-    BUILD,
-    BY_ROWS,
-    CHUNK,
-    GRADIENT,
-    JOB,
-    LARGER,
-    LINGER,
-    LOSS_PASS,
-    MASS,
-    N_PICKED,
-    N_SPLITS,
-    PICK,
-    ROOT,
-    SEARCH,
-    SKETCH,
-    SMALLER,
-    SPAN,
-    SUM,
-    TALLIED,
-    BinnedTable,
-    TreeWorkspace,
-)
+from glassfit.engines.boosting.tree.workspace import BUILD, HAS_PARTIAL, SEARCH, BinnedTable, TreeWorkspace
 from glassfit.losses.passes import NO_PASS, run_pass
 from glassfit.runtime.arrays import Int32s, Ints
 from glassfit.runtime.jit.compile import inline, routine
-from glassfit.runtime.jit.team import clock, fetch_add, finish_task, next_task, post
+from glassfit.runtime.jit.task_queue import clock, fetch_add, finish_task, next_task, post
 from glassfit.runtime.jit.vector import get, int64, put
 
-_SKETCH_ROWS = 1024  # their sketch stays in the fastest cache while every class is added
+_SKETCH_ROWS = 1024  # their sketch stays in the L1 cache while every class is added
 
 
 @inline
-def share(table: BinnedTable, space: TreeWorkspace, job: int, n_tasks: int) -> None:
+def run_job(table: BinnedTable, space: TreeWorkspace, job: int, n_tasks: int) -> None:
     """Post a job, and work on it until it is done."""
-    space.state[JOB] = job
-    post(space.board, n_tasks)
-    serve(table, space, int64(0))
+    space.state.job = job
+    post(space.queue, n_tasks)
+    run_tasks(table, space, int64(0))
 
 
 @inline
-def share_rows(table: BinnedTable, space: TreeWorkspace, job: int, n_spans: int) -> None:
+def run_row_job(table: BinnedTable, space: TreeWorkspace, job: int, n_spans: int) -> None:
     """The same for the training rows, in about `n_spans` tasks."""
     n_rows = len(table.train.target)
-    space.state[SPAN] = span = max(CHUNK // 2, (n_rows // n_spans + 64) & -64)
-    share(table, space, job, -(-n_rows // span))
+    space.state.span = span = max(workspace.CHUNK // 2, (n_rows // n_spans + 64) & -64)
+    run_job(table, space, job, -(-n_rows // span))
 
 
 @routine
-def serve(table: BinnedTable, space: TreeWorkspace, thread: int) -> None:
-    """Do tasks: the leader until the posted job is done, a helper until the session ends."""
-    notes = space.desks.notes[thread]
+def run_tasks(table: BinnedTable, space: TreeWorkspace, thread: int) -> None:
+    """Do tasks: the leader until the posted job is done, a helper until the queue is closed."""
+    counters = space.scratch.counters[thread]
     while True:
-        task = next_task(space.board, thread == 0, space.state[LINGER])
+        task = next_task(space.queue, thread == 0, space.state.idle_spins)
         if task < 0:
             return
-        job, started, start = space.state[JOB], clock(), task * space.state[SPAN]
-        stop = min(start + space.state[SPAN], len(table.train.target))
-        if job == SKETCH:
+        job, started, start = space.state.job, clock(), task * space.state.span
+        stop = min(start + space.state.span, len(table.train.target))
+        if job == workspace.SKETCH:
             _sketch_rows(table, space, thread, start, stop)
-        elif job <= PICK:
+        elif job <= workspace.PICK:
             _pick_rows(table, space, thread, start, stop)
         elif job <= SEARCH:
-            _do_features(table, space, thread, task)
-        elif job == SUM:
+            _search_features(table, space, thread, task)
+        elif job == workspace.SUM:
             _sum_leaves(table.train, space, thread, start, stop)
         else:
             _update_block(table, space, thread, task)
-        notes[SEARCH if job == BUILD else job] += clock() - started
-        finish_task(space.board)
+        counters[SEARCH if job == BUILD else job] += clock() - started
+        finish_task(space.queue)
 
 
 @inline
 def _sketch_rows(table: BinnedTable, space: TreeWorkspace, thread: int, start: int, stop: int) -> None:
+    pairs, key = table.train.pairs, space.rules[0].key
     for first in range(start, stop, _SKETCH_ROWS):
-        sketch(table.train.pairs, space.rules[0].key, first, min(stop, first + _SKETCH_ROWS), table.guide[0])
-    raise_peaks(table.guide, start, stop, space.desks.peaks[thread])
+        sketch(pairs, key, first, min(stop, first + _SKETCH_ROWS), table.split_pairs[0])
+    update_max_abs(table.split_pairs, start, stop, space.scratch.max_abs[thread])
 
 
 @inline
 def _enter_root(table: BinnedTable, space: TreeWorkspace, first: int, stop: int) -> None:
     rules, sampled, weight = space.rules[0], space.sampled[first:stop], table.train.weight[first:stop]
     mark_sample(rules.sample_key, rules.sample_limit, first, sampled)
-    gradient, mass = make_words(
-        table.guide[rules.output, first:stop], weight, sampled, first, rules, space.words
+    gradient, hessian_sum = quantise(
+        table.split_pairs[rules.output, first:stop], weight, sampled, first, rules, space.quantised
     )
-    fetch_add(space.state, GRADIENT, gradient)
-    fetch_add(space.state, MASS, mass)
+    fetch_add(space.job_totals, workspace.GRADIENT, gradient)
+    fetch_add(space.job_totals, workspace.HESSIAN, hessian_sum)
     for row in range(first, stop):
         put(space.leaf_of, row, 0)
 
 
 @inline
 def _pick_rows(table: BinnedTable, space: TreeWorkspace, thread: int, start: int, stop: int) -> None:
-    """Take a span of rows into the root or through the latest split, and pass on the smaller leaf's."""
-    state, rows, n_waiting = space.state, space.desks.rows[thread], 0
-    at_root, smaller = state[JOB] == ROOT, state[SMALLER]
-    for first in range(start, stop, CHUNK):
-        n = min(CHUNK, stop - first)
+    """Take a span of rows into the root or through the latest split, and collect the smaller leaf's."""
+    state, rows, n_waiting = space.state, space.scratch.rows[thread], 0
+    at_root, smaller = state.job == workspace.ROOT, state.smaller
+    for first in range(start, stop, workspace.CHUNK):
+        n = min(workspace.CHUNK, stop - first)
         if at_root:
             _enter_root(table, space, first, first + n)
         else:
-            latest, codes = state[N_SPLITS] - 1, table.train.codes
-            trees.apply_split(space.splits, latest, space.sets, codes, first, n, space.leaf_of[first:])
+            latest, codes = state.n_splits - 1, table.train.codes
+            splits, sets = space.splits[state.n_grown], space.sets[state.n_grown]
+            trees.apply_split(splits, latest, sets, codes, first, n, space.leaf_of[first:])
         if at_root and not len(space.sampled):
             for i in range(n):
                 put(rows, n_waiting + i, first + i)
@@ -128,56 +107,54 @@ def _pick_rows(table: BinnedTable, space: TreeWorkspace, thread: int, start: int
         while n_waiting >= (PACKED_ROWS if first + n < stop else 1):
             n_passed = min(n_waiting, PACKED_ROWS)
             n_waiting -= n_passed  # the latest go first, so that the others need not move
-            _pass_on(table, space, thread, rows[n_waiting:], n_passed)
+            _collect_rows(table, space, thread, rows[n_waiting:], n_passed)
 
 
 @inline
-def _pass_on(table: BinnedTable, space: TreeWorkspace, thread: int, rows: Int32s, n: int) -> None:
-    """Tally the first `n` rows, or add them to the pool."""
-    at = fetch_add(space.state, N_PICKED, n)
-    if space.state[BY_ROWS]:
-        words = space.desks.words[thread]
-        gather(rows[:n], space.words, int64(0), words)
+def _collect_rows(table: BinnedTable, space: TreeWorkspace, thread: int, rows: Int32s, n: int) -> None:
+    """Sum the first `n` rows into this thread's histogram, or append them to the picked rows."""
+    at = fetch_add(space.job_totals, workspace.N_PICKED, n)
+    if space.state.by_rows:
+        quantised = space.scratch.quantised[thread]
+        gather(rows[:n], space.quantised, int64(0), quantised)
         for group in range(len(table.groups)):
             members = space.members[space.spans[group, 0] : space.spans[group, -1]]
-            _build(table, space, thread, members, rows, words, n)
-        space.desks.notes[thread, TALLIED] = 1
+            _build(table, space, thread, members, (rows, quantised, n))
+        space.scratch.counters[thread, HAS_PARTIAL] = 1
     else:
-        gather(rows[:n], space.words, at, space.picked_words)
+        gather(rows[:n], space.quantised, at, space.picked_gradients)
         for i in range(n):
             put(space.picked_rows, at + i, get(rows, i))
 
 
 @inline
-def _build(
-    table: BinnedTable, space: TreeWorkspace, thread: int, members: Ints, rows: Int32s, words: Ints, n: int
-) -> None:
-    leaf, notes, started = space.leaves[space.state[SMALLER]], space.desks.notes[thread], clock()
-    slot = thread - 1 if thread and space.state[BY_ROWS] else leaf.slot
-    target = HistogramOutput(space.histograms[slot], leaf.narrow != 0, notes[TALLIED] != 0)
-    if len(members):
-        codes, tally = table.groups[table.features[members[0]].group], space.desks.tallies[thread]
-        histogram.build(codes, table.features, members, rows, words, n, space.rules[0], tally, target)
+def _build(table: BinnedTable, space: TreeWorkspace, thread: int, members: Ints, batch: RowBatch) -> None:
+    leaf, counters, started = space.leaves[space.state.smaller], space.scratch.counters[thread], clock()
+    slot = thread - 1 if thread and space.state.by_rows else leaf.slot
+    target = HistogramOutput(space.histograms[slot], leaf.narrow != 0, counters[HAS_PARTIAL] != 0)
+    features, bin_sums = table.features, space.scratch.bin_sums[thread]
+    histogram.build(table.groups, features, members, batch, space.rules[0], bin_sums, target)
     spent = clock() - started
-    notes[BUILD] += spent
-    notes[SEARCH if space.state[JOB] == BUILD else space.state[JOB]] -= spent
+    counters[BUILD] += spent
+    counters[SEARCH if space.state.job == BUILD else space.state.job] -= spent
 
 
 @inline
-def _do_features(table: BinnedTable, space: TreeWorkspace, thread: int, task: int) -> None:
+def _search_features(table: BinnedTable, space: TreeWorkspace, thread: int, task: int) -> None:
     group, part = divmod(task, space.spans.shape[1] - 1)
     members = space.members[space.spans[group, part] : space.spans[group, part + 1]]
-    if space.state[JOB] == BUILD:
-        _build(table, space, thread, members, space.picked_rows, space.picked_words, space.state[N_PICKED])
+    if space.state.job == BUILD:
+        batch = space.picked_rows, space.picked_gradients, space.job_totals[workspace.N_PICKED]
+        _build(table, space, thread, members, batch)
     _search(table.features, space, thread, members, space.found[2 * task :])
 
 
 @inline
 def _add_partial_sums(features: Record, space: TreeWorkspace, members: Ints, leaf: Record) -> None:
-    """The leader tallied into the leaf's own slot, if at all, and each helper into its own."""
-    keep = space.desks.notes[0, TALLIED] != 0
-    for helper in range(1, len(space.desks.notes)):
-        if space.desks.notes[helper, TALLIED]:
+    """The leader summed into the leaf's own slot, if at all, and each helper into its own."""
+    keep = space.scratch.counters[0, HAS_PARTIAL] != 0
+    for helper in range(1, len(space.scratch.counters)):
+        if space.scratch.counters[helper, HAS_PARTIAL]:
             target, keep = HistogramOutput(space.histograms[leaf.slot], leaf.narrow != 0, keep), True
             for f in members:
                 histogram.add(target, space.histograms[helper - 1], features[f])
@@ -186,44 +163,46 @@ def _add_partial_sums(features: Record, space: TreeWorkspace, members: Ints, lea
 @routine
 def _search(features: Record, space: TreeWorkspace, thread: int, members: Ints, found: Record) -> None:
     """Complete both children's histograms for some features, and find each child's best split of those."""
-    state, rules, desks = space.state, space.rules[0], space.desks
-    scratch = desks.sums[thread], desks.orders[thread], desks.scores[thread]
-    smaller = space.leaves[state[SMALLER]]
-    tallied = space.histograms[smaller.slot]
-    if state[BY_ROWS]:
+    state, rules, own = space.state, space.rules[0], space.scratch
+    scratch = own.sums[thread], own.orders[thread], own.scores[thread]
+    smaller = space.leaves[state.smaller]
+    built = space.histograms[smaller.slot]
+    if state.by_rows:
         _add_partial_sums(features, space, members, smaller)
-    for child in range(2 if state[LARGER] >= 0 else 1):
-        leaf, best = space.leaves[state[SMALLER + child]], found[child]
+    for child in range(2 if state.larger >= 0 else 1):
+        leaf, best = space.leaves[state.larger if child else state.smaller], found[child]
         best.gain, sums = 0.0, space.histograms[leaf.slot]
         for f in members[: len(members) if can_split(leaf, rules) else 0]:
             if child:
-                histogram.subtract(sums, tallied, features[f], leaf.narrow + smaller.narrow, rules)
+                histogram.subtract(sums, built, features[f], leaf.narrow + smaller.narrow, rules)
             if space.allowed[child, f]:
                 search(sums, features, f, leaf, rules, scratch, best)
 
 
 @inline
 def _sum_leaves(train: ScoreArrays, space: TreeWorkspace, thread: int, start: int, stop: int) -> None:
-    pairs, totals = train.pairs[space.rules[0].output :][: len(space.scales) - 1], space.desks.totals[thread]
+    pairs = train.pairs[space.rules[0].output :][: len(space.scales) - 1]
+    totals = space.scratch.totals[thread]
     leaves.add_by_leaf(pairs, space.leaf_of, train.weight, space.sampled, start, stop, space.scales, totals)
 
 
 @inline
 def _update_block(table: BinnedTable, space: TreeWorkspace, thread: int, block: int) -> None:
-    """Add the finished tree to a block of rows, and evaluate the loss. Held-out blocks come last."""
-    state, desks, start = space.state, space.desks, block * space.state[BLOCK]
-    is_held = start >= len(table.train.target)
-    rows = table.held if is_held else table.train
-    if is_held:
-        start -= (len(table.train.target) + state[BLOCK] - 1) // state[BLOCK] * state[BLOCK]
-    stop = min(start + state[BLOCK], len(rows.target))
-    leaf_of = desks.leaves[thread] if is_held else space.leaf_of[start:]
-    if is_held:
-        trees.sweep(space.splits[: state[N_SPLITS]], space.sets, rows.codes, start, stop - start, leaf_of)
+    """Add the finished tree to a block of rows, and evaluate the loss. Validation blocks come last."""
+    state, own, start = space.state, space.scratch, block * space.state.block
+    is_validation = start >= len(table.train.target)
+    rows = table.valid if is_validation else table.train
+    if is_validation:
+        start -= (len(table.train.target) + state.block - 1) // state.block * state.block
+    stop = min(start + state.block, len(rows.target))
+    leaf_of = own.leaves[thread] if is_validation else space.leaf_of[start:]
+    if is_validation:
+        splits, sets = space.splits[state.n_grown, : state.n_splits], space.sets[state.n_grown]
+        trees.sweep(splits, sets, rows.codes, start, stop - start, leaf_of)
     leaves.add_leaf_values(space.leaf_sums[0], leaf_of, rows.raw[space.rules[0].output :], start, stop)
-    if state[LOSS_PASS] != NO_PASS:
+    if state.loss_pass != NO_PASS:
         space.block_losses[block] = run_pass(
-            state[LOSS_PASS], rows.target, rows.raw, rows.weight, rows.pairs, start, stop, desks.work[thread]
+            state.loss_pass, rows.target, rows.raw, rows.weight, rows.pairs, start, stop, own.work[thread]
         )
-        if not is_held:
-            raise_peaks(rows.pairs, start, stop, desks.peaks[thread])
+        if not is_validation:
+            update_max_abs(rows.pairs, start, stop, own.max_abs[thread])

@@ -1,8 +1,8 @@
-"""A team: threads that share out tasks of a few microseconds without leaving compiled code.
+"""A lock-free queue by which threads share tasks of a few microseconds without leaving compiled code.
 
-The leader posts a job on a board, an array of integers, and works through its tasks from the
-front; helpers take them from the back. The leader waits only for tasks that have been taken, so
-a helper that is late or absent costs nothing but its share.
+The queue is an array of integers. The leader thread posts a job and takes its tasks from the front; helper
+threads take them from the back. The leader waits only for tasks that have been taken, so a helper that is
+late or absent costs nothing but its share of the work.
 """
 
 import sys
@@ -13,11 +13,11 @@ from numba import types
 
 from glassfit.runtime.arrays import Ints
 from glassfit.runtime.jit.compile import inline
-from glassfit.runtime.jit.vector import address, call_llvm, instruction
+from glassfit.runtime.jit.vector import address, call_llvm, has_feature, instruction
 
-# A cache line each, so that a thread watching one word does not slow writes to another.
-_UNCLAIMED, _UNFINISHED, _IN_SESSION = 0, 8, 16
-BOARD_SIZE = 24
+# A cache line each, so that a thread polling one integer does not slow writes to another.
+_UNCLAIMED, _UNFINISHED, _IS_OPEN = 0, 8, 16
+QUEUE_SIZE = 24
 _SPINS_BEFORE_YIELDING = 1000
 
 
@@ -50,16 +50,16 @@ def _read(typing: Any, array: Any, at: Any) -> Any:
 
 
 @instruction
-def _relax(typing: Any) -> Any:
+def _pause(typing: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        if "+sse2" in context.codegen().magic_tuple()[2]:
+        if has_feature(context, "sse2"):
             call_llvm(builder, "llvm.x86.sse2.pause", ir.VoidType())
 
     return types.void(), generate
 
 
 @instruction
-def _give_way(typing: Any) -> Any:
+def _yield_thread(typing: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         call_llvm(builder, "SwitchToThread" if sys.platform == "win32" else "sched_yield", ir.IntType(32))
 
@@ -68,48 +68,48 @@ def _give_way(typing: Any) -> Any:
 
 @instruction
 def clock(typing: Any) -> Any:
-    """The processor's tick counter, for profiles; zero where programs cannot read it cheaply."""
+    """The processor's cycle counter, for profiles; zero where programs cannot read it cheaply."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        if "+sse2" in context.codegen().magic_tuple()[2]:
+        if has_feature(context, "sse2"):
             return call_llvm(builder, "llvm.readcyclecounter", ir.IntType(64))
         return ir.IntType(64)(0)
 
     return types.int64(), generate
 
 
-def set_in_session(board: Ints, in_session: bool) -> None:
-    """Helpers stay while the team is in session, and leave soon after."""
-    board[_IN_SESSION] = in_session
+def set_open(queue: Ints, is_open: bool) -> None:
+    """Helpers keep polling while the queue is open, and return soon after it closes."""
+    queue[_IS_OPEN] = is_open
 
 
 @inline
-def post(board: Ints, n_tasks: int) -> None:
+def post(queue: Ints, n_tasks: int) -> None:
     """Offer tasks 0 to `n_tasks`. Whatever describes the job must be written first."""
-    fetch_add(board, _UNFINISHED, n_tasks)
-    fetch_add(board, _UNCLAIMED, n_tasks - board[_UNCLAIMED])
+    fetch_add(queue, _UNFINISHED, n_tasks)
+    fetch_add(queue, _UNCLAIMED, n_tasks - queue[_UNCLAIMED])
 
 
 @inline
-def next_task(board: Ints, leader: bool, linger: int) -> int:
-    """Wait for a task. The leader gets -1 once all are finished, and a helper once the session has
-    been over for `linger` tries."""
+def next_task(queue: Ints, leader: bool, idle_spins: int) -> int:
+    """Wait for a task. The leader gets -1 once all are finished, and a helper once the queue is
+    closed and it has polled `idle_spins` times."""
     tries = 0
     while True:
-        word = _read(board, _UNCLAIMED)
-        front, back = word >> 32, word & 0xFFFFFFFF
+        claims = _read(queue, _UNCLAIMED)
+        front, back = claims >> 32, claims & 0xFFFFFFFF
         if front < back:
-            if _replace(board, _UNCLAIMED, word, word + (1 << 32) if leader else word - 1):
+            if _replace(queue, _UNCLAIMED, claims, claims + (1 << 32) if leader else claims - 1):
                 return int(front if leader else back - 1)
-        elif _read(board, _UNFINISHED) == 0 if leader else tries >= linger and not _read(board, _IN_SESSION):
+        elif _read(queue, _UNFINISHED) == 0 if leader else tries >= idle_spins and not _read(queue, _IS_OPEN):
             return -1
         tries += 1
         if tries < _SPINS_BEFORE_YIELDING:
-            _relax()
+            _pause()
         else:
-            _give_way()
+            _yield_thread()
 
 
 @inline
-def finish_task(board: Ints) -> None:
-    fetch_add(board, _UNFINISHED, -1)
+def finish_task(queue: Ints) -> None:
+    fetch_add(queue, _UNFINISHED, -1)
