@@ -39,7 +39,7 @@ def _tables() -> list[Any]:
     rng = np.random.default_rng(0)
     numbers = rng.normal(size=(_ROWS, 5))
     mixed = pl.DataFrame(numbers).with_columns(
-        gaps=pl.Series(np.where(rng.random(_ROWS) < 0.1, np.nan, numbers[:, 0])),
+        missing=pl.Series(np.where(rng.random(_ROWS) < 0.1, np.nan, numbers[:, 0])),
         few=pl.Series(rng.choice(list("abc"), _ROWS)),
         many=pl.Series(rng.integers(0, 80, _ROWS).astype(str)),
         day=pl.Series(np.datetime64("2024-01-01") + rng.integers(0, 700, _ROWS)),
@@ -87,7 +87,7 @@ def _classifiers() -> list[Any]:
 def _tasks() -> Iterator[Callable[[], object]]:
     tables = _tables()
     yield functools.partial(gf.kernels.check_mercer, gf.kernels.RBF(), tables[1][:5], method="jacobi")
-    for dtype in (np.float64, np.float32):  # only a large table is searched for gaps by a loop
+    for dtype in (np.float64, np.float32):  # only a large table is searched for missing values by a loop
         yield functools.partial(all_finite, np.zeros((2**10, 2**10), dtype))
     signal = tables[1][:, 0] + np.sin(3 * tables[1][:, 1])
     amounts = np.exp(signal / 2)

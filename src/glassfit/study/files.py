@@ -30,6 +30,16 @@ def save(model: Any, path: FilePath) -> None:
     """Write a fitted estimator or a study to one file of JSON and arrays.
 
     The file takes the place of an existing one only once it is complete.
+
+    Args:
+        model: A fitted estimator or a `Study`. One that needs a function of your own is refused: use pickle.
+        path: Where to write it; by custom the name ends in `.glassfit`.
+
+    Examples:
+        >>> import glassfit as gf
+        >>> gf.save(gf.LinearRegressor().fit([[1], [2], [3]], [3, 5, 7]), "line.glassfit")
+        >>> gf.load("line.glassfit").predict([[10]]).round(6)
+        array([21.])
     """
     if not _is_model(model):
         raise InputError(f"Only a glassfit estimator or study can be saved, not a {type(model).__name__}.")
@@ -37,7 +47,14 @@ def save(model: Any, path: FilePath) -> None:
 
 
 def load(path: FilePath) -> Any:
-    """The estimator or study in a file written by `save` or by `glassfit fit`. It runs no code."""
+    """Open a file written by `save` or by `glassfit fit`, of this release or an earlier one. It runs no code.
+
+    Args:
+        path: The model file.
+
+    Returns:
+        The estimator or the study, which predicts the same bits as the one that was saved.
+    """
     model = read_archive(path, find_type)
     if not _is_model(model):
         raise InputError(f"Cannot load {str(path)!r}. It holds neither an estimator nor a study.")

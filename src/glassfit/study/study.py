@@ -39,9 +39,40 @@ _SUMMARY = (
 @storable("Study")
 @dataclass(eq=False, repr=False, kw_only=True)
 class Study:
-    """What `fit` returns. docs/study.md describes every attribute.
+    """The chosen model, the evidence for it, and what it takes to use it safely. `fit` makes it.
 
-    A saved study holds its table's path, fingerprint and split, but never its rows.
+    A saved study holds its table's path, fingerprint and split, but never its rows. docs/study.md
+    describes the frames' columns.
+
+    Attributes:
+        verdict: `usable`, `caution`, `do-not-use` or `too-little-data`.
+        reason: The sentence that decided the verdict.
+        chosen: The family of `model`.
+        choice_reason: Why it was chosen.
+        tied: The families that cannot be told from the best; empty if one is clearly ahead.
+        metric: The name of the metric that decided.
+        model: The fitted estimator.
+        comparison: The leaderboard: a row for the baseline, each family and each challenger.
+        metrics: Every metric of the chosen model on held-out rows, with its interval and the baseline's.
+        findings: What the checks found, the most important first.
+        slices: The score within each value of some columns.
+        importance: How much the loss rises when each column is shuffled.
+        validation: A sample of the held-out predictions.
+        worst_rows: The held-out rows with the largest loss.
+        curves: Each family's training history on the last fold.
+        reliability: For classes, how often each predicted probability came true.
+        confusion: For classes, the counts of true and decided class.
+        cost_curve: For two classes, the mean cost at each threshold.
+        calibration: The correction to the probabilities, if one measurably helped.
+        intervals: For a number, the conformal prediction intervals.
+        policy: The decision rule that follows from the costs, if any were given.
+        n_folds: The number of cross-validation folds.
+        validation_looks: How many studies of this table have been saved to the same file.
+        test_looks: How often the test set has been scored.
+        test_result: The result of the last `test`.
+        notes: What was assumed or set aside along the way.
+        settings: The options that `fit` was given.
+        seconds: How long `fit` took.
     """
 
     verdict: str
@@ -92,6 +123,7 @@ class Study:
 
     @property
     def target(self) -> str:
+        """The name of the column that is predicted."""
         return self._design.target.name
 
     @property
@@ -100,39 +132,48 @@ class Study:
 
     @property
     def task(self) -> str:
+        """`regression`, `binary` or `multiclass`."""
         return self._task.name
 
     @property
     def classes(self) -> list[Any] | None:
+        """The sorted class labels; `None` for regression."""
         return self._task.labels or None
 
     @property
     def positive(self) -> Any:
+        """The positive one of two classes; otherwise `None`."""
         at = self._design.target.positive
         return None if at is None else self._task.labels[at]
 
     @property
     def transform(self) -> Transform:
+        """The scale on which `model` was fitted: its `kind` is `identity`, `log` or `log1p`."""
         return self._design.target.transform
 
     @property
     def features(self) -> list[str]:
+        """The columns that the model reads."""
         return list(self._design.features)
 
     @property
     def seed(self) -> int:
+        """The seed of the splits and of every fit."""
         return self._design.seed
 
     @property
     def versions(self) -> dict[str, str]:
+        """The versions of glassfit, Python and the libraries that fitted the model."""
         return self.model.trace_.versions
 
     @property
     def skipped_checks(self) -> dict[str, str]:
+        """The checks that did not run, each with the reason."""
         return self.findings.not_run
 
     @property
     def input_range(self) -> pl.DataFrame:
+        """A row for each feature: its kind, training range or levels, and share of missing values."""
         return range_frame(self.model.schema_, self._domain.ranges)
 
     @property
@@ -143,15 +184,17 @@ class Study:
 
     @property
     def test_rows(self) -> Ints:
-        """The numbers of the sealed rows."""
+        """The numbers of the table's rows that are the test set."""
         return self._design.rows(TEST)
 
     @property
     def n_training_rows(self) -> int:
+        """How many rows `model` was fitted on."""
         return len(self.training_rows)
 
     @property
     def n_test_rows(self) -> int:
+        """How many rows the test set has."""
         return len(self.test_rows)
 
     def predict(
@@ -163,13 +206,17 @@ class Study:
         allow_blank: bool = False,
         **reading: Any,
     ) -> pl.DataFrame:
-        """Score a frame or a file: `prediction`, then `lower` and `upper` or `p_<class>`, then `flags`.
+        """Score new rows, and flag those that are unlike the training rows.
 
         Args:
+            data: A file's path; a pandas, Polars or Arrow table; or a dict that is one row or some columns.
             keep: Columns to pass through, such as an identifier.
             explain: Add each row's top three reasons.
             allow_blank: Score a table even if a column that was never blank in training is all blank.
             reading: Keywords of `read_table`, for a file.
+
+        Returns:
+            A row for each row: `prediction`, then `lower` and `upper` or a `p_<class>` each, then `flags`.
         """
         batches = self.predict_batches(data, keep=keep, explain=explain, allow_blank=allow_blank, **reading)
         return pl.concat(list(batches), how="vertical_relaxed")
@@ -183,7 +230,18 @@ class Study:
         allow_blank: bool = False,
         **reading: Any,
     ) -> Iterator[pl.DataFrame]:
-        """`predict` a batch at a time, for a file or a lazy frame that is larger than memory."""
+        """`predict` a batch at a time, for a file or a lazy frame that is larger than memory.
+
+        Args:
+            data: A file's path; a pandas, Polars or Arrow table; or a dict that is one row or some columns.
+            keep: Columns to pass through, such as an identifier.
+            explain: Add each row's top three reasons.
+            allow_blank: Score a table even if a column that was never blank in training is all blank.
+            reading: Keywords of `read_table`, for a file.
+
+        Returns:
+            The frames that together are the result of `predict`, in order.
+        """
         options = reading_options(reading, "predict", ["keep", "explain", "allow_blank"])
         return self._scorer().batches(data, options, column_names(keep), explain, allow_blank)
 
@@ -192,11 +250,15 @@ class Study:
         return Scorer(self.model, self._design.target, *parts, self._design.time, self._source.reading)
 
     def test(self, data: Any = None, *, refit: bool = False, **reading: Any) -> TestResult:
-        """Score the sealed rows and count the look. Save the study afterwards to keep the count.
+        """Score the test set and count the look. Save the study afterwards to keep the count.
 
         Args:
             data: The study's table, if it has moved or was never a file.
             refit: Afterwards, refit the chosen model on all rows.
+            reading: Keywords of `read_table`, for a file.
+
+        Returns:
+            Every metric on the test set, with its interval, and which look this is.
         """
         if not self.n_test_rows:
             raise InputError("This study has no sealed rows: its table had too few independent rows.")
@@ -218,7 +280,15 @@ class Study:
         self.model, self._domain = model, domain
 
     def read(self, data: Any = None, **reading: Any) -> pl.DataFrame:
-        """The study's table: from memory, from its path, or from `data`. Any other table is refused."""
+        """The study's table: from memory, from its path, or from `data`. Any other table is refused.
+
+        Args:
+            data: The study's table, if it has moved or was never a file.
+            reading: Keywords of `read_table`, for a file.
+
+        Returns:
+            The whole table, test set included.
+        """
         if data is not None or self._table is None:
             options = reading_options(reading, "read", ["data"])
             self._table = self._source.reopen(data, self._design.columns, options)
@@ -227,7 +297,15 @@ class Study:
     def training_data(
         self, data: Any = None, **reading: Any
     ) -> tuple[pl.DataFrame, pl.Series, Floats | None, Ints]:
-        """The inputs, target and weights that `model` was fitted on, and their rows' numbers."""
+        """What `model` was fitted on, as `replay` needs it.
+
+        Args:
+            data: The study's table, if it has moved or was never a file.
+            reading: Keywords of `read_table`, for a file.
+
+        Returns:
+            The features, the target on the model's scale, the weights or `None`, and the rows' numbers.
+        """
         problem, rows = Problem(self.read(data, **reading), self._design), self.training_rows
         return problem.inputs(rows), problem.fitted_target(rows), problem.weights(rows), rows
 

@@ -164,7 +164,7 @@ def _candidate(varied: dict[str, Any], options: Options, problem: Problem, fold:
         raise InputError(f"model must be one of {listing(FAMILIES)}, not {family!r}.")
     (candidate,) = family_candidates([family], settings, task, len(fold.training), options.seed)
     name = ", ".join(f"{name}={value}" for name, value in varied.items()) or family
-    return replace(candidate, name=name, watched=fold.held if FAMILIES[family].is_staged else None)
+    return replace(candidate, name=name, eval_rows=fold.held if FAMILIES[family].is_staged else None)
 
 
 def _run_all(

@@ -48,5 +48,5 @@ def _follows_row_order(y: Floats) -> bool:
 
 
 def is_constant(column: pl.Series) -> bool:
-    """One value with gaps is not constant: whether it is there may tell something."""
+    """One value beside missing ones is not constant: whether it is missing may be informative."""
     return column.n_unique() <= 1

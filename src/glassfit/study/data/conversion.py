@@ -66,7 +66,9 @@ def _series(name: str, cells: Cells, given: Any = ()) -> pl.Series:
         labels = pl.Series(as_category(cells).labels, dtype=pl.String)
         return labels.gather(codes.set(codes < 0, None)).alias(name)
     if len(given) and cells.kind == "number":
-        present = [None if gap else value for value, gap in zip(given, np.isnan(cells.values), strict=True)]
+        present = [
+            None if blank else value for value, blank in zip(given, np.isnan(cells.values), strict=True)
+        ]
         if {type(value) for value in present} - {type(None)} == {int}:
             return pl.Series(name, present)
     series = pl.Series(name, cells.values, nan_to_null=True)

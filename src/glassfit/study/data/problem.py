@@ -1,4 +1,4 @@
-"""A problem is a table made ready for study: its target, its inputs, and which rows are sealed."""
+"""A problem is a table made ready for study: its target, its inputs, and which rows are the test set."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -20,15 +20,15 @@ from glassfit.tables.frames import Frame, frame_of_cells
 from glassfit.tables.metadata import RowMetadata
 from glassfit.tables.targets import finite_numbers, refuse_rows
 
-UNUSED, TRAINING, TEST, BETWEEN = 0, 1, 2, 3  # a row between the two would let a unit straddle them
-_FEWEST_STRETCHES = 10
+UNUSED, TRAINING, TEST, BETWEEN = 0, 1, 2, 3  # BETWEEN is left out, or its group would span both sets
+_FEWEST_BLOCKS = 10
 _MANY_COPIES = 0.05
 
 
 @storable("Design")
 @dataclass(frozen=True, eq=False)
 class Design:
-    """The part that each column plays, and in `roles` the part of each row."""
+    """The role of each column, and in `roles` that of each row."""
 
     target: Target
     features: list[str]
@@ -116,15 +116,15 @@ class Problem:
         return self.metadata.take(rows).weight
 
     def clusters(self, rows: Ints) -> Ints:
-        """Units; or stretches of time, because neighbours in time share their luck."""
+        """Units, or blocks of time, since the errors of neighbours in time are correlated."""
         if self.metadata.time is None or self.design.group is not None:
             return self.units[rows]
         times = self.metadata.time[rows]
-        n_stretches = max(_FEWEST_STRETCHES, int(len(rows) ** 0.5))
-        edges = np.quantile(times, np.linspace(0, 1, n_stretches, endpoint=False))
-        stretches = edges.searchsorted(times, "right")
+        n_blocks = max(_FEWEST_BLOCKS, int(len(rows) ** 0.5))
+        edges = np.quantile(times, np.linspace(0, 1, n_blocks, endpoint=False))
+        blocks = edges.searchsorted(times, "right")
         # A few periods, such as years, are too few to be the observations.
-        return stretches if len(np.unique(stretches)) >= _FEWEST_STRETCHES else self.units[rows]
+        return blocks if len(np.unique(blocks)) >= _FEWEST_BLOCKS else self.units[rows]
 
     def held_out(self, folds: list[Fold], overlapping: bool = True) -> HeldOut:
         rows = np.concatenate([fold.held for fold in folds])

@@ -52,10 +52,10 @@ class Splitter:
         if self.metadata.time is not None:
             cuts = self._cuts(rows, [1 - share])
             return self._after(rows, cuts[0], np.inf) if cuts else Fold(rows, rows[:0])
-        turn = self._turns(rows)
-        held = np.floor((turn + 1) * share + 0.5) > np.floor(turn * share + 0.5)
+        rank = self._unit_ranks(rows)
+        held = np.floor((rank + 1) * share + 0.5) > np.floor(rank * share + 0.5)
         # One group must not be most of what is held out.
-        held &= np.bincount(turn)[turn] <= max(1.0, 2 * share * len(rows))
+        held &= np.bincount(rank)[rank] <= max(1.0, 2 * share * len(rows))
         return self._fold(rows, held)
 
     def folds(self, rows: Ints, n_folds: int) -> list[Fold]:
@@ -65,12 +65,12 @@ class Splitter:
             cuts = self._cuts(rows, np.linspace(_FIRST_CUT, 1, n_folds, endpoint=False).tolist())
             folds = [self._after(rows, *span) for span in zip(cuts, [*cuts[1:], np.inf], strict=False)]
         else:
-            turn = self._turns(rows)
-            folds = [self._fold(rows, turn % n_folds == fold) for fold in range(n_folds)]
+            rank = self._unit_ranks(rows)
+            folds = [self._fold(rows, rank % n_folds == fold) for fold in range(n_folds)]
         return [fold for fold in folds if len(fold.held) and len(fold.training) > 1]
 
-    def _turns(self, rows: Ints) -> Ints:
-        """Each row's unit's place in a queue: by class, then by size, then by chance."""
+    def _unit_ranks(self, rows: Ints) -> Ints:
+        """The rank of each row's unit: by its rarest class, then by its size, then at random."""
         unit = np.unique(self.units[rows], return_inverse=True)[1]
         sizes = np.bincount(unit)
         keys = [np.random.default_rng([self.seed, len(rows)]).permutation(len(sizes)), -np.log2(sizes) // 1]
@@ -79,8 +79,8 @@ class Splitter:
             rarest = np.full(len(sizes), len(rarity))
             np.minimum.at(rarest, unit, rarity[self.labels[rows]])
             keys.append(rarest)
-        turns: Ints = np.lexsort(keys).argsort()[unit]
-        return turns
+        ranks: Ints = np.lexsort(keys).argsort()[unit]
+        return ranks
 
     def _fold(self, rows: Ints, held: Flags) -> Fold:
         """A class that would vanish from training stays there, with its units."""

@@ -1,4 +1,4 @@
-"""The test: the one use of the sealed rows. Every look is counted, and a repeated one is stamped."""
+"""Scoring the test set. Every look at it is counted, and a repeated one carries a warning."""
 
 from dataclasses import dataclass
 
@@ -18,7 +18,7 @@ from glassfit.study.serving.scoring import Scorer
 @storable("TestResult")
 @dataclass(frozen=True, eq=False, repr=False)
 class TestResult:
-    """The chosen model's scores on the sealed rows.
+    """The chosen model's scores on the test set.
 
     Attributes:
         metric, score, low, high: The study's metric, with its 95% interval.

@@ -44,13 +44,13 @@ def mean_interval(held: HeldOut, losses: NDArray[Any], share: bool = False, leve
     if not share:
         factor = float(np.exp(min(margin / mean, _WIDEST))) if mean > 0 else 1.0
         return Interval(mean, mean / factor, mean * factor)
-    # `pull` is z²/n, for the number n of independent rows that would give this margin.
+    # `shrinkage` is z²/n, for the number n of independent rows that would give this margin.
     if 1e-12 < mean < 1 - 1e-12 and margin > 0:
-        pull = min(margin**2 / (mean * (1 - mean)), 1e12)
+        shrinkage = min(margin**2 / (mean * (1 - mean)), 1e12)
     else:
-        pull = float(ndtri((1 + level) / 2)) ** 2 * held.overlap / len(np.unique(held.cluster))
-    half = float(np.sqrt(pull * max(0.0, mean * (1 - mean)) + pull**2 / 4))
-    low, high = ((mean + pull / 2 + side) / (1 + pull) for side in (-half, half))
+        shrinkage = float(ndtri((1 + level) / 2)) ** 2 * held.overlap / len(np.unique(held.cluster))
+    half = float(np.sqrt(shrinkage * max(0.0, mean * (1 - mean)) + shrinkage**2 / 4))
+    low, high = ((mean + shrinkage / 2 + side) / (1 + shrinkage) for side in (-half, half))
     return Interval(mean, max(0.0, low), min(1.0, high))
 
 
@@ -70,7 +70,7 @@ def negligible_loss(metric: Metric, held: HeldOut, baseline_losses: Floats, task
 
 
 def pair_level(n_models: int) -> float:
-    """The level for one model against the best of several, which was picked for its luck as well."""
+    """The level for one model against the best of several, which may be best by chance."""
     return 1 - (1 - LEVEL) / max(1, n_models - 1)
 
 

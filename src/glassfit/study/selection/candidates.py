@@ -1,4 +1,4 @@
-"""The models that meet in a study, behind one face: a constant, and our own estimators."""
+"""The models that a study compares, behind one interface: a constant, and our own estimators."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -21,14 +21,14 @@ _INNER_SHARE = 0.15
 class Candidate:
     """One of our estimators, not yet fitted.
 
-    With `watched`, a booster stops on the same rows under every seed; or, if it does not stop early,
-    has a validation curve from those rows.
+    With `eval_rows`, a booster stops early on the same split under every seed; or, if it does not stop
+    early, has a validation curve from those rows.
     """
 
     name: str
     estimator: Any
     note: str = ""
-    watched: Ints | None = None
+    eval_rows: Ints | None = None
 
     @property
     def time_share(self) -> float:
@@ -48,14 +48,14 @@ class Candidate:
 
     def _holdout(self, model: Estimator, problem: Problem, rows: Ints) -> dict[str, Any]:
         """The keywords by which the study, and not chance, picks the rows that an estimator holds out."""
-        holdout, watched = model._family.holdout(model), self.watched
-        if holdout == "X_val" and watched is not None:
+        holdout, eval_rows = model._family.holdout(model), self.eval_rows
+        if holdout == "X_val" and eval_rows is not None:
             if problem.task.is_classification:
-                watched = watched[np.isin(problem.y[watched], problem.y[rows])]
+                eval_rows = eval_rows[np.isin(problem.y[eval_rows], problem.y[rows])]
             model.set_params(early_stopping=False)  # so that these rows only draw the curve
-            arguments = problem.fit_arguments(watched) if len(watched) else {}
+            arguments = problem.fit_arguments(eval_rows) if len(eval_rows) else {}
             return {f"{name}_val": value for name, value in arguments.items()}
-        if not problem.rows_are_related and watched is None:
+        if not problem.rows_are_related and eval_rows is None:
             return {}
         if holdout == "validation_rows":
             inner = problem.splitter.hold_out(rows, _INNER_SHARE)

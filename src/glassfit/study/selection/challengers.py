@@ -36,7 +36,7 @@ class Challenger(Candidate):
         encoder = _Preprocessor(problem, rows) if self.encoded else None
         weighted = weight is not None and has_fit_parameter(model, "sample_weight")
         model.fit(
-            encoder(problem.frame(rows)) if encoder else _familiar(problem.inputs(rows)),
+            encoder(problem.frame(rows)) if encoder else _as_pandas_if_loaded(problem.inputs(rows)),
             problem.fitted_target(rows).to_numpy(),
             **({"sample_weight": weight} if weighted else {}),
         )
@@ -47,7 +47,7 @@ class Challenger(Candidate):
 
     def predict(self, model: Any, problem: Problem, X: Any) -> Floats:
         estimator, encoder = model
-        return super().predict(estimator, problem, encoder(X) if encoder else _familiar(X))
+        return super().predict(estimator, problem, encoder(X) if encoder else _as_pandas_if_loaded(X))
 
     def size(self, model: Any) -> int | None:
         try:
@@ -67,7 +67,7 @@ class _Preprocessor:
         return self.expansion.dense(self.schema.encode(X), standardize=True)
 
 
-def _familiar(inputs: pl.DataFrame) -> Any:
+def _as_pandas_if_loaded(inputs: pl.DataFrame) -> Any:
     """Pipelines are mostly written for pandas, so whoever uses it gets it."""
     if (pandas := sys.modules.get("pandas")) is None:
         return inputs
@@ -107,5 +107,5 @@ def _challenger(name: str, estimator: Any, problem: Problem) -> Candidate:
 
         estimator = CalibratedClassifierCV(estimator, cv=3, ensemble=False)
         notes.append("given probabilities by Platt scaling")
-    face = Candidate if isinstance(estimator, Estimator) else Challenger
-    return face(name, estimator, " and ".join(notes))
+    wrapper = Candidate if isinstance(estimator, Estimator) else Challenger
+    return wrapper(name, estimator, " and ".join(notes))

@@ -20,16 +20,16 @@ def family_candidates(
     estimators = {name: reseeded(FAMILIES[name].default_estimator(task, n_rows), seed) for name in families}
     own: dict[str, dict[str, Any]] = {family: {} for family in families}
     for key, value in settings.items():
-        name, takers = _takers(str(key), value, estimators)
-        for family in takers:
+        name, accepting = _accepting_families(str(key), value, estimators)
+        for family in accepting:
             own[family][name] = value
-    _withdraw_idle(own, estimators)
+    _drop_unused(own, estimators)
     for name, estimator in estimators.items():
         FAMILIES[name].configure(estimator, own[name])
     return [Candidate(name, each, FAMILIES[name].note(each, n_rows)) for name, each in estimators.items()]
 
 
-def _takers(key: str, value: Any, estimators: dict[str, Any]) -> tuple[str, list[str]]:
+def _accepting_families(key: str, value: Any, estimators: dict[str, Any]) -> tuple[str, list[str]]:
     """A setting's name and the families that accept it. `boosting.tol` is for that family alone."""
     family, _, name = key.rpartition(".")
     if family and family not in estimators:
@@ -46,27 +46,27 @@ def _takers(key: str, value: Any, estimators: dict[str, Any]) -> tuple[str, list
         raise InputError(
             f"There is no setting {name!r} for {' or '.join(asked)}. {suggestion(name, sorted(known))}"
         )
-    takers, refusals = [], []
+    accepting, refusals = [], []
     for family in having:
         try:
             clone(estimators[family]).set_params(**{name: value})._check_parameters()
-            takers.append(family)
+            accepting.append(family)
         except InputError as error:
             refusals.append(f"For {family}, {error}")
-    if not takers:
+    if not accepting:
         raise InputError(" ".join(refusals))
-    return name, takers
+    return name, accepting
 
 
-def _withdraw_idle(own: dict[str, dict[str, Any]], estimators: dict[str, Any]) -> None:
+def _drop_unused(own: dict[str, dict[str, Any]], estimators: dict[str, Any]) -> None:
     """`learning_rate` is meant for boosting, not for an exact linear solve that would only warn of it."""
-    idle = {
+    unused = {
         family: clone(estimator).set_params(**own[family])._unused_parameters()
         for family, estimator in estimators.items()
     }
-    working = {name for family, settings in own.items() for name in settings if name not in idle[family]}
+    working = {name for family, settings in own.items() for name in settings if name not in unused[family]}
     for family, settings in own.items():
-        for name in working & idle[family].keys():
+        for name in working & unused[family].keys():
             settings.pop(name, None)
 
 

@@ -1,4 +1,4 @@
-"""One column of a new table, watched batch by batch for how it departs from training."""
+"""One column of a new table, compared batch by batch with what training saw."""
 
 from typing import Any
 
@@ -14,24 +14,24 @@ from glassfit.tables.cells import Cells
 from glassfit.tables.columns import UNSEEN, Column, as_category
 
 _DRIFTING_SHARE = 0.02
-_OPEN_ENDED = 0.01  # where this share of rows brings a new category, one more is no news
+_OPEN_ENDED = 0.01  # where this share of rows brings a new category, an unseen one is to be expected
 _RESCALED = 6.0
 _MOST_LABELS = 1_000
 
 
-class Watch:
-    """Watches for gaps. `level` is the chance of a notice about a column that has not changed."""
+class ColumnMonitor:
+    """Counts missing values. `level` is the chance of a notice about a column that has not changed."""
 
     def __init__(self, column: Column, known: Range, level: float) -> None:
         self.column, self._known, self._level = column, known, level
         self._n_values = self._n_missing = 0
 
-    def see(self, cells: Cells, values: Floats) -> dict[str, Flags]:
+    def update(self, cells: Cells, values: Floats) -> dict[str, Flags]:
         """Count a batch, as given and as encoded. Returns the rows to flag, by kind of flag."""
-        gaps = np.isnan(values)
-        self._n_missing += int(np.count_nonzero(gaps))
-        self._n_values += int(np.count_nonzero(~gaps))
-        return {} if self.column.has_missing else {"missing": gaps}
+        missing = np.isnan(values)
+        self._n_missing += int(np.count_nonzero(missing))
+        self._n_values += int(np.count_nonzero(~missing))
+        return {} if self.column.has_missing else {"missing": missing}
 
     @property
     def has_gone_blank(self) -> bool:
@@ -51,7 +51,7 @@ class Watch:
         return [f"Drift in column {column.name!r}: {shares}."]
 
 
-class CategoryWatch(Watch):
+class CategoryMonitor(ColumnMonitor):
     def __init__(self, column: Column, known: Range, level: float) -> None:
         super().__init__(column, known, level)
         self._open_ended = known.singles >= max(5, _OPEN_ENDED * known.n_values)
@@ -60,7 +60,7 @@ class CategoryWatch(Watch):
         self._respelled: dict[str, str] = {}
         self._has_text = False
 
-    def see(self, cells: Cells, values: Floats) -> dict[str, Flags]:
+    def update(self, cells: Cells, values: Floats) -> dict[str, Flags]:
         cells = as_category(cells)
         present, first = np.unique(cells.values, return_index=True)
         filled = present >= 0
@@ -73,7 +73,7 @@ class CategoryWatch(Watch):
                 self._respelled[label] = self.column.levels[int(code)]
         unseen = values == UNSEEN
         self._n_unseen += int(np.count_nonzero(unseen))
-        return super().see(cells, values) | ({} if self._open_ended else {"unseen": unseen})
+        return super().update(cells, values) | ({} if self._open_ended else {"unseen": unseen})
 
     @property
     def has_gone_blank(self) -> bool:
@@ -95,8 +95,8 @@ class CategoryWatch(Watch):
         return _chance(self._n_unseen, self._n_values, usual, self._known.n_values) > self._level
 
 
-class NumberWatch(Watch):
-    """A table may well be one corner of the training data. Drift is leaving it, or changing scale."""
+class NumberMonitor(ColumnMonitor):
+    """New rows may cover just part of the training range, so drift is leaving it or changing scale."""
 
     def __init__(self, column: Column, known: Range, level: float) -> None:
         super().__init__(column, known, level)
@@ -106,8 +106,8 @@ class NumberWatch(Watch):
         self._has_fractions = False
         self._under_edges: Any = 0
 
-    def see(self, cells: Cells, values: Floats) -> dict[str, Flags]:
-        flags, known = super().see(cells, values), self._known
+    def update(self, cells: Cells, values: Floats) -> dict[str, Flags]:
+        flags, known = super().update(cells, values), self._known
         present = np.sort(values[~np.isnan(values)])
         if not len(present):
             return flags

@@ -13,7 +13,7 @@ from glassfit.runtime.arrays import Flags, Matrix
 from glassfit.runtime.errors import InputError, collecting_warnings, listing
 from glassfit.runtime.keywords import keyword
 from glassfit.runtime.storable import storable
-from glassfit.study.serving.drift import CategoryWatch, NumberWatch, Watch
+from glassfit.study.serving.drift import CategoryMonitor, ColumnMonitor, NumberMonitor
 from glassfit.study.serving.novelty import NoveltyDetector, fit_novelty_detector
 from glassfit.study.serving.ranges import Range, learn_range
 from glassfit.study.wording import count
@@ -50,30 +50,30 @@ def learn_domain(schema: Schema, X: Any, time: str | None, seed: int) -> Trainin
 class Guard:
     def __init__(self, schema: Schema, domain: TrainingDomain, time: str | None) -> None:
         self._schema, self._domain = schema, domain
-        self._watches: list[Watch] = []
+        self._monitors: list[ColumnMonitor] = []
         for column, known in zip(schema.columns, domain.ranges, strict=True):
-            kind: type[Watch] = Watch if column.name == time else NumberWatch
+            kind: type[ColumnMonitor] = ColumnMonitor if column.name == time else NumberMonitor
             if column.kind == "category":
-                kind = CategoryWatch
-            self._watches.append(kind(column, known, _FALSE_ALARM / len(schema.columns)))
+                kind = CategoryMonitor
+            self._monitors.append(kind(column, known, _FALSE_ALARM / len(schema.columns)))
         self._n_rows = self._n_far = 0
 
     def inspect(self, cells: list[Cells]) -> dict[str, Flags]:
         """The flags that some row of this batch raises, each with its rows."""
         values = np.empty((len(cells[0].values), len(cells)), order="F")
         flags: dict[str, Flags] = {}
-        for at, watch in enumerate(self._watches):
-            values[:, at] = watch.column.encode(cells[at], [])
-            raised = watch.see(cells[at], values[:, at])
-            flags |= {f"{kind}:{watch.column.name}": rows for kind, rows in raised.items() if rows.any()}
+        for at, monitor in enumerate(self._monitors):
+            values[:, at] = monitor.column.encode(cells[at], [])
+            raised = monitor.update(cells[at], values[:, at])
+            flags |= {f"{kind}:{monitor.column.name}": rows for kind, rows in raised.items() if rows.any()}
         self._n_rows += len(values)
-        return flags | self._strays(values, flags)
+        return flags | self._novel_rows(values, flags)
 
-    def _strays(self, values: Matrix, flags: dict[str, Flags]) -> dict[str, Flags]:
+    def _novel_rows(self, values: Matrix, flags: dict[str, Flags]) -> dict[str, Flags]:
         """Rows that are far from the training rows, though no single column says so."""
         if (novelty := self._domain.novelty) is None:
             return {}
-        far, maps = novelty.strays(values)
+        far, maps = novelty.novel_rows(values)
         for flag, rows in flags.items():
             if flag.startswith("extrapolation:"):
                 far &= ~rows
@@ -87,7 +87,7 @@ class Guard:
 
     def blank_columns(self) -> list[str]:
         """Those that were never blank in training, and have been blank in every row so far."""
-        return [watch.column.name for watch in self._watches if watch.has_gone_blank]
+        return [monitor.column.name for monitor in self._monitors if monitor.has_gone_blank]
 
     def refuse_blank_columns(self) -> None:
         if self._n_rows >= FEWEST_BLANK_ROWS and (blank := self.blank_columns()):
@@ -97,7 +97,7 @@ class Guard:
             )
 
     def notices(self) -> list[str]:
-        found = [notice for watch in self._watches for notice in watch.notices()]
+        found = [notice for monitor in self._monitors for notice in monitor.notices()]
         if self._n_far >= max(5, 0.1 * self._n_rows):
             found.append(
                 f"{count(self._n_far, 'row is', 'rows are')} inside each column's range but far from the "

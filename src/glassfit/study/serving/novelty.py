@@ -1,8 +1,9 @@
 """Novelty detection: where the training rows lie among the numeric columns, without keeping the rows.
 
 A row can be inside every column's range and still far from all of them. Two summaries catch that:
-coarse maps of the pairs of columns that leave the most ground empty, and the distance to the nearest
-of a few centres, for relations among many columns. Both are tuned to leave ordinary rows alone.
+coarse 2-D histograms ("maps") of the pairs of columns with the most empty cells, and the distance to the
+nearest of a few k-means centres, for relations among many columns.
+Both are tuned to leave ordinary rows alone.
 """
 
 import itertools
@@ -15,7 +16,7 @@ from glassfit.runtime.storable import require, storable
 
 _FEWEST_ROWS, _MOST_ROWS = 40, 20_000
 _MOST_COLUMNS, _MOST_MAPPED_COLUMNS, _MOST_MAPS = 256, 40, 24
-_QUIET = 0.002  # the share of ordinary new rows that each summary may flag
+_FALSE_FLAG_RATE = 0.002  # the share of ordinary new rows that each summary may flag
 _ROWS_A_CENTRE, _MOST_CENTRES, _CENTRE_ROWS = 25, 64, 3_000
 _LEEWAY = 1.25
 
@@ -23,7 +24,7 @@ _LEEWAY = 1.25
 @storable("NoveltyDetector")
 @dataclass(frozen=True, eq=False)
 class NoveltyDetector:
-    """`columns` are positions in the schema; each is squeezed into 0 to 1 by `low` and `span`.
+    """`columns` are positions in the schema; each is scaled into 0 to 1 by `low` and `span`.
 
     `empty[m]` marks the cells of the map of `pairs[m]` that have no training row in or next to them.
     `centres` are means of many rows, in the coordinates that `whitening` gives.
@@ -47,9 +48,9 @@ class NoveltyDetector:
         require(self.whitening.shape == (n, n), "the whitening is square")
         require(self.centres.shape[1:] == (n,) and self.centres.size, "there are centres")
 
-    def strays(self, values: Matrix) -> tuple[Flags, Ints]:
+    def novel_rows(self, values: Matrix) -> tuple[Flags, Ints]:
         """Which rows are far from the training rows, and for each a map that shows it, or -1."""
-        unit = _squeezed(values[:, self.columns], self.low, self.span)
+        unit = _min_max_scaled(values[:, self.columns], self.low, self.span)
         cells, found = _cells(unit, self.empty.shape[1]), np.full(len(unit), -1)
         for at, (first, second) in reversed(list(enumerate(self.pairs))):
             present = (cells[first] >= 0) & (cells[second] >= 0)
@@ -58,17 +59,17 @@ class NoveltyDetector:
         return far | (found >= 0), found
 
 
-def _squeezed(values: Matrix, low: Floats, span: Floats) -> Floats:
+def _min_max_scaled(values: Matrix, low: Floats, span: Floats) -> Floats:
     return np.clip((values - low) / span, 0.0, 1.0)
 
 
 def _cells(unit: Floats, size: int) -> Ints:
-    """A row for each column; a gap is -1."""
+    """A row for each column; a missing value is -1."""
     return np.ascontiguousarray(np.nan_to_num(np.minimum(unit.T * size, size - 1), nan=-1.0), np.int64)
 
 
 def _whitened(unit: Floats, whitening: Floats) -> Floats:
-    """A row with a gap in a column that counts comes out as NaN, and so is never far."""
+    """A row that lacks a value in a column that is used comes out as NaN, and so is never far."""
     counted = whitening.any(axis=1)
     return unit[:, counted] @ whitening[counted]
 
@@ -100,7 +101,7 @@ def fit_novelty_detector(values: Matrix, columns: list[int], seed: int) -> Novel
     sample = sample[first] if len(first) >= _FEWEST_ROWS else sample
     low, high = np.nanquantile(sample, [0.002, 0.998], axis=0)
     span = np.where(high > low, high - low, np.inf)
-    unit = _squeezed(sample, low, span)
+    unit = _min_max_scaled(sample, low, span)
     pairs, empty = _maps(unit)
     return NoveltyDetector(positions[varied], low, span, pairs, empty, *_centres(unit))
 
@@ -118,13 +119,13 @@ def _maps(unit: Floats) -> tuple[Ints, Flags]:
         near = sum(padded[i : i + size, j : j + size] for i in range(3) for j in range(3))
         empty = np.asarray(near == 0)
         if present.sum() >= _FEWEST_ROWS and empty.any():
-            # Ground that independent columns would have covered says most; any empty ground says something.
+            # Empty cells that independent columns would have filled count most, and any others a little.
             expected = np.outer(counts.sum(axis=1), counts.sum(axis=0))[empty].sum() / counts.sum() ** 2
             alone = int(counts[near == 1].sum())
             maps.append((expected + 0.05 * empty.mean(), (alone + 0.2) / len(unit), (first, second), empty))
     maps.sort(key=lambda found: -found[0])
     kept: list[tuple[tuple[int, int], Flags]] = []
-    budget = max(_QUIET, 1.3 / len(unit))
+    budget = max(_FALSE_FLAG_RATE, 1.3 / len(unit))
     for _, rate, pair, empty in maps:
         if rate <= budget and len(kept) < _MOST_MAPS:
             kept.append((pair, empty))
@@ -150,13 +151,13 @@ def _centres(unit: Floats) -> tuple[Floats, Floats, float]:
     scaled_directions = directions / np.sqrt(np.maximum(variances, 0) + floor)
     whitening[np.ix_(counted, counted)] = scaled_directions / spreads[:, None]
     points = _whitened(unit, whitening)
-    centres = _means(points[:n_learned], int(np.clip(n_learned // _ROWS_A_CENTRE, 1, _MOST_CENTRES)))
-    usual = float(np.quantile(_distances(points[n_learned:], centres), 1 - _QUIET, method="higher"))
+    centres = _k_means(points[:n_learned], int(np.clip(n_learned // _ROWS_A_CENTRE, 1, _MOST_CENTRES)))
+    usual = float(np.quantile(_distances(points[n_learned:], centres), 1 - _FALSE_FLAG_RATE, method="higher"))
     return whitening, centres, max(_LEEWAY * usual, 0.5)
 
 
-def _means(points: Floats, n_centres: int) -> Floats:
-    """Lloyd's k-means. A centre of only a few rows would give them away, so it is dropped."""
+def _k_means(points: Floats, n_centres: int) -> Floats:
+    """Lloyd's k-means. A centre of only a few rows would reveal those rows, so it is dropped."""
     centres = points[:n_centres]
     for _ in range(8):
         members = _relative_squares(points, centres).argmin(axis=0) == np.arange(len(centres))[:, None]

@@ -9,7 +9,7 @@ from glassfit.runtime.arrays import Floats
 from glassfit.runtime.storable import require, storable
 from glassfit.tables.schema import Schema
 
-_QUIET = 0.003  # the share of ordinary new rows that the ranges may flag
+_FALSE_FLAG_RATE = 0.003  # the share of ordinary new rows that the ranges may flag
 _TAIL = 10
 _EDGES = np.linspace(0.05, 0.95, 19)
 
@@ -53,8 +53,8 @@ def learn_range(values: Floats, is_category: bool, n_numeric: int) -> Range:
     if not len(finite):
         return Range(n_values, n_missing)
     low, high = float(present.min()), float(present.max())
-    # Under an exponential tail, this many of its scales cut the rate of flags to `_QUIET`.
-    reach = max(0.0, float(np.log(2 * n_numeric / len(values) / _QUIET)))
+    # With an exponential tail, a margin of this many tail scales gives `_FALSE_FLAG_RATE`.
+    reach = max(0.0, float(np.log(2 * n_numeric / len(values) / _FALSE_FLAG_RATE)))
     tail = max(1, min(_TAIL, len(finite) // 3))
     below = low - reach * float(np.mean(finite[:tail][-1:] - finite[: max(1, tail - 1)]))
     above = high + reach * float(np.mean(finite[-max(1, tail - 1) :] - finite[-tail]))

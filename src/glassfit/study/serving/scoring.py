@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -15,8 +15,10 @@ from glassfit.runtime.keywords import keyword
 from glassfit.study.data.conversion import as_polars
 from glassfit.study.data.source import is_path, warn_of_file_options
 from glassfit.study.data.target import Target
-from glassfit.study.postprocess.policy import prediction_columns
-from glassfit.study.serving.guard import Guard, flag_column
+from glassfit.study.postprocess.calibration import Calibration
+from glassfit.study.postprocess.conformal import Intervals
+from glassfit.study.postprocess.policy import Policy, prediction_columns
+from glassfit.study.serving.guard import Guard, TrainingDomain, flag_column
 from glassfit.study.serving.reasons import reason_columns
 from glassfit.tables.cells import polars_cells
 from glassfit.tables.frames import Frame, default_names, frame_of_cells, open_frame
@@ -25,25 +27,19 @@ from glassfit.tables.options import ReadOptions
 from glassfit.tables.read import read_batches
 from glassfit.tables.record import Reading
 
-if TYPE_CHECKING:
-    from glassfit.study.postprocess.calibration import Calibration
-    from glassfit.study.postprocess.conformal import Intervals
-    from glassfit.study.postprocess.policy import Policy
-    from glassfit.study.serving.guard import TrainingDomain
-
 _BATCH_CELLS = 2**22
 
 
 @dataclass(frozen=True)
 class Scorer:
-    """All that stands between a table and its scores. A bare estimator has only the first two."""
+    """All that scoring a table needs. A bare estimator has only the first two."""
 
     model: Estimator
     target: Target
-    calibration: "Calibration | None" = None
-    intervals: "Intervals | None" = None
-    policy: "Policy | None" = None
-    domain: "TrainingDomain | None" = None
+    calibration: Calibration | None = None
+    intervals: Intervals | None = None
+    policy: Policy | None = None
+    domain: TrainingDomain | None = None
     time: str | None = None
     reading: Reading | None = None
 
