@@ -1,3 +1,4 @@
+import ast
 import os
 import subprocess
 import sys
@@ -35,7 +36,6 @@ def test_a_second_process_compiles_nothing():
         "from . import callee",
         "from .callee import f",
         "from ..inner.callee import f",
-        "def late():\n    from .callee import f",
     ],
 )
 def test_a_change_in_an_imported_file_outdates_the_cache(tmp_path, monkeypatch, statement):
@@ -51,3 +51,14 @@ def test_a_change_in_an_imported_file_outdates_the_cache(tmp_path, monkeypatch, 
         (inner / "bystander.py").write_text(bystander)
         stamps.append(compiling._stamp.__wrapped__(inner / "caller.py"))
     assert stamps[0] == stamps[1] != stamps[2]
+
+
+def test_no_module_imports_where_the_scan_does_not_look():
+    """That is, under an `if`, a `try` or a `with` at its top level."""
+    for file in (compiling._SOURCE_ROOT / "glassfit").rglob("*.py"):
+        for block in ast.parse(file.read_bytes()).body:
+            if isinstance(block, ast.If | ast.Try | ast.With) and "TYPE_CHECKING" not in ast.unparse(block):
+                imports = [node for node in ast.walk(block) if isinstance(node, ast.Import | ast.ImportFrom)]
+                assert not [n for n in imports if "glassfit" in ast.unparse(n) or getattr(n, "level", 0)], (
+                    file
+                )

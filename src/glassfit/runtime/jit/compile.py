@@ -20,8 +20,9 @@ from numba.core import caching, codegen, compiler, event
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _SOURCE_ROOT = Path(__file__).parents[3]
-# An import statement at the start of a line. Parsing each file instead would add 0.1 s to every start.
-_IMPORT = re.compile(r"\n *(?:from +([\w.]+) +)?import +(\([^)]*|.*)")
+# A loop sees only its module's globals, so imports inside functions do not count. Parsing each file with
+# `ast` instead would add 0.1 s to every start.
+_IMPORT = re.compile(r"\n(?:from +([\w.]+) +)?import +(\([^)]*|.*)")
 
 
 class _PieceLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
