@@ -1,20 +1,14 @@
 """What a page is made of: sections of charts and tables. All text here is plain; the templates escape it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+from glassfit.report import charts
 from glassfit.report.charts import Spec, clipped
-from glassfit.study.evaluation.metrics import METRICS
 from glassfit.study.wording import count, figure
 
 _LONGEST_CELL, _ROWS_IN_VIEW = 300, 14
-_SHARES = ("review_share", "coverage", "accuracy")
-_LABELS = {name: metric.label for name, metric in METRICS.items()} | {
-    "cost": "cost a row",
-    "review_share": "sent to review",
-    "coverage": "intervals cover",
-}
 
 
 @dataclass
@@ -84,9 +78,13 @@ class Section:
     blocks: list[Block] = field(default_factory=list)
 
 
-def charts_of(sections: Iterable[Section]) -> dict[str, Spec]:
-    blocks = (block for section in sections for block in section.blocks)
-    return {block.anchor: block.figure for block in blocks if isinstance(block, Chart)}
+def list_chart(
+    anchor: str, title: str, traces: list[Spec], across: str, names: list[str], caption: str, **layout: Any
+) -> Chart:
+    """A chart with a line for each name, from the top down. `across` is the title of the other axis."""
+    down = charts.named_axis(names, down=True, most=layout.pop("most", 26))
+    chart = charts.figure(traces, charts.axis(across), down, **layout)
+    return Chart(anchor, title, chart, caption, height=charts.list_height(len(names) + 2))
 
 
 def cell_text(value: Any) -> str:
@@ -97,17 +95,3 @@ def cell_text(value: Any) -> str:
     if isinstance(value, float):
         return figure(value)
     return "" if value is None else clipped(value, _LONGEST_CELL)
-
-
-def metric_label(metric: str) -> str:
-    return _LABELS[metric]
-
-
-def score_text(metric: str, value: float | None) -> str:
-    if value is not None and metric in _SHARES:
-        return f"{value:.1%}"
-    return figure(value, 3 if value is not None and abs(value) < 1 else 4)
-
-
-def interval_text(metric: str, low: float | None, high: float | None) -> str:
-    return f"{score_text(metric, low)} to {score_text(metric, high)}"

@@ -1,22 +1,19 @@
 """A fit's loss, step by step."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
+import polars as pl
 
 from glassfit.report import charts
 from glassfit.report.charts import Spec
 from glassfit.runtime.arrays import Floats, Ints
-
-if TYPE_CHECKING:
-    import polars as pl
+from glassfit.trace.record import Trace
 
 _LOSS_NAMES = {"squared_error": "mean squared error", "absolute_error": "mean absolute error"}
 _FEW_STEPS = 25
 _WIDE_RANGE = 50  # losses that span more than this factor get a logarithmic axis
 
 
-def thinned(n_steps: int, most: int) -> Ints:
+def steps_to_draw(n_steps: int, most: int) -> Ints:
     """Positions to draw: dense at the start, where a loss moves fastest."""
     if n_steps <= most:
         return np.arange(n_steps)
@@ -39,7 +36,7 @@ def loss_axis(traces: list[Spec], loss: str) -> Spec:
 
 
 def training_curve(
-    steps: "pl.DataFrame",
+    steps: pl.DataFrame,
     kept: int,
     loss: str,
     *,
@@ -49,7 +46,7 @@ def training_curve(
 ) -> Spec:
     """Training and validation loss from a trace's `steps`, with a line at the step `kept`."""
     numbers = steps["step"].to_numpy()
-    shown = np.union1d(thinned(len(numbers), most), np.flatnonzero(numbers == kept))
+    shown = np.union1d(steps_to_draw(len(numbers), most), np.flatnonzero(numbers == kept))
     series = (
         ("train_loss", "training", charts.BLUE, "solid"),
         ("validation_loss", "validation", charts.RED, "dash"),
@@ -64,5 +61,8 @@ def training_curve(
     return charts.figure(traces, charts.axis(step_name, **ticks), loss_axis(traces, loss), **marked)
 
 
-def step_name_of(solver: str) -> str:
-    return "stage" if "boosting" in solver else "epoch" if "perceptron" in solver else "step"
+def trace_curve(trace: Trace, most: int = 600) -> Spec:
+    """The training curve of a finished fit."""
+    name = "stage" if "boosting" in trace.solver else "epoch" if "perceptron" in trace.solver else "step"
+    loss = trace.loss.get("name", "loss")
+    return training_curve(trace.steps, trace.best_step, loss, step_name=name, most=most)

@@ -8,7 +8,7 @@ from glassfit.trace.finding import Finding
 RELATION_CODES = ("target-leak", "possible-leak", "nonlinear-relation", "unscaled-column")
 PAIR_CODES = ("collinear-columns", "dependent-columns")
 
-# For each code, the charts that show it, from the best. Any other finding is the solver's own.
+# For each code, the charts that show it, best first. Any other finding links to the training curve.
 _CHARTS = {
     "collinear-columns": ("coefficients", "importance", "contributions"),
     "curved-residuals": ("residuals",),

@@ -1,10 +1,8 @@
 """The reports of `fit`, `test` and `compare`: one HTML file each, which needs nothing else."""
 
-from typing import TYPE_CHECKING
-
 from markupsafe import Markup
 
-from glassfit.report.blocks import Section, charts_of
+from glassfit.report.blocks import Chart, Section
 from glassfit.report.links import anchor_for
 from glassfit.report.sections.data import data_section, range_section
 from glassfit.report.sections.drivers import drivers_section
@@ -18,14 +16,12 @@ from glassfit.report.templating import plotly_script, renderer
 from glassfit.report.variables import TrainingRows
 from glassfit.runtime.atomic import FilePath, write_text
 from glassfit.runtime.errors import collecting_warnings
+from glassfit.study.compare.variation import Variation
 from glassfit.study.study import Study
-
-if TYPE_CHECKING:
-    from glassfit.study.compare.variation import Variation
 
 
 def study_sections(study: Study) -> list[Section]:
-    with collecting_warnings():  # the study has already said what there is to say about its rows
+    with collecting_warnings():  # the fit has already warned about these rows
         rows = TrainingRows(study)
         sections = [
             data_section(study, rows),
@@ -48,16 +44,12 @@ def write_report(study: Study, path: FilePath) -> None:
     _write(path, summarise(study), sections, links)
 
 
-def write_variation_report(variation: "Variation", path: FilePath) -> None:
+def write_variation_report(variation: Variation, path: FilePath) -> None:
     _write(path, variation_summary(variation), variation_sections(variation), None)
 
 
 def _write(path: FilePath, summary: Summary, sections: list[Section], links: list[str] | None) -> None:
-    page = renderer("report.html")(
-        summary=summary,
-        sections=sections,
-        links=links,
-        figures=charts_of(sections),
-        plotly=Markup(plotly_script()),
-    )
-    write_text(path, page)
+    blocks = (block for section in sections for block in section.blocks)
+    figures = {block.anchor: block.figure for block in blocks if isinstance(block, Chart)}
+    content = {"summary": summary, "sections": sections, "links": links, "figures": figures}
+    write_text(path, renderer("report.html")(**content, plotly=Markup(plotly_script())))

@@ -6,7 +6,7 @@ from plotly.graph_objects import Figure
 
 from glassfit.estimators.base import Estimator
 from glassfit.report.charts import label
-from glassfit.report.curves import step_name_of, training_curve
+from glassfit.report.curves import trace_curve
 from glassfit.runtime.errors import InputError
 
 _MOST_STEPS = 20_000
@@ -19,8 +19,7 @@ def plot(model: Any) -> Figure:
         raise InputError(f"plot needs a fitted glassfit estimator or a study, not a {type(model).__name__}.")
     estimator._check_fitted()
     trace = estimator.trace_
-    loss, step_name = trace.loss.get("name", "loss"), step_name_of(trace.solver)
-    figure = Figure(training_curve(trace.steps, trace.best_step, loss, step_name=step_name, most=_MOST_STEPS))
+    figure = Figure(trace_curve(trace, _MOST_STEPS))
     title = {"text": label(f"{type(estimator).__name__}: {trace.solver}", 110), "x": 0.01, "font_size": 15}
     figure.update_layout(title=title, margin_t=80, template="none", hovermode="x unified")
     return figure

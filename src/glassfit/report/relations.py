@@ -24,7 +24,7 @@ def pearson(x: Floats, y: Floats, weight: Floats) -> float:
     return float((weight * x * y).sum() / np.sqrt((weight * x * x).sum() * (weight * y * y).sum()))
 
 
-def _common(variable: Variable, most: int) -> list[int]:
+def _commonest(variable: Variable, most: int) -> list[int]:
     """The codes of the commonest levels, in their own order if they have one."""
     counts = np.bincount(variable.values.astype(np.intp))
     codes: list[int] = np.argsort(-counts, kind="stable")[: min(most, np.count_nonzero(counts))].tolist()
@@ -37,7 +37,7 @@ def correlation_text(x: Variable, y: Variable, weight: Floats) -> str:
     def series(variable: Variable, most: int) -> dict[str, Floats]:
         if variable.numbers is not None:
             return {"": variable.numbers}
-        return {variable.levels[code]: (variable.values == code) * 1.0 for code in _common(variable, most)}
+        return {variable.levels[code]: (variable.values == code) * 1.0 for code in _commonest(variable, most)}
 
     if x.numbers is None and y.numbers is None:  # a pass for each pair of levels
         at = sample(len(weight), 5_000)
@@ -76,10 +76,10 @@ def relation(x: Variable, y: Variable, weight: Floats) -> tuple[Spec, str]:
         return _scatter(x, y, weight) if is_share or not y.levels else _boxes(y, x, are_classes=True)
     if not y.levels:
         return _boxes(x, y, are_classes=False)
-    return _shares(x, y, weight) if is_share else _crossed(x, y, weight)
+    return _shares(x, y, weight) if is_share else _crosstab(x, y, weight)
 
 
-def _drawn(variable: Variable) -> Floats:
+def _plotted(variable: Variable) -> Floats:
     return variable.values * 1000 if variable.is_date else variable.values  # Plotly counts milliseconds
 
 
@@ -95,18 +95,18 @@ def _levels_axis(variable: Variable, codes: list[int], down: bool) -> Spec:
     return charts.named_axis([variable.levels[code] for code in codes], variable.name, down=down, most=18)
 
 
-def _need_room(variable: Variable, codes: list[int]) -> bool:
+def _names_are_long(variable: Variable, codes: list[int]) -> bool:
     """Whether the levels' names are too long to stand side by side."""
     return len(codes) * (1 + max(len(variable.levels[code]) for code in codes)) > 40
 
 
-def _of_levels(variable: Variable, codes: list[int]) -> str:
+def _levels_note(variable: Variable, codes: list[int]) -> str:
     n_levels = len(np.unique(variable.values))
     return f"; the commonest {len(codes)} of {n_levels:,} levels" if n_levels > len(codes) else ""
 
 
 def _scatter(x: Variable, y: Variable, weight: Floats) -> tuple[Spec, str]:
-    at, across, up = sample(len(weight), MOST_POINTS), _drawn(x), _drawn(y)
+    at, across, up = sample(len(weight), MOST_POINTS), _plotted(x), _plotted(y)
     jitter = np.random.default_rng(0).uniform(-0.04, 0.04, len(at)) if y.levels else 0.0
     traces = [
         charts.cloud(across[at], up[at] + jitter) | {"hoverinfo": "x+y"},
@@ -118,16 +118,16 @@ def _scatter(x: Variable, y: Variable, weight: Floats) -> tuple[Spec, str]:
 
 
 def _boxes(groups: Variable, measured: Variable, are_classes: bool) -> tuple[Spec, str]:
-    codes, values = _common(groups, _MOST_CLASSES if are_classes else _MOST_LEVELS), _drawn(measured)
-    across = are_classes or _need_room(groups, codes)
+    codes, values = _commonest(groups, _MOST_CLASSES if are_classes else _MOST_LEVELS), _plotted(measured)
+    across = are_classes or _names_are_long(groups, codes)
     trace = charts.boxes([values[groups.values == code] for code in codes], across=across)
     axes = [_levels_axis(groups, codes, across), _scale(measured)]
     figure = charts.figure([trace], *(axes[::-1] if across else axes))
-    return figure, f"Whiskers reach 5% and 95%{_of_levels(groups, codes)}"
+    return figure, f"Whiskers reach 5% and 95%{_levels_note(groups, codes)}"
 
 
 def _shares(x: Variable, y: Variable, weight: Floats) -> tuple[Spec, str]:
-    codes, level = _common(x, _MOST_LEVELS), x.values.astype(np.intp)
+    codes, level = _commonest(x, _MOST_LEVELS), x.values.astype(np.intp)
     shares = np.bincount(level, weight * y.values)[codes] / np.bincount(level, weight)[codes]
     sizes = np.bincount(level)[codes]
     hover = [
@@ -139,11 +139,11 @@ def _shares(x: Variable, y: Variable, weight: Floats) -> tuple[Spec, str]:
     trace = charts.bars(shares, "", colours, hover, across=True)
     figure = charts.figure([trace], _share_axis(y), _levels_axis(x, codes, True), shapes=[overall])
     pale = "; pale bars have few rows" if sizes.min() < FEWEST_ROWS else ""
-    return figure, f"The dotted line is all rows{pale}{_of_levels(x, codes)}"
+    return figure, f"The dotted line is all rows{pale}{_levels_note(x, codes)}"
 
 
-def _crossed(x: Variable, y: Variable, weight: Floats) -> tuple[Spec, str]:
-    across, up = _common(x, _MOST_LEVELS), _common(y, _MOST_CLASSES)
+def _crosstab(x: Variable, y: Variable, weight: Floats) -> tuple[Spec, str]:
+    across, up = _commonest(x, _MOST_LEVELS), _commonest(y, _MOST_CLASSES)
     columns = []
     for code in across:
         own = x.values == code
@@ -155,4 +155,4 @@ def _crossed(x: Variable, y: Variable, weight: Floats) -> tuple[Spec, str]:
     if len(across) <= 6 and len(up) <= 8:
         trace["texttemplate"] = "%{z:.0%}"
     figure = charts.figure([trace], _levels_axis(x, across, False), _levels_axis(y, up, True))
-    return figure, f"Darker is a larger share of that column's rows{_of_levels(x, across)}"
+    return figure, f"Darker is a larger share of that column's rows{_levels_note(x, across)}"

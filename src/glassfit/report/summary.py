@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from glassfit.report.blocks import interval_text, metric_label, score_text
 from glassfit.report.charts import clipped
+from glassfit.report.phrases import LABELS, interval_text, score_text
 from glassfit.study.evaluation.metrics import METRICS
 from glassfit.study.study import Study
 from glassfit.study.wording import count
@@ -80,7 +80,7 @@ def _expected(study: Study) -> Fact:
         lines.append(f"{_PLAIN_WORDS[plain].format(value)} ({interval}); the baseline, {baseline}.")
     return Fact(
         f"Expected {'score' if METRICS[name].higher_is_better else 'error'}",
-        f"{score_text(name, own['value'])} {metric_label(name)}",
+        f"{score_text(name, own['value'])} {LABELS[name]}",
         lines,
     )
 
@@ -92,8 +92,8 @@ def _test(study: Study) -> Fact:
     if not study.test_looks:
         looks = study.validation_looks
         again = [f"This is look {looks} at the validation rows."] if looks > 1 else []
-        sealed = f"{rows}, used for nothing here. Open them once, with “glassfit test”."
-        return Fact("Test rows", "Still sealed", [sealed, *again])
+        unused = f"{rows}, used for nothing here. Open them once, with “glassfit test”."
+        return Fact("Test rows", "Still sealed", [unused, *again])
     opened = "Opened once" if study.test_looks == 1 else f"Opened {study.test_looks} times"
     if result is None:
         return Fact(
@@ -101,7 +101,7 @@ def _test(study: Study) -> Fact:
         )
     name = result.metric
     interval = interval_text(name, result.low, result.high)
-    score = f"{metric_label(name)} {score_text(name, result.score)} ({interval})"
+    score = f"{LABELS[name]} {score_text(name, result.score)} ({interval})"
     lines = [f"On {rows}: {score}."]
     if result.stamp:
         lines.append(result.stamp)

@@ -1,4 +1,4 @@
-"""The training rows as the charts need them. The sealed rows never get this far."""
+"""The training rows as the charts need them. The test set is never among them."""
 
 from functools import cached_property
 from typing import NamedTuple
@@ -15,7 +15,7 @@ _FEW_VALUES = 8
 
 
 class Variable(NamedTuple):
-    """One column: numbers, or codes into `levels`. A gap or an infinity is NaN.
+    """One column: numbers, or codes into `levels`. A missing value or an infinity is NaN.
 
     `numbers` is what to correlate: the values, or what the codes stand for. A category has none.
     """
@@ -62,7 +62,7 @@ class TrainingRows:
             return Variable(name, codes, (*cells.labels, "(missing)"))
         values = column.encode(cells, []).astype(np.float64)
         values[~np.isfinite(values)] = np.nan
-        may_be_few = len(np.unique(values[:2000])) <= _FEW_VALUES  # spares sorting a long column
+        may_be_few = len(np.unique(values[:2000])) <= _FEW_VALUES  # avoids sorting a long column
         if may_be_few and len(distinct := np.unique(values)) <= _FEW_VALUES:
             return _as_levels(column, values, distinct)
         return Variable(name, values, is_date=column.kind == "date", numbers=values)

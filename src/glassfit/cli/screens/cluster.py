@@ -3,7 +3,7 @@
 from typing import Any
 
 from glassfit.cli import console
-from glassfit.cli.screens.layout import LABELS, fact, number_text, span_text
+from glassfit.cli.screens.layout import fact, metric_cells
 from glassfit.study.wording import count, joined
 
 
@@ -18,9 +18,5 @@ def show_cluster_fit(summary: dict[str, Any]) -> None:
     fact("Rows", f"{summary['n_training_rows']:,} in {where}; {held_out}")
     fact("Left out", f"{joined(summary['left_out'])}. For those, fit a sample without --scheduler.")
     console.say()
-    lines = []
-    for row in summary["metrics"].to_dicts():
-        name = row["metric"]
-        value, constant = number_text(name, row["value"]), number_text(name, row["baseline"])
-        lines.append([LABELS[name], value, span_text(row), constant])
+    lines = map(metric_cells, summary["metrics"].to_dicts())
     console.table(["metric", "held out", "95% interval", "constant"], lines)

@@ -4,18 +4,11 @@ import shutil
 import sys
 import textwrap
 from collections.abc import Iterable
-from typing import Any
 
 from glassfit.cli import console
-from glassfit.study import wording
-from glassfit.study.evaluation.metrics import METRICS
-from glassfit.study.wording import figure, size_text
+from glassfit.report.phrases import LABELS, Row, percent
+from glassfit.study.wording import figure, gap_text
 
-LABELS = {name: metric.label for name, metric in METRICS.items()} | {
-    "cost": "cost a row",
-    "review_share": "sent to review",
-    "coverage": "intervals cover",
-}
 _MARGIN = 10
 MOST_SLICES = 3
 
@@ -33,16 +26,16 @@ def fact(label: str, text: str, label_style: str = "bold", style: str = "") -> N
 
 
 def number_text(metric: str, value: float | None) -> str:
-    if value is not None and metric in ("review_share", "coverage"):
-        return f"{value:.1%}"
+    if metric in ("review_share", "coverage"):
+        return percent(value, "-")
     return figure(value, 3 if value is not None and abs(value) < 0.1 else 4)
 
 
-def span_text(row: dict[str, Any]) -> str:
+def span_text(row: Row) -> str:
     return f"{number_text(row['metric'], row['low'])} to {number_text(row['metric'], row['high'])}"
 
 
-def _rough(value: float, digits: int = 2, sign: bool = False) -> str:
+def _abbreviated(value: float, digits: int = 2, sign: bool = False) -> str:
     """Such as 0.053, 140 or 53k."""
     for suffix, factor in (("G", 1e9), ("M", 1e6), ("k", 1e3)):
         if factor <= abs(value) < 1e12:
@@ -50,17 +43,17 @@ def _rough(value: float, digits: int = 2, sign: bool = False) -> str:
     return figure(value, digits, sign)
 
 
-def score_text(row: dict[str, Any]) -> str:
-    spread = "" if row["spread"] is None else f" ±{_rough(row['spread'])}"
-    return "-" if row["score"] is None else number_text("", row["score"]) + spread
+def leaderboard_cells(row: Row) -> list[str]:
+    """The score with its spread, the difference to the best, and whether they are tied."""
+    spread = "" if row["spread"] is None else f" ±{_abbreviated(row['spread'])}"
+    score = "-" if row["score"] is None else number_text("", row["score"]) + spread
+    return [score, gap_text(row, _abbreviated), row["status"]]
 
 
-def gap_text(row: dict[str, Any]) -> str:
-    return wording.gap_text(row, _rough)
-
-
-def bytes_text(n_bytes: float | None) -> str:
-    return "" if n_bytes is None else size_text(n_bytes)
+def metric_cells(row: Row) -> list[str]:
+    """A metric's label, value and interval, and the baseline's value."""
+    name = row["metric"]
+    return [LABELS[name], number_text(name, row["value"]), span_text(row), number_text(name, row["baseline"])]
 
 
 def show_notes(notes: Iterable[str]) -> None:

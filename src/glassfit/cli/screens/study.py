@@ -1,22 +1,19 @@
 """The screens of `fit` and `test`."""
 
 import shlex
-from typing import Any
 
 import polars as pl
 
 from glassfit.cli import console
 from glassfit.cli.screens.layout import (
-    LABELS,
     MOST_SLICES,
-    bytes_text,
     fact,
-    gap_text,
+    leaderboard_cells,
+    metric_cells,
     number_text,
-    score_text,
     screen_width,
-    span_text,
 )
+from glassfit.report.phrases import LABELS, Row, cost_cells
 from glassfit.study.evaluation.metrics import METRICS
 from glassfit.study.evaluation.slices import FEWEST_ROWS
 from glassfit.study.evaluation.test_set import TestResult
@@ -28,7 +25,7 @@ _COLOURS |= {"info": "cyan", "warning": "yellow", "critical": "red"}
 _TOP_FINDINGS = 3
 
 
-def _shape(row: dict[str, Any], brief: bool) -> str:
+def _shape(row: Row, brief: bool) -> str:
     if row["trees"] is not None:
         return f"{row['trees']:,} trees{' d' if brief else ', depth '}{row['mean_depth']:.0f}"
     return "" if row["support_vectors"] is None else f"{row['support_vectors']:,} vectors"
@@ -46,7 +43,7 @@ def show_study(study: Study, path: str) -> None:
     if study.validation_looks > 1:
         fact("Looks", f"study {study.validation_looks} of this table; tuning on its scores flatters them")
     console.say()
-    _show_comparison(study)
+    _show_leaderboard(study)
     _show_findings(study)
 
 
@@ -59,10 +56,9 @@ def _kind(study: Study) -> str:
 
 def _show_expected(study: Study) -> None:
     rows = {row["metric"]: row for row in study.metrics.iter_rows(named=True)}
-    own, label = rows.pop(study.metric), LABELS[study.metric]
-    value, baseline = number_text("", own["value"]), number_text("", own["baseline"])
+    label, value, interval, baseline = metric_cells(rows.pop(study.metric))
     calibrated = ", calibrated" if study.calibration else ""
-    fact("Expect", f"{label} {value} (95%: {span_text(own)}){calibrated}; a constant gets {baseline}")
+    fact("Expect", f"{label} {value} (95%: {interval}){calibrated}; a constant gets {baseline}")
     others = [name for name in rows if name not in ("mse", "cost", "review_share")]
     figures = [f"{LABELS[name]} {number_text(name, rows[name]['value'])}" for name in others]
     fact("", ", ".join(figures), style="dim")
@@ -90,17 +86,15 @@ def _test_state(study: Study, path: str) -> str:
     return f"{rows} sealed. To open them: glassfit test {shlex.quote(path)}"
 
 
-def _show_comparison(study: Study) -> None:
+def _show_leaderboard(study: Study) -> None:
     rows = study.comparison.to_dicts()
     folds = "one validation split" if study.n_folds == 1 else f"{study.n_folds} folds (± their spread)"
     console.say(f"Compared on {folds}, with {rows[0]['training_rows']:,} training rows each", style="dim")
     headers = ["model", LABELS[study.metric], "gap to best", "", "made of", "ms/row", "size"]
     chosen = next(at for at, row in enumerate(rows) if row["chosen"])
 
-    def cells(row: dict[str, Any], brief: bool) -> list[str]:
-        latency = "" if row["latency_ms"] is None else figure(row["latency_ms"], 2)
-        costs = [_shape(row, brief), latency, bytes_text(row["size_bytes"])]
-        return [row["model"], score_text(row), gap_text(row), row["status"], *costs]
+    def cells(row: Row, brief: bool) -> list[str]:
+        return [row["model"], *leaderboard_cells(row), _shape(row, brief), *cost_cells(row)[1:]]
 
     for brief in (False, True):
         table = [cells(row, brief) for row in rows]
@@ -122,7 +116,7 @@ def _show_verdict(study: Study) -> None:
 
 
 def _show_findings(study: Study) -> None:
-    """The one that decided the verdict has been shown with it."""
+    """The top findings, but for the one already shown as the reason for the verdict."""
     top = [finding for finding in study.findings[:_TOP_FINDINGS] if finding.message not in study.reason]
     if top:
         console.say()
@@ -146,10 +140,8 @@ def show_test(study: Study, result: TestResult) -> None:
     rows = result.metrics.to_dicts()
     lines = []
     for row in rows:
-        name = row["metric"]
-        figures = (row["value"], expected.get(name), row["baseline"])
-        value, hoped, constant = (number_text(name, own) for own in figures)
-        lines.append([LABELS[name], value, span_text(row), hoped, constant])
+        *tested, baseline = metric_cells(row)
+        lines.append([*tested, number_text(row["metric"], expected.get(row["metric"])), baseline])
     deciding = next((at for at, row in enumerate(rows) if row["metric"] == study.metric), None)
     console.table(["metric", "test", "95% interval", "expected", "constant"], lines, highlight=deciding)
     _show_weakest_slices(result)

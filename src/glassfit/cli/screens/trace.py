@@ -16,13 +16,8 @@ _PARAMETERS = {
     "central difference": ("dW_numeric", "db_numeric"),
     "update": ("W_update", "b_update"),
 }
-_OF_A_LINEAR_STEP = [
-    "epoch",
-    "loss",
-    "objective",
-    "units",
-    *(name for pair in _PARAMETERS.values() for name in pair),
-]
+_STEP_TOTALS = ("epoch", "loss", "objective")
+_LINEAR_COLUMNS = [*_STEP_TOTALS, "units", *(name for pair in _PARAMETERS.values() for name in pair)]
 
 
 def show_trace(result: dict[str, Any]) -> None:
@@ -39,7 +34,7 @@ def show_trace(result: dict[str, Any]) -> None:
         missed = result["missed"].sort(n_missed, descending=True, maintain_order=True)
         lines = [(*row[:-1], listing(row[-1], 8) or "none") for row in missed.iter_rows()]
         console.say("\nGroups, over all stages", style="bold")
-        _capped(["group", "rows", "fewest sampled", "mean sampled", "stages that missed it"], lines)
+        _show_head(["group", "rows", "fewest sampled", "mean sampled", "stages that missed it"], lines)
 
 
 def _show_overview(result: dict[str, Any]) -> None:
@@ -47,7 +42,7 @@ def _show_overview(result: dict[str, Any]) -> None:
         console.say(f"  {line}")
     steps, step = result["steps"], pl.col("step")
     ends = (step < _STEPS_AT_EACH_END) | (step > step.max() - _STEPS_AT_EACH_END)
-    shown = _without_blanks(steps.filter(ends | (step == result["best_step"])))
+    shown = _drop_empty_columns(steps.filter(ends | (step == result["best_step"])))
     console.say()
     title = f"{len(shown)} of {len(steps):,} steps; the model holds step {result['best_step']:,}"
     console.frame(shown, title)
@@ -56,10 +51,10 @@ def _show_overview(result: dict[str, Any]) -> None:
 def _show_step(result: dict[str, Any], rows: pl.DataFrame) -> None:
     first = rows.row(0, named=True)
     step = first["step"]
-    names = [name for name in ("epoch", "loss", "objective") if name in first]
+    names = [name for name in _STEP_TOTALS if name in first]
     title = ", ".join([f"Step {step}", *(f"{name} {console.cell_text(first[name])}" for name in names)])
     console.say()
-    console.frame(_without_blanks(rows.drop("step", *_OF_A_LINEAR_STEP, strict=False)), title)
+    console.frame(_drop_empty_columns(rows.drop("step", *_LINEAR_COLUMNS, strict=False)), title)
     if "term_names" in result:
         for output in rows.filter(row=first["row"]).iter_rows(named=True):
             _show_parameters(output, result["term_names"])
@@ -67,21 +62,21 @@ def _show_step(result: dict[str, Any], rows: pl.DataFrame) -> None:
         console.say(f"\n{rules}")
     if "groups" in result and len(counts := result["groups"].filter(step=step).drop("step")):
         console.say()
-        _capped(counts.columns, counts.rows())
+        _show_head(counts.columns, counts.rows())
 
 
 def _show_parameters(output: dict[str, Any], names: list[str]) -> None:
     of_class = f" of class {output['class']}" if "class" in output else ""
     console.say(f"\nParameters{of_class}, in {output['units']} units")
     columns = [[output[intercept], *output[slopes]] for slopes, intercept in _PARAMETERS.values()]
-    _capped(["term", *_PARAMETERS], list(zip(["intercept", *names], *columns, strict=True)))
+    _show_head(["term", *_PARAMETERS], list(zip(["intercept", *names], *columns, strict=True)))
 
 
-def _capped(headers: list[str], lines: list[Any]) -> None:
+def _show_head(headers: list[str], lines: list[Any]) -> None:
     console.table(headers, lines[:_MOST_LINES])
     if len(lines) > _MOST_LINES:
         console.say(f"and {len(lines) - _MOST_LINES:,} more; --json has them all")
 
 
-def _without_blanks(frame: pl.DataFrame) -> pl.DataFrame:
+def _drop_empty_columns(frame: pl.DataFrame) -> pl.DataFrame:
     return frame[[column.name for column in frame if column.null_count() < len(column)]]

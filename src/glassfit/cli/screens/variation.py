@@ -3,15 +3,8 @@
 import polars as pl
 
 from glassfit.cli import console
-from glassfit.cli.screens.layout import (
-    LABELS,
-    MOST_SLICES,
-    bytes_text,
-    fact,
-    gap_text,
-    number_text,
-    score_text,
-)
+from glassfit.cli.screens.layout import MOST_SLICES, fact, leaderboard_cells, number_text
+from glassfit.report.phrases import LABELS, cost_cells, percent, seed_header
 from glassfit.study.compare.variation import Variation
 from glassfit.study.wording import count, figure
 
@@ -25,14 +18,11 @@ def show_variation(variation: Variation) -> None:
         f"{variation.n_training_rows:,} training and {variation.n_validation_rows:,} validation rows, "
         f"{count(len(variation.seeds), 'seed')}; the test rows stay sealed",
     )
-    changed = "seed moves" if variation.task == "regression" else "seed flips"
+    changed = seed_header(variation.task)
     console.say()
     console.table(
         ["setting", label, "gap to best", "", changed],
-        [
-            [row["setting"], score_text(row), gap_text(row), row["status"], _share(row["changed_share"])]
-            for row in rows
-        ],
+        [[row["setting"], *leaderboard_cells(row), percent(row["changed_share"], "-")] for row in rows],
         highlight=next(at for at, row in enumerate(rows) if row["setting"] == variation.best),
     )
     moved = "prediction moves" if variation.task == "regression" else "decision changes"
@@ -47,10 +37,6 @@ def show_variation(variation: Variation) -> None:
     _show_regressions(variation, label)
 
 
-def _share(value: float | None) -> str:
-    return "-" if value is None else f"{value:.1%}"
-
-
 def _show_costs(variation: Variation) -> None:
     def stages(setting: str) -> str:
         own = variation.runs.filter(pl.col("setting") == setting).drop_nulls("best_step")["best_step"]
@@ -59,12 +45,7 @@ def _show_costs(variation: Variation) -> None:
     console.table(
         ["setting", "best stage by seed", "leaves", "fit s", "ms/row", "size"],
         [
-            [
-                row["setting"],
-                stages(row["setting"]),
-                *(figure(row[name], 2) for name in ("mean_leaves", "fit_seconds", "latency_ms")),
-                bytes_text(row["size_bytes"]),
-            ]
+            [row["setting"], stages(row["setting"]), figure(row["mean_leaves"], 2), *cost_cells(row)]
             for row in variation.summary.iter_rows(named=True)
         ],
     )

@@ -1,4 +1,4 @@
-"""What the model leans on: coefficients, contributions and permutation importance."""
+"""What the model uses: coefficients, contributions and permutation importance."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ import polars as pl
 from glassfit.estimators.families import LINEAR
 from glassfit.inspection.explain.contributions import explain
 from glassfit.report import charts
-from glassfit.report.blocks import Block, Chart, Section, Table
+from glassfit.report.blocks import Block, Chart, Section, Table, list_chart
 from glassfit.report.variables import TrainingRows, sample
 from glassfit.study.evaluation.metrics import metrics_for
 from glassfit.study.study import Study
@@ -36,10 +36,6 @@ def drivers_section(study: Study, rows: TrainingRows) -> Section:
     return Section("drivers", "Drivers", _NOT_CAUSAL, blocks)
 
 
-def _height(n_bars: int) -> int:
-    return charts.list_height(n_bars + 2)
-
-
 def _score_name(study: Study) -> str:
     if study._task.is_regression:
         return study.target if study.transform.kind == "identity" else f"log of {study.target}"
@@ -50,10 +46,9 @@ def _importance(study: Study) -> Chart:
     top = study.importance.head(_MOST_BARS)
     trace = charts.bars(top["importance"], across=True) | {"hoverinfo": "x"}
     loss = metrics_for(study._task)[0].label
-    names = charts.named_axis(top["column"].to_list(), down=True)
-    chart = charts.figure([trace], charts.axis(f"rise in {loss}"), names)
+    names = top["column"].to_list()
     caption = "How much worse held-out predictions get when one column is shuffled."
-    return Chart("importance", "Permutation importance", chart, caption, height=_height(top.height))
+    return list_chart("importance", "Permutation importance", [trace], f"rise in {loss}", names, caption)
 
 
 def _coefficients(study: Study) -> list[Block]:
@@ -70,9 +65,7 @@ def _coefficients(study: Study) -> list[Block]:
     colours = [charts.ORANGE if size > 0 else charts.BLUE for size in sizes]
     hover = [f"{name}: {size:+.4g}" for name, size in zip(names, sizes, strict=True)]
     trace = charts.bars(sizes, "", colours, hover, across=True)
-    chart = charts.figure(
-        [trace], charts.axis(f"change in {_score_name(study)}"), charts.named_axis(names, down=True, most=32)
-    )
+    across = f"change in {_score_name(study)}"
     caption = "For one standard deviation of a number, or for being in a category."
     headers = {"term": "term", "class": "class", "coef": "in your units", "standardized_coef": "standardised"}
     headers |= {"lower": "95% from", "upper": "to", "p_value": "p"}
@@ -80,7 +73,7 @@ def _coefficients(study: Study) -> list[Block]:
     cells = ranked.select(shown).with_columns(pl.col({"term", "class"} & set(shown)).cast(pl.String)).rows()
     withheld = "" if "lower" in shown else f"Intervals are {ranked['note'][0]}."
     return [
-        Chart("coefficients", "Largest coefficients", chart, caption, height=_height(len(names))),
+        list_chart("coefficients", "Largest coefficients", [trace], across, names, caption, most=32),
         Table("coefficient-table", "All coefficients", [headers[name] for name in shown], cells, withheld),
     ]
 
@@ -100,20 +93,18 @@ def _contributions(study: Study, rows: TrainingRows) -> Chart:
             shade = {"colour": _ranks(values[at]), "colorscale": scale, "cmin": 0, "cmax": 1}
         dots = charts.points(parts[:, column], place + jitter, size=5, opacity=0.75, **shade)
         traces.append(dots | {"hoverinfo": "x"})
-    names = charts.named_axis([study.features[column] for column in top], down=True)
-    chart = charts.figure(
-        traces, charts.axis(f"added to {_score_name(study)}"), names, shapes=[charts.rule(x=0)]
-    )
+    names, across = [study.features[column] for column in top], f"added to {_score_name(study)}"
+    zero = [charts.rule(x=0)]
     whose = " of the class decided" if study.task == "multiclass" else ""
     caption = (
         f"Shapley values{whose} for {len(at)} rows. "
         "Orange is a high value of the column, blue a low one, grey a category."
     )
-    return Chart("contributions", "Contributions", chart, caption, height=_height(len(top)))
+    return list_chart("contributions", "Contributions", traces, across, names, caption, shapes=zero)
 
 
 def _ranks(values: Any) -> list[float]:
-    """From 0 for the lowest value to 1 for the highest; a gap is in the middle."""
+    """From 0 for the lowest value to 1 for the highest; a missing value is in the middle."""
     distinct = np.unique(values[~np.isnan(values)])
     ranks = distinct.searchsorted(values) / max(1, len(distinct) - 1)
     return charts.numbers(np.where(np.isnan(values), 0.5, ranks).round(2))

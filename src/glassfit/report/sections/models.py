@@ -1,34 +1,25 @@
-"""The contest: how the models compared, what each costs, and how their fits went."""
-
-from typing import Any
+"""Cross-validation: the leaderboard, the chosen model's metrics, and the training curves."""
 
 import polars as pl
 
 from glassfit.report import charts
-from glassfit.report.blocks import Block, Chart, Section, Table, interval_text, metric_label, score_text
-from glassfit.report.curves import step_name_of, training_curve
+from glassfit.report.blocks import Block, Chart, Section, Table, list_chart
+from glassfit.report.curves import trace_curve, training_curve
+from glassfit.report.phrases import (
+    COST_HEADERS,
+    LABELS,
+    Row,
+    cost_cells,
+    interval_text,
+    score_text,
+    spread_text,
+)
 from glassfit.study.evaluation.metrics import METRICS
 from glassfit.study.study import Study
-from glassfit.study.wording import figure, gap_text, size_text
-
-Row = dict[str, Any]
+from glassfit.study.wording import gap_text
 
 
-def spread_text(metric: str, row: Row) -> str:
-    if row["score"] is None:
-        return ""
-    score = score_text(metric, row["score"])
-    if row["spread"] is None:
-        return score
-    return f"{score} ± {figure(row['spread'] * (100 if metric == 'accuracy' else 1), 2)}"
-
-
-def cost_cells(row: Row) -> list[str]:
-    size = "" if row["size_bytes"] is None else size_text(row["size_bytes"])
-    return [*("" if row[key] is None else figure(row[key], 2) for key in ("fit_seconds", "latency_ms")), size]
-
-
-def gap_chart(rows: list[Row], key: str, picked: str, metric: str, caption: str) -> Chart:
+def difference_chart(rows: list[Row], key: str, picked: str, metric: str, caption: str) -> Chart:
     """Each row's paired difference to the best, with its interval. `key` is the column of names."""
     traces = []
     for at, row in enumerate(rows):
@@ -36,10 +27,9 @@ def gap_chart(rows: list[Row], key: str, picked: str, metric: str, caption: str)
         colour = charts.BLUE if row[key] == picked else charts.GREY
         hover = f"{row[key]}: {spread_text(metric, row)} ({row['status']})"
         traces.append(charts.spans(middle, low, high, [at], "", colour, [hover]))
-    names = charts.named_axis([row[key] for row in rows], down=True, most=44)
-    across = charts.axis(f"difference in {metric_label(metric)} to the best")
-    chart = charts.figure(traces, across, names, shapes=[charts.rule(x=0)])
-    return Chart("gaps", "Gap to the best", chart, caption, height=charts.list_height(len(rows) + 2))
+    names, across = [row[key] for row in rows], f"difference in {LABELS[metric]} to the best"
+    zero = [charts.rule(x=0)]
+    return list_chart("gaps", "Gap to the best", traces, across, names, caption, most=44, shapes=zero)
 
 
 def comparison_section(study: Study) -> Section:
@@ -47,10 +37,11 @@ def comparison_section(study: Study) -> Section:
     # The baseline is usually so far behind that it would squeeze the other intervals into dots.
     rivals = [row for row in scored if row["model"] != "baseline" or row["status"] != "worse"]
     caption = "Paired on the same rows. A model whose interval reaches 0 cannot be told from the best."
-    gaps = gap_chart(rivals if len(rivals) > 1 else scored, "model", study.chosen, study.metric, caption)
+    shown = rivals if len(rivals) > 1 else scored
+    differences = difference_chart(shown, "model", study.chosen, study.metric, caption)
     folds = "one validation split" if study.n_folds == 1 else f"the same {study.n_folds} folds"
     lead = f"Every model met {folds}. {study.choice_reason}"
-    blocks: list[Block] = [_scores(study, scored), gaps, _standings(study), _metrics(study)]
+    blocks: list[Block] = [_scores(study, scored), differences, _leaderboard(study), _metrics(study)]
     return Section("comparison", "Comparison", lead, blocks)
 
 
@@ -59,11 +50,10 @@ def _scores(study: Study, rows: list[Row]) -> Chart:
     texts = [score_text(study.metric, row["score"]) for row in rows]
     trace = charts.bars([row["score"] for row in rows], "", colours, across=True)
     trace |= {"text": list(map(charts.label, texts)), "hoverinfo": "skip", "cliponaxis": False}
-    names = charts.named_axis([row["model"] for row in rows], down=True)
-    chart = charts.figure([trace], charts.axis(metric_label(study.metric)), names)
+    names = [row["model"] for row in rows]
     better = "Higher" if METRICS[study.metric].higher_is_better else "Lower"
     caption = f"{better} is better. The baseline always predicts one constant."
-    return Chart("scores", "Score on held-out rows", chart, caption, height=charts.list_height(len(rows) + 2))
+    return list_chart("scores", "Score on held-out rows", [trace], LABELS[study.metric], names, caption)
 
 
 def _shape(row: Row) -> str:
@@ -72,9 +62,9 @@ def _shape(row: Row) -> str:
     return "" if row["support_vectors"] is None else f"{row['support_vectors']:,} kept rows"
 
 
-def _standings(study: Study) -> Table:
+def _leaderboard(study: Study) -> Table:
     rows = study.comparison.to_dicts()
-    figures = (metric_label(study.metric), "gap to best", "fit, s", "ms a row", "size")
+    figures = (LABELS[study.metric], "gap to best", *COST_HEADERS)
     cells = [
         [
             row["model"],
@@ -106,7 +96,7 @@ def _metrics(study: Study) -> Table:
         headers += ["test rows", "95% interval"]
     for name, value, low, high, baseline in study.metrics.iter_rows():
         interval = interval_text(name, low, high)
-        cells = [metric_label(name), score_text(name, value), interval, score_text(name, baseline)]
+        cells = [LABELS[name], score_text(name, value), interval, score_text(name, baseline)]
         if test := tested.get(name):
             cells += [score_text(name, test["value"]), interval_text(name, test["low"], test["high"])]
         rows.append(cells + [""] * (len(headers) - len(cells)))
@@ -118,11 +108,8 @@ def _metrics(study: Study) -> Table:
 
 def curves_section(study: Study) -> Section:
     trace = study.model.trace_
-    loss = trace.loss.get("name", "loss")
-    final = training_curve(trace.steps, trace.best_step, loss, step_name=step_name_of(trace.solver))
-    blocks: list[Block] = [
-        Chart("curve", f"{study.chosen}: the final fit", final, trace.stop_message, "third", 270)
-    ]
+    title = f"{study.chosen}: the final fit"
+    blocks: list[Block] = [Chart("curve", title, trace_curve(trace), trace.stop_message, "third", 270)]
     objectives = dict(study.comparison.select("model", "objective").iter_rows())
     for at, (name, steps) in enumerate(study.curves.items()):
         if name != study.chosen:

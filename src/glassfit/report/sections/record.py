@@ -28,7 +28,7 @@ def steps_section(study: Study, rows: TrainingRows) -> Section:
     lead = "Recomputed from the training rows. The command “glassfit trace” shows any step for any row."
     try:
         blocks = {BOOSTING: _boosting, LINEAR: _linear}[family](study, rows)
-    except InputError as error:  # another processor may round its way to other steps
+    except InputError as error:  # rounding on another processor can change the steps
         return Section("steps", "First steps", f"They could not be replayed. {error}")
     return Section("steps", "First steps", lead, blocks)
 

@@ -3,8 +3,9 @@
 import polars as pl
 
 from glassfit.report import charts
-from glassfit.report.blocks import Block, Chart, Section, metric_label, score_text
+from glassfit.report.blocks import Block, Chart, Section
 from glassfit.report.links import slice_anchor, weak_anchor
+from glassfit.report.phrases import LABELS, score_text
 from glassfit.study.evaluation.metrics import METRICS
 from glassfit.study.evaluation.slices import FEWEST_ROWS
 from glassfit.study.study import Study
@@ -22,7 +23,7 @@ def slices_section(study: Study) -> Section:
         _weak_chart(at, finding) for at, finding in enumerate(study.findings) if finding.code == "weak-slice"
     ]
     lead = (
-        f"The held-out {metric_label(study.metric)} within parts of the table. The dotted line is all rows, "
+        f"The held-out {LABELS[study.metric]} within parts of the table. The dotted line is all rows, "
         f"{score_text(study.metric, overall)}. Pale bars rest on fewer than {FEWEST_ROWS} rows."
     )
     if study._task.is_regression:
@@ -48,14 +49,14 @@ def _column_chart(study: Study, slices: pl.DataFrame, overall: float) -> Chart:
         trace |= {"insidetextanchor": "start", "textangle": 0, "textfont": {"size": 11}}
     names = charts.named_axis(slices["value"].to_list(), down=True, most=22)
     rule = charts.rule(x=overall, colour=charts.INK)
-    chart = charts.figure([trace], charts.axis(metric_label(study.metric)), names, shapes=[rule])
+    chart = charts.figure([trace], charts.axis(LABELS[study.metric]), names, shapes=[rule])
     return Chart(
         slice_anchor(study, column), column, chart, caption, "third", charts.list_height(slices.height)
     )
 
 
 def _weak_chart(position: int, finding: Finding) -> Chart:
-    """The check looks at more slices than are listed, so its own figures are drawn."""
+    """Drawn from the finding's evidence, since its slice may not be in `study.slices`."""
     evidence = finding.evidence
     errors = [evidence["loss"], evidence["loss_elsewhere"]]
     trace = charts.bars(errors, "", [charts.RED, charts.GREY], across=True)

@@ -1,30 +1,31 @@
 """The report of `compare`: settings side by side, each over several seeds."""
 
-from typing import TYPE_CHECKING
-
 import polars as pl
 
 from glassfit.report import charts
-from glassfit.report.blocks import Block, Chart, Section, Table, Text, metric_label, score_text
-from glassfit.report.curves import loss_axis, loss_line, thinned
-from glassfit.report.sections.models import cost_cells, gap_chart, spread_text
+from glassfit.report.blocks import Block, Chart, Section, Table, Text, list_chart
+from glassfit.report.curves import loss_axis, loss_line, steps_to_draw
+from glassfit.report.phrases import (
+    COST_HEADERS,
+    LABELS,
+    cost_cells,
+    percent,
+    score_text,
+    seed_header,
+    spread_text,
+)
+from glassfit.report.sections.models import difference_chart
 from glassfit.report.summary import Fact, Summary
+from glassfit.study.compare.variation import Variation
 from glassfit.study.evaluation.metrics import METRICS
 from glassfit.study.wording import count, figure, gap_text
-
-if TYPE_CHECKING:
-    from glassfit.study.compare.variation import Variation
 
 _MOST_LISTED, _MOST_SEEDS, _MOST_STEPS = 40, 10, 200
 _DASHES = ("solid", "dash", "dot", "dashdot")
 _CURVES = {"train_loss": "Training loss", "validation_loss": "Validation loss", "leaves": "Leaves a tree"}
 
 
-def _share(value: float | None) -> str:
-    return "" if value is None else f"{value:.1%}"
-
-
-def variation_summary(variation: "Variation") -> Summary:
+def variation_summary(variation: Variation) -> Summary:
     best = variation.summary.row(by_predicate=pl.col("setting") == variation.best, named=True)
     n_settings, n_regressions = variation.summary.height, variation.regressions.height
     split = (
@@ -35,7 +36,7 @@ def variation_summary(variation: "Variation") -> Summary:
     moved = "move noticeably" if variation.task == "regression" else "get another decision"
     seeds = Fact(
         "Between seeds",
-        _share(best["changed_share"]),
+        percent(best["changed_share"]),
         [f"of rows {moved} with the seed alone, under the best setting."],
     )
     if best["changed_share"] is None:
@@ -46,21 +47,20 @@ def variation_summary(variation: "Variation") -> Summary:
     if n_regressions:
         lines = ["A setting with a better mean is measurably worse in part of the table."]
         slices = Fact("Slices", count(n_regressions, "regression"), lines, "warning")
-    score = f"{spread_text(variation.metric, best)} {metric_label(variation.metric)}"
+    score = f"{spread_text(variation.metric, best)} {LABELS[variation.metric]}"
     ran = f"{count(n_settings, 'setting')} × {count(len(variation.seeds), 'seed')}"  # noqa: RUF001
     facts = [Fact("Compared", ran, [split]), Fact("Best mean", score, [variation.best]), seeds, slices]
     word = "One setting" if n_settings == 1 else "Tied" if len(variation.tied) > 1 else "One is best"
     return Summary(f"Comparing settings for {variation.target}", word, "info", variation.reason, facts)
 
 
-def variation_sections(variation: "Variation") -> list[Section]:
+def variation_sections(variation: Variation) -> list[Section]:
     descending = METRICS[variation.metric].higher_is_better
     ranked = variation.summary.sort("score", descending=descending, maintain_order=True)
     listed = ranked.head(_MOST_LISTED)
     caption = "Paired on the same rows and seeds. A setting whose interval reaches 0 is tied with the best."
-    gaps = gap_chart(listed.to_dicts(), "setting", variation.best, variation.metric, caption)
     blocks: list[Block] = [
-        gaps,
+        difference_chart(listed.to_dicts(), "setting", variation.best, variation.metric, caption),
         _seed_scores(variation, listed["setting"].to_list()),
         _summary(variation, ranked),
     ]
@@ -74,7 +74,7 @@ def variation_sections(variation: "Variation") -> list[Section]:
     return [section for section in sections if section.blocks]
 
 
-def _seed_scores(variation: "Variation", names: list[str]) -> Chart:
+def _seed_scores(variation: Variation, names: list[str]) -> Chart:
     runs = variation.runs.filter(pl.col("setting").is_in(names))
     hover = [
         f"seed {seed}: {score_text(variation.metric, score)}"
@@ -83,32 +83,20 @@ def _seed_scores(variation: "Variation", names: list[str]) -> Chart:
     trace = charts.points(
         runs["score"], list(map(names.index, runs["setting"])), hover=hover, size=9, opacity=0.6
     )
-    axes = charts.axis(metric_label(variation.metric)), charts.named_axis(names, down=True, most=44)
     caption = "A dot for each seed. Where the rows of dots overlap, one run could mislead."
-    chart = charts.figure([trace], *axes)
-    return Chart("seeds", "Score by seed", chart, caption, height=charts.list_height(len(names) + 2))
+    return list_chart("seeds", "Score by seed", [trace], LABELS[variation.metric], names, caption, most=44)
 
 
-def _summary(variation: "Variation", ranked: pl.DataFrame) -> Table:
-    changed = "seed moves" if variation.task == "regression" else "seed flips"
-    metric = variation.metric
-    figures = (
-        metric_label(metric),
-        "gap to best",
-        changed,
-        "best step",
-        "leaves",
-        "fit, s",
-        "ms a row",
-        "size",
-    )
+def _summary(variation: Variation, ranked: pl.DataFrame) -> Table:
+    metric, changed = variation.metric, seed_header(variation.task)
+    figures = (LABELS[metric], "gap to best", changed, "best step", "leaves", *COST_HEADERS)
     rows = [
         [
             row["setting"],
             row["status"],
             spread_text(metric, row),
             gap_text(row),
-            _share(row["changed_share"]),
+            percent(row["changed_share"]),
             *("" if row[key] is None else f"{row[key]:,.0f}" for key in ("best_step", "mean_leaves")),
             *cost_cells(row),
             row["worst_slice"] and f"{row['worst_slice']}: {score_text(metric, row['worst_slice_score'])}",
@@ -122,7 +110,7 @@ def _summary(variation: "Variation", ranked: pl.DataFrame) -> Table:
     )
 
 
-def _curves(variation: "Variation", names: list[str]) -> Section:
+def _curves(variation: Variation, names: list[str]) -> Section:
     blocks: list[Block] = []
     for column, title in _CURVES.items():
         traces = [trace for at, name in enumerate(names) for trace in _lines(variation, name, at, column)]
@@ -138,12 +126,12 @@ def _curves(variation: "Variation", names: list[str]) -> Section:
     return Section("curves", "Training", lead, blocks)
 
 
-def _lines(variation: "Variation", name: str, position: int, column: str) -> list[charts.Spec]:
+def _lines(variation: Variation, name: str, position: int, column: str) -> list[charts.Spec]:
     colour, traces = charts.SERIES[position], list[charts.Spec]()
     kept = dict(variation.runs.filter(pl.col("setting") == name).select("seed", "best_step").iter_rows())
     runs = variation.curves.filter(pl.col("setting") == name).drop_nulls(column).partition_by("seed")
     for run in runs[:_MOST_SEEDS]:
-        shown = run[thinned(run.height, _MOST_STEPS)]
+        shown = run[steps_to_draw(run.height, _MOST_STEPS)]
         best = run.filter(pl.col("step") == (kept[run["seed"][0]] or 0))
         dash = _DASHES[position % len(_DASHES)]
         line = loss_line(shown["step"].to_numpy(), shown[column].to_numpy(), name, colour, dash)
@@ -153,7 +141,7 @@ def _lines(variation: "Variation", name: str, position: int, column: str) -> lis
     return [trace | {"legendgroup": str(position)} for trace in traces]
 
 
-def _slices(variation: "Variation", names: list[str]) -> Section:
+def _slices(variation: Variation, names: list[str]) -> Section:
     blocks: list[Block] = []
     if variation.regressions.height:
         rows = []
@@ -175,13 +163,13 @@ def _slices(variation: "Variation", names: list[str]) -> Section:
         for column, value, n_rows in parts
     ]
     if cells:
-        title = f"{metric_label(variation.metric)} by slice"
+        title = f"{LABELS[variation.metric]} by slice"
         blocks.append(Table("slice-table", title, ("slice", "rows", *names), cells, figures=names))
     return Section("slices", "Slices", "A better mean can hide a part of the table that got worse.", blocks)
 
 
-def _runs(variation: "Variation") -> Section:
-    figures = ("seed", metric_label(variation.metric), "best step", "fit, s", "ms a row", "size")
+def _runs(variation: Variation) -> Section:
+    figures = ("seed", LABELS[variation.metric], "best step", *COST_HEADERS)
     rows = [
         (row["setting"], str(row["seed"]), figure(row["score"], 5), row["best_step"], *cost_cells(row))
         for row in variation.runs.to_dicts()

@@ -1,0 +1,49 @@
+"""Scores and phrases as text, for the report and the terminal."""
+
+from typing import Any
+
+from glassfit.study.evaluation.metrics import METRICS
+from glassfit.study.wording import figure, size_text
+
+Row = dict[str, Any]
+
+LABELS = {name: metric.label for name, metric in METRICS.items()} | {
+    "cost": "cost a row",
+    "review_share": "sent to review",
+    "coverage": "intervals cover",
+}
+COST_HEADERS = ("fit, s", "ms a row", "size")
+_SHARES = ("review_share", "coverage", "accuracy")
+
+
+def percent(share: float | None, missing: str = "") -> str:
+    return missing if share is None else f"{share:.1%}"
+
+
+def score_text(metric: str, value: float | None) -> str:
+    if metric in _SHARES:
+        return percent(value, "-")
+    return figure(value, 3 if value is not None and abs(value) < 1 else 4)
+
+
+def interval_text(metric: str, low: float | None, high: float | None) -> str:
+    return f"{score_text(metric, low)} to {score_text(metric, high)}"
+
+
+def spread_text(metric: str, row: Row) -> str:
+    """A leaderboard row's score, with its standard deviation over folds or seeds."""
+    score = "" if row["score"] is None else score_text(metric, row["score"])
+    if not score or row["spread"] is None:
+        return score
+    return f"{score} ± {figure(row['spread'] * (100 if metric == 'accuracy' else 1), 2)}"
+
+
+def cost_cells(row: Row) -> list[str]:
+    """The cells under `COST_HEADERS`."""
+    size = "" if row["size_bytes"] is None else size_text(row["size_bytes"])
+    return [*("" if row[key] is None else figure(row[key], 2) for key in ("fit_seconds", "latency_ms")), size]
+
+
+def seed_header(task: str) -> str:
+    """The header for the share of rows whose prediction changes with the seed."""
+    return "seed moves" if task == "regression" else "seed flips"
