@@ -16,6 +16,7 @@ from glassfit.study.data.splits import Fold
 from glassfit.study.evaluation import summaries
 from glassfit.study.evaluation.baselines import Baselines
 from glassfit.study.evaluation.held_out import HeldOut
+from glassfit.study.evaluation.importance import importance_frame
 from glassfit.study.evaluation.metrics import Metric
 from glassfit.study.evaluation.slices import coverage_findings, find_slices, slice_frame
 from glassfit.study.options import Options
@@ -61,7 +62,7 @@ def assess(
     found["slices"] = slice_frame(slices, held, metric, predicted, covered)
     found["validation"], found["worst_rows"] = summaries.row_frames(held, predicted, target, policy)
     last_fold = held.part(held.by_fold()[-1])
-    found["importance"] = summaries.importance_frame(leaderboard.chosen.estimator, problem, last_fold)
+    found["importance"] = importance_frame(leaderboard.chosen.estimator, problem, last_fold)
     findings = _examine(model, problem, held, predicted, baselines.predictions(), leaderboard.beats_baseline)
     return found, Findings([*findings, *more], findings.not_run)
 
