@@ -45,12 +45,30 @@ def fit(
     sample_weight_val: Any = None,
     **others: Any,
 ) -> Fitted:
-    """Fit a boosting, linear or kernel ridge estimator on the current client's cluster, and return it.
+    """Fit an estimator on the current Dask client's cluster.
 
     Args:
+        estimator: A boosting, linear or kernel ridge estimator. It is fitted in place.
         X: A Dask array or data frame.
-        y, sample_weight: A Dask array or series, an array in memory, or the name of a column of `X`.
-        X_val, y_val, sample_weight_val: For boosting, rows that are scored at every stage.
+        y: The target: a Dask array or series, an array in memory, or the name of a column of `X`.
+        sample_weight: A frequency for each row, in any of the forms of `y`.
+        X_val: For boosting, rows that are scored at every stage and never trained on.
+        y_val: The targets of `X_val`.
+        sample_weight_val: The weights of `X_val`.
+        others: Keywords of a local `fit`, such as `base_margin`. A cluster refuses any that is not `None`.
+
+    Returns:
+        The estimator itself, which now saves and predicts without Dask.
+
+    Examples:
+        >>> import glassfit as gf
+        >>> import dask.dataframe as dd
+        >>> table = dd.read_csv("examples/penguins.csv", assume_missing=True).dropna()
+        >>> from dask.distributed import Client
+        >>> with Client(host="127.0.0.1", protocol="tcp://", processes=False, dashboard_address=None):
+        ...     model = gf.dask.fit(gf.LinearRegressor(), table, "body_mass_g")
+        >>> model.n_features_in_
+        7
     """
     started = time.perf_counter()
     check_estimator(estimator)
@@ -68,7 +86,7 @@ def fit(
         # A shuffle or a join orders its rows differently each time, so the workers must keep them.
         pieces, validation = (list(dask.persist(*each, scheduler=client)) for each in (pieces, validation))
         training, model, trace = _fit_pieces(estimator, Tasks(client), pieces, validation, name, seed)
-    return estimator._adopt(training, model, replace(trace, seconds=time.perf_counter() - started))
+    return estimator._set_fitted(training, model, replace(trace, seconds=time.perf_counter() - started))
 
 
 def check_estimator(estimator: Any) -> None:
@@ -88,13 +106,13 @@ def check_estimator(estimator: Any) -> None:
         raise InputError("batch_size is not available on a cluster. Leave it out for full-batch descent.")
 
 
-def _check_keywords(estimator: Estimator, others: dict[str, Any], X_val: Any, *beside_it: Any) -> None:
+def _check_keywords(estimator: Estimator, others: dict[str, Any], X_val: Any, *val_columns: Any) -> None:
     for name, value in others.items():
         if name not in _LOCAL_KEYWORDS:
             raise InputTypeError(f"glassfit.dask.fit has no keyword {name!r}.")
         if value is not None:
             raise InputError(f"{name} is not available on a cluster.")
-    if X_val is None and any(value is not None for value in beside_it):
+    if X_val is None and any(value is not None for value in val_columns):
         raise InputError("y_val and sample_weight_val need X_val.")
     if X_val is not None and not estimator._family.is_staged:
         raise InputError(f"X_val is for boosting; {type(estimator).__name__} takes none.")

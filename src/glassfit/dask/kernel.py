@@ -39,7 +39,7 @@ def fit_kernel_ridge(
 
     code = partial(target_columns, training.task.n_classes)
     rows = KernelRows(table.n_rows, sum_blocks, setup.expand, code, seed, training.n_threads)
-    if kernel_setup.is_dotted(setup.kernel):
+    if kernel_setup.is_dot_product(setup.kernel):
         rows.total(partial(_refuse_overflow, setup.kernel), _BATCH_ROWS)
     machine, trace, more = estimator._solve_rows(rows, setup)
     if table.n_rows < table.places[-1].first_number + table.places[-1].length:  # some rows weigh nothing

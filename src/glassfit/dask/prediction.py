@@ -20,12 +20,25 @@ _METHODS = ("predict", "predict_proba", "predict_raw", "decision_function")
 
 
 def predict(estimator: Estimator, X: Any, *, method: str = "predict") -> Any:
-    """A fitted estimator's predictions, lazily and partitioned as `X` is.
-
-    An array gives an array. A data frame gives a series with its index, or a frame with a column a class.
+    """A fitted estimator's predictions, computed lazily and partitioned as `X` is.
 
     Args:
-        method: `predict`, `predict_proba`, `predict_raw` or `decision_function`.
+        estimator: Any fitted glassfit estimator.
+        X: A Dask array or data frame.
+        method: "predict", "predict_proba", "predict_raw" or "decision_function".
+
+    Returns:
+        For an array, a Dask array. For a data frame, a series with its index, or a frame where a row has
+        several outputs.
+
+    Examples:
+        >>> import glassfit as gf
+        >>> import dask.dataframe as dd
+        >>> table = dd.read_csv("examples/penguins.csv", assume_missing=True).dropna()
+        >>> rows = table.compute()
+        >>> model = gf.LinearRegressor().fit(rows[["flipper_length_mm"]], rows["body_mass_g"])
+        >>> len(gf.dask.predict(model, table).compute()) == len(rows)
+        True
     """
     if not isinstance(estimator, Estimator):
         raise InputTypeError(f"predict takes a fitted glassfit estimator, not a {type(estimator).__name__}.")
@@ -51,7 +64,7 @@ class _Predictor:
     def __init__(self, estimator: Estimator, method: str) -> None:
         self.model, self.method = copy.copy(estimator), method
         self.model.n_jobs = 1  # Dask runs the partitions side by side
-        # A precomputed kernel takes no gaps; for any other model they suit every kind of column.
+        # A precomputed kernel refuses missing values; any other model takes them in every kind of column.
         filler = 0.0 if getattr(self.model, "_precomputed", False) else np.nan
         with collecting_warnings():
             row = np.full((1, self.model.n_features_in_), filler)
@@ -67,7 +80,7 @@ def _of_block(X: Any, predictor: _Predictor) -> NDArray[Any]:
     except InputError as error:
         raise InputError(f"{error} Rows count from the start of their partition.") from None
     for notice in notices:
-        _pass_on(notice)
+        _forward_warning(notice)
     return predicted
 
 
@@ -87,7 +100,7 @@ def _column_names(model: Any, method: str) -> list[str]:
     return [("p_" if method == "predict_proba" else "raw_") + label for label in labels]
 
 
-def _pass_on(notice: Warning) -> None:
+def _forward_warning(notice: Warning) -> None:
     """A warning on a worker is raised again by its clients."""
     try:
         distributed.get_worker()

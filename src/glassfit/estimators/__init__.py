@@ -1,1 +1,1 @@
-"""The scikit-learn faces: validate, encode, call an engine."""
+"""The scikit-learn estimators: each validates and encodes its input, then calls an engine."""

@@ -51,6 +51,18 @@ def _defaults_of(kind: type) -> dict[str, Any]:
     return {name: each.default for name, each in sorted(inspect.signature(kind).parameters.items())}
 
 
+class _Unfitted:
+    """Stands in for a fitted attribute until a fit sets it, so that reading it early says what is wrong."""
+
+    def __get__(self, estimator: "Estimator | None", owner: type) -> Self:
+        if estimator is None:
+            return self
+        raise NotFittedError(f"This {owner.__name__} instance is not fitted yet. Call fit first.")
+
+
+_UNFITTED: Any = _Unfitted()
+
+
 class Estimator(BaseEstimator):  # type: ignore[misc]
     """A subclass gives its `_family`, its parameters' `_rules`, `_train` and `predict_raw`.
 
@@ -63,10 +75,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     _allows_infinity: ClassVar[bool] = False
     _supervised: ClassVar[bool] = True
 
-    schema_: Schema
-    model_: Any
-    trace_: Trace
-    n_jobs: int | None
+    schema_: Schema = _UNFITTED
+    model_: Any = _UNFITTED
+    trace_: Trace = _UNFITTED
 
     def _keep_parameters(self, arguments: dict[str, Any]) -> None:
         """Store a constructor's `locals()` as attributes, unchanged, as scikit-learn asks."""
@@ -74,7 +85,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             setattr(self, name, arguments[name])
 
     def _defaults(self) -> dict[str, Any]:
-        """Those of glassfit's own class: a user's subclass may leave some out of its constructor."""
+        """The defaults of glassfit's own class, since a user's subclass may leave some parameters out."""
         return _defaults_of(next((kind for kind in type(self).__mro__ if kind in NAME_BY_TYPE), type(self)))
 
     def _parameters(self) -> dict[str, Any]:
@@ -91,6 +102,19 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def _check_state(self) -> None:
         """After loading, `require` that `model_` agrees with `schema_` and `classes_`."""
 
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the model to a table.
+
+        Args:
+            X: The rows: an array, or a pandas, Polars or Arrow table.
+            y: The target of each row.
+            sample_weight: A frequency for each row: 2 means the row twice, and 0 drops it.
+
+        Returns:
+            The estimator itself, fitted.
+        """
+        return self._fit(X, y, sample_weight)
+
     def _fit(self, X: Any, y: Any, sample_weight: Any, *extra: Any, **by_row: Any) -> Self:
         started = time.perf_counter()
         self._check_parameters()
@@ -98,7 +122,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             training = self._prepare(X, y, sample_weight, **by_row)
             model, trace = self._train(training, *extra)
         trace = replace(trace, n_rows=len(training.values), seconds=time.perf_counter() - started)
-        return self._adopt(training, model, trace)
+        return self._set_fitted(training, model, trace)
 
     def _check_parameters(self) -> None:
         for name, value in self._parameters().items():
@@ -152,7 +176,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         training = replace(training, choices=rescaling_choices(factor), n_table_rows=frame.n_rows)
         if task.is_regression:
             return training
-        parameters = self.trace_.settings if fitted else vars(self)  # they may have been set anew since
+        parameters = self.trace_.settings if fitted else vars(self)  # a replay ignores later set_params
         return with_classes_checked(training, parameters.get("class_weight"))
 
     def _training_again(self, X: Any, y: Any, sample_weight: Any = None) -> Training:
@@ -169,12 +193,12 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             raise InputError(f"This is not the data that the model was fitted on: {cause}.")
         return training
 
-    def _adopt(self, training: Training, model: Any, trace: Trace) -> Self:
-        """Take on a finished fit, all at once, and raise its trouble as one warning."""
+    def _set_fitted(self, training: Training, model: Any, trace: Trace) -> Self:
+        """Set all the fitted attributes at once, and raise the fit's findings as one warning."""
         trace = replace(
             trace,
             choices=(*training.choices, *trace.choices),
-            findings=(*training.findings, *trace.findings, *self._idle_findings(self._unused_parameters())),
+            findings=(*training.findings, *trace.findings, *self._unused_findings(self._unused_parameters())),
             seed=training.seed,
             settings={name: _plain(value) for name, value in self._parameters().items()},
             fingerprint=training.fingerprint,
@@ -185,7 +209,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         warn(FitWarning, [str(finding) for finding in trace.findings if finding.severity != "info"])
         return self
 
-    def _idle_findings(self, unused: dict[str, str]) -> list[Finding]:
+    def _unused_findings(self, unused: dict[str, str]) -> list[Finding]:
         defaults = self._defaults()
         return [
             Finding(
@@ -200,8 +224,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         ]
 
     def _check_fitted(self) -> None:
-        if "model_" not in self.__dict__:
-            raise NotFittedError(f"This {type(self).__name__} instance is not fitted yet. Call fit first.")
+        _ = self.model_
 
     @property
     def _task(self) -> Task:
@@ -224,7 +247,6 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _encode(self, X: Any) -> Matrix:
         """New rows as the schema's matrix."""
-        self._check_fitted()
         n_threads = thread_count(self.n_jobs)
         values = self.schema_.encode(X, type(self).__name__, None, n_threads)
         if not self._allows_infinity and not all_finite(values, n_threads):
@@ -232,17 +254,24 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return values
 
     def predict_raw(self, X: Any) -> Floats:
-        """The raw score: one a row, or one a row and class."""
+        """The raw score, before any link. `trace_.loss` says what it means.
+
+        Args:
+            X: New rows. Columns are matched by name, or without names by position.
+
+        Returns:
+            One score a row, or with three classes or more an array of (row, class).
+        """
         raise NotImplementedError
 
     @property
     def n_features_in_(self) -> int:
-        self._check_fitted()
+        """The number of columns seen in `fit`."""
         return len(self.schema_.columns)
 
     @property
     def feature_names_in_(self) -> NDArray[np.object_]:
-        self._check_fitted()
+        """The names of the columns seen in `fit`. It exists only if the table had names."""
         if not self.schema_.named:
             raise AttributeError(
                 "feature_names_in_ is defined only after a fit on a table with column names."
@@ -265,6 +294,11 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return {name: getattr(self, f"{name}_", None) for name in _LEARNED}
 
     def to_state(self) -> dict[str, Any]:
+        """What `glassfit.save` writes of a fitted estimator.
+
+        Returns:
+            A dict for `from_state`. What it holds is private.
+        """
         self._check_fitted()
         return {"parameters": self._saved_parameters(), **self._learned_state()}
 
@@ -281,6 +315,14 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
+        """Rebuild an estimator, as `glassfit.load` does. A state whose parts disagree is refused.
+
+        Args:
+            state: What `to_state` returned.
+
+        Returns:
+            An estimator that predicts as the saved one did.
+        """
         estimator = cls(**state["parameters"])
         if state.keys() == {"parameters"}:
             return estimator
@@ -300,21 +342,39 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
 
 class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        return self._fit(X, y, sample_weight)
-
     def predict(self, X: Any) -> Floats:
+        """Predict the target.
+
+        Args:
+            X: New rows. Columns are matched by name, or without names by position.
+
+        Returns:
+            One prediction a row, in the target's units.
+        """
         return self.predict_raw(X)
 
 
 class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        return self._fit(X, y, sample_weight)
-
     def decision_function(self, X: Any) -> Floats:
+        """The raw score, under scikit-learn's name for it.
+
+        Args:
+            X: New rows. Columns are matched by name, or without names by position.
+
+        Returns:
+            For two classes one score a row, positive for the second class; else an array of (row, class).
+        """
         return self.predict_raw(X)
 
     def predict(self, X: Any) -> NDArray[Any]:
+        """Predict the class with the highest raw score.
+
+        Args:
+            X: New rows. Columns are matched by name, or without names by position.
+
+        Returns:
+            One of `classes_` for each row.
+        """
         return self._labels(self.predict_raw(X))
 
     def _labels(self, raw: Floats) -> NDArray[Any]:

@@ -11,7 +11,7 @@ from glassfit.estimators.parameters import POSITIVE
 from glassfit.estimators.task import Task
 from glassfit.losses.classification import class_totals
 from glassfit.runtime import limits
-from glassfit.runtime.arrays import Floats, Ints, Matrix
+from glassfit.runtime.arrays import Flags, Floats, Ints, Matrix
 from glassfit.runtime.errors import InputError, listing, warn
 from glassfit.tables.cells import Cells
 from glassfit.tables.columns import as_category
@@ -99,6 +99,25 @@ def read_groups(groups: Any, n_rows: int, rows: Ints | None) -> Ints | None:
         return None
     codes = as_category(read_column(groups, "groups", n_rows)[0]).values
     return np.unique(codes if rows is None else codes[rows], return_inverse=True)[1].astype(np.int64)
+
+
+def read_validation_rows(
+    validation_rows: Any, training: Training, keep_classes: bool = False
+) -> Flags | None:
+    """Which training rows are held out. With `keep_classes`, a class that would be held out whole is not."""
+    if validation_rows is None:
+        return None
+    held = np.zeros(training.n_table_rows, bool)
+    try:
+        held[np.asarray(validation_rows)] = True
+    except (IndexError, ValueError) as error:
+        raise InputError(f"validation_rows must be a mask or numbers of the {len(held):,} rows.") from error
+    held = held[training.row_numbers]
+    if keep_classes and training.task.is_classification:
+        held &= np.isin(training.target, training.target[~held])
+    if held.all() or not held.any():
+        raise InputError("validation_rows must hold out some rows, and leave some to train on.")
+    return held
 
 
 def seed_of(random_state: Any) -> int:

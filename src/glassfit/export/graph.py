@@ -12,9 +12,21 @@ if TYPE_CHECKING:
 def to_onnx(model: Any) -> "ModelProto":
     """The graph of a fitted estimator, or of a study's chosen model with its calibration and policy.
 
-    A model fitted on an array takes one float64 matrix, `X`. One fitted on a table takes a vector
-    for each column: strings for a category, and float64 for anything else. The first output is
-    `prediction`; a classifier's second is `probabilities`.
+    A model fitted on an array takes one float64 matrix, `X`. One fitted on a table takes a vector for each
+    column: strings for a category, and float64 for anything else. The first output is `prediction`; a
+    classifier's second is `probabilities`.
+
+    Args:
+        model: A fitted estimator or a `Study`.
+
+    Returns:
+        An `onnx.ModelProto`, which `onnx.save` writes to a file.
+
+    Examples:
+        >>> import glassfit as gf
+        >>> graph = gf.to_onnx(gf.LinearRegressor().fit([[1], [2], [3]], [3, 5, 7])).graph
+        >>> [port.name for port in (*graph.input, *graph.output)]
+        ['X', 'prediction']
     """
     if find_spec("onnx") is None:
         raise InputError("Exporting needs the onnx package: pip install 'glassfit[onnx]'.")

@@ -58,12 +58,28 @@ _REFIT_ROWS, _REFIT_ROWS_IN_A_STUDY = 5_000, 3_000
 
 
 def diagnose(model: Estimator, X: Any, y: Any, sample_weight: Any = None) -> Findings:
-    """What to know before trusting a fitted estimator: a ranked list of `Finding`.
+    """What to know before trusting a fitted estimator.
 
-    The list's `not_run` names the checks that did not run, each with its reason.
+    Rows that the model has not seen are scored as they are. Its own training rows would flatter it, so those
+    are scored by copies of the model, each fitted without them.
 
-    Rows that the model has not seen are scored as they are. Its own training rows would flatter
-    it, so those are scored by copies of the model, each fitted without them.
+    Args:
+        model: A fitted glassfit regressor or classifier.
+        X: Its training rows, or rows that it has not seen.
+        y: The targets of those rows.
+        sample_weight: A frequency for each row: 2 means the row twice, and 0 drops it.
+
+    Returns:
+        A list of `Finding`, the most serious first. Its `not_run` gives the reason for each check that did
+        not run.
+
+    Examples:
+        >>> import glassfit as gf
+        >>> table = gf.read_table("examples/penguins.csv").drop_nulls()
+        >>> X, y = table.drop("body_mass_g"), table["body_mass_g"]
+        >>> X = X.with_columns(mass_kg=y / 1000)
+        >>> gf.diagnose(gf.LinearRegressor(alpha=1.0).fit(X, y), X, y)[0].code
+        'target-leak'
     """
     if not isinstance(model, Estimator) or not (is_classifier(model) or is_regressor(model)):
         hint = " A study has its own: see study.findings." if hasattr(model, "findings") else ""

@@ -19,16 +19,28 @@ Chosen = dict[str, tuple[Any, str]]  # the value and the reason for each paramet
 
 
 class Loss(ABC):
-    """Subclass it with `value` and `gradient`; everything else has a default.
-
-    `y` has one entry a row. So has `raw`, or one column a class where `n_outputs` is above 1.
+    """What a fit minimises. Subclass it with `value` and `gradient`; everything else has a default.
 
     Attributes:
+        name: Its name in messages and in the trace.
         domain: The targets that it accepts, in words; `accepts` tests for them.
         raw_score: What the raw score means.
         differentiated: What the gradient is a gradient of.
-        link: `identity`, `log`, `logit` or `softmax`: how a raw score becomes a prediction.
+        link: "identity", "log", "logit" or "softmax": how a raw score becomes a prediction.
+        n_outputs: The raw scores of a row: 1, or one a class.
         report_factor: A trace reports the mean value times this.
+
+    Examples:
+        >>> import numpy as np
+        >>> import glassfit as gf
+        >>> class LogCosh(gf.losses.Loss):
+        ...     def value(self, y, raw):
+        ...         return np.logaddexp(raw - y, y - raw) - np.log(2)
+        ...
+        ...     def gradient(self, y, raw):
+        ...         return np.tanh(raw - y)
+        >>> gf.losses.check_gradient(LogCosh()).passed
+        True
     """
 
     name = "custom"
@@ -44,24 +56,72 @@ class Loss(ABC):
 
     @abstractmethod
     def value(self, y: Floats, raw: Floats) -> Floats:
-        """Each row's loss."""
+        """Each row's loss.
+
+        Args:
+            y: The targets, one a row.
+            raw: The raw scores: one a row, or (row, output) where `n_outputs` is above 1.
+
+        Returns:
+            One loss a row.
+        """
 
     @abstractmethod
     def gradient(self, y: Floats, raw: Floats) -> Floats:
-        """The derivative by the raw score. Its negative is the pseudo-residual."""
+        """The derivative by the raw score. Its negative is the pseudo-residual.
+
+        Args:
+            y: The targets, one a row.
+            raw: The raw scores: one a row, or (row, output) where `n_outputs` is above 1.
+
+        Returns:
+            An array of the shape of `raw`.
+        """
 
     def hessian(self, y: Floats, raw: Floats) -> Floats:
-        """The second derivative (the diagonal, for several outputs). The default, 1, gives gradient steps."""
+        """The second derivative (the diagonal, for several outputs). `Loss` gives 1: gradient steps.
+
+        Args:
+            y: The targets, one a row.
+            raw: The raw scores: one a row, or (row, output) where `n_outputs` is above 1.
+
+        Returns:
+            An array of the shape of `raw`.
+        """
         return np.ones_like(raw)
 
     def accepts(self, y: Floats) -> Flags:
+        """Which targets lie in the loss's domain.
+
+        Args:
+            y: The targets, one a row.
+
+        Returns:
+            True or false for each row.
+        """
         return np.isfinite(y)
 
     def predict(self, raw: Floats) -> Floats:
+        """Turn raw scores into predictions, by the inverse of `link`.
+
+        Args:
+            raw: The raw scores: one a row, or (row, output) where `n_outputs` is above 1.
+
+        Returns:
+            An array of the shape of `raw`.
+        """
         return INVERSE_LINKS[self.link](raw)
 
     def best_constant(self, y: Floats, weight: Floats | None = None) -> Floats:
-        """The raw score, one for each output, with the least total loss."""
+        """The constant raw score with the least total loss. Boosting starts from it.
+
+        Args:
+            y: The targets, one a row.
+            weight: A weight for each row; `None` is 1 for all.
+
+        Returns:
+            An array with one score for each output.
+        """
         from scipy.optimize import brentq
 
         def slope(constant: float) -> float:
@@ -76,10 +136,24 @@ class Loss(ABC):
         raise InputError(f"The {self.name} loss has no lowest point: its gradient never changes sign.")
 
     def mean(self, y: Floats, raw: Floats, weight: Floats | None = None) -> float:
-        """The figure that a trace reports."""
+        """The figure that a trace reports.
+
+        Args:
+            y: The targets, one a row.
+            raw: The raw scores: one a row, or (row, output) where `n_outputs` is above 1.
+            weight: A weight for each row; `None` is 1 for all.
+
+        Returns:
+            The weighted mean of `value`, times `report_factor`.
+        """
         return self.report_factor * float(np.average(self.value(y, raw), weights=weight))
 
     def describe(self) -> dict[str, str]:
+        """The loss in words, as `trace_.loss` holds it.
+
+        Returns:
+            A dict of `name`, `domain`, `raw_score`, `differentiated` and `link`.
+        """
         return {key: getattr(self, key) for key in ("name", "domain", "raw_score", "differentiated", "link")}
 
     @classmethod
@@ -112,7 +186,7 @@ class Loss(ABC):
         return np.asarray(self.predict(self.best_constant(y, weight))[0])
 
     def _evaluate(self, y: Floats, raw: Floats, weight: Floats, out: Floats, start: int, stop: int) -> float:
-        """The engines' way in: one pass over rows `start` to `stop`; returns their weighted total value.
+        """What the engines call: one pass over rows `start` to `stop`; returns their weighted total value.
 
         `raw` is laid out as (output, row). `out` is (output, row, 2) and receives each row's
         unweighted gradient and hessian. `weight` may be `UNWEIGHTED`.

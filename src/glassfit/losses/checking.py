@@ -14,10 +14,17 @@ from glassfit.runtime.storable import storable
 @storable("losses.GradientCheck")
 @dataclass(frozen=True, eq=False)
 class GradientCheck:
-    """What the loss claims beside what central differences measure, row by row.
+    """A loss's derivatives beside central differences, row by row. It is true where it `passed`.
 
-    Each error is the largest gap as a share of the largest derivative. `hessian_error` is `None`
-    for a loss that defines no hessian. The check is true where it `passed`.
+    Args:
+        passed: Whether both errors are within the tolerance.
+        gradient_error: The largest difference between the two gradients, as a share of the largest gradient.
+        hessian_error: The same for the hessian; `None` for a loss that defines none.
+        h: The step of the central differences.
+        gradient: What the loss gives as its gradient.
+        numeric_gradient: Central differences of its value.
+        hessian: What the loss gives as its hessian.
+        numeric_hessian: Central differences of its gradient.
     """
 
     passed: bool
@@ -43,8 +50,20 @@ def check_gradient(
 ) -> GradientCheck:
     """Compare the gradient with (L(F + h) - L(F - h)) / 2h, and the hessian likewise with the gradient.
 
-    Without `y` and `raw`, it uses seeded points from the loss's domain. Rounding spoils a very
-    small `h`, and curvature a large one.
+    Args:
+        loss: The loss to check.
+        y: The targets to check at; by default, seeded points from the loss's domain.
+        raw: The raw scores to check at; by default, seeded normal draws.
+        h: The step. Rounding spoils a very small one, and curvature a large one.
+        tol: The largest relative error that passes.
+
+    Returns:
+        A `GradientCheck`, which is true if the loss passed.
+
+    Examples:
+        >>> import glassfit as gf
+        >>> gf.losses.check_gradient(gf.losses.BinaryLogLoss()).passed
+        True
     """
     if not 0 < h < np.inf:
         raise InputError(f"h must be a positive number, not {h!r}.")
@@ -74,14 +93,14 @@ def check_gradient(
         np.stack(part, axis=1).reshape(shape) for part in (slopes, curvatures)
     )
 
-    gradient_error = _gap(gradient, numeric_gradient)
-    hessian_error = None if type(loss).hessian is Loss.hessian else _gap(hessian, numeric_hessian)
+    gradient_error = _relative_error(gradient, numeric_gradient)
+    hessian_error = None if type(loss).hessian is Loss.hessian else _relative_error(hessian, numeric_hessian)
     passed = gradient_error <= tol and (hessian_error or 0.0) <= tol
     return GradientCheck(
         passed, gradient_error, hessian_error, h, gradient, numeric_gradient, hessian, numeric_hessian
     )
 
 
-def _gap(claimed: Floats, measured: Floats) -> float:
+def _relative_error(claimed: Floats, measured: Floats) -> float:
     size = max(np.abs(claimed).max(), np.abs(measured).max())
     return float(np.abs(claimed - measured).max() / size) if size else 0.0

@@ -24,7 +24,8 @@ def is_loss_like(candidate: Any) -> bool:
 def as_loss(candidate: Any) -> Loss:
     """A `Loss` for any object with its methods, whether or not it inherits from it.
 
-    A subclass that redefines a built-in loss is cut loose from it, and so from the engines' short cuts.
+    A subclass that redefines a built-in loss is rebuilt on `Loss`, so that it inherits no compiled code,
+    hessian or starting constant that belongs to the old definition.
     """
     parent = next((kind for kind in type(candidate).__mro__ if kind in NAME_BY_TYPE), None)
     inherited = {

@@ -77,7 +77,11 @@ class BinaryLogLoss(ClassLoss):
 @storable("losses.MultinomialLogLoss")
 @dataclass(frozen=True)
 class MultinomialLogLoss(ClassLoss):
-    """log(sum_k e^F_k) - F_y, with a raw score for each of `n_outputs` classes."""
+    """log(sum_k e^F_k) - F_y, with a raw score F_k for each class.
+
+    Args:
+        n_outputs: The number of classes.
+    """
 
     n_outputs: int = 3
     name = "log_loss"

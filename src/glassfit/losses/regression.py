@@ -29,7 +29,7 @@ def weighted_mean(y: Floats, weight: Floats | None) -> float:
 
 
 def weighted_quantile(y: Floats, weight: Floats | None, quantile: float) -> float:
-    """The value with that share of the weight at or below it; midway, where a whole gap qualifies."""
+    """The value with that share of the weight at or below it; the midpoint, if a whole interval does."""
     if weight is None:
         rank = quantile * len(y)
         upper = min(int(rank), len(y) - 1)
@@ -44,7 +44,7 @@ def weighted_quantile(y: Floats, weight: Floats | None, quantile: float) -> floa
 @regression_loss
 @dataclass(frozen=True)
 class SquaredError(Loss):
-    """r^2 / 2, reported as the mean squared error."""
+    """(y - F)^2 / 2 for the raw score F, reported as the mean squared error. It predicts the mean."""
 
     name = "squared_error"
     raw_score = "the predicted mean"
@@ -73,7 +73,7 @@ class SquaredError(Loss):
 
 
 class KinkedLoss(Loss):
-    """A loss with straight arms. Trees split on its gradient alone, and each leaf finds its own optimum."""
+    """Linear far from the target. Trees split on its gradient alone, and each leaf finds its optimum."""
 
     def _curvature(self, y: Floats, raw: Floats) -> Floats:
         return np.ones_like(raw)
@@ -104,7 +104,7 @@ class PinballLoss(KinkedLoss):
 @regression_loss
 @dataclass(frozen=True)
 class AbsoluteError(PinballLoss):
-    """|r|."""
+    """|y - F| for the raw score F. It predicts the median."""
 
     name = "absolute_error"
     raw_score = "the predicted median"
@@ -123,28 +123,32 @@ def _huber_centre(y: Floats, weight: Floats, delta: float) -> float:
     """Newton's method from the median, 0, kept inside a shrinking bracket: the root is within `delta`."""
     low, high, centre = -delta, delta, 0.0
     for _ in range(60):
-        pull, inside = 0.0, 0.0
+        slope, inside = 0.0, 0.0
         for i in range(len(y)):
             residual = y[i] - centre
-            pull += weight[i] * (delta if residual > delta else -delta if residual < -delta else residual)
+            slope += weight[i] * (delta if residual > delta else -delta if residual < -delta else residual)
             inside += weight[i] if abs(residual) <= delta else 0.0
-        if abs(pull) <= 1e-12 * delta * inside:
+        if abs(slope) <= 1e-12 * delta * inside:
             break
-        low, high = (centre, high) if pull > 0 else (low, centre)
-        centre = centre + pull / inside if low < centre + pull / inside < high else (low + high) / 2
+        low, high = (centre, high) if slope > 0 else (low, centre)
+        centre = centre + slope / inside if low < centre + slope / inside < high else (low + high) / 2
     return centre
 
 
 @regression_loss
 @dataclass(frozen=True)
 class Huber(KinkedLoss):
-    """r^2 / 2 within `delta` of the prediction (in the target's units), and straight beyond."""
+    """r^2 / 2 for a residual r within `delta`, and linear beyond.
+
+    Args:
+        delta: Where the loss turns linear, in the target's units.
+    """
 
     delta: float = 1.0
     name = "huber"
     raw_score = "the predicted centre, between mean and median"
     differentiated = "(y - F)^2 / 2 within delta, delta (|y - F| - delta / 2) beyond, by the raw score F"
-    _metric = AbsoluteError()  # a model that shrugs off outliers must not be judged by their squares
+    _metric = AbsoluteError()  # a model that is robust to outliers must not be judged by their squares
     _parameter_names = ("huber_delta",)
 
     @classmethod
@@ -180,7 +184,11 @@ class Huber(KinkedLoss):
 @regression_loss
 @dataclass(frozen=True)
 class Quantile(PinballLoss):
-    """The pinball loss: q r above the prediction, (q - 1) r below it."""
+    """The pinball loss: q r for a residual r above zero, and (q - 1) r for one below.
+
+    Args:
+        quantile: The quantile q to predict, strictly between 0 and 1.
+    """
 
     quantile: float = 0.5
     name = "quantile"

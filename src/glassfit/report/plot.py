@@ -13,7 +13,20 @@ _MOST_STEPS = 20_000
 
 
 def plot(model: Any) -> Figure:
-    """The training curve of a fitted estimator, or of a study's model, with the kept step marked."""
+    """The training curve of a fitted estimator, or of a study's model, with the kept step marked.
+
+    Args:
+        model: A fitted estimator or a `Study`.
+
+    Returns:
+        A Plotly figure of the loss at each step.
+
+    Examples:
+        >>> import glassfit as gf
+        >>> model = gf.LinearRegressor(solver="gd").fit([[1], [2], [3]], [3, 5, 7])
+        >>> type(gf.plot(model)).__name__
+        'Figure'
+    """
     estimator = getattr(model, "model", model)
     if not isinstance(estimator, Estimator):
         raise InputError(f"plot needs a fitted glassfit estimator or a study, not a {type(model).__name__}.")

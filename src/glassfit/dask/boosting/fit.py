@@ -69,9 +69,9 @@ def fit_boosting(
     fitted, trace = _run(start, scored, plan, loss)
     if isinstance(scored, Holdout) and not trace.details["refitted"] and n_rows <= _MAX_RECORDED_ROWS:
         trace.details["held_out"] = np.packbits(np.concatenate([*scored.by_partition(table)]))
-    idle = estimator._idle_with(training, bool(validation_pieces), plan.stopping is not None)
+    unused = estimator._unused_in_fit(training, bool(validation_pieces), plan.stopping is not None)
     forest = assemble(fitted, features, setup)
-    return training, forest, replace(trace, findings=(*trace.findings, *idle))
+    return training, forest, replace(trace, findings=(*trace.findings, *unused))
 
 
 def _run(

@@ -18,10 +18,16 @@ from glassfit.estimators import parameters as rule
 from glassfit.estimators.base import Estimator
 from glassfit.estimators.boosting.rules import stage_rules
 from glassfit.estimators.families import BOOSTING
-from glassfit.estimators.training import Training, open_target, read_offset, vector_digest
+from glassfit.estimators.training import (
+    Training,
+    open_target,
+    read_offset,
+    read_validation_rows,
+    vector_digest,
+)
 from glassfit.losses.base import Loss
 from glassfit.losses.choosing import check_own_loss, is_built_in, is_loss_like
-from glassfit.runtime.arrays import Flags, Floats, Ints, Matrix
+from glassfit.runtime.arrays import Floats, Ints, Matrix
 from glassfit.runtime.errors import DataWarning, InputError, warn
 from glassfit.runtime.storable import require
 from glassfit.runtime.threads import thread_count
@@ -61,7 +67,7 @@ RULES = _PLANNED | {
 }
 
 
-class Extras(NamedTuple):
+class ValidationArguments(NamedTuple):
     """The keywords of `fit` that concern validation."""
 
     X_val: Any = None
@@ -75,10 +81,6 @@ class Boosting(Estimator):
     _family = BOOSTING
     _allows_infinity: ClassVar[bool] = True
     model_: Forest
-    loss: Any
-    preset: str
-    early_stopping: bool | str
-    monotonic_cst: Any
 
     def fit(
         self,
@@ -95,12 +97,23 @@ class Boosting(Estimator):
     ) -> Self:
         """Fit the trees.
 
-        `X_val` and `y_val` are scored at every stage and never trained on. `validation_rows` (a mask or
-        row numbers) instead says which rows of `X` early stopping holds out. `base_margin` gives each
-        row a raw score to start from, in place of the best constant.
+        Args:
+            X: The rows: an array, or a pandas, Polars or Arrow table.
+            y: The target of each row.
+            sample_weight: A frequency for each row: 2 means the row twice, and 0 drops it.
+            X_val: Rows that are scored at every stage and never trained on.
+            y_val: The targets of `X_val`.
+            sample_weight_val: The weights of `X_val`.
+            base_margin: A raw score for each row to start from, in place of the best constant.
+            base_margin_val: The starting raw scores of `X_val`; needed with `X_val` and `base_margin`.
+            validation_rows: In place of `X_val`, the rows of `X` that early stopping holds out: a mask or row
+                numbers.
+
+        Returns:
+            The estimator itself, fitted.
         """
-        extras = Extras(X_val, y_val, sample_weight_val, base_margin_val, validation_rows)
-        return self._fit(X, y, sample_weight, extras, base_margin=base_margin)
+        arguments = ValidationArguments(X_val, y_val, sample_weight_val, base_margin_val, validation_rows)
+        return self._fit(X, y, sample_weight, arguments, base_margin=base_margin)
 
     def _make_loss(self, training: Training) -> tuple[Loss, tuple[Choice, ...]]:
         raise NotImplementedError
@@ -125,46 +138,42 @@ class Boosting(Estimator):
         )
 
     def _train(self, training: Training, *extra: Any) -> tuple[Forest, Trace]:
-        extras: Extras = extra[0]
+        arguments: ValidationArguments = extra[0]
         loss, choices = self._make_loss(training)
         check_domain(loss, training.target, training.rows)
         if not is_built_in(loss):
             check_own_loss(loss, training.target)
         problem = self._problem(training, loss)
-        validation, held_out = self._validation(training, loss, extras), _held_out(training, extras)
+        validation = self._validation(training, loss, arguments)
+        held_out = read_validation_rows(arguments.validation_rows, training, keep_classes=True)
         given = self._given()
         if held_out is not None:
             given = {"early_stopping": True} | given
         plan = make_plan(problem, self.preset, given, validation is not None)
-        forest, trace, unused = fit(problem, plan, validation, held_out)
+        forest, trace, left_out = fit(problem, plan, validation, held_out)
 
         details = trace.details | {"loss": loss if is_built_in(loss) else None}
         if training.metadata.offset is not None:
             details["base_margin"] = vector_digest(training.metadata.offset)
-        if unused is not None:
-            details["held_out"] = np.packbits(unused)
+        if left_out is not None:
+            details["held_out"] = np.packbits(left_out)
         if forest.derived:
             labels = list(map(str, training.task.classes))
             details["derived_features"] = [
                 each.describe(training.schema.names, labels) for each in forest.derived
             ]
-        findings = (
-            *trace.findings,
-            *self._idle_with(training, validation is not None, plan.stopping is not None),
-        )
+        unused = self._unused_in_fit(training, validation is not None, plan.stopping is not None)
+        findings = (*trace.findings, *unused)
         return forest, replace(trace, choices=(*choices, *trace.choices), details=details, findings=findings)
 
-    def _idle_with(self, training: Training, has_validation: bool, stops: bool) -> list[Finding]:
-        idle = {}
+    def _unused_in_fit(self, training: Training, has_validation: bool, stops: bool) -> list[Finding]:
+        holdout = ("validation_fraction", "refit")
+        unused = dict.fromkeys(holdout, "when X_val is given") if has_validation else {}
         if not stops:
-            idle = dict.fromkeys(
-                ("n_iter_no_change", "tol", "validation_fraction", "refit"), "without early stopping"
-            )
-        elif has_validation:
-            idle = dict.fromkeys(("validation_fraction", "refit"), "when X_val is given")
+            unused = dict.fromkeys(("n_iter_no_change", "tol", *holdout), "without early stopping")
         if training.task.name == "binary":
-            idle["vector_leaves"] = "with two classes"
-        return self._idle_findings(idle)
+            unused["vector_leaves"] = "with two classes"
+        return self._unused_findings(unused)
 
     def _columns(self, schema: Schema) -> Columns:
         kinds = [column.kind for column in schema.columns]
@@ -186,27 +195,27 @@ class Boosting(Estimator):
             np.array(n_levels), directions, tuple(at for at, kind in enumerate(kinds) if kind == "date")
         )
 
-    def _validation(self, training: Training, loss: Loss, extras: Extras) -> Dataset | None:
-        if extras.X_val is None:
+    def _validation(self, training: Training, loss: Loss, arguments: ValidationArguments) -> Dataset | None:
+        if arguments.X_val is None:
             for name in ("y_val", "sample_weight_val", "base_margin_val"):
-                if getattr(extras, name) is not None:
+                if getattr(arguments, name) is not None:
                     raise InputError(f"{name} was given without X_val.")
             return None
-        if extras.y_val is None or extras.validation_rows is not None:
+        if arguments.y_val is None or arguments.validation_rows is not None:
             raise InputError("X_val needs y_val, and cannot be combined with validation_rows.")
-        if (training.metadata.offset is None) != (extras.base_margin_val is None):
+        if (training.metadata.offset is None) != (arguments.base_margin_val is None):
             raise InputError("With X_val, give both base_margin and base_margin_val, or neither.")
-        frame = open_frame(extras.X_val)
+        frame = open_frame(arguments.X_val)
         if not frame.n_rows:
             raise InputError("X_val has no rows.")
-        weight, rows, _ = read_weights(extras.sample_weight_val, frame.n_rows)
+        weight, rows, _ = read_weights(arguments.sample_weight_val, frame.n_rows)
         values = training.schema.encode(frame, type(self).__name__, rows, training.n_threads)
-        cells = open_target(extras.y_val, frame.n_rows, type(self).__name__)
+        cells = open_target(arguments.y_val, frame.n_rows, type(self).__name__)
         target = training.task.encode(cells, "y_val", rows)
         check_domain(loss, target, rows)
         if training.class_factors is not None:
             weight = training.class_factors[target.astype(np.intp)] * (1.0 if weight is None else weight)
-        offset = read_offset(extras.base_margin_val, frame.n_rows, loss.n_outputs, rows)
+        offset = read_offset(arguments.base_margin_val, frame.n_rows, loss.n_outputs, rows)
         return _dataset(values, RowMetadata(target, weight, offset))
 
     def _margin_for(self, base_margin: Any, n_rows: int) -> Floats | None:
@@ -218,8 +227,15 @@ class Boosting(Estimator):
         return read_offset(base_margin, n_rows, len(self.model_.base), None)
 
     def predict_raw(self, X: Any, *, base_margin: Any = None) -> Floats:
-        """The raw score: one a row, or one a row and class. `trace_.loss` says what it means."""
-        self._check_fitted()
+        """The raw score, before any link. `trace_.loss` says what it means.
+
+        Args:
+            X: New rows. Columns are matched by name, or without names by position.
+            base_margin: A raw score for each row to start from. Give it if `fit` was given one.
+
+        Returns:
+            One score a row, or with three classes or more an array of (row, class).
+        """
         forest, n_threads, raw = self.model_, thread_count(self.n_jobs), None
         if base_margin is None and not forest.fitted_with_margin and self.schema_.fits_as_it_is(X):
             raw = forest.predict_finite(X, n_threads)
@@ -234,20 +250,24 @@ class Boosting(Estimator):
         return (raw if raw.shape[1] > 1 else raw[:, 0] for raw in stages)
 
     def rules(self, step: int) -> str:
-        """The trees of one stage, counted from 1, as rules in the table's own names and units."""
-        self._check_fitted()
+        """The trees of one stage, as rules in the table's own names and units.
+
+        Args:
+            step: The stage, counted from 1.
+
+        Returns:
+            Indented text, with a line for each branch and leaf.
+        """
         return stage_rules(self.model_, self.schema_, list(map(str, self._task.classes)), step)
 
     @property
     def feature_importances_(self) -> Floats:
         """Each column's share of the gain of all splits."""
-        self._check_fitted()
         return self.model_.importances()
 
     @property
     def n_estimators_(self) -> int:
         """The number of stages that the model holds."""
-        self._check_fitted()
         return self.model_.n_stages
 
     def _saved_parameters(self) -> dict[str, Any]:
@@ -277,23 +297,3 @@ def _dataset(values: Matrix, metadata: RowMetadata) -> Dataset:
 def check_domain(loss: Loss, target: Floats, rows: Ints | None) -> None:
     what = f"The {loss.name} loss needs a target that is {loss.domain}, but it is not"
     refuse_rows(~np.asarray(loss.accepts(target), bool), what, rows, target)
-
-
-def _held_out(training: Training, extras: Extras) -> Flags | None:
-    if extras.validation_rows is None:
-        return None
-    held = np.zeros(training.n_table_rows, bool)
-    try:
-        held[np.asarray(extras.validation_rows)] = True
-    except IndexError as error:
-        raise InputError(
-            f"validation_rows must be a mask or numbers of the {training.n_table_rows:,} rows."
-        ) from error
-    held = held[training.row_numbers]
-    if training.task.is_classification:  # a class held out whole could not be learned
-        held &= np.isin(training.target, training.target[~held])
-    if held.all() or not held.any():
-        raise InputError(
-            "validation_rows must hold out some rows, and leave some of every class to train on."
-        )
-    return held

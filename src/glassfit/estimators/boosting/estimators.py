@@ -1,7 +1,7 @@
 """Gradient-boosted trees for regression and classification."""
 
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import Any
 
 from numpy.typing import NDArray
 
@@ -23,34 +23,52 @@ from glassfit.trace.record import Choice
 class BoostingRegressor(Boosting, Regressor):
     """Histogram gradient boosting for a numeric target.
 
-    A parameter left at `"auto"` is filled in by the preset, and `trace_.choices` says how.
+    A parameter left at "auto" is filled in by the preset, and `trace_.choices` says how.
 
     Args:
-        loss: `squared_error`, `absolute_error`, `huber`, `quantile`, `poisson`, `gamma`, or a `Loss`.
-        quantile: The quantile that the `quantile` loss predicts; the median by default.
-        huber_delta: Where the `huber` loss turns straight, in the target's units.
-        preset: `auto` chooses settings from the data; `plain` is the textbook algorithm.
+        loss: "squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma", or a `Loss`.
+        quantile: The quantile that the "quantile" loss predicts; the median by default.
+        huber_delta: The residual beyond which the "huber" loss is linear, in the target's units.
+        preset: "auto" chooses settings from the data; "plain" is the textbook algorithm.
         n_estimators: The most stages. Setting it turns automatic early stopping off.
         learning_rate: The share of each tree that is added.
-        max_leaf_nodes, max_depth: Limits on a tree; `None` is no limit.
+        max_leaf_nodes: The most leaves of a tree; `None` is no limit.
+        max_depth: The greatest depth of a tree; `None` is no limit.
         min_samples_leaf: The fewest rows in a leaf, counted by weight.
-        l2_regularization: Added to each leaf's hessian.
-        max_bins: The most bins for a column, up to 255; missing values have their own.
-        subsample: The share of rows that a stage uses for its splits and leaves.
+        l2_regularization: Added to each leaf's sum of hessians.
+        max_bins: The most bins for a column, up to 255; missing values have one more.
+        subsample: Each row's chance of being used for a stage's splits and leaves.
         max_features: The share of features that a split may choose from.
-        random_thresholds: How many random cuts three trees in four try for each number; 0 tries all.
+        random_thresholds: How many random thresholds three trees in four try for each number; 0 tries all.
         derived_features: Whether trees may also split on features derived from the columns.
-        monotonic_cst: 1 or -1 for columns in which predictions may only rise or only fall.
-        categorical_features: Columns to treat as categories, besides those that hold text.
+        monotonic_cst: 1 or -1 where the raw score may only rise or only fall: a dict by column, or a list.
+        categorical_features: Columns to treat as categories besides those of text: names, positions or a
+            mask.
         early_stopping: Whether to stop when validation loss stops falling, and keep the best stage.
-        validation_fraction: The share of rows held out for that, unless `X_val` is given.
-        n_iter_no_change, tol: The patience, and the least fall in loss that counts.
-        refit: Whether to fit again on all rows once held-out rows have chosen the stage.
-        n_jobs: Threads. The model is the same for any number.
-        random_state: The seed; `None` draws one, which the trace records.
+        validation_fraction: The share of rows held out for early stopping, unless `X_val` is given.
+        n_iter_no_change: How many stages without improvement end the fit.
+        tol: The least fall in validation loss that counts as an improvement.
+        refit: Whether to fit again on all rows once held-out rows have chosen the number of stages.
+        n_jobs: Threads: -1 is every core, and `None` is one. The model is the same for any number.
+        random_state: The seed, or a NumPy generator; `None` draws a seed, which the trace records.
+
+    Attributes:
+        n_estimators_: The number of stages that the model holds.
+        feature_importances_: Each column's share of the gain of all splits.
+        n_features_in_: The number of columns seen in `fit`.
+        feature_names_in_: Their names, if the table had names.
+        trace_: The record of the fit: its steps, automatic choices and findings.
+
+    Examples:
+        >>> import glassfit as gf
+        >>> table = gf.read_table("examples/penguins.csv").drop_nulls()
+        >>> X, y = table.drop("body_mass_g"), table["body_mass_g"]
+        >>> model = gf.BoostingRegressor(preset="plain", n_estimators=30).fit(X, y)
+        >>> model.n_estimators_, model.score(X, y) > 0.85
+        (30, True)
     """
 
-    _rules: ClassVar[dict[str, rule.Rule]] = RULES | {
+    _rules = RULES | {
         "loss": rule.named_in(REGRESSION_LOSSES) | OWN_LOSS,
         "quantile": rule.PROPER_SHARE | rule.NONE,
         "huber_delta": rule.POSITIVE | rule.AUTO,
@@ -101,11 +119,28 @@ class BoostingRegressor(Boosting, Regressor):
         return {name: f"unless loss={kind.name!r}" for kind in others for name in kind._parameter_names}
 
     def predict(self, X: Any, *, base_margin: Any = None) -> Floats:
+        """Predict what the loss aims at, such as the mean or a quantile.
+
+        Args:
+            X: New rows. Columns are matched by name, or without names by position.
+            base_margin: A raw score for each row to start from. Give it if `fit` was given one.
+
+        Returns:
+            One prediction a row, in the target's units.
+        """
         raw = self.predict_raw(X, base_margin=base_margin)
         return INVERSE_LINKS[self.model_.link](raw)
 
     def staged_predict(self, X: Any, *, base_margin: Any = None) -> Iterator[Floats]:
-        """The predictions after each stage."""
+        """The predictions after each stage.
+
+        Args:
+            X: New rows. Columns are matched by name, or without names by position.
+            base_margin: A raw score for each row to start from. Give it if `fit` was given one.
+
+        Returns:
+            An iterator over what `predict` would give with 1, 2, ... stages.
+        """
         stages = self._staged_raw(X, base_margin)
         return map(INVERSE_LINKS[self.model_.link], stages)
 
@@ -114,15 +149,55 @@ class BoostingRegressor(Boosting, Regressor):
 class BoostingClassifier(Boosting, Classifier):
     """Histogram gradient boosting for two or more classes.
 
-    It takes the parameters of `BoostingRegressor`, but for those of its losses, and these:
+    A parameter left at "auto" is filled in by the preset, and `trace_.choices` says how.
 
     Args:
-        loss: `log_loss`, or a `Loss` whose link is `logit` (two classes) or `softmax`.
-        class_weight: A weight for each class's rows, as a dict, or `balanced`.
+        loss: "log_loss", or a `Loss` whose link is "logit" (two classes) or "softmax".
+        class_weight: A factor on the weights of each class's rows: a dict by class, or "balanced".
         vector_leaves: With three classes or more, whether one tree a stage serves all of them.
+        preset: "auto" chooses settings from the data; "plain" is the textbook algorithm.
+        n_estimators: The most stages. Setting it turns automatic early stopping off.
+        learning_rate: The share of each tree that is added.
+        max_leaf_nodes: The most leaves of a tree; `None` is no limit.
+        max_depth: The greatest depth of a tree; `None` is no limit.
+        min_samples_leaf: The fewest rows in a leaf, counted by weight.
+        l2_regularization: Added to each leaf's sum of hessians.
+        max_bins: The most bins for a column, up to 255; missing values have one more.
+        subsample: Each row's chance of being used for a stage's splits and leaves.
+        max_features: The share of features that a split may choose from.
+        random_thresholds: How many random thresholds three trees in four try for each number; 0 tries all.
+        derived_features: Whether trees may also split on features derived from the columns.
+        monotonic_cst: 1 or -1 where the raw score may only rise or only fall: a dict by column, or a list.
+        categorical_features: Columns to treat as categories besides those of text: names, positions or a
+            mask.
+        early_stopping: Whether to stop when validation loss stops falling, and keep the best stage.
+        validation_fraction: The share of rows held out for early stopping, unless `X_val` is given.
+        n_iter_no_change: How many stages without improvement end the fit.
+        tol: The least fall in validation loss that counts as an improvement.
+        refit: Whether to fit again on all rows once held-out rows have chosen the number of stages.
+        n_jobs: Threads: -1 is every core, and `None` is one. The model is the same for any number.
+        random_state: The seed, or a NumPy generator; `None` draws a seed, which the trace records.
+
+    Attributes:
+        classes_: The class labels, sorted.
+        n_estimators_: The number of stages that the model holds.
+        feature_importances_: Each column's share of the gain of all splits.
+        n_features_in_: The number of columns seen in `fit`.
+        feature_names_in_: Their names, if the table had names.
+        trace_: The record of the fit: its steps, automatic choices and findings.
+
+    Examples:
+        >>> import glassfit as gf
+        >>> table = gf.read_table("examples/penguins.csv").drop_nulls()
+        >>> X, y = table.drop("species"), table["species"]
+        >>> model = gf.BoostingClassifier(preset="plain", n_estimators=30).fit(X, y)
+        >>> model.classes_.tolist()
+        ['Adelie', 'Chinstrap', 'Gentoo']
+        >>> model.predict_proba(X[:2]).shape
+        (2, 3)
     """
 
-    _rules: ClassVar[dict[str, rule.Rule]] = RULES | {"loss": rule.one_of("log_loss") | OWN_LOSS}
+    _rules = RULES | {"loss": rule.one_of("log_loss") | OWN_LOSS}
 
     def __init__(
         self,
@@ -165,18 +240,61 @@ class BoostingClassifier(Boosting, Classifier):
         return loss, ()
 
     def decision_function(self, X: Any, *, base_margin: Any = None) -> Floats:
+        """The raw score, under scikit-learn's name for it.
+
+        Args:
+            X: New rows. Columns are matched by name, or without names by position.
+            base_margin: A raw score for each row to start from. Give it if `fit` was given one.
+
+        Returns:
+            For two classes one score a row, positive for the second class; else an array of (row, class).
+        """
         return self.predict_raw(X, base_margin=base_margin)
 
     def predict(self, X: Any, *, base_margin: Any = None) -> NDArray[Any]:
+        """Predict the most probable class.
+
+        Args:
+            X: New rows. Columns are matched by name, or without names by position.
+            base_margin: A raw score for each row to start from. Give it if `fit` was given one.
+
+        Returns:
+            One of `classes_` for each row.
+        """
         return self._labels(self.predict_raw(X, base_margin=base_margin))
 
     def predict_proba(self, X: Any, *, base_margin: Any = None) -> Floats:
-        """A column for each of `classes_`."""
+        """The probability of each class.
+
+        Args:
+            X: New rows. Columns are matched by name, or without names by position.
+            base_margin: A raw score for each row to start from. Give it if `fit` was given one.
+
+        Returns:
+            An array of (row, class), in the order of `classes_`. Each row sums to 1.
+        """
         return class_probabilities(self.predict_raw(X, base_margin=base_margin))
 
     def staged_predict(self, X: Any, *, base_margin: Any = None) -> Iterator[NDArray[Any]]:
-        """The predicted classes after each stage."""
+        """The predicted classes after each stage.
+
+        Args:
+            X: New rows. Columns are matched by name, or without names by position.
+            base_margin: A raw score for each row to start from. Give it if `fit` was given one.
+
+        Returns:
+            An iterator over what `predict` would give with 1, 2, ... stages.
+        """
         return map(self._labels, self._staged_raw(X, base_margin))
 
     def staged_predict_proba(self, X: Any, *, base_margin: Any = None) -> Iterator[Floats]:
+        """The probabilities after each stage.
+
+        Args:
+            X: New rows. Columns are matched by name, or without names by position.
+            base_margin: A raw score for each row to start from. Give it if `fit` was given one.
+
+        Returns:
+            An iterator over what `predict_proba` would give with 1, 2, ... stages.
+        """
         return map(class_probabilities, self._staged_raw(X, base_margin))

@@ -61,21 +61,21 @@ def _conditions(
         column = schema.columns[binning.source]
     else:
         derived = forest.derived[binning.source - forest.n_columns]
-        gaps = any(schema.columns[at].has_missing for at in derived.columns)
-        column = Column(f"({derived.describe(schema.names, classes)})", "number", has_missing=gaps)
+        has_missing = any(schema.columns[at].has_missing for at in derived.columns)
+        column = Column(f"({derived.describe(schema.names, classes)})", "number", has_missing=has_missing)
     name, missing_left = column.name, kind == MISSING_LEFT
+    missing, present = f"{name} is missing", f"{name} is present"
     if kind == CATEGORY:
         goes_left = np.unpackbits(forest.sets[cut], bitorder="little")[binning.level_codes].astype(bool)
         levels, missing_left = np.array(column.levels, object), goes_left[0]
         sides = [levels[side[LEVEL_OFFSET:]] for side in (goes_left, ~goes_left)]
         if min(map(len, sides)) == 0:
-            return (f"{name} is missing", f"{name} is present")[:: 1 if missing_left else -1]  # type: ignore[return-value]
-        shorter = listing(min(sides, key=len), most=12)
-        left, right = (
-            f"{name} is {'' if side is min(sides, key=len) else 'not '}in {{{shorter}}}" for side in sides
-        )
+            return (missing, present) if missing_left else (present, missing)
+        shorter = min(sides, key=len)
+        shown = listing(shorter, most=12)
+        left, right = (f"{name} is {'' if side is shorter else 'not '}in {{{shown}}}" for side in sides)
     elif np.isnan(threshold := forest.threshold(feature, cut)):
-        return f"{name} is missing", f"{name} is present"
+        return missing, present
     elif column.kind == "boolean":
         left, right = f"{name} is false", f"{name} is true"
     else:

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
+from glassfit.engines.kernel.centres import MemoryBudget
 from glassfit.engines.kernel.model import Machine, PrecomputedKernel
 from glassfit.engines.kernel.rows import KernelBlock, KernelRows
 from glassfit.estimators.base import Estimator
 from glassfit.estimators.kernel import setup as kernel_setup
 from glassfit.estimators.kernel.setup import KERNEL_RULES, Setup
-from glassfit.estimators.parameters import Rule
 from glassfit.estimators.training import Training
 from glassfit.kernels import Kernel, Linear, Polynomial
 from glassfit.kernels.base import Custom, as_kernel
@@ -48,16 +48,11 @@ class KernelModel:
 
 
 class KernelEstimator(Estimator):
-    """A subclass gives `_solve`, which gets the kernel with its width settled."""
+    """A subclass gives `_solve`, which gets the kernel after its width has been chosen."""
 
-    _rules: ClassVar[dict[str, Rule]] = KERNEL_RULES
+    _rules = KERNEL_RULES
 
     model_: KernelModel
-    kernel: Any
-    gamma: float | str
-    degree: int
-    coef0: float
-    standardize: bool
 
     def _solve(self, training: Training, setup: Setup, *extra: Any) -> tuple[Machine, Trace, Any]:
         """The machine, the trace, and the model's `extra`."""
@@ -75,7 +70,7 @@ class KernelEstimator(Estimator):
         expansion = learn_expansion(training.schema, training.values, training.weight, training.n_threads)
         sample = training.values[kernel_setup.checked_rows(len(training.values))]
         setup = self._set_up_from(expansion, sample)
-        if kernel_setup.is_dotted(setup.kernel):
+        if kernel_setup.is_dot_product(setup.kernel):
             for first in range(0, len(training.values), _BLOCK_ROWS):
                 features = setup.expand(training.values[first : first + _BLOCK_ROWS])
                 kernel_setup.refuse_overflow(setup.kernel, features)
@@ -122,6 +117,10 @@ class KernelEstimator(Estimator):
         return KernelRows(len(values), whole.apply, setup.expand, code, training.seed, training.n_threads)
 
     @property
+    def _budget(self) -> MemoryBudget:
+        return MemoryBudget(self.n_centers, self.max_memory)
+
+    @property
     def _precomputed(self) -> bool:
         return isinstance(self.kernel, str) and self.kernel == "precomputed"
 
@@ -151,33 +150,34 @@ class KernelEstimator(Estimator):
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 
     def _scores(self, X: Any) -> Floats:
-        self._check_fitted()
         return self._map_rows(X, self.model_.machine.raw)
 
     def predict_raw(self, X: Any) -> Floats:
-        """The raw score: one a row, or one a row and class."""
+        """The raw score: the intercept plus the weighted sum of the kept rows' kernel values.
+
+        Args:
+            X: New rows. Columns are matched by name, or without names by position.
+
+        Returns:
+            One score a row, or with three classes or more an array of (row, class).
+        """
         scores = self._scores(X)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
     @property
-    def _machine(self) -> Machine:
-        self._check_fitted()
-        return self.model_.machine
-
-    @property
     def kernel_(self) -> Kernel | None:
         """The kernel with the width that was used; `None` if it was precomputed."""
-        return self._machine.kernel
+        return self.model_.machine.kernel
 
     @property
     def support_(self) -> Ints:
         """The numbers, in the caller's table, of the rows that the model keeps."""
-        return self._machine.support
+        return self.model_.machine.support
 
     @property
     def support_vectors_(self) -> Floats:
-        """Those rows in the user's units, with a column for each term: numbers first, then indicators."""
-        centres, expansion = self._machine.centres, self.model_.expansion
+        """The kept rows in the table's units, with a column for each term: numbers, then indicators."""
+        centres, expansion = self.model_.machine.centres, self.model_.expansion
         if expansion is None:
             return np.empty((0, 0))
         return centres * expansion.scales + expansion.means if self.model_.standardize else centres
@@ -185,12 +185,12 @@ class KernelEstimator(Estimator):
     @property
     def dual_coef_(self) -> Floats:
         """(output, kept row): the factor on each kept row's kernel value."""
-        return self._machine.coef.T
+        return self.model_.machine.coef.T
 
     @property
     def intercept_(self) -> Floats:
         """What is added to the sum over kept rows; with a linear kernel, to `terms @ coef_.T`."""
-        machine, expansion = self._machine, self.model_.expansion
+        machine, expansion = self.model_.machine, self.model_.expansion
         if expansion is None or not isinstance(machine.kernel, Linear):
             return machine.intercept
         origin = -expansion.means / expansion.scales * self.model_.standardize
@@ -199,14 +199,14 @@ class KernelEstimator(Estimator):
     @property
     def coef_(self) -> Floats:
         """With a linear kernel, (output, term): each term's slope in the user's units."""
-        machine, expansion = self._machine, self.model_.expansion
+        machine, expansion = self.model_.machine, self.model_.expansion
         if expansion is None or not isinstance(machine.kernel, Linear):
             raise AttributeError("coef_ is defined only for a linear kernel.")
         return machine.slopes.T / expansion.scales if self.model_.standardize else machine.slopes.T
 
     @property
     def n_iter_(self) -> int:
-        self._check_fitted()
+        """The solver's iterations where it counts them, and otherwise the steps of the trace."""
         return int(self.trace_.details.get("iterations", len(self.trace_.history["step"]) - 1))
 
     def _n_outputs(self) -> int:

@@ -1,18 +1,17 @@
 """Gaussian process regression."""
 
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
-from glassfit.engines.kernel.centres import MemoryBudget
 from glassfit.engines.kernel.gaussian_process import Posterior, fit_process
 from glassfit.engines.kernel.model import Machine
 from glassfit.estimators.base import Regressor
 from glassfit.estimators.families import GAUSSIAN_PROCESS
 from glassfit.estimators.kernel.base import KernelEstimator
-from glassfit.estimators.kernel.setup import BUDGET_RULES, KERNEL_RULES, Setup
-from glassfit.estimators.parameters import AUTO, NON_NEGATIVE, Rule, one_of
+from glassfit.estimators.kernel.setup import KERNEL_RULES, Setup
+from glassfit.estimators.parameters import AUTO, NON_NEGATIVE, one_of
 from glassfit.estimators.training import Training
 from glassfit.kernels import Kernel
 from glassfit.runtime.arrays import Floats
@@ -26,24 +25,50 @@ from glassfit.trace.record import Trace
 class GaussianProcessRegressor(KernelEstimator, Regressor):
     """A Gaussian process whose widths, amplitude and noise maximise the marginal likelihood.
 
+    The kernel and its width say where that search starts.
+
     Args:
-        kernel, gamma, degree, coef0: As for `KernelRidgeRegressor`; they say where the search starts.
-        alpha: The noise's variance, of the standardised target if `standardize` is on; or "auto".
-        optimizer: `None` keeps the kernel exactly as given.
-        n_centers, max_memory: As for `KernelRidgeRegressor`.
+        kernel: "rbf", "laplacian", "matern", "linear", "poly" or "precomputed"; an object from
+            `glassfit.kernels`; or a function of two matrices that returns their Gram matrix.
+        alpha: The noise's variance, of the standardised target if `standardize` is on; "auto" learns it.
+        optimizer: "fmin_l_bfgs_b", or `None` to keep the kernel exactly as given.
+        gamma: A width that the kernel leaves open: a number, "scale" (from the spread of the columns) or
+            "auto" (1 over the number of encoded columns).
+        degree: The degree of "poly", (coef0 + gamma x.y)^degree.
+        coef0: The constant term of "poly", and of "linear", coef0 + x.y.
+        n_centers: Approximate with at most this many centres. By default `max_memory` decides.
+        max_memory: The most megabytes that the exact Gram matrix may take; beyond it the fit is low-rank.
+        standardize: Whether number and date columns, and the target, are scaled to standard deviation 1.
+        categorical_features: Columns to treat as categories besides those of text: names, positions or a
+            mask.
+        n_jobs: Threads: -1 is every core, and `None` is one. The model is the same for any number.
+        random_state: The seed, or a NumPy generator; `None` draws a seed, which the trace records.
+
+    Attributes:
+        noise_: The noise's standard deviation, in the target's units.
+        log_marginal_likelihood_value_: Its value on the rows that the hyperparameters were fitted to.
+        kernel_: The fitted kernel, amplitude included.
+        support_: The numbers of the training rows that the model keeps.
+        support_vectors_: Those rows, with a column for each term.
+        dual_coef_: The factor on each kept row's kernel value, as (output, kept row).
+        intercept_: What is added to the sum over kept rows, for each output.
+        coef_: With a linear kernel, the slopes, as (output, term).
+        n_iter_: The solver's iterations.
+        n_features_in_: The number of columns seen in `fit`.
+        feature_names_in_: Their names, if the table had names.
+        trace_: The record of the fit: its steps, automatic choices and findings.
+
+    Examples:
+        >>> import glassfit as gf
+        >>> table = gf.read_table("examples/penguins.csv").drop_nulls()
+        >>> X, y = table.drop("body_mass_g"), table["body_mass_g"]
+        >>> mean, deviation = gf.GaussianProcessRegressor().fit(X[::4], y[::4]).predict(X, return_std=True)
+        >>> bool((abs(y.to_numpy() - mean) < 2 * deviation).mean() > 0.85)
+        True
     """
 
     _family = GAUSSIAN_PROCESS
-    _rules: ClassVar[dict[str, Rule]] = {
-        **KERNEL_RULES,
-        **BUDGET_RULES,
-        "alpha": NON_NEGATIVE | AUTO,
-        "optimizer": one_of("fmin_l_bfgs_b", None),
-    }
-    alpha: float | str
-    optimizer: str | None
-    n_centers: int | None
-    max_memory: float
+    _rules = KERNEL_RULES | {"alpha": NON_NEGATIVE | AUTO, "optimizer": one_of("fmin_l_bfgs_b", None)}
 
     def __init__(
         self,
@@ -67,24 +92,27 @@ class GaussianProcessRegressor(KernelEstimator, Regressor):
         centre, scale = self._target_scale(training)
         rows = self._rows(training, setup, lambda target: ((target - centre) / scale)[:, None])
         noise = None if isinstance(self.alpha, str) else float(self.alpha)
-        budget = MemoryBudget(self.n_centers, self.max_memory)
-        machine, trace, posterior = fit_process(rows, setup.kernel, noise, self.optimizer is not None, budget)
+        optimise = self.optimizer is not None
+        machine, trace, posterior = fit_process(rows, setup.kernel, noise, optimise, self._budget)
         details = trace.details | {"train_mse": scale * scale * trace.details["train_mse"]}
-        return (
-            machine.in_units(centre, scale),
-            replace(trace, details=details),
-            replace(posterior, unit=scale),
-        )
+        trace = replace(trace, details=details)
+        return machine.in_units(centre, scale), trace, replace(posterior, unit=scale)
 
     def predict(self, X: Any, return_std: bool = False, *, include_noise: bool | None = None) -> Any:
-        """The posterior mean and, with `return_std`, its standard deviation.
+        """The posterior mean and, if asked, its standard deviation.
 
-        That is of a new observation with `include_noise`, and else of the function itself. By default
-        noise that was learned is included and a given `alpha` is not, as in scikit-learn.
+        Args:
+            X: New rows. Columns are matched by name, or without names by position.
+            return_std: Whether to return the standard deviation too.
+            include_noise: Whether that is of a new observation, rather than of the function itself. By
+                default noise that was learned is included and a given `alpha` is not, as in scikit-learn.
+
+        Returns:
+            One mean a row; with `return_std`, the means and the standard deviations.
         """
         if not return_std:
             return self.predict_raw(X)
-        machine, posterior = self._machine, self._posterior
+        machine, posterior = self.model_.machine, self._posterior
         if machine.kernel is None:
             raise InputError(
                 "return_std needs each new row's kernel with itself, which a precomputed X lacks."
@@ -102,14 +130,13 @@ class GaussianProcessRegressor(KernelEstimator, Regressor):
 
     @property
     def _posterior(self) -> Posterior:
-        self._check_fitted()
         posterior: Posterior = self.model_.extra
         return posterior
 
     @property
     def kernel_(self) -> Kernel | None:
         """The fitted kernel, amplitude included."""
-        kernel, amplitude = self._machine.kernel, self._posterior.amplitude
+        kernel, amplitude = self.model_.machine.kernel, self._posterior.amplitude
         return kernel if kernel is None or amplitude == 1 else amplitude * kernel
 
     @property
@@ -119,11 +146,10 @@ class GaussianProcessRegressor(KernelEstimator, Regressor):
 
     @property
     def log_marginal_likelihood_value_(self) -> float:
-        """On the rows that the hyperparameters were fitted to."""
-        self._check_fitted()
+        """The log marginal likelihood, on the rows that the hyperparameters were fitted to."""
         return float(self.trace_.history["log_marginal_likelihood"][-1])
 
     def _check_state(self) -> None:
         super()._check_state()
         require(isinstance(self.model_.extra, Posterior), "the process has a posterior")
-        self._posterior.check(self._machine)
+        self._posterior.check(self.model_.machine)

@@ -1,13 +1,11 @@
 """Kernel ridge regression and classification."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 
-from glassfit.engines.kernel.centres import MemoryBudget
 from glassfit.engines.kernel.model import Machine
 from glassfit.engines.kernel.ridge.calibration import RidgeCalibration, calibrate_ridge
 from glassfit.engines.kernel.ridge.fit import RidgeSettings, fit_ridge
@@ -15,19 +13,16 @@ from glassfit.engines.kernel.rows import KernelRows
 from glassfit.estimators.base import Classifier, Regressor
 from glassfit.estimators.families import KERNEL_RIDGE
 from glassfit.estimators.kernel.base import KernelEstimator
-from glassfit.estimators.kernel.setup import BUDGET_RULES, KERNEL_RULES, Setup, open_kernel
-from glassfit.estimators.parameters import AUTO, BOOLEAN, NON_NEGATIVE, POSITIVE, Rule, one_of, whole
-from glassfit.estimators.training import Training
-from glassfit.runtime.arrays import Flags, Floats
+from glassfit.estimators.kernel.setup import KERNEL_RULES, Setup, open_kernel
+from glassfit.estimators.parameters import AUTO, BOOLEAN, NON_NEGATIVE, POSITIVE, one_of, whole
+from glassfit.estimators.training import Training, read_validation_rows
+from glassfit.losses import Loss, SquaredError
+from glassfit.runtime.arrays import Floats
 from glassfit.runtime.errors import InputError
 from glassfit.runtime.storable import require, storable
 from glassfit.trace.record import Trace
 
-_LOSS = {
-    "name": "squared_error",
-    "domain": "any finite number",
-    "differentiated": "the loss, by the raw score",
-}
+_LOSS = {"name": SquaredError.name, "domain": Loss.domain, "differentiated": Loss.differentiated}
 
 
 def target_columns(n_classes: int, target: Floats) -> Floats:
@@ -39,21 +34,13 @@ def target_columns(n_classes: int, target: Floats) -> Floats:
 
 class _KernelRidge(KernelEstimator):
     _family = KERNEL_RIDGE
-    _rules: ClassVar[dict[str, Rule]] = {
-        **KERNEL_RULES,
-        **BUDGET_RULES,
+    _rules = KERNEL_RULES | {
         "gamma": KERNEL_RULES["gamma"] | one_of("search"),
         "alpha": NON_NEGATIVE | AUTO,
         "fit_intercept": BOOLEAN,
         "tol": POSITIVE,
         "max_iter": whole(1),
     }
-    alpha: float | str
-    fit_intercept: bool
-    n_centers: int | None
-    max_memory: float
-    tol: float
-    max_iter: int
 
     def __init__(
         self,
@@ -76,16 +63,25 @@ class _KernelRidge(KernelEstimator):
         self._keep_parameters(locals())
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, validation_rows: Any = None) -> Self:
-        """`validation_rows`, a mask or row numbers, are held out to tune on, instead of each row in turn.
+        """Fit the model, first choosing any penalty or width that is left to a search.
 
-        Give them where rows come in groups or in time order. The final fit uses all rows either way.
+        Args:
+            X: The rows: an array, or a pandas, Polars or Arrow table.
+            y: The target of each row.
+            sample_weight: A frequency for each row: 2 means the row twice, and 0 drops it.
+            validation_rows: A mask or row numbers to hold out for that search, instead of each row in turn.
+                Give them where rows come in groups or in time order. The final fit uses all rows either way.
+
+        Returns:
+            The estimator itself, fitted.
         """
         return self._fit(X, y, sample_weight, validation_rows)
 
     def _solve(self, training: Training, setup: Setup, *extra: Any) -> tuple[Machine, Trace, Any]:
-        code: Callable[[Floats], Floats] = partial(target_columns, training.task.n_classes)
-        validation = _validation_mask(extra[0], training)
-        rows = self._rows(training, setup, code, validation)
+        validation = read_validation_rows(extra[0], training)
+        if validation is not None and np.min(extra[0]) < 0:
+            raise InputError("validation_rows must not hold a negative row number.")
+        rows = self._rows(training, setup, partial(target_columns, training.task.n_classes), validation)
         return self._solve_rows(rows, setup, validated=validation is not None)
 
     def _solve_rows(
@@ -98,7 +94,7 @@ class _KernelRidge(KernelEstimator):
             alpha=None if isinstance(self.alpha, str) else float(self.alpha),
             search_width=self.gamma == "search" and has_width,
             intercept=bool(self.fit_intercept),
-            budget=MemoryBudget(self.n_centers, self.max_memory),
+            budget=self._budget,
             tol=self.tol,
             max_iter=self.max_iter,
             scored=classifies,
@@ -112,7 +108,6 @@ class _KernelRidge(KernelEstimator):
     @property
     def alpha_(self) -> float:
         """The penalty that was used."""
-        self._check_fitted()
         return float(self.trace_.details["alpha"])
 
 
@@ -121,15 +116,43 @@ class KernelRidgeRegressor(_KernelRidge, Regressor):
     """Least squares with a kernel and an intercept: exact on small tables, low-rank on large ones.
 
     Args:
-        kernel: A name ("rbf", "laplacian", "matern", "linear", "poly", "precomputed"), an object from
-            `glassfit.kernels`, or a function of two matrices.
+        kernel: "rbf", "laplacian", "matern", "linear", "poly" or "precomputed"; an object from
+            `glassfit.kernels`; or a function of two matrices that returns their Gram matrix.
         alpha: The penalty on the function's squared norm, or "auto" for the least leave-one-out error.
-        gamma: For a kernel whose width is open: a number, "scale" (from the columns' spread), "auto"
-            (1 over their number) or "search" (the least leave-one-out error).
-        degree, coef0: The terms of "poly", (coef0 + gamma x.y)^degree, and of "linear", coef0 + x.y.
+        gamma: A width that the kernel leaves open: a number, "scale" (from the spread of the columns), "auto"
+            (1 over the number of encoded columns) or "search" (the least leave-one-out error).
+        degree: The degree of "poly", (coef0 + gamma x.y)^degree.
+        coef0: The constant term of "poly", and of "linear", coef0 + x.y.
+        fit_intercept: Whether there is an intercept. It is never penalised.
         n_centers: Approximate with at most this many centres. By default `max_memory` decides.
-        max_memory: The most megabytes that the exact Gram matrix may take.
-        tol, max_iter: A low-rank fit stops within `tol` of its objective, or after so many passes.
+        max_memory: The most megabytes that the exact Gram matrix may take; beyond it the fit is low-rank.
+        tol: A low-rank fit stops once it is within this share of its objective.
+        max_iter: The most passes over the rows of a low-rank fit.
+        standardize: Whether number and date columns are scaled to mean 0 and standard deviation 1.
+        categorical_features: Columns to treat as categories besides those of text: names, positions or a
+            mask.
+        n_jobs: Threads: -1 is every core, and `None` is one. The model is the same for any number.
+        random_state: The seed, or a NumPy generator; `None` draws a seed, which the trace records.
+
+    Attributes:
+        alpha_: The penalty that was used.
+        kernel_: The kernel, with the width that was used.
+        support_: The numbers of the training rows that the model keeps.
+        support_vectors_: Those rows, with a column for each term.
+        dual_coef_: The factor on each kept row's kernel value, as (output, kept row).
+        intercept_: What is added to the sum over kept rows, for each output.
+        coef_: With a linear kernel, the slopes, as (output, term).
+        n_iter_: The solver's iterations.
+        n_features_in_: The number of columns seen in `fit`.
+        feature_names_in_: Their names, if the table had names.
+        trace_: The record of the fit: its steps, automatic choices and findings.
+
+    Examples:
+        >>> import glassfit as gf
+        >>> table = gf.read_table("examples/penguins.csv").drop_nulls()
+        >>> X, y = table.drop("body_mass_g"), table["body_mass_g"]
+        >>> gf.KernelRidgeRegressor(alpha="auto").fit(X, y).score(X, y) > 0.85
+        True
     """
 
 
@@ -137,7 +160,46 @@ class KernelRidgeRegressor(_KernelRidge, Regressor):
 class KernelRidgeClassifier(_KernelRidge, Classifier):
     """Kernel ridge on targets of 1 for a row's class and -1 for the others, with calibrated probabilities.
 
-    It takes the parameters of `KernelRidgeRegressor`, and `class_weight`.
+    Args:
+        kernel: "rbf", "laplacian", "matern", "linear", "poly" or "precomputed"; an object from
+            `glassfit.kernels`; or a function of two matrices that returns their Gram matrix.
+        alpha: The penalty on the function's squared norm, or "auto" for the least leave-one-out error.
+        gamma: A width that the kernel leaves open: a number, "scale" (from the spread of the columns), "auto"
+            (1 over the number of encoded columns) or "search" (the least leave-one-out error).
+        degree: The degree of "poly", (coef0 + gamma x.y)^degree.
+        coef0: The constant term of "poly", and of "linear", coef0 + x.y.
+        fit_intercept: Whether there is an intercept. It is never penalised.
+        class_weight: A factor on the weights of each class's rows: a dict by class, or "balanced".
+        n_centers: Approximate with at most this many centres. By default `max_memory` decides.
+        max_memory: The most megabytes that the exact Gram matrix may take; beyond it the fit is low-rank.
+        tol: A low-rank fit stops once it is within this share of its objective.
+        max_iter: The most passes over the rows of a low-rank fit.
+        standardize: Whether number and date columns are scaled to mean 0 and standard deviation 1.
+        categorical_features: Columns to treat as categories besides those of text: names, positions or a
+            mask.
+        n_jobs: Threads: -1 is every core, and `None` is one. The model is the same for any number.
+        random_state: The seed, or a NumPy generator; `None` draws a seed, which the trace records.
+
+    Attributes:
+        classes_: The class labels, sorted.
+        alpha_: The penalty that was used.
+        kernel_: The kernel, with the width that was used.
+        support_: The numbers of the training rows that the model keeps.
+        support_vectors_: Those rows, with a column for each term.
+        dual_coef_: The factor on each kept row's kernel value, as (output, kept row).
+        intercept_: What is added to the sum over kept rows, for each output.
+        coef_: With a linear kernel, the slopes, as (output, term).
+        n_iter_: The solver's iterations.
+        n_features_in_: The number of columns seen in `fit`.
+        feature_names_in_: Their names, if the table had names.
+        trace_: The record of the fit: its steps, automatic choices and findings.
+
+    Examples:
+        >>> import glassfit as gf
+        >>> table = gf.read_table("examples/penguins.csv").drop_nulls()
+        >>> X, y = table.drop("species"), table["species"]
+        >>> gf.KernelRidgeClassifier().fit(X, y).predict_proba(X[:2]).shape
+        (2, 3)
     """
 
     def __init__(
@@ -162,7 +224,14 @@ class KernelRidgeClassifier(_KernelRidge, Classifier):
         self._keep_parameters(locals())
 
     def predict_proba(self, X: Any) -> Floats:
-        """Probabilities calibrated on held-out scores. The largest is always that of `predict`'s class."""
+        """Probabilities calibrated on held-out scores. The largest is always that of `predict`'s class.
+
+        Args:
+            X: New rows. Columns are matched by name, or without names by position.
+
+        Returns:
+            An array of (row, class), in the order of `classes_`. Each row sums to 1.
+        """
         scores = self._scores(X)
         calibration: RidgeCalibration = self.model_.extra
         return calibration.probabilities(scores)
@@ -170,22 +239,3 @@ class KernelRidgeClassifier(_KernelRidge, Classifier):
     def _check_state(self) -> None:
         super()._check_state()
         require(isinstance(self.model_.extra, RidgeCalibration), "the classifier has a calibration")
-
-
-def _validation_mask(validation_rows: Any, training: Training) -> Flags | None:
-    if validation_rows is None:
-        return None
-    mask = np.zeros(training.n_table_rows, bool)
-    try:
-        given = np.asarray(validation_rows)
-        if given.ndim != 1 or given.min() < 0:
-            raise IndexError
-        mask[given] = True
-    except (IndexError, TypeError, ValueError):
-        raise InputError(
-            f"validation_rows must be a mask of the {len(mask):,} rows of X, or some of their numbers."
-        ) from None
-    mask = mask[training.row_numbers]
-    if mask.all() or not mask.any():
-        raise InputError("validation_rows must hold some of the rows, and leave some to fit on.")
-    return mask

@@ -24,8 +24,9 @@ KERNEL_RULES = {
     "gamma": POSITIVE | one_of("scale", "auto"),
     "degree": whole(1),
     "coef0": NON_NEGATIVE,
+    "n_centers": whole(1) | one_of(None),
+    "max_memory": POSITIVE,
 }
-BUDGET_RULES = {"n_centers": whole(1) | one_of(None), "max_memory": POSITIVE}
 
 _CHECKED_ROWS = 256
 _FIT_TOLERANCE = 1e-6  # a user's kernel may work in float32
@@ -89,7 +90,7 @@ def from_table(
     if any(isinstance(part, Custom) for part in settled._parts()):
         _refuse_invalid(f"The kernel {kernel!r}", settled._matrix(rows, rows))
     refuse_overflow(settled, rows)
-    findings = _large_columns(expansion) if is_dotted(settled) and not standardize else ()
+    findings = _large_columns(expansion) if is_dot_product(settled) and not standardize else ()
     return Setup(settled, expansion, standardize, choices, findings)
 
 
@@ -108,7 +109,7 @@ def from_gram(training: Training) -> Setup:
     return Setup(PrecomputedKernel(gram), None, False)
 
 
-def is_dotted(kernel: Kernel) -> bool:
+def is_dot_product(kernel: Kernel) -> bool:
     """Whether the kernel grows with a row's distance from the origin."""
     return any(isinstance(part, DotKernel) for part in kernel._parts())
 

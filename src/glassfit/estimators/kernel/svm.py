@@ -1,7 +1,7 @@
 """Support vector classification and regression."""
 
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from sklearn.exceptions import NotFittedError
@@ -15,7 +15,7 @@ from glassfit.estimators.base import Classifier, Regressor
 from glassfit.estimators.families import SVM
 from glassfit.estimators.kernel.base import KernelEstimator
 from glassfit.estimators.kernel.setup import KERNEL_RULES, Setup
-from glassfit.estimators.parameters import BOOLEAN, NON_NEGATIVE, NONE, POSITIVE, Rule, one_of, whole
+from glassfit.estimators.parameters import BOOLEAN, NON_NEGATIVE, NONE, POSITIVE, one_of, whole
 from glassfit.estimators.training import Training
 from glassfit.losses.regression import AbsoluteError
 from glassfit.runtime.arrays import Floats, Ints
@@ -28,8 +28,7 @@ _BYTES_A_PAIR = 2048
 
 class _SVM(KernelEstimator):
     _family = SVM
-    _rules: ClassVar[dict[str, Rule]] = {
-        **KERNEL_RULES,
+    _rules = KERNEL_RULES | {
         "C": POSITIVE,
         "epsilon": NON_NEGATIVE,
         "tol": POSITIVE,
@@ -39,12 +38,6 @@ class _SVM(KernelEstimator):
         "probability": BOOLEAN,
         "decision_function_shape": one_of("ovr", "ovo"),
     }
-
-    C: float
-    tol: float
-    max_iter: int | None
-    cache_size: float
-    shrinking: bool
 
     def _problem(self, training: Training, setup: Setup) -> SVMProblem:
         most = None if self.max_iter is None or self.max_iter == -1 else int(self.max_iter)
@@ -63,12 +56,47 @@ class _SVM(KernelEstimator):
 class SVMRegressor(_SVM, Regressor):
     """Support vector regression: errors within `epsilon` are free, and larger ones cost `C` a unit.
 
-    With `standardize`, `epsilon` and `tol` are in standard deviations of the target. The other
-    parameters are those of `SVMClassifier`.
+    With `standardize`, `epsilon` and `tol` are in standard deviations of the target.
+
+    Args:
+        kernel: "rbf", "laplacian", "matern", "linear", "poly" or "precomputed"; an object from
+            `glassfit.kernels`; or a function of two matrices that returns their Gram matrix.
+        C: The price of each unit of error beyond `epsilon`.
+        epsilon: The size of error that costs nothing.
+        gamma: A width that the kernel leaves open: a number, "scale" (from the spread of the columns) or
+            "auto" (1 over the number of encoded columns).
+        degree: The degree of "poly", (coef0 + gamma x.y)^degree.
+        coef0: The constant term of "poly".
+        tol: The largest violation of the optimality conditions that may remain.
+        max_iter: The most iterations for each machine; `None` or -1 allows 500,000 plus 500 a row.
+        cache_size: Megabytes of cached kernel values for each machine.
+        shrinking: Whether to set aside rows that sit firmly at a bound, and check them at the end.
+        standardize: Whether number and date columns, and the target, are scaled to standard deviation 1.
+        categorical_features: Columns to treat as categories besides those of text: names, positions or a
+            mask.
+        n_jobs: Threads: -1 is every core, and `None` is one. The model is the same for any number.
+
+    Attributes:
+        kernel_: The kernel, with the width that was used.
+        support_: The numbers of the training rows that the model keeps.
+        support_vectors_: Those rows, with a column for each term.
+        dual_coef_: The factor on each kept row's kernel value, as (output, kept row).
+        intercept_: What is added to the sum over kept rows, for each output.
+        coef_: With a linear kernel, the slopes, as (output, term).
+        n_iter_: The solver's iterations.
+        n_features_in_: The number of columns seen in `fit`.
+        feature_names_in_: Their names, if the table had names.
+        trace_: The record of the fit: its steps, automatic choices and findings.
+
+    Examples:
+        >>> import glassfit as gf
+        >>> table = gf.read_table("examples/penguins.csv").drop_nulls()
+        >>> X, y = table.drop("body_mass_g"), table["body_mass_g"]
+        >>> gf.SVMRegressor().fit(X, y).score(X, y) > 0.85
+        True
     """
 
-    _metric = AbsoluteError()  # like its own loss, it shrugs off outliers
-    epsilon: float
+    _metric = AbsoluteError()  # robust to outliers, as its own loss is
 
     def __init__(
         self,
@@ -103,22 +131,48 @@ class SVMClassifier(_SVM, Classifier):
     """Support vector classification, with a machine for each pair of classes.
 
     Args:
-        kernel: A name ("rbf", "laplacian", "matern", "linear", "poly", "precomputed"), an object from
-            `glassfit.kernels`, or a function of two matrices.
+        kernel: "rbf", "laplacian", "matern", "linear", "poly" or "precomputed"; an object from
+            `glassfit.kernels`; or a function of two matrices that returns their Gram matrix.
         C: The price of a margin violation.
-        gamma: For a kernel whose width is open: a number, "scale" (from the columns' spread) or "auto"
-            (1 over their number).
-        degree, coef0: The terms of "poly", (coef0 + gamma x.y)^degree.
-        probability: Calibrate `predict_proba` by five-fold cross-validation. Predictions do not change.
+        gamma: A width that the kernel leaves open: a number, "scale" (from the spread of the columns) or
+            "auto" (1 over the number of encoded columns).
+        degree: The degree of "poly", (coef0 + gamma x.y)^degree.
+        coef0: The constant term of "poly".
+        probability: Whether to calibrate `predict_proba` by five-fold cross-validation. Predictions do not
+            change.
+        class_weight: A factor on the weights of each class's rows: a dict by class, or "balanced".
         decision_function_shape: "ovr" for a score a class, "ovo" for a margin a pair of classes.
         tol: The largest violation of the optimality conditions that may remain.
-        max_iter: The most iterations for each machine; by default half a million and 500 a row.
-        cache_size: Megabytes for cached kernel values.
-        shrinking: Set aside rows that sit firmly at a bound, and check them at the end.
-    """
+        max_iter: The most iterations for each machine; `None` or -1 allows 500,000 plus 500 a row.
+        cache_size: Megabytes of cached kernel values for each machine.
+        shrinking: Whether to set aside rows that sit firmly at a bound, and check them at the end.
+        standardize: Whether number and date columns are scaled to mean 0 and standard deviation 1.
+        categorical_features: Columns to treat as categories besides those of text: names, positions or a
+            mask.
+        n_jobs: Threads: -1 is every core, and `None` is one. The model is the same for any number.
+        random_state: Seeds the folds of `probability`; `None` draws a seed, which the trace records.
 
-    probability: bool
-    decision_function_shape: str
+    Attributes:
+        classes_: The class labels, sorted.
+        n_support_: How many support vectors each class has.
+        kernel_: The kernel, with the width that was used.
+        support_: The numbers of the training rows that the model keeps.
+        support_vectors_: Those rows, with a column for each term.
+        dual_coef_: The factor on each kept row's kernel value, as (output, kept row).
+        intercept_: What is added to the sum over kept rows, for each output.
+        coef_: With a linear kernel, the slopes, as (output, term).
+        n_iter_: The solver's iterations.
+        n_features_in_: The number of columns seen in `fit`.
+        feature_names_in_: Their names, if the table had names.
+        trace_: The record of the fit: its steps, automatic choices and findings.
+
+    Examples:
+        >>> import glassfit as gf
+        >>> table = gf.read_table("examples/penguins.csv").drop_nulls()
+        >>> X, y = table.drop("species"), table["species"]
+        >>> gf.SVMClassifier(C=2.0).fit(X, y).predict(X[:2]).tolist()
+        ['Adelie', 'Adelie']
+    """
 
     def __init__(
         self,
@@ -154,14 +208,29 @@ class SVMClassifier(_SVM, Classifier):
         return machine, trace, None if lines is None else PairCalibration(*lines.T.copy())
 
     def predict_raw(self, X: Any) -> Floats:
-        """For two classes, the margin towards the second; for more, each class's wins, with ties broken."""
-        machine, n_classes = self._machine, len(self.classes_)
+        """For two classes, the margin towards the second; for more, each class's wins, with ties broken.
+
+        Args:
+            X: New rows. Columns are matched by name, or without names by position.
+
+        Returns:
+            One score a row, or with three classes or more an array of (row, class).
+        """
+        machine, n_classes = self.model_.machine, len(self.classes_)
         if n_classes == 2:
             return super().predict_raw(X)
         return self._map_rows(X, lambda features, n: class_scores(machine.raw(features, n), n_classes))
 
     def decision_function(self, X: Any) -> Floats:
-        """`predict_raw`, or with "ovo" a margin a pair, (0, 1), (0, 2) and so on, towards its first class."""
+        """The scores in the form that `decision_function_shape` asks for.
+
+        Args:
+            X: New rows. Columns are matched by name, or without names by position.
+
+        Returns:
+            What `predict_raw` gives. With "ovo" and three classes or more, a margin for each pair, (0, 1),
+            (0, 2) and so on, positive for its first class.
+        """
         return super().predict_raw(X) if self.decision_function_shape == "ovo" else self.predict_raw(X)
 
     def _wants_probabilities(self) -> bool:
@@ -171,8 +240,15 @@ class SVMClassifier(_SVM, Classifier):
 
     @available_if(_wants_probabilities)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Floats:
-        """Calibrated probabilities. The largest is always that of `predict`'s class."""
-        machine, calibration, n_classes = self._machine, self.model_.extra, len(self.classes_)
+        """Calibrated probabilities, with `probability=True`. The largest is that of `predict`'s class.
+
+        Args:
+            X: New rows. Columns are matched by name, or without names by position.
+
+        Returns:
+            An array of (row, class), in the order of `classes_`. Each row sums to 1.
+        """
+        machine, calibration, n_classes = self.model_.machine, self.model_.extra, len(self.classes_)
         if calibration is None:
             raise NotFittedError("This model was fitted with probability=False. Fit it again.")
         return self._map_rows(
@@ -182,7 +258,7 @@ class SVMClassifier(_SVM, Classifier):
     @property
     def n_support_(self) -> Ints:
         """How many support vectors each class has. `support_` lists them class by class."""
-        owners = self._machine.owners
+        owners = self.model_.machine.owners
         assert owners is not None
         return np.bincount(owners, minlength=len(self.classes_))
 

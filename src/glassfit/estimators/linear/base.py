@@ -27,7 +27,7 @@ from glassfit.trace.record import Choice, Trace
 if TYPE_CHECKING:
     import polars as pl
 
-# A fit that forms the Gram matrix pays for the square of its terms; one by L-BFGS does not.
+# The most indicator terms. The Gram matrix grows with their square; L-BFGS never forms it, so allows more.
 _GRAM_INDICATORS, _SPARSE_INDICATORS = 1000, 20_000
 
 
@@ -84,7 +84,7 @@ def _pooling(schema: Schema, expansion: Expansion) -> Iterator[Choice]:
 
 
 class LinearEstimator(Estimator):
-    """Fitting is `_expansion` and then `_solve`; neither needs the rows to be in this process."""
+    """A fit is `_expansion` and then `_solve`. A cluster calls the same two, so neither reads rows itself."""
 
     _family = LINEAR
     _rules: ClassVar[dict[str, Rule]] = {
@@ -98,17 +98,23 @@ class LinearEstimator(Estimator):
     }
 
     model_: LinearModel
-    solver: str
-    fit_intercept: bool
-    standardize: bool
-    max_categories: int
 
     def _penalty(self) -> float | None:
         """The alpha that the parameters ask for; `None` to search for it."""
-        raise NotImplementedError
+        return None if self.alpha == "auto" else float(self.alpha)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
-        """With `alpha="auto"`, rows with the same label in `groups` are held out together."""
+        """Fit the coefficients.
+
+        Args:
+            X: The rows: an array, or a pandas, Polars or Arrow table.
+            y: The target of each row.
+            sample_weight: A frequency for each row: 2 means the row twice, and 0 drops it.
+            groups: A label for each row. With `alpha="auto"`, rows with the same label are held out together.
+
+        Returns:
+            The estimator itself, fitted.
+        """
         return self._fit(X, y, sample_weight, groups=groups)
 
     def _train(self, training: Training, *extra: Any) -> tuple[LinearModel, Trace]:
@@ -120,9 +126,8 @@ class LinearEstimator(Estimator):
             raise InputError("groups has only one group, so none can be held out to choose alpha.")
         moments = measure(training.schema, training.values, training.weight, training.n_threads)
         expansion = self._expansion(training.schema, moments)
-        numbers = NO_GROUPS if groups is None else groups
         block = block_of(expansion, training.values, training.target, training.weight)
-        rows = LocalRows(block._replace(groups=numbers), training.n_threads)
+        rows = LocalRows(block._replace(groups=NO_GROUPS if groups is None else groups), training.n_threads)
         return self._solve(rows, training, expansion, moments.total, groups is not None)
 
     def _expansion(self, schema: Schema, moments: Moments) -> Expansion:
@@ -174,30 +179,33 @@ class LinearEstimator(Estimator):
         return raw[:, 0] if self.model_.n_outputs == 1 else raw
 
     def summary(self, level: float = 0.95, *, robust: bool = False) -> "pl.DataFrame":
-        """A row a term, with its coefficient in the user's and in standardised units, and its uncertainty.
+        """The coefficients and their uncertainty.
 
-        `lower`, `upper` and `p_value` use the classical standard error, or with `robust` the sandwich
-        one. What would be invalid is null, and `note` says why.
+        Args:
+            level: The confidence level of `lower` and `upper`.
+            robust: Whether `lower`, `upper` and `p_value` use the sandwich standard error, not the classical.
+
+        Returns:
+            A Polars frame with a row a term: `term`, `column`, `coef`, `standardized_coef`, `std_error`,
+            `robust_std_error`, `lower`, `upper`, `p_value`, `vif` and `note`, after `class` for three classes
+            or more. What would be invalid is null, and `note` says why.
         """
         from glassfit.estimators.linear.summary import summarise
 
-        self._check_fitted()
         labels = self.classes_.tolist() if self.model_.n_outputs > 1 else []
         return summarise(self.model_, self.schema_.names, labels, level, robust)
 
     @property
     def term_names_(self) -> list[str]:
         """What each entry of `coef_` multiplies: the number columns in order, then the indicators."""
-        self._check_fitted()
         return list(self.model_.expansion.names)
 
     @property
     def alpha_(self) -> float:
-        self._check_fitted()
+        """The penalty that was used: the one given, or the one that "auto" chose."""
         return self.model_.alpha
 
     @property
     def n_iter_(self) -> int:
         """Epochs of gradient descent, or steps of another solver."""
-        self._check_fitted()
         return int(self.trace_.details.get("epochs", self.trace_.history["step"][-1]))

@@ -1,7 +1,7 @@
 """Least squares, ridge, logistic and softmax regression."""
 
 import math
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 from glassfit.estimators.base import Classifier, Regressor
 from glassfit.estimators.linear.base import LinearEstimator
@@ -25,21 +25,37 @@ class LinearRegressor(LinearEstimator, Regressor):
         alpha: The ridge penalty; 0 is least squares, and "auto" chooses by cross-validation.
         solver: "exact", or "gd" for gradient descent from zero.
         fit_intercept: Whether there is an intercept. It is never penalised.
-        standardize: Whether the penalty and gradient descent see number columns with a standard
-            deviation of 1. `coef_` is in the user's units either way.
-        categorical_features: Columns to treat as categories besides those that hold text.
+        standardize: Whether the penalty and gradient descent see number columns with a standard deviation of
+            1. `coef_` is in the table's units either way.
+        categorical_features: Columns to treat as categories besides those of text: names, positions or a
+            mask.
         max_categories: The most levels of one column that get their own term; the rest share one.
-        learning_rate: The rate of gradient descent; "auto" takes it from the curvature of the data.
-        batch_size: The rows of one update of gradient descent; `None` is all.
+        learning_rate: The rate of gradient descent; "auto" takes it from the curvature of the loss.
+        batch_size: The most rows in one update of gradient descent; `None` is all.
         max_iter: The most epochs of gradient descent; `None` allows about 10,000 updates.
-        tol: Gradient descent stops once the gradient has shrunk by this factor. `None` goes on until
-            only rounding is left (with batches, to 1e-4), and 0 takes every step.
-        n_jobs: Threads; -1 is all cores. The result does not depend on it.
-        random_state: Seeds the order of the batches.
+        tol: Gradient descent stops once the gradient has shrunk by this factor. `None` goes on until only
+            rounding is left (with batches, to 1e-4), and 0 takes every step.
+        n_jobs: Threads: -1 is every core, and `None` is one. The model is the same for any number.
+        random_state: Seeds the order of the batches; `None` draws a seed, which the trace records.
+
+    Attributes:
+        coef_: One coefficient a term, in the table's units.
+        intercept_: The prediction where every term is zero.
+        term_names_: What each entry of `coef_` multiplies.
+        alpha_: The penalty that was used.
+        n_iter_: Epochs of gradient descent, or steps of another solver.
+        n_features_in_: The number of columns seen in `fit`.
+        feature_names_in_: Their names, if the table had names.
+        trace_: The record of the fit: its steps, automatic choices and findings.
+
+    Examples:
+        >>> import glassfit as gf
+        >>> model = gf.LinearRegressor().fit([[1], [2], [3]], [3, 5, 7])
+        >>> model.coef_.round(9).tolist(), round(model.intercept_, 9)
+        ([2.0], 1.0)
     """
 
-    _rules: ClassVar[dict[str, Rule]] = LinearEstimator._rules | {"solver": one_of("exact", "gd")}
-    alpha: float | str
+    _rules = LinearEstimator._rules | {"solver": one_of("exact", "gd")}
 
     def __init__(
         self,
@@ -59,11 +75,18 @@ class LinearRegressor(LinearEstimator, Regressor):
     ) -> None:
         self._keep_parameters(locals())
 
-    def _penalty(self) -> float | None:
-        return None if self.alpha == "auto" else float(self.alpha)
-
     def predict_interval(self, X: Any, level: float = 0.95) -> "pl.DataFrame":
-        """`prediction`, `lower` and `upper` for each row's target, if the noise is normal and even."""
+        """An interval for each row's target, if the noise is normal with one variance.
+
+        It is refused where `summary` withholds standard errors, as under a penalty.
+
+        Args:
+            X: New rows. Columns are matched by name, or without names by position.
+            level: The share of targets that the intervals should hold.
+
+        Returns:
+            A Polars frame of `prediction`, `lower` and `upper`.
+        """
         from glassfit.estimators.linear.summary import prediction_intervals
 
         values = self._encode(X)
@@ -71,12 +94,12 @@ class LinearRegressor(LinearEstimator, Regressor):
 
     @property
     def coef_(self) -> Floats:
-        self._check_fitted()
+        """One coefficient for each of `term_names_`, in the table's units."""
         return self.model_.coef[:, 0].copy()
 
     @property
     def intercept_(self) -> float:
-        self._check_fitted()
+        """The prediction where every term is zero."""
         return float(self.model_.intercept[0])
 
 
@@ -85,26 +108,50 @@ class LinearClassifier(LinearEstimator, Classifier):
     """Minimises the weighted sum of log losses plus `alpha / 2` times the squared coefficients.
 
     Two classes share one score, the log odds of the second; more get one each, through softmax.
-    The parameters not listed here are those of `LinearRegressor`.
 
     Args:
         C: The inverse of the penalty, as in scikit-learn's `LogisticRegression`.
         alpha: The penalty itself, in place of `C`; 0 is none, and "auto" chooses on held-out rows.
         solver: "newton", "lbfgs", "gd", or "auto" for the cheaper of the first two.
-        class_weight: A dict by class, or "balanced".
+        fit_intercept: Whether there is an intercept. It is never penalised.
+        standardize: Whether the penalty and gradient descent see number columns with a standard deviation of
+            1. `coef_` is in the table's units either way.
+        class_weight: A factor on the weights of each class's rows: a dict by class, or "balanced".
+        categorical_features: Columns to treat as categories besides those of text: names, positions or a
+            mask.
+        max_categories: The most levels of one column that get their own term; the rest share one.
+        learning_rate: The rate of gradient descent; "auto" takes it from the curvature of the loss.
+        batch_size: The most rows in one update of gradient descent; `None` is all.
         max_iter: The most steps of Newton or L-BFGS, or epochs of gradient descent.
-        tol: Newton and L-BFGS stop when no entry of the mean gradient is above it; `None` is 1e-10
-            for Newton and 1e-7 for L-BFGS, or 1e-5 on a long table of numbers; less where the loss is small.
+        tol: Newton and L-BFGS stop when no entry of the mean gradient is above it; `None` is 1e-10 for Newton
+            and 1e-7 for L-BFGS, or 1e-5 on a long table of numbers; less where the loss is small. Gradient
+            descent stops once the gradient has shrunk by this factor.
+        n_jobs: Threads: -1 is every core, and `None` is one. The model is the same for any number.
         random_state: Seeds the order of the batches, and the folds of `alpha="auto"`.
+
+    Attributes:
+        classes_: The class labels, sorted.
+        coef_: The coefficients, as (1, term) for two classes and (class, term) for more.
+        intercept_: One intercept for each row of `coef_`.
+        term_names_: What each entry of `coef_` multiplies.
+        alpha_: The penalty that was used.
+        n_iter_: Epochs of gradient descent, or steps of another solver.
+        n_features_in_: The number of columns seen in `fit`.
+        feature_names_in_: Their names, if the table had names.
+        trace_: The record of the fit: its steps, automatic choices and findings.
+
+    Examples:
+        >>> import glassfit as gf
+        >>> model = gf.LinearClassifier().fit([[1], [2], [3], [4]], ["no", "yes", "no", "yes"])
+        >>> model.predict([[0], [5]]).tolist()
+        ['no', 'yes']
     """
 
-    _rules: ClassVar[dict[str, Rule]] = LinearEstimator._rules | {
+    _rules = LinearEstimator._rules | {
         "C": POSITIVE | _INFINITY,
         "alpha": NON_NEGATIVE | AUTO | NONE,
         "solver": one_of("auto", "newton", "lbfgs", "gd"),
     }
-    C: float
-    alpha: float | str | None
 
     def __init__(
         self,
@@ -127,23 +174,28 @@ class LinearClassifier(LinearEstimator, Classifier):
         self._keep_parameters(locals())
 
     def _penalty(self) -> float | None:
-        if self.alpha is None:
-            return 1 / float(self.C)
-        return None if self.alpha == "auto" else float(self.alpha)
+        return 1 / float(self.C) if self.alpha is None else super()._penalty()
 
     def _unused_parameters(self) -> dict[str, str]:
         return super()._unused_parameters() | ({} if self.alpha is None else {"C": "when alpha is given"})
 
     def predict_proba(self, X: Any) -> Floats:
+        """The probability of each class.
+
+        Args:
+            X: New rows. Columns are matched by name, or without names by position.
+
+        Returns:
+            An array of (row, class), in the order of `classes_`. Each row sums to 1.
+        """
         return class_probabilities(self.predict_raw(X))
 
     @property
     def coef_(self) -> Floats:
-        """(1, term) for two classes, else (class, term), summing to zero over the classes."""
-        self._check_fitted()
+        """The coefficients: (1, term) for two classes, else (class, term), summing to zero by term."""
         return self.model_.coef.T.copy()
 
     @property
     def intercept_(self) -> Floats:
-        self._check_fitted()
+        """The raw scores where every term is zero: one for each row of `coef_`."""
         return self.model_.intercept.copy()

@@ -27,13 +27,24 @@ _EXPLAINERS: dict[Family, Callable[[Estimator], Explainer]] = {
 def explain(model: Any, X: Any, *, label: Any = None, base_margin: Any = None) -> pl.DataFrame:
     """A column for each of the model's input columns, then `base`; each row sums to its raw score.
 
-    Boosting gets exact Shapley values (TreeSHAP), and a linear model coefficient times deviation from
-    the training mean. Other models have no exact explanation and are refused.
+    Boosting gets exact Shapley values (TreeSHAP), and a linear model coefficient times deviation from the
+    training mean. Other models have no exact explanation and are refused.
 
     Args:
-        label: The class whose score is explained. By default it is the second of two classes, and of
-            more, each row's predicted class.
+        model: A fitted linear or boosting estimator.
+        X: New rows. Columns are matched by name, or without names by position.
+        label: The class whose score is explained. By default it is the second of two classes, and of more,
+            each row's predicted class.
         base_margin: As in boosting's `predict_raw`. It becomes part of `base`.
+
+    Returns:
+        A Polars frame with a row for each row of `X`.
+
+    Examples:
+        >>> import glassfit as gf
+        >>> model = gf.LinearRegressor().fit([[1], [2], [3]], [3, 5, 7])
+        >>> [round(part, 9) for part in gf.explain(model, [[3]]).row(0)]
+        [2.0, 5.0]
     """
     explainer = _explainer(model)
     values = model._encode(X)

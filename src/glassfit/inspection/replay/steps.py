@@ -31,11 +31,24 @@ def replay(
 
     Args:
         model: A fitted linear or boosting estimator, or a `KernelPerceptron`.
-        X, y, sample_weight: As they were given to `fit`.
+        X: The table that was given to `fit`.
+        y: The target that was given to `fit`.
         steps: Step numbers, as in `model.trace_.steps`. By default the first few, or with `groups` all.
         rows: Row numbers in `X`, from 0; all by default. Rows of weight zero took no part and are left out.
-        options: For a linear model, `h`: the step of the central differences, or 0 for none. For
-            boosting, `base_margin` as in `fit`, and `groups`: a label for each row.
+        sample_weight: The weights that were given to `fit`, if any.
+        options: For a linear model, `h`: the step of the central differences, or 0 for none. For boosting,
+            `base_margin` as in `fit`, and `groups`: a label for each row.
+
+    Returns:
+        A Polars frame with a row for each step and row, and for each class where a row has several scores.
+        With `groups`, a row for each stage and group. The columns depend on the family.
+
+    Examples:
+        >>> import glassfit as gf
+        >>> X, y = [[0], [1]], [3, 7]
+        >>> model = gf.BoostingRegressor(preset="plain", min_samples_leaf=1, n_estimators=2).fit(X, y)
+        >>> gf.replay(model, X, y, steps=[1])["pseudo_residual"].to_list()
+        [-2.0, 2.0]
     """
     check_replayable(model)
     model._check_fitted()
