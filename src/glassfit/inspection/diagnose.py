@@ -45,14 +45,8 @@ CHECKS = {
     "weak-slice": slices.check,
     "poor-calibration": calibration.check,
 }
-_WITHOUT_COLUMNS = {
-    "too-little-data",
-    "no-better-than-baseline",
-    "overfitting",
-    "solver",
-    "growing-spread",
-    "dominant-rows",
-    "poor-calibration",
+_NO_COLUMNS = {
+    module.check for module in (size, baseline, overfitting, solver, spread, dominance, calibration)
 }
 _REFIT_ROWS, _REFIT_ROWS_IN_A_STUDY = 5_000, 3_000
 
@@ -135,7 +129,7 @@ def run_checks(case: Case) -> Findings:
     for done, (name, check) in enumerate(CHECKS.items()):
         report("Checking", done, len(CHECKS))
         try:
-            if is_gram and name not in _WITHOUT_COLUMNS:
+            if is_gram and check not in _NO_COLUMNS:
                 raise NotRun("A precomputed kernel has no columns to look at, or to fit again on.")
             found += check(case)
         except NotRun as reason:

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from glassfit.estimators.base import Estimator
 from glassfit.estimators.task import Task
 from glassfit.losses.base import Loss
 from glassfit.losses.classification import ZeroOneLoss
@@ -15,9 +16,6 @@ from glassfit.runtime.arrays import Floats, Ints, Matrix
 from glassfit.tables.columns import Column
 from glassfit.tables.metadata import RowMetadata
 from glassfit.tables.schema import Schema
-
-if TYPE_CHECKING:
-    from glassfit.estimators.base import Estimator
 
 Transform = tuple[Callable[[Floats], Floats], Callable[[Floats], Floats]]
 _SAMPLE_CELLS = 1_500_000
@@ -29,7 +27,7 @@ class NotRun(Exception):
 
 
 class Curve(NamedTuple):
-    """The losses step by step, and the position of the step that the model holds."""
+    """A learning curve. `kept` is the position in `steps` of the step that the fitted model uses."""
 
     steps: NDArray[Any]
     train: Floats
@@ -63,7 +61,7 @@ class Case:
     task: Task
     metric: Loss
     target_name: str = "y"
-    model: "Estimator | None" = None
+    model: Estimator | None = None
     predicted: Floats | None = None
     baseline: Floats | None = None
     slices: tuple[tuple[Column, Floats], ...] = ()
@@ -106,16 +104,17 @@ class Case:
         )
 
     def sample_size(self, most: int) -> int:
-        """`most` rows, or fewer of a wide table."""
+        """How many rows `sample` takes: at most `most`, and fewer from a wide table."""
         return min(most, len(self), max(1000, _SAMPLE_CELLS // len(self.schema.columns)))
 
     def sample(self, most: int) -> "Case":
         """Some of the rows, shuffled; the same ones every time."""
         return self.take(np.random.default_rng(0).choice(len(self), self.sample_size(most), replace=False))
 
-    def require_rows(self, least: int) -> None:
+    def require_rows(self, least: int) -> Self:
         if len(self) < least:
             raise NotRun(f"It needs {least} rows, and there are {len(self)}.")
+        return self
 
     def columns(self, *kinds: str) -> list[tuple[Column, Floats]]:
         """Each column of these kinds (by default, of any) with its values."""
@@ -144,19 +143,16 @@ class Case:
         return self.predicted
 
     @cached_property
-    def constants(self) -> Floats:
-        """The baseline's predictions."""
-        return self._best_constant if self.baseline is None else self.baseline
-
-    @property
-    def _best_constant(self) -> Floats:
+    def baseline_predictions(self) -> Floats:
+        if self.baseline is not None:
+            return self.baseline
         constant = self.metric._baseline(self.target, self.weight)
         return np.broadcast_to(constant, (len(self), *constant.shape))
 
     @property
     def constant_loss(self) -> float:
         """The mean loss of the best constant for these very rows."""
-        return self.mean(self.losses_of(self._best_constant))
+        return replace(self, baseline=None).baseline_loss
 
     def losses_of(self, predicted: Floats) -> Floats:
         return self.metric._row_losses(self.target, self._bounded(self.target, predicted))
@@ -181,9 +177,12 @@ class Case:
     def loss(self) -> float:
         return self.mean(self.losses)
 
+    def share_of_loss(self, at: NDArray[Any]) -> float:
+        return float((self.losses[at] @ self.weight[at]) / (self.losses @ self.weight))
+
     @cached_property
     def baseline_loss(self) -> float:
-        return self.mean(self.losses_of(self.constants))
+        return self.mean(self.losses_of(self.baseline_predictions))
 
     @property
     def is_exact(self) -> bool:

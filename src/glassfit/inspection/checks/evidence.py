@@ -1,4 +1,4 @@
-"""Gathering a case: the caller's rows as arrays, and the model's scores on them."""
+"""Building a `Case`: the caller's rows as arrays, and the model's scores on them."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -67,7 +67,7 @@ def is_training_data(model: Estimator, case: Case) -> bool:
 def with_training_scores(model: Estimator, case: Case) -> Case:
     """For the rows that the model learned from."""
     sample = case.sample(_CURVE_ROWS)
-    # As a share of the constant's loss, so that the luck of the sample mostly cancels.
+    # Rescaled by the constant's loss on all rows, which cancels most of the sampling error.
     constant, whole = sample.constant_loss, case.constant_loss
     train_loss = loss_on(model, sample) * (whole / constant if constant > 0 else 1.0)
     return replace(case, train_loss=train_loss, curve=_traced_curve(model))
@@ -87,7 +87,7 @@ def with_held_out_scores(model: Estimator, case: Case) -> Case:
 
 
 def with_refitted_scores(model: Estimator, case: Case) -> Case:
-    """Score each row by a copy fitted without it: fewer copies, then fewer rows, as the table grows."""
+    """Out-of-fold predictions. A larger table gets fewer folds, and a very large one a single holdout."""
     case.require_rows(10)
     n_folds = 5 if len(case) <= _FIVE_FOLD_ROWS else 3
     folds, curve = folds_of(case, n_folds), case.curve

@@ -11,8 +11,14 @@ from glassfit.tables.columns import Column
 
 
 def levels(values: NDArray[Any]) -> Ints:
-    """A group for each distinct value, in order; gaps are the last."""
+    """A group for each distinct value, in order; missing values are the last."""
     return np.unique(values, return_inverse=True)[1].astype(np.int64)
+
+
+def first_occurrences(values: NDArray[Any]) -> Ints:
+    """For each value, the position at which it first occurs."""
+    _, first, codes = np.unique(values, return_index=True, return_inverse=True)
+    return np.asarray(first[codes], np.int64)
 
 
 def ranks(values: NDArray[Any]) -> Floats:
@@ -22,7 +28,7 @@ def ranks(values: NDArray[Any]) -> Floats:
 
 
 def bins(values: Floats, most: int) -> Ints:
-    """Up to `most` ranges of about equal size, in order, and one more for gaps. Ties stay together."""
+    """Up to `most` quantile bins, in order, and one more for NaN. Ties stay together."""
     present = ~np.isnan(values)
     groups = np.full(len(values), most)
     _, codes, counts = np.unique(values[present], return_inverse=True, return_counts=True)
@@ -41,7 +47,7 @@ def groups_of(column: Column, values: Floats, most: int) -> Ints:
 
 
 class Explained(NamedTuple):
-    """The share of a variance that lies between groups, less what chance alone puts there."""
+    """Adjusted R2 of the group means, and the p-value of the F test."""
 
     share: float
     p_value: float
@@ -64,7 +70,7 @@ def group_means(groups: Ints, quantity: Floats) -> Floats:
 
 
 def standardised(values: Matrix) -> Floats:
-    """Each column with mean 0 and length 1. Gaps, infinities and constant columns become 0."""
+    """Each column with mean 0 and length 1. NaN, infinities and constant columns become 0."""
     finite = np.isfinite(values)
     kept = np.where(finite, values, 0.0)
     kept /= np.maximum(np.abs(kept).max(axis=0), 1e-300)
@@ -78,8 +84,8 @@ def correlation(first: Floats, second: Floats) -> float:
     return float(np.clip(standardised(first) @ standardised(second), -1, 1))
 
 
-def winsorised(values: Floats, tail: float = 0.01) -> Floats:
-    """The values with each tail pulled in, so that a few rows cannot make a pattern."""
-    cut = min(max(2, int(tail * len(values))), (len(values) - 1) // 2)
+def winsorised(values: Floats) -> Floats:
+    """The values clipped at the 1st and 99th percentiles, so that a few rows cannot make a pattern."""
+    cut = min(max(2, len(values) // 100), (len(values) - 1) // 2)
     ordered = np.sort(values)
     return np.asarray(np.clip(values, ordered[cut], ordered[-1 - cut]))

@@ -28,13 +28,19 @@ def frame_of(case: Case) -> Frame:
 
 
 def folds_of(case: Case, n_folds: int) -> Ints:
-    """Each row's fold. Duplicates share one, and classes are dealt out evenly."""
+    """Each row's fold. Duplicate rows share a fold, and classes are stratified."""
     digests = row_digests(case.values, case.target)
     _, first, copy_of = np.unique(digests, return_index=True, return_inverse=True)
     order = np.random.default_rng(0).permutation(len(first))
     if case.task.is_classification:
         order = order[np.argsort(case.target[first][order], kind="stable")]
     return np.asarray((np.argsort(order) % n_folds)[copy_of], np.int64)
+
+
+def train_test_split(case: Case, n_folds: int) -> tuple[Case, Case]:
+    """The test rows are one of `n_folds` folds."""
+    is_test = folds_of(case, n_folds) == 0
+    return case.take(~is_test), case.take(is_test)
 
 
 def model_of(case: Case) -> Estimator:
@@ -46,7 +52,7 @@ def model_of(case: Case) -> Estimator:
 
 
 def refit(model: Estimator, case: Case, **settings: Any) -> Estimator:
-    """A copy of the model, with those of the settings that it has, fitted quietly to the case."""
+    """A clone of the model, fitted to the case without warnings. Settings that it lacks are ignored."""
     copy: Estimator = clone(model)
     known = copy.get_params(deep=False)
     settings = {"random_state": model.trace_.seed if hasattr(model, "trace_") else 0, **settings}
@@ -71,7 +77,7 @@ def predict(model: Estimator, case: Case) -> Floats:
 def as_predicted(model: Estimator, case: Case, output: Any) -> Floats:
     if case.lacks_probabilities:
         return case.task.as_predictions(case.task.classes.searchsorted(output))
-    # A class that the refit never saw gets the chance of a row not yet seen.
+    # A class that was absent from the training rows gets probability 1 / (n + 1), not 0.
     predicted = case.task.aligned(output, model, unseen=1 / (model.trace_.n_rows + 1))
     return predicted if case.transform is None else case.transform[1](predicted)
 

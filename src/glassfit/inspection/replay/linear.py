@@ -1,4 +1,4 @@
-"""The steps of a linear fit. The solver runs again, watched, and each step's arithmetic is written out.
+"""The steps of a linear fit. The solver runs again with a callback, and each step's arithmetic is shown.
 
 Step s shows the parameters after s updates, what they predict, their gradient and the update that follows.
 """
@@ -28,8 +28,8 @@ from glassfit.tables.moments import measure
 _MOST_CHECKED = 256  # each parameter's check is two passes over the rows
 
 
-class _Enough(Exception):
-    """The last step that was asked for has been seen."""
+class _StopSolver(Exception):
+    """Raised by the callback, to end the solver once it has passed the last wanted step."""
 
 
 def replay(
@@ -42,26 +42,27 @@ def replay(
         raise InputError(f"There is no step {steps[-1]}: this fit has steps 0 to {last}.")
     cells = len(steps) * len(rows) * (4 * model.model_.coef.size + 16 * model.model_.n_outputs)
     require_memory(16 * cells, "This replay", "Ask for fewer rows or steps.")
-    everything = _rows_of(model, training)
-    terms, states = _states(model, training, everything, {*steps, *(min(step + 1, last) for step in steps)})
-    objective = Objective(everything, terms, training.task.loss, model.alpha_, terms.total)
-    batches = Batches(everything.n_rows, trace.details.get("batch_size", everything.n_rows), training.seed)
+    all_rows, terms, states = _solve_again(
+        model, training, {*steps, *(min(step + 1, last) for step in steps)}
+    )
+    objective = Objective(all_rows, terms, training.task.loss, model.alpha_, terms.total)
+    batches = Batches(all_rows.n_rows, trace.details.get("batch_size", all_rows.n_rows), training.seed)
     units = "original" if trace.solver == "gd" and not terms.standardize else "standardized"
 
     frames = []
     for step in steps:
         columns: dict[str, Any] = {"step": np.full(len(rows), step), "row": training.row_numbers[rows]}
-        estimate = objective
+        batch_objective = objective
         if batches.per_epoch > 1:
             epoch, position = divmod(step, batches.per_epoch)
-            batch = batches.of_epoch(epoch)[position] if step < last else np.arange(everything.n_rows)
-            estimate = on_batch(objective, batch) if step < last else objective
+            batch = batches.of_epoch(epoch)[position] if step < last else np.arange(all_rows.n_rows)
+            batch_objective = on_batch(objective, batch) if step < last else objective
             columns |= {"epoch": np.full(len(rows), epoch), "in_batch": np.isin(rows, batch)}
         if training.weight is not None:
             columns["weight"] = training.weight[rows]
         with one_blas_thread(), np.errstate(all="ignore"):
-            by_row = _by_row(everything.whole.take(rows).packed(), objective, states[step])
-            by_step = _by_step(estimate, states[step], states[step + 1] if step < last else None, h)
+            by_row = _by_row(all_rows.whole.take(rows).packed(), objective, states[step])
+            by_step = _by_step(batch_objective, states[step], states[step + 1] if step < last else None, h)
         for output, (own_rows, own_step) in enumerate(zip(by_row, by_step, strict=True)):
             frame = pl.DataFrame(columns | own_rows).with_columns(**own_step, units=pl.lit(units))
             if len(by_row) > 1:
@@ -75,19 +76,16 @@ def replay(
 def parameter_path(model: LinearEstimator, training: Training) -> Floats:
     """The parameters at every step, as (step, output, 1 + term), in the units in which the solver worked."""
     steps = model.trace_.history["step"].tolist()
-    states = _states(model, training, _rows_of(model, training), set(steps))[1]
+    states = _solve_again(model, training, set(steps))[2]
     return np.stack([states[step] for step in steps])
 
 
-def _rows_of(model: LinearEstimator, training: Training) -> LocalRows:
+def _solve_again(
+    model: LinearEstimator, training: Training, wanted: set[int]
+) -> tuple[LocalRows, Terms, dict[int, Floats]]:
+    """The solver's rows, its scaling of the terms, and its parameters at the wanted steps."""
     block = block_of(model.model_.expansion, training.values, training.target, training.weight)
-    return LocalRows(block, training.n_threads).packed()
-
-
-def _states(
-    model: LinearEstimator, training: Training, rows: LocalRows, wanted: set[int]
-) -> tuple[Terms, dict[int, Floats]]:
-    """The units in which the solver worked, and its parameters at the wanted steps."""
+    rows = LocalRows(block, training.n_threads).packed()
     given, states, units = model.trace_.settings, {}, []
 
     def watch(step: int, terms: Terms, parameters: Floats) -> None:
@@ -95,19 +93,19 @@ def _states(
             states[step] = parameters.copy()
             units.append(terms)
         if len(states) == len(wanted):
-            raise _Enough
+            raise _StopSolver
 
     total = measure(training.schema, training.values, training.weight, training.n_threads).total
     terms = terms_of(
         training.schema, model.model_.expansion, total, given["fit_intercept"], given["standardize"]
     )
     settings = replace(settings_of(given, model.alpha_, training.seed), watch=watch)
-    with contextlib.suppress(_Enough):
+    with contextlib.suppress(_StopSolver):
         fit_linear(rows, terms, training.task.loss, settings)
         raise InputError(
             f"Rounding differs from where the model was fitted: here it ends before step {max(wanted)}."
         )
-    return units[0], states
+    return rows, units[0], states
 
 
 def _by_row(block: LinearBlock, objective: Objective, parameters: Floats) -> list[dict[str, Floats]]:
@@ -148,14 +146,14 @@ def _by_step(
 
 
 def _central_differences(objective: Objective, parameters: Floats, h: float) -> Floats:
-    """(L(p + h) - L(p - h)) / 2h, a parameter at a time. One that cannot move has no derivative to check."""
+    """(L(p + h) - L(p - h)) / 2h, a parameter at a time. A parameter that is held fixed gets NaN."""
     slopes = np.full(parameters.shape, np.nan)
     if not h:
         return slopes
     for term in np.flatnonzero(objective.terms.active)[: max(1, _MOST_CHECKED // len(parameters))]:
         for output in range(len(parameters)):
-            nudge = np.zeros(parameters.shape)
-            nudge[output, term] = h
-            above, below = objective.at(parameters + nudge), objective.at(parameters - nudge)
+            delta = np.zeros(parameters.shape)
+            delta[output, term] = h
+            above, below = objective.at(parameters + delta), objective.at(parameters - delta)
             slopes[output, term] = (above.value - below.value) / (2 * h)
     return slopes

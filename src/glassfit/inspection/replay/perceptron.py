@@ -18,7 +18,7 @@ def replay(model: KernelPerceptron, training: Training, steps: list[int], rows: 
     """Each row as it was shown in each epoch, in that order. Step 0 is the state before the first.
 
     `score_before` is the row's score when its turn came, `update` what a mistake added to its coefficient,
-    and `score_after` its score at the epoch's end. With several classes all are the true class's, and
+    and `score_after` its score at the epoch's end. With is_multiclass classes all are the true class's, and
     `rival` is the best other class. An averaging model adds `averaged_score`, which is what it predicts by.
     """
     last, fitted, settings = model.trace_.best_step, model.model_, model.trace_.settings
@@ -39,22 +39,22 @@ def replay(model: KernelPerceptron, training: Training, steps: list[int], rows: 
 def _frame(step: int, epoch: Epoch, training: Training, wanted: Ints, average: bool) -> pl.DataFrame:
     rows, updates = epoch.order[np.isin(epoch.order, wanted)], epoch.updates
     labels, names = training.target[rows].astype(np.intp), pl.Series(training.task.labels)
-    several = updates.before.shape[1] > 1
-    own = (rows, labels * several)
+    is_multiclass = updates.before.shape[1] > 1
+    true_class = (rows, labels * is_multiclass)
     columns: dict[str, Any] = {
         "step": np.full(len(rows), step),
         "row": training.row_numbers[rows],
         "label": names.gather(labels),
-        "score_before": updates.before[own],
+        "score_before": updates.before[true_class],
     }
-    if several:
+    if is_multiclass:
         others = updates.before[rows]
         others[np.arange(len(rows)), labels] = -np.inf
         columns |= {"rival": names.gather(others.argmax(axis=1)), "rival_score": others.max(axis=1)}
     columns |= {
         "mistake": updates.mistakes[rows] > 0,
-        "update": updates.change[own],
-        "coefficient": epoch.coef[own],
-        "score_after": epoch.scores[own],
+        "update": updates.change[true_class],
+        "coefficient": epoch.coef[true_class],
+        "score_after": epoch.scores[true_class],
     }
-    return pl.DataFrame(columns | ({"averaged_score": epoch.mean_scores[own]} if average else {}))
+    return pl.DataFrame(columns | ({"averaged_score": epoch.mean_scores[true_class]} if average else {}))

@@ -1,13 +1,13 @@
 """Collinearity: columns that say the same thing, so that their separate effects cannot be told.
 
-Columns are compared as the user gave them, so a category never meets its own indicators.
+Columns are compared as the user gave them, not one-hot encoded, which would always be collinear.
 """
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from glassfit.inspection.checks.case import Case, NotRun
-from glassfit.inspection.checks.grouping import levels, standardised
+from glassfit.inspection.checks.grouping import first_occurrences, levels, standardised
 from glassfit.runtime.arrays import Flags, Floats
 from glassfit.runtime.errors import listing
 from glassfit.trace.finding import Finding
@@ -24,7 +24,7 @@ def check(case: Case) -> list[Finding]:
     if len(case.schema.columns) > _MOST_COLUMNS:
         raise NotRun(f"It compares at most {_MOST_COLUMNS:,} columns.")
     sample = case.sample(5000)
-    return [*_inflated(sample)[:_MOST_REPORTED], *_renamed(sample)[:_MOST_REPORTED]]
+    return [*_inflated(sample)[:_MOST_REPORTED], *_relabelled(sample)[:_MOST_REPORTED]]
 
 
 def _inflated(sample: Case) -> list[Finding]:
@@ -53,10 +53,10 @@ def _inflation(unit: Floats) -> tuple[Floats, Flags]:
     n_rows, n_columns = unit.shape
     correlations = unit.T @ unit
     np.fill_diagonal(correlations, 1 + _RIDGE)
-    if n_rows < 3 * n_columns:  # so many columns predict anything, which leaves only pairs to judge
+    if n_rows < 3 * n_columns:  # too few rows to regress on all columns, so compare pairs
         shares = correlations**2 * (1 - np.eye(n_columns))
-        bar = max(1 - 1 / _HIGH_INFLATION, 1 - (1e-3 / n_columns**2) ** (2 / n_rows))
-        return 1 / np.maximum(1 - shares.max(axis=1), _RIDGE), shares >= bar
+        threshold = max(1 - 1 / _HIGH_INFLATION, 1 - (1e-3 / n_columns**2) ** (2 / n_rows))
+        return 1 / np.maximum(1 - shares.max(axis=1), _RIDGE), shares >= threshold
     precision = np.linalg.inv(correlations)
     slopes = np.abs(precision / np.diag(precision)[:, None]) * (1 - np.eye(n_columns))
     inflation = np.diag(precision) * (n_rows - n_columns) / (n_rows - 1)
@@ -69,18 +69,17 @@ def _are_dummies(column: Floats, partners: Floats) -> bool:
     return bool(np.isin(together, (0, 1)).all() and together.sum(axis=1).max() <= 1)
 
 
-def _renamed(sample: Case) -> list[Finding]:
+def _relabelled(sample: Case) -> list[Finding]:
     """Pairs in which a category is another column under other names."""
     coded = [(column, levels(values)) for column, values in sample.columns()]
     # Numbered by first appearance, two such columns are the same array.
-    twins: dict[bytes, list[int]] = {}
+    equivalent: dict[bytes, list[int]] = {}
     for at, (_, codes) in enumerate(coded):
         counts = np.bincount(codes)
         if len(counts) <= len(codes) // 4 and len(codes) - counts.max() >= 20:
-            first_seen = np.unique(codes, return_index=True)[1]
-            twins.setdefault(first_seen[codes].tobytes(), []).append(at)
+            equivalent.setdefault(first_occurrences(codes).tobytes(), []).append(at)
     findings = []
-    for members in twins.values():
+    for members in equivalent.values():
         columns = [coded[at][0] for at in members]
         if len(columns) > 1 and any(column.kind == "category" for column in columns):
             names = tuple(column.name for column in columns)

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from glassfit.inspection.checks.case import Case
+from glassfit.inspection.checks.grouping import first_occurrences
 from glassfit.runtime.arrays import Floats, Matrix
 from glassfit.trace.finding import Finding
 
@@ -12,7 +13,7 @@ _BLOCK = 16_384
 
 
 def row_digests(values: Matrix, target: Floats | None = None) -> NDArray[np.uint64]:
-    """64 bits a row, equal for equal rows."""
+    """A 64-bit hash of each row."""
     digests = np.zeros(len(values), np.uint64)
     for start in range(0, len(values), _BLOCK):
         rows = slice(start, start + _BLOCK)
@@ -26,8 +27,7 @@ def row_digests(values: Matrix, target: Floats | None = None) -> NDArray[np.uint
 
 
 def count_repeats(digests: NDArray[np.uint64]) -> int:
-    ordered = np.sort(digests)
-    return int(np.count_nonzero(ordered[1:] == ordered[:-1]))
+    return int(np.count_nonzero(np.diff(np.sort(digests)) == 0))
 
 
 def repeats_by_chance(case: Case, target: Floats | None) -> int:
@@ -41,13 +41,12 @@ def check(case: Case) -> list[Finding]:
     if repeats < max(2, _NOTABLE * len(case)):
         return []
     by_chance = repeats_by_chance(case, case.target)
-    # Related columns repeat more often than shuffled ones, so a table of few possible rows is let be.
+    # Related columns repeat more often than shuffled ones, so allow a wide margin over chance.
     if repeats < 3 * by_chance or repeats - by_chance < _NOTABLE * len(case):
         return []
-    is_repeat = np.ones(len(case), bool)
-    is_repeat[np.unique(digests, return_index=True)[1]] = False
-    example = int(is_repeat.argmax())
-    pair = case.rows[[int((digests == digests[example]).argmax()), example]].tolist()
+    original = first_occurrences(digests)
+    example = int((original != np.arange(len(case))).argmax())
+    pair = case.rows[[original[example], example]].tolist()
     share = repeats / len(case)
     return [
         Finding(

@@ -16,13 +16,13 @@ def check(case: Case) -> list[Finding]:
     case.require_rows(40)
     sample = case.sample(10_000)
     columns = sample.columns("number", "date")
-    steadied = sample.target if case.task.is_classification else winsorised(sample.target)
+    clipped = sample.target if case.task.is_classification else winsorised(sample.target)
     findings = []
     for column, values in columns:
         present = np.isfinite(values)
         if present.sum() < max(40, 0.2 * len(values)):
             continue
-        values, target = values[present], steadied[present]
+        values, target = values[present], clipped[present]
         share, p_value = explained(bins(values, int(np.clip(len(values) // 15, 5, 32))), target)
         if share < _STRONG or p_value > 1e-3 / len(columns):
             continue

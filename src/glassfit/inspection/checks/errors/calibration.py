@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from glassfit.inspection.checks.case import Case, NotRun
-from glassfit.inspection.checks.grouping import bins
+from glassfit.inspection.checks.grouping import bins, levels
 from glassfit.trace.finding import Finding
 
 _NOTABLE = 0.03  # of the Brier score
@@ -14,36 +14,37 @@ _LEAST_GAP = 0.03
 def check(case: Case) -> list[Finding]:
     if case.task.is_regression or case.lacks_probabilities:
         raise NotRun("It is for a classifier that gives probabilities.")
-    scored = case.scored
-    scored.require_rows(100)
+    scored = case.scored.require_rows(100)
     probabilities, weight = scored.predictions, scored.weight
     if case.class_factors is not None:  # probabilities are read as rates among real rows
         weight = weight / case.class_factors[scored.target.astype(np.intp)]
     weight = weight / weight.sum()
     if case.task.n_classes == 2:
-        said, happened, event = probabilities[:, 1], scored.target, repr(case.task.labels[1])
-        rarity = min(weight @ happened, 1 - weight @ happened)
+        predicted, actual, event = probabilities[:, 1], scored.target, repr(case.task.labels[1])
+        rarity = min(weight @ actual, 1 - weight @ actual)
     else:
-        said, happened = probabilities.max(axis=1), (probabilities.argmax(axis=1) == scored.target) * 1.0
+        predicted, actual = probabilities.max(axis=1), (probabilities.argmax(axis=1) == scored.target) * 1.0
         event, rarity = "its first choice", 1.0
-    groups = np.unique(bins(said, int(np.clip(len(said) // 50, 4, 10))), return_inverse=True)[1]
-    mass = np.bincount(groups, weight)
-    promised, observed = (np.bincount(groups, weight * values) / mass for values in (said, happened))
-    gaps = observed - promised
+    groups = levels(bins(predicted, int(np.clip(len(predicted) // 50, 4, 10))))
+    shares = np.bincount(groups, weight)
+    expected, observed = (np.bincount(groups, weight * values) / shares for values in (predicted, actual))
+    gaps = observed - expected
     # The variance that each gap would have if the model were right, and at least one row's worth.
-    chance = np.bincount(groups, weight**2 * said * (1 - said)) / mass**2 + np.bincount(groups) ** -2.0
-    brier = float(weight @ (happened - said) ** 2)
-    share = float(mass @ (gaps**2 - chance)) / max(brier, 1e-300)
-    mean_gap, p_value = float(mass @ np.abs(gaps)), float(chdtrc(len(mass), (gaps**2 / chance).sum()))
+    variance = (
+        np.bincount(groups, weight**2 * predicted * (1 - predicted)) / shares**2 + np.bincount(groups) ** -2.0
+    )
+    brier = float(weight @ (actual - predicted) ** 2)
+    share = float(shares @ (gaps**2 - variance)) / max(brier, 1e-300)
+    mean_gap, p_value = float(shares @ np.abs(gaps)), float(chdtrc(len(shares), (gaps**2 / variance).sum()))
     if p_value > 1e-3 or share < _NOTABLE or mean_gap < min(_LEAST_GAP, rarity / 3):
         return []
-    worst = int((mass * gaps**2).argmax())
+    worst = int((shares * gaps**2).argmax())
     return [
         Finding(
             "poor-calibration",
             "warning",
             f"The probabilities are off by {mean_gap:.3f} on average: where the model gives {event} "
-            f"{promised[worst]:.1%}, the true rate is {observed[worst]:.1%}.",
+            f"{expected[worst]:.1%}, the true rate is {observed[worst]:.1%}.",
             "Calibrate them on held-out rows before setting thresholds or costs by them. Class weights, "
             "overfitting and too strong a penalty all distort them.",
             evidence={"calibration_error": mean_gap, "brier_score": brier, "p_value": p_value},

@@ -14,8 +14,7 @@ _WORTH_MENDING = 0.005  # of the baseline's loss
 def check(case: Case) -> list[Finding]:
     if case.task.name == "multiclass" or case.lacks_probabilities:
         raise NotRun("It is for a numeric target, or for the probabilities of two classes.")
-    scored = case.scored
-    scored.require_rows(40)
+    scored = case.scored.require_rows(40)
     if scored.is_exact:
         return []
     sample = scored.sample(10_000)
@@ -29,12 +28,8 @@ def check(case: Case) -> list[Finding]:
     if not axes:
         raise NotRun("There is no numeric column for the residuals to follow.")
     residuals, n_bins = winsorised(np.nan_to_num(residuals)), int(np.clip(len(sample) // 20, 5, 20))
-    results = [(explained(bins(values, n_bins), residuals), names) for names, values in axes]
-    found = [
-        (result.share, names)
-        for result, names in results
-        if result.share >= _NOTABLE and result.p_value < 1e-3 / len(axes)
-    ]
+    results = [(*explained(bins(values, n_bins), residuals), names) for names, values in axes]
+    found = [(share, names) for share, p, names in results if share >= _NOTABLE and p < 1e-3 / len(axes)]
     if not found:
         return []
     # A column is something to act on, so it is named unless the prediction tells far more.

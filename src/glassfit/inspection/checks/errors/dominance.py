@@ -16,15 +16,14 @@ _MOST_LISTED = 20
 def check(case: Case) -> list[Finding]:
     if case.lacks_probabilities:
         raise NotRun("Without probabilities, every wrong row costs the same.")
-    scored = case.scored
-    scored.require_rows(20)
+    scored = case.scored.require_rows(20)
     if scored.is_exact:
         return []
-    worst, costs = dominant_rows(scored), scored.losses * scored.weight
+    worst = dominant_rows(scored)
     if not len(worst):
         return []
-    share = float(costs[worst].sum() / costs.sum())
-    rows, first_share = scored.rows[worst].tolist(), float(costs[worst[0]] / costs.sum())
+    rows = scored.rows[worst].tolist()
+    share, first_share = scored.share_of_loss(worst), scored.share_of_loss(worst[:1])
     subject = f"Row {rows[0]} makes"
     if len(rows) > 1:
         subject = f"{len(rows):,} of {len(scored):,} rows ({listing(rows, 3)}) make"
@@ -43,15 +42,15 @@ def check(case: Case) -> list[Finding]:
 
 
 def dominant_rows(scored: Case) -> Ints:
-    """Their positions, costliest first; none unless together they matter."""
+    """The positions of rows with outlying losses, largest first; none if their share of the loss is small."""
     costs = scored.losses * scored.weight
     few = max(3, min(len(scored) // 50, 20), len(scored) // 500)
     order = np.argpartition(-costs, few)
     worst, others = order[:few], order[few:]
     far = _FAR * np.average(scored.losses[others], weights=scored.weight[others])
     worst = worst[scored.losses[worst] >= max(far, 0.0 if scored.task.is_regression else _SURPRISING)]
-    share = costs[worst].sum() / costs.sum()
-    # Any accurate classifier's loss comes from its few mistakes. That alone is not worth a word.
+    share = scored.share_of_loss(worst)
+    # Any accurate classifier's loss comes from its few mistakes. That alone is no fault.
     is_ordinary = scored.task.is_classification and share * scored.loss < 0.03 * scored.baseline_loss
     return worst[:0] if share < _NOTABLE or is_ordinary else worst[np.argsort(-costs[worst], kind="stable")]
 

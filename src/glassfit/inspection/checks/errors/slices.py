@@ -19,7 +19,7 @@ from glassfit.trace.finding import Finding
 
 _FALSE_ALARMS = 0.02  # for the named slices together, and as much again for all the others
 # A slice's fewest rows, its largest share of the rows, and the least ratio of its loss to the rest's.
-_NAMED, _UNASKED = (5, 0.9, 1.25), (20, 0.6, 1.5)
+_NAMED, _SEARCHED = (5, 0.9, 1.25), (20, 0.6, 1.5)
 _FAR_WORSE = 2.5
 _MOST_LEVELS = 50
 _MOST_REPORTED = 3
@@ -34,13 +34,12 @@ class _SliceScore(NamedTuple):
 
 
 def check(case: Case) -> list[Finding]:
-    scored = case.scored
-    scored.require_rows(40)
+    scored = case.scored.require_rows(40)
     if scored.is_exact:
         return []
     named = [(column, values, _named_groups(column, values)) for column, values in scored.slices]
-    weak = _worse(scored.losses, scored, named, asked=True)
-    findings = [_finding(scored, found, asked=True) for found in weak]
+    weak = _weak_slices(scored.losses, scored, named, is_named=True)
+    findings = [_finding(scored, found, is_named=True) for found in weak]
     # Dominant rows are another finding, and would make every slice that holds them look weak.
     sample = scored.sample(30_000)
     sample = sample.take(np.delete(np.arange(len(sample)), dominant_rows(sample)))
@@ -50,15 +49,15 @@ def check(case: Case) -> list[Finding]:
         for column, values in sample.columns()
         if column.name not in taken and not _follows_the_prediction(sample, column, values)
     ]
-    unasked = [
-        (_finding(sample, found, asked=False), found.inside)
-        for found in _worse(_beyond_expected(sample), sample, others, asked=False)
+    searched = [
+        (_finding(sample, found, is_named=False), found.inside)
+        for found in _weak_slices(_relative_losses(sample), sample, others, is_named=False)
         if case.task.is_regression
-        or _is_worse_than_promised(sample, found.inside)
+        or _is_overconfident(sample, found.inside)
         or (found.column.kind in ("category", "boolean") and _has_lost_skill(sample, found.inside))
     ]
     findings.sort(key=lambda finding: -(finding.loss_share or 0))
-    return [*findings[: 2 * _MOST_REPORTED], *_distinct(unasked)]
+    return [*findings[: 2 * _MOST_REPORTED], *_distinct(searched)]
 
 
 def _named_groups(column: Column, values: Floats) -> Ints:
@@ -75,8 +74,8 @@ def _follows_the_prediction(sample: Case, column: Column, values: Floats) -> boo
     return spread_grows and abs(correlation(values, predicted)) > 0.25
 
 
-def _beyond_expected(sample: Case) -> Floats:
-    """Each loss against those of like predictions, since growing spread is another finding."""
+def _relative_losses(sample: Case) -> Floats:
+    """Each loss over the typical loss of rows with a similar prediction: see `spread`."""
     if sample.task.is_classification:
         return sample.losses
     alike = bins(sample.predictions, int(np.clip(len(sample) // 100, 1, 20)))
@@ -84,17 +83,17 @@ def _beyond_expected(sample: Case) -> Floats:
     return np.asarray(sample.losses / np.maximum(typical, max(1e-6 * sample.loss, 1e-300)))
 
 
-def _worse(
-    losses: Floats, case: Case, groupings: list[tuple[Column, Floats, Ints]], asked: bool
+def _weak_slices(
+    losses: Floats, case: Case, groupings: list[tuple[Column, Floats, Ints]], is_named: bool
 ) -> Iterator[_SliceScore]:
-    """The slices whose losses are higher than the rest's, both surely and by enough to matter."""
-    least, most, worse = _NAMED if asked else _UNASKED
-    scores = -np.log1p(-ranks(losses))  # Savage's scores, which are keenest on a change of scale
+    """The slices whose losses are higher than the rest's, significantly and by enough to matter."""
+    least, most, worse = _NAMED if is_named else _SEARCHED
+    scores = -np.log1p(-ranks(losses))  # Savage's scores, the most powerful rank test for a change of scale
     tests = []
     for column, values, groups in groupings:
         sizes = np.bincount(groups)
         testable = (sizes >= least) & (sizes <= min(len(groups) - least, most * len(groups)))
-        if column.kind == "category" and not asked:
+        if column.kind == "category" and not is_named:
             testable[_MOST_LEVELS:] = False  # the pool of rare levels
         tests.append((column, values, groups, np.flatnonzero(testable)))
     tried = sum(len(candidates) for *_, candidates in tests)
@@ -107,7 +106,7 @@ def _worse(
 
 
 def _p_values(scores: Floats, groups: Ints, candidates: Ints) -> Floats:
-    """The chance of so high a total in a random group of that size, by its first three moments."""
+    """Permutation p-values of each group's total score, approximated by a gamma distribution."""
     if not len(candidates) or np.ptp(scores) == 0:
         return np.ones(len(candidates))
     scores = (scores - scores.mean()) / scores.std()
@@ -118,8 +117,7 @@ def _p_values(scores: Floats, groups: Ints, candidates: Ints) -> Floats:
     skew = np.mean(scores**2 * scores) * (1 - 2 * part) / spread
     shape = 4 / np.maximum(skew, 1e-3) ** 2
     skewed = gammaincc(shape, np.maximum(shape + z * np.sqrt(shape), 0))
-    chances: Floats = np.where(skew > 1e-3, skewed, ndtr(-z))
-    return chances
+    return np.asarray(np.where(skew > 1e-3, skewed, ndtr(-z)))
 
 
 def _means(case: Case, losses: Floats, inside: Flags) -> tuple[float, float]:
@@ -133,24 +131,20 @@ def _ratio(case: Case, losses: Floats, inside: Flags) -> float:
     return within / max(rest, 1e-6 * within, 1e-300)
 
 
-def _is_worse_than_promised(case: Case, inside: Flags) -> bool:
-    """Rows near a boundary between classes cost more under any model, and its probabilities say so."""
+def _is_overconfident(case: Case, inside: Flags) -> bool:
+    """Whether the log loss exceeds the entropy of the predictions, which a calibrated model expects."""
     if case.lacks_probabilities:
         return False
-    promised = entr(case.predictions[inside]).sum(axis=1)
-    excess = case.losses[inside] - promised
-    return bool(excess.mean() > max(0.5 * promised.mean(), 3.5 * excess.std() / len(excess) ** 0.5))
+    entropy = entr(case.predictions[inside]).sum(axis=1)
+    excess = case.losses[inside] - entropy
+    return bool(excess.mean() > max(0.5 * entropy.mean(), 3.5 * excess.std() / len(excess) ** 0.5))
 
 
 def _has_lost_skill(case: Case, inside: Flags) -> bool:
-    """Classes that are evenly mixed cost more under any model, so compare each side with its own constant."""
-
-    def skill(loss: float, side: Flags) -> float:
-        return 1 - loss / max(case.targets_of(side).constant_loss, 1e-12)
-
-    loss_within, loss_elsewhere = _means(case, case.losses, inside)
-    within, rest = skill(loss_within, inside), skill(loss_elsewhere, ~inside)
-    return rest >= 0.1 and within < rest / 3
+    """Whether the model gains far less over the base rate in the slice than it does outside."""
+    constant_losses = [case.targets_of(side).constant_loss for side in (inside, ~inside)]
+    within, rest = 1 - np.array(_means(case, case.losses, inside)) / np.maximum(constant_losses, 1e-12)
+    return bool(rest >= 0.1 and within < rest / 3)
 
 
 def _distinct(found: list[tuple[Finding, Flags]]) -> list[Finding]:
@@ -175,14 +169,14 @@ def _label(column: Column, values: Floats) -> str:
     return f"{column.show(low)} to {column.show(high)}"
 
 
-def _finding(case: Case, found: _SliceScore, asked: bool) -> Finding:
+def _finding(case: Case, found: _SliceScore, is_named: bool) -> Finding:
     column, inside = found.column, found.inside
     label = _label(column, found.values[inside])
     shown = repr(label) if column.kind == "category" and not np.isnan(found.values[inside][0]) else label
     (within, rest), ratio = _means(case, case.losses, inside), _ratio(case, case.losses, inside)
     part = case.mean(inside.astype(np.float64))
     share = part * (within - rest) / case.loss
-    serious = asked or (column.kind in ("category", "boolean") and ratio >= _FAR_WORSE and share >= 0.1)
+    serious = is_named or (column.kind in ("category", "boolean") and ratio >= _FAR_WORSE and share >= 0.1)
     return Finding(
         "weak-slice",
         "warning" if serious else "info",

@@ -8,14 +8,13 @@ from glassfit.runtime.keywords import keyword
 from glassfit.trace.finding import Finding
 
 _WIDER = 2.0
-_SURE = 3.5  # standard errors
+_LEAST_Z = 3.5  # standard errors
 
 
 def check(case: Case) -> list[Finding]:
     if case.task.is_classification:
         raise NotRun("It is for a numeric target.")
-    scored = case.scored
-    scored.require_rows(50)
+    scored = case.scored.require_rows(50)
     if scored.is_exact:
         return []
     sample = scored.sample(20_000)
@@ -28,7 +27,7 @@ def check(case: Case) -> list[Finding]:
     fifths = bins(predicted, 5)
     low, high = (float(sizes[fifths == end].mean()) for end in (fifths.min(), fifths.max()))
     ratio = max(low, high) / max(min(low, high), 1e-6 * max(low, high), 1e-300)
-    if ratio < _WIDER or abs(trend) * len(sample) ** 0.5 < _SURE:
+    if ratio < _WIDER or abs(trend) * len(sample) ** 0.5 < _LEAST_Z:
         return []
     wide, narrow = ("highest", "lowest") if high > low else ("lowest", "highest")
     remedy = "One figure for the error misleads: read it by the size of the prediction."

@@ -8,7 +8,7 @@ from glassfit.inspection.checks.grouping import correlation, ranks
 from glassfit.trace.finding import Finding
 
 _LEAST_GAIN = 0.002
-_SURE = 2.6  # standard errors: more than two, since the model was the best of several
+_LEAST_Z = 2.6  # standard errors: more than two, since the model was the best of several
 _UNDECIDED_ROWS, _UNDECIDED_GAIN = 100, 0.1
 
 
@@ -16,10 +16,10 @@ def check(case: Case) -> list[Finding]:
     scored = case.scored
     loss, baseline = scored.loss, scored.baseline_loss
     gain = 1 - loss / baseline if baseline > 0 else 0.0
-    sureness = _standard_errors_ahead(scored)
-    if gain >= _LEAST_GAIN and sureness >= _SURE and not case.tied_with_baseline:
+    z_score = _standard_errors_ahead(scored)
+    if gain >= _LEAST_GAIN and z_score >= _LEAST_Z and not case.tied_with_baseline:
         return []
-    evidence = {"loss": loss, "baseline_loss": baseline, "gain": gain, "standard_errors": sureness}
+    evidence = {"loss": loss, "baseline_loss": baseline, "gain": gain, "standard_errors": z_score}
     figures = f"{case.metric._label} {loss:.4g} against {baseline:.4g}"
     n_independent = case.n_independent or len(scored)
     if n_independent < _UNDECIDED_ROWS and gain >= _UNDECIDED_GAIN:
@@ -43,15 +43,15 @@ def check(case: Case) -> list[Finding]:
 
 
 def _standard_errors_ahead(scored: Case) -> float:
-    """By the paired losses or, since a few huge ones can drown that test, by rank correlation."""
-    gains = scored.losses_of(scored.constants) - scored.losses
+    """A paired z test of the losses or, since outliers rob that of power, a test of rank correlation."""
+    gains = scored.losses_of(scored.baseline_predictions) - scored.losses
     gains /= max(np.abs(gains).max(), 1e-300)
     error = np.linalg.norm((gains - scored.mean(gains)) * scored.weight) / scored.weight.sum()
     paired = float(scored.mean(gains) / max(error, 1e-9))
-    if paired >= _SURE:
+    if paired >= _LEAST_Z:
         return paired
     # Less the baseline, so that a difference between folds is not taken for skill.
-    moved = scored.predictions - scored.constants
+    moved = scored.predictions - scored.baseline_predictions
     if scored.task.is_regression:
         agreement = correlation(ranks(moved), ranks(scored.target))
     else:

@@ -20,7 +20,7 @@ def check(case: Case) -> list[Finding]:
             raise NotRun("It needs a validation curve, or the loss on both training and other rows.")
         return []
     scored = case.scored
-    # Flexible models always do better on their own rows. That matters when little of it carries over.
+    # Flexible models always do better on their own rows. That matters only if they generalise badly.
     if scored.loss <= 0.8 * scored.baseline_loss or case.train_loss >= 0.25 * scored.baseline_loss:
         return []
     message = (

@@ -3,12 +3,12 @@
 import numpy as np
 
 from glassfit.inspection.checks.case import Case, NotRun
-from glassfit.inspection.checks.refit import folds_of, model_of, predict, refit
+from glassfit.inspection.checks.refit import model_of, predict, refit, train_test_split
 from glassfit.runtime.keywords import keyword
 from glassfit.trace.finding import Finding
 
 _CELLS_A_ROW = 100  # a wider table counts as a longer one
-_OF_THE_ERROR, _OF_THE_TARGET = 0.15, 0.02
+_OF_THE_ERROR, _OF_THE_TARGET = 0.15, 0.02  # the least variance between seeds, as a share of each
 
 
 def check(case: Case) -> list[Finding]:
@@ -21,13 +21,11 @@ def check(case: Case) -> list[Finding]:
         raise NotRun(
             f"The table is too large to fit twice more unasked: use compare with {keyword('seeds', 5)}."
         )
-    case.require_rows(40)
-    held = folds_of(case, 4) == 0
-    learning, trial = case.take(~held), case.take(held)
-    first, second = (predict(refit(model, learning, random_state=seed), trial) for seed in (1, 2))
-    truth = case.task.as_predictions(trial.target)
+    train, test = train_test_split(case.require_rows(40), 4)
+    first, second = (predict(refit(model, train, random_state=seed), test) for seed in (1, 2))
+    truth = case.task.as_predictions(test.target)
     with np.errstate(over="ignore", invalid="ignore"):
-        # Half the squared gap between two draws estimates the variance of one.
+        # Half the squared difference between two fits estimates the variance of one.
         variance = float(np.sum((first - second) ** 2)) / 2
         error = float(np.sum((first - truth) ** 2) + np.sum((second - truth) ** 2)) / 2
     spread = float(np.sum((truth - truth.mean(axis=0)) ** 2))
@@ -36,7 +34,7 @@ def check(case: Case) -> list[Finding]:
     share = min(1.0, variance / error)
     evidence = {"seed_variance_share": share}
     if case.task.is_regression:
-        evidence["typical_change"] = float(np.sqrt(2 * variance / len(trial)))
+        evidence["typical_change"] = float(np.sqrt(2 * variance / len(test)))
         change = f"moves a prediction by about {evidence['typical_change']:.3g}"
     else:
         evidence["decisions_changed"] = float(np.mean(first.argmax(axis=1) != second.argmax(axis=1)))

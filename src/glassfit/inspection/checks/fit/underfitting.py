@@ -14,14 +14,14 @@ from glassfit.estimators.families import BOOSTING
 from glassfit.inspection.checks.case import Case, NotRun
 from glassfit.inspection.checks.data.duplicates import count_repeats, repeats_by_chance, row_digests
 from glassfit.inspection.checks.grouping import explained, levels
-from glassfit.inspection.checks.refit import folds_of, loss_on, model_of, predict, refit
+from glassfit.inspection.checks.refit import loss_on, model_of, predict, refit, train_test_split
 from glassfit.trace.finding import Finding
 
 _HIGH, _VERY_HIGH = 0.5, 0.9  # of the baseline's loss
-_TINY_ROWS, _PROBE_ROWS = 32, 4000
+_TINY_ROWS, _SAMPLE_ROWS = 32, 4000
 _MEMORISED = 0.2
 _CLEARLY_LOWER = 0.8
-_UNHINDERED = {"min_samples_leaf": 1, "early_stopping": False}
+_UNREGULARISED = {"min_samples_leaf": 1, "early_stopping": False}
 _CAUSES = {
     "labels": (
         "the labels are at fault",
@@ -53,12 +53,11 @@ def check(case: Case) -> list[Finding]:
     model = model_of(case)
     if any(finding.code == "diverged" for finding in model.trace_.findings):
         raise NotRun("The solver diverged, which explains a high loss already.")
-    scored.require_rows(2 * _TINY_ROWS)
-    tiny = _tiny_sample(scored)
+    tiny = _tiny_sample(scored.require_rows(2 * _TINY_ROWS))
     evidence: dict[str, Any] = {
         "train_ratio": case.train_loss / scored.baseline_loss,
         "validation_ratio": scored.loss / scored.baseline_loss,
-        "tiny_ratio": _tiny_ratio(model, tiny),
+        "tiny_ratio": loss_on(refit(model, tiny, **_UNREGULARISED), tiny) / max(tiny.constant_loss, 1e-300),
     }
     cause, detail, share = _cause(model, scored)
     if cause == "signal" and min(evidence["train_ratio"], evidence["validation_ratio"]) < _VERY_HIGH:
@@ -74,8 +73,8 @@ def check(case: Case) -> list[Finding]:
 
 
 def _tiny_sample(case: Case) -> Case:
-    """Rows that differ in their columns, with the classes in turn, so that all can be memorised."""
-    sample = case.sample(_PROBE_ROWS)
+    """Distinct rows, balanced over the classes, so that a model can fit them all exactly."""
+    sample = case.sample(_SAMPLE_ROWS)
     at = np.sort(np.unique(row_digests(sample.values), return_index=True)[1])
     if case.task.is_classification:
         labels = sample.target[at]
@@ -86,70 +85,63 @@ def _tiny_sample(case: Case) -> Case:
     return sample.take(at[:_TINY_ROWS])
 
 
-def _tiny_ratio(model: Estimator, tiny: Case) -> float:
-    loss = loss_on(refit(model, tiny, **_UNHINDERED), tiny)
-    return loss / max(tiny.constant_loss, 1e-300)
-
-
 def _cause(model: Estimator, scored: Case) -> tuple[str, str, float | None]:
     """The cause, the end of a sentence about it, and the share of the loss that it accounts for."""
-    if share := _contradicted(scored):
+    if share := _conflicting_labels(scored):
         return "labels", f": rows that are alike in every column disagree on {scored.target_name!r}", share
-    sample = scored.sample(_PROBE_ROWS)
-    held = folds_of(sample, 3) == 0
-    learning, trial = sample.take(~held), sample.take(held)
-    if len(learning) < _TINY_ROWS or trial.loss == 0:
+    train, test = train_test_split(scored.sample(_SAMPLE_ROWS), 3)
+    if len(train) < _TINY_ROWS or test.loss == 0:
         raise NotRun("Too few of the rows differ from one another.")
     default_loss = type(model)().get_params().get("loss")
     has_own_loss = getattr(model, "loss", None) != default_loss
-    if has_own_loss and (share := _saved_by(refit(model, learning, loss=default_loss), trial)):
+    if has_own_loss and (share := _saved_by(refit(model, train, loss=default_loss), test)):
         return "loss", "", share
-    if share := _wild(scored):
+    if share := _outlying_targets(scored):
         return "labels", f": a few values of {scored.target_name!r} are far from all the others", share
-    share = _saved_by(_probe(learning), trial)
+    share = _saved_by(_flexible_trees(train), test)
     return ("capacity", "", share) if share else ("signal", "", None)
 
 
-def _saved_by(rival: Estimator, trial: Case) -> float:
-    """The share of the loss that another model saves, if it is large and is not luck; or else 0."""
-    other = replace(trial, predicted=predict(rival, trial))
-    gains = (trial.losses - other.losses) / trial.loss
-    is_sure = trial.mean(gains) > 2 * gains.std() / len(gains) ** 0.5
-    is_large = other.loss < _CLEARLY_LOWER * min(trial.loss, trial.baseline_loss)
-    return trial.mean(gains) if is_sure and is_large else 0.0
+def _saved_by(other_model: Estimator, test: Case) -> float:
+    """The share of the loss that another model saves, if it is large and significant; or else 0."""
+    other = replace(test, predicted=predict(other_model, test))
+    gains = (test.losses - other.losses) / test.loss
+    is_significant = test.mean(gains) > 2 * gains.std() / len(gains) ** 0.5
+    is_large = other.loss < _CLEARLY_LOWER * min(test.loss, test.baseline_loss)
+    return test.mean(gains) if is_significant and is_large else 0.0
 
 
-def _probe(learning: Case) -> Estimator:
+def _flexible_trees(train: Case) -> Estimator:
     settings: dict[str, Any] = {"preset": "plain", "n_estimators": 60, "learning_rate": 0.15}
-    settings |= {"max_leaf_nodes": 12, "min_samples_leaf": int(np.clip(len(learning) // 30, 3, 20))}
-    loss = learning.task.loss if learning.lacks_probabilities else learning.metric
-    return refit(BOOSTING.default_estimator(learning.task, len(learning)), learning, loss=loss, **settings)
+    settings |= {"max_leaf_nodes": 12, "min_samples_leaf": int(np.clip(len(train) // 30, 3, 20))}
+    loss = train.task.loss if train.lacks_probabilities else train.metric
+    return refit(BOOSTING.default_estimator(train.task, len(train)), train, loss=loss, **settings)
 
 
-def _contradicted(scored: Case) -> float:
-    """The share of rows with a twin of another target, if twins are too many to be a coincidence."""
+def _conflicting_labels(scored: Case) -> float:
+    """The share of the loss on rows with equal features and different targets, if chance makes fewer."""
     digests = row_digests(scored.values)
     repeats = count_repeats(digests)
     if repeats < 0.2 * len(scored) or repeats < 3 * repeats_by_chance(scored, None):
         return 0.0
-    twins = levels(digests)
-    paired = np.bincount(twins)[twins] > 1
+    copies = levels(digests)
+    paired = np.bincount(copies)[copies] > 1
     target = scored.target if scored.task.is_regression else (scored.target == scored.target[0]) * 1.0
-    if np.ptp(target[paired]) == 0 or explained(twins[paired], target[paired]).share > _HIGH:
+    if np.ptp(target[paired]) == 0 or explained(copies[paired], target[paired]).share > _HIGH:
         return 0.0
-    return float((scored.losses * scored.weight)[paired].sum() / (scored.losses @ scored.weight))
+    return scored.share_of_loss(paired)
 
 
-def _wild(scored: Case) -> float:
+def _outlying_targets(scored: Case) -> float:
     """The share of the loss on targets far outside the rest, if it is most of the loss."""
     if scored.task.is_classification:
         return 0.0
     low, high = np.quantile(scored.target, [0.05, 0.95])
-    wild = np.abs(scored.target - (low + high) / 2) > 5 * (high - low)
-    share = float((scored.losses * scored.weight)[wild].sum() / (scored.losses @ scored.weight))
+    distances = np.abs(scored.target - (low + high) / 2)
+    is_outlier = distances > 5 * (high - low)
+    share = scored.share_of_loss(is_outlier)
     if high == low or share < _HIGH:
         return 0.0
     # A long tail thins out by degrees; wrong values stand apart from it.
-    distances = np.abs(scored.target - (low + high) / 2)
-    stands_apart = np.median(distances[wild]) > 5 * distances[~wild].max()
+    stands_apart = np.median(distances[is_outlier]) > 5 * distances[~is_outlier].max()
     return share if stands_apart else 0.0
