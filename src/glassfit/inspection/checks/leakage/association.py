@@ -34,6 +34,7 @@ class Association(NamedTuple):
     derived: bool = False
     doubt: str = ""
     like_labels: bool = False
+    pattern: str = ""
 
 
 def _of_levels(strength: float, description: str, codes: Ints, derived: bool = False) -> Association:

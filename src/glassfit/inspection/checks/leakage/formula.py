@@ -26,14 +26,15 @@ def check(case: Case) -> list[Finding]:
         raise NotRun(f"{len(numeric):,} numeric columns are too many for {len(sample):,} rows.")
     with np.errstate(all="ignore"):
         logarithms = [(name, np.log(values)) for name, values in numeric], np.log(sample.target)
-    for signs, (columns, target) in (("+-", (numeric, sample.target)), ("*/", logarithms)):
+    for scale, (columns, target) in (("linear", (numeric, sample.target)), ("log", logarithms)):
         if terms := _terms(columns, target):
-            return [_finding(case, terms, signs)]
+            left = target - sum(terms[name] * values for name, values in columns if name in terms)
+            return [_finding(case, terms, float(np.median(left[np.isfinite(left)])), scale)]
     return []
 
 
-def _terms(columns: list[tuple[str, Floats]], target: Floats) -> dict[str, bool]:
-    """Columns that add up to the target, each with whether it is added or taken away."""
+def _terms(columns: list[tuple[str, Floats]], target: Floats) -> dict[str, float]:
+    """Columns that add up to the target, each with its coefficient."""
     rows = np.isfinite(target)
     if not rows.any():
         return {}
@@ -50,7 +51,7 @@ def _terms(columns: list[tuple[str, Floats]], target: Floats) -> dict[str, bool]
     factors = np.linalg.lstsq(parts, target - target.mean())[0]
     if np.abs(np.abs(factors) - 1).max() > 0.01:
         return {}
-    return {columns[at][0]: bool(factor > 0) for at, factor in zip(chosen, factors, strict=True)}
+    return {columns[at][0]: float(np.sign(factor)) for at, factor in zip(chosen, factors, strict=True)}
 
 
 def _fewest_columns(matrix: Floats, target: Floats) -> list[int]:
@@ -70,13 +71,13 @@ def _fewest_columns(matrix: Floats, target: Floats) -> list[int]:
     return chosen if len(chosen) <= _MOST_TERMS else []
 
 
-def _finding(case: Case, terms: dict[str, bool], signs: str) -> Finding:
-    names = sorted(terms, key=lambda name: not terms[name])
-    formula = " ".join(f"{signs[not terms[name]]} {name!r}" for name in names).removeprefix(f"{signs[0]} ")
+def _finding(case: Case, terms: dict[str, float], intercept: float, scale: str) -> Finding:
+    names, signs = sorted(terms, key=lambda name: terms[name] < 0), "+-" if scale == "linear" else "*/"
+    formula = " ".join(f"{signs[terms[name] < 0]} {name!r}" for name in names).removeprefix(f"{signs[0]} ")
     message = f"{case.target_name!r} is {formula}, up to a constant and rounding"
     drop = keyword("drop", ...)
     remedy = f"Leave out ({drop}) those that are not known at the moment of prediction, and fit again."
-    evidence = {"explained": 1.0, "terms": len(terms)}
+    evidence = {"explained": 1.0, "formula": formula, "terms": terms, "intercept": intercept, "scale": scale}
     if len(terms) == len(case.schema.columns):
         message = f"{message}: there is nothing else to learn."
         return Finding("possible-leak", "warning", message, remedy, tuple(names), evidence, 1.0)

@@ -70,14 +70,16 @@ def _sample(case: Case) -> Case:
 def _likenesses(sample: Case, column: Column, values: Floats) -> Iterator[Association]:
     """The column's values, its gaps, and a commonest value that may stand for a gap."""
     filled = np.isfinite(values)
-    found = [likeness(sample, column, values), likeness_of_flag(sample, np.isnan(values), "missing")]
+    blank = likeness_of_flag(sample, np.isnan(values), "missing")
+    found = [blank and blank._replace(pattern="missing"), likeness(sample, column, values)]
     if not filled.all():
         found.append(likeness_where(sample, column, values, filled, "where it is filled in"))
     distinct, counts = np.unique(values[filled], return_counts=True)
     if len(distinct) > 2 and counts.max() >= 10:
         at = counts.argmax()
         is_usual, shown = values == distinct[at], column.show(distinct[at])
-        found.append(likeness_of_flag(sample, is_usual, shown))
+        usual = likeness_of_flag(sample, is_usual, shown)
+        found.append(usual and usual._replace(pattern="zero" if shown == "0" else ""))
         if column.kind == "number" and len(distinct) > 20 and at in (0, len(distinct) - 1):
             rest = likeness_where(sample, column, values, filled & ~is_usual, f"where it is not {shown}")
             found.append(rest if rest and not rest.discrete and rest.strength >= COPY else None)
@@ -126,7 +128,7 @@ def _weight_of_evidence(seen: Association) -> tuple[bool, float]:
 
 
 def _judge(sample: Case, column: Column, seen: Association, suspects: set[str]) -> Finding | None:
-    evidence = {"explained": seen.strength, "rows_examined": len(sample)}
+    evidence = {"explained": seen.strength, "rows_examined": len(sample), "pattern": seen.pattern}
     message = f"Column {column.name!r} {seen.description}"
     alone, in_units = len(sample.schema.columns) == 1, _is_in_the_targets_units(sample, seen)
     is_copy = seen.strength >= COPY and not seen.doubt
