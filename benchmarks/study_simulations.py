@@ -4,11 +4,11 @@ import numpy as np
 import polars as pl
 
 import glassfit as gf
+from glassfit.estimators.families import FAMILIES
 from glassfit.losses.links import sigmoid
 from glassfit.study.data.problem import TRAINING, Design, Problem
 from glassfit.study.data.target import Target
 from glassfit.study.evaluation.metrics import METRICS
-from glassfit.study.options import FAMILIES
 from glassfit.study.selection.candidates import Candidate
 from glassfit.study.selection.cross_validation import Entry
 from glassfit.study.selection.leaderboard import Leaderboard, ServingLimits
@@ -50,7 +50,7 @@ def contest(seed, learner, n_rows, metric="rmse", n_folds=5, slopes=(1, 1, 1), g
     folds = problem.splitter.folds(problem.usable, n_folds)
 
     def entry(name, predict):
-        predicted = np.concatenate([predict(*fold) for fold in folds])
+        predicted = np.concatenate([predict(fold.training, fold.held) for fold in folds])
         if target.classes is not None:
             predicted = np.clip(np.column_stack([1 - predicted, predicted]), 0.02, 0.98)
         return Entry(Candidate(name, None), predicted=predicted)

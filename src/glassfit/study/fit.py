@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from glassfit.runtime import progress
 from glassfit.runtime.atomic import FilePath, check_output
 from glassfit.runtime.errors import InputError
 from glassfit.study.data.source import is_path
@@ -10,6 +11,7 @@ from glassfit.study.evaluation.verdict import FAILING
 from glassfit.study.files import load, save
 from glassfit.study.options import split_keywords, taking_options
 from glassfit.study.pipeline import run_study
+from glassfit.study.selection.budget import TimeBudget
 from glassfit.study.study import Study
 
 
@@ -48,9 +50,17 @@ def fit(
     options, read_options = split_keywords(fit, target, keywords)
     if output is not None:
         check_output(output, [table if is_path(table) else None])
-    study = run_study(table, options, read_options, challengers)
+    budget = TimeBudget(options.time_limit, n_final_fits=1 + options.refit)
+    with budget.not_counting_compiles():
+        study = run_study(table, options, read_options, challengers, budget)
+        if output is not None:
+            _carry_looks(study, output)
+        if options.refit and study.n_test_rows:
+            progress.report("testing, then refitting on all rows", 0, 1)
+            with progress.time_limit(budget.for_final_fit(study.model.trace_.seconds)):
+                study.test(refit=True)
+            study.seconds = budget.spent
     if output is not None:
-        _carry_looks(study, output)
         save(study, output)
     if strict and study.verdict in FAILING:
         raise InputError(f"The verdict is {study.verdict}. {study.reason}")

@@ -76,7 +76,7 @@ class Options:
         log_target: Fit the target's logarithm. Scores and predictions stay in its own units.
         seed: Decides the splits and every model's chance.
         folds: The number of folds; 5, 3 or a single split, by the table's size, if not given.
-        time_limit: Seconds, or text such as `5m`, after which fits keep what they have.
+        time_limit: Seconds, or text such as `5m`, that the study may take. Fits then keep what they have.
         max_latency: Rule out a model that takes longer for one row: milliseconds, or like `500us`.
         max_size: Rule out a model that is larger when saved: bytes, or like `2MB`.
         cost: The costs of mistakes, as `{"fn": 5, "fp": 1}` or a matrix with a row for each true class.
@@ -84,6 +84,7 @@ class Options:
         coverage: The share of rows that prediction intervals should cover.
         set: Estimator settings, such as `{"learning_rate": 0.05}` or `{"linear.alpha": 1.0}`.
         n_jobs: Threads; -1 is every core.
+        refit: Score the test set once, then refit the chosen model on all rows.
     """
 
     target: str
@@ -153,6 +154,14 @@ class Options:
     )
     n_jobs: int | None = _option(
         -1, "N", "Threads. Default: every core.", rules.COMMON_RULES["n_jobs"], kind=int
+    )
+    refit: bool = _option(
+        False,
+        "",
+        "Score the test rows once, then refit on all rows.",
+        rules.BOOLEAN,
+        kind=bool,
+        fit_only=True,
     )
 
     def __post_init__(self) -> None:

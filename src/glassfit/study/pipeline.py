@@ -1,7 +1,5 @@
 """The steps of a study, in order: hold out the test set, cross-validate, choose, refit, calibrate, check."""
 
-import math
-import time
 from dataclasses import replace
 from typing import Any
 
@@ -18,12 +16,14 @@ from glassfit.study.data.splits import Fold, fold_count
 from glassfit.study.evaluation.assessment import assess
 from glassfit.study.evaluation.held_out import HeldOut
 from glassfit.study.evaluation.metrics import Metric, find_metric
+from glassfit.study.evaluation.time_limit import blaming_time
 from glassfit.study.evaluation.verdict import judge
 from glassfit.study.options import Options
 from glassfit.study.postprocess.policy import make_policy
+from glassfit.study.selection.budget import MORE_ROWS, TimeBudget
 from glassfit.study.selection.candidates import Baseline
 from glassfit.study.selection.challengers import challengers_of
-from glassfit.study.selection.cross_validation import CrossValidation, Entry, measure
+from glassfit.study.selection.cross_validation import CrossValidation, Entry, measure, ran_out_of_time
 from glassfit.study.selection.leaderboard import Leaderboard, ServingLimits
 from glassfit.study.selection.settings import family_candidates
 from glassfit.study.serving.guard import learn_domain
@@ -31,12 +31,10 @@ from glassfit.study.study import Study
 from glassfit.tables.names import find_column, folded
 from glassfit.tables.options import ReadOptions
 
-_SELECTION_SHARE = 0.65  # of a time limit; the rest is for the final fit and the checks
 
-
-def run_study(data: Any, options: Options, reading: ReadOptions, challengers: Any) -> Study:
-    started = time.monotonic()
-    limit = options.time_limit or math.inf
+def run_study(
+    data: Any, options: Options, reading: ReadOptions, challengers: Any, budget: TimeBudget
+) -> Study:
     problem, source, notes = open_problem(data, options, reading)
     target, rows = problem.target, problem.design.rows(TRAINING)
     metric = find_metric(options.metric, target.task)
@@ -47,20 +45,21 @@ def run_study(data: Any, options: Options, reading: ReadOptions, challengers: An
         *family_candidates(families, options.set, target.task, len(rows), options.seed),
         *challengers_of(challengers, problem),
     ]
-    folds = make_folds(problem, options.folds, notes)
+    planned = make_folds(problem, options.folds, notes)
+    validation = CrossValidation(problem, planned, options.n_jobs, budget)
+    entries, folds = validation.run(candidates), validation.folds
+    if len(folds) < len(planned):
+        notes.append(f"The time limit left room for {len(folds)} of {len(planned)} folds.")
     held = problem.held_out(folds)
-
-    entries = CrossValidation(problem, folds, options.n_jobs, started + _SELECTION_SHARE * limit).run(
-        candidates
-    )
-    leaderboard, model = _choose(entries, problem, held, metric, options, started + 0.9 * limit)
+    leaderboard, model, was_cut_short = _choose(entries, problem, held, metric, options, budget)
     notes += [note for entry in entries if (note := _note_on(entry))]
 
     progress.report("checking the chosen model", 0, 1)
-    with progress.time_limit(started + limit - time.monotonic()):
+    with progress.time_limit(budget.left - options.refit * MORE_ROWS * model.trace_.seconds):
         assessment, findings = assess(
             leaderboard, model, problem, folds, held, metric, policy, options, notes
         )
+    findings = blaming_time(findings, leaderboard, was_cut_short)
     verdict, reason = judge(findings)
     study = Study(
         verdict=verdict,
@@ -81,7 +80,7 @@ def run_study(data: Any, options: Options, reading: ReadOptions, challengers: An
         _design=problem.design,
         _domain=learn_domain(model.schema_, problem.frame(rows), problem.design.time, options.seed),
         **assessment,
-        seconds=time.monotonic() - started,
+        seconds=budget.spent,
     )
     study._table = problem.table
     return study
@@ -131,23 +130,34 @@ def make_folds(problem: Problem, asked: int | None, notes: list[str]) -> list[Fo
 
 
 def _choose(
-    entries: list[Entry], problem: Problem, held: HeldOut, metric: Metric, options: Options, deadline: float
-) -> tuple[Leaderboard, Estimator]:
-    """The leaderboard and the final model, which is larger than a fold's and must also meet the limits."""
+    entries: list[Entry],
+    problem: Problem,
+    held: HeldOut,
+    metric: Metric,
+    options: Options,
+    budget: TimeBudget,
+) -> tuple[Leaderboard, Estimator, bool]:
+    """The leaderboard, the final model, and whether time cut its fit short.
+
+    The final model has more rows than a fold's, so it is held to the limits again.
+    """
     limits = ServingLimits(options.max_latency, options.max_size)
     while True:
         leaderboard = Leaderboard(entries, held, metric, problem.target.task, limits)
         chosen = leaderboard.chosen
         progress.report(f"fitting {chosen.name} on all training rows", 0, 1)
-        allowance = max(deadline - time.monotonic(), 2 * (chosen.fit_seconds or 0.0))
+        # A fit that was cut short is cut as short again, or the scores would not be the final model's.
+        seconds = chosen.fit_seconds or 0.0
+        allowance = MORE_ROWS * seconds if chosen.was_cut_short else budget.for_final_fit(seconds)
         with collecting_warnings(), progress.time_limit(allowance):
             model = chosen.candidate.fit(problem, problem.design.rows(TRAINING), options.n_jobs)
+            was_cut_short = ran_out_of_time(model)
         if limits == ServingLimits():
-            return leaderboard, model
+            return leaderboard, model, was_cut_short
         latency, size = measure(chosen.candidate, model, problem)
         final = replace(chosen, latency_ms=latency, size_bytes=size)
         if not limits.breach(final):
-            return leaderboard, model
+            return leaderboard, model, was_cut_short
         entries = [final if entry is chosen else entry for entry in entries]
 
 

@@ -79,6 +79,8 @@ def make_trace(history: TrainingHistory, plan: Plan, loss: Loss) -> Trace:
 
 def _cause(history: TrainingHistory, plan: Plan) -> str:
     """The likely reason, should the fit be no better than a constant."""
+    if history.stop_reason == "time_limit":
+        return "Time ran out: allow more."
     if all(step.leaves <= 1 for step in history.steps):
         return (
             f"No tree could split: the columns may be constant or unrelated to the target, or there are too "

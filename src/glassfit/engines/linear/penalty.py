@@ -18,7 +18,7 @@ from glassfit.engines.linear.solvers.newton import Inverse, minimise
 from glassfit.engines.linear.terms import Terms
 from glassfit.runtime.arrays import Flags, Floats
 from glassfit.runtime.hashing import stream
-from glassfit.runtime.progress import out_of_time, report, watching
+from glassfit.runtime.progress import out_of_time, report, time_left, time_limit, watching
 
 _FOLDS = 5
 _LEAVE_ONE_OUT_CELLS = 10**7
@@ -192,7 +192,7 @@ def search_classifier(
     def loss(power: int) -> float:
         if power not in losses:
             report("Choosing the penalty", len(losses), len(losses) + 2)
-            with watching(None):
+            with watching(None), time_limit(time_left() / 4):  # the fit itself needs most of the time
                 total = sum(fold.loss(power, _STRIDE**power) for fold in folds)
             losses[power] = total / sum(fold.weight for fold in folds)
         return losses[power]

@@ -64,6 +64,8 @@ def refit(model: Estimator, case: Case, **settings: Any) -> Estimator:
             copy.fit(frame_of(case), y, None if (case.weight == 1).all() else case.weight)
     except InputError as error:
         raise NotRun(f"The model could not be fitted to part of the rows: {error}") from error
+    if out_of_time():  # a fit that was cut short would mislead the check
+        raise NotRun("The time limit leaves no room to fit the model again.")
     return copy
 
 

@@ -17,8 +17,11 @@ _LATE_SHARE = 0.3  # of the groups that span a cut in time, the share that is he
 
 
 class Fold(NamedTuple):
+    """In time, `later` rows follow the held-out ones, up to as far ahead as the test set reaches."""
+
     training: Ints
     held: Ints
+    later: Ints = np.empty(0, np.int64)
 
 
 def fold_count(n_rows: int) -> int:
@@ -64,6 +67,7 @@ class Splitter:
         elif self.metadata.time is not None:
             cuts = self._cuts(rows, np.linspace(_FIRST_CUT, 1, n_folds, endpoint=False).tolist())
             folds = [self._after(rows, *span) for span in zip(cuts, [*cuts[1:], np.inf], strict=False)]
+            folds = [self._with_later_rows(fold, rows) for fold in folds if len(fold.held)]
         else:
             rank = self._unit_ranks(rows)
             folds = [self._fold(rows, rank % n_folds == fold) for fold in range(n_folds)]
@@ -97,6 +101,16 @@ class Splitter:
         if not len(before):
             return []
         return sorted({float(moments[1 + np.abs(before - share).argmin()]) for share in shares})
+
+    def _with_later_rows(self, fold: Fold, rows: Ints) -> Fold:
+        assert self.metadata.time is not None
+        times, n_ahead = self.metadata.time, int(len(rows) * HELD_SHARE / (1 - HELD_SHARE))
+        later = rows[
+            (times[rows] > times[fold.held].max()) & ~np.isin(self.units[rows], self.units[fold.training])
+        ]
+        return fold._replace(
+            later=later[times[later].argsort(kind="stable")][: max(0, n_ahead - len(fold.held))]
+        )
 
     def _after(self, rows: Ints, start: float, stop: float) -> Fold:
         """A unit with rows on both sides of `start` goes to one side, and its other rows sit out."""

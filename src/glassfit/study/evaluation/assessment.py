@@ -1,5 +1,6 @@
 """What the chosen model's held-out predictions show: its scores, its intervals and its findings."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,8 @@ from glassfit.inspection.checks.findings import Findings
 from glassfit.inspection.diagnose import examine
 from glassfit.runtime import progress
 from glassfit.runtime.arrays import Flags, Floats
-from glassfit.runtime.errors import collecting_warnings
+from glassfit.runtime.errors import DataWarning, collecting_warnings, warn
+from glassfit.runtime.keywords import keyword
 from glassfit.study.data.problem import TRAINING, Problem
 from glassfit.study.data.splits import Fold
 from glassfit.study.evaluation import summaries
@@ -21,8 +23,9 @@ from glassfit.study.evaluation.metrics import Metric
 from glassfit.study.evaluation.slices import coverage_findings, find_slices, slice_frame
 from glassfit.study.options import Options
 from glassfit.study.postprocess.calibration import calibrate
-from glassfit.study.postprocess.conformal import conformal_intervals
+from glassfit.study.postprocess.conformal import Predictions, conformal_intervals
 from glassfit.study.postprocess.policy import Policy
+from glassfit.study.selection.cross_validation import Entry
 from glassfit.study.selection.leaderboard import Leaderboard
 from glassfit.trace.finding import Finding
 
@@ -47,9 +50,17 @@ def assess(
     more: list[Finding] = []
     if problem.task.is_regression:
         scaled = target.transform.forward
-        intervals, covered = conformal_intervals(held, scaled(held.y), scaled(predicted), options.coverage)
+        periods = (
+            _forward_predictions(problem, folds, held, leaderboard.chosen) if problem.design.time else []
+        )
+        intervals, covered = conformal_intervals(
+            held, scaled(held.y), scaled(predicted), options.coverage, periods
+        )
+        if intervals.coverage < options.coverage:
+            notes.append(_too_few_to_cover(len(held.y), options.coverage))
+            warn(DataWarning, notes[-1:])
         found["intervals"] = intervals
-        more = coverage_findings(slices, held, covered, options.coverage, named=bool(options.slice))
+        more = coverage_findings(slices, held, covered, intervals.coverage, named=bool(options.slice))
     else:
         found["calibration"], predicted, why = calibrate(held, predicted)
         notes.append(why)
@@ -65,6 +76,26 @@ def assess(
     found["importance"] = importance_frame(leaderboard.chosen.estimator, problem, last_fold)
     findings = _examine(model, problem, held, predicted, baselines.predictions(), leaderboard.beats_baseline)
     return found, Findings([*findings, *more], findings.not_run)
+
+
+def _forward_predictions(
+    problem: Problem, folds: list[Fold], held: HeldOut, entry: Entry
+) -> list[Predictions]:
+    """What each fold's model predicted for its held-out rows and those after them."""
+    assert entry.predicted is not None
+    periods, scaled = [], problem.target.transform.forward
+    for fold, own, later in zip(folds, held.by_fold(), entry.predicted_later, strict=True):
+        rows = problem.metadata.take(np.append(fold.held, fold.later))
+        predicted = np.append(entry.predicted[own], [] if later is None else later)
+        periods.append((scaled(rows.target), scaled(predicted), rows.weights))
+    return periods
+
+
+def _too_few_to_cover(n_rows: int, coverage: float) -> str:
+    return (
+        f"{n_rows:,} held-out rows cannot promise {keyword('coverage', coverage)}, which takes "
+        f"{math.ceil(coverage / (1 - coverage) - 1e-6):,}. The intervals promise {n_rows / (n_rows + 1):.1%}."
+    )
 
 
 def _examine(

@@ -6,12 +6,14 @@ import numpy as np
 
 from glassfit.losses.classification import SMALLEST_PROBABILITY, log_losses
 from glassfit.losses.links import softmax
+from glassfit.runtime import progress
 from glassfit.runtime.arrays import Floats
 from glassfit.runtime.storable import require, storable
 from glassfit.study.evaluation.held_out import HeldOut
 
 _FEWEST_ROWS = 100
 _SMALLEST_GAIN = 0.005
+_TIME_SHARE = 0.15  # of what is left of a time limit, for each of up to six fits
 _SLOPES = (0.05, 20.0)  # positive, so that the order of the rows never turns round
 
 
@@ -48,8 +50,15 @@ def _learn(held: HeldOut, probabilities: Floats) -> Calibration:
         return value, np.append(weight @ (errors * logs).sum(axis=1), weight @ errors)
 
     start = np.append(1.0, np.zeros(logs.shape[1]))
-    found = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=[_SLOPES] + [(-10, 10)] * logs.shape[1])
+    bounds = [_SLOPES] + [(-10, 10)] * logs.shape[1]
+    with progress.time_limit(progress.time_left() * _TIME_SHARE):
+        found = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, callback=_stop_in_time)
     return Calibration(float(found.x[0]), found.x[1:])
+
+
+def _stop_in_time(_: Floats) -> None:
+    if progress.out_of_time():
+        raise StopIteration
 
 
 def calibrate(held: HeldOut, probabilities: Floats) -> tuple[Calibration | None, Floats, str]:

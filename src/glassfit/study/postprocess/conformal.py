@@ -1,15 +1,19 @@
 """Conformal prediction intervals, from the errors that the folds made on rows they had not seen."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from glassfit.runtime.arrays import Flags, Floats
+from glassfit.runtime.arrays import Flags, Floats, Ints
 from glassfit.runtime.storable import require, storable
 from glassfit.study.evaluation.held_out import HeldOut
 
 _ROWS_A_KNOT = 150
 _MOST_KNOTS = 10
+
+# The targets, predictions and weights of some rows, on the model's scale.
+Predictions = tuple[Floats, Floats, Floats]
 
 
 @storable("Intervals")
@@ -40,6 +44,14 @@ class Intervals:
         lower, upper = self.around(predicted)
         return (lower <= y) & (y <= upper)
 
+    def widened_for(self, y: Floats, predicted: Floats, weight: Floats) -> "Intervals":
+        """Wide enough to have held in this period, less a standard error for the luck of its rows."""
+        level = self.coverage - np.sqrt(self.coverage * (1 - self.coverage) / len(y))
+        half = np.maximum(np.interp(predicted, self.knots, self.widths), 1e-300)
+        return replace(
+            self, widths=self.widths * max(1.0, _quantile(np.abs(y - predicted) / half, weight, level))
+        )
+
 
 def _quantile(values: Floats, weight: Floats, coverage: float) -> float:
     """The conformal quantile, which leaves room for one more row: the one to be predicted."""
@@ -63,17 +75,24 @@ def _learn(y: Floats, predicted: Floats, weight: Floats, coverage: float) -> Int
 
 
 def conformal_intervals(
-    held: HeldOut, y: Floats, predicted: Floats, coverage: float
+    held: HeldOut, y: Floats, predicted: Floats, coverage: float, periods: Sequence[Predictions] = ()
 ) -> tuple[Intervals, Flags]:
     """The intervals, and whether each row lies within intervals that were learned without it.
 
-    `y` and `predicted` are on the model's scale.
+    `y` and `predicted` are on the model's scale. In time, errors are not exchangeable: they come in calm and
+    wild periods, and grow with the distance from training. So `periods` has, for each fold, the predictions
+    that its model made forward in time, and the intervals must hold in every one of them.
     """
-    covered = np.zeros(len(y), bool)
+
+    def learn(rows: Ints) -> Intervals:
+        intervals = _learn(y[rows], predicted[rows], held.weight[rows], coverage)
+        for fold in np.unique(held.fold[rows]).tolist() if periods else ():
+            intervals = intervals.widened_for(*periods[fold])
+        return intervals
+
+    coverage, covered = min(coverage, len(y) / (len(y) + 1)), np.zeros(len(y), bool)
     for others, own in held.cross_parts():
         if len(others):
-            trial = _learn(y[others], predicted[others], held.weight[others], coverage)
-            covered[own] = trial.covers(y[own], predicted[own])
-    learned = _learn(y, predicted, held.weight, coverage)
+            covered[own] = learn(others).covers(y[own], predicted[own])
     never_negative = len(y) >= 100 and y.min() >= 0
-    return Intervals(coverage, learned.knots, learned.widths, 0.0 if never_negative else None), covered
+    return replace(learn(np.arange(len(y))), floor=0.0 if never_negative else None), covered

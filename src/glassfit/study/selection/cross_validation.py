@@ -1,9 +1,10 @@
 """Cross-validation: every candidate is fitted on the same folds and predicts the same held-out rows."""
 
 import contextlib
+import itertools
 import math
-import threading
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -18,26 +19,32 @@ from glassfit.runtime.limits import available_memory
 from glassfit.runtime.threads import map_tasks, thread_count
 from glassfit.study.data.problem import Problem
 from glassfit.study.data.splits import Fold
+from glassfit.study.selection.budget import MORE_ROWS, TimeBudget
 from glassfit.study.selection.candidates import Baseline, Candidate, own_estimator
 from glassfit.study.selection.challengers import Challenger
 
 OUT_OF_TIME = "the time limit was reached"
 
-_LATENCY_TRIALS = 7
+_LATENCY_TRIALS, _LATENCY_SECONDS = 7, 0.1
 _FIT_MEMORY = 300e6  # what a fit needs besides a few copies of its table
+_OVERRUN = 2.0  # times its allowance, after which a fit is abandoned
+_LEAST_SECONDS = 0.5  # for the first model, however short the limit
 
 
 class FoldFit(NamedTuple):
     model: Any
     predicted: Floats
     seconds: float
+    was_cut_short: bool = False
+    predicted_later: Floats | None = None
 
 
 @dataclass
 class Entry:
     """What a candidate achieved, or in `fault` why it achieved nothing.
 
-    `model` is that of the last fold, and `predicted` covers all the folds' rows in order.
+    `model` is that of the last fold, and `predicted` covers all the folds' rows in order. `predicted_later`
+    has each fold's predictions for its `later` rows.
     """
 
     candidate: Candidate
@@ -47,6 +54,8 @@ class Entry:
     latency_ms: float | None = None
     size_bytes: int | None = None
     fault: str | None = None
+    was_cut_short: bool = False
+    predicted_later: Sequence[Floats | None] = ()
 
     @property
     def name(self) -> str:
@@ -56,9 +65,11 @@ class Entry:
     def estimator(self) -> Estimator | None:
         return own_estimator(self.model)
 
-    @property
-    def was_cut_short(self) -> bool:
-        return self.estimator is not None and self.estimator.trace_.stop_reason == "time_limit"
+
+def ran_out_of_time(model: Estimator | None) -> bool:
+    """Ask while the fit's time limit is still in force."""
+    reason = None if model is None else model.trace_.stop_reason
+    return reason == "time_limit" or (reason == "unfinished" and progress.out_of_time())
 
 
 def fit_fold(candidate: Candidate, problem: Problem, fold: Fold, n_jobs: int) -> FoldFit:
@@ -68,11 +79,15 @@ def fit_fold(candidate: Candidate, problem: Problem, fold: Fold, n_jobs: int) ->
         if problem.task.is_classification and np.ptp(problem.y[fold.training]) == 0:
             candidate = Baseline()  # nothing else can learn from one class
         model = candidate.fit(problem, fold.training, n_jobs)
-        seconds = time.perf_counter() - started
-        predicted = candidate.predict(model, problem, candidate.inputs(problem, fold.held))
+        seconds, was_cut_short = time.perf_counter() - started, ran_out_of_time(own_estimator(model))
+        predicted, later = (
+            candidate.predict(model, problem, candidate.inputs(problem, rows)) if len(rows) else None
+            for rows in (fold.held, fold.later)
+        )
+    assert predicted is not None
     if not np.isfinite(predicted).all():
         raise InputError("Its predictions are not all finite.")
-    return FoldFit(model, predicted, seconds)
+    return FoldFit(model, predicted, seconds, was_cut_short, later)
 
 
 def measure(candidate: Candidate, model: Any, problem: Problem) -> tuple[float | None, int | None]:
@@ -86,23 +101,27 @@ def measure(candidate: Candidate, model: Any, problem: Problem) -> tuple[float |
             started = time.perf_counter()
             candidate.predict(model, problem, X)
             times.append(time.perf_counter() - started)
+            if len(times) > 2 and sum(times) > _LATENCY_SECONDS:
+                break
     return 1e3 * float(np.median(times)), candidate.size(model)
 
 
 class CrossValidation:
-    """Small fits run side by side, a thread each; a single large one gets every thread."""
+    """Small fits run side by side, a thread each; a single large one gets every thread.
 
-    def __init__(self, problem: Problem, folds: list[Fold], n_jobs: int | None, deadline: float = math.inf):
-        self._problem, self._folds, self._deadline = problem, folds, deadline
+    Under a time limit, the last fold goes first and shows how many more there is time for: a few whole fits
+    say more than many that were cut short. `folds` are then those that ran.
+    """
+
+    def __init__(self, problem: Problem, folds: list[Fold], n_jobs: int | None, budget: TimeBudget) -> None:
+        self._problem, self.folds, self._budget = problem, folds, budget
         self._n_threads = thread_count(n_jobs)
         needed = _FIT_MEMORY + 32 * len(problem.usable) * len(problem.design.features)
-        n_in_memory = int(np.clip(available_memory() / needed, 1, self._n_threads))
-        self._n_at_once = 1 if len(folds) == 1 else n_in_memory
-        self._lock = threading.Lock()
+        self._n_in_memory = int(np.clip(available_memory() / needed, 1, self._n_threads))
         self._faults: dict[str, str] = {}
-        self._done = self._total = 0
-        self._shares_left = 0.0
-        self._first = ""
+        self._allowances: dict[str, float] = {}
+        self._begun = itertools.count()
+        self._total = 0
 
     def run(self, candidates: list[Candidate]) -> list[Entry]:
         for candidate in candidates:
@@ -110,50 +129,90 @@ class CrossValidation:
                 candidate.check(self._problem)
             except InputError as error:
                 self._faults[candidate.name] = str(error)
-        fits = self._fit_all([candidate for candidate in candidates if not isinstance(candidate, Challenger)])
+        own = [
+            each for each in candidates if not isinstance(each, Challenger) and each.name not in self._faults
+        ]
+        self._total, last = len(own) * len(self.folds), {}
+        if self._budget.is_limited:
+            last = self._fit_last_fold(own)
+            self.folds = self.folds[-1 - self._n_affordable(list(last.values())) :]
+        fits = self._fit_all(own, self.folds[: len(self.folds) - bool(last)])
+        for name, fit in last.items():
+            fits[name].append(fit)
         return [
             self._challenge(candidate) if isinstance(candidate, Challenger) else self._entry(candidate, fits)
             for candidate in candidates
         ]
 
-    def _fit_all(self, candidates: list[Candidate]) -> dict[str, list[FoldFit | None]]:
-        tasks = [(candidate, at) for candidate in candidates for at in range(len(self._folds))]
-        self._total = len(tasks)
-        self._shares_left = sum(candidate.time_share for candidate, _ in tasks)
-        models = (candidate.name for candidate in candidates if not isinstance(candidate, Baseline))
-        self._first = next((name for name in models if name not in self._faults), "")
-        with one_blas_thread() if self._n_at_once > 1 else contextlib.nullcontext():
-            results = map_tasks(lambda task: self._fit(*task), tasks, self._n_at_once)
-        n_folds = len(self._folds)
-        return {c.name: results[at * n_folds : (at + 1) * n_folds] for at, c in enumerate(candidates)}
+    def _fit_last_fold(self, candidates: list[Candidate]) -> dict[str, FoldFit]:
+        """One model at a time. One always finishes, so that a time limit never leaves a study with none."""
+        budget = self._budget
+        fits: dict[str, FoldFit] = {}
+        shares = [candidate.time_share for candidate in candidates]
+        final_shares = budget.n_final_fits * MORE_ROWS * max(shares)
+        for at, candidate in enumerate(candidates):
+            left, has_model = budget.left_for_fits, len(fits) > 1  # besides the baseline
+            allowance = left * shares[at] / (sum(shares[at:]) + final_shares) if shares[at] else math.inf
+            patience = _OVERRUN * allowance
+            if not has_model:
+                patience = (
+                    math.inf if candidate is candidates[-1] else max(patience, left / 4, _LEAST_SECONDS)
+                )
+            self._allowances[candidate.name] = allowance
+            fit, compiled = None, math.nan
+            # A fit that spent its allowance on compiling gets it again.
+            while patience > 0 and compiled != budget.compile_seconds and (fit is None or fit.was_cut_short):
+                compiled = budget.compile_seconds
+                with budget.abandoning_after(patience):
+                    fit = self._fit(candidate, self.folds[-1], self._n_threads)
+                if fit is not None:
+                    fit = fit._replace(seconds=max(0.0, fit.seconds - (budget.compile_seconds - compiled)))
+            if fit is None:
+                self._faults.setdefault(candidate.name, OUT_OF_TIME)
+            else:
+                fits[candidate.name] = fit
+        return fits
 
-    def _fit(self, candidate: Candidate, at: int) -> FoldFit | None:
-        """The first model always runs, so that a time limit never leaves a study with none."""
-        with self._lock:
-            left, share = self._deadline - time.monotonic(), candidate.time_share
-            allowance = left * min(1.0, self._n_at_once * share / self._shares_left) if share else math.inf
-            self._shares_left -= share
-            self._done += 1
-            progress.report(f"cross-validating {candidate.name}", self._done - 1, self._total)
-        if left <= 0 and share and candidate.name != self._first:
-            self._faults.setdefault(candidate.name, OUT_OF_TIME)
+    def _n_affordable(self, fits: list[FoldFit]) -> int:
+        """How many more folds leave time for the final fits."""
+        if any(fit.was_cut_short for fit in fits):
+            return 0
+        seconds = [fit.seconds for fit in fits]
+        spare = self._budget.left_for_fits - self._budget.n_final_fits * MORE_ROWS * max(seconds)
+        return int(np.clip(spare / (MORE_ROWS * sum(seconds)), 0, len(self.folds) - 1))
+
+    def _fit_all(self, candidates: list[Candidate], folds: list[Fold]) -> dict[str, list[FoldFit | None]]:
+        tasks = [(candidate, fold) for candidate in candidates for fold in folds]
+        n_at_once = self._n_in_memory if len(folds) > 1 else 1
+        n_jobs = max(1, self._n_threads // min(n_at_once, max(1, len(folds))))
+        with one_blas_thread() if n_at_once > 1 else contextlib.nullcontext():
+            fits = map_tasks(lambda task: self._fit(*task, n_jobs), tasks, n_at_once)
+        return {
+            each.name: fits[at * len(folds) : (at + 1) * len(folds)] for at, each in enumerate(candidates)
+        }
+
+    def _fit(self, candidate: Candidate, fold: Fold, n_jobs: int) -> FoldFit | None:
+        progress.report(
+            f"cross-validating {candidate.name}", min(next(self._begun), self._total), self._total
+        )
         if candidate.name in self._faults:
             return None
-        n_jobs = max(1, self._n_threads // min(self._n_at_once, len(self._folds)))
-        quiet = progress.watching(None) if len(self._folds) > 1 else contextlib.nullcontext()
+        # With fewer threads, the same work takes longer.
+        allowance = self._allowances.get(candidate.name, math.inf) * self._n_threads / n_jobs
+        quiet = progress.watching(None) if len(self.folds) > 1 else contextlib.nullcontext()
         try:
             with quiet, progress.time_limit(allowance):
-                fit = fit_fold(candidate, self._problem, self._folds[at], n_jobs)
+                fit = fit_fold(candidate, self._problem, fold, n_jobs)
         except InputError as error:
             self._faults.setdefault(candidate.name, str(error))
             return None
-        return fit if at == len(self._folds) - 1 else fit._replace(model=None)
+        return fit if fold is self.folds[-1] else fit._replace(model=None)
 
     def _challenge(self, challenger: Challenger) -> Entry:
-        if time.monotonic() > self._deadline:
+        if self._budget.left_for_fits < 0:
             return Entry(challenger, fault=OUT_OF_TIME)
-        progress.report(f"cross-validating {challenger.name}", self._done, self._total)
-        challenger, fits = fit_challenger(challenger, self._problem, self._folds)
+        progress.report(f"cross-validating {challenger.name}", self._total, self._total)
+        challenger, fits = fit_challenger(challenger, self._problem, self.folds)
         return self._entry(challenger, {challenger.name: list(fits)})
 
     def _entry(self, candidate: Candidate, fits: dict[str, list[FoldFit | None]]) -> Entry:
@@ -163,7 +222,10 @@ class CrossValidation:
         predicted = np.concatenate([fit.predicted for fit in own])
         seconds = float(np.mean([fit.seconds for fit in own]))
         model = own[-1].model
-        return Entry(candidate, model, predicted, seconds, *measure(candidate, model, self._problem))
+        entry = Entry(candidate, model, predicted, seconds, *measure(candidate, model, self._problem))
+        entry.was_cut_short = any(fit.was_cut_short for fit in own)
+        entry.predicted_later = [fit.predicted_later for fit in own]
+        return entry
 
 
 def fit_challenger(
