@@ -108,7 +108,7 @@ def test_a_test_updates_the_report(path):
     study = copy.copy(penguin_study("body_mass_g", "linear"))
     result = study.test()
     first = Report(path, study)
-    assert "Opened once" in first.first_screen
+    assert "Test rows: opened once" in first.first_screen
     assert figure(result.score) in first.first_screen
     assert "test rows" in first.card("measures")
     stamp = study.test(refit=True).stamp

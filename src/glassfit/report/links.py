@@ -15,8 +15,10 @@ _CHARTS = {
     "dependent-columns": ("coefficients", "importance"),
     "dominant-rows": ("worst",),
     "duplicate-rows": ("copies",),
+    "failed-test": ("scores",),
     "growing-spread": ("residuals",),
     "lone-class": ("target",),
+    "low-test-coverage": ("scores",),
     "no-better-than-baseline": ("scores",),
     "no-better-than-constant": ("scores",),
     "nonlinear-relation": ("importance",),
@@ -29,6 +31,7 @@ _CHARTS = {
     "uneven-coverage": ("residuals",),
     "unstable-seeds": ("gaps",),
     "unused-parameter": ("parameters",),
+    "worse-on-test": ("scores",),
 }
 
 

@@ -37,7 +37,8 @@ class Summary(NamedTuple):
 
 def summarise(study: Study) -> Summary:
     chosen = Fact("Chosen model", study.chosen.capitalize(), [study.choice_reason])
-    facts = [_predicts(study), _expected(study), chosen, _test(study)]
+    facts = [_predicts(study), _expected(study), chosen]
+    facts.insert(0 if study.test_result else len(facts), _test(study))  # once known, it outranks an estimate
     return Summary(
         f"Predicting {study.target}", *_VERDICTS[study.verdict], study.reason, facts, study.findings
     )
@@ -101,10 +102,11 @@ def _test(study: Study) -> Fact:
         )
     name = result.metric
     interval = interval_text(name, result.low, result.high)
-    score = f"{LABELS[name]} {score_text(name, result.score)} ({interval})"
-    lines = [f"On {rows}: {score}."]
+    constant = dict(result.metrics.select("metric", "baseline").iter_rows()).get(name)
+    lines = [f"95% interval {interval}, on {rows}. A constant baseline gets {score_text(name, constant)}."]
     if result.stamp:
         lines.append(result.stamp)
     elif result.refitted:
         lines.append("The model has since been refitted on all rows.")
-    return Fact("Test rows", opened, lines, "warning" if result.stamp else "")
+    score, doubts = f"{score_text(name, result.score)} {LABELS[name]}", result.stamp or result.findings
+    return Fact(f"Test rows: {opened.lower()}", score, lines, "warning" if doubts else "")

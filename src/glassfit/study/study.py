@@ -17,7 +17,9 @@ from glassfit.study.data.problem import TEST, TRAINING, Design, Problem
 from glassfit.study.data.source import Source
 from glassfit.study.data.target import Transform
 from glassfit.study.evaluation.metrics import METRICS
+from glassfit.study.evaluation.test_checks import TEST_CODES, check_test
 from glassfit.study.evaluation.test_set import TestResult, score_test_set, stamp_for
+from glassfit.study.evaluation.verdict import judge
 from glassfit.study.options import column_names, reading_options
 from glassfit.study.postprocess.calibration import Calibration
 from glassfit.study.postprocess.conformal import Intervals
@@ -32,7 +34,7 @@ _SUMMARY = (
     *("verdict", "reason", "target", "task", "classes", "positive", "features", "metric", "chosen"),
     *("choice_reason", "tied", "comparison", "metrics", "findings", "skipped_checks", "slices"),
     *("calibration", "policy", "n_training_rows", "n_test_rows", "n_folds", "validation_looks"),
-    *("test_looks", "notes", "seed", "seconds", "settings"),
+    *("test_looks", "test_result", "notes", "seed", "seconds", "settings"),
 )
 
 
@@ -252,6 +254,8 @@ class Study:
     def test(self, data: Any = None, *, refit: bool = False, **reading: Any) -> TestResult:
         """Score the test set and count the look. Save the study afterwards to keep the count.
 
+        A test that contradicts the validation adds a finding, and so changes `verdict` and `reason`.
+
         Args:
             data: The study's table, if it has moved or was never a file.
             refit: Afterwards, refit the chosen model on all rows.
@@ -270,13 +274,21 @@ class Study:
         if refit and not result.refitted:
             self._refit(problem)
             result = replace(result, refitted=True)
-        self.test_looks, self.test_result = look, result
-        return result
+        found = check_test(self.metric, self.metrics, result.metrics, self.intervals)
+        others = [finding for finding in self.findings if finding.code not in TEST_CODES]
+        self.findings = Findings([*found, *others], self.findings.not_run)
+        self.verdict, self.reason = judge(self.findings)
+        self.test_looks, self.test_result = look, replace(result, findings=tuple(found))
+        return self.test_result
 
     def _refit(self, problem: Problem) -> None:
         with collecting_warnings():
             model = Candidate(self.chosen, self.model).fit(problem, problem.usable, self.model.n_jobs)
         domain = learn_domain(model.schema_, problem.frame(problem.usable), self._design.time, self.seed)
+        if self.intervals is not None and self._design.time is not None:
+            rows = self.test_rows  # the latest forward errors that there are
+            later = self.transform.forward(problem.y[rows]), self._scorer().output(problem.frame(rows))
+            self.intervals = self.intervals.widened_for(*later, problem.metadata.take(rows).weights)
         self.model, self._domain = model, domain
 
     def read(self, data: Any = None, **reading: Any) -> pl.DataFrame:
@@ -319,6 +331,7 @@ class Study:
             f"Study of {self.target!r} ({self.task}): {self.verdict}. {self.reason}",
             f"Chosen: {self.chosen}. {self.choice_reason}",
             f"Expected {METRICS[self.metric].label}: {score} ({low} to {high}); baseline {baseline}.",
+            *([f"Test: {self.test_result._score_text}."] if self.test_result else []),
             *(f"[{finding.severity}] {finding.message}" for finding in self.findings[:3]),
         ]
         return "\n  ".join(lines)

@@ -41,7 +41,9 @@ def command(
         write_report(study, report)
     if as_json:
         looks = {"test_looks": study.test_looks, "validation_looks": study.validation_looks}
-        console.print_json(console.jsonable(result) | looks)
+        console.print_json(
+            console.jsonable(result) | looks | {"verdict": study.verdict, "reason": study.reason}
+        )
     else:
-        show_test(study, result)
+        show_test(study, result, model)
     console.notice(f"Updated {model} and {report}.")

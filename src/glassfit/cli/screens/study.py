@@ -17,6 +17,7 @@ from glassfit.report.phrases import LABELS, Row, cost_cells
 from glassfit.study.evaluation.metrics import METRICS
 from glassfit.study.evaluation.slices import FEWEST_ROWS
 from glassfit.study.evaluation.test_set import TestResult
+from glassfit.study.evaluation.verdict import FAILING
 from glassfit.study.study import Study
 from glassfit.study.wording import count, figure
 
@@ -39,9 +40,10 @@ def show_study(study: Study, path: str) -> None:
     fact("Chosen", f"{study.chosen}. {study.choice_reason}")
     _show_expected(study)
     _show_policy(study)
-    fact("Test", _test_state(study, path))
+    fact("Test", _test_state(study))
     if study.validation_looks > 1:
         fact("Looks", f"study {study.validation_looks} of this table; tuning on its scores flatters them")
+    fact("Next", _next_step(study, path))
     console.say()
     _show_leaderboard(study)
     _show_findings(study)
@@ -77,13 +79,27 @@ def _show_policy(study: Study) -> None:
     fact("Decides", f"{'; '.join(parts)}; cost {figure(values['cost'], 3)} a row")
 
 
-def _test_state(study: Study, path: str) -> str:
+def _test_state(study: Study) -> str:
     if not study.n_test_rows:
         return "none: too few rows to seal any"
     rows = count(study.n_test_rows, "row")
+    if (result := study.test_result) is not None:
+        return " ".join(filter(None, [f"on {rows}: {result._score_text}.", result.stamp]))
     if study.test_looks:
         return f"{rows}, but this table's test rows were already opened {count(study.test_looks, 'time')}"
-    return f"{rows} sealed. To open them: glassfit test {shlex.quote(path)}"
+    return f"{rows} sealed"
+
+
+def _next_step(study: Study, path: str) -> str:
+    path, result = shlex.quote(path), study.test_result
+    if study.verdict in FAILING:
+        return "Do not ship this model. Follow the advice under the verdict, and fit again."
+    if not study.n_test_rows or (result is not None and result.refitted):
+        rows = count(study.n_training_rows, "row")
+        return f"The model has learned from all {rows}. Score new ones: glassfit predict {path} TABLE"
+    unseen = f"the {'latest' if study._design.time else 'sealed'} {count(study.n_test_rows, 'row')}"
+    steps = "Refit on all rows" if result else "Test once, then refit on all rows"
+    return f"The model has not learned from {unseen}. {steps}: glassfit test {path} --refit"
 
 
 def _show_leaderboard(study: Study) -> None:
@@ -128,7 +144,12 @@ def _show_findings(study: Study) -> None:
         fact("", f"{count(more, 'more finding is', 'more findings are')} in the report.", style="dim")
 
 
-def show_test(study: Study, result: TestResult) -> None:
+def show_test(study: Study, result: TestResult, path: str) -> None:
+    console.say()
+    _show_verdict(study)
+    for finding in result.findings:
+        if finding.message not in study.reason:
+            fact(finding.severity, finding.message, _COLOURS[finding.severity])
     console.say()
     fact("Test", f"{study.chosen} on {count(result.n_rows, 'sealed row')} of {study.target}")
     if result.stamp:
@@ -145,9 +166,10 @@ def show_test(study: Study, result: TestResult) -> None:
     deciding = next((at for at, row in enumerate(rows) if row["metric"] == study.metric), None)
     console.table(["metric", "test", "95% interval", "expected", "constant"], lines, highlight=deciding)
     _show_weakest_slices(result)
+    console.say()
     if result.refitted:
-        console.say()
         fact("Refitted", f"on all {study.n_training_rows:,} rows. The scores above are from before that.")
+    fact("Next", _next_step(study, path))
 
 
 def _show_weakest_slices(result: TestResult) -> None:

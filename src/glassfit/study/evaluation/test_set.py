@@ -9,10 +9,12 @@ from glassfit.runtime.storable import storable
 from glassfit.study.data.problem import TEST, TRAINING, Problem
 from glassfit.study.data.splits import Fold
 from glassfit.study.evaluation.baselines import Baselines
-from glassfit.study.evaluation.metrics import Metric
+from glassfit.study.evaluation.metrics import METRICS, Metric
 from glassfit.study.evaluation.slices import find_slices, slice_frame
 from glassfit.study.evaluation.summaries import metric_frame
 from glassfit.study.serving.scoring import Scorer
+from glassfit.study.wording import figure
+from glassfit.trace.finding import Finding
 
 
 @storable("TestResult")
@@ -27,6 +29,7 @@ class TestResult:
         look: How many times these rows have now been scored.
         stamp: A warning to be shown with the result; `None` at the first look.
         refitted: Whether the model was afterwards refitted on all rows. The scores are from before.
+        findings: Where the test contradicts the validation. They count toward the study's verdict.
     """
 
     __test__ = False  # not for pytest to collect
@@ -42,10 +45,19 @@ class TestResult:
     look: int
     stamp: str | None
     refitted: bool = False
+    findings: tuple[Finding, ...] = ()
+
+    @property
+    def _score_text(self) -> str:
+        constants = dict(self.metrics.select("metric", "baseline").iter_rows())
+        score, low, high, constant = map(
+            figure, (self.score, self.low, self.high, constants.get(self.metric))
+        )
+        return f"{METRICS[self.metric].label} {score} (95%: {low} to {high}); a constant gets {constant}"
 
     def __repr__(self) -> str:
         heading = f"Test on {self.n_rows:,} sealed rows, look {self.look}"
-        return "\n".join(filter(None, [heading, self.stamp, str(self.metrics)]))
+        return "\n".join(filter(None, [heading, self.stamp, *map(str, self.findings), str(self.metrics)]))
 
 
 def stamp_for(look: int, after_refit: bool) -> str | None:

@@ -12,6 +12,7 @@ _ALL_CLEAR = "The model beats the baseline on rows it did not learn from, and no
 _DECISIVE = {
     "target-leak": "do-not-use",
     "too-little-data": "too-little-data",
+    "failed-test": "do-not-use",
     "no-better-than-baseline": "do-not-use",
 }
 
