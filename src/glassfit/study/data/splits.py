@@ -17,7 +17,7 @@ _LATE_SHARE = 0.3  # of the groups that span a cut in time, the share that is he
 
 
 class Fold(NamedTuple):
-    """In time, `later` rows follow the held-out ones, up to as far ahead as the test set reaches."""
+    """In time, `later` are the rows after the held-out ones, which the fold's model has not seen either."""
 
     training: Ints
     held: Ints
@@ -104,13 +104,8 @@ class Splitter:
 
     def _with_later_rows(self, fold: Fold, rows: Ints) -> Fold:
         assert self.metadata.time is not None
-        times, n_ahead = self.metadata.time, int(len(rows) * HELD_SHARE / (1 - HELD_SHARE))
-        later = rows[
-            (times[rows] > times[fold.held].max()) & ~np.isin(self.units[rows], self.units[fold.training])
-        ]
-        return fold._replace(
-            later=later[times[later].argsort(kind="stable")][: max(0, n_ahead - len(fold.held))]
-        )
+        is_later = self.metadata.time[rows] > self.metadata.time[fold.held].max()
+        return fold._replace(later=rows[is_later & ~np.isin(self.units[rows], self.units[fold.training])])
 
     def _after(self, rows: Ints, start: float, stop: float) -> Fold:
         """A unit with rows on both sides of `start` goes to one side, and its other rows sit out."""
