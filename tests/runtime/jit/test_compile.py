@@ -1,5 +1,6 @@
 import ast
 import os
+import pickle
 import subprocess
 import sys
 
@@ -62,3 +63,33 @@ def test_no_module_imports_where_the_scan_does_not_look():
                 assert not [n for n in imports if "glassfit" in ast.unparse(n) or getattr(n, "level", 0)], (
                     file
                 )
+
+
+def _triple(x):
+    return 3 * x
+
+
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda content: b"",
+        lambda content: content[: len(content) // 2],
+        lambda content: content[::-1],
+        lambda content: pickle.dumps("another object"),
+        lambda content: content.replace(b"_triple", b"_tripIe").replace(b"ELF", b"ELK"),
+    ],
+    ids=["empty", "cut short", "garbage", "another pickle", "changed inside"],
+)
+def test_a_damaged_cache_is_compiled_again_and_mended(tmp_path, monkeypatch, suffix, damage):
+    monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path))
+
+    def cache_hits():
+        triple = compiling.loop(_triple)
+        assert triple(2) == 6
+        return sum(triple.stats.cache_hits.values())
+
+    assert [cache_hits(), cache_hits()] == [0, 1]
+    (file,) = tmp_path.rglob(f"*.{suffix}")
+    file.write_bytes(damage(file.read_bytes()))
+    assert [cache_hits(), cache_hits()] == [0, 1]

@@ -7,6 +7,8 @@ allocation there are no reference counts for threads to fight over, and compilin
 import contextlib
 import gc
 import hashlib
+import os
+import pickle
 import re
 from collections.abc import Callable
 from functools import cache
@@ -15,7 +17,8 @@ from typing import Any, TypeVar, cast
 
 import numba
 from llvmlite import binding
-from numba.core import caching, codegen, compiler, event
+from numba.core import caching, codegen, compiler, event, serialize
+from numba.core.compiler_lock import global_compiler_lock
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -23,6 +26,14 @@ _SOURCE_ROOT = Path(__file__).parents[3]
 # A loop sees only its module's globals, so imports inside functions do not count. Parsing each file with
 # `ast` instead would add 0.1 s to every start.
 _IMPORT = re.compile(r"\n(?:from +([\w.]+) +)?import +(\([^)]*|.*)")
+
+if hasattr(
+    os, "register_at_fork"
+):  # a child would wait for ever for a compile in one of its parent's threads
+    _release = global_compiler_lock.release
+    os.register_at_fork(
+        before=global_compiler_lock.acquire, after_in_parent=_release, after_in_child=_release
+    )
 
 
 class _PieceLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
@@ -122,17 +133,26 @@ def _cached(dispatcher: Any, function: Function) -> Function:
 
 
 class _CacheFiles:
-    """Numba's cache, with a file for each signature so that processes cannot mix theirs up."""
+    """Numba's cache, with a file for each signature so that processes cannot mix theirs up.
+
+    Each has a checksum, since damaged machine code could crash the process or give wrong answers.
+    """
 
     def __init__(self, folder: str, name: str, stamp: str) -> None:
         self._folder, self._name, self._stamp = folder, name, stamp
 
     def load(self, key: Any) -> Any:
-        return self._file(key).load(key)
+        with contextlib.suppress(Exception):  # a damaged pickle can raise anything
+            digest, content = self._file(key).load(key)
+            if hashlib.sha256(content).digest() == digest:
+                return pickle.loads(content)
+        return None
 
     def save(self, key: Any, compiled: Any) -> None:
+        file, content = self._file(key), serialize.dumps(compiled)
         with contextlib.suppress(OSError):  # a full disk costs a second compile, not the fit
-            self._file(key).save(key, compiled)
+            file.flush()  # saving would first read the index, which may be damaged
+            file.save(key, (hashlib.sha256(content).digest(), content))
 
     def _file(self, key: Any) -> Any:
         variant = hashlib.sha256(repr((key, numba.config.BOUNDSCHECK)).encode()).hexdigest()[:12]
