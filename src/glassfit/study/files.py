@@ -1,10 +1,14 @@
 """Saving and loading estimators and studies."""
 
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
 from importlib import import_module
 from typing import Any
 
 from glassfit.runtime import migrations
-from glassfit.runtime.atomic import FilePath
+from glassfit.runtime.atomic import FilePath, as_path
 from glassfit.runtime.errors import InputError
 from glassfit.runtime.storable import TYPE_BY_NAME, from_state
 from glassfit.storage.archive import read_archive, write_archive
@@ -59,6 +63,32 @@ def load(path: FilePath) -> Any:
     if not _is_model(model):
         raise InputError(f"Cannot load {str(path)!r}. It holds neither an estimator nor a study.")
     return model
+
+
+@contextlib.contextmanager
+def updating(path: FilePath) -> Iterator[None]:
+    """Let one process at a time read a model file and save it again; the others wait.
+
+    The lock is on the file or, while there is none, on its folder. Even a kill leaves nothing behind.
+    """
+    file = as_path(path)
+
+    def lockable() -> tuple[os.PathLike[str], int]:
+        return (file, os.O_RDWR) if file.is_file() else (file.parent, os.O_RDONLY)
+
+    with contextlib.ExitStack() as held:
+        # Where the system has no such lock, or the path is bad, carry on: loading or saving names a bad path.
+        with contextlib.suppress(OSError):
+            while sys.platform != "win32":
+                import fcntl
+
+                descriptor = os.open(*lockable())
+                held.callback(os.close, descriptor)
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+                if os.path.samestat(os.fstat(descriptor), os.stat(lockable()[0])):  # noqa: PTH116
+                    break
+                held.close()  # a save has replaced the file meanwhile
+        yield
 
 
 def unpickle(name: str, version: int, state: dict[str, Any]) -> Any:

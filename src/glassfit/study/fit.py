@@ -8,7 +8,7 @@ from glassfit.runtime.atomic import FilePath, check_output
 from glassfit.runtime.errors import InputError
 from glassfit.study.data.source import is_path
 from glassfit.study.evaluation.verdict import FAILING
-from glassfit.study.files import load, save
+from glassfit.study.files import load, save, updating
 from glassfit.study.options import split_keywords, taking_options
 from glassfit.study.pipeline import run_study
 from glassfit.study.selection.budget import TimeBudget
@@ -53,26 +53,30 @@ def fit(
     budget = TimeBudget(options.time_limit, n_final_fits=1 + options.refit)
     with budget.not_counting_compiles():
         study = run_study(table, options, read_options, challengers, budget)
-        if output is not None:
-            _carry_looks(study, output)
+        # The test must know which look it is. Any that are taken meanwhile are added on saving.
+        carried = _carry_looks(study, output) if output is not None and options.refit else (0, 0)
         if options.refit and study.n_test_rows:
             progress.report("testing, then refitting on all rows", 0, 1)
             with progress.time_limit(budget.for_final_fit(study.model.trace_.seconds)):
                 study.test(refit=True)
             study.seconds = budget.spent
     if output is not None:
-        save(study, output)
+        with updating(output):
+            _carry_looks(study, output, carried)
+            save(study, output)
     if strict and study.verdict in FAILING:
         raise InputError(f"The verdict is {study.verdict}. {study.reason}")
     return study
 
 
-def _carry_looks(study: Study, path: FilePath) -> None:
-    """Fitting again does not make the rows unseen."""
+def _carry_looks(study: Study, path: FilePath, carried: tuple[int, int] = (0, 0)) -> tuple[int, int]:
+    """Fitting again does not make the rows unseen. Adds the file's looks beyond those already `carried`."""
     try:
         earlier = load(path) if Path(path).expanduser().is_file() else None
     except InputError:  # not a study, so there is nothing to carry
-        return
-    if isinstance(earlier, Study) and earlier._source.is_same_table(study._source):
-        study.validation_looks += earlier.validation_looks
-        study.test_looks += earlier.test_looks
+        return carried
+    if not (isinstance(earlier, Study) and earlier._source.is_same_table(study._source)):
+        return carried
+    study.validation_looks += max(0, earlier.validation_looks - carried[0])
+    study.test_looks += max(0, earlier.test_looks - carried[1])
+    return earlier.validation_looks, earlier.test_looks

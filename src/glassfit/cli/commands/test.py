@@ -23,18 +23,18 @@ def command(
     from glassfit.runtime import progress
     from glassfit.runtime.atomic import check_output
     from glassfit.runtime.errors import InputError
-    from glassfit.study.files import load, save
+    from glassfit.study.files import load, save, updating
     from glassfit.study.study import Study
 
-    study = load(model)
-    if not isinstance(study, Study):
-        raise InputError(
-            f"{model!r} holds a {type(study).__name__}, which has no sealed rows. Use glassfit fit."
-        )
-    report = flags.report_path(model)
-    for path in (model, report):
-        check_output(path, [data, study._source.path])
-    with console.progress():
+    with console.progress(), updating(model):
+        study = load(model)
+        if not isinstance(study, Study):
+            raise InputError(
+                f"{model!r} holds a {type(study).__name__}, which has no sealed rows. Use glassfit fit."
+            )
+        report = flags.report_path(model)
+        for path in (model, report):
+            check_output(path, [data, study._source.path])
         result = study.test(data, refit=refit, **reading)
         save(study, model)  # before anything is shown, so that no look goes uncounted
         progress.report("writing the report", 0, 1)
