@@ -116,7 +116,7 @@ def test_a_table_too_small_to_split_gives_the_constant():
 
 
 def test_a_fit_that_the_workers_cannot_hold_is_refused(client, monkeypatch):
-    assert Tasks(client).room() == pytest.approx(0.6 * 2 * 4e9)
-    monkeypatch.setattr(Tasks, "room", lambda tasks: 50_000)
+    assert Tasks(client).capacity() == pytest.approx(0.6 * 2 * 4e9)
+    monkeypatch.setattr(Tasks, "capacity", lambda tasks: 50_000)
     with pytest.raises(gf.InputError, match=r"1,500 rows needs about .* Add workers"):
         gf.dask.fit(booster("amount"), cut(X), TARGETS["amount"])

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import glassfit as gf
-from glassfit.dask import statistics
+from glassfit.dask import statistics, tasks
 from glassfit.dask.partitions import RawPart
 from tests.dask.tables import awkward, both, cut
 
@@ -130,3 +130,16 @@ def test_whole_numbers_that_floats_merge_get_a_notice():
     table = dd.from_pandas(pd.DataFrame({"id": 2**60 + rows, "x": rows, "y": 2.0 * rows}), npartitions=2)
     with pytest.warns(gf.DataWarning, match=f"'id'.* {2**60} and {2**60 + 1} count as equal"):
         gf.dask.fit(gf.BoostingRegressor(preset="plain", n_estimators=2, min_samples_leaf=1), table, "y")
+
+
+def test_a_worker_with_another_version_is_refused(client, monkeypatch):
+    model, table = gf.LinearRegressor().fit(X, Y), cut(X)
+    monkeypatch.setattr(tasks, "__version__", "99.0")
+    message = f"has glassfit {gf.__version__}, but the driver has 99.0"
+    with pytest.raises(gf.InputError, match=f"Worker tcp.* {message}"):
+        gf.dask.fit(gf.LinearRegressor(), table, Y)
+    with pytest.raises(gf.InputError, match=message):
+        gf.dask.predict(model, table)
+    late = tasks.Tasks(client)  # as for a worker that joins in the middle of a fit
+    with pytest.raises(gf.InputError, match=message):
+        late.gather(late.map(abs, [1]))

@@ -16,7 +16,7 @@ from glassfit.dask.linear import fit_linear
 from glassfit.dask.partitions import open_pieces
 from glassfit.dask.reader import RowsChanged
 from glassfit.dask.table import ClusterTable
-from glassfit.dask.tasks import Tasks
+from glassfit.dask.tasks import Tasks, check_workers
 from glassfit.estimators.base import Estimator
 from glassfit.estimators.boosting.base import Boosting
 from glassfit.estimators.families import BOOSTING, KERNEL_RIDGE, LINEAR, Family
@@ -74,6 +74,7 @@ def fit(
     check_estimator(estimator)
     _check_keywords(estimator, others, X_val, y_val, sample_weight_val)
     client, seed = _current_client(), seed_of(getattr(estimator, "random_state", 0))
+    check_workers(client)
     name = y if isinstance(y, str) else target_name(y)
     pieces = open_pieces(client, X, y, sample_weight, ("X", "y", "sample_weight"))
     validation = []

@@ -1,5 +1,6 @@
 """`glassfit.dask.predict`"""
 
+import contextlib
 import copy
 from itertools import combinations
 from typing import Any
@@ -12,9 +13,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from glassfit.dask.partitions import checked_table
+from glassfit.dask.tasks import check_workers, require_same_version
 from glassfit.estimators.base import Estimator
 from glassfit.estimators.kernel.pca import KernelPCA
 from glassfit.runtime.errors import InputError, InputTypeError, collecting_warnings, listing, warn
+from glassfit.runtime.version import __version__
 
 _METHODS = ("predict", "predict_proba", "predict_raw", "decision_function")
 
@@ -50,6 +53,8 @@ def predict(estimator: Estimator, X: Any, *, method: str = "predict") -> Any:
     is_frame = isinstance(X, dd.DataFrame)
     # Wrong columns are refused now, and not in every partition.
     estimator.schema_.encode(X._meta if is_frame else np.empty((0, X.shape[1])), type(estimator).__name__)
+    if (client := _client_if_any()) and not client.asynchronous:
+        check_workers(client)
     shared = dask.delayed(predictor, traverse=False, pure=False)  # sent once, not with every partition
     if is_frame:
         return X.map_partitions(_of_frame, shared, meta=_of_frame(X._meta, predictor), enforce_metadata=False)
@@ -58,11 +63,17 @@ def predict(estimator: Estimator, X: Any, *, method: str = "predict") -> Any:
     return X.map_blocks(_of_block, shared, dtype=blank.dtype, meta=blank, **shape)
 
 
+def _client_if_any() -> distributed.Client | None:
+    with contextlib.suppress(ValueError):
+        return distributed.default_client()
+    return None
+
+
 class _Predictor:
     """`blank` is the prediction for no rows."""
 
     def __init__(self, estimator: Estimator, method: str) -> None:
-        self.model, self.method = copy.copy(estimator), method
+        self.model, self.method, self.version = copy.copy(estimator), method, __version__
         self.model.n_jobs = 1  # Dask runs the partitions side by side
         # A precomputed kernel refuses missing values; any other model takes them in every kind of column.
         filler = 0.0 if getattr(self.model, "_precomputed", False) else np.nan
@@ -72,6 +83,7 @@ class _Predictor:
 
 
 def _of_block(X: Any, predictor: _Predictor) -> NDArray[Any]:
+    require_same_version(predictor.version)
     if not len(X):
         return predictor.blank
     try:

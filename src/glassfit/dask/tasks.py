@@ -6,6 +6,7 @@ its arguments. An `InputError` travels back as a result, so that no worker logs 
 
 import math
 import pickle
+import pkgutil
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -19,13 +20,33 @@ from distributed.protocol.pickle import dumps
 
 from glassfit.engines.reduction import Merge
 from glassfit.runtime.errors import InputError
+from glassfit.runtime.version import __version__
 
 FAN_IN = 8  # the most results that one process merges
 _SHARED_BYTES = 2**16  # a larger function is sent once, and the workers fetch it
 
 
-def _run(pickled: bytes, own: bytes, *inputs: Any) -> Any:
+def check_workers(client: Client) -> None:
+    """Refuse workers with another version of glassfit. The question itself needs none of its code."""
+    for worker, found in client.run(pkgutil.resolve_name, "glassfit:__version__", on_error="return").items():
+        if isinstance(found, ImportError):
+            raise InputError(
+                f"Worker {worker} cannot import glassfit ({found}). Install glassfit {__version__} there."
+            )
+        if isinstance(found, str):  # else the worker has just died
+            require_same_version(__version__, found, f"Worker {worker}")
+
+
+def require_same_version(on_driver: str, on_worker: str = __version__, worker: str = "A worker") -> None:
+    if on_worker != on_driver:
+        raise InputError(
+            f"{worker} has glassfit {on_worker}, but the driver has {on_driver}. They must be the same."
+        )
+
+
+def _run(version: str, pickled: bytes, own: bytes, *inputs: Any) -> Any:
     try:
+        require_same_version(version)  # this worker may have joined since `check_workers`
         _raise_first(inputs)
         return pickle.loads(pickled)(*inputs, *pickle.loads(own))
     except InputError as error:
@@ -72,7 +93,9 @@ class Tasks:
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}):
             if len(pickled) > _SHARED_BYTES and len(inputs) > 1:
                 pickled = self.client.submit(_unchanged, pickled, pure=False)
-            calls = [(pickled, mine, *each) for mine, each in zip(arguments, inputs, strict=True)]
+            calls = [
+                (__version__, pickled, mine, *each) for mine, each in zip(arguments, inputs, strict=True)
+            ]
             if isinstance(inputs[0][0], Delayed):
                 planned = [dask.delayed(_run)(*call, dask_key_name=_new_key(name)) for call in calls]
                 futures: list[Future] = self.client.compute(planned)
@@ -93,7 +116,7 @@ class Tasks:
         """The same value on `worker`, under a new key: of two copies of one key, Dask may drop either."""
         return self.start(_unchanged, [(future,)], workers=[worker])[0]
 
-    def room(self) -> float:
+    def capacity(self) -> float:
         """The bytes that the workers hold between them before they spill to disk."""
         workers = self.client.scheduler_info(n_workers=-1)["workers"].values()
         share = dask.config.get("distributed.worker.memory.target") or 1.0

@@ -41,7 +41,7 @@ def load(
 ) -> WorkerPool:
     """A worker pool that trains on the table, and scores another, or some rows of this one."""
     sizes = table.sizes + (scored.sizes if isinstance(scored, ClusterTable) else [])
-    _require_worker_memory(sum(sizes), setup, table.tasks.room())
+    _require_worker_memory(sum(sizes), setup, table.tasks.capacity())
     holdout = scored if isinstance(scored, Holdout) else None
     n_trained = np.subtract(
         table.sizes, [held.sum() for held in holdout.by_partition(table)] if holdout else 0
