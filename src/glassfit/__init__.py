@@ -4,6 +4,7 @@ import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from glassfit.runtime import processes as _processes  # noqa: F401  (it must be there before any fork)
 from glassfit.runtime.former_modules import FormerModuleFinder
 from glassfit.runtime.version import __version__ as __version__
 

@@ -12,6 +12,8 @@ from functools import cache
 from typing import Any, TypeVar
 
 from glassfit.runtime import progress
+from glassfit.runtime.blas import within_blas_limit
+from glassfit.runtime.processes import THREAD_LIMIT
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -36,15 +38,23 @@ def _cores() -> int:
 
 
 def thread_count(n_jobs: int | None) -> int:
-    """Threads for an `n_jobs` in scikit-learn's sense: `None` is one, -1 all cores, -2 all but one."""
+    """Threads for an `n_jobs` in scikit-learn's sense: `None` is one, -1 all cores, -2 all but one.
+
+    A count of cores is held to the environment's limit, which joblib sets in its worker processes.
+    """
     if n_jobs is None:
         return 1
-    return int(min(MAX_THREADS, n_jobs if n_jobs > 0 else max(1, _cores() + 1 + n_jobs)))
+    return int(min(MAX_THREADS, n_jobs if n_jobs > 0 else max(1, min(THREAD_LIMIT, _cores() + 1 + n_jobs))))
 
 
 def start(function: Callable[..., Result], *arguments: Any) -> Future[Result]:
-    """Begin one call on the pool, in the caller's context."""
-    return _pool().submit(contextvars.copy_context().run, function, *arguments)
+    """Begin one call on the pool, in the caller's context. It may never begin: see `map_tasks`."""
+    try:
+        return _pool().submit(contextvars.copy_context().run, within_blas_limit, function, *arguments)
+    except RuntimeError as error:
+        if "shutdown" not in str(error):
+            raise
+        return Future()  # Python closes every pool when the main thread ends; the caller works alone
 
 
 def map_tasks(function: Callable[[Item], Result], items: Sequence[Item], n_threads: int) -> list[Result]:

@@ -9,6 +9,7 @@ from glassfit.estimators.base import Estimator
 from glassfit.estimators.families import FAMILIES
 from glassfit.runtime import progress
 from glassfit.runtime.errors import DataWarning, InputError, collecting_warnings, warn
+from glassfit.runtime.processes import require_polars_threads
 from glassfit.study.data.prepare import prepare
 from glassfit.study.data.problem import TRAINING, Problem
 from glassfit.study.data.source import Source, open_source
@@ -88,6 +89,7 @@ def run_study(
 
 def open_problem(data: Any, options: Options, reading: ReadOptions) -> tuple[Problem, Source, list[str]]:
     """The problem, where it came from, and notes. What was assumed or set aside is also one warning."""
+    require_polars_threads("A study")
     notes: list[str] = []
     progress.report("reading the table", 0, 1)
     with collecting_warnings() as caught:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import Any
 
 import polars as pl
@@ -12,6 +13,7 @@ from glassfit.estimators.task import Task
 from glassfit.inspection.checks.findings import Findings
 from glassfit.runtime.arrays import Floats, Ints
 from glassfit.runtime.errors import InputError, collecting_warnings
+from glassfit.runtime.processes import require_polars_threads
 from glassfit.runtime.storable import require, storable
 from glassfit.study.data.problem import TEST, TRAINING, Design, Problem
 from glassfit.study.data.source import Source
@@ -221,7 +223,10 @@ class Study:
             A row for each row: `prediction`, then `lower` and `upper` or a `p_<class>` each, then `flags`.
         """
         batches = self.predict_batches(data, keep=keep, explain=explain, allow_blank=allow_blank, **reading)
-        return pl.concat(list(batches), how="vertical_relaxed")
+        frames = list(batches)
+        if all(frame.schema == frames[0].schema for frame in frames[1:]):
+            return reduce(pl.DataFrame.vstack, frames)  # unlike `concat`, this works after a fork
+        return pl.concat(frames, how="vertical_relaxed")
 
     def predict_batches(
         self,
@@ -301,6 +306,7 @@ class Study:
         Returns:
             The whole table, test set included.
         """
+        require_polars_threads("Working on the study's table")
         if data is not None or self._table is None:
             options = reading_options(reading, "read", ["data"])
             self._table = self._source.reopen(data, self._design.columns, options)
@@ -325,7 +331,7 @@ class Study:
         return {name: getattr(self, name) for name in _SUMMARY}
 
     def __repr__(self) -> str:
-        own = self.metrics.row(by_predicate=pl.col("metric") == self.metric, named=True)
+        own = self.metrics.row(self.metrics["metric"].to_list().index(self.metric), named=True)
         score, low, high, baseline = (figure(own[key]) for key in ("value", "low", "high", "baseline"))
         lines = [
             f"Study of {self.target!r} ({self.task}): {self.verdict}. {self.reason}",

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from glassfit.runtime.arrays import Floats
 from glassfit.runtime.errors import InputTypeError
+from glassfit.runtime.processes import polars_has_threads
 
 Kind = Literal["number", "boolean", "date", "category"]
 FLOAT64_PRECISION = float(np.finfo(np.float64).eps)
@@ -173,7 +174,7 @@ def polars_cells(series: Any, name: str) -> Cells:
 
     series, dtype = series.alias(""), series.dtype  # Polars would take a name such as '*' for a pattern
     if dtype in (pl.String, pl.Categorical, pl.Enum):
-        if len(series) <= _FEW_ROWS:
+        if len(series) <= _FEW_ROWS or not polars_has_threads():
             return Cells("category", *_factorize(series.to_list()))
         labels = series.drop_nulls().unique().cast(pl.String)
         codes = series.cast(pl.String).cast(pl.Enum(labels)).to_physical().cast(pl.Int32).fill_null(-1)

@@ -9,6 +9,7 @@ import numpy as np
 
 from glassfit.runtime.arrays import Ints, Matrix
 from glassfit.runtime.errors import InputError, InputTypeError, listing
+from glassfit.runtime.processes import require_polars_threads
 from glassfit.tables.cells import Cells, numpy_cells, pandas_cells, polars_cells
 
 
@@ -62,6 +63,7 @@ def _open(X: Any) -> Frame:
 
         table = narwhals.from_native(X, pass_through=True)
         if isinstance(table, narwhals.LazyFrame | narwhals.DataFrame):
+            require_polars_threads("An Arrow table or a lazy frame")
             return _open((table.collect() if isinstance(table, narwhals.LazyFrame) else table).to_polars())
     return _array_frame(_as_array(X))
 

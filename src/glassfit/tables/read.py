@@ -8,6 +8,7 @@ import polars as pl
 from glassfit.runtime.atomic import FilePath
 from glassfit.runtime.errors import DataWarning, InputError, warn
 from glassfit.runtime.keywords import keyword
+from glassfit.runtime.processes import require_polars_threads
 from glassfit.tables.names import find_column, folded
 from glassfit.tables.options import ReadOptions
 from glassfit.tables.reader.cells import suspicious
@@ -74,6 +75,7 @@ def load_table(
     The columns in `verbatim` stay as they are written, so that nothing in them is an error.
     """
     context = _context(options, known, known.options.ragged if known else None)
+    require_polars_threads("Reading a file")
     with open_source(path) as source:
         table = _open(source, context)
         untouched = set(map(folded, verbatim))
@@ -100,6 +102,7 @@ def read_batches(
     """The table in order, in batches of bounded size and equal types. Only `columns` are typed, if given."""
     # Training's ragged="skip" does not carry over, since each row is owed a prediction.
     context = _context(options, known, "fill" if known and known.options.ragged == "fill" else None)
+    require_polars_threads("Reading a file")
     with open_source(path) as source:
         table = _open(source, context)
         typed = set(table.names if columns is None else columns)

@@ -125,7 +125,7 @@ class Trace:
 
         frame = pl.DataFrame(self.history, nan_to_null=True)
         if "validation_loss" not in self.history:
-            frame = frame.insert_column(2, pl.lit(None, pl.Float64).alias("validation_loss"))
+            frame = frame.insert_column(2, pl.Series("validation_loss", [None] * len(frame), pl.Float64))
         return frame
 
     def __repr__(self) -> str:

@@ -10,6 +10,7 @@ from glassfit.estimators.linear.model import LinearModel
 from glassfit.estimators.parameters import PROPER_SHARE
 from glassfit.runtime.arrays import Floats, Matrix
 from glassfit.runtime.errors import InputError
+from glassfit.runtime.processes import require_polars_threads
 
 
 def _critical_value(level: float, freedom: float | None) -> float:
@@ -50,6 +51,7 @@ def summarise(
     model: LinearModel, columns: list[str], labels: list[Any], level: float, robust: bool
 ) -> pl.DataFrame:
     """A row a term, in the order of the table's columns; for several classes, that for each of `labels`."""
+    require_polars_threads("A summary")
     expansion, frames = model.expansion, []
     order = np.append(0, 1 + np.argsort(expansion.sources, kind="stable"))[int(not model.has_intercept) :]
     for output in range(model.n_outputs):

@@ -12,6 +12,7 @@ from glassfit.estimators.parameters import whole
 from glassfit.estimators.training import Training
 from glassfit.runtime.arrays import Ints
 from glassfit.runtime.errors import InputError, listing
+from glassfit.runtime.processes import require_polars_threads
 from glassfit.tables.frames import open_frame
 
 _COUNT = whole(0, 2**63 - 1)
@@ -50,6 +51,7 @@ def replay(
         >>> gf.replay(model, X, y, steps=[1])["pseudo_residual"].to_list()
         [-2.0, 2.0]
     """
+    require_polars_threads("A replay")
     check_replayable(model)
     model._check_fitted()
     # Each family's module has `replay(model, training, steps, positions in training, **options)`.

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from glassfit.runtime.errors import InputError
+from glassfit.runtime.processes import require_polars_threads
 from glassfit.tables.cells import Cells, labelled_cells, polars_cells
 from glassfit.tables.columns import as_category
 from glassfit.tables.frames import default_names, open_frame
@@ -24,6 +25,7 @@ def as_polars(data: Any, unread: Collection[str] = (), target: str = "") -> pl.D
     if isinstance(data, Mapping) or (isinstance(data, list) and data and isinstance(data[0], Mapping)):
         return _from_python(data)
     if not hasattr(data, "iloc") and hasattr(data, "__arrow_c_stream__"):
+        require_polars_threads("An Arrow table")
         return pl.DataFrame(data)
     if data is None or isinstance(data, bytes | io.IOBase):
         raise InputError(f"A table is a file's path or a frame, not a {type(data).__name__}.")

@@ -108,7 +108,9 @@ class Guard:
 
 def flag_column(flags: dict[str, Flags], n_rows: int) -> pl.Series:
     """Each row's flags joined by semicolons; empty for a row with none."""
-    if not flags:
-        return pl.repeat("", n_rows, eager=True).alias("flags")
-    parts = [pl.when(pl.Series(rows)).then(pl.lit(flag)) for flag, rows in flags.items()]
-    return pl.select(flags=pl.concat_str(parts, separator=";", ignore_nulls=True).fill_null("")).to_series()
+    texts, codes = [""], np.zeros(n_rows, np.int64)  # in NumPy, since Polars' threads do not survive a fork
+    for flag, rows in flags.items():
+        before, inverse = np.unique(codes[rows], return_inverse=True)
+        codes[rows] = len(texts) + inverse
+        texts += [f"{texts[code]};{flag}" if code else flag for code in before.tolist()]
+    return pl.Series("flags", texts).gather(codes)

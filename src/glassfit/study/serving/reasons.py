@@ -45,7 +45,9 @@ def _contributions(model: Any, cells: list[Cells], rows: Ints, label: Any) -> Fl
     if not len(rows):
         return np.empty((0, len(names)))
     with collecting_warnings():
-        return explain(model, frame_of_cells(names, cells, rows), label=label).to_numpy()[:, : len(names)]
+        effects = explain(model, frame_of_cells(names, cells, rows), label=label)
+    # Column by column, since a frame's `to_numpy` needs threads that a forked process has lost.
+    return np.column_stack([column.to_numpy() for column in effects.get_columns()[: len(names)]])
 
 
 def _shown(cells: Cells, row: int) -> str:

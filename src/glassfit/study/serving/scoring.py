@@ -12,6 +12,7 @@ from glassfit.runtime import progress
 from glassfit.runtime.arrays import Flags, Floats
 from glassfit.runtime.errors import DataWarning, InputError, collecting_warnings, listing, renumbered, warn
 from glassfit.runtime.keywords import keyword
+from glassfit.runtime.processes import require_polars_threads
 from glassfit.study.data.conversion import as_polars
 from glassfit.study.data.source import is_path, warn_of_file_options
 from glassfit.study.data.target import Target
@@ -89,6 +90,7 @@ class Scorer:
         if is_path(data):
             frames = read_batches(data, options, self.reading, names)
         elif isinstance(data, pl.LazyFrame):
+            require_polars_threads("A lazy frame")
             frames = data.collect_batches() if data.head(1).collect().height else [data.collect()]
         else:
             frames = [_in_memory(data, names, keep)]
