@@ -10,6 +10,7 @@ from glassfit.playground.table import UserTable
 from glassfit.playground.views import boosting, descent, kernel
 from glassfit.playground.views.scene import Answer, dots, layers
 from glassfit.report import charts
+from glassfit.report.labels import distinct_labels
 from glassfit.runtime.errors import InputError, collecting_warnings
 
 _VIEWS = {"kernel": kernel, "descent": descent, "boosting": boosting}
@@ -26,7 +27,13 @@ def answer_for(state: State, table: UserTable | None) -> dict[str, Any]:
         bare = layers(points, [], dots(points)) if points else {}
         answer = Answer(bare, {}, str(refusal), "", trouble=True)
     places = [] if points is None else [charts.numbers(column) for column in points.places.T]
-    return {**vars(answer), "places": places, "classes": points and points.classes}
+    classes = points.classes if points else None
+    return {
+        **vars(answer),
+        "places": places,
+        "classes": classes,
+        "labels": distinct_labels(classes or (), 16),
+    }
 
 
 def panels_for(state: State, table: UserTable | None) -> list[dict[str, Any]]:

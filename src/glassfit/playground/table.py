@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from glassfit.report.charts import clipped
 from glassfit.runtime.arrays import Floats
 from glassfit.runtime.errors import InputError
 from glassfit.tables.read import read_table
@@ -29,7 +28,7 @@ class TableSplit(NamedTuple):
 
     @property
     def label(self) -> str:
-        return f"{clipped(self.column, 24)}: {self.names[1]}"
+        return f"{self.column}: {self.names[1]}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +96,7 @@ def _splits(name: str, cells: pl.Series) -> list[TableSplit]:
         return []
     levels = _levels(cells).to_list()
     if len(levels) == 2:
-        return [TableSplit(name, levels[1], False, (clipped(levels[0], 24), clipped(levels[1], 24)))]
+        return [TableSplit(name, levels[1], False, (str(levels[0]), str(levels[1])))]
     if len(levels) > _MOST_LEVELS and _is_number(cells):
         middle = min(statistics.median_low(cells.filter(cells.is_finite())), levels[-2])
         return [TableSplit(name, middle, True, (f"up to {middle:.6g}", f"over {middle:.6g}"))]
@@ -105,6 +104,4 @@ def _splits(name: str, cells: pl.Series) -> list[TableSplit]:
         return []
     counts = Counter(cells.to_list())
     levels.sort(key=lambda level: -counts[level])
-    return [
-        TableSplit(name, level, False, ("the rest", clipped(level, 24))) for level in levels[:_MOST_LEVELS]
-    ]
+    return [TableSplit(name, level, False, ("the rest", str(level))) for level in levels[:_MOST_LEVELS]]

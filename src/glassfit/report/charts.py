@@ -1,15 +1,19 @@
 """The chart code of the report, the notebook and the playground.
 
 A figure is Plotly's own JSON form, built as plain dicts: that is many times quicker than its classes,
-and needs no import. Plotly reads text as markup, so all text passes through `label`.
+and needs no import. Plotly reads text as markup, so all text passes through `label`: `figure` sees to
+titles, ticks and the names of traces.
 """
 
 import math
+import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from glassfit.report.labels import clipped as clipped
+from glassfit.report.labels import distinct_labels, one_line
 from glassfit.runtime.arrays import Floats
 
 Spec = dict[str, Any]
@@ -24,16 +28,31 @@ OPPOSED = [[0, BLUE], [0.5, "#ffffff"], [1, ORANGE]]
 _FONT = '-apple-system, BlinkMacSystemFont, "Segoe UI", Roboto, "Liberation Sans", sans-serif'
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "$": "&#36;", "%": "&#37;"})
 _ROW_HEIGHT = 22
+_LONGEST_NAME, _LONGEST_TITLE, _LONGEST_HOVER = 32, 64, 400
+_TITLE_LINE, _UPRIGHT_TITLE_LINE, _HOVER_LINE = 48, 34, 70
+# Plain digits up to millions, and powers of ten beyond: the prefixes G and µ read as units.
+PLAIN_NUMBERS = {"exponentformat": "power", "minexponent": 6, "separatethousands": True}
 
 
-def clipped(text: object, most: int) -> str:
-    whole = " ".join(str(text).splitlines())
-    return whole if len(whole) <= most else whole[: most - 1] + "…"
+def label(text: object, most: int = _LONGEST_HOVER, line: int = _HOVER_LINE) -> str:
+    """Text that Plotly will show as it is, in lines: no tag, formula or template in it has any effect."""
+    shown = clipped(text, most)
+    lines = (
+        [shown]
+        if len(shown) <= line
+        else textwrap.wrap(shown, line, break_long_words=False, break_on_hyphens=False)
+    )
+    return "<br>".join(part.translate(_ENTITIES) for part in lines)
 
 
-def label(text: object, most: int = 60) -> str:
-    """Text that Plotly will show as it is: no tag, formula or template in it has any effect."""
-    return clipped(text, most).translate(_ENTITIES)
+def _labels(names: Sequence[object], most: int, line: int, whole: dict[str, str]) -> list[str]:
+    """Distinct labels for `names`. `whole` gains the name behind each that is shortened."""
+    labels = []
+    for name, short in zip(names, distinct_labels(names, most), strict=True):
+        labels.append(label(short, line=line))
+        if short != one_line(name):
+            whole[labels[-1]] = clipped(name, _LONGEST_HOVER)
+    return labels
 
 
 def numbers(values: Any) -> list[Any]:
@@ -53,14 +72,20 @@ def translucent(colour: str, opacity: float) -> str:
 
 
 def axis(title: object = "", **settings: Any) -> Spec:
-    base = {"gridcolor": FAINT, "zeroline": False, "ticks": "", "automargin": True, "exponentformat": "SI"}
-    return base | {"title": {"text": label(title, 44), "standoff": 8, "font": {"size": 12}}} | settings
+    """An axis for `figure`, which shortens and escapes its title and its `ticktext`."""
+    base = {"gridcolor": FAINT, "zeroline": False, "ticks": "", "automargin": True, **PLAIN_NUMBERS}
+    return base | {"title": {"text": str(title), "standoff": 8, "font": {"size": 12}}} | settings
 
 
-def named_axis(names: Sequence[object], title: object = "", *, down: bool = False, most: int = 26) -> Spec:
+def share_axis(title: object = "", **settings: Any) -> Spec:
+    """From 0 to 100%. Its traces need `cliponaxis` off, or marks at either end are halved."""
+    return axis(title, **{"range": [0, 1], "tickformat": ".0%"} | settings)
+
+
+def named_axis(names: Sequence[object], title: object = "", *, down: bool = False) -> Spec:
     """Positions 0, 1, ... under these names, so that Plotly never takes a name for a number or a date."""
     ends = [-0.6, len(names) - 0.4]
-    ticks = {"tickvals": list(range(len(names))), "ticktext": [label(name, most) for name in names]}
+    ticks = {"tickvals": list(range(len(names))), "ticktext": list(map(str, names))}
     return axis(title, range=ends[::-1] if down else ends, showgrid=False, ticklabelstandoff=4, **ticks)
 
 
@@ -70,7 +95,20 @@ def list_height(n_rows: int) -> int:
 
 
 def figure(traces: Iterable[Spec], x: Spec, y: Spec, **layout: Any) -> Spec:
+    """The titles, ticks and legend are shortened here, where those that must stay distinct are together.
+
+    `layout.meta` holds the whole names, which draw.js shows on hover.
+    """
+    whole: dict[str, str] = {}
     data = list(traces)
+    names = _labels([trace.get("name", "") for trace in data], 44, _HOVER_LINE, whole)
+    data = [trace | {"name": name} for trace, name in zip(data, names, strict=True)]
+    titles = [x["title"]["text"], y["title"]["text"]]
+    x, y = dict(x), dict(y)
+    for at, (own, line) in enumerate(((x, _TITLE_LINE), (y, _UPRIGHT_TITLE_LINE))):
+        own["title"] = own["title"] | {"text": _labels(titles, _LONGEST_TITLE, line, whole)[at]}
+        if "ticktext" in own:
+            own["ticktext"] = _labels(own["ticktext"], _LONGEST_NAME, _HOVER_LINE, whole)
     base = {
         "xaxis": x,
         "yaxis": y,
@@ -79,6 +117,7 @@ def figure(traces: Iterable[Spec], x: Spec, y: Spec, **layout: Any) -> Spec:
         "paper_bgcolor": "#fff",
         "plot_bgcolor": "#fff",
         "hovermode": "closest",
+        "meta": whole,
         "showlegend": any(trace.get("showlegend") for trace in data),
         "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "font": {"size": 11}},
     }
@@ -87,9 +126,9 @@ def figure(traces: Iterable[Spec], x: Spec, y: Spec, **layout: Any) -> Spec:
 
 def _trace(kind: str, name: object, hover: Iterable[object] | None, **fields: Any) -> Spec:
     """A trace is in the legend if it has a name. `hover` is the text for each of its marks."""
-    trace = {"type": kind, "name": label(name, 40), "showlegend": name != ""}
+    trace = {"type": kind, "name": str(name), "showlegend": name != ""}
     if hover is not None:
-        trace |= {"hovertext": [label(text, 160) for text in hover], "hoverinfo": "text"}
+        trace |= {"hovertext": [label(text) for text in hover], "hoverinfo": "text"}
     return trace | fields
 
 

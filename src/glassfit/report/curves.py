@@ -31,7 +31,7 @@ def loss_line(steps: Floats, losses: Floats, name: str, colour: str, dash: str =
 def loss_axis(traces: list[Spec], loss: str) -> Spec:
     losses = [value for trace in traces for value in trace["y"]] or [0.0]
     wide = 0 < _WIDE_RANGE * min(losses) < max(losses)
-    scale = {"type": "log", "tickformat": "~s" if min(losses) >= 1 else "~g"} if wide else {}
+    scale = {"type": "log", "tickformat": ",.7~g"} if wide else {}
     return charts.axis(_LOSS_NAMES.get(loss, loss.replace("_", " ")), **scale)
 
 

@@ -2,8 +2,10 @@
 
 from typing import Any
 
+from glassfit.report.labels import distinct_labels
 from glassfit.study.evaluation.metrics import METRICS
-from glassfit.study.wording import figure, size_text
+from glassfit.study.study import Study
+from glassfit.study.wording import figure, size_text, unless_rounding
 
 Row = dict[str, Any]
 
@@ -16,6 +18,12 @@ COST_HEADERS = ("fit, s", "ms a row", "size")
 _SHARES = ("review_share", "coverage", "accuracy")
 
 
+def class_label(study: Study, label: Any) -> str:
+    """A class's name, short enough for a sentence and unlike that of any other class."""
+    classes = study._task.labels
+    return distinct_labels(classes, 40)[classes.index(label)]
+
+
 def percent(share: float | None, missing: str = "") -> str:
     return missing if share is None else f"{share:.1%}"
 
@@ -23,6 +31,8 @@ def percent(share: float | None, missing: str = "") -> str:
 def score_text(metric: str, value: float | None) -> str:
     if metric in _SHARES:
         return percent(value, "-")
+    if value is not None and metric == "r2":  # one less a ratio, which rounding leaves near 0
+        value = unless_rounding(value, 1.0)
     return figure(value, 3 if value is not None and abs(value) < 1 else 4)
 
 
@@ -35,7 +45,8 @@ def spread_text(metric: str, row: Row) -> str:
     score = "" if row["score"] is None else score_text(metric, row["score"])
     if not score or row["spread"] is None:
         return score
-    return f"{score} ± {figure(row['spread'] * (100 if metric == 'accuracy' else 1), 2)}"
+    spread = unless_rounding(row["spread"], row["score"])
+    return f"{score} ± {figure(spread * (100 if metric in _SHARES else 1), 2)}"
 
 
 def cost_cells(row: Row) -> list[str]:

@@ -33,6 +33,10 @@ def plot(model: Any) -> Figure:
     estimator._check_fitted()
     trace = estimator.trace_
     figure = Figure(trace_curve(trace, _MOST_STEPS))
-    title = {"text": label(f"{type(estimator).__name__}: {trace.solver}", 110), "x": 0.01, "font_size": 15}
+    title = {
+        "text": label(f"{type(estimator).__name__}: {trace.solver}", 110, line=110),
+        "x": 0.01,
+        "font_size": 15,
+    }
     figure.update_layout(title=title, margin_t=80, template="none", hovermode="x unified")
     return figure

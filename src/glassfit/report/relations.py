@@ -1,11 +1,15 @@
 """One column against another, in the chart that suits their kinds, with Pearson's r."""
 
+from typing import Any
+
 import numpy as np
 
 from glassfit.report import charts
 from glassfit.report.charts import Spec
+from glassfit.report.labels import distinct_labels
 from glassfit.report.variables import Variable, sample
 from glassfit.runtime.arrays import Floats, Ints
+from glassfit.study import wording
 from glassfit.study.evaluation.slices import FEWEST_ROWS
 
 MOST_POINTS = 1_200
@@ -37,7 +41,8 @@ def correlation_text(x: Variable, y: Variable, weight: Floats) -> str:
     def series(variable: Variable, most: int) -> dict[str, Floats]:
         if variable.numbers is not None:
             return {"": variable.numbers}
-        return {variable.levels[code]: (variable.values == code) * 1.0 for code in _commonest(variable, most)}
+        names = distinct_labels(variable.levels, 40)
+        return {names[code]: (variable.values == code) * 1.0 for code in _commonest(variable, most)}
 
     if x.numbers is None and y.numbers is None:  # a pass for each pair of levels
         at = sample(len(weight), 5_000)
@@ -52,7 +57,7 @@ def correlation_text(x: Variable, y: Variable, weight: Floats) -> str:
     if not found:
         return "Pearson's r is undefined"
     r, *levels = max(found, key=lambda entry: round(abs(entry[0]), 9))
-    named = " with ".join(f"“{charts.clipped(level, 24)}”" for level in levels if level)
+    named = " with ".join(f"“{level}”" for level in levels if level)
     return f"Pearson's r = {r:.2f}" + (f" for {named} against the rest" if named else "")
 
 
@@ -66,7 +71,22 @@ def trend(x: Floats, y: Floats, weight: Floats, name: str) -> Spec:
 
 
 def relation(x: Variable, y: Variable, weight: Floats) -> tuple[Spec, str]:
-    """The figure, and a few words on how to read it."""
+    """The figure, and a few words on how to read it and on the rows that it cannot show."""
+    figure, guide = _where_known(x, y, weight)
+    blank = np.isnan(x.values) & ~np.isnan(y.values)
+    if not blank.any():
+        return figure, guide
+    guide += f". Not drawn: {wording.count(int(blank.sum()), 'row')} with no value"
+    if y.is_date or len(y.levels) not in (0, 2):
+        return figure, guide
+    mean = float(np.average(y.values[blank], weights=weight[blank]))
+    return (
+        figure,
+        f"{guide}, whose {f'share is {mean:.1%}' if y.levels else f'mean is {wording.figure(mean)}'}",
+    )
+
+
+def _where_known(x: Variable, y: Variable, weight: Floats) -> tuple[Spec, str]:
     known: Ints = np.flatnonzero(~(np.isnan(x.values) | np.isnan(y.values)))
     x, y, weight = x.take(known), y.take(known), weight[known]
     if not len(known):
@@ -87,12 +107,12 @@ def _scale(variable: Variable) -> Spec:
     return charts.axis(variable.name, type="date" if variable.is_date else "linear")
 
 
-def _share_axis(y: Variable) -> Spec:
-    return charts.axis(f"share “{charts.clipped(y.levels[1], 30)}”", tickformat=".0%")
+def _share_axis(y: Variable, **settings: Any) -> Spec:
+    return charts.share_axis(f"share “{distinct_labels(y.levels, 50)[1]}”", **settings)
 
 
 def _levels_axis(variable: Variable, codes: list[int], down: bool) -> Spec:
-    return charts.named_axis([variable.levels[code] for code in codes], variable.name, down=down, most=18)
+    return charts.named_axis([variable.levels[code] for code in codes], variable.name, down=down)
 
 
 def _names_are_long(variable: Variable, codes: list[int]) -> bool:
@@ -107,11 +127,10 @@ def _levels_note(variable: Variable, codes: list[int]) -> str:
 
 def _scatter(x: Variable, y: Variable, weight: Floats) -> tuple[Spec, str]:
     at, across, up = sample(len(weight), MOST_POINTS), _plotted(x), _plotted(y)
-    jitter = np.random.default_rng(0).uniform(-0.04, 0.04, len(at)) if y.levels else 0.0
-    traces = [
-        charts.cloud(across[at], up[at] + jitter) | {"hoverinfo": "x+y"},
-        trend(across, up, weight, "mean"),
-    ]
+    # The dots of two classes are spread inwards from 0 and 1, so that they do not hide each other.
+    jitter = np.random.default_rng(0).uniform(0, 0.06, len(at)) * (1 - 2 * up[at]) if y.levels else 0.0
+    dots = charts.cloud(across[at], up[at] + jitter) | {"hoverinfo": "x" if y.levels else "x+y"}
+    traces = [trace | {"cliponaxis": not y.levels} for trace in (dots, trend(across, up, weight, "mean"))]
     drawn = f"; {len(at):,} of {len(weight):,} rows drawn" if len(at) < len(weight) else ""
     figure = charts.figure(traces, _scale(x), _share_axis(y) if y.levels else _scale(y))
     return figure, f"The line follows the {'share' if y.levels else 'mean'}{drawn}"
@@ -137,7 +156,10 @@ def _shares(x: Variable, y: Variable, weight: Floats) -> tuple[Spec, str]:
     colours = [charts.BLUE if size >= FEWEST_ROWS else charts.PALE_BLUE for size in sizes]
     overall = charts.rule(x=float(np.average(y.values, weights=weight)), colour=charts.INK)
     trace = charts.bars(shares, "", colours, hover, across=True)
-    figure = charts.figure([trace], _share_axis(y), _levels_axis(x, codes, True), shapes=[overall])
+    across = _share_axis(
+        y, range=[0, min(1.0, 1.05 * max(shares.max(), overall["x0"])) or 1.0], tickformat=".2~%"
+    )
+    figure = charts.figure([trace], across, _levels_axis(x, codes, True), shapes=[overall])
     pale = "; pale bars have few rows" if sizes.min() < FEWEST_ROWS else ""
     return figure, f"The dotted line is all rows{pale}{_levels_note(x, codes)}"
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from glassfit.report.charts import clipped
-from glassfit.report.phrases import LABELS, interval_text, score_text
+from glassfit.report.labels import clipped
+from glassfit.report.phrases import LABELS, class_label, interval_text, score_text
 from glassfit.study.evaluation.metrics import METRICS
 from glassfit.study.study import Study
 from glassfit.study.wording import count
@@ -48,7 +48,7 @@ def _predicts(study: Study) -> Fact:
     if study._task.is_regression:
         kind = "A number" if study.transform.kind == "identity" else "A number, fitted as its logarithm"
     elif study.task == "binary":
-        kind = f"One of 2 classes (positive: {clipped(study.positive, 30)})"
+        kind = f"One of 2 classes (positive: {class_label(study, study.positive)})"
     else:
         kind = f"One of {study._task.n_classes:,} classes"
     lines = [
@@ -68,7 +68,7 @@ def _expected(study: Study) -> Fact:
     """The study's own metric, and beside it one that needs no explaining."""
     rows = {row["metric"]: row for row in study.metrics.iter_rows(named=True)}
     name, own = study.metric, rows[study.metric]
-    units = f" (in units of {clipped(study.target, 30)})" if name in ("rmse", "mae") else ""
+    units = f" (in units of {clipped(study.target, 60)})" if name in ("rmse", "mae") else ""
     lines = [
         f"95% interval {interval_text(name, own['low'], own['high'])}{units}. "
         f"A constant baseline gets {score_text(name, own['baseline'])}."

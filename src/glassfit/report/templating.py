@@ -7,6 +7,7 @@ from importlib.resources import files
 import jinja2
 from markupsafe import Markup
 
+from glassfit.report.labels import clipped, distinct_labels
 from glassfit.runtime.version import __version__
 
 
@@ -31,4 +32,5 @@ def renderer(name: str, package: str = "glassfit.report") -> Callable[..., str]:
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     environment.globals |= {"version": __version__, "embed": lambda file: Markup(static_text(file))}
+    environment.filters |= {"clipped": clipped, "distinct_labels": distinct_labels}
     return environment.get_template(name).render

@@ -23,10 +23,15 @@ def figure(value: float | None, digits: int = 4, sign: bool = False) -> str:
     return f"{value:{plus},.{max(0, digits - 1 - math.floor(math.log10(abs(value))))}f}"
 
 
+def unless_rounding(difference: float, scale: float | None) -> float:
+    """0 for a difference that rounding alone would leave between numbers of the size `scale`."""
+    return 0.0 if abs(difference) < 1e-12 * abs(scale or 0.0) else difference
+
+
 def gap_text(row: dict[str, Any], show: Callable[..., str] = figure) -> str:
     """The interval for a row's difference from the best."""
     ends = (row["difference_low"], row["difference_high"])
-    if ends in ((None, None), (0, 0)):
+    if all(end is None or unless_rounding(end, row.get("score")) == 0 for end in ends):
         return ""
     return (
         "unknown"

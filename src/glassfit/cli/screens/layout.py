@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from glassfit.cli import console
 from glassfit.report.phrases import LABELS, Row, percent
-from glassfit.study.wording import figure, gap_text
+from glassfit.study.wording import figure, gap_text, unless_rounding
 
 _MARGIN = 10
 MOST_SLICES = 3
@@ -37,15 +37,17 @@ def span_text(row: Row) -> str:
 
 def _abbreviated(value: float, digits: int = 2, sign: bool = False) -> str:
     """Such as 0.053, 140 or 53k."""
-    for suffix, factor in (("G", 1e9), ("M", 1e6), ("k", 1e3)):
-        if factor <= abs(value) < 1e12:
+    for suffix, factor in (("M", 1e6), ("k", 1e3)):
+        if factor <= abs(value) < 1e9:
             return figure(value / factor, digits, sign) + suffix
     return figure(value, digits, sign)
 
 
 def leaderboard_cells(row: Row) -> list[str]:
     """The score with its spread, the difference to the best, and whether they are tied."""
-    spread = "" if row["spread"] is None else f" ±{_abbreviated(row['spread'])}"
+    spread = (
+        "" if row["spread"] is None else f" ±{_abbreviated(unless_rounding(row['spread'], row['score']))}"
+    )
     score = "-" if row["score"] is None else number_text("", row["score"]) + spread
     return [score, gap_text(row, _abbreviated), row["status"]]
 

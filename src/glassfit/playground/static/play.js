@@ -87,14 +87,14 @@ function element(tag, ...children) {
   return made;
 }
 
-function showText({ figures, status, trouble, code, classes }) {
+function showText({ figures, status, trouble, code, classes, labels }) {
   const entries = Object.entries(figures).map(([name, value]) => element("div", element("dt", name), element("dd", value)));
   document.getElementById("figures").replaceChildren(...entries);
   document.getElementById("code").textContent = code;
   showStatus(status, trouble);
   const brush = document.getElementById("brush");
   brush.hidden = !classes;
-  brush.querySelectorAll("span").forEach((span, at) => (span.textContent = classes?.[at] ?? ""));
+  brush.querySelectorAll("span").forEach((span, at) => Object.assign(span, { textContent: labels?.[at] ?? "", title: classes?.[at] ?? "" }));
 }
 
 async function showPanel(card, panel) {

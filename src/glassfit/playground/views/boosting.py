@@ -26,6 +26,7 @@ from glassfit.playground.views.scene import (
 from glassfit.report import charts
 from glassfit.report.charts import Spec
 from glassfit.report.curves import training_curve
+from glassfit.report.labels import distinct_labels
 from glassfit.runtime.arrays import Flags, Floats
 from glassfit.runtime.errors import InputError
 
@@ -109,7 +110,8 @@ def _rules(model: Any, points: Points, number: int) -> str:
     """With the axes' names, and thresholds cut to a readable length."""
     text = textwrap.dedent(model.rules(number).partition("\n")[2])
     text = re.sub(r"\d+\.\d{4,}(?=:)", lambda match: f"{float(match[0]):.6g}", text)
-    return re.sub(r"\bx([01])\b", lambda match: charts.clipped(points.axes[int(match[1])], 24), text)
+    axes = distinct_labels(points.axes, 32)
+    return re.sub(r"\bx([01])\b", lambda match: axes[int(match[1])], text)
 
 
 def _hollow(trace: Spec) -> Spec:

@@ -46,11 +46,14 @@ def _gram(points: Points, X: Floats, kernel: Any) -> Panel:
     rows = np.vstack([group[np.argsort(np.arctan2(group[:, 1], group[:, 0]))] for group in groups])
     gram, first = kernel(rows, rows), len(groups[0])
     look = {"colours": charts.OPPOSED, "zmid": 0} if gram.min() < 0 else {"zmin": 0}
-    scale = {"showscale": True, "colorbar": {"thickness": 8, "outlinewidth": 0, "xpad": 4, "ypad": 0}}
+    scale = {
+        "showscale": True,
+        "colorbar": {"thickness": 8, "outlinewidth": 0, "xpad": 4, "ypad": 0, **charts.PLAIN_NUMBERS},
+    }
     trace = charts.heatmap(gram, hovertemplate="%{z:.3g}<extra></extra>", **look, **scale)
     ticks = {
         "tickvals": [first / 2, (first + len(rows)) / 2],
-        "ticktext": [charts.label(name, 12) for name in points.classes],
+        "ticktext": points.classes,
     }
     axes = charts.axis(showgrid=False, **ticks), charts.axis(showgrid=False, autorange="reversed", **ticks)
     edges = [charts.rule(x=first - 0.5, colour=charts.INK), charts.rule(y=first - 0.5, colour=charts.INK)]

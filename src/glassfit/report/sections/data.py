@@ -66,7 +66,7 @@ def _distribution(target: Variable) -> Chart:
         names = [target.levels[at] for at in shown]
         hover = [f"{name}: {n:,} rows" for name, n in zip(names, counts[shown], strict=True)]
         trace = charts.bars(counts[shown], "", charts.GREY, hover, across=True)
-        figure = charts.figure([trace], charts.axis("rows"), charts.named_axis(names, down=True, most=16))
+        figure = charts.figure([trace], charts.axis("rows"), charts.named_axis(names, down=True))
         caption = f"{len(counts):,} classes; the rarest has {counts.min():,} of the rows."
     else:
         low, middle, high = np.quantile(target.values, [0, 0.5, 1])
@@ -103,4 +103,4 @@ def range_section(study: Study) -> Section:
 
 def _seen(levels: tuple[str, ...]) -> str:
     more = f" and {len(levels) - _LEVELS_LISTED:,} more" if len(levels) > _LEVELS_LISTED else ""
-    return ", ".join(charts.clipped(level, 30) for level in levels[:_LEVELS_LISTED]) + more
+    return ", ".join(levels[:_LEVELS_LISTED]) + more

@@ -9,6 +9,7 @@ from glassfit.estimators.families import LINEAR
 from glassfit.inspection.explain.contributions import explain
 from glassfit.report import charts
 from glassfit.report.blocks import Block, Chart, Section, Table, list_chart
+from glassfit.report.phrases import class_label
 from glassfit.report.variables import TrainingRows, sample
 from glassfit.study.evaluation.metrics import metrics_for
 from glassfit.study.study import Study
@@ -39,7 +40,7 @@ def drivers_section(study: Study, rows: TrainingRows) -> Section:
 def _score_name(study: Study) -> str:
     if study._task.is_regression:
         return study.target if study.transform.kind == "identity" else f"log of {study.target}"
-    return f"log odds of “{charts.clipped(study.positive, 20)}”" if study.task == "binary" else "class score"
+    return f"log odds of “{class_label(study, study.positive)}”" if study.task == "binary" else "class score"
 
 
 def _importance(study: Study) -> Chart:
@@ -73,7 +74,7 @@ def _coefficients(study: Study) -> list[Block]:
     cells = ranked.select(shown).with_columns(pl.col({"term", "class"} & set(shown)).cast(pl.String)).rows()
     withheld = "" if "lower" in shown else f"Intervals are {ranked['note'][0]}."
     return [
-        list_chart("coefficients", "Largest coefficients", [trace], across, names, caption, most=32),
+        list_chart("coefficients", "Largest coefficients", [trace], across, names, caption),
         Table("coefficient-table", "All coefficients", [headers[name] for name in shown], cells, withheld),
     ]
 

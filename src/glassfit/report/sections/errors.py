@@ -5,6 +5,7 @@ import polars as pl
 
 from glassfit.report import charts
 from glassfit.report.blocks import Block, Chart, Section, Table
+from glassfit.report.phrases import class_label
 from glassfit.report.relations import trend
 from glassfit.report.sections.data import ranked_features
 from glassfit.report.variables import TrainingRows, sample
@@ -69,7 +70,7 @@ def _calibration(study: Study) -> Chart:
         charts.line(predicted, observed),
         charts.points(predicted, observed, hover=hover, size=8),
     ]
-    which = "the likeliest class" if study.positive is None else f"“{charts.clipped(study.positive, 20)}”"
+    which = "the likeliest class" if study.positive is None else f"“{class_label(study, study.positive)}”"
     share = {"range": [-0.03, 1.03], "tickformat": ".0%"}
     chart = charts.figure(
         traces, charts.axis(f"probability of {which}", **share), charts.axis("came true", **share)
@@ -92,7 +93,7 @@ def _confusion(study: Study) -> Chart:
     shares = counts[:, :-1] / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     hover = [
         [
-            charts.label(f"{actual} taken for {decided}: {n:,} rows", 120)
+            charts.label(f"{actual} taken for {decided}: {n:,} rows")
             for decided, n in zip(classes, row, strict=False)
         ]
         for actual, row in zip(classes, counts, strict=True)
@@ -101,8 +102,8 @@ def _confusion(study: Study) -> Chart:
     trace = charts.heatmap(np.sqrt(shares), zmin=0, zmax=1, xgap=1, ygap=1, hovertext=hover, hoverinfo="text")
     if len(classes) <= 10:
         trace |= {"text": [[f"{n:,}" for n in row[:-1]] for row in counts], "texttemplate": "%{text}"}
-    across = charts.named_axis(classes, "decided", most=14)
-    chart = charts.figure([trace], across, charts.named_axis(classes, "actual", down=True, most=14))
+    across = charts.named_axis(classes, "decided")
+    chart = charts.figure([trace], across, charts.named_axis(classes, "actual", down=True))
     caption = "Rows, shaded by their share of the actual class."
     if len(classes) < study._task.n_classes:
         caption += f" The {len(classes)} most confused of {study._task.n_classes:,} classes."
@@ -161,4 +162,4 @@ def _worst_rows(study: Study, rows: TrainingRows) -> Table:
 def _as_given(value: object) -> str:
     if value is None:
         return "missing"
-    return f"{value:.7g}" if isinstance(value, float) else charts.clipped(value, 40)
+    return f"{value:.7g}" if isinstance(value, float) else str(value)

@@ -29,7 +29,7 @@ def difference_chart(rows: list[Row], key: str, picked: str, metric: str, captio
         traces.append(charts.spans(middle, low, high, [at], "", colour, [hover]))
     names, across = [row[key] for row in rows], f"difference in {LABELS[metric]} to the best"
     zero = [charts.rule(x=0)]
-    return list_chart("gaps", "Gap to the best", traces, across, names, caption, most=44, shapes=zero)
+    return list_chart("gaps", "Gap to the best", traces, across, names, caption, shapes=zero)
 
 
 def comparison_section(study: Study) -> Section:

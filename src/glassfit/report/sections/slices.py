@@ -47,7 +47,7 @@ def _column_chart(study: Study, slices: pl.DataFrame, overall: float) -> Chart:
     if slices["coverage"].is_not_null().all():
         trace["text"] = [charts.label(f"covers {coverage:.0%}") for coverage in slices["coverage"]]
         trace |= {"insidetextanchor": "start", "textangle": 0, "textfont": {"size": 11}}
-    names = charts.named_axis(slices["value"].to_list(), down=True, most=22)
+    names = charts.named_axis(slices["value"].to_list(), down=True)
     rule = charts.rule(x=overall, colour=charts.INK)
     chart = charts.figure([trace], charts.axis(LABELS[study.metric]), names, shapes=[rule])
     return Chart(

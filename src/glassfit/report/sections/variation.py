@@ -84,7 +84,7 @@ def _seed_scores(variation: Variation, names: list[str]) -> Chart:
         runs["score"], list(map(names.index, runs["setting"])), hover=hover, size=9, opacity=0.6
     )
     caption = "A dot for each seed. Where the rows of dots overlap, one run could mislead."
-    return list_chart("seeds", "Score by seed", [trace], LABELS[variation.metric], names, caption, most=44)
+    return list_chart("seeds", "Score by seed", [trace], LABELS[variation.metric], names, caption)
 
 
 def _summary(variation: Variation, ranked: pl.DataFrame) -> Table:

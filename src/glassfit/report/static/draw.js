@@ -1,10 +1,25 @@
 "use strict";
 
 /** Draw a figure made by report/charts.py, or update the one that is there. */
-function drawFigure(element, figure, config = {}) {
+async function drawFigure(element, figure, config = {}) {
   // Plotly's toolbar stays off, because one of its buttons uploads the chart.
   const local = { displayModeBar: false, showSendToCloud: false, showTips: false, responsive: true };
-  return Plotly.react(element, figure.data, figure.layout, { ...local, ...config });
+  const isNew = !element.layout;
+  await Plotly.react(element, figure.data, figure.layout, { ...local, ...config });
+  if (isNew) element.on?.("plotly_afterplot", () => addWholeNames(element));
+  addWholeNames(element);
+}
+
+/** Give each shortened label its whole name, which the browser shows on hover. */
+function addWholeNames(element) {
+  const wholeNames = new Map(Object.entries(element.layout?.meta ?? {}));
+  for (const text of element.querySelectorAll("text[data-unformatted]")) {
+    text.parentNode.querySelector(":scope > title")?.remove();
+    if (!wholeNames.has(text.dataset.unformatted)) continue;
+    const title = document.createElementNS(text.namespaceURI, "title");
+    title.textContent = wholeNames.get(text.dataset.unformatted);
+    text.parentNode.append(title);
+  }
 }
 
 /** Let the browser paint and answer the user before the next chart. */

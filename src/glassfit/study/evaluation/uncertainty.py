@@ -12,7 +12,7 @@ from glassfit.runtime.errors import InputError
 from glassfit.runtime.keywords import keyword
 from glassfit.study.evaluation.held_out import LEVEL, HeldOut
 from glassfit.study.evaluation.metrics import Metric
-from glassfit.study.wording import figure
+from glassfit.study.wording import figure, unless_rounding
 
 _WIDEST = 30.0  # a margin on the log scale beyond which an interval says nothing
 _FEW_MISTAKES = 4.0
@@ -107,4 +107,4 @@ def fold_spread(metric: Metric, held: HeldOut, predicted: Floats) -> float | Non
     """The standard deviation of the score between folds."""
     scores = np.array([metric.score(held.part(rows), predicted[rows]) for rows in held.by_fold()])
     scores = scores[np.isfinite(scores)]
-    return float(scores.std(ddof=1)) if len(scores) > 1 else None
+    return unless_rounding(float(scores.std(ddof=1)), scores.mean()) if len(scores) > 1 else None
