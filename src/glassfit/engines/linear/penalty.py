@@ -4,8 +4,9 @@ For ridge one eigendecomposition gives every candidate's leave-one-out error. A 
 the candidates on held-out folds, starting each fit from its neighbour's.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from glassfit.engines.linear.rows import LinearBlock, LinearRows, block_weight, 
 from glassfit.engines.linear.solvers.factors import gram_of, qr_factor
 from glassfit.engines.linear.solvers.newton import Inverse, minimise
 from glassfit.engines.linear.terms import Terms
+from glassfit.engines.ridge_penalty import choose_alpha, likeliest_alpha, paired_evidence
 from glassfit.runtime.arrays import Flags, Floats
 from glassfit.runtime.hashing import stream
 from glassfit.runtime.progress import out_of_time, report, time_left, time_limit, watching
@@ -71,59 +73,71 @@ def _directions(terms: Terms, matrix: Floats, is_factor: bool = False) -> tuple[
 
 
 def _block_target_sums(block: LinearBlock, terms: Terms, centre: float, scale: float) -> Floats:
-    return products.sums(block, terms, ((block.target - centre) / scale * block.weight)[None]).ravel()
+    """The last column of `gram_of`."""
+    target = (block.target - centre) / scale
+    weighted = target * block.weight
+    return np.append(products.sums(block, terms, weighted[None]), weighted @ target)
 
 
-def _block_left_out(
-    block: LinearBlock,
-    terms: Terms,
-    directions: Floats,
-    inverses: Floats,
-    paths: Floats,
-    centre: float,
-    scale: float,
-) -> Floats:
-    """Each candidate's squared error on rows left out one copy at a time, so that weights equal repeats."""
-    total = np.zeros(inverses.shape[0])
+class _RidgePath(NamedTuple):
+    """Ridge fits of (target - centre) / scale. `inverses` is 1 / (eigenvalue + alpha), a row an alpha."""
+
+    terms: Terms
+    directions: Floats
+    projections: Floats
+    inverses: Floats
+    centre: float
+    scale: float
+
+
+def _left_out(block: LinearBlock, path: _RidgePath) -> Iterator[tuple[Floats, Floats, Floats]]:
+    """By pieces: squared leave-one-out errors and leverages, as (alpha, row), and the rows' weights.
+
+    One copy of a row is left out at a time, so that weights equal repeats.
+    """
+    terms, coef = path.terms, path.inverses * path.projections
     for piece in block.pieces(max(64, 2**17 // terms.size)):
-        along = products.scores(piece, terms, directions)
-        residuals = (piece.target - centre) / scale - paths @ along
-        leverages = inverses @ np.square(along, out=along) + terms.intercept / terms.total
-        left_out = residuals / np.maximum(1 - leverages * np.minimum(piece.weight, 1.0), 1e-12)
-        total += left_out**2 @ piece.weight
-    return total
+        along = products.scores(piece, terms, path.directions)
+        residuals = (piece.target - path.centre) / path.scale - coef @ along
+        leverages = path.inverses @ np.square(along, out=along) + terms.intercept / terms.total
+        leverages *= np.minimum(piece.weight, 1.0)
+        yield (residuals / np.maximum(1 - leverages, 1e-12)) ** 2, leverages, piece.weight
+
+
+def _block_errors(block: LinearBlock, path: _RidgePath) -> Any:
+    return sum(errors @ weight for errors, _, weight in _left_out(block, path))
+
+
+def _block_evidence(block: LinearBlock, path: _RidgePath) -> Any:
+    return sum(paired_evidence(*piece) for piece in _left_out(block, path))
 
 
 def search_ridge(problem: LinearProblem, gram: Floats | None, settings: LinearSettings) -> PenaltySearch:
-    terms, scale = problem.terms, problem.target.scale
-    alphas, centre = _candidates(terms), float(problem.constant_fit()[0, 0])
-    if settings.grouped:
-        method, errors = "cross-validation on whole groups", _group_errors(problem, gram, alphas, centre)
-    else:
-        method, errors = _row_errors(problem, gram, alphas, centre)
-    losses = errors / terms.total * scale * scale
-    return PenaltySearch(float(alphas[np.argmin(losses)]), method, alphas.tolist(), losses.tolist())
-
-
-def _row_errors(
-    problem: LinearProblem, gram: Floats | None, alphas: Floats, centre: float
-) -> tuple[str, Floats]:
-    """The method's name, and the error of leaving out each row in turn; on a long table, an estimate."""
     rows, terms, scale = problem.rows, problem.terms, problem.target.scale
+    alphas, centre = _candidates(terms), float(problem.constant_fit()[0, 0])
     if gram is None:
         values, directions = _directions(terms, qr_factor(rows, terms), is_factor=True)
-        projections = directions @ rows.total(_block_target_sums, terms, centre, scale)
+        sums = rows.total(_block_target_sums, terms, centre, scale)
     else:
-        values, directions = _directions(terms, gram[:-1, :-1])
-        projections = directions @ gram[:-1, -1]
-    inverses = 1 / (values + alphas[:, None])
-    if gram is None or rows.n_rows * terms.size <= _LEAVE_ONE_OUT_CELLS or terms.total < 50 * terms.size:
-        paths = inverses * projections
-        errors = rows.total(_block_left_out, terms, directions, inverses, paths, centre, scale)
-        return "leave-one-out cross-validation", errors
-    squares = gram[-1, -1] - (inverses * (2 - values * inverses)) @ projections**2
-    mean_leverage = (inverses @ values + terms.intercept) / terms.total
-    return "generalised cross-validation", np.maximum(squares, 0.0) / (1 - mean_leverage) ** 2
+        (values, directions), sums = _directions(terms, gram[:-1, :-1]), gram[:, -1]
+    projections, inverses = directions @ sums[:-1], 1 / (values + alphas[:, None])
+    path = _RidgePath(terms, directions, projections, inverses, centre, scale)
+    if settings.grouped:
+        method, errors = "cross-validation on whole groups", _group_errors(problem, gram, alphas, centre)
+    elif gram is None or rows.n_rows * terms.size <= _LEAVE_ONE_OUT_CELLS or terms.total < 50 * terms.size:
+        method, errors = "leave-one-out cross-validation", rows.total(_block_errors, path)
+    else:
+        squares = sums[-1] - (inverses * (2 - values * inverses)) @ projections**2
+        mean_leverage = (inverses @ values + terms.intercept) / terms.total
+        method, errors = "generalised cross-validation", np.maximum(squares, 0.0) / (1 - mean_leverage) ** 2
+
+    def evidence(pair: list[int]) -> Any:
+        return rows.total(_block_evidence, path._replace(inverses=inverses[pair]))
+
+    losses = errors / terms.total * scale * scale
+    likeliest = likeliest_alpha(alphas, values, projections**2, sums[-1], terms.total - terms.intercept)
+    best, caveat = choose_alpha(alphas, losses, likeliest, evidence)
+    return PenaltySearch(float(alphas[best]), method + caveat, alphas.tolist(), losses.tolist())
 
 
 def _group_errors(problem: LinearProblem, gram: Floats | None, alphas: Floats, centre: float) -> Floats:

@@ -107,7 +107,7 @@ def _tune(rows: KernelRows, kernel: Kernel, settings: RidgeSettings, rank: int, 
         tuning = tuning_sample(*_PENALTY_SAMPLE)
         best = tuning.trial(kernel, rows.n_threads)
     if settings.alpha is None:
-        choices.append(Choice("alpha", best.alpha, tuning.method))
+        choices.append(Choice("alpha", best.alpha, tuning.method + best.caveat))
     alpha = best.alpha if settings.alpha is None else settings.alpha
     details["held_out_error"] = best.error * unit * unit
     return _Tuned(kernel, alpha, choices, details, best.held_out if tuning.held is None else None)

@@ -41,11 +41,12 @@ def held_weight(sample: Batch) -> Floats:
     return np.where(leaves, together, np.minimum(together, 1.0))
 
 
-def left_out_residuals(residuals: Floats, leverage: Floats, held: Floats) -> Floats:
-    """`leverage` is that of one unit of weight."""
-    return residuals / np.maximum(1 - held * leverage, 1e-12)[:, None]
+def left_out_residuals(residuals: Floats, leverage: Floats) -> Floats:
+    """`leverage` is that of all the weight that is held out with each row."""
+    return residuals / np.maximum(1 - leverage, 1e-12)[:, None]
 
 
 def leave_one_out(sample: Batch, residuals: Floats, leverage: Floats) -> HeldOutScores:
-    scores = sample.targets - left_out_residuals(residuals, leverage, held_weight(sample))
+    """`leverage` is that of one unit of weight."""
+    scores = sample.targets - left_out_residuals(residuals, held_weight(sample) * leverage)
     return HeldOutScores(scores, sample.targets, sample.weight)

@@ -15,6 +15,7 @@ from glassfit.engines.kernel import algebra
 from glassfit.engines.kernel.centres import pivoted_cholesky
 from glassfit.engines.kernel.ridge.held_out import HeldOutScores, held_weight, left_out_residuals
 from glassfit.engines.kernel.rows import Batch
+from glassfit.engines.ridge_penalty import choose_alpha, likeliest_alpha, paired_evidence
 from glassfit.kernels import Kernel
 from glassfit.runtime import progress
 from glassfit.runtime.arrays import Floats
@@ -26,12 +27,16 @@ _LEAST_IMPROVEMENT = 0.998
 
 
 class KernelTrial(NamedTuple):
-    """The best penalty at one width, with its held-out mean squared error and scores."""
+    """The best penalty at one width, with its held-out mean squared error and scores.
+
+    `caveat` says why, if another penalty had less error.
+    """
 
     kernel: Kernel
     alpha: float
     error: float
     held_out: HeldOutScores
+    caveat: str
 
 
 @dataclass(frozen=True)
@@ -56,20 +61,9 @@ class TuningSample:
         return f"it has the least {how} {len(self.sample.weight):,} rows"
 
     def trial(self, kernel: Kernel, n_threads: int = 1) -> KernelTrial:
-        scored = self.sample if self.held is not None else self.sample.take(self.sample.validation)
-        alphas, best = self._alphas(kernel), None
-        for alpha, residuals in zip(alphas.tolist(), self._residuals(kernel, alphas, n_threads), strict=True):
-            error = float(scored.weight @ algebra.squared_lengths(residuals))
-            if best is None or error < best[0]:
-                best = error, alpha, residuals
-        assert best is not None
-        error, alpha, residuals = best
-        held_out = HeldOutScores(scored.targets - residuals, scored.targets, scored.weight)
-        return KernelTrial(kernel, alpha, error / float(scored.weight.sum() * residuals.shape[1]), held_out)
-
-    def _residuals(self, kernel: Kernel, alphas: Floats, n_threads: int) -> Iterator[Floats]:
-        """The held-out residuals at each penalty."""
-        sample, held = self.sample, self.held
+        sample, held, alphas = self.sample, self.held, self._alphas(kernel)
+        is_scored = sample.validation if held is None else slice(None)
+        scored = sample.take(is_scored)
         weight = sample.weight * ~sample.validation if held is None else sample.weight
         pool = sample._replace(weight=weight)
         with progress.watching(None):
@@ -80,14 +74,27 @@ class TuningSample:
         values, axes = algebra.eigen(weighted.T @ weighted)
         projections = axes.T @ (factor.T @ (weight[:, None] * targets))
         shrink = 1 / (values[:, None] + alphas)
-        if held is None:
-            for fitted in _fits(factor[sample.validation] @ axes, projections, shrink):
-                yield targets[sample.validation] - fitted
-            return
-        coordinates = factor @ axes
-        leverages = (coordinates**2 @ shrink + share).T
-        for fitted, leverage in zip(_fits(coordinates, projections, shrink), leverages, strict=True):
-            yield left_out_residuals(targets - fitted, leverage, held)
+        coordinates, scored_targets = factor[is_scored] @ axes, targets[is_scored]
+        # Validation rows are not fitted, so they have no leverage.
+        leverages = np.zeros((len(alphas), 1)) if held is None else held * (coordinates**2 @ shrink + share).T
+
+        def residuals_at(chosen: slice | list[int]) -> Iterator[Floats]:
+            fits = _fits(coordinates, projections, shrink[:, chosen])
+            for fitted, leverage in zip(fits, leverages[chosen], strict=True):
+                yield left_out_residuals(scored_targets - fitted, leverage)
+
+        errors = np.array([algebra.squared_lengths(residuals) for residuals in residuals_at(slice(None))])
+        losses = errors @ scored.weight / (scored.weight.sum() * targets.shape[1])
+        squares, n_rows = float(weight @ algebra.squared_lengths(targets)), weight.sum() - self.intercept
+        likeliest = likeliest_alpha(alphas, values, algebra.squared_lengths(projections), squares, n_rows)
+        best, caveat = choose_alpha(
+            alphas,
+            losses,
+            likeliest,
+            lambda pair: paired_evidence(errors[pair], leverages[pair], scored.weight),
+        )
+        held_out = HeldOutScores(scored.targets - next(residuals_at([best])), scored.targets, scored.weight)
+        return KernelTrial(kernel, float(alphas[best]), float(losses[best]), held_out, caveat)
 
     def _alphas(self, kernel: Kernel) -> Floats:
         """From the largest down, so that a tie goes to the smoother fit."""
