@@ -4,6 +4,8 @@ The *number terms* come first: one for each number, boolean or date column, with
 column's mean. The *indicators* follow: one for a column's missing values, one for each common
 level, and one for its rare levels together. A row sets at most one indicator a column, so
 indicators can travel as *codes*, one for each such column, and need never be dense.
+
+That is the order in which terms are stored and computed. Users see them in `column_order`.
 """
 
 from dataclasses import dataclass
@@ -76,6 +78,11 @@ class Expansion:
     @property
     def n_terms(self) -> int:
         return len(self.names)
+
+    @property
+    def column_order(self) -> Ints:
+        """The terms in the order of their columns, and within a column as they are stored."""
+        return np.argsort(self.sources, kind="stable")
 
     @cached_property
     def scales(self) -> Floats:

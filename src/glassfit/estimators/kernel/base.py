@@ -176,11 +176,12 @@ class KernelEstimator(Estimator):
 
     @property
     def support_vectors_(self) -> Floats:
-        """The kept rows in the table's units, with a column for each term: numbers, then indicators."""
+        """The kept rows in the table's units, as terms in the order of the table's columns."""
         centres, expansion = self.model_.machine.centres, self.model_.expansion
         if expansion is None:
             return np.empty((0, 0))
-        return centres * expansion.scales + expansion.means if self.model_.standardize else centres
+        terms = centres * expansion.scales + expansion.means if self.model_.standardize else centres
+        return terms[:, expansion.column_order]
 
     @property
     def dual_coef_(self) -> Floats:
@@ -202,7 +203,8 @@ class KernelEstimator(Estimator):
         machine, expansion = self.model_.machine, self.model_.expansion
         if expansion is None or not isinstance(machine.kernel, Linear):
             raise AttributeError("coef_ is defined only for a linear kernel.")
-        return machine.slopes.T / expansion.scales if self.model_.standardize else machine.slopes.T
+        slopes = machine.slopes.T / expansion.scales if self.model_.standardize else machine.slopes.T
+        return slopes[:, expansion.column_order]
 
     @property
     def n_iter_(self) -> int:

@@ -197,8 +197,18 @@ class LinearEstimator(Estimator):
 
     @property
     def term_names_(self) -> list[str]:
-        """What each entry of `coef_` multiplies: the number columns in order, then the indicators."""
-        return list(self.model_.expansion.names)
+        """What each entry of `coef_` multiplies: the terms, in the order of their columns."""
+        expansion = self.model_.expansion
+        return [expansion.names[term] for term in expansion.column_order]
+
+    @property
+    def feature_importances_(self) -> Floats:
+        """For each column, the standard deviation of what its terms add to the score, as a share of the sum.
+
+        Where a column has several terms, `coef_` is longer than the table is wide. Give scikit-learn's
+        selectors `importance_getter="feature_importances_"` then.
+        """
+        return self.model_.importances()
 
     @property
     def alpha_(self) -> float:

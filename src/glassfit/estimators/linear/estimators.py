@@ -95,7 +95,7 @@ class LinearRegressor(LinearEstimator, Regressor):
     @property
     def coef_(self) -> Floats:
         """One coefficient for each of `term_names_`, in the table's units."""
-        return self.model_.coef[:, 0].copy()
+        return self.model_.coef[:, 0].take(self.model_.expansion.column_order)
 
     @property
     def intercept_(self) -> float:
@@ -193,7 +193,7 @@ class LinearClassifier(LinearEstimator, Classifier):
     @property
     def coef_(self) -> Floats:
         """The coefficients: (1, term) for two classes, else (class, term), summing to zero by term."""
-        return self.model_.coef.T.copy()
+        return self.model_.coef[self.model_.expansion.column_order].T.copy()
 
     @property
     def intercept_(self) -> Floats:

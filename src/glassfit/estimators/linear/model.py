@@ -74,6 +74,19 @@ class LinearModel:
         out[:, expansion.coded] += self._effects[expansion.slots(values), output] - central[expansion.coded]
         return out, float(self.intercept[output] + expansion.means @ coef)
 
+    def importances(self) -> Floats:
+        """Each column's share of the summed standard deviations of `contributions` on the training rows."""
+        expansion, n = self.expansion, self.expansion.n_numbers
+        coef = self.coef * np.append(expansion.spreads[:n], np.ones(expansion.n_terms - n))[:, None]
+        coef /= np.abs(coef).max(initial=0.0) or 1.0  # so that squares cannot overflow
+        # A column's indicators exclude each other, and its number is at the mean where it is missing.
+        shares = np.append(np.ones(n), expansion.means[n:])[:, None]
+        squares, means = np.zeros((2, expansion.n_columns, self.n_outputs))
+        np.add.at(squares, expansion.sources, shares * coef**2)
+        np.add.at(means, expansion.sources[n:], (shares * coef)[n:])
+        deviations: Floats = np.sqrt(np.maximum(squares - means**2, 0.0).sum(axis=1))
+        return deviations / (float(deviations.sum()) or 1.0)
+
     def leverages(self, values: Matrix) -> Floats:
         """z'(Z'WZ)^-1 z for each row: the variance of its fitted value, in units of the noise's."""
         assert self.inference is not None

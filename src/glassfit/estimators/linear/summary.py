@@ -53,7 +53,7 @@ def summarise(
     """A row a term, in the order of the table's columns; for several classes, that for each of `labels`."""
     require_polars_threads("A summary")
     expansion, frames = model.expansion, []
-    order = np.append(0, 1 + np.argsort(expansion.sources, kind="stable"))[int(not model.has_intercept) :]
+    order = np.append(0, 1 + expansion.column_order)[int(not model.has_intercept) :]
     for output in range(model.n_outputs):
         slopes, intercept = model.coef[:, output], model.intercept[output]
         coef = np.append(intercept, slopes)

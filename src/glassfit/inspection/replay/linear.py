@@ -49,7 +49,7 @@ def replay(
     batches = Batches(all_rows.n_rows, trace.details.get("batch_size", all_rows.n_rows), training.seed)
     units = "original" if trace.solver == "gd" and not terms.standardize else "standardized"
 
-    frames = []
+    order, frames = np.append(0, 1 + model.model_.expansion.column_order), []
     for step in steps:
         columns: dict[str, Any] = {"step": np.full(len(rows), step), "row": training.row_numbers[rows]}
         batch_objective = objective
@@ -62,7 +62,8 @@ def replay(
             columns["weight"] = training.weight[rows]
         with one_blas_thread(), np.errstate(all="ignore"):
             by_row = _by_row(all_rows.whole.take(rows).packed(), objective, states[step])
-            by_step = _by_step(batch_objective, states[step], states[step + 1] if step < last else None, h)
+            following = states[step + 1] if step < last else None
+            by_step = _by_step(batch_objective, states[step], following, h, order)
         for output, (own_rows, own_step) in enumerate(zip(by_row, by_step, strict=True)):
             frame = pl.DataFrame(columns | own_rows).with_columns(**own_step, units=pl.lit(units))
             if len(by_row) > 1:
@@ -122,14 +123,15 @@ def _by_row(block: LinearBlock, objective: Objective, parameters: Floats) -> lis
 
 
 def _by_step(
-    objective: Objective, parameters: Floats, following: Floats | None, h: float
+    objective: Objective, parameters: Floats, following: Floats | None, h: float, order: Ints
 ) -> list[dict[str, pl.Expr]]:
+    """For each output. `order` lists the parameters as they are shown, the intercept first."""
     point = objective.at(parameters)
     update = np.full(parameters.shape, np.nan) if following is None else following - parameters
     quantities = {
         ("W", "b"): parameters,
         ("dW", "db"): point.gradient,
-        ("dW_numeric", "db_numeric"): _central_differences(objective, parameters, h),
+        ("dW_numeric", "db_numeric"): _central_differences(objective, parameters, h, order),
         ("W_update", "b_update"): update,
     }
     outputs = []
@@ -138,19 +140,19 @@ def _by_step(
         if objective.alpha:
             columns["objective"] = pl.lit(point.value)
         for (slopes, intercept), values in quantities.items():
-            entries = [None if np.isnan(value) else value for value in values[output].tolist()]
+            entries = [None if np.isnan(value) else value for value in values[output, order].tolist()]
             columns[slopes] = pl.lit(entries[1:], pl.List(pl.Float64))
             columns[intercept] = pl.lit(entries[0], pl.Float64)
         outputs.append(columns)
     return outputs
 
 
-def _central_differences(objective: Objective, parameters: Floats, h: float) -> Floats:
+def _central_differences(objective: Objective, parameters: Floats, h: float, order: Ints) -> Floats:
     """(L(p + h) - L(p - h)) / 2h, a parameter at a time. A parameter that is held fixed gets NaN."""
     slopes = np.full(parameters.shape, np.nan)
     if not h:
         return slopes
-    for term in np.flatnonzero(objective.terms.active)[: max(1, _MOST_CHECKED // len(parameters))]:
+    for term in order[objective.terms.active[order]][: max(1, _MOST_CHECKED // len(parameters))]:
         for output in range(len(parameters)):
             delta = np.zeros(parameters.shape)
             delta[output, term] = h
