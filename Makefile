@@ -4,8 +4,10 @@ BIN := $(VENV)/bin
 # Real tables for the benchmarks; docs/benchmarks.md describes the folder.
 DATA ?= ../shared/data
 SUITES ?=
+# The oldest release that docs/onnx.md promises.
+OLDEST_ONNXRUNTIME := 1.21.0
 
-.PHONY: demo test test-bounds lint check-wheel bench clean
+.PHONY: demo test test-bounds test-onnx lint check-wheel bench clean
 
 demo: $(VENV)/.core
 	mkdir -p build/demo
@@ -17,6 +19,9 @@ test: $(VENV)/.test
 
 test-bounds: $(VENV)/.test
 	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest -q -n 2 --dist loadfile
+
+test-onnx: $(VENV)/.test build/onnxruntime-$(OLDEST_ONNXRUNTIME)
+	PYTHONPATH=build/onnxruntime-$(OLDEST_ONNXRUNTIME) GLASSFIT_ONNXRUNTIME=$(OLDEST_ONNXRUNTIME) $(BIN)/pytest -q tests/export
 
 check-wheel: $(VENV)/.core
 	rm -rf build/wheel
@@ -34,6 +39,9 @@ bench: $(VENV)/.test $(VENV)/.bench
 
 clean:
 	rm -rf $(VENV) build dist
+
+build/onnxruntime-%: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --no-deps --target $@ onnxruntime==$*
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -37,7 +37,7 @@ def test_calendar_parts_on_every_day_of_five_centuries():
 def test_combinations_lookups_and_projections_to_the_last_bit():
     rng = np.random.default_rng(0)
     numbers = np.where(
-        rng.random((500, 2)) < 0.2, rng.choice([0, np.nan, np.inf], (500, 2)), rng.normal(size=(500, 2))
+        rng.random((500, 2)) < 0.2, rng.choice([0, -0.0, np.nan, np.inf], (500, 2)), rng.normal(size=(500, 2))
     )
     values = np.hstack([numbers, rng.choice([np.nan, -1, 0, 1, 2], (500, 2))])
     slopes, centres, bounds = *rng.normal(size=(2, 3)), np.ones(3)
@@ -90,6 +90,31 @@ def test_more_categories_than_bins():
     code = rng.integers(0, 600, 6000)
     X = pl.DataFrame({"code": code.astype(str)})
     assert_agrees(gf.BoostingRegressor(preset="plain", n_estimators=5).fit(X[:5000], code[:5000] % 7), X)
+
+
+def test_a_root_with_one_leaf_and_one_split():
+    x = np.arange(300.0)[:, None]
+    for y in (np.digitize(x[:, 0], [100, 200]) ** 3, np.digitize(-x[:, 0], [-200, -100]) ** 3):
+        model = gf.BoostingRegressor(preset="plain", n_estimators=1, max_leaf_nodes=3).fit(x, y)
+        assert len(np.unique(model.predict(x))) == 3
+        assert_agrees(model, x)
+
+
+@pytest.mark.parametrize("target", ["number", "four classes"])
+def test_deep_trees_on_large_sets_of_categories(target):
+    rng = np.random.default_rng(0)
+    codes = rng.integers(0, 120, (2, 6000))
+    X = pl.DataFrame({"a": codes[0].astype(str), "b": codes[1].astype(str), "x": rng.normal(size=6000)})
+    y = TARGETS[target](rng.normal(size=120)[codes].prod(axis=0) + 0.2 * X["x"].to_numpy())
+    kind = gf.BoostingRegressor if target == "number" else gf.BoostingClassifier
+    model = kind(preset="plain", n_estimators=40, max_leaf_nodes=40).fit(X, y)
+    assert sum(node.op_type == "TreeEnsemble" for node in gf.to_onnx(model).graph.node) > 1
+    assert_agrees(model, X[:1000])
+
+
+def test_a_divisor_of_minus_zero_is_zero():
+    values = np.array([[1.0, 0.0], [1.0, -0.0], [-1.0, -0.0]])
+    assert compute_derived([Combination((0, 1), "/")], values).ravel().tolist() == [np.inf, np.inf, -np.inf]
 
 
 @needs_data

@@ -52,6 +52,10 @@ class Value:
     def filled(self, fill_value: Any) -> "Value":
         return self.op("IsNaN").choose(fill_value, self)
 
+    def unsigned_zeros(self) -> "Value":
+        """With 0.0 for -0.0. Adding 0.0 would do the same, but an optimiser may drop that."""
+        return self.op("Equal", 0.0).choose(0.0, self)
+
     def between(self, low: Any, high: Any) -> "Value":
         return self.op("Max", low).op("Min", high)
 

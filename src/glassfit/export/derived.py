@@ -21,7 +21,7 @@ def derived_column(values: Value, feature: Derived) -> Value:
     match feature:
         case Combination():
             first, second = (values.columns(column) for column in feature.columns)
-            return first.op(_OPERATORS[feature.operation], second * float(feature.factor))
+            return first.op(_OPERATORS[feature.operation], second.unsigned_zeros() * float(feature.factor))
         case CalendarPart():
             return _calendar_part(values.columns(feature.columns[0]), feature.part)
         case CategoryLookup():

@@ -74,11 +74,12 @@ def _other_spellings(level: str) -> list[str]:
     if number is None:
         return []
     # Python writes 1e-05 and 1e-07, where Polars writes 0.00001 and 1e-7.
-    return [str(number), str(number).replace("e-0", "e-"), np.format_float_positional(number, trim="0")]
+    spellings = [str(number), str(number).replace("e-0", "e-"), np.format_float_positional(number, trim="0")]
+    return spellings if number else [*spellings, "-0.0"]
 
 
 def _from_number(cells: Value, column: Column) -> Value:
     if column.kind != "category":
         return cells
     keys = np.array([*map(_number_of, column.levels), np.nan], np.float64)
-    return cells.op("IsNaN").choose(np.nan, cells.map(keys, int(UNSEEN)).cast(DOUBLE))
+    return cells.op("IsNaN").choose(np.nan, cells.unsigned_zeros().map(keys, int(UNSEEN)).cast(DOUBLE))

@@ -27,7 +27,7 @@ class Combination:
 
     def compute(self, values: Matrix) -> Floats:
         a, b = (np.asarray(values[:, column], np.float64) for column in self.columns)
-        combined: Floats = _OPERATIONS[self.operation](a, self.factor * b)
+        combined: Floats = _OPERATIONS[self.operation](a, self.factor * (b + 0.0))  # -0.0 + 0.0 is 0.0
         return combined
 
     def describe(self, names: list[str], classes: list[str]) -> str:
