@@ -40,6 +40,15 @@ def test_linear_and_kernel_fits_agree_to_rounding(estimator, target, weight):
     np.testing.assert_equal(getattr(spread, "support_", None), getattr(local, "support_", None))
 
 
+def test_high_leverage_does_not_choose_the_penalty():
+    rng = np.random.default_rng(34)
+    values = rng.normal(size=(550, 48))
+    y = (values[:, :15].sum(axis=1) + rng.normal(size=550))[:50]
+    model = gf.dask.fit(gf.LinearRegressor("auto"), da.from_array(values[:50], (25, 48)), y)
+    assert model.alpha_ == gf.LinearRegressor("auto").fit(values[:50], y).alpha_
+    assert "high leverage" in model.trace_.choices[0].reason
+
+
 def test_columns_are_matched_by_position_however_they_are_cut():
     values, y = X[["b", "count"]].to_numpy(float), TARGETS["amount"]
     expected = gf.LinearRegressor().fit(values, y, WEIGHT).coef_

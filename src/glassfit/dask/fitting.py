@@ -13,7 +13,7 @@ from glassfit.dask.boosting.fit import fit_boosting
 from glassfit.dask.boosting.plan import refuse_lacking
 from glassfit.dask.kernel import fit_kernel_ridge
 from glassfit.dask.linear import fit_linear
-from glassfit.dask.partitions import open_pieces
+from glassfit.dask.partitions import open_parts
 from glassfit.dask.reader import RowsChanged
 from glassfit.dask.table import ClusterTable
 from glassfit.dask.tasks import Tasks, check_workers
@@ -76,17 +76,17 @@ def fit(
     client, seed = _current_client(), seed_of(getattr(estimator, "random_state", 0))
     check_workers(client)
     name = y if isinstance(y, str) else target_name(y)
-    pieces = open_pieces(client, X, y, sample_weight, ("X", "y", "sample_weight"))
+    parts = open_parts(client, X, y, sample_weight, ("X", "y", "sample_weight"))
     validation = []
     if X_val is not None:
         names = "X_val", "y_val", "sample_weight_val"
-        validation = open_pieces(client, X_val, y_val, sample_weight_val, names)
+        validation = open_parts(client, X_val, y_val, sample_weight_val, names)
     try:
-        training, model, trace = _fit_pieces(estimator, Tasks(client), pieces, validation, name, seed)
+        training, model, trace = _fit_parts(estimator, Tasks(client), parts, validation, name, seed)
     except RowsChanged:
         # A shuffle or a join orders its rows differently each time, so the workers must keep them.
-        pieces, validation = (list(dask.persist(*each, scheduler=client)) for each in (pieces, validation))
-        training, model, trace = _fit_pieces(estimator, Tasks(client), pieces, validation, name, seed)
+        parts, validation = (list(dask.persist(*each, scheduler=client)) for each in (parts, validation))
+        training, model, trace = _fit_parts(estimator, Tasks(client), parts, validation, name, seed)
     return estimator._set_fitted(training, model, replace(trace, seconds=time.perf_counter() - started))
 
 
@@ -126,12 +126,12 @@ def _current_client() -> Client:
         raise InputError("There is no Dask client. Create a dask.distributed.Client first.") from None
 
 
-def _fit_pieces(
-    estimator: Estimator, tasks: Tasks, pieces: list[Delayed], validation: list[Delayed], name: str, seed: int
+def _fit_parts(
+    estimator: Estimator, tasks: Tasks, parts: list[Delayed], validation: list[Delayed], name: str, seed: int
 ) -> tuple[Training, Any, Trace]:
-    table = ClusterTable.open(tasks, pieces, estimator, name)
+    table = ClusterTable.open(tasks, parts, estimator, name)
     scored = [validation] if estimator._family.is_staged else []
     training, model, trace = _FITS[estimator._family](estimator, table, seed, *scored)
-    facts = {"partitions": len(pieces), "workers": len(tasks.client.nthreads())}
+    facts = {"partitions": len(parts), "workers": len(tasks.client.nthreads())}
     details = trace.details | {"cluster": facts | trace.details.get("cluster", {})}
     return training, model, replace(trace, n_rows=table.n_rows, details=details)

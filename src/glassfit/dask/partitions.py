@@ -36,7 +36,7 @@ def checked_table(X: Any, name: str) -> Any:
     return X if X.numblocks[1] == 1 else X.rechunk({1: -1})
 
 
-def open_pieces(client: Client, X: Any, y: Any, weight: Any, names: Sequence[str]) -> list[Delayed]:
+def open_parts(client: Client, X: Any, y: Any, weight: Any, names: Sequence[str]) -> list[Delayed]:
     """`y` and `weight` may name columns of `X`, which then leave it. `names` are those of all three."""
     X = checked_table(X, names[0])
     if y is None:

@@ -30,10 +30,10 @@ from glassfit.tables.summary import MatrixSummary
 
 @dataclass
 class ClusterTable:
-    """`pieces` and `places` leave out the partitions that have no rows to fit."""
+    """`parts` and `places` leave out the partitions that have no rows to fit."""
 
     tasks: Tasks
-    pieces: list[Delayed]
+    parts: list[Delayed]
     places: list[PartPlacement]
     sizes: list[int]
     reader: Reader
@@ -44,7 +44,7 @@ class ClusterTable:
     def open(
         cls,
         tasks: Tasks,
-        pieces: list[Delayed],
+        parts: list[Delayed],
         estimator: Estimator,
         name: str,
         like: "ClusterTable | None" = None,
@@ -53,7 +53,7 @@ class ClusterTable:
         progress.report("Counting the rows", 0, 1)
         categorical = None if like else getattr(estimator, "categorical_features", None)
         request = StatsRequest(name, is_classifier(estimator), categorical, learns=like is None)
-        stats: TableStatistics = tasks.total(tasks.map(partial(collect_stats, request), pieces), operator.add)
+        stats: TableStatistics = tasks.total(tasks.map(partial(collect_stats, request), parts), operator.add)
         if stats.error:
             raise stats.error
         if (contents := stats.contents) is None:
@@ -72,8 +72,8 @@ class ClusterTable:
             reader = Reader(contents.schema(), owner, estimator._allows_infinity, name, task, weighted)
         starts = accumulate(stats.lengths, initial=0), stats.lengths, accumulate(stats.n_kept, initial=0)
         places, used = list(map(PartPlacement, *starts)), np.flatnonzero(stats.n_kept).tolist()
-        pieces, places = [pieces[at] for at in used], [places[at] for at in used]
-        return cls(tasks, pieces, places, [stats.n_kept[at] for at in used], reader, contents, factor)
+        parts, places = [parts[at] for at in used], [places[at] for at in used]
+        return cls(tasks, parts, places, [stats.n_kept[at] for at in used], reader, contents, factor)
 
     @property
     def n_rows(self) -> int:
@@ -82,7 +82,7 @@ class ClusterTable:
     def _map(self, function: Callable[..., Any], own: Sequence[tuple[Any, ...]] | None) -> list[Future]:
         own = own or [()] * len(self.places)
         arguments = [(place, *mine) for place, mine in zip(self.places, own, strict=True)]
-        return self.tasks.map(partial(self.reader.apply, function), self.pieces, arguments)
+        return self.tasks.map(partial(self.reader.apply, function), self.parts, arguments)
 
     def total(self, function: Callable[[Part], Any]) -> Any:
         """One pass: the sum of `function(part)`, in which lists join and tuples add by position."""
