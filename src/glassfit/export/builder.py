@@ -115,7 +115,8 @@ class Graph:
             for key, value in attributes.items()
         }
         result = self._free(f"{operator}_{len(self._nodes)}")
-        self._nodes.append(helper.make_node(operator, names, [result], domain=domain, **attributes))
+        # onnxruntime 1.21 names a fused node after its source, and fails if two come out alike.
+        self._nodes.append(helper.make_node(operator, names, [result], result, domain=domain, **attributes))
         return Value(self, result)
 
     def _constant(self, value: Any) -> str:
