@@ -4,6 +4,7 @@ import itertools
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import glassfit as gf
@@ -77,3 +78,14 @@ def test_bad_input_is_one_message(fit, flags, table, message):
     status, out, err = fit("-t", "amount", *flags, table=table)
     assert (status, out) == (2, "")
     assert message in err
+
+
+def test_a_partitioned_folder_with_text_and_a_stored_index(fit):
+    at = np.random.default_rng(0).permutation(200)
+    columns = {"fee": [f"{row}.5" for row in at], "year": 2020 + at % 3}
+    price = [f"${row + 10 * (row % 3)}K" for row in at]
+    pd.DataFrame(columns | {"price": price}, index=at).to_parquet("years", partition_cols=["year"])
+    status, out, err = fit("-t", "price", "--model", "linear", "--json", table="years")
+    assert status == 0, err
+    assert json.loads(out)["features"] == ["fee", "year"]
+    assert gf.load("years.glassfit").coef_ == pytest.approx([1000, 10_000], rel=1e-3)

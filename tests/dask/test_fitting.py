@@ -152,3 +152,30 @@ def test_a_worker_with_another_version_is_refused(client, monkeypatch):
     late = tasks.Tasks(client)  # as for a worker that joins in the middle of a fit
     with pytest.raises(gf.InputError, match=message):
         late.gather(late.map(abs, [1]))
+
+
+def test_text_is_typed_from_all_partitions_together():
+    """Only the last partition shows the order of the dates, and that the comma is decimal."""
+    at = np.arange(60)
+    text = pd.DataFrame(
+        {
+            "day": [f"{1 + row % 12 + 12 * (row > 55):02}/03/2022" for row in at],
+            "fee": [f"{1 + row % 9},{'5' if row > 55 else '250'}" for row in at],
+            "t": pd.date_range("2024", periods=60, freq="h", tz="America/Denver"),
+            "code": pd.Categorical([f"{row % 3}.5" for row in at]),
+        }
+    )
+    with pytest.warns(gf.DataWarning, match="Text is read as"):
+        local, spread = both(
+            gf.LinearRegressor(), text, pd.Series([f"${row}.5K" for row in at]), at=(0, 20, 40)
+        )
+    assert spread.schema_ == local.schema_
+    assert [column.kind for column in spread.schema_.columns] == ["date", "number", "date", "category"]
+    np.testing.assert_allclose(spread.predict(text), 1000 * at + 500, atol=1)
+
+
+def test_a_partition_whose_target_has_its_labels_in_another_order():
+    table = dd.from_pandas(X[["b"]], npartitions=2)
+    y = dd.from_pandas(TARGETS["amount"], npartitions=2).map_partitions(lambda part: part[::-1])
+    with pytest.warns(gf.DataWarning, match="index labels of X in another order"):
+        gf.dask.fit(gf.LinearRegressor(), table, y)

@@ -113,8 +113,8 @@ def test_a_column_that_no_model_can_read_is_named(cells):
 
 
 def test_a_keyword_for_files_is_not_ignored_in_silence():
-    study = quick_fit(houses(60), "price", missing="-999")
-    assert any(note.startswith("missing= has no effect") for note in study.notes)
+    study = quick_fit(houses(60), "price", encoding="cp1252")
+    assert any(note.startswith("encoding= has no effect") for note in study.notes)
     with pytest.warns(gf.DataWarning, match="sep= has no effect"):
         study.predict(houses(60), sep=";")
 

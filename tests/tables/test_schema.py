@@ -42,11 +42,6 @@ def test_codes_and_the_word_none_stay_categories():
     assert [column.levels for column in schema.columns] == [("00501", "01234"), ("None", "Some"), ()]
 
 
-def test_numbers_that_a_stray_word_made_text_get_a_notice():
-    with pytest.warns(gf.DataWarning, match=r"'a' holds numbers as text, but also 'n/a' \(row 30\)"):
-        schema_of(pl.DataFrame({"a": [*map(str, range(30)), "n/a"]}))
-
-
 def with_long_numbers(wholes):
     return [
         np.array(wholes)[:, None],
@@ -81,12 +76,10 @@ def test_declared_categories_match_across_integer_float_and_text():
 def test_a_moment_has_one_value_in_every_form():
     moment = datetime.datetime(2024, 3, 1, 12, 0, 0, 250_000)
     schema = schema_of(pl.DataFrame({"t": [moment]}))
-    in_seoul = pd.Series([moment]).dt.tz_localize("UTC").dt.tz_convert("Asia/Seoul")
     for cells in (
         pd.Series([moment], dtype="M8[ns]"),
         pd.Series([moment], dtype=object),
         [moment.isoformat()],
-        in_seoul,
     ):
         assert schema.encode(pd.DataFrame({"t": cells})).item() == 1709294400.25
 

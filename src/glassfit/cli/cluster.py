@@ -1,5 +1,6 @@
 """`glassfit fit --scheduler`: one family, fitted on a Dask cluster and scored on held-out rows."""
 
+import contextlib
 import re
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,9 +18,11 @@ from glassfit.runtime.atomic import check_output
 from glassfit.runtime.errors import InputError, listing
 from glassfit.runtime.keywords import flag
 from glassfit.study.data.columns import is_identifier
+from glassfit.study.data.conversion import as_polars
 from glassfit.study.data.prepare import named_columns
 from glassfit.study.data.splits import Fold
 from glassfit.study.data.target import learn_target
+from glassfit.study.data.text_columns import with_inferred_types
 from glassfit.study.evaluation.baselines import Baselines
 from glassfit.study.evaluation.held_out import HeldOut
 from glassfit.study.evaluation.summaries import metric_frame
@@ -27,8 +30,11 @@ from glassfit.study.files import save
 from glassfit.study.options import Options
 from glassfit.study.selection.settings import family_candidates
 from glassfit.study.wording import count, joined
+from glassfit.tables.dtypes.text import FEW_LABELS
 from glassfit.tables.metadata import RowMetadata
 from glassfit.tables.names import find_column
+from glassfit.tables.options import ReadOptions
+from glassfit.tables.record import ReadContext
 
 if TYPE_CHECKING:
     from glassfit.dask.parquet import HoldoutSplit
@@ -112,6 +118,8 @@ def _fit(
             f"{count(rows.height, 'usable row')} is too few to hold some out and fit on the rest."
         )
     column, everyone = rows["y"].alias(name), np.arange(rows.height)
+    if options.task == "regression" or (options.task is None and column.n_unique() > FEW_LABELS):
+        column = _typed(column.to_frame(), name)[name]
     target = learn_target(column, everyone, options, notes)
     metadata = RowMetadata(target.encode(column, everyone), rows["weight"].to_numpy())
     fold = Fold(*(np.flatnonzero(rows[role].to_numpy()) for role in ("sampled", "held")))
@@ -151,7 +159,9 @@ def _open(
     )
     categorical = [find_column(name, columns, "categorical") for name in categorical]
     features = [name for name in columns if name not in (target, weight, *drop)]
-    head = pl.from_pandas(frame[[*features, target]].partitions[0].map_partitions(_head).compute())
+    head = as_polars(frame[[*features, target]].partitions[0].map_partitions(_head).compute())
+    with contextlib.suppress(InputError):  # the fit judges the text by every row
+        head = _typed(head, target)
     y = head[target].rank().fill_null(0).to_numpy()
     wanted = {*use, *categorical}
     if keys := [name for name in features if name not in wanted and is_identifier(head[name], y)]:
@@ -160,6 +170,11 @@ def _open(
         raise InputError(f"No column is left to predict {target!r} from. See --drop and --use.")
     split = HoldoutSplit(pattern, features, target, weight, options.seed)
     return split, features, target, [name for name in categorical if name in features]
+
+
+def _typed(table: pl.DataFrame, target: str) -> pl.DataFrame:
+    """With its text read as the fit will read it, which also gives the notices."""
+    return with_inferred_types(table, ReadContext(ReadOptions(), None, []), (), target)[0]
 
 
 def _head(part: Any) -> Any:

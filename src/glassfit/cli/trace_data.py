@@ -68,11 +68,10 @@ def _of_estimator(
             f"Give its table with --data, and the target's column with --target."
         )
     schema, options = model.schema_, ReadOptions(**reading)
-    # What was text in the fit stays text, even if it looks like numbers or like yes and no.
-    text = [column.name for column in schema.columns if column.kind == "category" and schema.named]
+    # Classes that were text in the fit stay text, even if they look like numbers.
     if any(isinstance(label, str) for label in model._task.labels):
-        text.append(roles.target)
-    table = load_table(data, replace(options, categorical=(*options.categorical, *text)))[0]
+        options = replace(options, categorical=(*options.categorical, roles.target))
+    table = load_table(data, options, schema.reading() if schema.named else None)[0]
 
     y = table[find_column(roles.target, table.columns, "target")]
     weight, groups = _column(table, roles.weight, "weight"), _column(table, roles.group, "group")

@@ -20,6 +20,7 @@ from glassfit.runtime.hashing import stream, uniforms
 from glassfit.runtime.keywords import keyword
 from glassfit.runtime.limits import MAX_CLASSES
 from glassfit.runtime.threads import thread_count
+from glassfit.tables.names import is_stored_index
 
 _HELD_SHARE = 0.2
 _MOST_GATHERED = 200_000  # held-out targets, and as many of the training rows'
@@ -56,9 +57,9 @@ def connected(scheduler: str, n_jobs: int | None) -> Iterator[Client]:
 
 
 def open_files(pattern: str, columns: Sequence[str] | None = None) -> dd.DataFrame:
-    """The Parquet files that match a pattern, or that lie in a folder."""
+    """The Parquet files that match a pattern, or that lie in a folder. A named index is a column."""
     try:
-        frame = dd.read_parquet(pattern, columns=columns)
+        frame = dd.read_parquet(pattern, columns=columns, index=False)
         has_columns = len(frame.columns) > 0
     except (OSError, ValueError, ImportError, pyarrow.ArrowException) as error:
         cause = f"{error.__cause__ or error}\n".splitlines()[0][:200]
@@ -67,7 +68,11 @@ def open_files(pattern: str, columns: Sequence[str] | None = None) -> dd.DataFra
         ) from error
     if not has_columns:
         raise InputError(f"No Parquet file matches {pattern!r}.")
-    return frame
+    frame = frame[[name for name in frame.columns if not is_stored_index(name)]]
+    # Dask makes a category of each `year=2021` in the paths. Only those have known values.
+    keys = [name for name, dtype in frame.dtypes.items() if dtype == "category" and frame[name].cat.known]
+    kinds = {name: frame.dtypes[name].categories.dtype.kind for name in keys}
+    return frame.astype({name: "Int64" if kind == "i" else "string" for name, kind in kinds.items()})
 
 
 class RowRoles(NamedTuple):

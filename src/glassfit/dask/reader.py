@@ -91,7 +91,8 @@ class Reader:
         with collecting_warnings() as notices:
             values = self.schema.encode(raw.X, self.owner, rows)
         cells = read_column(raw.y, self.target_name, place.length)[0]
-        target = self.task.encode(cells, self.target_name, rows)
+        with collecting_warnings():  # the first pass has given them
+            target = self.task.encode(cells, self.target_name, rows)
 
         matrices = [values, *(column[:, None] for column in (target, weight) if column is not None)]
         seen = MatrixSummary(

@@ -11,14 +11,22 @@ from numpy.typing import NDArray
 from glassfit.dask.partitions import RawPart
 from glassfit.runtime import limits
 from glassfit.runtime.arrays import Floats, Ints
-from glassfit.runtime.errors import InputError, listing, renumbered
+from glassfit.runtime.errors import DataWarning, InputError, collecting_warnings, listing, renumbered, warn
 from glassfit.runtime.sums import total_weight
 from glassfit.tables.cells import Cells, Kind
-from glassfit.tables.columns import Column
-from glassfit.tables.frames import Frame, default_names, open_frame
-from glassfit.tables.schema import Schema, column_of, declared_categories, label_counts, training_cells
+from glassfit.tables.dtypes.text import LabelCounts, count_labels, estimator_context
+from glassfit.tables.dtypes.zones import common_zone
+from glassfit.tables.frames import Frame, default_names, open_frame, warn_of_misalignment
+from glassfit.tables.schema import (
+    Schema,
+    column_of_values,
+    columns_of_labels,
+    declared_categories,
+    training_cells,
+)
 from glassfit.tables.targets import checked_weights, class_labels, finite_numbers, read_column
 
+_MOST_NOTICES = 5  # each partition may give its own example
 MOST_LEVELS = 1_000_000  # every level is sent to the driver, and from there to every worker
 
 
@@ -37,6 +45,8 @@ class ColumnStats(NamedTuple):
     kind: Kind | None
     precision: float
     loose: bool
+    declared: bool
+    zone: str
     counts: Counter[Any]
     notices: list[str]
 
@@ -47,15 +57,20 @@ class ColumnStats(NamedTuple):
                 f"Column {name!r} holds {kinds[0]} in one partition and {kinds[1]} in another. "
                 f"Give it one type, or list it in categorical_features."
             )
+        if self.kind == other.kind and bool(self.zone) != bool(other.zone):
+            raise InputError(f"Column {name!r} has a time zone in one partition and none in another.")
         counts = self.counts + other.counts
         _check_levels(name, len(counts))
         precision = max(self.precision, other.precision)
         notices = self.notices or other.notices
-        return ColumnStats(self.kind or other.kind, precision, self.loose or other.loose, counts, notices)
+        loose, declared = self.loose or other.loose, self.declared or other.declared
+        zone = common_zone({self.zone, other.zone} - {""})
+        return ColumnStats(self.kind or other.kind, precision, loose, declared, zone, counts, notices)
 
-    def column(self, name: str) -> Column:
+    def as_cells(self) -> Cells:
+        """Cells of the column's type, without any rows."""
         cells = Cells(self.kind or "number", np.empty(0), list(self.counts), self.precision, self.loose)
-        return column_of(name, cells, np.array(list(self.counts.values()), np.int64))
+        return cells._replace(zone=self.zone, declared=self.declared)
 
 
 class ValueStats(NamedTuple):
@@ -63,15 +78,29 @@ class ValueStats(NamedTuple):
 
     names: list[str]
     named: bool
+    numbered: bool
     columns: list[ColumnStats]
     targets: NDArray[Any]
     weight_range: Floats
     total_weight: Fraction
+    notices: list[str]
 
     def schema(self) -> Schema:
         """For now every column may have missing values, so that encoding fills none."""
-        columns = (seen.column(name) for name, seen in zip(self.names, self.columns, strict=True))
-        return Schema(tuple(replace(column, has_missing=True) for column in columns), self.named)
+        columns, categories, notices = {}, {}, list[str]()
+        for name, seen in zip(self.names, self.columns, strict=True):
+            if (cells := seen.as_cells()).kind == "category":
+                categories[name] = (
+                    cells,
+                    LabelCounts(cells.labels, np.array([*seen.counts.values()], np.int64)),
+                )
+            else:
+                columns[name] = column_of_values(name, cells)
+        with estimator_context(notices) as context:
+            columns |= columns_of_labels(categories, context)
+        warn(DataWarning, notices)
+        ordered = tuple(replace(columns[name], has_missing=True) for name in self.names)
+        return Schema(ordered, self.named, self.numbered)
 
 
 @dataclass(frozen=True)
@@ -123,7 +152,7 @@ def collect_stats(request: StatsRequest, raw: RawPart) -> TableStatistics:
 
 
 def _contents(request: StatsRequest, raw: RawPart, weight: Floats | None, rows: Ints | None) -> ValueStats:
-    frame = open_frame(raw.X)
+    frame = open_frame(raw.X).without_stored_index()
     limits.check_columns(frame.n_columns)
     if not frame.n_columns:
         raise InputError("The table is empty: it has no column besides the target.")
@@ -132,18 +161,23 @@ def _contents(request: StatsRequest, raw: RawPart, weight: Floats | None, rows: 
     examined = enumerate(names) if request.learns else ()
     columns = [_column_stats(frame, at, name, at in declared, rows) for at, name in examined]
     cells = read_column(raw.y, request.target_name, frame.n_rows)[0]
-    if request.classifies:
-        targets = class_labels(cells, request.target_name, rows)[0]
-        limits.check_classes(len(targets))
-    else:
-        targets = _range(finite_numbers(cells, request.target_name, rows))
+    with collecting_warnings() as caught:
+        warn_of_misalignment(raw.X, y=raw.y, sample_weight=raw.weight)
+        if request.classifies:
+            targets = class_labels(cells, request.target_name, rows)[0]
+            limits.check_classes(len(targets))
+        else:
+            targets = _range(finite_numbers(cells, request.target_name, rows))
     weights, total = _range(np.ones(1) if weight is None else weight), total_weight(frame.n_rows, weight)
-    return ValueStats(names, frame.names is not None, columns, targets, weights, total)
+    notices = [line for warning in caught for line in str(warning).splitlines()]
+    return ValueStats(
+        names, frame.names is not None, frame.numbered, columns, targets, weights, total, notices
+    )
 
 
 def _column_stats(frame: Frame, at: int, name: str, is_declared: bool, rows: Ints | None) -> ColumnStats:
     cells, notices = training_cells(frame, at, name, is_declared)
-    counts = label_counts(cells, rows)
+    counts = count_labels(cells, rows).counts if cells.kind == "category" else np.empty(0, np.int64)
     met = np.flatnonzero(counts).tolist()
     _check_levels(name, len(met))
     # Text with nothing but missing values passes for numbers.
@@ -151,14 +185,16 @@ def _column_stats(frame: Frame, at: int, name: str, is_declared: bool, rows: Int
     levels: Counter[Any] = Counter()
     for code in met:
         levels[cells.labels[code]] += int(counts[code])
-    return ColumnStats(None if is_blank else cells.kind, cells.precision, cells.loose, levels, notices)
+    kind = None if is_blank else cells.kind
+    return ColumnStats(kind, cells.precision, cells.loose, cells.declared, cells.zone or "", levels, notices)
 
 
 def _check_levels(name: str, n_levels: int) -> None:
     if n_levels > MOST_LEVELS:
         raise InputError(
             f"Column {name!r} has over {MOST_LEVELS:,} categories, the limit on a cluster. "
-            f"Drop it if it is an identifier, or else pool its rare values."
+            f"Drop it if it is an identifier, convert it if it holds numbers or dates, "
+            f"or else pool its rare values."
         )
 
 
@@ -185,4 +221,5 @@ def _merged(first: ValueStats, second: ValueStats, request: StatsRequest) -> Val
         targets=targets,
         weight_range=_range(np.concatenate([first.weight_range, second.weight_range])),
         total_weight=first.total_weight + second.total_weight,
+        notices=list(dict.fromkeys(first.notices + second.notices))[:_MOST_NOTICES],
     )

@@ -60,7 +60,7 @@ class ClusterTable:
             if sum(stats.lengths):
                 raise InputError("Every sample weight is zero; at least one must be positive.")
             raise InputError("X_val has no rows." if like else "The table is empty: it has no rows.")
-        warn(DataWarning, [notice for seen in contents.columns for notice in seen.notices])
+        warn(DataWarning, [*contents.notices, *(line for seen in contents.columns for line in seen.notices)])
 
         factor = max(1.0, float(sum(stats.n_kept) / contents.total_weight))
         weighted = None if (contents.weight_range * factor == 1).all() else factor
@@ -121,7 +121,7 @@ class ClusterTable:
         if n_classes and class_weight is None:
             training = with_classes_checked(training.weighted(totals), None)
         own = MatrixSummary(*(counts[: len(columns)] for counts in seen))
-        schema = complete_schema(columns, self.contents.named, own, np.concatenate(samples))
+        schema = complete_schema(self.reader.schema, own, np.concatenate(samples))
         self.reader = replace(self.reader, schema=schema)
         keys = [*schema.names, TARGET_KEY, WEIGHT_KEY][: len(seen.digests)]
         training = replace(training.weighted(totals), schema=schema, fingerprint=seen.fingerprint(keys))

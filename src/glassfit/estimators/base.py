@@ -34,7 +34,7 @@ from glassfit.runtime.errors import FitWarning, InputError, listing, warn
 from glassfit.runtime.finite import all_finite
 from glassfit.runtime.storable import NAME_BY_TYPE, require
 from glassfit.runtime.threads import thread_count
-from glassfit.tables.frames import open_frame
+from glassfit.tables.frames import open_frame, warn_of_misalignment
 from glassfit.tables.metadata import RowMetadata
 from glassfit.tables.schema import Schema, learn_schema
 from glassfit.tables.summary import summarize
@@ -146,6 +146,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         if frame.matrix is None:
             size = f"A table of {frame.n_rows:,} rows and {frame.n_columns:,} columns"
             limits.require_memory(8 * frame.n_rows * frame.n_columns, size)
+        warn_of_misalignment(frame, y=y, sample_weight=sample_weight, base_margin=base_margin, groups=groups)
         weight, rows, factor = read_weights(sample_weight, frame.n_rows)
         if fitted:
             schema, values = self.schema_, self.schema_.encode(frame, type(self).__name__, rows, n_threads)
@@ -353,6 +354,20 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         """
         return self.predict_raw(X)
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """scikit-learn's default score.
+
+        Args:
+            X: The rows to predict.
+            y: Their true targets.
+            sample_weight: A weight for each row.
+
+        Returns:
+            R squared.
+        """
+        warn_of_misalignment(X, y=y, sample_weight=sample_weight)
+        return float(super().score(X, y, sample_weight))
+
 
 class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     def decision_function(self, X: Any) -> Floats:
@@ -376,6 +391,20 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
             One of `classes_` for each row.
         """
         return self._labels(self.predict_raw(X))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """scikit-learn's default score.
+
+        Args:
+            X: The rows to predict.
+            y: Their true targets.
+            sample_weight: A weight for each row.
+
+        Returns:
+            The share of rows whose class is predicted right.
+        """
+        warn_of_misalignment(X, y=y, sample_weight=sample_weight)
+        return float(super().score(X, y, sample_weight))
 
     def _labels(self, raw: Floats) -> NDArray[Any]:
         positions = raw.argmax(axis=1) if raw.ndim == 2 else (raw > 0).view(np.uint8)

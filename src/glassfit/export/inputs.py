@@ -11,6 +11,7 @@ MATRIX_INPUT = "X"
 # A string tensor has no null. These are the empty string, and what Python's missing values become as text.
 MISSING_TEXT = ("", "None", "nan", "<NA>")
 _MISSING = -2
+_CLOCK_MEANING = "Seconds since 1970-01-01 by the local clock, as training had no time zone; NaN if missing."
 _MEANINGS = {
     "number": "A number; NaN if missing.",
     "boolean": "1 for true, 0 for false; NaN if missing.",
@@ -50,13 +51,18 @@ def encoded(graph: Graph, schema: Schema) -> Value:
 
 def _own_input(graph: Graph, column: Column) -> Value:
     is_text = column.kind == "category"
-    cells = graph.input(column.name, STRING if is_text else DOUBLE, None, _MEANINGS[column.kind])
+    meaning = _CLOCK_MEANING if column.zone == "" else _MEANINGS[column.kind]
+    cells = graph.input(column.name, STRING if is_text else DOUBLE, None, meaning)
     if not is_text:
         return cells
     code_of = dict.fromkeys(MISSING_TEXT, _MISSING)
     for code, level in enumerate(column.levels):
         code_of |= dict.fromkeys(_other_spellings(level), code)
-    code_of |= {level: code for code, level in enumerate(column.levels)}
+    own = {level: code for code, level in enumerate(column.levels)}
+    if column.format:
+        code_of |= dict.fromkeys(column.format.missing, _MISSING)
+        code_of |= {label: own[level] for label, level in column.format.spellings if level in own}
+    code_of |= own
     codes = cells.map(np.array(list(code_of), object), int(UNSEEN), list(code_of.values()))
     return codes.op("Equal", _MISSING).choose(np.nan, codes.cast(DOUBLE))
 

@@ -30,7 +30,7 @@ def build(model: Any) -> ModelProto:
     estimator._check_fitted()
     scorer = model._scorer() if isinstance(model, Study) else Scorer.of_estimator(estimator)
     graph = Graph(input_names(estimator.schema_))
-    values = encoded(graph, estimator.schema_)
+    values = encoded(graph, scorer.schema)
     metadata = {"columns": json.dumps(estimator.schema_.names)}
     if scorer.target.task.is_regression:
         _regression(values, scorer)

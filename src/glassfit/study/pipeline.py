@@ -95,13 +95,14 @@ def open_problem(data: Any, options: Options, reading: ReadOptions) -> tuple[Pro
     with collecting_warnings() as caught:
         needed = (options.target, options.weight, options.group, options.time, *options.slice)
         unread = [name for name in options.drop if folded(name) not in map(folded, filter(None, needed))]
-        table, source = open_source(data, reading, unread, options.target)
+        has_classes = options.task not in (None, "regression")
+        table, source = open_source(data, reading, unread, options.target, has_classes)
         _require_target(options.target, table.columns, caught)
         if hasattr(data, "iloc") and getattr(data.dtypes.get(options.target), "name", "") == "category":
             options = replace(options, task=options.task or "classification")
         declared = [find_column(name, table.columns, "categorical") for name in reading.categorical]
         problem = prepare(table, options, declared, notes)
-    notices = [line for warning in caught for line in str(warning).splitlines()]
+    notices = list(dict.fromkeys(line for warning in caught for line in str(warning).splitlines()))
     warn(DataWarning, notices)
     return problem, source, [*source.reading.describe(), *notices, *notes]
 

@@ -217,7 +217,7 @@ class Study:
             keep: Columns to pass through, such as an identifier.
             explain: Add each row's top three reasons.
             allow_blank: Score a table even if a column that was never blank in training is all blank.
-            reading: Keywords of `read_table`, for a file.
+            reading: Keywords of `read_table`.
 
         Returns:
             A row for each row: `prediction`, then `lower` and `upper` or a `p_<class>` each, then `flags`.
@@ -244,7 +244,7 @@ class Study:
             keep: Columns to pass through, such as an identifier.
             explain: Add each row's top three reasons.
             allow_blank: Score a table even if a column that was never blank in training is all blank.
-            reading: Keywords of `read_table`, for a file.
+            reading: Keywords of `read_table`.
 
         Returns:
             The frames that together are the result of `predict`, in order.
@@ -264,7 +264,7 @@ class Study:
         Args:
             data: The study's table, if it has moved or was never a file.
             refit: Afterwards, refit the chosen model on all rows.
-            reading: Keywords of `read_table`, for a file.
+            reading: Keywords of `read_table`.
 
         Returns:
             Every metric on the test set, with its interval, and which look this is.
@@ -301,7 +301,7 @@ class Study:
 
         Args:
             data: The study's table, if it has moved or was never a file.
-            reading: Keywords of `read_table`, for a file.
+            reading: Keywords of `read_table`.
 
         Returns:
             The whole table, test set included.
@@ -319,7 +319,7 @@ class Study:
 
         Args:
             data: The study's table, if it has moved or was never a file.
-            reading: Keywords of `read_table`, for a file.
+            reading: Keywords of `read_table`.
 
         Returns:
             The features, the target on the model's scale, the weights or `None`, and the rows' numbers.

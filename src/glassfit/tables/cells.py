@@ -11,8 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from glassfit.runtime.arrays import Floats
-from glassfit.runtime.errors import InputTypeError
+from glassfit.runtime.errors import InputError, InputTypeError
 from glassfit.runtime.processes import polars_has_threads
+from glassfit.tables.dtypes.foreign import without_extension
+from glassfit.tables.dtypes.zones import common_zone, zone_name
 
 Kind = Literal["number", "boolean", "date", "category"]
 FLOAT64_PRECISION = float(np.finfo(np.float64).eps)
@@ -27,7 +29,9 @@ class Cells(NamedTuple):
 
     A category's labels are the caller's own objects. `loose` is true if they came from an
     untyped container, such as a NumPy string array, where text may stand for numbers. `integers`
-    returns the column's exact integers, if their type is one that float64 may round.
+    returns the column's exact integers, if their type is one that float64 may round. `zone` is the
+    dates' time zone: "" for none, and `None` if they are in a model's terms already. `declared` labels
+    are labels by the caller's word, whatever they look like.
     """
 
     kind: Kind
@@ -36,6 +40,8 @@ class Cells(NamedTuple):
     precision: float = FLOAT64_PRECISION
     loose: bool = False
     integers: Callable[[], NDArray[Any]] | None = None
+    zone: str | None = None
+    declared: bool = False
 
 
 def rounding_notices(name: str, cells: Cells) -> list[str]:
@@ -83,7 +89,7 @@ def numpy_cells(array: NDArray[Any], name: str) -> Cells:
         case "b":
             return Cells("boolean", array)
         case "M":
-            return Cells("date", _seconds(array))
+            return Cells("date", _seconds(array), zone="")
         case "m":
             return Cells("number", _seconds(array))
         case "S":
@@ -102,13 +108,13 @@ def _is_missing(cell: Any) -> bool:
 def _object_cells(objects: list[Any], name: str) -> Cells:
     known = (str, numbers.Real, Decimal, np.bool_, datetime.date, np.datetime64, *_DURATIONS)
     for kind in set(map(type, objects)):
-        if not issubclass(kind, known) and kind.__name__ not in ("NoneType", "NAType"):
+        if not issubclass(kind, known) and kind.__name__ not in ("NoneType", "NAType", "Period"):
             row = next(row for row, cell in enumerate(objects) if type(cell) is kind)
             raise InputTypeError(
                 f"Column {name!r}, row {row} holds {objects[row]!r}: "
                 f"each argument must be a string, a number, a boolean or a date."
             )
-    return labelled_cells(*_factorize(objects))
+    return labelled_cells(*_factorize(objects), name)
 
 
 def _factorize(objects: list[Any]) -> tuple[NDArray[np.intp], list[Any]]:
@@ -117,7 +123,11 @@ def _factorize(objects: list[Any]) -> tuple[NDArray[np.intp], list[Any]]:
     return np.array([code_of.get(cell, -1) for cell in objects], np.intp), labels
 
 
-def labelled_cells(codes: NDArray[Any], labels: list[Any]) -> Cells:
+def _tzinfo(date: datetime.date) -> datetime.tzinfo | None:
+    return getattr(date, "tzinfo", None)
+
+
+def labelled_cells(codes: NDArray[Any], labels: list[Any], name: str) -> Cells:
     """Cells of Python objects, typed by what they all are."""
 
     def all_are(*kinds: type) -> bool:
@@ -128,13 +138,20 @@ def labelled_cells(codes: NDArray[Any], labels: list[Any]) -> Cells:
 
     if labels and all_are(bool, np.bool_):
         return decoded("boolean", [float(label) for label in labels])
+    if labels and all_are(np.timedelta64):  # NumPy counts these among its integers
+        return decoded("number", _seconds(np.array(labels)).tolist())
+    if labels and all(type(label).__name__ == "Period" for label in labels):
+        labels = [label.start_time for label in labels]
     if all_are(numbers.Real, Decimal):
         cells = decoded("number", [float(label) for label in labels])
         return cells._replace(integers=lambda: _integers_among(labels))
     if all_are(datetime.date):
-        return decoded("date", [seconds_of(label) for label in labels])
+        zones = {zone_name(zone) for zone in {repr(zone): zone for zone in map(_tzinfo, labels)}.values()}
+        if "" in zones and len(zones) > 1:
+            raise InputError(f"Column {name!r} mixes times with a zone and times without. Write them alike.")
+        return decoded("date", [seconds_of(label) for label in labels])._replace(zone=common_zone(zones))
     if all_are(np.datetime64):
-        return decoded("date", _seconds(np.array(labels)).tolist())
+        return decoded("date", _seconds(np.array(labels)).tolist())._replace(zone="")
     if all_are(*_DURATIONS):
         return decoded("number", _seconds(np.array([*map(_duration, labels)], "m8[us]")).tolist())
     return Cells("category", codes, labels, loose=not all_are(str))
@@ -148,7 +165,7 @@ def _integers_among(objects: list[Any]) -> NDArray[Any]:
 def pandas_cells(series: Any, name: str) -> Cells:
     dtype = series.dtype
     if dtype.name == "category":
-        return Cells("category", series.array.codes, dtype.categories.tolist())
+        return Cells("category", series.array.codes, dtype.categories.tolist(), declared=True)
     if isinstance(dtype, np.dtype) and dtype.kind != "O":
         return numpy_cells(series.to_numpy(), name)
     if dtype.kind in "iu":  # here and below, the nullable and Arrow-backed types
@@ -160,28 +177,35 @@ def pandas_cells(series: Any, name: str) -> Cells:
         width = np.float32 if dtype.itemsize == 4 else np.float64
         return numpy_cells(series.to_numpy(width, na_value=np.nan), name)
     if dtype.kind in "Mm":
-        unit = f"{dtype.kind}8[us]"
-        return numpy_cells(series.to_numpy(unit, na_value=np.array("NaT", unit)), name)
+        unit, zone = (
+            f"{dtype.kind}8[us]",
+            zone_name(getattr(getattr(dtype, "pyarrow_dtype", dtype), "tz", None)),
+        )
+        series = series.dt.tz_convert(None) if zone else series
+        return numpy_cells(series.to_numpy(unit, na_value=np.array("NaT", unit)), name)._replace(zone=zone)
+    if dtype.name.startswith("period["):
+        return pandas_cells(series.dt.start_time, name)
     try:
         codes, labels = series.factorize()
     except TypeError:  # an unhashable cell, which the slow path names
         return _object_cells(series.tolist(), name)
-    return labelled_cells(codes, labels.tolist())
+    return labelled_cells(codes, labels.tolist(), name)._replace(declared=dtype.name.startswith("dictionary"))
 
 
 def polars_cells(series: Any, name: str) -> Cells:
     import polars as pl
 
-    series, dtype = series.alias(""), series.dtype  # Polars would take a name such as '*' for a pattern
+    series = without_extension(series).alias("")  # Polars would take a name such as '*' for a pattern
+    dtype = series.dtype
     if dtype in (pl.String, pl.Categorical, pl.Enum):
         if len(series) <= _FEW_ROWS or not polars_has_threads():
-            return Cells("category", *_factorize(series.to_list()))
+            return Cells("category", *_factorize(series.to_list()), declared=dtype != pl.String)
         labels = series.drop_nulls().unique().cast(pl.String)
         codes = series.cast(pl.String).cast(pl.Enum(labels)).to_physical().cast(pl.Int32).fill_null(-1)
-        return Cells("category", codes.to_numpy(), labels.to_list())
+        return Cells("category", codes.to_numpy(), labels.to_list(), declared=dtype != pl.String)
     if dtype in (pl.Boolean, pl.Null):
         return Cells("boolean" if dtype == pl.Boolean else "number", series.cast(pl.Float64).to_numpy())
-    if dtype in (pl.Decimal, pl.Int128):
+    if dtype in (pl.Decimal, pl.Int128, pl.UInt128):
         floats = series.cast(pl.Float64).to_numpy()
         return Cells("number", floats, integers=lambda: _integers_among(series.to_list()))
     if dtype in (pl.Int64, pl.UInt64):  # with a null, these come out as floats
@@ -189,5 +213,7 @@ def polars_cells(series: Any, name: str) -> Cells:
     if dtype == pl.Time:
         return numpy_cells(series.to_physical().cast(pl.Duration("ns")).to_numpy(), name)
     if dtype.is_numeric() or dtype.is_temporal():
-        return numpy_cells(series.to_numpy(), name)
+        return numpy_cells(series.to_numpy(), name)._replace(
+            zone=zone_name(getattr(dtype, "time_zone", None))
+        )
     return _object_cells(series.to_list(), name)

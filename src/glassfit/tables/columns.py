@@ -1,7 +1,8 @@
 """A column as it was in training, and how new cells are read as that column."""
 
 import datetime
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,9 +13,14 @@ from glassfit.runtime.arrays import Floats
 from glassfit.runtime.errors import InputError, listing
 from glassfit.runtime.storable import require, storable
 from glassfit.tables.cells import FLOAT64_PRECISION, Cells, Kind, seconds_of
+from glassfit.tables.dtypes.text import estimator_context, read_text, relabelled, without_markers
+from glassfit.tables.dtypes.zones import in_training_zone, zone_name
+from glassfit.tables.reader.cells.spelling import MARKS
+from glassfit.tables.record import ColumnFormat, ReadContext
 
 UNSEEN = -1.0  # the code of a category that training never met
 
+_OFFSET = re.compile(r"[T ]\d.*[-+Z]")
 _TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
 
@@ -24,7 +30,8 @@ class Column:
     """A category's code is its place in the sorted `levels`.
 
     `centre` replaces a missing value in a column that had none in training. `precision` is the relative
-    rounding error of the type that the numbers came in.
+    rounding error of the type that the numbers came in. `zone` is the time zone of dates: "" if they had
+    none, and `None` if that was not recorded. `format` is how the column was read, if it came as text.
     """
 
     name: str
@@ -33,10 +40,14 @@ class Column:
     has_missing: bool = False
     centre: float = 0.0
     precision: float = FLOAT64_PRECISION
+    zone: str | None = None
+    format: ColumnFormat | None = None
 
     def __post_init__(self) -> None:
         require(self.kind in ("number", "boolean", "date", "category"), "each column has a known kind")
         require(self.kind == "category" or not self.levels, "only categories have levels")
+        require(not self.zone or zone_name(self.zone) == self.zone, "each time zone is a known one")
+        require(isinstance(self.format, ColumnFormat | None), "each column's format is one")
 
     def show(self, value: float) -> str:
         """An encoded value in the user's terms."""
@@ -51,15 +62,57 @@ class Column:
         return f"{value:.12g}"
 
     def encode(self, cells: Cells, notices: list[str]) -> NDArray[Any]:
+        if self._needs_conforming(cells):
+            with estimator_context(notices) as context:
+                cells = self.conform(cells, context)
         if self.kind == "category":
             return self._codes(as_category(cells), cells.kind == "number", notices)
-        if cells.kind == "category":
-            return read_labels(cells, self.kind, f"Column {self.name!r}")
         if (cells.kind == "date") != (self.kind == "date") and not np.isnan(cells.values).all():
             raise InputError(
                 f"Column {self.name!r} held {self.kind}s in training but holds {cells.kind}s here."
             )
         return cells.values
+
+    def _needs_conforming(self, cells: Cells) -> bool:
+        if cells.kind == "category":
+            return self.kind != "category" or self.format is not None
+        return cells.kind == "date"
+
+    def conform(self, cells: Cells, context: ReadContext) -> Cells:
+        """New cells as training had them: text as the values that it stands for, and dates in its zone."""
+        markers = context.options.missing
+        cells = without_markers(cells, markers)
+        if cells.kind == "category" and self.kind != "category":
+            cells = without_markers(self._read_text(as_category(cells), context), markers)
+        elif cells.kind == "category" and self.format and self.format.kind == "text":
+            cells = relabelled(as_category(cells), self.format, self._code_of)
+        if cells.kind == self.kind == "date" and self.zone is not None and cells.zone is not None:
+            seconds = in_training_zone(self.name, cells.values, cells.zone, self.zone, context.notices)
+            return cells._replace(values=seconds, zone=self.zone)
+        return cells
+
+    def _read_text(self, cells: Cells, context: ReadContext) -> Cells:
+        """Python reads bare numbers and ISO dates sooner than Polars can start."""
+        trained = self.format
+        if trained is None or trained.kind in ("text", "empty"):
+            trained = ColumnFormat("number" if self.kind == "category" else self.kind, zone=self.zone)
+        is_usual = "," not in (trained.decimal, context.options.decimal)
+        labels = ("" if label.strip() in MARKS else label for label in cells.labels)
+        values = [read_label(label, self.kind) for label in labels] if is_usual else [None]
+        if None in values or (self.kind == "date" and any(map(_OFFSET.search, cells.labels))):
+            return read_text(self.name, cells, trained, context, was_trained=True)
+        return Cells(self.kind, np.array([*values, None], np.float64)[cells.values], zone="")
+
+    def file_format(self) -> ColumnFormat:
+        """The format in which to read the column from a file; of kind "empty" where the file may decide."""
+        if self.kind != "category":
+            is_dated = self.kind == "date" and self.zone is not None
+            return self.format or ColumnFormat("date" if is_dated else "empty", zone=self.zone)
+        if all(map(_is_shown_value, self.levels)):  # declared numbers, say: 3.0 is then the level 3
+            return ColumnFormat("empty")
+        return replace(
+            self.format or ColumnFormat("text"), literal=tuple(sorted(MARKS.intersection(self.levels)))
+        )
 
     def respelling_notices(self, level_of: dict[str, str]) -> list[str]:
         pairs = [f"{label!r} as {level!r}" for label, level in sorted(level_of.items())]
@@ -120,6 +173,13 @@ def read_label(label: Any, kind: Kind) -> float | None:
         return seconds_of(datetime.datetime.fromisoformat(str(label))) if kind == "date" else float(label)
     except (TypeError, ValueError):
         return None
+
+
+def _is_shown_value(level: str) -> bool:
+    """Whether `as_category` might have made this label from a number, a boolean or a date."""
+    number = read_label(level, "number")
+    is_number = number is not None and label_text(number) == level
+    return is_number or level in ("true", "false") or bool(re.fullmatch(r"\d{4}-\d\d-\d\d[ :\d]*", level))
 
 
 def read_labels(cells: Cells, kind: Kind, subject: str) -> Floats:

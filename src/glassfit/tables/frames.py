@@ -8,19 +8,46 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from glassfit.runtime.arrays import Ints, Matrix
-from glassfit.runtime.errors import InputError, InputTypeError, listing
+from glassfit.runtime.errors import DataWarning, InputError, InputTypeError, listing, warn
 from glassfit.runtime.processes import require_polars_threads
 from glassfit.tables.cells import Cells, numpy_cells, pandas_cells, polars_cells
+from glassfit.tables.dtypes.foreign import with_named_zones
+from glassfit.tables.names import is_stored_index
 
 
 class Frame(NamedTuple):
-    """`names` is `None` for a table without any. `matrix` is the whole table, where it is all floats."""
+    """`names` is `None` for a table without any. `matrix` is the whole table, where it is all floats.
+
+    Unless the table is a caller's, it is `typed`: its text is labels. `numbered` is true for a pandas frame
+    whose column labels are 0, 1, 2 and so on, and `row_labels` is any pandas frame's index.
+    """
 
     names: list[str] | None
     n_rows: int
     n_columns: int
     cells: Callable[[int, str], Cells]
     matrix: Matrix | None = None
+    typed: bool = True
+    numbered: bool = False
+    row_labels: Any = None
+
+    @property
+    def column_labels(self) -> list[str] | None:
+        return [str(at) for at in range(self.n_columns)] if self.numbered else self.names
+
+    def without_stored_index(self) -> "Frame":
+        """Less the column in which pandas saved its row labels, which other libraries read as data."""
+        names = self.names or []
+        kept = [at for at, name in enumerate(names) if not is_stored_index(name)]
+        if self.typed or len(kept) == len(names):
+            return self
+        return Frame(
+            [names[at] for at in kept],
+            self.n_rows,
+            len(kept),
+            lambda at, name: self.cells(kept[at], name),
+            typed=False,
+        )
 
 
 def frame_of_cells(names: list[str], cells: list[Cells], rows: Ints | None = None) -> Frame:
@@ -42,7 +69,7 @@ def _is_from(library: str, kind: str, value: Any) -> bool:
 
 
 def open_frame(X: Any) -> Frame:
-    frame = _open(X)
+    frame = X if isinstance(X, Frame) else _open(X)._replace(typed=False)
     if frame.names and len(set(frame.names)) < len(frame.names):
         repeated = [name for name, count in Counter(frame.names).items() if count > 1]
         raise InputError(f"More than one column is named {listing(repeated)}. Give each its own name.")
@@ -50,8 +77,6 @@ def open_frame(X: Any) -> Frame:
 
 
 def _open(X: Any) -> Frame:
-    if isinstance(X, Frame):
-        return X
     if _is_from("pandas", "DataFrame", X):
         return _pandas_frame(X)
     if _is_from("polars", "DataFrame", X):
@@ -61,7 +86,7 @@ def _open(X: Any) -> Frame:
     if not isinstance(X, np.ndarray | list | tuple):
         import narwhals
 
-        table = narwhals.from_native(X, pass_through=True)
+        table = narwhals.from_native(with_named_zones(X), pass_through=True)
         if isinstance(table, narwhals.LazyFrame | narwhals.DataFrame):
             require_polars_threads("An Arrow table or a lazy frame")
             return _open((table.collect() if isinstance(table, narwhals.LazyFrame) else table).to_polars())
@@ -79,6 +104,8 @@ def _pandas_frame(X: Any) -> Frame:
         len(names),
         lambda position, name: pandas_cells(X[names[position]], name),
         matrix,
+        numbered=not named,
+        row_labels=X.index,
     )
 
 
@@ -105,6 +132,27 @@ def _array_frame(array: Matrix) -> Frame:
         )
     matrix = array if array.dtype in (np.float64, np.float32) else None
     return Frame(None, len(array), array.shape[1], lambda at, name: numpy_cells(array[:, at], name), matrix)
+
+
+def row_labels_of(data: Any) -> Any:
+    """A pandas object's index, or else `None`."""
+    return data.index if _is_from("pandas", "Series", data) or _is_from("pandas", "DataFrame", data) else None
+
+
+def warn_of_misalignment(X: Any, table: str = "X", /, **columns: Any) -> None:
+    """Rows are matched by position, where pandas would match those with the same labels in another order."""
+    notices, row_labels = [], X.row_labels if isinstance(X, Frame) else row_labels_of(X)
+    for name, column in columns.items():
+        if row_labels is None or (own := row_labels_of(column)) is None:
+            continue
+        if len(own) != len(row_labels) or own.nlevels != row_labels.nlevels or own.equals(row_labels):
+            continue
+        if own.isin(row_labels).all() and row_labels.isin(own).all():
+            notices.append(
+                f"{name} has the index labels of {table} in another order, but rows are matched by position. "
+                f"If they go by label, reindex it first; if by position, pass its values alone."
+            )
+    warn(DataWarning, notices)
 
 
 def open_column(data: Any, name: str) -> tuple[Cells, bool]:

@@ -1,5 +1,6 @@
 """Column names as people type them."""
 
+import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
@@ -10,6 +11,11 @@ from glassfit.runtime.keywords import keyword
 def folded(name: str) -> str:
     """A name without what a reader would overlook: letter case, spacing and the form of its accents."""
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+
+
+def is_stored_index(name: str) -> bool:
+    """Whether this is what pandas or Dask calls an index without a name when it saves one."""
+    return bool(re.fullmatch(r"__index_level_\d+__|__null_dask_index__", name))
 
 
 def near_miss(name: str, known: Iterable[str]) -> str:

@@ -17,7 +17,7 @@ from glassfit.tables.reader.files.grid import Grid
 from glassfit.tables.reader.files.parquet import Parquet
 from glassfit.tables.reader.files.source import InputFile, open_source
 from glassfit.tables.reader.two_pass import TwoPassReader
-from glassfit.tables.record import ReadContext, Reading
+from glassfit.tables.record import PARQUET_LAYOUT, ReadContext, Reading
 
 
 def read_table(
@@ -39,7 +39,8 @@ def read_table(
     names the keyword to pass.
 
     Args:
-        path: The file, whose format is known by its content; `"-"` is standard input.
+        path: The file, whose format is known by its content, or a folder of Parquet files; `"-"` is
+            standard input.
         sep: The character between cells.
         encoding: The text's encoding.
         sheet: A workbook's sheet, by name or by number from 1.
@@ -60,7 +61,10 @@ def read_table(
         String
     """
     options = ReadOptions(sep, encoding, sheet, decimal, date_order, header_row, ragged, missing, categorical)
-    return load_table(path, options)[0]
+    table, reading = load_table(path, options)
+    if reading.is_parquet:
+        return table
+    return table.with_columns(pl.selectors.datetime(time_zone="*").dt.convert_time_zone("UTC"))
 
 
 def load_table(
@@ -74,8 +78,8 @@ def load_table(
     `known`, the record of a training table, fixes its columns' types and resolves ambiguous cells.
     The columns in `verbatim` stay as they are written, so that nothing in them is an error.
     """
-    context = _context(options, known, known.options.ragged if known else None)
     require_polars_threads("Reading a file")
+    context = read_context(options, known, known.options.ragged if known else None)
     with open_source(path) as source:
         table = _open(source, context)
         untouched = set(map(folded, verbatim))
@@ -83,11 +87,13 @@ def load_table(
         reading, batches = _read(source, table, context, typed, whole=True)
         frame = pl.concat(batches, rechunk=False)
     if reading is None:
-        reading = replace(Reading.of_frame(frame), layout=("Parquet",), options=context.options)
+        reading = replace(Reading.of_frame(frame), layout=PARQUET_LAYOUT, options=context.options)
     else:
         reading = reading.measured(frame)
-        if not known:
-            context.notices.extend(suspicious.column_notices(frame[name] for name in reading.columns))
+    if not known:
+        context.notices.extend(
+            suspicious.column_notices(frame[name] for name in frame.columns if name in typed)
+        )
     _require_rows(frame, source)
     warn(DataWarning, dict.fromkeys(context.notices))
     return frame, reading
@@ -101,8 +107,8 @@ def read_batches(
 ) -> Iterator[pl.DataFrame]:
     """The table in order, in batches of bounded size and equal types. Only `columns` are typed, if given."""
     # Training's ragged="skip" does not carry over, since each row is owed a prediction.
-    context = _context(options, known, "fill" if known and known.options.ragged == "fill" else None)
     require_polars_threads("Reading a file")
+    context = read_context(options, known, "fill" if known and known.options.ragged == "fill" else None)
     with open_source(path) as source:
         table = _open(source, context)
         typed = set(table.names if columns is None else columns)
@@ -114,7 +120,10 @@ def read_batches(
             yield batch
 
 
-def _context(options: ReadOptions | None, known: Reading | None, ragged: str | None) -> ReadContext:
+def read_context(
+    options: ReadOptions | None, known: Reading | None, ragged: str | None = None
+) -> ReadContext:
+    """The user's options, with those that carry over from training."""
     options = options or ReadOptions()
     missing = tuple(dict.fromkeys((*options.missing, *(known.options.missing if known else ()))))
     return ReadContext(replace(options, missing=missing, ragged=options.ragged or ragged), known, [])

@@ -1,20 +1,23 @@
 """The record of how a table was read. A study saves it, and later tables are read the same way."""
 
-import math
-import statistics
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Literal, NamedTuple, Self
+
+import numpy as np
 
 from glassfit.runtime.errors import listing
 from glassfit.runtime.keywords import keyword
 from glassfit.runtime.storable import require, storable
+from glassfit.tables.dtypes.zones import zone_name
 from glassfit.tables.options import ReadOptions
+from glassfit.tables.reader.cells.spelling import MARKS
 
 if TYPE_CHECKING:
     import polars as pl
 
-Kind = Literal["integer", "number", "boolean", "date", "time", "text", "empty"]
+Kind = Literal["integer", "number", "boolean", "date", "time", "duration", "text", "empty"]
 ORDER_WORDS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
+PARQUET_LAYOUT = ("Parquet",)
 _LONGEST_CODE = 100
 
 
@@ -32,6 +35,9 @@ class ColumnFormat:
         literal: Such markers that were kept as labels.
         digits: For labels that are all digits, their common length, or 1 if they have none.
         typical: The numbers' order of size, which tells 1,234 from 1.234 in a later table.
+        suffixed: Whether numbers may end in a magnitude, as in `$1.2M`, or in a plus.
+        zone: The dates' time zone; "" if they have none, and `None` if that was not recorded.
+        spellings: For labels in memory, each that counts as another, and that other.
     """
 
     kind: Kind
@@ -44,9 +50,13 @@ class ColumnFormat:
     literal: tuple[str, ...] = ()
     digits: int = 0
     typical: float = 0.0
+    suffixed: bool = False
+    zone: str | None = None
+    spellings: tuple[tuple[str, str], ...] = ()
 
     def __post_init__(self) -> None:
         require(0 <= self.digits <= _LONGEST_CODE, "codes have a plausible length")
+        require(not self.zone or zone_name(self.zone) == self.zone, "each time zone is a known one")
 
     def conventions(self) -> list[str]:
         order = f", {ORDER_WORDS[self.date_order]}," if self.date_order else ""
@@ -55,6 +65,7 @@ class ColumnFormat:
             "Thousands separators": self.grouped,
             "Percentages, as fractions," if self.unit == "%" else f"Amounts of {self.unit!r}": self.unit,
             f"Dates{order}": self.kind == "date",
+            "Durations, as seconds,": self.kind == "duration",
             "Codes, as categories,": self.digits,
             f"Missing values written {listing(self.missing)}": self.missing,
             f"{listing(self.literal)} as a category (see {keyword('missing', ...)})": self.literal,
@@ -67,9 +78,10 @@ class ColumnFormat:
 
         if cells.dtype.is_numeric():
             filled = cells.drop_nulls() if cells.has_nulls() else cells
-            first = map(float, filled.head(200).to_list())
-            sizes = [abs(value) for value in first if value and math.isfinite(value)]
-            return replace(self, typical=float(f"{statistics.median(sizes or [0]):.1g}"))
+            first = np.array(filled.head(200).to_list(), np.float64)
+            sizes = np.sort(np.abs(first[np.isfinite(first) & (first != 0)]))
+            median = (sizes[len(sizes) // 2] / 2 + sizes[~(len(sizes) // 2)] / 2) if len(sizes) else 0
+            return replace(self, typical=float(f"{median:.1g}"))
         if cells.dtype != pl.String or not cells.count():
             return self
         if all(part.str.contains("^[0-9]+$").all() for part in (cells.head(100), cells)):
@@ -93,6 +105,10 @@ class Reading:
     separator: str | None = None
     encoding: str | None = None
     decimal: Literal[".", ","] | None = None
+
+    @property
+    def is_parquet(self) -> bool:
+        return self.layout == PARQUET_LAYOUT
 
     @classmethod
     def of_frame(cls, frame: "pl.DataFrame") -> Self:
@@ -129,13 +145,13 @@ class ReadContext(NamedTuple):
 def _format_of(cells: "pl.Series") -> ColumnFormat:
     import polars as pl
 
-    from glassfit.tables.reader.cells.spelling import MARKS
-
     dtype = cells.dtype
     if dtype in (pl.String, pl.Categorical, pl.Enum):
         labels = cells.drop_nulls().unique().cast(pl.String)
         return ColumnFormat("text", literal=tuple(labels.filter(labels.is_in(list(MARKS))).sort()))
-    if dtype.is_numeric() or dtype == pl.Duration:
+    if dtype.is_numeric():
         return ColumnFormat("integer" if dtype.is_integer() else "number")
-    kinds: dict[object, Kind] = {pl.Boolean: "boolean", pl.Date: "date", pl.Datetime: "date", pl.Time: "time"}
+    if dtype in (pl.Date, pl.Datetime):
+        return ColumnFormat("date", zone=zone_name(getattr(dtype, "time_zone", None)))
+    kinds: dict[object, Kind] = {pl.Boolean: "boolean", pl.Time: "time", pl.Duration: "duration"}
     return ColumnFormat(kinds.get(dtype.base_type(), "empty"))

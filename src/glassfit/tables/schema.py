@@ -15,23 +15,37 @@ from glassfit.runtime.errors import DataWarning, InputError, suggestion, warn
 from glassfit.runtime.finite import all_finite
 from glassfit.runtime.hashing import stream, uniforms
 from glassfit.runtime.storable import require, storable
-from glassfit.tables.cells import Cells, rounding_notices
+from glassfit.tables.cells import Cells, Kind, rounding_notices
 from glassfit.tables.columns import Column, as_category, read_label
+from glassfit.tables.dtypes.text import (
+    LabelCounts,
+    count_labels,
+    estimator_context,
+    infer_formats,
+    read_text,
+    relabelled,
+)
 from glassfit.tables.frames import Frame, default_names, open_frame
 from glassfit.tables.names import require_columns
+from glassfit.tables.record import ReadContext, Reading
 from glassfit.tables.summary import MatrixSummary, summarize
 
 _CENTRE_SAMPLE = 1024
+_KIND_OF_FORMAT: dict[str, Kind] = {"boolean": "boolean", "date": "date"}
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 
 
 @storable("Schema")
 @dataclass(frozen=True)
 class Schema:
-    """`named` is false where the training table had no column names, so that position decides."""
+    """`named` is false where the training table had no column names, so that position decides.
+
+    `numbered` is true where it had pandas' labels 0, 1, 2 and so on, which a later frame may reorder.
+    """
 
     columns: tuple[Column, ...]
     named: bool
+    numbered: bool = False
 
     def __post_init__(self) -> None:
         require(0 < len(set(self.names)) == len(self.columns), "the columns have distinct names")
@@ -43,6 +57,10 @@ class Schema:
     @cached_property
     def _all_numeric(self) -> bool:
         return all(column.kind in ("number", "boolean") for column in self.columns)
+
+    def reading(self) -> Reading:
+        """What a file's reader should know, so that it gives each column its type from training."""
+        return Reading({column.name: column.file_format() for column in self.columns})
 
     def position(self, column: Any, setting: str) -> int:
         """Where a column is that a parameter gave by name or by position."""
@@ -71,11 +89,16 @@ class Schema:
 
     def _find(self, frame: Frame, owner: str) -> list[int]:
         """Where each training column is in the frame."""
-        position_of = {name: position for position, name in enumerate(frame.names or ())}
-        if all(name in position_of for name in self.names):
-            return [position_of[name] for name in self.names]
-        if self.named and frame.names is not None:
-            require_columns(self.names, frame.names)
+        labels = frame.column_labels or []
+        position_of = {label: position for position, label in enumerate(labels)}
+        numbers = [str(at) for at in range(len(self.columns))] if self.numbered else self.names
+        for wanted in (self.names, numbers):
+            if all(name in position_of for name in wanted):
+                return [position_of[name] for name in wanted]
+        if self.numbered and labels and all(map(str.isdecimal, labels)) and not frame.numbered:
+            require_columns(numbers, labels)
+        if self.named and (frame.names is not None or not position_of.keys().isdisjoint(self.names)):
+            require_columns(self.names, labels)
         if frame.n_columns != len(self.columns):
             raise InputError(
                 f"X has {frame.n_columns} features, "
@@ -110,6 +133,7 @@ def learn_schema(
 
     `categorical` adds columns to those that hold text: names, positions or a mask.
     """
+    frame = frame.without_stored_index()
     if frame.n_columns == 0 or frame.n_rows == 0:
         what = "feature" if frame.n_rows else "sample"
         raise InputError(
@@ -126,8 +150,8 @@ def learn_schema(
     if rows is not None:
         values = values[rows]
     seen = summarize(values, n_threads)
-    schema = complete_schema(columns, frame.names is not None, seen, values[centre_rows(len(values))])
-    return schema, values, seen
+    schema = Schema(tuple(columns), frame.names is not None, frame.numbered)
+    return complete_schema(schema, seen, values[centre_rows(len(values))]), values, seen
 
 
 def training_cells(frame: Frame, at: int, name: str, is_declared: bool) -> tuple[Cells, list[str]]:
@@ -135,24 +159,33 @@ def training_cells(frame: Frame, at: int, name: str, is_declared: bool) -> tuple
     cells = frame.cells(at, name)
     is_exact = is_declared and cells.values.dtype.kind != "f"  # integers make exact labels
     notices = [] if is_exact else rounding_notices(name, cells)
-    return as_category(cells)._replace(loose=False) if is_declared else cells, notices
+    if is_declared or (frame.typed and cells.kind == "category"):
+        cells = as_category(cells)._replace(loose=False, declared=True)
+    return as_category(cells) if cells.kind == "category" else cells, notices
 
 
 def _learn_columns(
     frame: Frame, names: list[str], declared: set[int], rows: Ints | None
 ) -> tuple[list[Column], Matrix]:
     values = np.empty((frame.n_rows, frame.n_columns), order="F")
-    columns, notices = [], []
+    columns, notices, categories = {}, [], {}
     for at, name in enumerate(names):
         cells, rounding = training_cells(frame, at, name, at in declared)
         notices += rounding
-        column = column_of(name, cells, label_counts(cells, rows))
-        values[:, at] = column.encode(cells, [])
-        if column.kind == "category" and at not in declared:
-            notices += _stray_word_notice(column, values[:, at])
-        columns.append(column)
+        if cells.kind == "category":
+            categories[name] = (cells, count_labels(cells, rows))
+        else:
+            columns[name], values[:, at] = column_of_values(name, cells), cells.values
+    with estimator_context(notices) as context:
+        columns |= columns_of_labels(categories, context)
+        for at, name in enumerate(names):
+            if name in categories:
+                cells, column = categories[name][0], columns[name]
+                if column.format:
+                    cells = read_text(name, cells, column.format, context, was_trained=False)
+                values[:, at] = column.encode(cells, [])
     warn(DataWarning, notices)
-    return columns, values
+    return [columns[name] for name in names], values
 
 
 def centre_rows(n_rows: int) -> Ints:
@@ -162,50 +195,44 @@ def centre_rows(n_rows: int) -> Ints:
     return (uniforms(stream(0, "centres"), _CENTRE_SAMPLE) * n_rows).astype(np.int64)
 
 
-def complete_schema(columns: list[Column], named: bool, seen: MatrixSummary, sample: Matrix) -> Schema:
+def complete_schema(schema: Schema, seen: MatrixSummary, sample: Matrix) -> Schema:
     """Add what only the encoded rows show: which columns have missing values, and their centres."""
+    columns = schema.columns
     ordered = np.sort(np.where(np.isfinite(sample), sample, np.nan), axis=0)
     middle = np.isfinite(ordered).sum(axis=0) // 2
     centres: Floats = np.nan_to_num(ordered[middle, np.arange(len(columns))])
     facts = zip(columns, (seen.n_missing > 0).tolist(), centres.tolist(), strict=True)
     completed = (replace(column, has_missing=missing, centre=centre) for column, missing, centre in facts)
-    return Schema(tuple(completed), named)
+    return replace(schema, columns=tuple(completed))
 
 
-def label_counts(cells: Cells, rows: Ints | None) -> Ints:
-    """How many rows have each of a category's labels."""
-    if cells.kind != "category":
-        return np.empty(0, np.int64)
-    codes = cells.values if rows is None else cells.values[rows]
-    return np.bincount(codes.astype(np.intp) + 1, minlength=len(cells.labels) + 1)[1:]
+def column_of_values(name: str, cells: Cells) -> Column:
+    return Column(
+        name, cells.kind, precision=cells.precision, zone=cells.zone if cells.kind == "date" else None
+    )
 
 
-def column_of(name: str, cells: Cells, counts: Ints) -> Column:
-    """The column for cells of this kind with these `label_counts`. It reads none of their values."""
-    if cells.kind != "category":
-        return Column(name, cells.kind, precision=cells.precision)
-    if cells.loose:
-        # Mostly numbers: a stray word is then an error that names its cell, not a category.
-        numeric = [_is_plain_number(label) for label in cells.labels]
-        if 2 * counts[numeric].sum() > counts.sum():
-            return Column(name, "number")
-    labels = as_category(cells).labels
-    return Column(name, "category", tuple(sorted({labels[code] for code in np.flatnonzero(counts).tolist()})))
-
-
-def _stray_word_notice(column: Column, codes: Floats) -> list[str]:
-    """One word makes a frame's column of numbers text, and its numbers then lose their order."""
-    levels = column.levels
-    if len(levels) < 20 or not all(map(_is_plain_number, levels[len(levels) // 3 :][:5])):
-        return []
-    words = [code for code, level in enumerate(levels) if read_label(level, "number") is None]
-    if not 0 < len(words) <= 3:
-        return []
-    return [
-        f"Column {column.name!r} holds numbers as text, but also {levels[words[0]]!r} (row "
-        f"{np.argmax(codes == words[0])}), so it is read as categories. Make it numeric, or name it in "
-        f"categorical_features."
-    ]
+def columns_of_labels(found: dict[str, tuple[Cells, LabelCounts]], context: ReadContext) -> dict[str, Column]:
+    """The columns for cells of text, from their labels' counts alone. It reads none of the cells' values."""
+    columns, undeclared = {}, {}
+    for name, (cells, counted) in found.items():
+        if cells.loose and all(map(_is_plain_number, counted.used)):
+            columns[name] = Column(name, "number")
+        elif not cells.declared:
+            undeclared[name] = counted
+    loose = [name for name in undeclared if found[name][0].loose]
+    formats = infer_formats(undeclared, context, "categorical_features", loose)
+    for name in found.keys() - columns.keys():
+        labels, text = found[name][1].used, formats.get(name)
+        if text and text.kind != "text":
+            columns[name] = Column(
+                name, _KIND_OF_FORMAT.get(text.kind, "number"), zone=text.zone, format=text
+            )
+            continue
+        if text:
+            labels = list(relabelled(Cells("category", np.empty(0, np.intp), labels), text).labels)
+        columns[name] = Column(name, "category", tuple(sorted(set(labels))), format=text)
+    return columns
 
 
 def _is_plain_number(label: Any) -> bool:

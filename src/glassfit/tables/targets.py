@@ -6,10 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from glassfit.runtime.arrays import Floats, Ints
-from glassfit.runtime.errors import InputError, listing
+from glassfit.runtime.errors import DataWarning, InputError, listing, warn
 from glassfit.runtime.sums import exact_sum
 from glassfit.tables.cells import Cells
-from glassfit.tables.columns import read_labels
+from glassfit.tables.columns import as_category, read_label, read_labels
+from glassfit.tables.dtypes.text import count_labels, estimator_context, infer_formats, read_text
 from glassfit.tables.frames import open_column
 
 
@@ -22,14 +23,28 @@ def read_column(data: Any, name: str, n_rows: int) -> tuple[Cells, bool]:
 
 
 def finite_numbers(cells: Cells, name: str, rows: Ints | None = None) -> Floats:
-    """A private copy as floats, of `rows` alone if given; a gap or an infinity is refused by row."""
+    """A private copy as floats, of `rows` alone if given. A missing or infinite value is refused by row."""
+    if cells.kind == "category":
+        cells = _numbers_in_text(cells, name)
     if cells.kind == "date":
         raise InputError(f"{name} holds dates. Turn them into numbers, such as days since a start.")
-    numbers = read_labels(cells, "number", name) if cells.kind == "category" else cells.values
-    values = np.array(numbers if rows is None else numbers[rows], np.float64)
+    values = np.array(cells.values if rows is None else cells.values[rows], np.float64)
     refuse_rows(np.isnan(values), f"{name} is missing (NaN)", rows)
     refuse_rows(np.isinf(values), f"{name} is infinite (infinity)", rows)
     return values
+
+
+def _numbers_in_text(cells: Cells, name: str) -> Cells:
+    """Bare numbers, or else numbers as a file may hold them, such as `$1.2M`."""
+    notices: list[str] = []
+    if any(read_label(label, "number") is None for label in cells.labels):
+        cells = as_category(cells)
+        with estimator_context(notices) as context:
+            found = infer_formats({name: count_labels(cells)}, context, "", loose=[name]).get(name)
+            if found and found.kind != "text":
+                cells = read_text(name, cells, found, context, was_trained=False)
+    warn(DataWarning, notices)
+    return Cells("number", read_labels(cells, "number", name)) if cells.kind == "category" else cells
 
 
 def refuse_rows(bad: NDArray[np.bool_], what: str, rows: Ints | None, values: Floats | None = None) -> None:

@@ -31,7 +31,7 @@ from glassfit.runtime.arrays import Floats, Ints, Matrix
 from glassfit.runtime.errors import DataWarning, InputError, warn
 from glassfit.runtime.storable import require
 from glassfit.runtime.threads import thread_count
-from glassfit.tables.frames import open_frame
+from glassfit.tables.frames import open_frame, warn_of_misalignment
 from glassfit.tables.metadata import RowMetadata
 from glassfit.tables.schema import Schema
 from glassfit.tables.targets import read_weights, refuse_rows
@@ -112,6 +112,10 @@ class Boosting(Estimator):
         Returns:
             The estimator itself, fitted.
         """
+        warn_of_misalignment(X, validation_rows=validation_rows)
+        warn_of_misalignment(
+            X_val, "X_val", y_val=y_val, sample_weight_val=sample_weight_val, base_margin_val=base_margin_val
+        )
         arguments = ValidationArguments(X_val, y_val, sample_weight_val, base_margin_val, validation_rows)
         return self._fit(X, y, sample_weight, arguments, base_margin=base_margin)
 
@@ -218,7 +222,8 @@ class Boosting(Estimator):
         offset = read_offset(arguments.base_margin_val, frame.n_rows, loss.n_outputs, rows)
         return _dataset(values, RowMetadata(target, weight, offset))
 
-    def _margin_for(self, base_margin: Any, n_rows: int) -> Floats | None:
+    def _margin_for(self, X: Any, base_margin: Any, n_rows: int) -> Floats | None:
+        warn_of_misalignment(X, base_margin=base_margin)
         if base_margin is None and self.model_.fitted_with_margin:
             warn(
                 DataWarning,
@@ -241,12 +246,12 @@ class Boosting(Estimator):
             raw = forest.predict_finite(X, n_threads)
         if raw is None:
             values = self._encode(X)
-            raw = forest.predict_raw(values, self._margin_for(base_margin, len(values)), n_threads)
+            raw = forest.predict_raw(values, self._margin_for(X, base_margin, len(values)), n_threads)
         return raw if raw.shape[1] > 1 else raw[:, 0]
 
     def _staged_raw(self, X: Any, base_margin: Any) -> Iterator[Floats]:
         values = self._encode(X)
-        stages = self.model_.staged_raw(values, self._margin_for(base_margin, len(values)))
+        stages = self.model_.staged_raw(values, self._margin_for(X, base_margin, len(values)))
         return (raw if raw.shape[1] > 1 else raw[:, 0] for raw in stages)
 
     def rules(self, step: int) -> str:

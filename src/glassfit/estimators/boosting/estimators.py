@@ -42,7 +42,7 @@ class BoostingRegressor(Boosting, Regressor):
         random_thresholds: How many random thresholds three trees in four try for each number; 0 tries all.
         derived_features: Whether trees may also split on features derived from the columns.
         monotonic_cst: 1 or -1 where the raw score may only rise or only fall: a dict by column, or a list.
-        categorical_features: Columns to treat as categories besides those of text: names, positions or a
+        categorical_features: Columns to treat as categories, whatever they look like: names, positions or a
             mask.
         early_stopping: Whether to stop when validation loss stops falling, and keep the best stage.
         validation_fraction: The share of rows held out for early stopping, unless `X_val` is given.
@@ -168,7 +168,7 @@ class BoostingClassifier(Boosting, Classifier):
         random_thresholds: How many random thresholds three trees in four try for each number; 0 tries all.
         derived_features: Whether trees may also split on features derived from the columns.
         monotonic_cst: 1 or -1 where the raw score may only rise or only fall: a dict by column, or a list.
-        categorical_features: Columns to treat as categories besides those of text: names, positions or a
+        categorical_features: Columns to treat as categories, whatever they look like: names, positions or a
             mask.
         early_stopping: Whether to stop when validation loss stops falling, and keep the best stage.
         validation_fraction: The share of rows held out for early stopping, unless `X_val` is given.

@@ -39,7 +39,7 @@ class GaussianProcessRegressor(KernelEstimator, Regressor):
         n_centers: Approximate with at most this many centres. By default `max_memory` decides.
         max_memory: The most megabytes that the exact Gram matrix may take; beyond it the fit is low-rank.
         standardize: Whether number and date columns, and the target, are scaled to standard deviation 1.
-        categorical_features: Columns to treat as categories besides those of text: names, positions or a
+        categorical_features: Columns to treat as categories, whatever they look like: names, positions or a
             mask.
         n_jobs: Threads: -1 is every core, and `None` is one. The model is the same for any number.
         random_state: The seed, or a NumPy generator; `None` draws a seed, which the trace records.

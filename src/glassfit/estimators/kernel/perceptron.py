@@ -32,7 +32,7 @@ class KernelPerceptron(KernelEstimator, Classifier):
             the classes overlap.
         shuffle: Whether to show the rows in a new order each epoch, rather than in the table's.
         standardize: Whether number and date columns are scaled to mean 0 and standard deviation 1.
-        categorical_features: Columns to treat as categories besides those of text: names, positions or a
+        categorical_features: Columns to treat as categories, whatever they look like: names, positions or a
             mask.
         n_jobs: Threads: -1 is every core, and `None` is one. The model is the same for any number.
         random_state: Seeds `shuffle`; `None` draws a seed, which the trace records.

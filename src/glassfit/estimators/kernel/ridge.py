@@ -129,7 +129,7 @@ class KernelRidgeRegressor(_KernelRidge, Regressor):
         tol: A low-rank fit stops once it is within this share of its objective.
         max_iter: The most passes over the rows of a low-rank fit.
         standardize: Whether number and date columns are scaled to mean 0 and standard deviation 1.
-        categorical_features: Columns to treat as categories besides those of text: names, positions or a
+        categorical_features: Columns to treat as categories, whatever they look like: names, positions or a
             mask.
         n_jobs: Threads: -1 is every core, and `None` is one. The model is the same for any number.
         random_state: The seed, or a NumPy generator; `None` draws a seed, which the trace records.
@@ -175,7 +175,7 @@ class KernelRidgeClassifier(_KernelRidge, Classifier):
         tol: A low-rank fit stops once it is within this share of its objective.
         max_iter: The most passes over the rows of a low-rank fit.
         standardize: Whether number and date columns are scaled to mean 0 and standard deviation 1.
-        categorical_features: Columns to treat as categories besides those of text: names, positions or a
+        categorical_features: Columns to treat as categories, whatever they look like: names, positions or a
             mask.
         n_jobs: Threads: -1 is every core, and `None` is one. The model is the same for any number.
         random_state: The seed, or a NumPy generator; `None` draws a seed, which the trace records.

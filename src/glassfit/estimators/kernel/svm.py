@@ -72,7 +72,7 @@ class SVMRegressor(_SVM, Regressor):
         cache_size: Megabytes of cached kernel values for each machine.
         shrinking: Whether to set aside rows that sit firmly at a bound, and check them at the end.
         standardize: Whether number and date columns, and the target, are scaled to standard deviation 1.
-        categorical_features: Columns to treat as categories besides those of text: names, positions or a
+        categorical_features: Columns to treat as categories, whatever they look like: names, positions or a
             mask.
         n_jobs: Threads: -1 is every core, and `None` is one. The model is the same for any number.
 
@@ -147,7 +147,7 @@ class SVMClassifier(_SVM, Classifier):
         cache_size: Megabytes of cached kernel values for each machine.
         shrinking: Whether to set aside rows that sit firmly at a bound, and check them at the end.
         standardize: Whether number and date columns are scaled to mean 0 and standard deviation 1.
-        categorical_features: Columns to treat as categories besides those of text: names, positions or a
+        categorical_features: Columns to treat as categories, whatever they look like: names, positions or a
             mask.
         n_jobs: Threads: -1 is every core, and `None` is one. The model is the same for any number.
         random_state: Seeds the folds of `probability`; `None` draws a seed, which the trace records.

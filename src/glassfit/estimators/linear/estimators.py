@@ -27,7 +27,7 @@ class LinearRegressor(LinearEstimator, Regressor):
         fit_intercept: Whether there is an intercept. It is never penalised.
         standardize: Whether the penalty and gradient descent see number columns with a standard deviation of
             1. `coef_` is in the table's units either way.
-        categorical_features: Columns to treat as categories besides those of text: names, positions or a
+        categorical_features: Columns to treat as categories, whatever they look like: names, positions or a
             mask.
         max_categories: The most levels of one column that get their own term; the rest share one.
         learning_rate: The rate of gradient descent; "auto" takes it from the curvature of the loss.
@@ -117,7 +117,7 @@ class LinearClassifier(LinearEstimator, Classifier):
         standardize: Whether the penalty and gradient descent see number columns with a standard deviation of
             1. `coef_` is in the table's units either way.
         class_weight: A factor on the weights of each class's rows: a dict by class, or "balanced".
-        categorical_features: Columns to treat as categories besides those of text: names, positions or a
+        categorical_features: Columns to treat as categories, whatever they look like: names, positions or a
             mask.
         max_categories: The most levels of one column that get their own term; the rest share one.
         learning_rate: The rate of gradient descent; "auto" takes it from the curvature of the loss.

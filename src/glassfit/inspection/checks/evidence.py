@@ -11,7 +11,7 @@ from glassfit.estimators.training import class_factors, open_target, target_name
 from glassfit.inspection.checks.case import Case, Curve
 from glassfit.inspection.checks.refit import as_predicted, folds_of, frame_of, loss_on, predict, refit
 from glassfit.runtime.errors import InputError, collecting_warnings
-from glassfit.tables.frames import frame_of_cells, open_column, open_frame
+from glassfit.tables.frames import frame_of_cells, open_column, open_frame, warn_of_misalignment
 from glassfit.tables.metadata import RowMetadata
 from glassfit.tables.schema import learn_schema
 from glassfit.tables.summary import summarize
@@ -28,6 +28,7 @@ def open_case(model: Estimator, X: Any, y: Any, sample_weight: Any, name: str | 
     frame, name = open_frame(X), name or target_name(y)
     if frame.n_rows == 0:
         raise InputError("The table is empty: there are no rows to check.")
+    warn_of_misalignment(frame, y=y, sample_weight=sample_weight)
     cells = open_target(y, frame.n_rows, "diagnose")
     weight, rows, _ = read_weights(sample_weight, frame.n_rows)
     values = model._encode(frame) if rows is None else model._encode(frame)[rows]

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from glassfit.runtime.arrays import Floats
+from glassfit.tables.names import is_stored_index
 
 _FEWEST_ROWS = 10
 _NEARLY_ALL = 0.95
@@ -18,6 +19,8 @@ def is_identifier(column: pl.Series, y: Floats) -> bool:
 
     Copies of a row should be left out of `column` and `y`, since they repeat its identifier.
     """
+    if is_stored_index(column.name):
+        return True
     present = column.alias("").drop_nulls()
     is_text = column.dtype in (pl.String, pl.Categorical, pl.Enum)
     if len(present) < max(_FEWEST_ROWS, len(column) / 2) or not (is_text or _is_whole(present)):

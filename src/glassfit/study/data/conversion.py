@@ -11,7 +11,8 @@ from glassfit.runtime.errors import InputError
 from glassfit.runtime.processes import require_polars_threads
 from glassfit.tables.cells import Cells, labelled_cells, polars_cells
 from glassfit.tables.columns import as_category
-from glassfit.tables.frames import default_names, open_frame
+from glassfit.tables.dtypes.foreign import with_named_zones
+from glassfit.tables.frames import default_names, open_frame, row_labels_of, warn_of_misalignment
 from glassfit.tables.names import find_column, folded
 
 
@@ -26,7 +27,7 @@ def as_polars(data: Any, unread: Collection[str] = (), target: str = "") -> pl.D
         return _from_python(data)
     if not hasattr(data, "iloc") and hasattr(data, "__arrow_c_stream__"):
         require_polars_threads("An Arrow table")
-        return pl.DataFrame(data)
+        return pl.DataFrame(with_named_zones(data))
     if data is None or isinstance(data, bytes | io.IOBase):
         raise InputError(f"A table is a file's path or a frame, not a {type(data).__name__}.")
     frame = open_frame(data)
@@ -36,9 +37,9 @@ def as_polars(data: Any, unread: Collection[str] = (), target: str = "") -> pl.D
     for at, name in enumerate(names):
         cells = Cells("number", np.full(frame.n_rows, np.nan)) if name in unread else frame.cells(at, name)
         if cells.kind == "category" and folded(name) == folded(target):
-            cells = labelled_cells(cells.values, list(cells.labels))
+            cells = labelled_cells(cells.values, list(cells.labels), name)
         made_floats = kinds[at] in "iuO" and cells.values.dtype.kind == "f" and name not in unread
-        columns.append(_series(name, cells, data.iloc[:, at].tolist() if made_floats else ()))
+        columns.append(series_of(name, cells, data.iloc[:, at].tolist() if made_floats else ()))
     return pl.DataFrame(columns)
 
 
@@ -50,18 +51,22 @@ def _from_python(data: Any) -> pl.DataFrame:
                 raise InputError(f"Row {at} is {row!r}, but the rows before it are dicts.")
         names = dict.fromkeys(name for row in data for name in row)
         data = {name: [row.get(name) for row in data] for name in names}
+    indexed = [name for name, values in data.items() if row_labels_of(values) is not None]
+    if indexed:
+        others = {repr(name): data[name] for name in indexed[1:]}
+        warn_of_misalignment(data[indexed[0]], repr(indexed[0]), **others)
     columns = []
     for name, values in data.items():
         if not isinstance(values, np.ndarray):
             is_column = np.iterable(values) and not isinstance(values, str | bytes)
             values = np.fromiter(values if is_column else [values], object)
-        columns.append(_series(str(name), open_frame(values.reshape(-1, 1)).cells(0, str(name)), values))
+        columns.append(series_of(str(name), open_frame(values.reshape(-1, 1)).cells(0, str(name)), values))
     if len({len(column) for column in columns}) > 1:
         raise InputError("The columns are not all equally long.")
     return pl.DataFrame(columns)
 
 
-def _series(name: str, cells: Cells, given: Any = ()) -> pl.Series:
+def series_of(name: str, cells: Cells, given: Any = ()) -> pl.Series:
     """`given` are the caller's own objects: whole numbers, such as long identifiers, stay exact."""
     if cells.kind == "category":
         codes = pl.Series(cells.values).cast(pl.Int64)
@@ -75,8 +80,18 @@ def _series(name: str, cells: Cells, given: Any = ()) -> pl.Series:
             return pl.Series(name, present)
     series = pl.Series(name, cells.values, nan_to_null=True)
     if cells.kind == "date":
-        return (series.alias("") * 1e6).round().cast(pl.Int64).cast(pl.Datetime("us")).alias(name)
+        microseconds = (series.alias("") * 1e6).round().cast(pl.Int64)
+        return microseconds.cast(pl.Datetime("us", cells.zone or None)).alias(name)
     return series.cast(pl.Boolean) if cells.kind == "boolean" else series
+
+
+def source_dtypes(data: Any) -> dict[str, Any]:
+    """The dtypes of a pandas frame, or of the series in a dict, since `as_polars` does not keep them all."""
+    if hasattr(data, "iloc"):
+        names = open_frame(data).names or default_names(data.shape[1])
+        return dict(zip(names, data.dtypes, strict=True))
+    columns = data.items() if isinstance(data, Mapping) else ()
+    return {str(name): column.dtype for name, column in columns if hasattr(column, "dtype")}
 
 
 def with_categories(table: pl.DataFrame, names: Collection[str], strict: bool = True) -> pl.DataFrame:
@@ -90,4 +105,4 @@ def with_categories(table: pl.DataFrame, names: Collection[str], strict: bool = 
 def _as_text(column: pl.Series) -> pl.Series:
     if column.dtype.is_integer():  # as floats, long codes would merge
         return column.cast(pl.String)
-    return _series(column.name, as_category(polars_cells(column, column.name)))
+    return series_of(column.name, as_category(polars_cells(column, column.name)))

@@ -15,7 +15,7 @@ from glassfit.study.data.target import Target
 from glassfit.study.data.units import find_units
 from glassfit.study.evaluation.held_out import HeldOut
 from glassfit.tables.cells import Cells, polars_cells
-from glassfit.tables.columns import Column
+from glassfit.tables.columns import read_labels
 from glassfit.tables.frames import Frame, frame_of_cells
 from glassfit.tables.metadata import RowMetadata
 from glassfit.tables.targets import finite_numbers, refuse_rows
@@ -148,7 +148,7 @@ def _times(table: pl.DataFrame, name: str | None, rows: Ints) -> Floats | None:
         return None
     cells = polars_cells(table[name], name)
     if cells.kind == "category":
-        cells = Cells("date", Column(name, "date").encode(cells, []))
+        cells = Cells("date", read_labels(cells, "date", f"Column {name!r}"))
     times = cells.values.astype(np.float64)
     refuse_rows(~np.isfinite(times[rows]), f"The time {name!r} is missing", rows)
     return times

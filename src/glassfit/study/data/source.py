@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,11 +15,21 @@ from glassfit.estimators.training import vector_digest
 from glassfit.runtime.errors import DataWarning, InputError, listing, warn
 from glassfit.runtime.keywords import keyword
 from glassfit.runtime.storable import storable
-from glassfit.study.data.conversion import as_polars, with_categories
+from glassfit.study.data.conversion import as_polars, source_dtypes, with_categories
+from glassfit.study.data.text_columns import (
+    reading_of,
+    with_inferred_types,
+    with_missing_masked,
+    with_trained_types,
+)
 from glassfit.tables.cells import polars_cells
+from glassfit.tables.names import as_known
 from glassfit.tables.options import ReadOptions
-from glassfit.tables.read import load_table
-from glassfit.tables.record import Reading
+from glassfit.tables.read import load_table, read_context
+from glassfit.tables.reader.cells.suspicious import column_notices
+from glassfit.tables.record import ColumnFormat, Reading
+
+_FILE_OPTIONS = ("sep", "encoding", "sheet", "header_row", "ragged")
 
 
 @storable("Source")
@@ -51,11 +62,13 @@ class Source:
                 raise InputError(f"The study's table is no longer at {self.path!r}. Give it with {option}.")
             data = self.path
         others = [name for name in self.reading.columns if name not in columns] + self.unread
+        context = read_context(options, self.reading)
         if is_path(data):
             table = load_table(data, options, self.reading, verbatim=others)[0]
         else:
-            table = as_polars(data, others, target=columns[0])
+            table = with_missing_masked(as_polars(data, others, target=columns[0]), context.options.missing)
             table = with_categories(table, self.reading.options.categorical, strict=False)
+        table = with_trained_types(table, context, columns)
         if fault := self._difference(table, columns):
             raise InputError(f"This is not the table that the study was fitted on: {fault}.")
         return table
@@ -75,28 +88,51 @@ def is_path(data: Any) -> bool:
 
 
 def open_source(
-    data: Any, options: ReadOptions, unread: Collection[str], target: str
+    data: Any, options: ReadOptions, unread: Collection[str], target: str, has_classes: bool = False
 ) -> tuple[pl.DataFrame, Source]:
-    """A file or any frame as a Polars frame. Columns in `unread` raise nothing, whatever they hold."""
-    path = None
+    """A file or any frame as a Polars frame. Columns in `unread` raise nothing, whatever they hold.
+
+    With `has_classes`, a target of text stays labels.
+    """
+    path, reading = None, None
     if is_path(data):
         table, reading = load_table(data, options, verbatim=unread)
         path = None if os.fspath(data) == "-" else str(Path(data).expanduser().resolve())
     else:
-        table = with_categories(as_polars(data, unread, target), options.categorical)
-        reading = replace(Reading.of_frame(table), options=ReadOptions(categorical=options.categorical))
+        table = with_missing_masked(as_polars(data, unread, target), options.missing)
+        table = with_categories(table, options.categorical)
         warn_of_file_options(options)
     if table.is_empty():
         raise InputError(f"The table is empty: it has {table.height} rows and {table.width} columns.")
+    if reading is None or reading.is_parquet:
+        options = replace(options, **dict.fromkeys(_FILE_OPTIONS))  # type: ignore[arg-type]
+        labels = (*unread, *options.categorical, *([target] if has_classes else []))
+        table, typed = _with_types(table, options, labels, target, source_dtypes(data))
+        reading = replace(typed, layout=reading.layout if reading else (), options=options)
     fingerprint = {column.name: _digest(column) for column in table if column.name not in unread}
     return table, Source(path, table.height, fingerprint, reading, list(unread))
 
 
+def _with_types(
+    table: pl.DataFrame, options: ReadOptions, labels: Collection[str], target: str, dtypes: dict[str, Any]
+) -> tuple[pl.DataFrame, Reading]:
+    """Types for the text of a table that came with types, and the notices that a file would get."""
+    context, kept = read_context(options, None), set(as_known(list(labels), table.columns))
+    kept |= {name for name, dtype in dtypes.items() if re.match("(?i)categor|dictionary|enum", str(dtype))}
+    table, formats = with_inferred_types(table, context, kept, as_known([target], table.columns)[0])
+    durations = (name for name, dtype in dtypes.items() if getattr(dtype, "kind", "") == "m")
+    formats |= dict.fromkeys(durations, ColumnFormat("duration"))
+    warn(
+        DataWarning,
+        [*context.notices, *column_notices(column for column in table if column.name not in kept)],
+    )
+    return table, reading_of(table, formats)
+
+
 def warn_of_file_options(options: ReadOptions) -> None:
-    """A table in memory is past reading: only `categorical` still applies to it."""
-    idle = [name for name, value in vars(options).items() if value not in (None, ())]
+    idle = [name for name in _FILE_OPTIONS if getattr(options, name) is not None]
     why = "it says how to read a file, and this table is not one"
-    warn(DataWarning, [f"{name}= has no effect: {why}." for name in idle if name != "categorical"])
+    warn(DataWarning, [f"{name}= has no effect: {why}." for name in idle])
 
 
 def _digest(column: pl.Series) -> str:

@@ -1,7 +1,8 @@
 """Scoring new rows with a study, a batch at a time."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -25,15 +26,16 @@ from glassfit.tables.cells import polars_cells
 from glassfit.tables.frames import Frame, default_names, frame_of_cells, open_frame
 from glassfit.tables.names import as_known, find_column, require_columns
 from glassfit.tables.options import ReadOptions
-from glassfit.tables.read import read_batches
-from glassfit.tables.record import Reading
+from glassfit.tables.read import read_batches, read_context
+from glassfit.tables.record import ReadContext, Reading
+from glassfit.tables.schema import Schema
 
 _BATCH_CELLS = 2**22
 
 
 @dataclass(frozen=True)
 class Scorer:
-    """All that scoring a table needs. A bare estimator has only the first two."""
+    """All that scoring a table needs. A bare estimator has only the first two and the last."""
 
     model: Estimator
     target: Target
@@ -49,9 +51,17 @@ class Scorer:
         if not hasattr(model, "predict"):
             raise InputError(f"A {type(model).__name__} makes no predictions.")
         task = model._task
-        return cls(
-            model, Target("y", task.classes if task.n_classes else None, 1 if task.name == "binary" else None)
+        target = Target("y", task.classes if task.n_classes else None, 1 if task.name == "binary" else None)
+        return cls(model, target, reading=model.schema_.reading())
+
+    @cached_property
+    def schema(self) -> Schema:
+        """The model's, with the formats by which the study read its table before the model saw it."""
+        schema, formats = self.model.schema_, self.reading.columns if self.reading else {}
+        columns = (
+            replace(column, format=column.format or formats.get(column.name)) for column in schema.columns
         )
+        return replace(schema, columns=tuple(columns))
 
     def output(self, X: Any) -> Floats:
         """Numbers on the model's scale, or calibrated probabilities. The guard gives the notices."""
@@ -65,10 +75,10 @@ class Scorer:
         """The scores in the rows' order. Nothing comes out while a blank column might yet stop the table."""
         schema = self.model.schema_
         guard = None if self.domain is None else Guard(schema, self.domain, self.time)
-        waiting, first_row = [], 0
-        for batch in self._read(data, options, keep):
+        waiting, first_row, context = [], 0, read_context(options, self.reading)
+        for batch in self._read(data, context.options, keep):
             try:
-                waiting.append(self._score(batch, guard, keep, explain))
+                waiting.append(self._score(batch, context, guard, keep, explain))
             except InputError as error:
                 raise renumbered(error, first_row) from None
             first_row += batch.height
@@ -76,6 +86,7 @@ class Scorer:
             if guard is None or allow_blank or not guard.blank_columns():
                 yield from waiting
                 waiting.clear()
+        warn(DataWarning, dict.fromkeys(context.notices))
         if guard is not None:
             if not allow_blank:
                 guard.refuse_blank_columns()
@@ -101,10 +112,13 @@ class Scorer:
             yield from frame.iter_slices(size) if frame.height else [frame]
 
     def _score(
-        self, batch: pl.DataFrame, guard: Guard | None, keep: list[str], explain: bool
+        self, batch: pl.DataFrame, context: ReadContext, guard: Guard | None, keep: list[str], explain: bool
     ) -> pl.DataFrame:
         names = self.model.schema_.names
-        cells = [polars_cells(batch[name], name) for name in names]
+        cells = [
+            column.conform(polars_cells(batch[column.name], column.name), context)
+            for column in self.schema.columns
+        ]
         X = frame_of_cells(names, cells)
         flags = {} if guard is None else guard.inspect(cells)
         if guard is None:
@@ -149,6 +163,12 @@ def _in_memory(data: Any, names: list[str], keep: list[str]) -> pl.DataFrame:
                 f"The table has {frame.n_columns} columns, but the model needs {listing(names)}."
             )
         return as_polars(frame._replace(names=names))
+    if (
+        hasattr(data, "iloc") and data.columns.dtype.kind in "iu"
+    ):  # a fit calls the labels 0, 1 ... x0, x1 ...
+        data = data.rename(
+            columns=lambda label: f"x{label}" if f"x{label}" in (*names, *keep) else str(label)
+        )
     present = [str(name) for name in data.columns] if hasattr(data, "iloc") else []
     wanted = {*names, *keep}
     spelled = as_known(present, wanted)

@@ -27,6 +27,8 @@ class TwoPassReader:
 
     def __init__(self, grid: Grid, context: ReadContext, typed: set[str], categorical: set[str]) -> None:
         self._grid, self._context, self._typed, self._categorical = grid, context, typed, categorical
+        if faulty := [name for name in grid.faults if name in typed]:
+            raise _error_in(faulty, grid.faults[faulty[0]])
         self._options, formats = context.options, context.trained
         self._trained = {name for name, column in formats.items() if column.kind != "empty"}
         self._labels = {*categorical, *(name for name, column in formats.items() if column.kind == "text")}
@@ -115,9 +117,14 @@ class TwoPassReader:
 
         converted = _each_column(pl.DataFrame([block[name] for name in self._names]), convert)
         if faulty := [name for name in self._names if name in faults]:
-            also = f" Such cells are also in {listing(faulty[1:])}." if faulty[1:] else ""
-            raise InputError(f"{faults[faulty[0]]}{also}")
+            raise _error_in(faulty, faults[faulty[0]])
         return converted
+
+
+def _error_in(columns: list[str], first: object) -> InputError:
+    return InputError(
+        f"{first} Such cells are also in {listing(columns[1:])}." if columns[1:] else str(first)
+    )
 
 
 def _each_column(block: pl.DataFrame, work: Callable[[str, pl.Series], pl.Series]) -> pl.DataFrame:

@@ -1,6 +1,6 @@
 """Numbers, dates, truth values and labels, as people write them."""
 
-from datetime import date, datetime, time
+from datetime import UTC, date, datetime, time
 
 import polars as pl
 import pytest
@@ -90,7 +90,7 @@ def test_dates(read, cells):
 
 def test_moments_are_in_utc(read):
     cells = ["2024-01-31 13:05", "1/31/2024 1:05 PM", "2024-01-31T13:05:00Z", "2024-01-31T09:35:00.000-03:30"]
-    assert read.column(cells) == [datetime(2024, 1, 31, 13, 5)] * 4
+    assert read.column(cells) == [datetime(2024, 1, 31, 13, 5, tzinfo=UTC)] * 4
     assert read.column(["2024-01-31 13:05:07.25"]) == [datetime(2024, 1, 31, 13, 5, 7, 250_000)]
 
 

@@ -216,7 +216,7 @@ def test_paths(tmp_path):
     assert gf.read_table(path).rows() == ROWS
     with pytest.raises(InputError, match=r"no file .*Did you mean 'prices \[copy\]"):
         gf.read_table(tmp_path / "price [copy] *.CSV")
-    with pytest.raises(InputError, match="directory"):
+    with pytest.raises(InputError, match="folder without Parquet"):
         gf.read_table(tmp_path)
 
 

@@ -23,7 +23,8 @@ class Cell(NamedTuple):
     text: str
 
     def __str__(self) -> str:
-        return f"{shown(self.text)} in row {self.row}" if self.row >= 0 else "cells stored as numbers"
+        where = f" in row {self.row}" if self.row >= 0 else ""
+        return shown(self.text) + where if self.text else "cells stored as numbers"
 
 
 @dataclass
@@ -32,9 +33,10 @@ class TypeEvidence:
 
     Among the traits, "only ." is a number that needs a decimal point, "either" one that reads with either
     mark, "code" has a leading zero or too many digits, and "not dmy" is a date in another order only.
+    A "suffixed" number, such as 4B or 10+, may prove to be a word.
 
     `words` holds a few of the cells that are neither numbers nor dates, and `marks` the missing markers.
-    `assumed` holds the decimal marks with which clean blocks were parsed.
+    `assumed` holds the decimal marks with which clean blocks were parsed. `offsets` holds the dates' own.
     """
 
     counts: Counter[str] = field(default_factory=Counter)
@@ -43,9 +45,16 @@ class TypeEvidence:
     words: set[str] = field(default_factory=set)
     marks: set[str] = field(default_factory=set)
     assumed: set[str] = field(default_factory=set)
+    suffixed: set[str] = field(default_factory=set)
+    offsets: set[str] = field(default_factory=set)
 
-    def add(self, cells: pl.Series, first_row: int, missing: Sequence[str]) -> tuple[pl.Series, pl.Series]:
-        """Take in a block. Returns it as text, and as values if it is clean; else as text again."""
+    def add(
+        self, cells: pl.Series, first_row: int, missing: Sequence[str], repeats: pl.Series | None = None
+    ) -> tuple[pl.Series, pl.Series]:
+        """Take in a block. Returns it as text, and as values if it is clean; else as text again.
+
+        With `repeats`, the cells are distinct labels, and each stands for that many rows.
+        """
         if cells.dtype != pl.String:
             return cells, self._add_clean(CleanBlock(cells, "."), cells, first_row)
         _check_lengths(cells, first_row)
@@ -59,7 +68,7 @@ class TypeEvidence:
         self.marks.update(cells.filter(cells.is_in(list(MARKS))).unique().to_list())
         is_surely_text = self.counts["word"] > max(_ENOUGH_WORDS, self.counts["filled"] // 2)
         if not is_surely_text:
-            self._add_text(cells, first_row)
+            self._add_text(cells, first_row, repeats)
         return cells, cells
 
     def _add_clean(self, clean: CleanBlock, cells: pl.Series, first_row: int) -> pl.Series:
@@ -109,13 +118,14 @@ class TypeEvidence:
         self.counts["only ."] += 1
         self.first["only ."] = Cell(-1, "")
 
-    def _add_text(self, cells: pl.Series, first_row: int) -> None:
+    def _add_text(self, cells: pl.Series, first_row: int, repeats: pl.Series | None) -> None:
         distinct = (
             cells.to_frame("text")
             .with_row_index("row", first_row)
+            .with_columns(len=1 if repeats is None else repeats)
             .filter(pl.col("text").is_not_null() & ~pl.col("text").is_in(list(MARKS)))
             .group_by("text", maintain_order=True)
-            .agg(pl.col("row").first(), pl.len())
+            .agg(pl.col("row").first(), pl.col("len").sum())
         )
         self.counts["filled"] += int(distinct["len"].sum())
         text = distinct["text"]
@@ -136,7 +146,9 @@ class TypeEvidence:
 
     def _add_numbers(self, distinct: pl.DataFrame) -> pl.DataFrame:
         """Returns the cells that are not numbers."""
-        text = numerals.in_ascii(distinct["text"])
+        text, power = numerals.in_ascii(distinct["text"]), None
+        if numerals.may_have_suffixes(text):
+            text, power = numerals.split_suffixes(text)
         point, comma = (text.str.contains(numerals.PATTERNS[mark]) for mark in ".,")
         if not (is_number := point | comma).any():
             return distinct
@@ -145,6 +157,10 @@ class TypeEvidence:
         digits, units = numerals.bare(text), numerals.units(text)
         is_whole = digits.str.contains("^[0-9]+$")
         is_float = digits.str.contains("[a-zA-Z]") | (units == "%").fill_null(False)
+        if power is not None:
+            power = power.filter(is_number)
+            self._add_suffixes(numbers, power, units.is_not_null() | ~is_whole)
+            is_float |= power.fill_null(0) > 0
         is_long = digits.str.replace_all("[^0-9]", "").cast(pl.Int64, strict=False).is_null()
         traits = {
             "number": point | comma,
@@ -165,21 +181,37 @@ class TypeEvidence:
             self.units.setdefault(unit, Cell(row, cell))
         return distinct.filter(~is_number)
 
+    def _add_suffixes(self, numbers: pl.DataFrame, power: pl.Series, is_amount: pl.Series) -> None:
+        has_suffix = power.is_not_null()
+        traits = {"suffixed": has_suffix, "suffixed amount": has_suffix & is_amount, "scaled": power > 0}
+        self._note(numbers, traits | {"plus": power == 0, "thousands": power == 3, "millions": power == 6})
+        if len(self.suffixed) < _WORDS_KEPT:
+            self.suffixed.update(numbers["text"].filter(has_suffix).head(_WORDS_KEPT).to_list())
+
     def _add_dates(self, distinct: pl.DataFrame) -> pl.DataFrame:
-        """Returns the cells that are neither dates nor times."""
+        """Returns the cells that are not dates, times or durations."""
         text = distinct["text"]
-        if not text.str.contains(r"[0-9].*[-/.: 月][0-9]").any():
+        if not text.str.contains(dates.MAY_BE_TEMPORAL).any():
             return distinct
         parts = dates.split_dates(text)
         datetimes = {order: dates.to_datetimes(parts, order) for order in dates.ORDERS}
         either = datetimes["dmy"].fill_null(datetimes["mdy"]).fill_null(datetimes["ymd"])
         is_time = dates.read_times(text).is_not_null()
+        is_duration = dates.read_durations(text).is_not_null()
+        is_month = parts["is_month"] & either.is_not_null()
+        offsets = parts["offset"].filter(either.is_not_null())
+        self.offsets.update(offsets.drop_nulls().unique().to_list())
         short_year = (parts["first"].str.len_bytes() < 4) & (parts["last"].str.len_bytes() == 2)
         traits = {
             **{order: dated.is_not_null() for order, dated in datetimes.items()},
             **{f"not {order}": dated.is_null() & either.is_not_null() for order, dated in datetimes.items()},
             "date": either.is_not_null(),
             "time": is_time,
+            "duration": is_duration,
+            "month": is_month,
+            "season": is_month & (either.dt.month() == (either.dt.year() + 1) % 100),
+            "short month": is_month & text.str.contains("^[^0-9]+-[0-9]{2}$"),
+            "zoned": either.is_not_null() & parts["offset"].is_not_null(),
             "clock": _has_clock(either),
             "day or month": datetimes["dmy"].ne_missing(datetimes["mdy"]),
             "day or year": datetimes["dmy"].ne_missing(datetimes["ymd"]),
@@ -188,7 +220,7 @@ class TypeEvidence:
             "far year": short_year & either.dt.year().is_between(2030, 2000 + dates.LAST_SHORT_YEAR),
         }
         self._note(distinct, traits)
-        return distinct.filter(either.is_null() & ~is_time)
+        return distinct.filter(either.is_null() & ~is_time & ~is_duration)
 
 
 def _has_clock(datetimes: pl.Series) -> pl.Series:

@@ -4,16 +4,19 @@ import math
 import re
 from typing import Any
 
+import polars as pl
+
 from glassfit.runtime.errors import InputError
 from glassfit.runtime.keywords import keyword
+from glassfit.tables.dtypes.zones import common_zone, zone_name, zone_notice
 from glassfit.tables.options import as_categorical
 from glassfit.tables.reader.cells import dates
 from glassfit.tables.reader.cells.evidence import Cell, TypeEvidence
-from glassfit.tables.reader.cells.numerals import OTHER_MARK
+from glassfit.tables.reader.cells.kinds import has_many_numbers, kind_of, proves_suffixes
+from glassfit.tables.reader.cells.numerals import OTHER_MARK, read_numbers
 from glassfit.tables.reader.cells.spelling import shown
-from glassfit.tables.record import ORDER_WORDS, ColumnFormat, Kind, ReadContext, Reading
+from glassfit.tables.record import ORDER_WORDS, ColumnFormat, ReadContext, Reading
 
-_FEW_WORDS = 10  # more distinct words than this, in over a tenth of the cells, make a column text
 _ALSO_LABELS = ("-", "--", ".", "\u2013", "\u2014")
 
 
@@ -25,14 +28,20 @@ class FormatResolver:
     ) -> None:
         self._evidence, self._separator, self._notices = evidence, separator, context.notices
         self._options, self._known = context.options, context.known or Reading({})
-        self._kinds = {name: _kind(column) for name, column in evidence.items()}
+        self._kinds = {name: kind_of(column) for name, column in evidence.items()}
         numeric = [evidence[name] for name, kind in self._kinds.items() if kind == "number"]
         marks = {mark for column in numeric for mark in ".," if column.counts[f"only {mark}"]}
         # A workbook's numeric cells say nothing of how its text is written.
         if separator is None and "," in marks:
             marks = {","}
         self.decimal: Any = marks.pop() if len(marks) == 1 else None
-        self._numeric_markers = {mark for column in numeric for mark in column.marks} | {"#N/A"}
+        self._label_markers = {mark for column in numeric for mark in column.marks} - {*_ALSO_LABELS} | {
+            "#N/A"
+        }
+        # NA may be North America beside EU, but it is read one way throughout a file.
+        labels = (evidence[name] for name, kind in self._kinds.items() if kind == "text")
+        if all(column.counts["capitals"] for column in labels if "NA" in column.marks):
+            self._label_markers.discard("NA")
         self._proven_orders = {
             name: orders[0]
             for name, kind in self._kinds.items()
@@ -44,10 +53,10 @@ class FormatResolver:
         kind = "text" if is_categorical else self._kinds[name]
         if before and before.kind != "empty":
             kind = "number" if before.kind == "integer" else before.kind
-        elif kind == "text" and not is_categorical and _mostly(seen, "number") and not seen.counts["code"]:
+        elif kind == "text" and not is_categorical and has_many_numbers(seen):
+            other = seen.first.get("word") or seen.first["suffixed"]
             self._notices.append(
-                f"Column {name!r} mixes numbers with much else, such as {seen.first['word']}; "
-                f"it is read as categories."
+                f"Column {name!r} mixes numbers with much else, such as {other}; it is read as categories."
             )
         missing = tuple(sorted(seen.marks))
         match kind:
@@ -57,8 +66,9 @@ class FormatResolver:
                 return self._number_format(name, seen, before)
             case "date":
                 order = self._date_order(name, seen)
-                clock = bool(seen.counts["clock"] or seen.counts["fraction ."] or seen.counts["only ,"])
-                return ColumnFormat("date", date_order=order, clock=clock, missing=missing)
+                zone = self._zone(name, seen, before)
+                clock = any(seen.counts[trait] for trait in ("clock", "fraction .", "only ,", "zoned"))
+                return ColumnFormat("date", date_order=order, clock=clock, missing=missing, zone=zone)
         return ColumnFormat(kind, missing=missing)
 
     def _text_format(self, seen: TypeEvidence, before: ColumnFormat | None) -> ColumnFormat:
@@ -66,8 +76,7 @@ class FormatResolver:
         if before and before.kind == "text":
             missing = seen.marks - set(before.literal)
         else:
-            like_labels = {*_ALSO_LABELS, "NA" if seen.counts["capitals"] else ""}
-            missing = (seen.marks & self._numeric_markers) - like_labels
+            missing = seen.marks & self._label_markers
         missing |= seen.marks & set(self._options.missing)
         return ColumnFormat(
             "text",
@@ -84,6 +93,11 @@ class FormatResolver:
                 f"Column {name!r}: cells such as {seen.first['like a label']} are read as negative numbers. "
                 f"Pass {as_categorical(name)} if they are labels."
             )
+        suffixed = bool(seen.counts["suffixed"]) and (
+            proves_suffixes(seen) or bool(before and before.suffixed)
+        )
+        if suffixed and not (before and before.suffixed):
+            self._notices += _suffix_notices(name, seen, mark or ".")
         is_float = seen.counts[f"fraction {mark or '.'}"] or (before and before.kind == "number")
         return ColumnFormat(
             "number" if is_float else "integer",
@@ -91,6 +105,7 @@ class FormatResolver:
             grouped=bool(seen.counts[f"grouped {mark or '.'}"]),
             unit=self._unit(name, seen, before),
             missing=tuple(sorted(seen.marks)),
+            suffixed=suffixed,
         )
 
     def _unit(self, name: str, seen: TypeEvidence, before: ColumnFormat | None) -> str:
@@ -162,7 +177,25 @@ class FormatResolver:
             return ".", "with a comma between thousands"
         return None, ""
 
+    def _zone(self, name: str, seen: TypeEvidence, before: ColumnFormat | None) -> str:
+        """The zone of the cells' offsets. Where training had none, they are ignored."""
+        zone = common_zone(set(map(zone_name, seen.offsets)))
+        if zone and before and before.zone == "":
+            self._notices.append(zone_notice(name, " and ".join(sorted(seen.offsets)), ""))
+            return ""
+        if 0 < seen.counts["zoned"] < seen.counts["date"]:
+            self._notices.append(
+                f"Column {name!r} has times with a zone, such as {seen.first['zoned']}, and times without; "
+                f"those are read as UTC. Write them alike."
+            )
+        return zone
+
     def _date_order(self, name: str, seen: TypeEvidence) -> Any:
+        if seen.counts["short month"] and name not in self._known.columns:
+            self._notices.append(
+                f"Column {name!r}: {seen.first['short month']} is read as a month and a year. "
+                f"Pass {as_categorical(name)} if it is a month and a day."
+            )
         if seen.counts["far year"]:
             self._notices.append(
                 f"Column {name!r} has two-digit years, such as {seen.first['far year']}; "
@@ -210,24 +243,18 @@ class FormatResolver:
         return [order for order in (*([] if own else changed), *before) if order]
 
 
-def _kind(seen: TypeEvidence) -> Kind:
-    counts = seen.counts
-    if not counts["filled"]:
-        return "empty"
-    kind: Kind
-    for kind in ("boolean", "time"):
-        if counts[kind] == counts["filled"]:
-            return kind
-    if counts["code"] and not (counts["only ."] or counts["only ,"] or counts["either"]):
-        return "text"
-    for kind in ("number", "date"):
-        if _mostly(seen, kind) and (len(seen.words) <= _FEW_WORDS or 10 * counts["word"] <= counts["filled"]):
-            return kind
-    return "text"
-
-
-def _mostly(seen: TypeEvidence, trait: str) -> bool:
-    return 2 * seen.counts[trait] > seen.counts["filled"]
+def _suffix_notices(name: str, seen: TypeEvidence, mark: str) -> list[str]:
+    cells = [seen.first[trait].text for trait in ("scaled", "plus") if trait in seen.first]
+    values = read_numbers(pl.Series(cells), mark, pl.Float64(), suffixed=True)
+    pairs = (
+        f"{shown(cell)} as {value:,.12g}"
+        for cell, value in zip(cells, values, strict=True)
+        if value is not None
+    )
+    return [
+        f"Column {name!r}: read {' and '.join(pairs)}, and the like. "
+        f"Pass {as_categorical(name)} if they are labels."
+    ]
 
 
 def _best_orders(seen: TypeEvidence) -> list[str]:

@@ -1,4 +1,4 @@
-"""Numbers as people write them: `1,234.5`, `1.234,5`, `1 234`, `$12`, `(12)`, `12-`, `12 %`, `12 kg`."""
+"""Numbers as written: `1,234.5`, `1.234,5`, `1 234`, `$12`, `(12)`, `12-`, `12 %`, `12 kg`, `$1.2M`."""
 
 import polars as pl
 
@@ -48,6 +48,28 @@ def _pattern(mark: str) -> str:
 PATTERNS = {mark: _pattern(mark) for mark in OTHER_MARK}
 
 
+_POWERS = {"k": 3, "m": 6, "mn": 6, "mm": 6, "b": 9, "bn": 9, "t": 12, "tn": 12}
+_POWERS |= {"thousand": 3, "million": 6, "billion": 9, "trillion": 12}
+_MAGNITUDE = "[kKMB]|[mMbBtT]n|(?i:thousand|million|billion|trillion)"
+_MONEY_MAGNITUDE = f"{_MAGNITUDE}|[mbT]|MM"  # elsewhere 1.8m is a length, and 2.0T an engine
+
+
+def split_suffixes(text: pl.Series) -> tuple[pl.Series, pl.Series]:
+    """Each cell without a magnitude or a plus after its digits, and that power of ten: 0 for a bare plus."""
+    parts = [
+        text.str.extract_groups(rf"^(.*[0-9])(?: ?({words})\+?|\+)(\)?(?: ?{_CURRENCY})?)$").struct.unnest()
+        for words in (_MAGNITUDE, _MONEY_MAGNITUDE)
+    ]
+    is_money = text.str.contains(_CURRENCY)
+    digits, word, end = (money.zip_with(is_money, other) for other, money in zip(*parts, strict=True))
+    power = word.str.to_lowercase().replace_strict(_POWERS, default=0, return_dtype=pl.Int32)
+    return (digits + end).fill_null(text).alias(text.name), power.set(digits.is_null(), None)
+
+
+def may_have_suffixes(text: pl.Series) -> bool:
+    return text.str.contains(r"[0-9](?:\+$| ?[kKmMbBtT])").any()
+
+
 def in_ascii(text: pl.Series) -> pl.Series:
     return text.str.replace_many(list(_TYPOGRAPHIC), list(_TYPOGRAPHIC.values()))
 
@@ -65,16 +87,18 @@ def bare(numerals: pl.Series) -> pl.Series:
     return numerals.str.replace(rf"\)?{_AFTER}?[-)]?$", "")
 
 
-def read_numbers(text: pl.Series, mark: str, dtype: pl.DataType) -> pl.Series:
+def read_numbers(text: pl.Series, mark: str, dtype: pl.DataType, suffixed: bool = False) -> pl.Series:
     """Each cell as a number with `mark` as the decimal mark, or null. `12%` is 0.12."""
-    text = in_ascii(text)
+    text, power = in_ascii(text), pl.zeros(len(text), pl.Int32, eager=True)
+    if suffixed:
+        text, power = split_suffixes(text)
     text = text.set(~text.str.contains(PATTERNS[mark]).fill_null(False), None)
     digits = bare(text).str.replace_many([OTHER_MARK[mark], " ", "'", mark], ["", "", "", "."])
-    percent = text.str.contains("%", literal=True)
-    if percent.any():
+    power = power.fill_null(0) - 2 * text.str.contains("%", literal=True).cast(pl.Int32)
+    if (is_scaled := power != 0).any():
         # Moving the point in the text gives the very float that 0.123 does, which 12.3 / 100 does not.
-        exponent = digits.str.extract("[eE](.*)").cast(pl.Int32, strict=False).fill_null(0) - 2
+        exponent = digits.str.extract("[eE](.*)").cast(pl.Int32, strict=False).fill_null(0) + power
         moved = digits.str.replace("[eE].*", "") + "e" + exponent.cast(pl.String)
-        digits = moved.zip_with(percent, digits)
+        digits = moved.zip_with(is_scaled, digits)
     values = digits.cast(dtype, strict=False)
     return (-values).zip_with(text.str.contains(r"^[^0-9]*[-(]|-$"), values).alias(text.name)

@@ -1,6 +1,12 @@
 """What every kind of column shares: stray spaces, missing-value markers, and the words for true and false."""
 
-import polars as pl
+from __future__ import annotations
+
+import unicodedata
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:  # estimators need the markers, and should not wait for Polars
+    import polars as pl
 
 _MARKS = "NA N/A #N/A #NA <NA> n.a. NaN NaT null \\N ? . - -- \u2013 \u2014"
 MARKS = frozenset(case(mark) for mark in _MARKS.split() for case in (str, str.lower, str.upper, str.title))
@@ -25,6 +31,13 @@ def tidy(text: pl.Series) -> pl.Series:
         return text
     text = text.str.strip_chars()
     return mask_missing(text, [""]) if (text == "").any() else text
+
+
+def tidy_label(label: str) -> str | None:
+    """The same for one label, without Polars."""
+    if not label.isascii() or "\0" in label:
+        label = unicodedata.normalize("NFC", label).translate(str.maketrans(_HIDDEN))
+    return label.strip() or None
 
 
 def mask_missing(cells: pl.Series, markers: list[str] | list[float]) -> pl.Series:

@@ -1,11 +1,14 @@
-"""Likely mistakes in a table: a row of totals, labels that differ only by case, dates saved as numbers."""
+"""Likely mistakes in a table: totals, labels that differ by case, serial dates, -999 for a missing value."""
 
 import re
 import unicodedata
 from collections.abc import Iterable
 
+import numpy as np
 import polars as pl
 
+from glassfit.runtime.errors import listing
+from glassfit.runtime.keywords import keyword
 from glassfit.tables.reader.cells.numerals import read_numbers
 from glassfit.tables.reader.cells.spelling import safely_named, shown, tidy
 
@@ -15,6 +18,19 @@ _TOTAL = re.compile(
 _DATE_NAME = re.compile(r"(?i:(\b|_)(date|datum|fecha|day|when|timestamp)(\b|_))|[a-z]Date")
 _ROWS_SEEN = 50_000
 _MOST_LABELS = 1000
+_STAND_IN_SAMPLE = 2000
+_NATIVE = {
+    pl.Float64,
+    pl.Float32,
+    pl.Int64,
+    pl.Int32,
+    pl.Int16,
+    pl.Int8,
+    pl.UInt64,
+    pl.UInt32,
+    pl.UInt16,
+    pl.UInt8,
+}
 
 
 def without_totals(block: pl.DataFrame, first_row: int, notices: list[str]) -> pl.DataFrame:
@@ -49,9 +65,38 @@ def _adds_up(cells: pl.Series) -> bool:
 
 
 def column_notices(columns: Iterable[pl.Series]) -> list[str]:
-    heads = (safely_named(cells.head(_ROWS_SEEN)) for cells in columns)
-    found = (_similar_labels(head) if head.dtype == pl.String else _serial_dates(head) for head in heads)
-    return [notice for notice in found if notice]
+    heads = (safely_named(cells if len(cells) <= _ROWS_SEEN else cells[:_ROWS_SEEN]) for cells in columns)
+    notices, stand_ins = [], {}
+    for head in heads:
+        notices.append(_similar_labels(head) if head.dtype == pl.String else _serial_dates(head))
+        if type(head.dtype) in _NATIVE and (value := _stand_in(head)) is not None:
+            stand_ins[head.name] = value
+    for value in dict.fromkeys(stand_ins.values()):
+        names, text = [name for name in stand_ins if stand_ins[name] == value], f"{value:.12g}"
+        notices.append(
+            f"The value {text} recurs far from all others in {listing(names)}, and is read as a number. "
+            f"Pass {keyword('missing', text)} if it stands for a missing value."
+        )
+    return [notice for notice in notices if notice]
+
+
+def _stand_in(cells: pl.Series) -> float | None:
+    """A least or greatest value, such as -200 or 999, that many rows hold and no other comes near."""
+    sample = cells.to_numpy()[:: 1 + len(cells) // _STAND_IN_SAMPLE]
+    values = np.sort(sample[np.isfinite(sample)])
+    n_least = max(3, len(values) // 200)
+    if len(values) < 20 or (values[0] != values[n_least - 1] and values[-1] != values[-n_least]):
+        return None
+    distinct = values[np.append(True, values[1:] != values[:-1])].astype(np.float64)
+    if len(distinct) < 6:
+        return None
+    low, high, spread = distinct[0], distinct[-1], distinct[-2] - distinct[1]
+    # Among amounts that are never negative, it need only be out of step with them.
+    is_lone_negative = low < 0 <= distinct[1] and distinct[1] - low > 1.5 * np.median(np.diff(distinct[1:]))
+    if low and values[0] == values[n_least - 1] and (distinct[1] - low > spread or is_lone_negative):
+        return float(low)
+    is_repeated = high and values[-1] == values[-n_least]
+    return float(high) if is_repeated and high - distinct[-2] > 2 * spread else None
 
 
 def _similar_labels(cells: pl.Series) -> str | None:

@@ -13,12 +13,14 @@ from glassfit.tables.reader.cells.fast_path import parse_clean
 from glassfit.tables.reader.cells.spelling import ANY_TRUTH, mask_missing, shown, tidy
 from glassfit.tables.record import ColumnFormat
 
-_WANTED = {"boolean": "true or false", "date": "a date", "time": "a time of day"}
+_WANTED = {"boolean": "true or false", "date": "a date", "time": "a time of day", "duration": "a duration"}
 
 
 def dtype_of(column: ColumnFormat) -> pl.DataType:
     if column.kind == "date":
-        return pl.Datetime("us") if column.clock else pl.Date()
+        return pl.Datetime("us", column.zone or None) if column.clock else pl.Date()
+    if column.kind == "duration":
+        return pl.Duration("us")
     types = {"integer": pl.Int64(), "boolean": pl.Boolean(), "time": pl.Time(), "text": pl.String()}
     return types.get(column.kind, pl.Float64())
 
@@ -61,11 +63,17 @@ def convert(
 def _values(text: pl.Series, column: ColumnFormat, was_trained: bool) -> pl.Series:
     match column.kind:
         case "integer" | "number":
-            return numerals.read_numbers(text, column.decimal or ".", dtype_of(column))
+            return numerals.read_numbers(text, column.decimal or ".", dtype_of(column), column.suffixed)
         case "date":
-            return dates.read_dates(text, column.date_order or "dmy", numbers_too=was_trained)
+            return dates.read_dates(text, column.date_order or "dmy", was_trained, in_utc=column.zone != "")
         case "time":
             return dates.read_times(text)
+        case "duration":  # a bare number is seconds, as the model holds it
+            seconds = (
+                text.cast(pl.Float64, strict=False) if was_trained else text.clear(len(text)).cast(float)
+            )
+            micros = (seconds * 1e6).round().cast(pl.Int64, strict=False)
+            return dates.read_durations(text).fill_null(micros.cast(dtype_of(column)))
         case "boolean":
             return text.str.to_lowercase().replace_strict(ANY_TRUTH, default=None, return_dtype=pl.Boolean)
     return text.clear(len(text))

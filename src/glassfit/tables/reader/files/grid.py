@@ -1,7 +1,7 @@
 """A grid: the named columns of a file's text, in blocks of rows, whichever format it came from."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 import polars as pl
 
@@ -12,11 +12,15 @@ from glassfit.tables.record import ReadContext
 
 
 class Grid(ABC):
-    """`description` is the file's layout in words. `stored_floats` names a workbook's columns of floats."""
+    """`description` is the file's layout in words. `stored_floats` names a workbook's columns of floats.
+
+    `faults` has the error for each column that cannot be given a type.
+    """
 
     separator: str | None = None
     encoding: str | None = None
     stored_floats: Collection[str] = ()
+    faults: Mapping[str, str] = {}
 
     def __init__(self, layout: SheetLayout, context: ReadContext, kind: str) -> None:
         self.names = as_known(distinct_names(layout.header), context.trained)

@@ -11,14 +11,16 @@ from glassfit.runtime.limits import check_columns
 from glassfit.tables.names import folded
 from glassfit.tables.reader.cells.numerals import MEASURE
 from glassfit.tables.reader.cells.spelling import MARKS
+from glassfit.tables.reader.files.subheaders import is_subheader, joined_names
 from glassfit.tables.record import ReadContext
 
 HEAD_ROWS = 200
 _HEADER_REACH = 40
 _COLUMNS_SAMPLED = 200
 # Loose on purpose: it tells numbers, dates and truth values from names, and no more.
-_VALUE = re.compile(r"(?i)[-+(\u2212]?[$€£¥]? ?[.,]?\d[-\d\s.,:/'+et]*[%€$)z]?|true|false")
+_VALUE = re.compile(r"(?i)[-+(\u2212]?[$€£¥]? ?[.,]?\d[-\d\s.,:/'+et]*[%€$)zkmb]?|true|false")
 _UNIT = re.compile(rf"[(\[].*[)\]]|{MEASURE}|[-%$€£gmlsh]|USD|EUR|GBP|units?|years?|days?|count|text|date")
+_STACKED = "with a header of several rows"
 _YEAR = re.compile(r"(19|20)\d\d")
 
 
@@ -65,6 +67,8 @@ def find_layout(rows: list[Row], source: str, context: ReadContext) -> SheetLayo
                 f"{listing(rows[at].cells)}. Pass {keyword('header_row', 0)} if the table has no names, "
                 f"or {keyword('header_row', rows[at].line)} if these are."
             )
+    if header_row is None and (layout := _stacked_header(rows, at, shape, context)):
+        return layout
     header, last = rows[at], rows[at]
     if at + 2 < len(rows) and shape.is_units(rows[at + 1]):
         last = rows[at + 1]
@@ -72,6 +76,29 @@ def find_layout(rows: list[Row], source: str, context: ReadContext) -> SheetLayo
             f"Line {last.line} is left out as a row of units: {listing(filter(None, last.cells))}."
         )
     return SheetLayout(header.cells, last.last_line, (f"with the names on line {header.line}",) if at else ())
+
+
+def _stacked_header(
+    rows: list[Row], at: int, shape: "_BodyShape", context: ReadContext
+) -> SheetLayout | None:
+    """The layout if the row at `at` is the first or the second of a header of several rows."""
+    first = next((top for top in (at, at - 1) if top >= 0 and shape.continues_header(top, top + 1)), None)
+    if first is None:
+        return None
+    last = first + 1 + shape.continues_header(first, first + 2)
+    names = joined_names(rows[first].cells, rows[first + 1].cells)
+    if known := context.known:  # a model keeps the names and the rows that it was fitted with
+        wanted = set(map(folded, known.columns))
+        n_joined, n_plain = (len(wanted.intersection(map(folded, each))) for each in (names, rows[at].cells))
+        was_single = known.layout and _STACKED not in known.layout
+        if n_joined < n_plain or (n_joined == n_plain and was_single and first < at):
+            return None
+    lines = f"Lines {rows[first].line} to {rows[last].line}"
+    context.notices.append(
+        f"{lines} are read as one header: {listing(filter(None, names), 3)}. "
+        f"Pass {keyword('header_row', rows[at].line)} if line {rows[at].line} alone has the names."
+    )
+    return SheetLayout(names, rows[last].last_line, (_STACKED,))
 
 
 def _known_header(rows: list[Row], names: Collection[str]) -> int | None:
@@ -144,6 +171,18 @@ class _BodyShape:
         if all(_YEAR.match(cell) for cell in cells) and not any(_YEAR.match(cell) for cell in below):
             return False
         return not (_counts_up(cells) and not _counts_up(below))
+
+    def continues_header(self, top: int, at: int) -> bool:
+        """Whether the row at `at` is one more row of the header that starts at `top`."""
+        rows = self._rows
+        if at + 1 >= len(rows) or rows[at].line != rows[at - 1].last_line + 1 or rows[top].n_filled < 2:
+            return False
+        if self.is_units(rows[at]) or any(map(_is_value, self._over_values(rows[top]))):
+            return False
+        if any(map(_is_value, self._over_values(rows[at]))):
+            return False
+        body = [row.cells for row in rows[at + 1 :]]
+        return is_subheader(rows[top].cells, rows[at].cells, body, bool(self._value_columns))
 
     def is_units(self, row: Row) -> bool:
         cells = self._over_values(row)

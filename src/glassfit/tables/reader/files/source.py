@@ -26,12 +26,13 @@ _PACKED = {b"BZh91AY": "bzip2", b"\xfd7zXZ": "xz", b"\x28\xb5\x2f\xfd": "Zstanda
 
 @dataclass(frozen=True)
 class InputFile:
-    """`name` is quoted for a message."""
+    """`name` is quoted for a message. A `folder` of Parquet files has no bytes of its own."""
 
     name: str
     file: IO[bytes]
     kind: Literal["text", "gzip", "parquet", "workbook"]
     n_bytes: int
+    folder: Path | None = None
 
     def stream(self) -> Any:
         """The unpacked bytes, from the start."""
@@ -115,6 +116,9 @@ def open_source(path: FilePath) -> Iterator[InputFile]:
     location = as_path(path)
     piped = os.fspath(path) == "-"
     name = "Standard input" if piped else repr(os.fspath(path))
+    if not piped and os.path.isdir(location):  # noqa: PTH112 (Path.is_dir raises for a name too long)
+        yield InputFile(name, io.BytesIO(), "parquet", 0, location)
+        return
     with contextlib.ExitStack() as stack:
         try:
             file: IO[bytes] = sys.stdin.buffer if piped else stack.enter_context(location.open("rb"))

@@ -1,14 +1,19 @@
-"""A sheet of a workbook as a grid, with every digit of its numbers and the text of its error cells."""
+"""A sheet of a workbook as a grid, with every digit of its numbers and the text of its error cells.
 
-import html
+calamine reads every format quickly, with its merged cells and its date system. It gives a blank for an
+error and for a formula without a result, so openpyxl reads a sheet again where it may hold either.
+"""
+
+import datetime
 import io
 import itertools
-import re
+import warnings
 import zipfile
 from collections.abc import Collection, Iterator
+from typing import Any
 
-import fastexcel
 import polars as pl
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from glassfit.runtime import limits
 from glassfit.runtime.errors import InputError, listing, suggestion
@@ -20,33 +25,77 @@ from glassfit.tables.reader.files.source import InputFile
 from glassfit.tables.record import ReadContext
 
 _BYTES_A_CELL = 120
-_FILLED_CELL = re.compile(rb'<(?:\w+:)?c r="([A-Z]{1,3})(\d+)"[^>/]*>')
-_ERROR_CELL = re.compile(rb'(?s)c r="([A-Z]{1,3})(\d+)"[^>/]* t="e"[^>/]*>.*?<(?:\w+:)?v>([^<]*)')
+_PREVIEW_ROWS = 40
+_STRAY_CELL = "Delete any stray cell far from the table."
+_RECALCULATE = "Open the workbook in a spreadsheet program, recalculate it, and save it."
 
 
 class Workbook(Grid):
     def __init__(self, source: InputFile, context: ReadContext) -> None:
-        options = context.options
-        content = source.stream().read()
+        content, options = source.stream().read(), context.options
         with source.parser_errors("damaged, locked by a password, or not a workbook"):
-            errors = _scan(content, source.name) if content.startswith(b"PK") else {}
-            book = fastexcel.read_excel(content)
-            sheet = _named_sheet(book, options.sheet) or _likeliest_sheet(book, source.name, context)
-            cells, floats = _cells(book, sheet, errors.get(sheet, []))
-        rows = _head(cells, HEAD_ROWS + (options.header_row or 0))
-        layout = find_layout(rows, f"Sheet {sheet!r} of {source.name}", context)
-        super().__init__(layout, context, f"sheet {sheet!r} of a workbook")
-        cells.columns = self.names
-        self._block = without_empty_rows(cells[layout.lines_above :])
-        has_floats = (is_float[layout.lines_above :].any() for is_float in floats)
-        self.stored_floats = list(itertools.compress(self.names, has_floats))
+            has_errors, has_formulas = _survey_archive(content, source.name)
+            book = CalamineWorkbook.from_filelike(io.BytesIO(content))
+            name = _named_sheet(book, options.sheet) or _likeliest_sheet(book, source.name, context)
+            sheet = _load(book, name)
+            rows = sheet.to_python(skip_empty_area=False)
+            formulas = _formulas(content, name, rows) if has_formulas else []
+            lacks_results = any(rows[row][column] == "" for row, column in formulas)
+            computed_blanks = _restore_errors(content, name, rows) if has_errors or lacks_results else set()
+        left = sheet.start[1] if sheet.start else 0
+        head = _head(rows, left, HEAD_ROWS + (options.header_row or 0))
+        layout = find_layout(head, f"Sheet {name!r} of {source.name}", context)
+        super().__init__(layout, context, f"sheet {name!r} of a workbook")
+        self._name_at, self._top = dict(enumerate(self.names, left)), layout.lines_above
+        self._check_formulas(rows, [at for at in formulas if at not in computed_blanks], context.notices)
+        self._fill_merged(rows, sheet, context.notices)
+        columns = {name: [row[at] for row in rows[self._top :]] for at, name in self._name_at.items()}
+        self.stored_floats = [name for name, cells in columns.items() if any(map(_is_fraction, cells))]
+        texts = {name: pl.Series(list(map(_text, cells)), dtype=pl.String) for name, cells in columns.items()}
+        self._block = without_empty_rows(pl.DataFrame(texts))
 
     def blocks(self, floats: Collection[str]) -> Iterator[tuple[pl.DataFrame, bool]]:
         yield self._block, True
 
+    def _check_formulas(
+        self, rows: list[list[Any]], formulas: list[tuple[int, int]], notices: list[str]
+    ) -> None:
+        """A library that writes a formula leaves no result for it, or else 0."""
+        results: dict[str, dict[int, Any]] = {}
+        for row, column in formulas:
+            if row >= self._top and column in self._name_at:
+                results.setdefault(self._name_at[column], {})[row] = rows[row][column]
+        self.faults = {
+            name: f"Column {name!r} has a formula that was never computed, on line {lines[0]}. {_RECALCULATE}"
+            for name, cells in results.items()
+            if (lines := [row + 1 for row, cell in cells.items() if cell == ""])
+        }
+        if zeros := [name for name, cells in results.items() if set(map(_text, cells.values())) == {"0"}]:
+            notices.append(
+                f"Every formula in {listing(zeros)} holds 0, as one does that was never computed. "
+                f"{_RECALCULATE}"
+            )
 
-def _scan(content: bytes, name: str) -> dict[str, list[tuple[int, int, str]]]:
-    """Check the sizes, as the parser lays a sheet out in full, and find the error cells, which it blanks."""
+    def _fill_merged(self, rows: list[list[Any]], sheet: CalamineSheet, notices: list[str]) -> None:
+        """A merged cell is stored in its first row and column only."""
+        down, across = {}, {}
+        for (top, left), (bottom, right) in sheet.merged_cell_ranges or ():
+            if self._top <= top < len(rows) and left in self._name_at and rows[top][left] != "":
+                for row in rows[top + 1 : bottom + 1]:
+                    row[left] = rows[top][left]
+                    down[self._name_at[left]] = True
+                if right > left:
+                    across[self._name_at[left]] = True
+        if down:
+            notices.append(f"Cells merged down several rows count in each of them, in {listing(down)}.")
+        if across:
+            notices.append(f"Cells merged across several columns count only in the first: {listing(across)}.")
+
+
+def _survey_archive(content: bytes, name: str) -> tuple[bool, bool]:
+    """Check the unpacked size. Returns whether any .xlsx sheet may hold errors, and whether formulas."""
+    if not content.startswith(b"PK"):
+        return False, False
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         parts = archive.namelist()
         if "content.xml" not in parts and not any(part.startswith("xl/") for part in parts):
@@ -60,49 +109,50 @@ def _scan(content: bytes, name: str) -> dict[str, list[tuple[int, int, str]]]:
                 f"the limit is {limits.size_text(limits.MAX_UNPACKED_BYTES)}."
             )
         limits.require_memory(4 * size, f"The workbook {name}", "Save the sheet as CSV.")
-        errors = {}
-        for sheet, part in _sheet_parts(archive).items():
-            xml = archive.read(part)
-            _check_extent(xml, sheet)
-            found = _ERROR_CELL.findall(xml) if b't="e"' in xml else []
-            errors[sheet] = [
-                (int(row) - 1, _column_number(letters), text.decode()) for letters, row, text in found
-            ]
-        return errors
+        sheets = [archive.read(part) for part in parts if "worksheets/" in part and part.endswith(".xml")]
+    return any(b't="e"' in xml for xml in sheets), any(b"/f>" in xml or b":f>" in xml for xml in sheets)
 
 
-def _sheet_parts(archive: zipfile.ZipFile) -> dict[str, str]:
-    def elements(part: str, tag: str) -> list[dict[str, str]]:
-        found = re.findall(rf"<(?:\w+:)?{tag} ([^>]*)>", archive.read(part).decode())
-        return [dict(re.findall(r'(\w+)="([^"]*)"', attributes)) for attributes in found]
-
-    if "xl/workbook.xml" not in archive.namelist():
-        return {}
-    targets = {link["Id"]: link["Target"] for link in elements("xl/_rels/workbook.xml.rels", "Relationship")}
-    return {
-        html.unescape(sheet["name"]): "xl/" + targets[sheet["id"]].removeprefix("/").removeprefix("xl/")
-        for sheet in elements("xl/workbook.xml", "sheet")
-        if sheet.get("id") in targets
-    }
+def _load(book: CalamineWorkbook, name: str) -> CalamineSheet:
+    try:
+        sheet = book.get_sheet_by_name(name)
+    except CalamineError as error:
+        if "limit exceeded" not in str(error):
+            raise
+        raise InputError(f"Sheet {name!r} is too large ({error}). {_STRAY_CELL}") from error
+    n_rows, n_columns = (last + 1 for last in sheet.end or (0, 0))
+    what = f"Sheet {name!r}, which reaches to row {n_rows:,} and column {n_columns:,},"
+    limits.require_memory(_BYTES_A_CELL * n_rows * n_columns, what, _STRAY_CELL)
+    return sheet
 
 
-def _check_extent(xml: bytes, sheet: str) -> None:
-    columns, n_rows = set(), 0
-    for cell in _FILLED_CELL.finditer(xml):
-        columns.add(cell[1])
-        n_rows = max(n_rows, int(cell[2]))
-    n_columns = max(map(_column_number, columns), default=0) + 1
-    what = f"Sheet {sheet!r}, which reaches to row {n_rows:,} and column {n_columns:,},"
-    limits.require_memory(
-        _BYTES_A_CELL * n_rows * n_columns, what, "Delete any stray cell far from the table."
-    )
+def _stored_cells(content: bytes, name: str, rows: list[list[Any]], results: bool) -> Iterator[Any]:
+    """openpyxl's cells over the area of `rows`, holding formulas or else their `results`."""
+    import openpyxl
+
+    with warnings.catch_warnings(action="ignore"):  # about styles and extensions that it would not save
+        book = openpyxl.load_workbook(io.BytesIO(content), True, data_only=results, keep_links=False)
+        for row in book[name].iter_rows(1, len(rows), 1, len(rows[0])) if rows else ():
+            yield from row
 
 
-def _column_number(letters: bytes) -> int:
-    return sum((letter - ord("A") + 1) * 26**place for place, letter in enumerate(reversed(letters))) - 1
+def _formulas(content: bytes, name: str, rows: list[list[Any]]) -> list[tuple[int, int]]:
+    cells = _stored_cells(content, name, rows, results=False)
+    return [(cell.row - 1, cell.column - 1) for cell in cells if cell.data_type == "f"]
 
 
-def _named_sheet(book: fastexcel.ExcelReader, given: str | int | None) -> str | None:
+def _restore_errors(content: bytes, name: str, rows: list[list[Any]]) -> set[tuple[int, int]]:
+    """Put each error's text into `rows`. Returns the formulas whose result is empty text."""
+    computed_blanks = set()
+    for cell in _stored_cells(content, name, rows, results=True):
+        if cell.data_type == "e" and rows[cell.row - 1][cell.column - 1] == "":
+            rows[cell.row - 1][cell.column - 1] = cell.value or "#VALUE!"
+        elif cell.data_type == "str":
+            computed_blanks.add((cell.row - 1, cell.column - 1))
+    return computed_blanks
+
+
+def _named_sheet(book: CalamineWorkbook, given: str | int | None) -> str | None:
     if given is None:
         return None
     sheets = book.sheet_names
@@ -114,19 +164,26 @@ def _named_sheet(book: fastexcel.ExcelReader, given: str | int | None) -> str | 
     return sheet
 
 
-def _likeliest_sheet(book: fastexcel.ExcelReader, source: str, context: ReadContext) -> str:
+def _likeliest_sheet(book: CalamineWorkbook, source: str, context: ReadContext) -> str:
     """The first that holds a table; for scoring, the one with the training columns."""
     if len(book.sheet_names) == 1:
         return book.sheet_names[0]
     wanted, known = set(map(folded, context.trained)), context.known
     chosen_before = known and known.options.sheet is not None and folded(str(known.options.sheet))
     ranks = {}
-    for number, name in enumerate(book.sheet_names, 1):
-        sheet = book.load_sheet(name, header_row=None, n_rows=40, dtypes="string")
-        cells = [cell for row in sheet.to_polars().rows() for cell in row if cell]
-        is_table = sheet.width > 1 and sheet.height > 1 and sheet.visible == "visible"
+    for number, about in enumerate(book.sheets_metadata, 1):
+        if about.typ != SheetTypeEnum.WorkSheet:
+            continue
+        sheet = _load(book, about.name)
+        cells = [text for row in sheet.to_python(nrows=_PREVIEW_ROWS) for text in map(_text, row) if text]
+        is_table = sheet.width > 1 and sheet.height > 1 and about.visible == SheetVisibleEnum.Visible
         n_known = len(wanted.intersection(map(folded, cells)))
-        ranks[name] = (n_known, chosen_before in (folded(name), str(number)), is_table, len(cells))
+        ranks[about.name] = (
+            n_known,
+            chosen_before in (folded(about.name), str(number)),
+            is_table,
+            len(cells),
+        )
     # Notes and summaries are far smaller than the data, even in their first rows.
     best = max(ranks.values())
     sheets = [name for name, rank in ranks.items() if rank[:3] == best[:3] and 4 * rank[3] >= best[3]]
@@ -137,39 +194,25 @@ def _likeliest_sheet(book: fastexcel.ExcelReader, source: str, context: ReadCont
     return sheets[0]
 
 
-def _cells(
-    book: fastexcel.ExcelReader, sheet: str, errors: list[tuple[int, int, str]]
-) -> tuple[pl.DataFrame, list[pl.Series]]:
-    """The sheet as text, and which cells are stored as floats.
-
-    fastexcel's text has only nine decimals, and its floats include text that looks like a number.
-    Its booleans tell the two apart: text has none.
-    """
-    loaded = [
-        book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=kind)
-        for kind in ("string", "float", "boolean")
-    ]
-    texts, numbers, truths = (part.to_polars() for part in loaded)
-    columns, floats = {}, []
-    for info, text, number, truth in zip(loaded[0].selected_columns, texts, numbers, truths, strict=True):
-        is_boolean = text.is_in(["true", "false"]).fill_null(False)
-        is_number = truth.is_not_null() & number.is_not_null() & ~is_boolean
-        digits = number.cast(pl.String).str.strip_suffix(".0")
-        text = text.str.replace(r"^1899-12-3[01] (\d\d:\d\d:\d\d)", "$1")  # a time without a day
-        text = text.str.replace(r"^(\d{4}-\d\d-\d\d) 00:00:00$", "$1")
-        text = text.str.replace_all(r"\r\n?", "\n")
-        columns[info.absolute_index] = digits.zip_with(is_number, text).alias(str(info.index))
-        floats.append(is_number & digits.str.contains(".", literal=True))
-    for row, column, error in errors:
-        if column in columns and row < len(columns[column]):
-            columns[column][row] = error
-    return pl.DataFrame(list(columns.values())), floats
+def _is_fraction(cell: Any) -> bool:
+    return type(cell) is float and not cell.is_integer()
 
 
-def _head(cells: pl.DataFrame, n_rows: int) -> list[Row]:
-    if not cells.width:
-        return []
-    filled = cells.with_row_index("line", 1).filter(pl.any_horizontal(pl.exclude("line").is_not_null()))
-    head = filled.head(n_rows).rows()
-    rows = (Row(line, line, [(cell or "").strip() for cell in row]) for line, *row in head)
-    return [row for row in rows if row.n_filled]
+def _text(cell: Any) -> str | None:
+    """A cell as a clean CSV file would hold it."""
+    match cell:
+        case float():
+            return repr(cell).removesuffix(".0")
+        case str():
+            return cell.replace("\r\n", "\n").replace("\r", "\n") or None
+        case bool():
+            return "true" if cell else "false"
+        case datetime.timedelta():
+            return f"{cell.days} days {datetime.timedelta(0, cell.seconds, cell.microseconds)}"
+    return str(cell)
+
+
+def _head(rows: list[list[Any]], left: int, n_rows: int) -> list[Row]:
+    texts = ([(_text(cell) or "").strip() for cell in row[left:]] for row in rows)
+    filled = (Row(line, line, cells) for line, cells in enumerate(texts, 1) if any(cells))
+    return list(itertools.islice(filled, n_rows))
