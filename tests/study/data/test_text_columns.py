@@ -178,6 +178,11 @@ def test_integer_labels_and_a_stored_index():
     assert model.feature_names_in_.tolist() == ["a", "b"]
 
 
+def test_a_study_takes_the_widest_integers():
+    table = pl.DataFrame({"x": pl.Series(np.arange(60) % 7).cast(pl.UInt128), "y": np.arange(60) % 7 + 0.5})
+    np.testing.assert_allclose(predictions(quick_fit(table, "y"), table), table["y"], atol=0.01)
+
+
 def test_every_command_reads_a_partitioned_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     x, year = np.random.default_rng(0).normal(size=90), 2020 + np.arange(90) % 3

@@ -45,6 +45,7 @@ def learned(X, categorical=None):
         (["01:00", "0:30"], "number", [3600, 1800]),
         (["0 days 01:00:00"], "number", [3600]),
         (["3", "10", "3"], "category", [1, 0, 1]),
+        (["NA", "NA"], "category", [0, 0]),
         (["2", "4", "more"], "category", [0, 1, 2]),
         (["01234", "99501", "None"], "category", [0, 1, 2]),
         (["a", "a ", " ", "b"], "category", [0, 0, np.nan, 1]),
@@ -66,7 +67,7 @@ def test_a_conversion_gets_a_notice_and_ordinary_labels_get_none():
     notices = learned(
         pd.DataFrame({"price": PRICES, "band": ["18-24", "65+"] * 20, "code": ["1", "2"] * 20})
     )[2]
-    assert notices == "Text is read as numbers in 'price'. To keep labels, name them in categorical_features."
+    assert notices == "Text is read as numbers in 'price'. To keep labels, pass categorical_features='price'."
 
 
 def test_declared_labels_stay_labels():

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import polars as pl
 
-from glassfit.runtime.keywords import keyword
 from glassfit.study.data.conversion import series_of
 from glassfit.tables.cells import Cells, polars_cells
 from glassfit.tables.dtypes.text import FEW_LABELS, count_labels, infer_formats, read_labels_as, relabelled
@@ -25,7 +24,7 @@ def with_inferred_types(
         del cells[target]  # predictions come back in the caller's own words
     amounts = [target] if len(classes) > FEW_LABELS else []  # too many whole numbers to be classes
     counts = {name: count_labels(own) for name, own in cells.items()}
-    formats = infer_formats(counts, context, keyword("categorical", ...), amounts)
+    formats = infer_formats(counts, context, "categorical", amounts)
     read = {name: _read(name, cells[name], found, context, False) for name, found in formats.items()}
     return _replacing(table, read), formats
 

@@ -15,6 +15,7 @@ import numpy as np
 
 from glassfit.runtime.arrays import Ints
 from glassfit.runtime.errors import InputError, listing
+from glassfit.runtime.keywords import keyword
 from glassfit.runtime.processes import require_polars_threads
 from glassfit.tables.cells import Cells, polars_cells
 from glassfit.tables.options import ReadOptions
@@ -30,8 +31,9 @@ FEW_LABELS = 30
 _NEARLY_ALL = 0.95
 _SAMPLED_ROWS = 200
 # Loose on purpose: a digit after at most two words, such as a weekday and a month, or after a currency.
+# A word that runs on from a number, as in 2Story, is no unit.
 _MAY_BE_VALUE = re.compile(
-    r"\W*(?:[^\W\d_]+\W+){0,2}\d|\W*(?:[A-Z]{3}|kr|Rs|zł|Kč|Q)\d|\W*(?i:true|false|inf)"
+    r"(?![\d.]+(?![MBT]r?illion|Thousand)[A-Z][a-z]{2})\W*(?:[^\W\d_]+\W+){0,2}\d|\W*(?:[A-Z]{3}|kr|Rs|zł|Kč|Q)\d|\W*(?i:true|false|inf)"
 )
 _CODE = re.compile(r"-?[0-9]+")
 _NO_OPTIONS = ReadOptions()
@@ -88,9 +90,9 @@ def estimator_context(notices: list[str]) -> Iterator[ReadContext]:
 
 
 def infer_formats(
-    columns: Mapping[str, LabelCounts], context: ReadContext, remedy: str, loose: Collection[str] = ()
+    columns: Mapping[str, LabelCounts], context: ReadContext, option: str, loose: Collection[str] = ()
 ) -> dict[str, ColumnFormat]:
-    """The formats of the columns that are more than tidy labels. `remedy` is any option that declares labels.
+    """The formats of the columns that are more than tidy labels. `option`, if any, declares labels.
 
     Where a file would be refused, a column of few labels is kept as labels. `loose` columns come from a
     container that made all of its cells text, so their being text says nothing.
@@ -109,10 +111,11 @@ def infer_formats(
     if codes:
         notices.append(
             f"Whole numbers stored as text are read as labels, in {listing(codes)}. "
-            f"Convert them to numbers if they are amounts; {remedy} confirms that they are labels."
+            f"Convert them to numbers if they are amounts, "
+            f"or else pass {keyword(option, codes[0], quoted=True)}."
         )
     formats |= _resolved(found, context, loose) if found else {}
-    notices += _conversion_notices(formats, remedy)
+    notices += _conversion_notices(formats, option)
     return {name: column for name, column in formats.items() if column != ColumnFormat("text")}
 
 
@@ -134,7 +137,10 @@ def _resolved(
     for name, (column, _) in found.items():
         is_few, n_notices = len(column.labels) <= FEW_LABELS and name not in loose, len(notices)
         try:
-            inferred = resolver.format_of(name, is_few and _mixes_codes_and_words(evidence[name]))
+            seen = evidence[name]
+            inferred = resolver.format_of(
+                name, not seen.counts["filled"] or (is_few and _mixes_codes_and_words(seen))
+            )
             if is_few or column.codes is not None:  # else a partition's own read names the row
                 distinct.read_distinct(texts[name], column.codes, inferred, context, was_trained=False)
         except InputError as error:
@@ -196,11 +202,11 @@ def _with_spellings(column: ColumnFormat, labels: Sequence[str]) -> ColumnFormat
     return replace(column, missing=tuple(sorted({*column.missing, *missing})), spellings=spellings)
 
 
-def _conversion_notices(formats: dict[str, ColumnFormat], remedy: str) -> list[str]:
+def _conversion_notices(formats: dict[str, ColumnFormat], option: str) -> list[str]:
     names_of: dict[str, list[str]] = {}
     notices = []
     for name, column in formats.items():
-        if column.kind not in ("text", "empty"):
+        if column.kind != "text":
             names_of.setdefault(_KIND_WORDS.get(column.kind, f"{column.kind}s"), []).append(name)
         elif column.spellings:
             label, own = column.spellings[0]
@@ -208,7 +214,7 @@ def _conversion_notices(formats: dict[str, ColumnFormat], remedy: str) -> list[s
         if column.kind == "text" and column.missing:
             notices.append(f"Column {name!r}: {listing(column.missing)} is read as a missing value.")
     for kind, names in names_of.items():
-        how = f" To keep labels, name them in {remedy}." if remedy else ""
+        how = f" To keep labels, pass {keyword(option, names[0], quoted=True)}." if option else ""
         notices.append(f"Text is read as {kind} in {listing(names)}.{how}")
     return notices
 
