@@ -64,7 +64,16 @@ def read_table(
     table, reading = load_table(path, options)
     if reading.is_parquet:
         return table
-    return table.with_columns(pl.selectors.datetime(time_zone="*").dt.convert_time_zone("UTC"))
+    # Programs compare these columns with plain datetimes, so they come without a zone.
+    zoned = pl.selectors.datetime(time_zone="*")
+    notice = (
+        "Column {!r} has times in {}, which come as UTC without a zone. Give a model that is fitted on them "
+        "its times in UTC, or restore the zone with dt.replace_time_zone('UTC')."
+    )
+    warn(
+        DataWarning, [notice.format(name, reading.columns[name].zone) for name in table.select(zoned).columns]
+    )
+    return table.with_columns(zoned.dt.convert_time_zone("UTC").dt.replace_time_zone(None))
 
 
 def load_table(

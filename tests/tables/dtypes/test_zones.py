@@ -83,3 +83,10 @@ def test_a_duration_is_seconds_in_any_unit():
     hours = np.array([np.timedelta64(2, "h"), np.timedelta64(30, "m")], object)
     for X in (hours[:, None], pd.DataFrame({"a": pd.to_timedelta(["2h", "30min"]).astype("m8[s]")})):
         assert learned(X)[1].tolist() == [[7200], [1800]]
+
+
+def test_read_table_gives_times_with_an_offset_in_utc_and_says_so(tmp_path):
+    (tmp_path / "t.csv").write_text("at,y\n2024-01-31 12:00-07:00,1\n2024-02-01 12:00-07:00,2\n")
+    with pytest.warns(gf.DataWarning, match="Column 'at' has times in .*, which come as UTC without a zone"):
+        table = gf.read_table(tmp_path / "t.csv")
+    assert table["at"][0] == datetime.datetime(2024, 1, 31, 19)
