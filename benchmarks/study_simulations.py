@@ -5,13 +5,17 @@ import polars as pl
 
 import glassfit as gf
 from glassfit.estimators.families import FAMILIES
-from glassfit.losses.links import sigmoid
+from glassfit.losses.links import sigmoid, softmax
 from glassfit.study.data.problem import TRAINING, Design, Problem
 from glassfit.study.data.target import Target
-from glassfit.study.evaluation.metrics import METRICS
+from glassfit.study.evaluation.held_out import HeldOut
+from glassfit.study.evaluation.metrics import METRICS, PRECISION, RECALL
+from glassfit.study.evaluation.uncertainty import lift_interval, score_interval
+from glassfit.study.postprocess.policy import Policy
 from glassfit.study.selection.candidates import Candidate
 from glassfit.study.selection.cross_validation import Entry
 from glassfit.study.selection.leaderboard import Leaderboard, ServingLimits
+from glassfit.tables.metadata import RowMetadata
 
 
 def line(x, y, new, rng):
@@ -90,3 +94,27 @@ def on_new_rows(seed, noise, n_rows, model="linear"):
         table["y"][n_rows:],
     )
     return ((scored["lower"] <= y) & (y <= scored["upper"])).mean(), (scored["flags"] != "").mean()
+
+
+def class_coverage(n_runs, shares, n_rows, separation, miss_cost=1):
+    """How often each 95% interval of a fixed classifier holds its value on 100,000 rows."""
+    rng, n_classes = np.random.default_rng(0), len(shares)
+    positive = 1 if n_classes == 2 else None
+    policy = None if miss_cost == 1 else Policy(np.array([[0.0, 1.0], [miss_cost, 0.0]]))
+
+    def intervals(n):
+        y, rows = rng.choice(n_classes, n, p=shares), np.arange(n)
+        signal = rng.normal(size=(n, n_classes)) + separation * np.eye(n_classes)[y]
+        probabilities = softmax(separation * signal + np.log(shares))
+        held = HeldOut(rows, RowMetadata(y * 1.0), 0 * rows, positive=positive, policy=policy)
+        metrics = [metric for metric in (*METRICS.values(), PRECISION, RECALL) if metric.share]
+        found = {metric.name: score_interval(metric, held, probabilities) for metric in metrics}
+        return found | ({"lift": lift_interval(held, probabilities)} if positive else {})
+
+    truths, runs = intervals(100_000), [intervals(n_rows) for _ in range(n_runs)]
+    return {
+        name: np.mean(
+            [run[name].low <= truth <= run[name].high for run in runs if not np.isnan(run[name].value)]
+        )
+        for name, (truth, _, _) in truths.items()
+    }

@@ -28,6 +28,17 @@ CONTESTS = {
     "no signal, AUC, 300 rows": (simulations.steps, 300, {"slopes": (0, 0, 0), "metric": "auc"}),
     "not equal: one leads by 11%, 1,000 rows": (simulations.line, 1000, {"slopes": (1, 1.3, 1)}),
 }
+# The classes' shares, the rows, how far apart the classes lie, and the cost of a miss.
+CLASSIFIERS = {
+    "80 positives in 200": ((0.6, 0.4), 200, 1),
+    "20 in 200": ((0.9, 0.1), 200, 1),
+    "9 in 300, a miss costs 20": ((0.97, 0.03), 300, 1, 20),
+    "9 in 300, nearly separable": ((0.97, 0.03), 300, 2.5),
+    "20 in 2,000, a miss costs 50": ((0.99, 0.01), 2000, 0.7, 50),
+    "40 in 2,000, hardly any caught": ((0.98, 0.02), 2000, 1),
+    "four classes, one rare": ((0.7, 0.2, 0.07, 0.03), 300, 1.5),
+    "twenty classes": ((0.05,) * 20, 300, 3),
+}
 
 
 def timed(work):
@@ -110,7 +121,14 @@ def honesty(n_contests=500, n_studies=30):
     print_table(f"90% intervals and the guard on clean new rows, {n_studies} studies each", rows)
 
 
+def class_intervals(n_runs=500):
+    rows = [{"case": case} | simulations.class_coverage(n_runs, *own) for case, own in CLASSIFIERS.items()]
+    title = f"Coverage of a classifier's 95% intervals, {n_runs} test sets each"
+    print_table(title, [dict.fromkeys(rows[0], "") | row for row in rows])
+
+
 def run(data):
     if table_index(data):
         cost(data)
     honesty()
+    class_intervals()

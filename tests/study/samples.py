@@ -36,6 +36,14 @@ def loans(n=800, seed=0):
     )
 
 
+def frauds(n=4000, seed=0):
+    """One row in twenty is a fraud. The signal is real, but hardly ever makes fraud the likelier class."""
+    rng = np.random.default_rng(seed)
+    amount, hour = rng.normal(size=(2, n))
+    fraud = rng.random(n) < 1 / (1 + np.exp(3.3 - 0.9 * amount))
+    return pl.DataFrame({"amount": amount, "hour": hour, "fraud": np.where(fraud, "yes", "no")})
+
+
 def quick_fit(table, target, **keywords):
     """A linear study, with its notices left in `notes`."""
     with collecting_warnings():

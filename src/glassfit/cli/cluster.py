@@ -131,7 +131,7 @@ def _fit(
         split.fit(model)
     progress.report("Scoring the held-out rows", 0, 1)
     predicted = target.task.aligned(split.held_out(model, target.task.method), model)
-    held = HeldOut(fold.held, metadata.take(fold.held), np.zeros_like(fold.held))
+    held = HeldOut(fold.held, metadata.take(fold.held), np.zeros_like(fold.held), positive=target.positive)
     return model, {
         "target": name,
         "task": target.task.name,

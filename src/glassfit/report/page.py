@@ -5,6 +5,7 @@ from markupsafe import Markup
 from glassfit.report.blocks import Chart, Section
 from glassfit.report.links import anchor_for
 from glassfit.report.sections.data import data_section, range_section
+from glassfit.report.sections.decisions import decisions_section
 from glassfit.report.sections.drivers import drivers_section
 from glassfit.report.sections.errors import errors_section
 from glassfit.report.sections.models import comparison_section, curves_section
@@ -27,6 +28,7 @@ def study_sections(study: Study) -> list[Section]:
             data_section(study, rows),
             comparison_section(study),
             curves_section(study),
+            decisions_section(study),
             errors_section(study, rows),
             slices_section(study),
             drivers_section(study, rows),
@@ -34,7 +36,9 @@ def study_sections(study: Study) -> list[Section]:
             steps_section(study, rows),
             record_section(study),
         ]
-    return [section for section in sections if section.blocks or section.anchor != "slices"]
+    return [
+        section for section in sections if section.blocks or section.anchor not in ("slices", "decisions")
+    ]
 
 
 def write_report(study: Study, path: FilePath) -> None:

@@ -5,17 +5,18 @@ from typing import Any
 from glassfit.report.labels import distinct_labels
 from glassfit.study.evaluation.metrics import METRICS
 from glassfit.study.study import Study
-from glassfit.study.wording import figure, size_text, unless_rounding
+from glassfit.study.wording import figure, joined, size_text, unless_rounding
 
 Row = dict[str, Any]
 
 LABELS = {name: metric.label for name, metric in METRICS.items()} | {
+    **{name: name for name in ("precision", "recall", "lift")},
     "cost": "cost a row",
     "review_share": "sent to review",
     "coverage": "intervals cover",
 }
 COST_HEADERS = ("fit, s", "ms a row", "size")
-_SHARES = ("review_share", "coverage", "accuracy")
+_SHARES = ("review_share", "coverage", "accuracy", "balanced_accuracy", "precision", "recall")
 
 
 def class_label(study: Study, label: Any) -> str:
@@ -58,3 +59,9 @@ def cost_cells(row: Row) -> list[str]:
 def seed_header(task: str) -> str:
     """The header for the share of rows whose prediction changes with the seed."""
     return "seed moves" if task == "regression" else "seed flips"
+
+
+def models_text(families: dict[str, str], settings: dict[str, Any]) -> str:
+    """What a comparison fitted: the families, and the settings that every run shared."""
+    shared = ", ".join(f"{name}={value}" for name, value in (settings.get("set") or {}).items())
+    return joined(list(dict.fromkeys(families.values()))) + (f", with {shared}" if shared else "")

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from glassfit.report.decisions import catch_text, rule_text
 from glassfit.report.labels import clipped
 from glassfit.report.phrases import LABELS, class_label, interval_text, score_text
 from glassfit.study.evaluation.metrics import METRICS
@@ -55,12 +56,10 @@ def _predicts(study: Study) -> Fact:
         f"{kind}, from {count(len(study.features), 'column')}. "
         f"Learned on {count(study.n_training_rows, 'row')}."
     ]
-    if (policy := study.policy) is not None:
-        rule = "by least expected cost"
-        if policy.threshold is not None:
-            rule = f"positive above p = {policy.threshold:.3g}"
-        review = "; review from {:.3g} to {:.3g}".format(*policy.review_band) if policy.review_band else ""
-        lines.append(f"Decides {rule}{review}.")
+    if study.policy is not None:
+        lines.append(f"Decides {rule_text(study, 'positive')}.")
+    if study.task == "binary" and study.decisions is not None:
+        lines.append(f"Catches {catch_text(study.decisions.row(0, named=True), 'held-out positive')}.")
     return Fact("Predicts", study.target, lines)
 
 

@@ -69,7 +69,8 @@ class Options:
         drop: Columns to leave out.
         use: Columns to keep although they look like identifiers.
         weight: A column of row weights.
-        metric: What decides: `rmse`, `mae`, `mse` or `r2`; `log_loss`, `auc`, `brier` or `accuracy`.
+        metric: What decides: `rmse`, `mae`, `mse` or `r2`; `log_loss`, `auc`, `brier`,
+            `average_precision`, or of the decisions `accuracy`, `balanced_accuracy` or `f1`.
         time: A column of dates or numbers. Models are then judged on later rows than they learn from.
         group: A column whose groups never straddle a split. It is not an input.
         slice: Columns within whose values the score is also reported.
@@ -99,7 +100,8 @@ class Options:
     metric: str | None = _option(
         None,
         "NAME",
-        "What decides: rmse (default), mae, mse, r2; log_loss (default), auc, brier, accuracy.",
+        "What decides: rmse (default), mae, mse, r2; log_loss (default), auc, brier, "
+        "average_precision, accuracy, balanced_accuracy, f1.",
         _NAME,
     )
     time: str | None = _option(None, "COLUMN", "Judge models on later rows than they learn from.", _NAME)
@@ -179,7 +181,7 @@ class Options:
 
     def as_plain(self) -> dict[str, Any]:
         """For the record, in types that any file can hold."""
-        return {entry.name: _plain(getattr(self, entry.name)) for entry in fields(self)}
+        return {entry.name: plain_value(getattr(self, entry.name)) for entry in fields(self)}
 
 
 def options_of(function: str) -> list[Field[Any]]:
@@ -234,13 +236,13 @@ def column_names(given: Any) -> list[str]:
     return [str(name) for name in given] if is_several else [str(given)]
 
 
-def _plain(value: Any) -> Any:
+def plain_value(value: Any) -> Any:
     if hasattr(value, "tolist"):
         value = value.tolist()
     if value is None or type(value) in (bool, int, float, str):
         return value
     if isinstance(value, Mapping):
-        return {str(key): _plain(entry) for key, entry in value.items()}
+        return {str(key): plain_value(entry) for key, entry in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(entry) for entry in value]
+        return [plain_value(entry) for entry in value]
     return os.fspath(value) if isinstance(value, os.PathLike) else repr(value)

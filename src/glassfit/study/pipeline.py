@@ -51,15 +51,13 @@ def run_study(
     entries, folds = validation.run(candidates), validation.folds
     if len(folds) < len(planned):
         notes.append(f"The time limit left room for {len(folds)} of {len(planned)} folds.")
-    held = problem.held_out(folds)
+    held = problem.held_out(folds, policy=policy)
     leaderboard, model, was_cut_short = _choose(entries, problem, held, metric, options, budget)
     notes += [note for entry in entries if (note := _note_on(entry))]
 
     progress.report("checking the chosen model", 0, 1)
     with progress.time_limit(budget.left - options.refit * MORE_ROWS * model.trace_.seconds):
-        assessment, findings = assess(
-            leaderboard, model, problem, folds, held, metric, policy, options, notes
-        )
+        assessment, findings = assess(leaderboard, model, problem, folds, held, metric, options, notes)
     findings = blaming_time(findings, leaderboard, was_cut_short)
     verdict, reason = judge(findings)
     study = Study(

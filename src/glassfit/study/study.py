@@ -36,7 +36,7 @@ _SUMMARY = (
     *("verdict", "reason", "target", "task", "classes", "positive", "features", "metric", "chosen"),
     *("choice_reason", "tied", "comparison", "metrics", "findings", "skipped_checks", "slices"),
     *("calibration", "policy", "n_training_rows", "n_test_rows", "n_folds", "validation_looks"),
-    *("test_looks", "test_result", "notes", "seed", "seconds", "settings"),
+    *("test_looks", "test_result", "notes", "seed", "seconds", "settings", "decisions", "slice_rates"),
 )
 
 
@@ -67,6 +67,9 @@ class Study:
         reliability: For classes, how often each predicted probability came true.
         confusion: For classes, the counts of true and decided class.
         cost_curve: For two classes, the mean cost at each threshold.
+        threshold_curve: For two classes, precision, recall, false alarms and lift at each threshold.
+        decisions: For classes, the mistakes and cost of the rule in use, the likeliest class and a constant.
+        slice_rates: For classes with `slice`, each group's base, selection and error rates, with intervals.
         calibration: The correction to the probabilities, if one measurably helped.
         intervals: For a number, the conformal prediction intervals.
         policy: The decision rule that follows from the costs, if any were given.
@@ -97,6 +100,9 @@ class Study:
     reliability: pl.DataFrame | None = None
     confusion: pl.DataFrame | None = None
     cost_curve: pl.DataFrame | None = None
+    threshold_curve: pl.DataFrame | None = None
+    decisions: pl.DataFrame | None = None
+    slice_rates: pl.DataFrame | None = None
     calibration: Calibration | None = None
     intervals: Intervals | None = None
     policy: Policy | None = None
@@ -279,7 +285,11 @@ class Study:
         if refit and not result.refitted:
             self._refit(problem)
             result = replace(result, refitted=True)
-        found = check_test(self.metric, self.metrics, result.metrics, self.intervals)
+        # A file without `decisions` holds the accuracy of the likeliest class, which is not the policy's.
+        comparable = self.metric != "accuracy" or self.policy is None or self.decisions is not None
+        found = check_test(
+            self.metric if comparable else "cost", self.metrics, result.metrics, self.intervals
+        )
         others = [finding for finding in self.findings if finding.code not in TEST_CODES]
         self.findings = Findings([*found, *others], self.findings.not_run)
         self.verdict, self.reason = judge(self.findings)

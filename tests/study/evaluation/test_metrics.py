@@ -3,18 +3,20 @@ import pytest
 from sklearn import metrics as oracle
 
 import glassfit as gf
+from benchmarks.study_simulations import class_coverage
 from glassfit.estimators.task import REGRESSION, Task
 from glassfit.study.evaluation.held_out import HeldOut
-from glassfit.study.evaluation.metrics import METRICS, find_metric
+from glassfit.study.evaluation.metrics import METRICS, PRECISION, RECALL, find_metric
 from glassfit.study.evaluation.uncertainty import paired_difference, score_interval
 from glassfit.tables.metadata import RowMetadata
 
+EVERY = METRICS | {"precision": PRECISION, "recall": RECALL}
+
 
 def held(y, weight=None, fold=None, cluster=None):
-    rows = np.arange(len(y))
-    return HeldOut(
-        rows, RowMetadata(y.astype(float), weight, group=cluster), 0 * rows if fold is None else fold
-    )
+    rows, positive = np.arange(len(y)), 1 if set(y) == {0, 1} else None
+    metadata = RowMetadata(y.astype(float), weight, group=cluster)
+    return HeldOut(rows, metadata, 0 * rows if fold is None else fold, positive=positive)
 
 
 def sample(name, n, rng, n_classes=2):
@@ -30,6 +32,12 @@ def squeeze(p):
     return p[:, 1] if p.shape[1] == 2 else p
 
 
+def of_decisions(score):
+    return lambda y, p, **kw: score(
+        y, p.argmax(axis=1), average="binary" if p.shape[1] == 2 else "macro", **kw
+    )
+
+
 ORACLES = {
     "rmse": oracle.root_mean_squared_error,
     "mse": oracle.mean_squared_error,
@@ -39,16 +47,41 @@ ORACLES = {
     "auc": lambda y, p, **kw: oracle.roc_auc_score(y, squeeze(p), multi_class="ovr", **kw),
     "brier": lambda y, p, **kw: oracle.brier_score_loss(y, squeeze(p), **kw),
     "accuracy": lambda y, p, **kw: oracle.accuracy_score(y, p.argmax(axis=1), **kw),
+    "balanced_accuracy": lambda y, p, **kw: oracle.balanced_accuracy_score(y, p.argmax(axis=1), **kw),
+    "average_precision": lambda y, p, **kw: oracle.average_precision_score(y, squeeze(p), **kw),
+    "f1": of_decisions(oracle.f1_score),
+    "precision": of_decisions(oracle.precision_score),
+    "recall": of_decisions(oracle.recall_score),
 }
 
 
 @pytest.mark.parametrize("n_classes", [2, 4])
-@pytest.mark.parametrize("name", METRICS)
+@pytest.mark.parametrize("name", EVERY)
 def test_scores_agree_with_scikit_learn(name, n_classes):
     rng = np.random.default_rng(0)
     (y, predicted), weight = sample(name, 300, rng, n_classes), rng.uniform(0.5, 3, 300)
     expected = ORACLES[name](y, predicted, sample_weight=weight)
-    assert METRICS[name].score(held(y, weight), predicted) == pytest.approx(expected)
+    assert EVERY[name].score(held(y, weight), predicted) == pytest.approx(expected)
+    assert score_interval(EVERY[name], held(y, weight), predicted).value == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("n_classes", [2, 4])
+@pytest.mark.parametrize("name", [name for name, metric in EVERY.items() if metric.share])
+def test_a_pseudo_value_is_the_rows_influence(name, n_classes):
+    y, predicted = sample(name, 60, np.random.default_rng(0), n_classes)
+    losses = EVERY[name].losses(held(y), predicted)
+    nudged = [1 - ORACLES[name](y, predicted, sample_weight=1 + 1e-6 * row) for row in np.eye(60)[:8]]
+    slopes = (np.array(nudged) - losses.mean()) * 60 / 1e-6
+    assert losses[:8] - losses.mean() == pytest.approx(slopes, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    "case", [((0.97, 0.03), 300, 2.5), ((0.9, 0.1), 200, 1, 5), ((0.7, 0.27, 0.03), 300, 1.5)]
+)
+def test_intervals_hold_where_a_class_is_rare(case):
+    coverage = class_coverage(150, *case)
+    assert min(coverage.values()) >= 0.89
+    assert np.mean(list(coverage.values())) >= 0.94
 
 
 @pytest.mark.parametrize("name", METRICS)
@@ -94,5 +127,7 @@ def test_metrics_are_found_by_their_usual_spellings():
     assert find_metric("ROC-AUC", Task(np.arange(2))).name == "auc"
     with pytest.raises(gf.InputError, match="Did you mean 'rmse'"):
         find_metric("rsme", REGRESSION)
+    with pytest.raises(gf.InputError, match=r"always reported.*'f1'"):
+        find_metric("recall", Task(np.arange(2)))
     with pytest.raises(gf.InputError, match="does not fit a regression"):
         find_metric("auc", REGRESSION)

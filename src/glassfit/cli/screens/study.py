@@ -5,6 +5,7 @@ import shlex
 import polars as pl
 
 from glassfit.cli import console
+from glassfit.cli.screens.decisions import show_decisions, show_slice_rates, show_test_decisions
 from glassfit.cli.screens.layout import (
     MOST_SLICES,
     fact,
@@ -19,11 +20,12 @@ from glassfit.study.evaluation.slices import FEWEST_ROWS
 from glassfit.study.evaluation.test_set import TestResult
 from glassfit.study.evaluation.verdict import FAILING
 from glassfit.study.study import Study
-from glassfit.study.wording import count, figure
+from glassfit.study.wording import count
 
 _COLOURS = {"usable": "green", "caution": "yellow", "do-not-use": "red", "too-little-data": "red"}
 _COLOURS |= {"info": "cyan", "warning": "yellow", "critical": "red"}
 _TOP_FINDINGS = 3
+_SHOWN_ELSEWHERE = ("mse", "cost", "review_share", "precision", "recall")
 
 
 def _shape(row: Row, brief: bool) -> str:
@@ -39,13 +41,14 @@ def show_study(study: Study, path: str) -> None:
     fact("Predicts", f"{study.target} ({_kind(study)}) from {count(len(study.features), 'column')}")
     fact("Chosen", f"{study.chosen}. {study.choice_reason}")
     _show_expected(study)
-    _show_policy(study)
+    show_decisions(study)
     fact("Test", _test_state(study))
     if study.validation_looks > 1:
         fact("Looks", f"study {study.validation_looks} of this table; tuning on its scores flatters them")
     fact("Next", _next_step(study, path))
     console.say()
     _show_leaderboard(study)
+    show_slice_rates(study.slice_rates)
     _show_findings(study)
 
 
@@ -61,22 +64,9 @@ def _show_expected(study: Study) -> None:
     label, value, interval, baseline = metric_cells(rows.pop(study.metric))
     calibrated = ", calibrated" if study.calibration else ""
     fact("Expect", f"{label} {value} (95%: {interval}){calibrated}; a constant gets {baseline}")
-    others = [name for name in rows if name not in ("mse", "cost", "review_share")]
+    others = [name for name in rows if name not in _SHOWN_ELSEWHERE]
     figures = [f"{LABELS[name]} {number_text(name, rows[name]['value'])}" for name in others]
     fact("", ", ".join(figures), style="dim")
-
-
-def _show_policy(study: Study) -> None:
-    if (policy := study.policy) is None:
-        return
-    values = dict(study.metrics.select("metric", "value").iter_rows())
-    parts = ["the class with the least expected cost"]
-    if policy.threshold is not None:
-        parts = [f"{study.positive} above p = {policy.threshold:.3g}"]
-    if policy.review_cost is not None:
-        band = " from {:.3g} to {:.3g}".format(*policy.review_band) if policy.review_band else ""
-        parts.append(f"review{band} ({values['review_share']:.0%} of rows)")
-    fact("Decides", f"{'; '.join(parts)}; cost {figure(values['cost'], 3)} a row")
 
 
 def _test_state(study: Study) -> str:
@@ -165,6 +155,8 @@ def show_test(study: Study, result: TestResult, path: str) -> None:
         lines.append([*tested, number_text(row["metric"], expected.get(row["metric"])), baseline])
     deciding = next((at for at, row in enumerate(rows) if row["metric"] == study.metric), None)
     console.table(["metric", "test", "95% interval", "expected", "constant"], lines, highlight=deciding)
+    show_test_decisions(study, result.decisions)
+    show_slice_rates(result.slice_rates)
     _show_weakest_slices(result)
     console.say()
     if result.refitted:

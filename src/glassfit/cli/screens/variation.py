@@ -4,7 +4,8 @@ import polars as pl
 
 from glassfit.cli import console
 from glassfit.cli.screens.layout import MOST_SLICES, fact, leaderboard_cells, number_text
-from glassfit.report.phrases import LABELS, cost_cells, percent, seed_header
+from glassfit.report.decisions import compared_costs_text, cost_columns
+from glassfit.report.phrases import LABELS, cost_cells, models_text, percent, seed_header
 from glassfit.study.compare.variation import Variation
 from glassfit.study.wording import count, figure
 
@@ -18,17 +19,24 @@ def show_variation(variation: Variation) -> None:
         f"{variation.n_training_rows:,} training and {variation.n_validation_rows:,} validation rows, "
         f"{count(len(variation.seeds), 'seed')}; the test rows stay sealed",
     )
-    changed = seed_header(variation.task)
+    fact("Model", models_text(variation.families, variation.settings))
+    if variation.policy is not None:
+        fact("Costs", compared_costs_text(variation))
+    changed, costs = seed_header(variation.task), cost_columns(variation)
     console.say()
     console.table(
-        ["setting", label, "gap to best", "", changed],
-        [[row["setting"], *leaderboard_cells(row), percent(row["changed_share"], "-")] for row in rows],
+        ["setting", label, "gap to best", "", changed, *(LABELS[name] for name in costs)],
+        [
+            [row["setting"], *leaderboard_cells(row), percent(row["changed_share"], "-")]
+            + [number_text(name, row[name]) for name in costs]
+            for row in rows
+        ],
         highlight=next(at for at, row in enumerate(rows) if row["setting"] == variation.best),
     )
     moved = "prediction moves" if variation.task == "regression" else "decision changes"
     console.say(f"± is the spread between seeds; {changed} counts rows whose {moved}.", style="dim")
     console.say()
-    _show_costs(variation)
+    _show_sizes(variation)
     _show_curves(variation)
     console.say()
     for at, row in enumerate(row for row in rows if row["worst_slice"]):
@@ -37,7 +45,7 @@ def show_variation(variation: Variation) -> None:
     _show_regressions(variation, label)
 
 
-def _show_costs(variation: Variation) -> None:
+def _show_sizes(variation: Variation) -> None:
     def stages(setting: str) -> str:
         own = variation.runs.filter(pl.col("setting") == setting).drop_nulls("best_step")["best_step"]
         return " ".join(map(str, own)) if len(own) <= 5 else f"{min(own)} to {max(own)}"

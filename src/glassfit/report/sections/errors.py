@@ -9,12 +9,10 @@ from glassfit.report.phrases import class_label
 from glassfit.report.relations import trend
 from glassfit.report.sections.data import ranked_features
 from glassfit.report.variables import TrainingRows, sample
-from glassfit.runtime.keywords import keyword
 from glassfit.study.study import Study
 from glassfit.study.wording import figure
 
 _MOST_POINTS = 2_000
-_MOST_CLASSES = 30
 _WORST_SHOWN = 10
 
 
@@ -23,10 +21,11 @@ def errors_section(study: Study, rows: TrainingRows) -> Section:
     if study._task.is_regression:
         blocks += _residual_charts(study, rows)
     else:
-        blocks += [_calibration(study), _confusion(study), *_cost(study)]
-        for block in blocks:
-            block.width = "third" if study.cost_curve is not None else "half"
-    blocks += [_largest_losses(study), _worst_rows(study, rows)]
+        blocks.append(_calibration(study))
+    largest, worst = _largest_losses(study), _worst_rows(study, rows)
+    if study._task.is_classification:
+        largest.width, largest.height, worst.width = "half", 300, "full"
+    blocks += [largest, worst]
     return Section("errors", "Errors", "Each row was predicted by a model that had not seen it.", blocks)
 
 
@@ -77,56 +76,6 @@ def _calibration(study: Study) -> Chart:
     )
     after = " These are after calibration." if study.calibration else ""
     return Chart("calibration", "Calibration", chart, f"Honest probabilities lie on the dotted line.{after}")
-
-
-def _confusion(study: Study) -> Chart:
-    assert study.confusion is not None
-    wrong = study.confusion.filter(pl.col("actual") != pl.col("decided"))
-    wrong = wrong.sort("rows", descending=True, maintain_order=True)
-    involved = [label for pair in wrong.select("actual", "decided").iter_rows() for label in pair]
-    kept = set(list(dict.fromkeys(involved + study._task.labels))[:_MOST_CLASSES])
-    classes = [label for label in study._task.labels if label in kept]
-    counts = np.zeros((len(classes), len(classes) + 1), np.int64)  # the last column is for classes not shown
-    for actual, decided, n_rows in study.confusion.iter_rows():
-        if actual in kept:
-            counts[classes.index(actual), classes.index(decided) if decided in kept else -1] += n_rows
-    shares = counts[:, :-1] / np.maximum(counts.sum(axis=1, keepdims=True), 1)
-    hover = [
-        [
-            charts.label(f"{actual} taken for {decided}: {n:,} rows")
-            for decided, n in zip(classes, row, strict=False)
-        ]
-        for actual, row in zip(classes, counts, strict=True)
-    ]
-    # The square root lets rare mistakes show beside a strong diagonal.
-    trace = charts.heatmap(np.sqrt(shares), zmin=0, zmax=1, xgap=1, ygap=1, hovertext=hover, hoverinfo="text")
-    if len(classes) <= 10:
-        trace |= {"text": [[f"{n:,}" for n in row[:-1]] for row in counts], "texttemplate": "%{text}"}
-    across = charts.named_axis(classes, "decided")
-    chart = charts.figure([trace], across, charts.named_axis(classes, "actual", down=True))
-    caption = "Rows, shaded by their share of the actual class."
-    if len(classes) < study._task.n_classes:
-        caption += f" The {len(classes)} most confused of {study._task.n_classes:,} classes."
-    return Chart("confusion", "Confusion", chart, caption, height=max(300, 70 + 15 * len(classes)))
-
-
-def _cost(study: Study) -> list[Chart]:
-    if study.cost_curve is None:
-        return []
-    policy = study.policy
-    threshold = 0.5 if policy is None or policy.threshold is None else policy.threshold
-    layout = charts.mark(threshold, f"in use: {threshold:.3g}", leftward=threshold > 0.6)
-    caption = "At your costs, with no reviews."
-    if policy is None:
-        caption = f"Each mistake costs 1 here; {keyword('cost', ...)} sets your own."
-    if policy is not None and policy.review_band:
-        layout["shapes"].append(charts.band(*policy.review_band, charts.translucent(charts.ORANGE, 0.15)))
-        caption += " The shaded band goes to review."
-    trace = charts.line(study.cost_curve["threshold"], study.cost_curve["cost"])
-    chart = charts.figure(
-        [trace], charts.axis("threshold"), charts.axis("cost a row", rangemode="tozero"), **layout
-    )
-    return [Chart("cost", "Cost against threshold", chart, caption)]
 
 
 def _largest_losses(study: Study) -> Chart:

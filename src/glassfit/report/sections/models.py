@@ -5,6 +5,7 @@ import polars as pl
 from glassfit.report import charts
 from glassfit.report.blocks import Block, Chart, Section, Table, list_chart
 from glassfit.report.curves import trace_curve, training_curve
+from glassfit.report.decisions import basis_text
 from glassfit.report.phrases import (
     COST_HEADERS,
     LABELS,
@@ -101,7 +102,7 @@ def _metrics(study: Study) -> Table:
             cells += [score_text(name, test["value"]), interval_text(name, test["low"], test["high"])]
         rows.append(cells + [""] * (len(headers) - len(cells)))
     own = study.metrics["metric"].index_of(study.metric)
-    caption = (result.stamp or "") if result else ""
+    caption = " ".join(filter(None, [basis_text(study), result.stamp if result else None]))
     title = f"Every measure of {study.chosen}"
     return Table("measures", title, headers, rows, caption, highlight=own, figures=headers[1:])
 

@@ -1,11 +1,14 @@
 """The score within parts of the table."""
 
+import numpy as np
 import polars as pl
 
 from glassfit.report import charts
-from glassfit.report.blocks import Block, Chart, Section
+from glassfit.report.blocks import Block, Chart, Section, Table
+from glassfit.report.decisions import RATE_HEADERS, rate_cells
 from glassfit.report.links import slice_anchor, weak_anchor
-from glassfit.report.phrases import LABELS, score_text
+from glassfit.report.phrases import LABELS, percent, score_text
+from glassfit.study.evaluation.classification.frames import RATES
 from glassfit.study.evaluation.metrics import METRICS
 from glassfit.study.evaluation.slices import FEWEST_ROWS
 from glassfit.study.study import Study
@@ -28,7 +31,7 @@ def slices_section(study: Study) -> Section:
     )
     if study._task.is_regression:
         lead += " “Covers” is the share of rows inside their prediction intervals."
-    return Section("slices", "Slices", lead, blocks)
+    return Section("slices", "Slices", lead, _rate_blocks(study) + blocks)
 
 
 def _column_chart(study: Study, slices: pl.DataFrame, overall: float) -> Chart:
@@ -53,6 +56,61 @@ def _column_chart(study: Study, slices: pl.DataFrame, overall: float) -> Chart:
     return Chart(
         slice_anchor(study, column), column, chart, caption, "third", charts.list_height(slices.height)
     )
+
+
+def _rate_blocks(study: Study) -> list[Block]:
+    """For a review of fairness: who has the outcome, who is selected, and who bears the mistakes."""
+    if study.slice_rates is None:
+        return []
+    blocks: list[Block] = []
+    if study.task == "binary":
+        columns = study.slice_rates.partition_by("column")[:_MOST_COLUMNS]
+        blocks += [chart for at, own in enumerate(columns) for chart in _rate_charts(own, at)]
+    blocks.append(_rate_table("slice-rates", "on held-out rows", study.slice_rates))
+    if study.test_result is not None and study.test_result.slice_rates is not None:
+        blocks.append(_rate_table("test-slice-rates", "on the test rows", study.test_result.slice_rates))
+    return blocks
+
+
+def _rate_charts(rates: pl.DataFrame, position: int) -> list[Chart]:
+    column, caption = rates["column"][0], "Lines are 95% intervals."
+    if rates.height > _MOST_VALUES:
+        caption += f" The largest {_MOST_VALUES} of {rates.height} slices."
+        rates = rates.filter(pl.col("rows").rank("ordinal", descending=True) <= _MOST_VALUES)
+    cells, found = [rate_cells(row) for row in rates.to_dicts()], []
+    for pair in ((0, 1), (2, 3)):
+        traces = []
+        for at, shift, colour in zip(pair, (-0.16, 0.16), (charts.BLUE, charts.ORANGE), strict=True):
+            middle, low, high = (rates[RATES[at] + end].to_numpy() for end in ("", "_low", "_high"))
+            hover = [f"{value}: {own[at]}" for value, own in zip(rates["value"], cells, strict=True)]
+            places = np.arange(rates.height) + shift
+            traces.append(
+                charts.spans(middle, low, high, places, RATE_HEADERS[at], colour, hover)
+                | {"cliponaxis": False}
+            )
+        names = charts.named_axis(rates["value"].to_list(), down=True)
+        chart = charts.figure(traces, charts.axis(tickformat="~%", rangemode="tozero"), names)
+        title = f"{column}: {RATE_HEADERS[pair[0]]} and {RATE_HEADERS[pair[1]]}"
+        height = charts.list_height(rates.height * 3 // 2 + 2)
+        found.append(Chart(f"rates-{position}-{pair[0]}", title, chart, caption, height=height))
+    return found
+
+
+def _rate_table(anchor: str, where: str, rates: pl.DataFrame) -> Table:
+    reviews = bool(rates["review_share"].sum())
+    rows = [
+        [f"{row['column']} = {row['value']}", row["class"], row["rows"], *rate_cells(row)]
+        + [percent(row["review_share"])] * reviews
+        for row in rates.to_dicts()
+    ]
+    headers = ["slice", "class", "rows", *RATE_HEADERS, *[LABELS["review_share"]] * reviews]
+    caption = (
+        "The base rate is the share that has the class, and the selection rate the share decided for it. "
+        "Misses are a share of those that have it, and false alarms of those that do not. "
+        "In brackets are 95% intervals."
+    )
+    caption += " Rows sent to review count in the base rate alone." * reviews
+    return Table(anchor, f"Rates by slice, {where}", headers, rows, caption, figures=headers[2:])
 
 
 def _weak_chart(position: int, finding: Finding) -> Chart:

@@ -5,10 +5,12 @@ import polars as pl
 from glassfit.report import charts
 from glassfit.report.blocks import Block, Chart, Section, Table, Text, list_chart
 from glassfit.report.curves import loss_axis, loss_line, steps_to_draw
+from glassfit.report.decisions import compared_costs_text, cost_columns
 from glassfit.report.phrases import (
     COST_HEADERS,
     LABELS,
     cost_cells,
+    models_text,
     percent,
     score_text,
     seed_header,
@@ -49,7 +51,12 @@ def variation_summary(variation: Variation) -> Summary:
         slices = Fact("Slices", count(n_regressions, "regression"), lines, "warning")
     score = f"{spread_text(variation.metric, best)} {LABELS[variation.metric]}"
     ran = f"{count(n_settings, 'setting')} × {count(len(variation.seeds), 'seed')}"  # noqa: RUF001
-    facts = [Fact("Compared", ran, [split]), Fact("Best mean", score, [variation.best]), seeds, slices]
+    fitted, won = [split], [variation.best]
+    if variation.families:
+        fitted.insert(0, f"Fits {models_text(variation.families, variation.settings)}.")
+    if variation.policy is not None:
+        won.append(f"Costs {figure(best['cost'], 3)} a row at {compared_costs_text(variation)}")
+    facts = [Fact("Compared", ran, fitted), Fact("Best mean", score, won), seeds, slices]
     word = "One setting" if n_settings == 1 else "Tied" if len(variation.tied) > 1 else "One is best"
     return Summary(f"Comparing settings for {variation.target}", word, "info", variation.reason, facts)
 
@@ -89,13 +96,17 @@ def _seed_scores(variation: Variation, names: list[str]) -> Chart:
 
 def _summary(variation: Variation, ranked: pl.DataFrame) -> Table:
     metric, changed = variation.metric, seed_header(variation.task)
-    figures = (LABELS[metric], "gap to best", changed, "best step", "leaves", *COST_HEADERS)
+    costs = cost_columns(variation)
+    figures = [LABELS[metric], "gap to best", *(LABELS[name] for name in costs)]
+    figures += [changed, "best step", "leaves", *COST_HEADERS]
     rows = [
         [
             row["setting"],
+            variation.families.get(row["setting"]),
             row["status"],
             spread_text(metric, row),
             gap_text(row),
+            *(score_text(name, row[name]) for name in costs),
             percent(row["changed_share"]),
             *("" if row[key] is None else f"{row[key]:,.0f}" for key in ("best_step", "mean_leaves")),
             *cost_cells(row),
@@ -103,7 +114,7 @@ def _summary(variation: Variation, ranked: pl.DataFrame) -> Table:
         ]
         for row in ranked.to_dicts()
     ]
-    headers = "setting", "standing", *figures, "worst slice"
+    headers = "setting", "family", "standing", *figures, "worst slice"
     caption = "Means over the seeds; ± is their spread."
     return Table(
         "leaderboard", "Scores and costs", headers, rows, caption, highlight=0, figures=figures, most=1_000
@@ -169,14 +180,31 @@ def _slices(variation: Variation, names: list[str]) -> Section:
 
 
 def _runs(variation: Variation) -> Section:
-    figures = ("seed", LABELS[variation.metric], "best step", *COST_HEADERS)
+    costs = cost_columns(variation)
+    figures = (
+        "seed",
+        LABELS[variation.metric],
+        *(LABELS[name] for name in costs),
+        "best step",
+        *COST_HEADERS,
+    )
     rows = [
-        (row["setting"], str(row["seed"]), figure(row["score"], 5), row["best_step"], *cost_cells(row))
+        [
+            row["setting"],
+            str(row["seed"]),
+            figure(row["score"], 5),
+            *(score_text(name, row[name]) for name in costs),
+            row["best_step"],
+            *cost_cells(row),
+        ]
         for row in variation.runs.to_dicts()
     ]
     blocks: list[Block] = [
         Table("runs", "Every run", ("setting", *figures), rows, figures=figures, most=1_000)
     ]
+    given = [(name, str(value)) for name, value in variation.settings.items() if value not in (None, [], {})]
+    if given:
+        blocks.append(Table("options", "Options", ("option", "value"), given, width="half"))
     if variation.notes:
         blocks.append(Text("notes", "Notes", variation.notes))
     return Section("record", "Record", "", blocks)

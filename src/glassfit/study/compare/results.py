@@ -19,10 +19,10 @@ from glassfit.study.evaluation.uncertainty import (
     pair_level,
     paired_difference,
 )
-from glassfit.study.postprocess.policy import Policy, decisions
+from glassfit.study.postprocess.policy import Policy
 from glassfit.study.selection.candidates import own_estimator, shape_of
 from glassfit.study.selection.cross_validation import FoldFit
-from glassfit.study.wording import joined
+from glassfit.study.wording import figure, joined
 
 _NOTICEABLE = 0.1  # of the target's standard deviation
 _CURVES = pl.Schema(
@@ -32,6 +32,7 @@ _CURVES = pl.Schema(
 _FACTS = pl.Schema(
     dict.fromkeys(("best_step", "trees", "support_vectors", "size_bytes"), pl.Int64())
     | dict.fromkeys(("mean_leaves", "mean_depth", "latency_ms", "fit_seconds"), pl.Float64())
+    | dict.fromkeys(("cost", "review_share"), pl.Float64())
 )
 _SLICE = pl.Schema({"column": pl.String(), "value": pl.String(), "rows": pl.Int64()})
 _DIFFERENCE = ("difference", "difference_low", "difference_high")
@@ -72,14 +73,17 @@ class SeedResults:
         metric: Metric,
         policy: Policy | None,
     ) -> None:
-        self._runs, self._metric, self._policy, self._task = runs, metric, policy, problem.task
-        self._once = problem.held_out([fold])
+        self._runs, self._metric, self._task = runs, metric, problem.task
+        self._once = problem.held_out([fold], policy=policy)
         self._n_seeds = len(next(iter(runs.values())))
         self._held = self._once.for_seeds(self._n_seeds)
         self._predicted = {name: np.concatenate([run.predicted for run in own]) for name, own in runs.items()}
-        self._losses = {name: metric.losses(self._held, own) for name, own in self._predicted.items()}
-        constant = metric.losses(self._once, Baselines(problem.task, problem.metadata, [fold]).predictions())
-        self._negligible = negligible_loss(metric, self._once, constant, problem.task)
+        self._losses = {name: self._losses_in(name, np.arange(len(fold.held))) for name in runs}
+        constant = Baselines(problem.task, problem.metadata, [fold]).predictions()
+        self._negligible = negligible_loss(
+            metric, self._once, metric.losses(self._once, constant), problem.task
+        )
+        self.constant_cost = self._decided(constant).get("cost")
         self._slices = find_slices(problem, self._once)
         self._means = {name: self._held.mean(losses) for name, losses in self._losses.items()}
         self.best = min(runs, key=self._means.__getitem__)
@@ -91,7 +95,33 @@ class SeedResults:
         }
         self.tied = [name for name, gap in self._gaps.items() if not gap.worse]
 
+    def _losses_in(self, name: str, at: Ints) -> Floats:
+        """Seed by seed, since a metric such as F1 is not the mean of its rows."""
+        part = self._once.part(at)
+        return np.concatenate([self._metric.losses(part, run.predicted[at]) for run in self._runs[name]])
+
     def reason(self) -> str:
+        return self._main_reason() + self._cheaper_rival()
+
+    def _cheaper_rival(self) -> str:
+        """The metric chooses the best, so say if the user's costs would choose another."""
+        if (policy := self._held.policy) is None:
+            return ""
+        costs = {name: policy.incurred(self._held.labels, own) for name, own in self._predicted.items()}
+        cheapest = min(costs, key=lambda name: self._held.mean(costs[name]))
+        saved = costs[self.best] - costs[cheapest]
+        if (saving := self._held.mean(saved)) <= self._held.margin(saved, pair_level(len(costs))):
+            return ""
+        return f" At your costs, {cheapest} is cheaper than {self.best} by {figure(saving, 3)} a row."
+
+    def _decided(self, predicted: Floats) -> dict[str, float]:
+        if (policy := self._once.policy) is None:
+            return {}
+        cost = {"cost": self._once.mean(policy.incurred(self._once.labels, predicted))}
+        reviewed = policy.decide(predicted)[1]
+        return cost if policy.review_cost is None else cost | {"review_share": self._once.mean(reviewed)}
+
+    def _main_reason(self) -> str:
         label = self._metric.label
         if len(self._runs) == 1:
             return f"Only {self.best} ran, so the seeds alone differ."
@@ -105,6 +135,7 @@ class SeedResults:
         rows = [
             {"setting": name, "seed": run.seed, "score": self._metric.score(self._once, run.predicted)}
             | run.facts
+            | self._decided(run.predicted)
             for name, own in self._runs.items()
             for run in own
         ]
@@ -145,9 +176,8 @@ class SeedResults:
         if self._task.is_regression:
             changed = np.ptp(predicted.reshape(self._n_seeds, -1), axis=0) > _NOTICEABLE * self._once.y.std()
             return self._once.mean(changed)
-        decided = decisions(self._policy, predicted)
-        if self._policy is not None:
-            decided = np.where(self._policy.decide(predicted)[1], -1, decided)
+        decided, reviewed = self._held.decide(predicted)
+        decided[reviewed] = -1
         return self._once.mean(np.ptp(decided.reshape(self._n_seeds, -1), axis=0) > 0)
 
     def _under_every_seed(self, at: Ints) -> Ints:
@@ -156,10 +186,10 @@ class SeedResults:
     @cached_property
     def slice_scores(self) -> pl.DataFrame:
         rows = []
-        for name, predicted in self._predicted.items():
+        for name in self._runs:
             for column, value, at in self._slices:
-                every = self._under_every_seed(at)
-                score = self._metric.score(self._held.part(every), predicted[every])
+                part = self._held.part(self._under_every_seed(at))
+                score = self._metric.show(part.mean(self._losses_in(name, at)))
                 rows.append((name, column, value, len(at), score))
         schema: dict[str, Any] = {"setting": pl.String, **_SLICE, "score": pl.Float64}
         return pl.DataFrame(rows, schema, orient="row").fill_nan(None)
@@ -195,9 +225,8 @@ class SeedResults:
         return pl.DataFrame(rows, schema, orient="row")
 
     def _gap_within(self, at: Ints, name: str, other: str, level: float) -> Difference | None:
-        every = self._under_every_seed(at)
-        part = self._held.part(every)
-        mine, theirs = (self._metric.losses(part, self._predicted[own][every]) for own in (name, other))
-        if np.isnan(mine).any():
+        part = self._held.part(self._under_every_seed(at))
+        mine, theirs = (self._losses_in(own, at) for own in (name, other))
+        if np.isnan(mine + theirs).any():
             return None
         return paired_difference(self._metric, part, mine, theirs, self._negligible, level)

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -19,9 +19,9 @@ from glassfit.study.compare.results import SeedResults, SeedRun, describe_run
 from glassfit.study.data.problem import Problem
 from glassfit.study.data.splits import Fold
 from glassfit.study.evaluation.metrics import find_metric
-from glassfit.study.options import Options, split_keywords, taking_options
+from glassfit.study.options import Options, options_of, plain_value, split_keywords, taking_options
 from glassfit.study.pipeline import make_folds, open_problem
-from glassfit.study.postprocess.policy import make_policy
+from glassfit.study.postprocess.policy import Policy, make_policy
 from glassfit.study.selection.candidates import Candidate, own_estimator, reseeded
 from glassfit.study.selection.challengers import Challenger, challengers_of
 from glassfit.study.selection.cross_validation import fit_challenger, fit_fold, measure
@@ -43,6 +43,10 @@ class Variation:
         slices: Each setting's score within each slice.
         regressions: Slices in which a setting with a better mean does measurably worse.
         best: The setting with the best mean; `tied` lists it with those that cannot be told from it.
+        families: The family of each setting. A challenger has none.
+        settings: The options that `compare` was given, with `vary`.
+        policy: The decision rule that follows from the costs, if any were given.
+        constant_cost: What the best constant decision costs a row at those costs.
     """
 
     target: str
@@ -60,9 +64,14 @@ class Variation:
     n_training_rows: int
     n_validation_rows: int
     notes: list[str]
+    families: dict[str, str] = field(default_factory=dict)
+    settings: dict[str, Any] = field(default_factory=dict)
+    policy: Policy | None = None
+    constant_cost: float | None = None
+    _positive: int | None = None
 
     def __repr__(self) -> str:
-        return f"{self.reason}\n{self.summary.select(_BRIEF)}"
+        return f"{self.reason}\n{self.summary.select(*_BRIEF, *['cost'] * bool(self.policy))}"
 
 
 @taking_options
@@ -108,6 +117,7 @@ def compare(
     policy = make_policy(options.cost, options.review_cost, problem.target)
     (fold,) = make_folds(problem, 1, notes)
     candidates = [_candidate(settings, options, problem, fold) for settings in grid]
+    families = {candidate.name: candidate.estimator._family.name for candidate in candidates}
     candidates += challengers_of(challengers, problem)
     names = [candidate.name for candidate in candidates]
     if repeated := [name for name in names if names.count(name) > 1]:
@@ -130,7 +140,19 @@ def compare(
         n_training_rows=len(fold.training),
         n_validation_rows=len(fold.held),
         notes=notes,
+        families=families,
+        settings=_recorded(options, grid),
+        policy=policy,
+        constant_cost=results.constant_cost,
+        _positive=problem.target.positive,
     )
+
+
+def _recorded(options: Options, grid: list[dict[str, Any]]) -> dict[str, Any]:
+    given = options.as_plain()
+    varied = {name: {repr(point[name]): point[name] for point in grid} for name in grid[0]}
+    vary = {name: plain_value(list(values.values())) for name, values in varied.items()}
+    return {"vary": vary} | {option.name: given[option.name] for option in options_of("compare")}
 
 
 def _grid(vary: Mapping[str, Sequence[Any]] | None) -> list[dict[str, Any]]:

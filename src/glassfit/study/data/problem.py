@@ -14,6 +14,7 @@ from glassfit.study.data.splits import Fold, Splitter
 from glassfit.study.data.target import Target
 from glassfit.study.data.units import find_units
 from glassfit.study.evaluation.held_out import HeldOut
+from glassfit.study.postprocess.policy import Policy
 from glassfit.tables.cells import Cells, polars_cells
 from glassfit.tables.columns import read_labels
 from glassfit.tables.frames import Frame, frame_of_cells
@@ -126,12 +127,13 @@ class Problem:
         # A few periods, such as years, are too few to be the observations.
         return blocks if len(np.unique(blocks)) >= _FEWEST_BLOCKS else self.units[rows]
 
-    def held_out(self, folds: list[Fold], overlapping: bool = True) -> HeldOut:
+    def held_out(self, folds: list[Fold], overlapping: bool = True, policy: Policy | None = None) -> HeldOut:
         rows = np.concatenate([fold.held for fold in folds])
         numbers = np.repeat(np.arange(len(folds)), [len(fold.held) for fold in folds])
         n_training = float(np.mean([len(fold.training) for fold in folds]))
         overlap = 1 + len(rows) / n_training if overlapping else 1.0
-        return HeldOut(rows, replace(self.metadata.take(rows), group=self.clusters(rows)), numbers, overlap)
+        metadata = replace(self.metadata.take(rows), group=self.clusters(rows))
+        return HeldOut(rows, metadata, numbers, overlap, positive=self.target.positive, policy=policy)
 
 
 def weights_of(table: pl.DataFrame, name: str | None, rows: Ints) -> Floats | None:

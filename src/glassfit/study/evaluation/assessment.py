@@ -17,6 +17,8 @@ from glassfit.study.data.problem import TRAINING, Problem
 from glassfit.study.data.splits import Fold
 from glassfit.study.evaluation import summaries
 from glassfit.study.evaluation.baselines import Baselines
+from glassfit.study.evaluation.classification import frames
+from glassfit.study.evaluation.classification.checks import check_cost, check_recall, tied_decisions
 from glassfit.study.evaluation.held_out import HeldOut
 from glassfit.study.evaluation.importance import importance_frame
 from glassfit.study.evaluation.metrics import Metric
@@ -24,10 +26,11 @@ from glassfit.study.evaluation.slices import coverage_findings, find_slices, sli
 from glassfit.study.options import Options
 from glassfit.study.postprocess.calibration import calibrate
 from glassfit.study.postprocess.conformal import Predictions, conformal_intervals
-from glassfit.study.postprocess.policy import Policy
 from glassfit.study.selection.cross_validation import Entry
 from glassfit.study.selection.leaderboard import Leaderboard
 from glassfit.trace.finding import Finding
+
+_NO_SKILL = ("no-better-than-baseline", "too-little-data")
 
 
 def assess(
@@ -37,14 +40,13 @@ def assess(
     folds: list[Fold],
     held: HeldOut,
     metric: Metric,
-    policy: Policy | None,
     options: Options,
     notes: list[str],
 ) -> tuple[dict[str, Any], Findings]:
     """Attributes of the study by name, and its findings."""
     predicted, target = leaderboard.chosen.predicted, problem.target
     assert predicted is not None
-    slices = find_slices(problem, held)
+    slices, baselines = find_slices(problem, held), Baselines(problem.task, problem.metadata, folds)
     found: dict[str, Any] = {}
     covered: Flags | None = None
     more: list[Finding] = []
@@ -64,17 +66,27 @@ def assess(
     else:
         found["calibration"], predicted, why = calibrate(held, predicted)
         notes.append(why)
-        found["reliability"] = summaries.reliability_frame(held, predicted, target)
-        found["confusion"] = summaries.confusion_frame(held, predicted, target, policy)
+        constant = baselines.predictions()
+        found["reliability"] = frames.reliability_frame(held, predicted)
+        found["confusion"] = frames.confusion_frame(held, predicted, target)
+        found |= frames.decision_frames(held, predicted, constant, target, slices if options.slice else [])
         if target.positive is not None:
-            found["cost_curve"] = summaries.cost_frame(held, predicted, target.positive, policy)
-    baselines = Baselines(problem.task, problem.metadata, folds)
-    found["metrics"] = summaries.metric_frame(held, predicted, baselines, policy, covered)
+            found["cost_curve"] = frames.cost_frame(held, predicted, target.positive)
+            found["threshold_curve"] = frames.threshold_frame(held, predicted, target.positive)
+        more = check_cost(held, predicted, constant, problem.task) + check_recall(
+            held, predicted, problem.task
+        )
+    found["metrics"] = summaries.metric_frame(held, predicted, baselines, metric, covered)
     found["slices"] = slice_frame(slices, held, metric, predicted, covered)
-    found["validation"], found["worst_rows"] = summaries.row_frames(held, predicted, target, policy)
+    found["validation"], found["worst_rows"] = summaries.row_frames(held, predicted, target)
     last_fold = held.part(held.by_fold()[-1])
     found["importance"] = importance_frame(leaderboard.chosen.estimator, problem, last_fold)
-    findings = _examine(model, problem, held, predicted, baselines.predictions(), leaderboard.beats_baseline)
+    # Decisions can tie with a constant's where the probabilities are far better, so the checks judge those.
+    tied_in_decisions = metric.rates is not None and not leaderboard.beats_baseline
+    is_ahead = leaderboard.beats_baseline or tied_in_decisions
+    findings = _examine(model, problem, held, predicted, baselines.predictions(), is_ahead)
+    if tied_in_decisions and not any(finding.code in _NO_SKILL for finding in findings):
+        more.append(tied_decisions(held, predicted, baselines.predictions(), metric))
     return found, Findings([*findings, *more], findings.not_run)
 
 

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
-from glassfit.runtime.arrays import Floats, Ints
+from glassfit.runtime.arrays import Flags, Floats, Ints
+from glassfit.study.postprocess.policy import Policy
 from glassfit.tables.metadata import RowMetadata
 
 LEVEL = 0.95
@@ -24,6 +25,8 @@ class HeldOut:
         overlap: Folds share training rows, so their errors are correlated. This is the factor by which
             that raises the variance (Nadeau and Bengio 2003); 1 for the test of a fixed model.
         repeated: The folds are the same rows again, scored under different seeds.
+        positive: The positive one of two classes.
+        policy: How their probabilities become decisions; without one, the likeliest class is decided.
     """
 
     rows: Ints
@@ -31,6 +34,8 @@ class HeldOut:
     fold: Ints
     overlap: float = 1.0
     repeated: bool = False
+    positive: int | None = None
+    policy: Policy | None = None
 
     @property
     def y(self) -> Floats:
@@ -47,6 +52,12 @@ class HeldOut:
     @cached_property
     def labels(self) -> Ints:
         return self.y.astype(np.int64)
+
+    def decide(self, probabilities: Floats) -> tuple[Ints, Flags]:
+        """Each row's class, and whether it goes to review instead."""
+        if self.policy is None:
+            return probabilities.argmax(axis=1), np.zeros(len(probabilities), bool)
+        return self.policy.decide(probabilities)
 
     def by_fold(self) -> list[Ints]:
         return [np.flatnonzero(self.fold == fold) for fold in np.unique(self.fold)]

@@ -1,7 +1,7 @@
-"""Decision metrics. Each is the mean of one loss a row, shown on its own scale.
+"""The metrics. Each is the mean of one loss a row, shown on its own scale.
 
-That one form gives every metric its intervals and paired comparisons. AUC and R² are not means, so
-their rows carry pseudo-values: the metric's loss plus the row's influence on it.
+That one form gives every metric its intervals and paired comparisons. R², AUC, F1 and their like are not
+means, so their rows carry pseudo-values: the metric's loss plus the row's influence on it.
 """
 
 from collections.abc import Callable
@@ -11,17 +11,24 @@ import numpy as np
 
 from glassfit.estimators.task import Task
 from glassfit.losses.base import Loss
-from glassfit.losses.classification import ZeroOneLoss, log_losses
+from glassfit.losses.classification import log_losses
 from glassfit.losses.regression import AbsoluteError, SquaredError
-from glassfit.runtime.arrays import Floats, Ints
+from glassfit.runtime.arrays import Floats
 from glassfit.runtime.errors import InputError, listing, suggestion
+from glassfit.runtime.keywords import keyword
+from glassfit.study.evaluation.classification import ranking, rates
+from glassfit.study.evaluation.classification.rates import Rates
 from glassfit.study.evaluation.held_out import HeldOut
 
 
 class Metric(NamedTuple):
     """`show` turns a mean loss into the figure that people know. A `share` is a loss from 0 to 1.
 
-    The baseline is the best constant by `baseline_loss`, or else by the task's own loss.
+    The baseline is the best constant by `baseline_loss`, or else by the task's own loss. A metric of the
+    decisions, which depends on the threshold, has `rates`: the shares from which its interval is built.
+
+    The few rows of a rare class can all be alike by luck, and then the losses show too little variance. So
+    a metric that rests on them has at least `least_variance` times the variance of a share of those rows.
     """
 
     name: str
@@ -30,10 +37,16 @@ class Metric(NamedTuple):
     show: Callable[[float], float] = float
     share: bool = False
     baseline_loss: Loss | None = None
+    rates: Callable[[HeldOut, Floats], Rates | None] | None = None
+    least_variance: float = 0.0
 
     @property
     def higher_is_better(self) -> bool:
         return self.show(0.0) > self.show(1.0)
+
+    def applies(self, held: HeldOut, predicted: Floats) -> bool:
+        """Where every row goes to review, there are no decisions to score."""
+        return self.rates is None or not held.decide(predicted)[1].all()
 
     def score(self, held: HeldOut, predicted: Floats) -> float:
         return self.show(held.mean(self.losses(held, predicted)))
@@ -63,38 +76,15 @@ def _brier(held: HeldOut, probabilities: Floats) -> Floats:
     return np.maximum(total, 0.0) / (2 if probabilities.shape[1] == 2 else 1)
 
 
-def _misranked(is_class: Ints, scores: Floats, weight: Floats) -> Floats:
-    """Pseudo-values of 1 - AUC (DeLong et al. 1988): each row's share of pairs in the wrong order."""
-    rank = np.unique(scores, return_inverse=True)[1]
-    members, others = np.bincount(rank, weight * is_class), np.bincount(rank, weight * (1 - is_class))
-    others_above = 1 - (others.cumsum() - others / 2) / others.sum()
-    members_below = (members.cumsum() - members / 2) / members.sum()
-    loss = max(0.0, members @ others_above / members.sum())
-    influence = np.where(
-        is_class, (others_above[rank] - loss) / members.sum(), (members_below[rank] - loss) / others.sum()
-    )
-    values: Floats = loss + influence * weight.sum()
-    return values
-
-
-def _auc_losses(held: HeldOut, probabilities: Floats) -> Floats:
-    """Ranks mean nothing between folds, whose models differ. Several classes: each against the rest."""
-    losses = np.full(len(held.y), np.nan)
-    for rows in held.by_fold():
-        labels, weight = held.labels[rows], held.weight[rows]
-        present = np.unique(labels)
-        if len(present) > 1:
-            counted = present[1:] if probabilities.shape[1] == 2 else present
-            parts = [_misranked((labels == k) * 1, probabilities[rows, k], weight) for k in counted]
-            losses[rows] = np.mean(parts, axis=0)
-    ranked = ~np.isnan(losses)
-    if ranked.any():
-        losses[~ranked] = np.average(losses[ranked], weights=held.weight[ranked])
-    return losses
-
-
 def _complement(loss: float) -> float:
     return 1 - loss
+
+
+def _of_rates(name: str, rates_of: Callable[[HeldOut, Floats], Rates]) -> Metric:
+    def losses(held: HeldOut, probabilities: Floats) -> Floats:
+        return rates_of(held, probabilities).losses(held)
+
+    return Metric(name, name.replace("_", " "), losses, _complement, share=True, rates=rates_of)
 
 
 _REGRESSION = (
@@ -105,12 +95,25 @@ _REGRESSION = (
 )
 _CLASSIFICATION = (
     Metric("log_loss", "log loss", lambda held, probabilities: log_losses(held.y, probabilities)),
-    Metric("auc", "AUC", _auc_losses, _complement, share=True),
+    Metric("auc", "AUC", ranking.auc_losses, _complement, share=True, least_variance=1 / 3),
     Metric("brier", "Brier score", _brier),
-    Metric("accuracy", "accuracy", _by(ZeroOneLoss()), _complement, share=True),
+    _of_rates("accuracy", rates.accuracy),
+    _of_rates("balanced_accuracy", rates.balanced_accuracy),
+    Metric("f1", "F1", rates.f1_losses, _complement, share=True, rates=rates.f1, least_variance=1.0),
+    Metric(
+        "average_precision",
+        "average precision",
+        ranking.average_precision_losses,
+        _complement,
+        share=True,
+        least_variance=1.0,
+    ),
 )
+# Reported, but never used to choose: a model can score perfectly on either by giving up the other.
+PRECISION, RECALL = _of_rates("precision", rates.precision), _of_rates("recall", rates.recall)
 METRICS = {metric.name: metric for metric in (*_REGRESSION, *_CLASSIFICATION)}
 _SPELLINGS = {"logloss": "log_loss", "roc_auc": "auc", "r^2": "r2", "r²": "r2", "brier_score": "brier"}
+_SPELLINGS |= {"pr_auc": "average_precision", "f1_score": "f1"}
 
 
 def metrics_for(task: Task) -> tuple[Metric, ...]:
@@ -123,6 +126,11 @@ def find_metric(name: str | None, task: Task) -> Metric:
         return metrics_for(task)[0]
     key = name.casefold().replace("-", "_").replace(" ", "_")
     key, fitting = _SPELLINGS.get(key, key), [metric.name for metric in metrics_for(task)]
+    if key in (PRECISION.name, RECALL.name) and task.is_classification:
+        raise InputError(
+            f"{name!r} is always reported, but cannot choose a model: the threshold moves it at will. "
+            f"Choose 'f1' or 'average_precision', and set the threshold with {keyword('cost', ...)}."
+        )
     if key not in METRICS:
         raise InputError(f"There is no metric {name!r}. {suggestion(name, fitting)}")
     if key not in fitting:

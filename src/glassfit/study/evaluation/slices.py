@@ -91,7 +91,8 @@ def slice_frame(
     for column, value, at in slices:
         part = held.part(at)
         coverage = None if covered is None else part.mean(covered[at])
-        rows.append((column, value, len(at), metric.score(part, predicted[at]), coverage))
+        score = metric.score(part, predicted[at]) if metric.applies(part, predicted[at]) else None
+        rows.append((column, value, len(at), score, coverage))
     return pl.DataFrame(rows, _COLUMNS, orient="row").fill_nan(None)
 
 

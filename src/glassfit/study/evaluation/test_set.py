@@ -9,6 +9,7 @@ from glassfit.runtime.storable import storable
 from glassfit.study.data.problem import TEST, TRAINING, Problem
 from glassfit.study.data.splits import Fold
 from glassfit.study.evaluation.baselines import Baselines
+from glassfit.study.evaluation.classification.frames import decision_frames
 from glassfit.study.evaluation.metrics import METRICS, Metric
 from glassfit.study.evaluation.slices import find_slices, slice_frame
 from glassfit.study.evaluation.summaries import metric_frame
@@ -30,6 +31,7 @@ class TestResult:
         stamp: A warning to be shown with the result; `None` at the first look.
         refitted: Whether the model was afterwards refitted on all rows. The scores are from before.
         findings: Where the test contradicts the validation. They count toward the study's verdict.
+        decisions, slice_rates: As in the study, for the test rows.
     """
 
     __test__ = False  # not for pytest to collect
@@ -46,6 +48,8 @@ class TestResult:
     stamp: str | None
     refitted: bool = False
     findings: tuple[Finding, ...] = ()
+    decisions: pl.DataFrame | None = None
+    slice_rates: pl.DataFrame | None = None
 
     @property
     def _score_text(self) -> str:
@@ -72,14 +76,18 @@ def stamp_for(look: int, after_refit: bool) -> str | None:
 
 def score_test_set(problem: Problem, scorer: Scorer, metric: Metric, look: int) -> TestResult:
     fold = Fold(problem.design.rows(TRAINING), problem.design.rows(TEST))
-    held, target = problem.held_out([fold], overlapping=False), problem.target
+    held, target = problem.held_out([fold], overlapping=False, policy=scorer.policy), problem.target
     output = scorer.output(problem.frame(fold.held))
     predicted = target.transform.inverse(output)
     covered = None
     if scorer.intervals is not None:
         covered = scorer.intervals.covers(target.transform.forward(held.y), output)
     baselines = Baselines(problem.task, problem.metadata, [fold])
-    metrics = metric_frame(held, predicted, baselines, scorer.policy, covered)
+    metrics = metric_frame(held, predicted, baselines, metric, covered)
+    slices, decided = find_slices(problem, held), {}
+    if problem.task.is_classification:
+        named = slices if problem.design.slices else []
+        decided = decision_frames(held, predicted, baselines.predictions(), target, named)
     own = metrics.filter(pl.col("metric") == metric.name)
     score, low, high = own.row(0)[1:4] if own.height else (np.nan,) * 3
     return TestResult(
@@ -88,9 +96,10 @@ def score_test_set(problem: Problem, scorer: Scorer, metric: Metric, look: int) 
         low=low,
         high=high,
         metrics=metrics,
-        slices=slice_frame(find_slices(problem, held), held, metric, predicted, covered),
+        slices=slice_frame(slices, held, metric, predicted, covered),
         coverage=None if covered is None else held.mean(covered),
         n_rows=len(fold.held),
         look=look,
         stamp=stamp_for(look, after_refit=False),
+        **decided,
     )

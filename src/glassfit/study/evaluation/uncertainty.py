@@ -7,9 +7,10 @@ from numpy.typing import NDArray
 from scipy.special import ndtri
 
 from glassfit.estimators.task import Task
-from glassfit.runtime.arrays import Floats
+from glassfit.runtime.arrays import Flags, Floats
 from glassfit.runtime.errors import InputError
 from glassfit.runtime.keywords import keyword
+from glassfit.study.evaluation.classification.rates import Rates, counted_decisions
 from glassfit.study.evaluation.held_out import LEVEL, HeldOut
 from glassfit.study.evaluation.metrics import Metric
 from glassfit.study.wording import figure, unless_rounding
@@ -44,19 +45,84 @@ def mean_interval(held: HeldOut, losses: NDArray[Any], share: bool = False, leve
     if not share:
         factor = float(np.exp(min(margin / mean, _WIDEST))) if mean > 0 else 1.0
         return Interval(mean, mean / factor, mean * factor)
-    # `shrinkage` is z²/n, for the number n of independent rows that would give this margin.
     if 1e-12 < mean < 1 - 1e-12 and margin > 0:
-        shrinkage = min(margin**2 / (mean * (1 - mean)), 1e12)
-    else:
-        shrinkage = float(ndtri((1 + level) / 2)) ** 2 * held.overlap / len(np.unique(held.cluster))
-    half = float(np.sqrt(shrinkage * max(0.0, mean * (1 - mean)) + shrinkage**2 / 4))
-    low, high = ((mean + shrinkage / 2 + side) / (1 + shrinkage) for side in (-half, half))
-    return Interval(mean, max(0.0, low), min(1.0, high))
+        return _wilson(mean, min(margin**2 / (mean * (1 - mean)), 1e12))
+    return _wilson(mean, _shrinkage(held, level))
+
+
+def _shrinkage(held: HeldOut, level: float = LEVEL) -> float:
+    return float(ndtri((1 + level) / 2)) ** 2 * held.overlap / len(np.unique(held.cluster))
+
+
+def _wilson(share: float, shrinkage: float) -> Interval:
+    """`shrinkage` is z²/n, for the number n of independent rows that the share is worth."""
+    share = min(max(share, 0.0), 1.0)
+    half = float(np.sqrt(shrinkage * share * (1 - share) + shrinkage**2 / 4))
+    low, high = ((share + shrinkage / 2 + side) / (1 + shrinkage) for side in (-half, half))
+    return Interval(share, 0.0 if share == 0 else max(0.0, low), 1.0 if share == 1 else min(1.0, high))
+
+
+def share_interval(held: HeldOut, flags: Flags, among: Flags) -> Interval:
+    """The share of the rows `among` that have `flags`. Of no rows it is NaN, and could be anything."""
+    if not among.any():
+        return Interval(np.nan, 0.0, 1.0)
+    return mean_interval(held.part(among), flags[among] * 1.0, share=True)
+
+
+def _rates_interval(held: HeldOut, rates: Rates) -> Interval:
+    """The groups are separate rows, so the distances to their intervals' ends add in squares.
+
+    Unlike a standard error, that does not shrink to nothing where a small class is always or never caught.
+    """
+    groups = [share_interval(held, rates.right, rates.group == group) for group in range(rates.n_groups)]
+    shares, lows, highs = np.nan_to_num(groups).T
+    below, above = (float(np.linalg.norm(ends - shares)) / len(groups) for ends in (lows, highs))
+    mean = float(shares.mean())
+    return Interval(*map(rates.scale, (mean, max(0.0, mean - below), min(1.0, mean + above))))
 
 
 def score_interval(metric: Metric, held: HeldOut, predicted: Floats) -> Interval:
-    value, *ends = map(metric.show, mean_interval(held, metric.losses(held, predicted), metric.share))
+    """The value is NaN where these rows do not define the metric."""
+    losses = metric.losses(held, predicted)
+    if np.isnan(losses).any():
+        return Interval(np.nan, np.nan, np.nan)
+    if metric.rates and (rates := metric.rates(held, predicted)):
+        return _rates_interval(held, rates)
+    interval = mean_interval(held, losses, metric.share)
+    if metric.least_variance:
+        least = _wilson(interval.value, metric.least_variance * _shrinkage_by_class(held))
+        interval = Interval(interval.value, min(interval.low, least.low), max(interval.high, least.high))
+    value, *ends = map(metric.show, interval)
     return Interval(value, min(ends), max(ends))
+
+
+def _shrinkage_by_class(held: HeldOut) -> float:
+    """That of a mean over the classes, of a share of each one's rows."""
+    classes = np.unique(held.labels).tolist() if held.positive is None else [held.positive]
+    return sum(_shrinkage(held.part(held.labels == label)) for label in classes) / len(classes) ** 2
+
+
+def lift_interval(held: HeldOut, probabilities: Floats) -> Interval:
+    """Precision over the base rate. Their intervals are combined on the log scale, with their correlation."""
+    decided, counted = counted_decisions(held, probabilities)
+    actual, selected = held.labels == held.positive, counted & (decided == held.positive)
+    precision, base = share_interval(held, actual, selected), share_interval(held, actual, counted)
+    if not (selected.any() and 0 < base.value < 1):
+        return Interval(np.nan, np.nan, np.nan)
+    if precision.value == 0:
+        return Interval(0.0, 0.0, precision.high / base.value)
+    variances = [share.value * (1 - share.value) for share in (precision, base)]
+    correlation = min(1.0, np.sqrt(held.mean(selected) / held.mean(counted) * variances[0] / variances[1]))
+
+    def reach(own_end: float, base_end: float) -> float:
+        a, b = (
+            abs(np.log(max(end, 1e-12) / share.value))
+            for end, share in ((own_end, precision), (base_end, base))
+        )
+        return float(np.exp(np.sqrt(max(0.0, a * a + b * b - 2 * correlation * a * b))))
+
+    lift = precision.value / base.value
+    return Interval(lift, lift / reach(precision.low, base.high), lift * reach(precision.high, base.low))
 
 
 def negligible_loss(metric: Metric, held: HeldOut, baseline_losses: Floats, task: Task) -> float:

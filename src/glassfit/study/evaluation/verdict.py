@@ -14,6 +14,7 @@ _DECISIVE = {
     "too-little-data": "too-little-data",
     "failed-test": "do-not-use",
     "no-better-than-baseline": "do-not-use",
+    "no-cheaper-than-constant": "do-not-use",
 }
 
 
@@ -21,7 +22,7 @@ def judge(findings: Sequence[Finding]) -> tuple[str, str]:
     """The verdict and its reason, from findings in order of importance."""
     for code, verdict in _DECISIVE.items():
         for finding in findings:
-            if finding.code == code:
+            if finding.code == code and finding.severity == "critical":
                 return verdict, finding.message
     serious = [finding for finding in findings if finding.severity != "info"]
     if not serious:

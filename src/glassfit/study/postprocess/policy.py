@@ -31,6 +31,12 @@ class Policy:
     def __post_init__(self) -> None:
         require(self.costs.ndim == 2 and len(set(self.costs.shape)) == 1, "the costs form a square")
 
+    @property
+    def _is_even(self) -> bool:
+        """Whether every mistake costs the same more than the right decision, so the likeliest class wins."""
+        extra = self.costs - self.costs.diagonal()[:, None]
+        return not np.ptp(extra[~np.eye(len(extra), dtype=bool)])
+
     def decide(self, probabilities: Floats) -> tuple[Ints, Flags]:
         """Each row's class, and whether it goes to review."""
         expected = probabilities @ self.costs
@@ -43,16 +49,13 @@ class Policy:
         return np.where(reviewed, self.review_cost or 0.0, self.costs[labels, decided])
 
 
-def decisions(policy: Policy | None, probabilities: Floats) -> Ints:
-    return probabilities.argmax(axis=1) if policy is None else policy.decide(probabilities)[0]
-
-
 def prediction_columns(target: Target, policy: Policy | None, predicted: Floats) -> dict[str, Any]:
     """`prediction`, and for classes a `p_<class>` each."""
     if target.task.is_regression:
         return {"prediction": predicted}
     probabilities = target.task.probability_columns(predicted)
-    return {"prediction": target.labels(decisions(policy, predicted), "prediction"), **probabilities}
+    decided = predicted.argmax(axis=1) if policy is None else policy.decide(predicted)[0]
+    return {"prediction": target.labels(decided, "prediction"), **probabilities}
 
 
 def make_policy(cost: Any, review_cost: float | None, target: Target) -> Policy | None:
