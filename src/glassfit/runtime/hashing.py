@@ -45,6 +45,11 @@ def uniforms(key: int, n: int, first: int = 0) -> Floats:
     return out
 
 
+def permutations(key: int, count: int, n: int) -> Ints:
+    """`count` random orders of `range(n)`, one a row."""
+    return uniforms(key, count * n).reshape(count, n).argsort(axis=1, kind="stable")
+
+
 def sample_rows(key: int, n: int, size: int, first: int = 0, total: int | None = None) -> Ints:
     """About `size` of `total` rows; returns those among the `n` that begin at row `first`."""
     total = n if total is None else total

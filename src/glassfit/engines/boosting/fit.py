@@ -8,6 +8,7 @@ from glassfit.engines.boosting.auto.defaults import Plan
 from glassfit.engines.boosting.auto.trials import run_trials
 from glassfit.engines.boosting.booster import Step
 from glassfit.engines.boosting.early_stopping import TrainingHistory, draw_folds, run_stages, start_runs
+from glassfit.engines.boosting.features.background import column_quantiles
 from glassfit.engines.boosting.model.forest import Forest
 from glassfit.engines.boosting.problem import BoostingProblem, BoostingRun
 from glassfit.engines.boosting.scores import Dataset
@@ -45,7 +46,10 @@ def fit(
 
     trace = make_trace(history, replace(plan, stopping=stopping), problem.loss)
     trace = replace(trace, details=trace.details | {"refitted": refits})
-    return runs[-1].forest(history.best_stage), trace, folds[0] if on_folds and not refits else None
+    forest = runs[-1].forest(history.best_stage)
+    if forest.joint_features:
+        forest = replace(forest, quantiles=column_quantiles(runs[-1].problem.rows))
+    return forest, trace, folds[0] if on_folds and not refits else None
 
 
 def make_trace(history: TrainingHistory, plan: Plan, loss: Loss) -> Trace:

@@ -61,9 +61,8 @@ class TrialRunner:
         forest = runs[0].forest(max(history.best_stage, 1))
         stage_seconds = float(np.median([step.seconds for step in history.steps]))
         finished = history.stop_reason != "time_limit"
-        return TrialFit(
-            recipe, settings, loss, history.best_stage, forest.importances(), stage_seconds, finished
-        )
+        importances = forest.feature_gains @ forest.shares  # rough, but enough to rank the columns
+        return TrialFit(recipe, settings, loss, history.best_stage, importances, stage_seconds, finished)
 
     def attempt(
         self, name: str, value: object, recipe: Recipe, settings: BoostingSettings | None = None

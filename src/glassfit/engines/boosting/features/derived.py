@@ -133,7 +133,8 @@ class Projection:
         ends = np.concatenate([[0], self.level_starts, [self.effects.size]])
         require(self.effects.ndim == 1 and (np.diff(ends) >= 0).all(), "the tables by level lie in order")
 
-    def compute(self, values: Matrix) -> Floats:
+    def terms(self, values: Matrix) -> Floats:
+        """(column, row)."""
         terms = np.asarray(values.T[list(self.columns)], np.float64)
         coded = np.flatnonzero(np.diff(self.level_starts))
         effects = self.effects.take(self.level_starts[coded, None] + level_places(terms[coded]), mode="clip")
@@ -141,7 +142,10 @@ class Projection:
         terms *= self.slopes[:, None]
         terms[np.isnan(terms)] = 0.0
         terms[coded] = effects
-        total: Floats = np.add.accumulate(terms)[-1]
+        return np.asarray(terms)
+
+    def compute(self, values: Matrix) -> Floats:
+        total: Floats = np.add.accumulate(self.terms(values))[-1]
         return total
 
     def describe(self, names: list[str], classes: list[str]) -> str:
@@ -161,7 +165,7 @@ def compute_derived(derived: Sequence[Derived], values: Matrix) -> Floats:
 
 
 def column_shares(feature: Derived) -> Floats:
-    """How credit for a derived feature is shared among its columns."""
+    """Fixed shares of a derived feature for its columns, where nothing better is known."""
     shares = feature.spreads + 1e-300 if isinstance(feature, Projection) else np.ones(len(feature.columns))
     normalised: Floats = shares / shares.sum()
     return normalised

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from glassfit.engines.boosting.features.background import estimate_quantiles, shuffled_rows
 from glassfit.engines.boosting.features.binning import Binning
 from glassfit.engines.boosting.features.derived import Derived, column_shares
 from glassfit.engines.boosting.features.encoding import TableEncoder, code_buffer
@@ -17,6 +18,7 @@ from glassfit.runtime.storable import require, storable
 from glassfit.runtime.threads import map_blocks
 
 _BLOCK_STEPS = 2**26  # splits times rows in one task: a few milliseconds
+_IMPORTANCE_REPEATS = 32
 
 
 @storable("boosting.Forest")
@@ -28,6 +30,7 @@ class Forest:
     row `tree_starts[t] + t` of `values` and `covers`. Values include the learning rate. They are one
     output wide, with the outputs taking turns, or as wide as `base`. A cover is the training weight
     that reached a leaf. A split's feature is an index into `binnings`.
+    `quantiles` is (quantile, column), kept if there are `joint_features`, to explain those.
     """
 
     n_columns: int
@@ -43,6 +46,7 @@ class Forest:
     learning_rate: float
     link: str
     fitted_with_margin: bool = False
+    quantiles: Floats | None = None
 
     def __post_init__(self) -> None:
         starts, splits, n_sources = self.tree_starts, self.splits, self.n_columns + len(self.derived)
@@ -71,6 +75,9 @@ class Forest:
         used = [column for feature in self.derived for column in feature.columns]
         require(all(0 <= column < self.n_columns for column in used), "derived features use known columns")
         require(self.link in INVERSE_LINKS and self.learning_rate > 0, "scores have a scale")
+        if self.quantiles is not None:
+            require(self.quantiles.shape[1:] == (self.n_columns,), "each column has quantiles")
+            require(len(self.quantiles) and self.quantiles.dtype == np.float64, "quantiles are numbers")
 
     @property
     def n_trees(self) -> int:
@@ -101,7 +108,7 @@ class Forest:
 
     @cached_property
     def shares(self) -> Floats:
-        """(feature, column): how credit for a feature is shared among the table's columns."""
+        """(feature, column): fixed shares of each feature for the columns that it reads."""
         shares = np.zeros((len(self.binnings), self.n_columns))
         for feature, binning in enumerate(self.binnings):
             if binning.source < self.n_columns:
@@ -110,6 +117,21 @@ class Forest:
                 derived = self.derived[binning.source - self.n_columns]
                 shares[feature, list(derived.columns)] = column_shares(derived)
         return shares
+
+    def columns_of(self, feature: int) -> tuple[int, ...]:
+        source = self.binnings[feature].source
+        return (source,) if source < self.n_columns else self.derived[source - self.n_columns].columns
+
+    @cached_property
+    def joint_features(self) -> list[int]:
+        """The features that read several columns."""
+        return [feature for feature in range(len(self.binnings)) if len(self.columns_of(feature)) > 1]
+
+    @cached_property
+    def background_quantiles(self) -> Floats:
+        if self.quantiles is None:
+            return estimate_quantiles(self.binnings, self.derived, self.n_columns)
+        return self.quantiles
 
     @cached_property
     def _encoder(self) -> TableEncoder:
@@ -199,7 +221,31 @@ class Forest:
             self.add_stages(codes, raw, stage, stage + 1)
             yield raw.copy()
 
+    @cached_property
+    def feature_gains(self) -> Floats:
+        return np.bincount(self.splits[:, FEATURE], self.gains, len(self.binnings)).astype(np.float64)
+
     def importances(self) -> Floats:
         """Each column's share of the gain of all splits."""
-        gains: Floats = np.bincount(self.splits[:, FEATURE], self.gains, len(self.binnings)) @ self.shares
-        return gains / (gains.sum() or 1.0)
+        gains, joint = self.feature_gains.copy(), np.zeros(self.n_columns)
+        if self.joint_features and self._joint_effects.any():
+            joint = gains[self.joint_features].sum() * self._joint_effects / self._joint_effects.sum()
+            gains[self.joint_features] = 0.0
+        by_column: Floats = gains @ self.shares + joint
+        return by_column / (by_column.sum() or 1.0)
+
+    @cached_property
+    def _joint_effects(self) -> Floats:
+        """The mean square change in the score when a column changes in the joint features alone.
+
+        They are judged together, since a column that cancels between `a + b` and `a - b` has no effect.
+        """
+        rows = shuffled_rows(self.background_quantiles, _IMPORTANCE_REPEATS)
+        codes, scores, effects = self.codes(rows), self.predict_raw(rows), np.zeros(self.n_columns)
+        for column in {column for feature in self.joint_features for column in self.columns_of(feature)}:
+            changed, raw = rows.copy(), self.start(len(rows), None)
+            changed[:, column] = np.roll(rows[:, column], 1)
+            codes[self.joint_features] = self.codes(changed)[self.joint_features]
+            self.add_stages(codes, raw, 0, self.n_stages)
+            effects[column] = np.square(raw - scores).mean()
+        return effects
