@@ -25,7 +25,7 @@ def path(tmp_path):
     ("target", "model", "charts"),
     [
         ("body_mass_g", "linear", {"residuals", "coefficients"}),
-        ("body_mass_g", "kernel", {"residuals"}),
+        ("body_mass_g", "kernel", {"residuals", "contributions"}),
         ("sex", "boosting", {"calibration", "confusion", "cost", "contributions"}),
         ("species", "boosting", {"calibration", "confusion", "contributions"}),
         ("species", "linear", {"calibration", "confusion", "coefficients"}),
@@ -44,6 +44,7 @@ def test_each_task_and_family_gets_its_charts(target, model, charts, path):
         assert escape(text) in report.first_screen
     assert report.figures["curve"]["layout"]["shapes"][0]["x0"] == study.model.trace_.best_step
     assert "not causal" in report.html
+    assert ("estimates by sampling" in report.html) == (model == "kernel")
     assert "<td" in report.card("replay")
     assert study.versions["numba"] in report.card("versions")
     assert "Biscoe, Dream, Torgersen" in report.card("range-table")

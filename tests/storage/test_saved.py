@@ -146,8 +146,8 @@ def fuzz(name, folder, n_changes):
             try:
                 model = gf.load(folder / "mutant.glassfit")
                 outputs(model)
-                if name.startswith(("Boosting", "Linear")):
-                    gf.explain(model, rows)
+                if not name.startswith("Study"):
+                    gf.explain(model, rows[:4])
             except (gf.InputError, NotFittedError):
                 pass
             except Exception as error:

@@ -28,6 +28,7 @@ from glassfit.estimators.training import (
 )
 from glassfit.losses.base import Loss
 from glassfit.losses.classification import ZeroOneLoss
+from glassfit.losses.links import class_probabilities
 from glassfit.runtime import limits
 from glassfit.runtime.arrays import Floats, Matrix
 from glassfit.runtime.errors import FitWarning, InputError, listing, warn
@@ -405,6 +406,10 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         """
         warn_of_misalignment(X, y=y, sample_weight=sample_weight)
         return float(super().score(X, y, sample_weight))
+
+    def _probabilities_of(self, raw: Floats) -> Floats:
+        """What `predict_proba` makes of raw scores, for the classifiers that a study fits."""
+        return class_probabilities(raw)
 
     def _labels(self, raw: Floats) -> NDArray[Any]:
         positions = raw.argmax(axis=1) if raw.ndim == 2 else (raw > 0).view(np.uint8)

@@ -106,10 +106,12 @@ _ALL: dict[str, Any] = dict.fromkeys(("can_replay", "can_explain", "can_export",
 
 LINEAR = _LinearFamily("linear", **_ALL, time_share=1.0)
 BOOSTING = _BoostingFamily("boosting", **_ALL, is_staged=True)
-KERNEL_RIDGE = _KernelRidgeFamily("kernel", can_export=True, can_distribute=True, time_share=2.0)
-SVM = _KernelFamily("svm", can_export=True)
-PERCEPTRON = _KernelFamily("perceptron", can_replay=True, can_export=True)
-GAUSSIAN_PROCESS = _KernelFamily("gaussian process", can_export=True)
+KERNEL_RIDGE = _KernelRidgeFamily(
+    "kernel", can_explain=True, can_export=True, can_distribute=True, time_share=2.0
+)
+SVM = _KernelFamily("svm", can_explain=True, can_export=True)
+PERCEPTRON = _KernelFamily("perceptron", can_replay=True, can_explain=True, can_export=True)
+GAUSSIAN_PROCESS = _KernelFamily("gaussian process", can_explain=True, can_export=True)
 
 # Those that a study compares. Among tied models it chooses the first, so the simplest goes first.
 FAMILIES: dict[str, Family] = {family.name: family for family in (LINEAR, BOOSTING, KERNEL_RIDGE)}

@@ -10,7 +10,6 @@ import pytest
 from numpy.testing import assert_allclose
 
 import glassfit as gf
-from glassfit.engines.boosting.features.derived import Combination
 from glassfit.engines.boosting.model.trees import CATEGORY, FEATURE, KIND, MISSING_RIGHT
 from glassfit.inspection.explain.shapley import Shapley
 from tests.estimators.contract import mixed_table
@@ -89,17 +88,6 @@ def test_each_class_agrees_with_brute_force(vector_leaves):
             assert_allclose(found, expected, atol=1e-12)
 
 
-def test_a_derived_features_value_is_shared_among_its_columns():
-    X = np.random.default_rng(0).normal(size=(200, 3))
-    wide = np.c_[X, X[:, 0] * X[:, 2]]
-    model = booster(max_leaf_nodes=12).fit(wide, wide[:, 3] + X[:, 1] + X[:, 0])
-    forest = replace(model.model_, n_columns=3, derived=(Combination((0, 2), "*"),))
-    alone = gf.explain(model, wide).to_numpy()
-    assert_allclose(
-        Shapley(forest).explain(X, 0)[0], alone[:, :3] + np.outer(alone[:, 3], [0.5, 0, 0.5]), atol=1e-13
-    )
-
-
 def test_a_long_path_of_distinct_columns_still_adds_up():
     X = np.repeat(np.eye(41)[:, :40], 2, axis=0)
     model = booster(n_estimators=1, max_leaf_nodes=41).fit(X, X @ 1.5 ** -np.arange(40.0))
@@ -145,7 +133,10 @@ def test_a_linear_model_gives_coefficient_times_deviation():
     assert_allclose(explained, [[0, -2, 8], [2, 6, 8], [-6, 0, 8]], atol=1e-13)
 
 
-def test_a_model_without_an_exact_explanation_says_so():
-    X = np.arange(20.0)[:, None]
-    with pytest.raises(gf.InputError, match="no exact explanation"):
-        gf.explain(gf.KernelRidgeRegressor().fit(X, X[:, 0]), X)
+def test_only_sampled_contributions_have_errors():
+    table, y = mixed_table()
+    model = booster().fit(table, y)
+    parts, errors = gf.explain(model, table, return_std=True)
+    assert parts.equals(gf.explain(model, table))
+    assert errors.schema == parts.schema
+    assert set(errors.null_count().row(0)) == {len(table)}

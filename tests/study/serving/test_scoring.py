@@ -1,4 +1,5 @@
 import datetime
+import re
 
 import numpy as np
 import pandas as pd
@@ -198,9 +199,53 @@ def test_reasons_for_a_class_point_toward_the_decision():
     assert scored["reason_1"].str.contains(r"^debt = -?2 \(\+").all()
 
 
-def test_a_kernel_model_says_that_it_has_no_reasons():
-    with pytest.raises(gf.InputError, match="exact"):
-        quick_fit(houses(100), "price", model="kernel").predict(NEW, explain=True)
+def reasons_of(scored, row):
+    """Each reason's column and amount."""
+    texts = filter(None, (scored[f"reason_{n}"][row] for n in (1, 2, 3)))
+    found = (re.fullmatch(r"(\w+) = .* \((?:about )?(\S+)(?: ± \S+)?\)", text) for text in texts)
+    return {match[1]: float(match[2].replace(",", "")) for match in found}
+
+
+@pytest.mark.parametrize("model", ["linear", "boosting", "kernel"])
+def test_a_refusal_lists_no_point_in_its_favour(model):
+    study = quick_fit(loans(400), "outcome", model=model, positive="bad", cost="fn=5,fp=1", folds=1)
+    scored = study.predict({"debt": [0.65, -1.5], "income": [1.3, -1.0], "owner": ["no"] * 2}, explain=True)
+    assert scored["prediction"].to_list() == ["bad", "good"]
+    assert scored["p_bad"][0] < 0.5  # only the costs refuse it
+    for row, reason in enumerate(reasons_of(scored, row) for row in range(2)):
+        assert next(iter(reason)) == "debt", row
+        assert "income" not in reason
+        assert min(reason.values()) > 0
+
+
+@pytest.mark.parametrize("cost", [None, [[0, 1, 1], [3, 0, 3], [1, 1, 0]]])
+def test_a_column_that_helps_a_rival_class_more_is_no_reason(cost):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(3000, 2))
+    scores = X @ [[-3, 1, 2], [-1, 2, -1]] + rng.gumbel(size=(3000, 3))
+    table = pl.DataFrame(
+        {"income": X[:, 0], "tenure": X[:, 1], "tier": np.array(list("abc"))[scores.argmax(1)]}
+    )
+    study, row = (
+        quick_fit(table, "tier", cost=cost, folds=1),
+        pl.DataFrame({"income": [2.0], "tenure": [1.0]}),
+    )
+    scored = study.predict(row, explain=True)
+    assert scored["prediction"][0] == "b"
+    assert gf.explain(study.model, row, label="b")["income"][0] > 1
+    assert list(reasons_of(scored, 0)) == ["tenure"]
+
+
+def test_a_kernel_models_reasons_are_estimates_with_their_errors():
+    study = quick_fit(houses(100), "price", model="kernel")
+    with collecting_warnings():
+        scored = study.predict(NEW[:1], explain=True)
+        assert study.predict(NEW.clear(), explain=True).schema == scored.schema
+    parts, errors = gf.explain(study.model, NEW[:1], return_std=True)
+    name, amount = next(iter(reasons_of(scored, 0).items()))
+    error = re.search(r"\(about \S+ ± (\S+)\)", scored["reason_1"][0])[1]
+    assert amount == pytest.approx(parts[name][0], rel=0.01)
+    assert float(error.replace(",", "")) == pytest.approx(errors[name][0], rel=0.06)
 
 
 @needs_data

@@ -149,6 +149,10 @@ class KernelEstimator(Estimator):
         pieces = map_blocks(piece, len(values), size, n_threads)
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 
+    def _raw_of_features(self, features: Floats, n_threads: int) -> Floats:
+        """What `predict_raw` gives, as (row, output)."""
+        return self.model_.machine.raw(features, n_threads)
+
     def _scores(self, X: Any) -> Floats:
         return self._map_rows(X, self.model_.machine.raw)
 

@@ -232,9 +232,11 @@ class KernelRidgeClassifier(_KernelRidge, Classifier):
         Returns:
             An array of (row, class), in the order of `classes_`. Each row sums to 1.
         """
-        scores = self._scores(X)
+        return self._probabilities_of(self._scores(X))
+
+    def _probabilities_of(self, raw: Floats) -> Floats:
         calibration: RidgeCalibration = self.model_.extra
-        return calibration.probabilities(scores)
+        return calibration.probabilities(raw)
 
     def _check_state(self) -> None:
         super()._check_state()

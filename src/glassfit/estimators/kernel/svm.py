@@ -216,10 +216,11 @@ class SVMClassifier(_SVM, Classifier):
         Returns:
             One score a row, or with three classes or more an array of (row, class).
         """
-        machine, n_classes = self.model_.machine, len(self.classes_)
-        if n_classes == 2:
-            return super().predict_raw(X)
-        return self._map_rows(X, lambda features, n: class_scores(machine.raw(features, n), n_classes))
+        return super().predict_raw(X) if len(self.classes_) == 2 else self._map_rows(X, self._raw_of_features)
+
+    def _raw_of_features(self, features: Floats, n_threads: int) -> Floats:
+        margins, n_classes = super()._raw_of_features(features, n_threads), len(self.classes_)
+        return margins if n_classes == 2 else class_scores(margins, n_classes)
 
     def decision_function(self, X: Any) -> Floats:
         """The scores in the form that `decision_function_shape` asks for.

@@ -2,43 +2,54 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, Literal, overload
 
 import numpy as np
 import polars as pl
 
+from glassfit.estimators import families
 from glassfit.estimators.base import Estimator
-from glassfit.estimators.families import BOOSTING, LINEAR, Family
+from glassfit.inspection.explain.sampling import Explanation, representatives, sampled_shapley
 from glassfit.inspection.explain.shapley import Shapley
 from glassfit.runtime.arrays import Floats, Ints, Matrix
 from glassfit.runtime.blas import one_blas_thread
 from glassfit.runtime.errors import InputError, collecting_warnings, listing
 from glassfit.runtime.threads import thread_count
 
-# From encoded rows and an output's number to (row, column) contributions and their base.
-Explainer = Callable[[Matrix, int], tuple[Floats, float]]
+# From encoded rows and the numbers of some raw scores to their explanation.
+Explainer = Callable[[Matrix, list[int]], Explanation]
 
-_EXPLAINERS: dict[Family, Callable[[Estimator], Explainer]] = {
-    LINEAR: lambda model: model.model_.contributions,
-    BOOSTING: lambda model: partial(Shapley(model.model_).explain, n_threads=thread_count(model.n_jobs)),
-}
+_BACKGROUND_ROWS = 64
 
 
-def explain(model: Any, X: Any, *, label: Any = None, base_margin: Any = None) -> pl.DataFrame:
+@overload
+def explain(
+    model: Any, X: Any, *, label: Any = None, base_margin: Any = None, return_std: Literal[False] = False
+) -> pl.DataFrame: ...
+@overload
+def explain(
+    model: Any, X: Any, *, label: Any = None, base_margin: Any = None, return_std: Literal[True]
+) -> tuple[pl.DataFrame, pl.DataFrame]: ...
+def explain(
+    model: Any, X: Any, *, label: Any = None, base_margin: Any = None, return_std: bool = False
+) -> pl.DataFrame | tuple[pl.DataFrame, pl.DataFrame]:
     """A column for each of the model's input columns, then `base`; each row sums to its raw score.
 
-    Boosting gets exact Shapley values (TreeSHAP), and a linear model coefficient times deviation from the
-    training mean. Other models have no exact explanation and are refused.
+    A linear model gets coefficient times deviation from the training mean. Boosting gets TreeSHAP values,
+    with a derived feature's value shared by what each of its columns did in that row. A kernel model gets
+    estimates of its Shapley values, by seeded sampling.
 
     Args:
-        model: A fitted linear or boosting estimator.
+        model: A fitted regressor or classifier, unless its kernel is precomputed.
         X: New rows. Columns are matched by name, or without names by position.
         label: The class whose score is explained. By default it is the second of two classes, and of more,
-            each row's predicted class.
+            the one with each row's highest raw score.
         base_margin: As in boosting's `predict_raw`. It becomes part of `base`.
+        return_std: Also return the standard error of each estimate.
 
     Returns:
-        A Polars frame with a row for each row of `X`.
+        A Polars frame with a row for each row of `X`. With `return_std`, that and a frame of the same shape
+        with the errors, which are null for linear and boosting models.
 
     Examples:
         >>> import glassfit as gf
@@ -46,38 +57,101 @@ def explain(model: Any, X: Any, *, label: Any = None, base_margin: Any = None) -
         >>> [round(part, 9) for part in gf.explain(model, [[3]]).row(0)]
         [2.0, 5.0]
     """
-    explainer = _explainer(model)
+    explainer = explainer_of(model)
     values = model._encode(X)
     outputs, sign = _outputs(model, X, len(values), label, base_margin)
-    contributions, base = np.zeros(values.shape, order="F"), np.zeros(len(values))
-    with one_blas_thread():
-        for output in np.unique(outputs).tolist():
-            rows = slice(None) if (outputs == output).all() else outputs == output
-            contributions[rows], base[rows] = explainer(values[rows], output)
-    if base_margin is not None or "base_margin" in model.trace_.details:
-        base = _raw_scores(model, X, base_margin)[np.arange(len(base)), outputs] - contributions.sum(axis=1)
-    name = "base"
-    while name in model.schema_.names:
-        name += "_"
-    columns = dict(zip(model.schema_.names, sign * contributions.T, strict=True))
-    return pl.DataFrame(columns | {name: sign * base})
+    has_margin = base_margin is not None or "base_margin" in model.trace_.details
+    raw = _raw_scores(model, X, base_margin) if has_margin else None
+    parts = np.zeros((len(values), values.shape[1] + 1), order="F")
+    errors = np.full(parts.shape if return_std else 0, np.nan)
+    for output in np.unique(outputs).tolist():
+        rows = slice(None) if (outputs == output).all() else outputs == output
+        found = explainer(values[rows], [output])
+        parts[rows] = found.parts[0]
+        if return_std and found.errors is not None:
+            errors[rows] = found.errors[0]
+    if raw is not None:
+        parts[:, -1] = raw[np.arange(len(parts)), outputs] - parts[:, :-1].sum(axis=1)
+    base = "base"
+    while base in model.schema_.names:
+        base += "_"
+    names = [*model.schema_.names, base]
+    frame = pl.DataFrame(dict(zip(names, sign * parts.T, strict=True)))
+    if return_std:
+        return frame, pl.DataFrame(dict(zip(names, errors.T, strict=True)), nan_to_null=True)
+    return frame
 
 
-def _explainer(model: Any) -> Explainer:
+def explainer_of(model: Any) -> Explainer:
     if not isinstance(model, Estimator):
         hint = " Pass study.model." if hasattr(model, "model") else ""
         raise InputError(f"explain needs a fitted glassfit estimator, not a {type(model).__name__}.{hint}")
     model._check_fitted()
-    if model._family.can_explain:
-        return _EXPLAINERS[model._family](model)
-    raise InputError(
-        f"A {type(model).__name__} has no exact explanation: its score does not split into one part a "
-        f"column. Linear and boosting models have one."
-    )
+    if not model._family.can_explain:
+        raise InputError(
+            f"A {type(model).__name__} cannot be explained. Contributions are for the linear, boosting and "
+            f"kernel regressors and classifiers."
+        )
+    return _EXPLAINERS[model._family](model)
+
+
+def _each_output(explain_one: Callable[[Matrix, int], tuple[Floats, float]]) -> Explainer:
+    """`explain_one` gives the (row, column) contributions to one output, and their base."""
+
+    def explainer(values: Matrix, outputs: list[int]) -> Explanation:
+        parts = np.empty((len(outputs), values.shape[1] + 1, len(values))).swapaxes(1, 2)
+        with one_blas_thread():
+            for own, output in zip(parts, outputs, strict=True):
+                own[:, :-1], own[:, -1] = explain_one(values, output)
+        return Explanation(parts)
+
+    return explainer
+
+
+def _linear(model: Any) -> Explainer:
+    return _each_output(model.model_.contributions)
+
+
+def _boosting(model: Any) -> Explainer:
+    return _each_output(partial(Shapley(model.model_).explain, n_threads=thread_count(model.n_jobs)))
+
+
+def _kernel(model: Any) -> Explainer:
+    """The background comes from the rows that the model keeps, picked to resemble all training rows."""
+    fitted, n_threads = model.model_, thread_count(model.n_jobs)
+    expansion, centres = fitted.expansion, fitted.machine.centres
+    if expansion is None:
+        raise InputError(
+            f"A {type(model).__name__} with kernel='precomputed' cannot be explained: it sees kernel values, "
+            f"not your columns. Pass the kernel itself and the table."
+        )
+    means, spreads = expansion.means, expansion.spreads
+    if fitted.standardize:
+        means, spreads = np.zeros_like(means), spreads / expansion.scales
+    background = representatives(centres if len(centres) else means[None], means, spreads, _BACKGROUND_ROWS)
+
+    def explainer(values: Matrix, outputs: list[int]) -> Explanation:
+        def score(terms: Floats) -> Floats:
+            return np.asarray(model._raw_of_features(terms, n_threads)[:, outputs])
+
+        with one_blas_thread():
+            return sampled_shapley(score, fitted.features, values, background, expansion.sources)
+
+    return explainer
+
+
+_EXPLAINERS = {
+    families.LINEAR: _linear,
+    families.BOOSTING: _boosting,
+    families.KERNEL_RIDGE: _kernel,
+    families.SVM: _kernel,
+    families.PERCEPTRON: _kernel,
+    families.GAUSSIAN_PROCESS: _kernel,
+}
 
 
 def _raw_scores(model: Estimator, X: Any, base_margin: Any) -> Floats:
-    if base_margin is not None and model._family is not BOOSTING:
+    if base_margin is not None and model._family is not families.BOOSTING:
         raise InputError(f"base_margin is for boosting; a {type(model).__name__} has none.")
     margin = {} if base_margin is None else {"base_margin": base_margin}
     with collecting_warnings():  # encoding has raised them once already

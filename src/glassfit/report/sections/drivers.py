@@ -13,6 +13,7 @@ from glassfit.report.phrases import class_label
 from glassfit.report.variables import TrainingRows, sample
 from glassfit.study.evaluation.metrics import metrics_for
 from glassfit.study.study import Study
+from glassfit.study.wording import figure
 
 _MOST_BARS = 12
 _EXPLAINED_ROWS, _EXPLAINED_LEAVES = 300, 3_000_000  # the work is rows times leaves
@@ -26,7 +27,7 @@ def drivers_section(study: Study, rows: TrainingRows) -> Section:
     blocks: list[Block] = []
     if study.model._family is LINEAR:
         blocks += _coefficients(study)
-    elif study.model._family.can_explain:
+    elif study.model._family.can_explain and _explained_rows(study.model):
         blocks.append(_contributions(study, rows))
     if study.importance.height:
         blocks.insert(1, _importance(study))
@@ -40,6 +41,8 @@ def drivers_section(study: Study, rows: TrainingRows) -> Section:
 def _score_name(study: Study) -> str:
     if study._task.is_regression:
         return study.target if study.transform.kind == "identity" else f"log of {study.target}"
+    if study.task == "binary" and study.model._link == "identity":
+        return f"score for “{class_label(study, study.positive)}”"
     return f"log odds of “{class_label(study, study.positive)}”" if study.task == "binary" else "class score"
 
 
@@ -79,10 +82,19 @@ def _coefficients(study: Study) -> list[Block]:
     ]
 
 
+def _explained_rows(model: Any) -> int:
+    """As many as take a second or two; none where even a few would take long."""
+    if "trees" in model._family.shape(model):
+        return int(np.clip(_EXPLAINED_LEAVES // max(1, len(model.model_.values)), 30, _EXPLAINED_ROWS))
+    n_centres, n_terms = model.model_.machine.centres.shape
+    n_rows = 150_000_000 // max(1, model.n_features_in_ * n_centres * (n_terms + 20))
+    return int(np.clip(n_rows, 20, _EXPLAINED_ROWS)) if n_rows > 2 else 0
+
+
 def _contributions(study: Study, rows: TrainingRows) -> Chart:
-    n_leaves = max(1, len(study.model.model_.values))
-    at = sample(len(rows.numbers), int(np.clip(_EXPLAINED_LEAVES // n_leaves, 30, _EXPLAINED_ROWS)))
-    parts = explain(study.model, rows.X[at], label=study.positive).to_numpy()[:, :-1]
+    at = sample(len(rows.numbers), _explained_rows(study.model))
+    explained = explain(study.model, rows.X[at], label=study.positive, return_std=True)
+    parts, errors = (frame.to_numpy()[:, :-1] for frame in explained)
     top = np.argsort(-np.abs(parts).mean(axis=0), kind="stable")[:_MOST_BARS]
     jitter = np.random.default_rng(0).uniform(-0.28, 0.28, len(at))
     scale = [[0, charts.BLUE], [0.5, "#c3c9cf"], [1, charts.ORANGE]]
@@ -96,11 +108,15 @@ def _contributions(study: Study, rows: TrainingRows) -> Chart:
         traces.append(dots | {"hoverinfo": "x"})
     names, across = [study.features[column] for column in top], f"added to {_score_name(study)}"
     zero = [charts.rule(x=0)]
-    whose = " of the class decided" if study.task == "multiclass" else ""
-    caption = (
-        f"Shapley values{whose} for {len(at)} rows. "
-        "Orange is a high value of the column, blue a low one, grey a category."
+    whose, error = (
+        " to the highest-scoring class" if study.task == "multiclass" else "",
+        errors[:, top[0]].mean(),
     )
+    caption = f"What each column adds{whose}, for {len(at)} rows. "
+    if not np.isnan(error):
+        caption += "These are estimates by sampling. "
+        caption += f"The top column's have a mean standard error of {figure(error, 2)}. "
+    caption += "Orange is a high value of the column, blue a low one, grey a category."
     return list_chart("contributions", "Contributions", traces, across, names, caption, shapes=zero)
 
 

@@ -1,53 +1,90 @@
-"""Each row's top reasons: its largest contributions to the raw score, such as `area = 90 (+1,200)`."""
+"""Each row's top reasons, such as `area = 90 (+1,200)`.
 
-from typing import Any
+For a number they are its largest contributions. For a class they are the largest that push toward the
+decision, so that a refusal never lists a point in its favour.
+"""
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 
-from glassfit.runtime.arrays import Floats, Ints
+from glassfit.runtime.arrays import Floats, Matrix
 from glassfit.runtime.errors import collecting_warnings
 from glassfit.study.wording import figure, value_text
 from glassfit.tables.cells import Cells
 from glassfit.tables.columns import Column
 from glassfit.tables.frames import frame_of_cells
 
+if TYPE_CHECKING:
+    from glassfit.inspection.explain.contributions import Explainer
+
+# From raw scores, (row, class), and a class's position to how clearly that class is the best decision.
+Lead = Callable[[Floats, int], Floats]
+
 _N_REASONS = 3
+_BATCH_CELLS = 2**22
 
 
-def reason_columns(model: Any, cells: list[Cells], decided: pl.Series | None) -> dict[str, pl.Series]:
-    """For classes, the contributions are toward the one that was `decided`."""
-    names, n_rows = model.schema_.names, len(cells[0].values)
-    effects = np.zeros((n_rows, max(len(names), _N_REASONS)))
+def reason_columns(
+    model: Any, cells: list[Cells], decided: pl.Series | None, lead: Lead
+) -> dict[str, pl.Series]:
+    """`decided` holds each row's class, and is `None` for numbers."""
+    from glassfit.inspection.explain.contributions import explainer_of
+
+    explainer, names = explainer_of(model), model.schema_.names
+    with collecting_warnings():
+        values = model._encode(frame_of_cells(names, cells))
+    effects = np.zeros((len(values), max(len(names), _N_REASONS)))
+    errors, n_classes = np.full(effects.shape, np.nan), model._task.n_classes
     if decided is None:
-        effects[:, : len(names)] = _contributions(model, cells, np.arange(n_rows), None)
+        groups = [np.arange(len(values))]
     else:
-        for label in set(decided.unique().to_list()) & set(model.classes_.tolist()):
-            rows = np.flatnonzero((decided == label).to_numpy())
-            effects[rows, : len(names)] = _contributions(model, cells, rows, label)
+        labels = np.array(decided.to_list(), object)
+        groups = [np.flatnonzero(labels == label) for label in model._task.labels]
+    size = max(1, _BATCH_CELLS // (len(names) * max(1, n_classes)))
+    for position, group in enumerate(groups):
+        for first in range(0, len(group), size):
+            rows = group[first : first + size]
+            found = _reasons(explainer, values[rows], n_classes, position, lead)
+            effects[rows, : len(names)], errors[rows, : len(names)] = found
 
     order, columns = np.argsort(-np.abs(effects), axis=1, kind="stable"), {}
     for rank in range(_N_REASONS):
-        places = order[:, rank]
-        ranked = zip(places.tolist(), effects[np.arange(n_rows), places].tolist(), strict=True)
+        at = np.arange(len(values)), order[:, rank]
+        ranked = zip(at[1].tolist(), effects[at].tolist(), errors[at].tolist(), strict=True)
         texts = [
-            f"{names[at]} = {_shown(cells[at], row)} ({figure(effect, 3, sign=True)})" if effect else None
-            for row, (at, effect) in enumerate(ranked)
+            f"{names[column]} = {_shown(cells[column], row)} ({_amount(effect, error)})" if effect else None
+            for row, (column, effect, error) in enumerate(ranked)
         ]
         columns[f"reason_{rank + 1}"] = pl.Series(texts, dtype=pl.String)
     return columns
 
 
-def _contributions(model: Any, cells: list[Cells], rows: Ints, label: Any) -> Floats:
-    from glassfit.inspection.explain.contributions import explain
+def _reasons(
+    explainer: "Explainer", values: Matrix, n_classes: int, decided: int, lead: Lead
+) -> tuple[Floats, Floats]:
+    """(row, column) contributions, zero for what is no reason; and their errors, NaN unless estimated."""
+    outputs, own = (list(range(n_classes)), decided) if n_classes > 2 else ([0], 0)
+    parts, all_errors = explainer(values, outputs)
+    effects = parts[own, :, :-1] * (-1 if n_classes == 2 and not decided else 1)
+    errors = np.full(effects.shape, np.nan) if all_errors is None else all_errors[own, :, :-1]
+    if n_classes:
+        effects[effects <= np.nan_to_num(errors)] = 0.0
+    if n_classes > 2:
+        # A column can raise the decided class's score, and a rival's by more.
+        raw = parts.sum(axis=2).T
+        with_all = lead(raw, decided)
+        for column in range(effects.shape[1]):
+            effects[lead(raw - parts[:, :, column].T, decided) > with_all, column] = 0.0
+    return effects, errors
 
-    names = model.schema_.names
-    if not len(rows):
-        return np.empty((0, len(names)))
-    with collecting_warnings():
-        effects = explain(model, frame_of_cells(names, cells, rows), label=label)
-    # Column by column, since a frame's `to_numpy` needs threads that a forked process has lost.
-    return np.column_stack([column.to_numpy() for column in effects.get_columns()[: len(names)]])
+
+def _amount(effect: float, error: float) -> str:
+    amount = figure(effect, 3, sign=True)
+    return amount if math.isnan(error) else f"about {amount} ± {figure(error, 2)}"
 
 
 def _shown(cells: Cells, row: int) -> str:

@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
 
-from glassfit.estimators.base import Estimator
+from glassfit.estimators.base import Classifier, Estimator
 from glassfit.runtime import progress
 from glassfit.runtime.arrays import Flags, Floats
 from glassfit.runtime.errors import DataWarning, InputError, collecting_warnings, listing, renumbered, warn
@@ -127,12 +127,24 @@ class Scorer:
         columns["flags"] = flag_column(flags, batch.height)
         if explain:
             decided = None if self.target.task.is_regression else columns["prediction"]
-            columns |= reason_columns(self.model, cells, decided)
+            columns |= reason_columns(self.model, cells, decided, self._lead)
         kept = list(dict.fromkeys(find_column(name, batch.columns, "keep") for name in keep))
         if clashing := [name for name in kept if name in columns]:
             subject = f"{keyword('keep')} {listing(clashing)}"
             raise InputError(f"{subject} has the name of a column of the result. Rename it.")
         return pl.DataFrame({name: batch[name] for name in kept} | columns)
+
+    def _lead(self, raw: Floats, decided: int) -> Floats:
+        """How clearly raw scores favour one of the model's classes over the best other decision."""
+        merits = raw
+        if self.policy is not None:
+            task, costs, model = self.target.task, self.policy.costs, cast(Classifier, self.model)
+            chances = task.aligned(model._probabilities_of(raw), model)
+            chances = chances if self.calibration is None else self.calibration.apply(chances)
+            regrets = chances @ (costs - costs.min(axis=1, keepdims=True))
+            merits, decided = -np.log(regrets + 1e-300), task.places_of(model)[decided]
+        lead: Floats = merits[:, decided] - np.delete(merits, decided, axis=1).max(axis=1)
+        return lead
 
     def _predictions(self, X: Frame, flags: dict[str, Flags]) -> dict[str, Any]:
         """The columns from `prediction` on. Adds the flag for a review."""
