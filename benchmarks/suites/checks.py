@@ -1,9 +1,10 @@
-"""The checks: what they cost on the real tables, and how often they cry wolf on clean ones."""
+"""The checks: what they cost on the real tables, and how often they fire on simulated ones."""
 
 import numpy as np
 import polars as pl
 
 import glassfit as gf
+from benchmarks.check_simulations import FALSE_ALARMS, FAULTS, share_of_tables
 from benchmarks.harness import THREADS, best_seconds, print_table, real_split, table_index
 from glassfit.inspection.diagnose import examine
 from glassfit.runtime.errors import collecting_warnings
@@ -47,6 +48,17 @@ def false_alarms(kind, n_rows):
     return {"target": kind, "rows": n_rows, **{name: f"{share:.1%}" for name, share in shares.items()}}
 
 
+def shares(simulations):
+    for name, (fires, make, kinds) in simulations.items():
+        for kind in kinds:
+            found = {n: share_of_tables(TABLES_A_KIND, fires, make, n, **kind) for n in (300, 1000, 4000)}
+            yield {
+                "what": name,
+                "kind": str(kind),
+                **{f"{n} rows": f"{share:.1%}" for n, share in found.items()},
+            }
+
+
 def costs(data):
     with collecting_warnings():  # rare categories that the model has not met
         print_table("All the checks of a study", (cost(data, name) for name in table_index(data)))
@@ -56,6 +68,8 @@ def simulations():
     kinds = ("normal noise", "heavy tails", "two classes")
     rows = (false_alarms(kind, n_rows) for kind in kinds for n_rows in (200, 1000))
     print_table(f"Share of {TABLES_A_KIND} clean tables with a finding", rows)
+    print_table(f"False alarms on {TABLES_A_KIND} tables with known predictions", shares(FALSE_ALARMS))
+    print_table(f"Faults found in {TABLES_A_KIND} tables", shares(FAULTS))
 
 
 def run(data):

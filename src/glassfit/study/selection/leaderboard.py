@@ -8,6 +8,7 @@ import polars as pl
 
 from glassfit.estimators.families import FAMILIES
 from glassfit.estimators.task import Task
+from glassfit.inspection.checks.fit.baseline import HEAVY_TAIL, LEAST_RANK_Z, rank_agreement, tail_share
 from glassfit.runtime.arrays import Floats
 from glassfit.runtime.errors import InputError
 from glassfit.study.evaluation.held_out import LEVEL, HeldOut
@@ -61,6 +62,7 @@ class Leaderboard:
             for entry in entries
             if entry.predicted is not None
         }
+        self._is_regression = task.is_regression
         self._negligible = negligible_loss(metric, held, self._losses["baseline"], task)
         families = [entry for entry in entries if entry.name in FAMILIES]
         self._eligible = [entry for entry in families if not self._obstacle(entry)]
@@ -91,6 +93,21 @@ class Leaderboard:
     def _useful(self) -> list[Entry]:
         return [entry for entry in self.tied if self.difference(entry.name, "baseline").better]
 
+    @cached_property
+    def _best_ranking(self) -> list[Entry]:
+        """The tied model that best ranks a heavy-tailed target, on which losses tell models apart poorly."""
+        held, constant = self._held, self.entries[0].predicted
+        if not self._is_regression or tail_share(self._losses["baseline"] * held.weight) < HEAVY_TAIL:
+            return []
+        assert constant is not None
+        agreements = [
+            rank_agreement(held.y, entry.predicted - constant)
+            for entry in self.tied
+            if entry.predicted is not None
+        ]
+        is_sure = max(agreements) * len(np.unique(held.cluster)) ** 0.5 >= LEAST_RANK_Z
+        return [self.tied[int(np.argmax(agreements))]] if is_sure else []
+
     @property
     def beats_baseline(self) -> bool:
         return bool(self._useful)
@@ -98,7 +115,7 @@ class Leaderboard:
     @property
     def chosen(self) -> Entry:
         """A model that might be no better than a constant never wins over one that surely is."""
-        return (self._useful or self.tied)[0]
+        return (self._useful or self._best_ranking or self.tied)[0]
 
     def reason(self) -> str:
         sentences = [self._main_reason()]
@@ -116,6 +133,8 @@ class Leaderboard:
         chosen, label = self.chosen.name, self._metric.label
         tied = joined([entry.name for entry in self.tied])
         if not self.beats_baseline:
+            if self._best_ranking:
+                return f"A few rows sway {label} too much to choose by it, and {chosen} ranks the rows best."
             if len(self._eligible) == 1:
                 return f"{chosen.capitalize()} does not measurably beat the constant baseline on {label}."
             return f"No model measurably beats the constant baseline on {label}, so the choice means little."

@@ -1,13 +1,17 @@
 """Curved residuals: the errors follow a column, or the prediction, so the model has missed a shape."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
+from scipy.special import chdtrc, rel_entr
 
 from glassfit.inspection.checks.case import Case, NotRun
-from glassfit.inspection.checks.grouping import bins, explained, winsorised
-from glassfit.runtime.arrays import Floats
+from glassfit.inspection.checks.grouping import Explained, bins, explained, winsorised
+from glassfit.runtime.arrays import Floats, Ints
 from glassfit.trace.finding import Finding
 
-_NOTABLE, _SERIOUS = 0.04, 0.1  # of the residuals' variance
+_NOTABLE, _SERIOUS = 0.04, 0.1  # of the residuals' variance, or of the log loss
 _WORTH_MENDING = 0.005  # of the baseline's loss
 
 
@@ -20,15 +24,18 @@ def check(case: Case) -> list[Finding]:
     sample = scored.sample(10_000)
     axes: list[tuple[tuple[str, ...], Floats]]
     axes = [((column.name,), values) for column, values in sample.columns("number", "date")]
+    test: Callable[[Ints], Explained]
     if case.task.is_regression:
-        residuals = case.residuals(*map(case.on_fitted_scale, (sample.target, sample.predictions)))
         axes.append(((), sample.predictions))
+        residuals = case.residuals(*map(case.on_fitted_scale, (sample.target, sample.predictions)))
+        n_bins = int(np.clip(len(sample) // 20, 5, 20))
+        test, whole = partial(explained, quantity=winsorised(np.nan_to_num(residuals))), "their variance"
     else:
-        residuals = case.residuals(sample.target, sample.predictions)[:, 1]
+        n_bins = int(np.clip(min(sample.target.sum(), (1 - sample.target).sum()) // 10, 5, 20))
+        test, whole = partial(_likelihood_ratio, sample=sample), "the log loss"
     if not axes:
         raise NotRun("There is no numeric column for the residuals to follow.")
-    residuals, n_bins = winsorised(np.nan_to_num(residuals)), int(np.clip(len(sample) // 20, 5, 20))
-    results = [(*explained(bins(values, n_bins), residuals), names) for names, values in axes]
+    results = [(*test(bins(values, n_bins)), names) for names, values in axes]
     found = [(share, names) for share, p, names in results if share >= _NOTABLE and p < 1e-3 / len(axes)]
     if not found:
         return []
@@ -41,10 +48,26 @@ def check(case: Case) -> list[Finding]:
         Finding(
             "curved-residuals",
             "warning" if serious else "info",
-            f"The residuals curve along {along}: the pattern makes {share:.0%} of their variance.",
+            f"The residuals curve along {along}: the pattern makes {share:.0%} of {whole}.",
             f"{change}, or use a more flexible model.",
             columns,
             {"explained": share},
             share,
         )
     ]
+
+
+def _likelihood_ratio(groups: Ints, sample: Case) -> Explained:
+    """The share of the log loss that the right rate in each group would save, by a G test.
+
+    An analysis of variance would not do: with a rare class, nearly all the variance is in one group.
+    """
+    weight = sample.weight * sample.weight.sum() / (sample.weight @ sample.weight)  # Kish's effective rows
+    saved = 0.0
+    for label in (0, 1):
+        observed = np.bincount(groups, weight * (sample.target == label))
+        expected = np.bincount(groups, weight * sample.predictions[:, label])
+        saved += float(rel_entr(observed, np.maximum(expected, 1e-12)).sum())
+    n_groups = np.count_nonzero(np.bincount(groups))
+    share = (saved - n_groups / 2) / (weight @ sample.losses)
+    return Explained(float(np.clip(share, 0, 1)), float(chdtrc(n_groups, 2 * max(saved, 0.0))))

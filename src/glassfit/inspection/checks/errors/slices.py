@@ -5,6 +5,7 @@ test allows for their number (Bonferroni). It works on the losses' ranks, which 
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +29,7 @@ _MOST_REPORTED = 3
 class _SliceScore(NamedTuple):
     column: Column
     values: Floats
+    groups: Ints
     inside: Flags
     p_value: float
     tried: int
@@ -52,9 +54,6 @@ def check(case: Case) -> list[Finding]:
     searched = [
         (_finding(sample, found, is_named=False), found.inside)
         for found in _weak_slices(_relative_losses(sample), sample, others, is_named=False)
-        if case.task.is_regression
-        or _is_overconfident(sample, found.inside)
-        or (found.column.kind in ("category", "boolean") and _has_lost_skill(sample, found.inside))
     ]
     findings.sort(key=lambda finding: -(finding.loss_share or 0))
     return [*findings[: 2 * _MOST_REPORTED], *_distinct(searched)]
@@ -101,8 +100,10 @@ def _weak_slices(
         for group, p_value in zip(candidates, _p_values(scores, groups, candidates), strict=True):
             if p_value * tried < _FALSE_ALARMS:
                 inside = groups == group
-                if min(_ratio(case, losses, inside), _ratio(case, case.losses, inside)) >= worse:
-                    yield _SliceScore(column, values, inside, float(p_value * tried), tried)
+                found = _SliceScore(column, values, groups, inside, float(p_value * tried), tried)
+                ratio = min(_ratio(case, losses, inside), _ratio(case, case.losses, inside))
+                if ratio >= worse and _is_the_models_fault(case, found, is_named):
+                    yield found
 
 
 def _p_values(scores: Floats, groups: Ints, candidates: Ints) -> Floats:
@@ -131,20 +132,35 @@ def _ratio(case: Case, losses: Floats, inside: Flags) -> float:
     return within / max(rest, 1e-6 * within, 1e-300)
 
 
-def _is_overconfident(case: Case, inside: Flags) -> bool:
+def _is_the_models_fault(case: Case, found: _SliceScore, is_named: bool) -> bool:
+    """Evenly mixed classes cost more under any model, so another base rate alone makes no slice weak."""
+    if case.task.is_regression:
+        return True
+    is_a_group = is_named or found.column.kind in ("category", "boolean")
+    worse = (_NAMED if is_named else _SEARCHED)[2]
+    return _is_overconfident(case, found.inside, worse) or (is_a_group and _has_lost_skill(case, found))
+
+
+def _is_overconfident(case: Case, inside: Flags, worse: float) -> bool:
     """Whether the log loss exceeds the entropy of the predictions, which a calibrated model expects."""
     if case.lacks_probabilities:
         return False
     entropy = entr(case.predictions[inside]).sum(axis=1)
     excess = case.losses[inside] - entropy
-    return bool(excess.mean() > max(0.5 * entropy.mean(), 3.5 * excess.std() / len(excess) ** 0.5))
+    return bool(excess.mean() > max((worse - 1) * entropy.mean(), 3.5 * excess.std() / len(excess) ** 0.5))
 
 
-def _has_lost_skill(case: Case, inside: Flags) -> bool:
-    """Whether the model gains far less over the base rate in the slice than it does outside."""
-    constant_losses = [case.targets_of(side).constant_loss for side in (inside, ~inside)]
-    within, rest = 1 - np.array(_means(case, case.losses, inside)) / np.maximum(constant_losses, 1e-12)
-    return bool(rest >= 0.1 and within < rest / 3)
+def _has_lost_skill(case: Case, found: _SliceScore) -> bool:
+    """Whether the model gains far less over each group's own base rate in the slice than outside it."""
+    base_rate_losses = np.empty(len(case))
+    for group in np.unique(found.groups):
+        rows = found.groups == group
+        part = replace(case.targets_of(rows), baseline=None)
+        base_rate_losses[rows] = part.losses_of(part.baseline_predictions)
+    constant = np.maximum(_means(case, base_rate_losses, found.inside), 1e-12)
+    within, rest = 1 - np.array(_means(case, case.losses, found.inside)) / constant
+    gains = (base_rate_losses - case.losses)[found.inside] / constant[0]
+    return bool(rest >= 0.1 and within < rest / 2 and rest - within > 3 * gains.std() / len(gains) ** 0.5)
 
 
 def _distinct(found: list[tuple[Finding, Flags]]) -> list[Finding]:

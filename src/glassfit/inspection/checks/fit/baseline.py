@@ -5,11 +5,16 @@ import numpy as np
 from glassfit.inspection.checks.case import Case
 from glassfit.inspection.checks.data import size
 from glassfit.inspection.checks.grouping import correlation, ranks
+from glassfit.runtime.arrays import Floats
+from glassfit.runtime.keywords import keyword
 from glassfit.trace.finding import Finding
 
 _LEAST_GAIN = 0.002
 _LEAST_Z = 2.6  # standard errors: more than two, since the model was the best of several
 _UNDECIDED_ROWS, _UNDECIDED_GAIN = 100, 0.1
+HEAVY_TAIL = 0.25  # for `tail_share`, which is 0.08 of a normal target
+LEAST_RANK_Z = 3.0
+_FAR_BEHIND = 1.5
 
 
 def check(case: Case) -> list[Finding]:
@@ -28,6 +33,8 @@ def check(case: Case) -> list[Finding]:
             rows += f", which count as {n_independent} by their groups, copies or times,"
         message = f"The model is ahead of a constant ({figures}), but on {rows} that may be luck."
         return [Finding("too-little-data", "critical", message, size.REMEDY, evidence=evidence)]
+    if tail_hides_signal(scored):
+        return [_heavy_tail(scored, figures, evidence)]
     verb = "is not measurably better" if gain > 0 else "is no better"
     return [
         Finding(
@@ -42,6 +49,50 @@ def check(case: Case) -> list[Finding]:
     ]
 
 
+def tail_share(constant_losses: Floats) -> float:
+    """The share of a constant's loss that the worst 1% of the rows make, or the worst three."""
+    few = min(max(3, len(constant_losses) // 100), len(constant_losses))
+    return float(np.partition(constant_losses, -few)[-few:].sum() / max(constant_losses.sum(), 1e-300))
+
+
+def rank_agreement(target: Floats, predicted: Floats) -> float:
+    """Spearman's correlation."""
+    return correlation(ranks(predicted), ranks(target))
+
+
+def tail_hides_signal(scored: Case) -> bool:
+    """Whether the model surely ranks the rows, though the loss cannot show it for the target's long tail."""
+    if scored.task.is_classification:
+        return False
+    target, constant = scored.target, scored.baseline_predictions
+    if scored.transform is None:
+        is_heavy = tail_share(scored.losses_of(constant) * scored.weight) >= HEAVY_TAIL
+        if not is_heavy or scored.loss > _FAR_BEHIND * scored.baseline_loss:
+            return False
+    else:  # the model was fitted on another scale, and must be ahead on that one
+        fitted = scored.on_fitted_scale(target)
+        errors = fitted - scored.on_fitted_scale(scored.predictions)
+        if not scored.mean(errors**2) < scored.mean((fitted - scored.mean(fitted)) ** 2):
+            return False
+    n_independent = scored.n_independent or len(scored)
+    return bool(rank_agreement(target, scored.predictions - constant) * n_independent**0.5 >= LEAST_RANK_Z)
+
+
+def _heavy_tail(scored: Case, figures: str, evidence: dict[str, float]) -> Finding:
+    share = tail_share(scored.losses_of(scored.baseline_predictions) * scored.weight)
+    agreement = rank_agreement(scored.target, scored.predictions - scored.baseline_predictions)
+    message = (
+        f"The model ranks the rows (rank correlation {agreement:.2f}), but its lead over a constant does not "
+        f"show in the loss ({figures}). A few extreme values of {scored.target_name!r} make {share:.0%} of "
+        f"the constant's."
+    )
+    remedy = f"Trust its order more than its totals. Compare by {keyword('metric', 'mae')}"
+    if scored.transform is None and scored.target.min() >= 0:
+        remedy += f", and fit the logarithm ({keyword('log_target', True)})"
+    evidence = {**evidence, "rank_correlation": agreement, "tail_share": share}
+    return Finding("heavy-tailed-target", "warning", message, remedy + ".", (), evidence, share)
+
+
 def _standard_errors_ahead(scored: Case) -> float:
     """A paired z test of the losses or, since outliers rob that of power, a test of rank correlation."""
     gains = scored.losses_of(scored.baseline_predictions) - scored.losses
@@ -53,7 +104,7 @@ def _standard_errors_ahead(scored: Case) -> float:
     # Less the baseline, so that a difference between folds is not taken for skill.
     moved = scored.predictions - scored.baseline_predictions
     if scored.task.is_regression:
-        agreement = correlation(ranks(moved), ranks(scored.target))
+        agreement = rank_agreement(scored.target, moved)
     else:
         labels = np.unique(scored.target).astype(np.intp)
         each = [correlation(ranks(moved[:, label]), (scored.target == label) * 1.0) for label in labels]

@@ -13,6 +13,7 @@ from glassfit.estimators.base import Estimator
 from glassfit.estimators.families import BOOSTING
 from glassfit.inspection.checks.case import Case, NotRun
 from glassfit.inspection.checks.data.duplicates import count_repeats, repeats_by_chance, row_digests
+from glassfit.inspection.checks.fit.baseline import tail_hides_signal
 from glassfit.inspection.checks.grouping import explained, levels
 from glassfit.inspection.checks.refit import loss_on, model_of, predict, refit, train_test_split
 from glassfit.trace.finding import Finding
@@ -60,7 +61,8 @@ def check(case: Case) -> list[Finding]:
         "tiny_ratio": loss_on(refit(model, tiny, **_UNREGULARISED), tiny) / max(tiny.constant_loss, 1e-300),
     }
     cause, detail, share = _cause(model, scored)
-    if cause == "signal" and min(evidence["train_ratio"], evidence["validation_ratio"]) < _VERY_HIGH:
+    has_some_skill = min(evidence["train_ratio"], evidence["validation_ratio"]) < _VERY_HIGH
+    if cause == "signal" and (has_some_skill or tail_hides_signal(scored)):
         return []
     memorises = "can" if evidence["tiny_ratio"] <= _MEMORISED else "cannot"
     explanation, remedy = _CAUSES[cause]
