@@ -10,7 +10,7 @@ from glassfit.tables.names import is_stored_index
 
 _FEWEST_ROWS = 10
 _NEARLY_ALL = 0.95
-_IDENTIFYING_WORDS = {"id", "uuid", "guid", "pid", "rowid", "rownames", "idx", "unnamed"}
+IDENTIFYING_WORDS = {"id", "uuid", "guid", "pid", "rowid", "rownames", "idx", "unnamed"}
 _NUMBERING_WORDS = {"index", "key", "row", "serial", "record", "no", "nr", "num", "number", "order", "#"}
 
 
@@ -27,8 +27,8 @@ def is_identifier(column: pl.Series, y: Floats) -> bool:
         return False
     if present.n_unique() < _NEARLY_ALL * len(present):
         return False
-    words = re.findall(r"[^\W\d_]+|#", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", column.name).casefold())
-    if is_text or _IDENTIFYING_WORDS & {*words[:1], *words[-1:]} or words == ["index"]:
+    words = words_of(column.name)
+    if is_text or IDENTIFYING_WORDS & {*words[:1], *words[-1:]} or words == ["index"]:
         return True
     values = present.to_numpy().astype(np.float64)
     if np.ptp(values) >= 1.1 * len(values):
@@ -37,6 +37,10 @@ def is_identifier(column: pl.Series, y: Floats) -> bool:
     named = words in ([], ["column"]) or words[-1] in _NUMBERING_WORDS
     counts_rows = len(values) >= 50 and bool((np.diff(values) > 0).all())
     return named or (counts_rows and not _follows_row_order(y))
+
+
+def words_of(name: str) -> list[str]:
+    return re.findall(r"[^\W\d_]+|#", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
 
 
 def _is_whole(column: pl.Series) -> bool:

@@ -59,7 +59,10 @@ class Problem:
         self.table, self.design, self.target = table, design, design.target
         self.usable = design.rows(TRAINING, TEST, BETWEEN)
         self.task, self.y = self.target.task, self.target.encode(table[self.target.name], self.usable)
-        weight, time = weights_of(table, design.weight, self.usable), _times(table, design.time, self.usable)
+        weight, time = (
+            weights_of(table, design.weight, self.usable),
+            times_of(table, design.time, self.usable),
+        )
         self.metadata = RowMetadata(self.y, weight, time=time)
 
     @cached_property
@@ -145,7 +148,7 @@ def weights_of(table: pl.DataFrame, name: str | None, rows: Ints) -> Floats | No
     return weight
 
 
-def _times(table: pl.DataFrame, name: str | None, rows: Ints) -> Floats | None:
+def times_of(table: pl.DataFrame, name: str | None, rows: Ints) -> Floats | None:
     if name is None:
         return None
     cells = polars_cells(table[name], name)

@@ -19,6 +19,7 @@ from glassfit.study.evaluation import summaries
 from glassfit.study.evaluation.baselines import Baselines
 from glassfit.study.evaluation.classification import frames
 from glassfit.study.evaluation.classification.checks import check_cost, check_recall, tied_decisions
+from glassfit.study.evaluation.dependence import check_dependence
 from glassfit.study.evaluation.held_out import HeldOut
 from glassfit.study.evaluation.importance import importance_frame
 from glassfit.study.evaluation.metrics import Metric
@@ -87,7 +88,8 @@ def assess(
     findings = _examine(model, problem, held, predicted, baselines.predictions(), is_ahead)
     if tied_in_decisions and not any(finding.code in _NO_SKILL for finding in findings):
         more.append(tied_decisions(held, predicted, baselines.predictions(), metric))
-    return found, Findings([*findings, *more], findings.not_run)
+    dependence = check_dependence(leaderboard.chosen, problem, held, metric, options.n_jobs)
+    return found, Findings([*findings, *more, *dependence], findings.not_run | dependence.not_run)
 
 
 def _forward_predictions(

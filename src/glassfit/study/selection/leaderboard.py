@@ -8,7 +8,7 @@ import polars as pl
 
 from glassfit.estimators.families import FAMILIES
 from glassfit.estimators.task import Task
-from glassfit.inspection.checks.fit.baseline import HEAVY_TAIL, LEAST_RANK_Z, rank_agreement, tail_share
+from glassfit.inspection.checks.fit.baseline import HEAVY_TAIL, rank_agreement, surely_ranks, tail_share
 from glassfit.runtime.arrays import Floats
 from glassfit.runtime.errors import InputError
 from glassfit.study.evaluation.held_out import LEVEL, HeldOut
@@ -100,13 +100,9 @@ class Leaderboard:
         if not self._is_regression or tail_share(self._losses["baseline"] * held.weight) < HEAVY_TAIL:
             return []
         assert constant is not None
-        agreements = [
-            rank_agreement(held.y, entry.predicted - constant)
-            for entry in self.tied
-            if entry.predicted is not None
-        ]
-        is_sure = max(agreements) * len(np.unique(held.cluster)) ** 0.5 >= LEAST_RANK_Z
-        return [self.tied[int(np.argmax(agreements))]] if is_sure else []
+        moves = [(entry, entry.predicted - constant) for entry in self.tied if entry.predicted is not None]
+        best, moved = max(moves, key=lambda pair: rank_agreement(held.y, pair[1]))
+        return [best] if surely_ranks(held.y, moved, len(np.unique(held.cluster))) else []
 
     @property
     def beats_baseline(self) -> bool:

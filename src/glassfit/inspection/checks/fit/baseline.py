@@ -13,7 +13,7 @@ _LEAST_GAIN = 0.002
 _LEAST_Z = 2.6  # standard errors: more than two, since the model was the best of several
 _UNDECIDED_ROWS, _UNDECIDED_GAIN = 100, 0.1
 HEAVY_TAIL = 0.25  # for `tail_share`, which is 0.08 of a normal target
-LEAST_RANK_Z = 3.0
+_LEAST_RANK_Z = 3.0
 _FAR_BEHIND = 1.5
 
 
@@ -60,6 +60,13 @@ def rank_agreement(target: Floats, predicted: Floats) -> float:
     return correlation(ranks(predicted), ranks(target))
 
 
+def surely_ranks(target: Floats, moved: Floats, n_independent: int) -> bool:
+    """`moved` is the predictions less the constant. A fit that has barely left it does not count."""
+    typical_spread = np.median(np.abs(target - np.median(target)))
+    has_moved = np.abs(moved).mean() > 0.1 * typical_spread
+    return bool(has_moved and rank_agreement(target, moved) * n_independent**0.5 >= _LEAST_RANK_Z)
+
+
 def tail_hides_signal(scored: Case) -> bool:
     """Whether the model surely ranks the rows, though the loss cannot show it for the target's long tail."""
     if scored.task.is_classification:
@@ -74,8 +81,7 @@ def tail_hides_signal(scored: Case) -> bool:
         errors = fitted - scored.on_fitted_scale(scored.predictions)
         if not scored.mean(errors**2) < scored.mean((fitted - scored.mean(fitted)) ** 2):
             return False
-    n_independent = scored.n_independent or len(scored)
-    return bool(rank_agreement(target, scored.predictions - constant) * n_independent**0.5 >= LEAST_RANK_Z)
+    return surely_ranks(target, scored.predictions - constant, scored.n_independent or len(scored))
 
 
 def _heavy_tail(scored: Case, figures: str, evidence: dict[str, float]) -> Finding:
