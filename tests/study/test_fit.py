@@ -299,6 +299,15 @@ def test_a_shuffled_target_and_a_leak_are_not_to_be_used():
     assert quick_fit(table.with_columns(tax=pl.col("price") / 50), "price").verdict == "do-not-use"
 
 
+def test_use_answers_the_question_whether_a_column_leaks():
+    table = houses()
+    noise = np.random.default_rng(0).normal(0, 0.1 * table["price"].std(), table.height)
+    table = table.with_columns(Valuation=pl.col("price") + noise)
+    for use, severity in (([], "warning"), (["Valuation"], "info")):
+        findings = quick_fit(table, "price", use=use).findings
+        assert [(f.code, f.severity) for f in findings if "leak" in f.code] == [("possible-leak", severity)]
+
+
 def test_larger_tables_get_fewer_folds_and_say_so():
     study = quick_fit(houses(13_000), "price")
     assert study.n_folds == 3

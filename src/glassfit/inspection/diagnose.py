@@ -1,6 +1,6 @@
 """Diagnosis: run every check on a model and its data, and rank what they find."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -106,6 +106,7 @@ def examine(
     n_independent: int | None = None,
     target_name: str | None = None,
     time: str | None = None,
+    known: Iterable[str] = (),
 ) -> Findings:
     """The same for a caller that has out-of-fold predictions of the training rows. See `Case`."""
     case = with_slices(open_case(model, X, y, sample_weight, target_name), slices or {})
@@ -118,6 +119,7 @@ def examine(
         tied_with_baseline=tied_with_baseline,
         n_independent=n_independent,
         time=time,
+        known=frozenset(known),
         refit_rows=_REFIT_ROWS_IN_A_STUDY,
     )
     return run_checks(with_training_scores(model, case))

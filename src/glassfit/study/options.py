@@ -67,7 +67,7 @@ class Options:
         task: `regression` or `classification`; inferred if not given.
         positive: The class that counts as positive, of two.
         drop: Columns to leave out.
-        use: Columns to keep although they look like identifiers.
+        use: Columns that are known at the moment of prediction, although they look like identifiers or leaks.
         weight: A column of row weights.
         metric: What decides: `rmse`, `mae`, `mse` or `r2`; `log_loss`, `auc`, `brier`,
             `average_precision`, or of the decisions `accuracy`, `balanced_accuracy` or `f1`.
@@ -95,7 +95,7 @@ class Options:
     task: str | None = _option(None, "TASK", "regression or classification; inferred if not given.", _TASKS)
     positive: Any = _option(None, "CLASS", "The positive one of two classes.")
     drop: Any = _columns("Leave these columns out.")
-    use: Any = _columns("Keep these, though they look like identifiers.")
+    use: Any = _columns("Trust these, though they look like identifiers or leaks.")
     weight: str | None = _option(None, "COLUMN", "Row weights: 2 counts a row twice.", _NAME)
     metric: str | None = _option(
         None,

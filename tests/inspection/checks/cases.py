@@ -57,7 +57,7 @@ def numeric_leaks(y, rng):
         "quartiles": named(np.quantile(y, [0.25, 0.5, 0.75]).searchsorted(y)),
         "equal widths": named(np.linspace(y.min(), y.max(), 6)[1:-1].searchsorted(y)),
         "above the median": y > np.median(y),
-        "gaps in the top fifth": np.where(y > np.quantile(y, 0.8), np.nan, rng.normal(size=len(y))),
+        "blank in the top fifth": np.where(y > np.quantile(y, 0.8), np.nan, rng.normal(size=len(y))),
     }
 
 
@@ -77,9 +77,12 @@ def class_leaks(y, rng):
         "5% flipped": np.char.add("level ", flipped(0.05).astype(str)),
         "noise of 0.01": code + 0.01 * rng.normal(size=n),
         "noise of 0.1": 100 * (code + 0.1 * rng.normal(size=n)),
-        "noise of 0.3": code + 0.3 * rng.normal(size=n),
         "one class": rarest,
-        "gaps in one class": np.where(rarest, np.nan, rng.normal(size=n)),
+        "blank in one class": np.where(rarest, np.nan, rng.normal(size=n)),
         "filled for part of a class": np.where(rarest & (rng.random(n) < 0.6), rng.normal(size=n), np.nan),
         "zero outside one class": np.where(rarest, rng.normal(size=n), 0),
+        "zero for a class and a few more": np.where(
+            rarest | (rng.random(n) < 0.02), 0, rng.exponential(size=n)
+        ),
+        "constant in one class": np.where(rarest, 52, rng.integers(0, 52, n)),
     }

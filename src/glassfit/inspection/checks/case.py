@@ -51,6 +51,8 @@ class Case:
         refit_rows: The most rows on which a check may repeat the whole fit; 0 forbids any fit.
         learned_from: Whether these are the model's training rows.
         time: The column that the user named as time.
+        known: The columns that, the user says, are known at the moment of prediction; `None` where
+            the user has no way to say so.
         class_factors: The model's class weights, which `weight` includes.
     """
 
@@ -73,6 +75,7 @@ class Case:
     refit_rows: int = 0
     learned_from: bool = True
     time: str | None = None
+    known: frozenset[str] | None = None
     class_factors: Floats | None = None
     why_unscored: str = "It needs predictions for rows that the model did not learn from."
 

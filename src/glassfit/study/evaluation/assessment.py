@@ -13,6 +13,7 @@ from glassfit.runtime import progress
 from glassfit.runtime.arrays import Flags, Floats
 from glassfit.runtime.errors import DataWarning, collecting_warnings, warn
 from glassfit.runtime.keywords import keyword
+from glassfit.study.data.prepare import named_columns
 from glassfit.study.data.problem import TRAINING, Problem
 from glassfit.study.data.splits import Fold
 from glassfit.study.evaluation import summaries
@@ -85,7 +86,8 @@ def assess(
     # Decisions can tie with a constant's where the probabilities are far better, so the checks judge those.
     tied_in_decisions = metric.rates is not None and not leaderboard.beats_baseline
     is_ahead = leaderboard.beats_baseline or tied_in_decisions
-    findings = _examine(model, problem, held, predicted, baselines.predictions(), is_ahead)
+    known = named_columns(problem.table.columns, options)["use"]
+    findings = _examine(model, problem, held, predicted, baselines.predictions(), is_ahead, known)
     if tied_in_decisions and not any(finding.code in _NO_SKILL for finding in findings):
         more.append(tied_decisions(held, predicted, baselines.predictions(), metric))
     dependence = check_dependence(leaderboard.chosen, problem, held, metric, options.n_jobs)
@@ -119,6 +121,7 @@ def _examine(
     predicted: Floats,
     constant: Floats,
     beats_baseline: bool,
+    known: list[str],
 ) -> Findings:
     rows, target = problem.design.rows(TRAINING), problem.target
 
@@ -148,4 +151,5 @@ def _examine(
             n_independent=len(np.unique(held.cluster)),
             target_name=target.name,
             time=problem.design.time,
+            known=known,
         )

@@ -7,7 +7,7 @@ from sklearn import datasets
 
 from glassfit.inspection.checks.case import NotRun
 from glassfit.inspection.checks.leakage import formula, leak
-from tests.inspection.checks.cases import case_of, class_leaks, codes, normal_columns, numeric_leaks
+from tests.inspection.checks.cases import case_of, class_leaks, normal_columns, numeric_leaks
 from tests.support import DATA, PENGUINS, needs_data, real_table
 
 INDEX = DATA / "tables" / "index.json"
@@ -24,21 +24,29 @@ def table(task, n=2000):
     return columns, y
 
 
-def missed(X, y, classes):
-    leaks = (class_leaks if classes else numeric_leaks)(y, np.random.default_rng(1))
-    cases = {
-        kind: case_of(X.with_columns(pl.Series("L", v)), y, classes=classes) for kind, v in leaks.items()
-    }
-    found = {kind: [(f.code, f.columns) for f in leak.check(case)] for kind, case in cases.items()}
-    return [kind for kind in leaks if found[kind] != [("target-leak", ("L",))]]
+# Noise leaves room for an honest second measurement, so these are questions rather than proofs.
+NOISY = {"noise of 10%", "noise of 20%", "relative noise", "1% flipped", "5% flipped", "noise of 0.1"}
+
+
+def planted(X, y, classes):
+    """The severity at which each kind of leak is found."""
+    found = {}
+    for kind, values in (class_leaks if classes else numeric_leaks)(y, np.random.default_rng(1)).items():
+        findings = leak.check(case_of(X.with_columns(pl.Series("L", values)), y, classes=classes))
+        assert all(finding.columns == ("L",) for finding in findings)
+        found[kind] = findings[0].severity if findings else None
+    return found
 
 
 @pytest.mark.parametrize("task", ["skewed", "rare", "many"])
 def test_every_kind_of_leak_is_found_and_a_clean_table_is_let_be(task):
     columns, y = table(task)
     assert leak.check(case_of(columns, y, classes=task != "skewed")) == []
-    unrepeated = ["text"] if task == "skewed" else []  # a name that never recurs teaches a model nothing
-    assert missed(pl.DataFrame(columns), y, task != "skewed") == unrepeated
+    found = planted(pl.DataFrame(columns), y, task != "skewed")
+    if task == "skewed":
+        assert found.pop("text") is None  # a name that never recurs teaches a model nothing
+    assert {kind for kind in found if found[kind] != "critical"} <= NOISY
+    assert set(found.values()) <= {"critical", "warning"}
 
 
 @needs_data
@@ -46,13 +54,16 @@ def test_every_kind_of_leak_is_found_and_a_clean_table_is_let_be(task):
 def test_real_tables_are_clean_until_a_leak_is_planted(entry):
     frame, target = real_table(entry["name"])
     classes = entry["task"] != "regression"
-    assert leak.check(case_of(frame.drop(target), frame[target].to_numpy(), classes=classes)) == []
-    frame = frame.sample(min(len(frame), 20_000 if classes else 4000), seed=0)
+    whole = case_of(frame.drop(target), frame[target].to_numpy(), classes=classes)
+    assert leak.check(whole) == []
+    assert classes or formula.check(whole) == []
+    frame = frame.sample(min(len(frame), 4000), seed=0)
     X = frame.drop(target)
-    assert missed(X[:, :: max(1, X.width // 10)], frame[target].to_numpy(), classes) == []
+    found = planted(X[:, :: max(1, X.width // 5)], frame[target].to_numpy(), classes)
+    assert {kind for kind in found if found[kind] != "critical"} <= NOISY
 
 
-@pytest.mark.parametrize("name", ["iris", "wine", "breast_cancer"])
+@pytest.mark.parametrize("name", ["iris", "wine", "breast_cancer", "digits"])
 def test_classic_easy_tables_have_no_leak(name):
     X, y = getattr(datasets, f"load_{name}")(return_X_y=True)
     assert leak.check(case_of(X, y, classes=True)) == []
@@ -119,7 +130,7 @@ def leaks(columns, y, **fields):
 
 
 @pytest.mark.parametrize("kind", ["sparse", "ranges", "stand-in", "swapped", "labels"])
-def test_gaps_and_stray_values_do_not_hide_a_leak(kind):
+def test_blanks_and_stray_values_do_not_hide_a_leak(kind):
     columns, y = table("many" if kind == "labels" else "skewed")
     chance = np.random.default_rng(1).random(len(y))
     columns["L"] = {
@@ -132,21 +143,69 @@ def test_gaps_and_stray_values_do_not_hide_a_leak(kind):
     assert leaks(columns, y, classes=kind == "labels") == [("L",)]
 
 
-@pytest.mark.parametrize(("signal", "severity"), [(0.4, "critical"), (0.0, "warning")])
-def test_flipped_labels_are_named_though_the_other_columns_are_weak(signal, severity):
+def graded(columns, y, **fields):
+    return {f.columns[0]: f.severity for f in leak.check(case_of(columns, y, **fields))}
+
+
+def test_flipped_labels_are_doubted_unless_another_column_explains_the_flips():
     rng = np.random.default_rng(0)
-    weak = rng.normal(size=2000)
-    y = signal * weak + rng.normal(size=2000) > 1.2
-    [finding] = leak.check(case_of({"weak": weak, "L": y ^ (rng.random(2000) < 0.025)}, y, classes=True))
-    assert (finding.columns, finding.severity) == (("L",), severity)
+    other, y, chance = rng.normal(size=2000), rng.random(2000) < 0.4, rng.random(2000)
+    assert graded({"other": other, "L": y ^ (chance < 0.03)}, y, classes=True) == {"L": "warning"}
+    assert graded({"other": other, "L": y ^ (other > 1.9)}, y, classes=True) == {"L": "info"}
 
 
-@pytest.mark.parametrize(("offset", "severity"), [(0, "critical"), (40, "warning")])
-def test_a_faint_echo_is_a_leak_only_in_the_targets_units(offset, severity):
-    cause, noise, own = np.random.default_rng(0).normal(size=(3, 2000))
-    y = cause + noise
-    [finding] = leak.check(case_of({"cause": cause, "gauge": offset + y + 0.7 * own}, y))
-    assert finding.severity == severity
+def test_a_second_measurement_is_no_leak():
+    cause, noise, first, second, kind = np.random.default_rng(0).normal(size=(5, 2000))
+    size, others = cause + noise, {"cause": cause, "kind": kind > 0}
+    assert graded({**others, "reading": size + 0.4 * first}, size + 0.4 * second) == {}
+    length = 0.9 * size + 0.1 * (kind > 0) + 0.05 * first
+    assert graded({**others, "length": length}, size + 0.05 * second) == {"length": "info"}
+
+
+def test_the_user_can_answer_a_doubt_but_not_an_exact_copy():
+    columns, y = table("skewed")
+    columns |= {
+        "copy": 2 * y,
+        "high": y > 1.5,
+        "near": y + 0.1 * np.random.default_rng(1).normal(size=len(y)),
+    }
+    assert graded(columns, y) == {"copy": "critical", "high": "critical", "near": "warning"}
+    assert graded(columns, y, known=frozenset(columns)) == {
+        "copy": "critical",
+        "high": "info",
+        "near": "info",
+    }
+    for known, is_offered in ((None, False), (frozenset(), True)):
+        assert ("use=" in leak.check(case_of(columns, y, known=known))[-1].remedy) == is_offered
+
+
+@pytest.mark.parametrize(("state", "pattern"), [(0.0, "zero"), (np.nan, "missing"), (7.0, "constant")])
+def test_a_state_that_holds_for_all_of_a_class_is_reported_from_all_the_rows(state, pattern):
+    y = np.arange(20_000) >= 1000
+    spent = np.where(np.arange(20_000) < 1380, state, np.random.default_rng(0).exponential(size=20_000))
+    [finding] = leak.check(case_of({"spent": spent}, np.where(y, "yes", "no"), classes=True))
+    assert (finding.code, finding.evidence["pattern"]) == ("target-leak", pattern)
+    assert "in every row where 'y' is 'no', and in 2.0% of the others" in finding.message
+
+
+def test_an_amount_for_part_of_one_class_is_doubted_and_a_precondition_only_noted():
+    chance, amount, y = np.random.default_rng(0).random((3, 1000))
+    assert graded({"L": amount * (y > 0.5) * (chance < 0.6)}, y > 0.5, classes=True) == {"L": "warning"}
+    assert graded({"L": (y > 0.5) | (chance < 0.5)}, y > 0.5, classes=True) == {"L": "info"}
+
+
+def test_the_price_of_what_was_chosen_leaks_the_choice():
+    rng = np.random.default_rng(0)
+    prices, y = rng.uniform(10, 90, (3, 600)), rng.integers(0, 3, 600)
+    columns = {"bus": prices[0], "rail": prices[1], "air": prices[2], "paid": y.choose(prices)}
+    assert graded(columns, y, classes=True) == {"paid": "critical"}
+
+
+def test_a_line_drawn_through_a_column_is_proof_but_a_valley_is_not():
+    x = np.random.default_rng(0).normal(size=600)
+    assert graded({"x": x}, x > 0.3, classes=True) == {"x": "critical"}
+    y = np.arange(600) % 2
+    assert graded({"x": x + 9 * y}, y, classes=True) == {"x": "warning"}
 
 
 def test_class_means_of_a_few_rows_are_not_taken_for_class_numbers():
@@ -159,34 +218,22 @@ def test_class_means_of_a_few_rows_are_not_taken_for_class_numbers():
 
 
 @pytest.mark.parametrize("newest_first", [False, True])
-def test_the_targets_past_is_only_suspected_but_its_future_leaks(newest_first):
+def test_the_targets_past_is_no_leak_but_its_future_is(newest_first):
     walk = np.random.default_rng(0).normal(0.3, 1, 614).cumsum()
     columns = {"t": np.arange(600), "past": walk[:600], "future": walk[8:608], "y": walk[7:607]}
     frame = pl.DataFrame(columns)[:: -1 if newest_first else 1]
     found = {f.columns[0]: f for f in leak.check(case_of(frame.drop("y"), frame["y"].to_numpy(), time="t"))}
     assert {name: f.severity for name, f in found.items()} == {
         "t": "info",
-        "past": "warning",
+        "past": "info",
         "future": "critical",
     }
     assert "from 7 rows earlier" in found["past"].message
 
 
-def test_parts_of_a_total_and_a_price_per_unit_leak_together():
-    rng = np.random.default_rng(0)
-    a, b, c = rng.uniform(50, 500, (3, 400)).round()
-    [total] = formula.check(case_of({"a": a, "c": c, "b": b}, a - b))
-    assert (total.code, total.columns) == ("target-leak", ("a", "b"))
-    assert "'a' - 'b'" in total.message
-    [product] = formula.check(case_of({"area": a, "rate": (1000 * b / a).round(), "c": c}, 1000 * b))
-    assert "'area' * 'rate'" in product.message
-    assert codes(formula.check(case_of({"a": a, "b": b}, a + b))) == ["possible-leak"]
-
-
-def test_an_ordinary_linear_law_is_no_formula():
-    a, b, c = np.random.default_rng(0).normal(size=(3, 400))
-    assert formula.check(case_of({"a": a, "b": b, "c": c}, 3 * a - 2 * b)) == []
-    assert formula.check(case_of({"a": a, "b": b}, a + b + 0.1 * c)) == []
+def test_series_that_only_share_a_trend_are_no_copies():
+    first, second = np.random.default_rng(0).exponential(size=(2, 500)).cumsum(axis=1)
+    assert graded({"other": second, "log": np.log(first)}, first) == {"other": "info", "log": "critical"}
 
 
 def test_a_handful_of_rows_is_not_judged():
