@@ -4,7 +4,14 @@ import polars as pl
 
 from glassfit.cli import console
 from glassfit.cli.screens.layout import fact
-from glassfit.report.decisions import RATE_HEADERS, catch_text, decision_table, rate_cells, rule_text
+from glassfit.report.decisions import (
+    RATE_HEADERS,
+    basis_text,
+    catch_text,
+    decision_table,
+    rate_cells,
+    rule_text,
+)
 from glassfit.report.phrases import interval_text, score_text
 from glassfit.study.evaluation.classification.frames import LIKELIEST
 from glassfit.study.study import Study
@@ -44,6 +51,8 @@ def show_test_decisions(study: Study, decisions: pl.DataFrame | None) -> None:
     if study.policy is not None:
         console.say()
         console.table(*decision_table(decisions, with_costs=True), highlight=0)
+        console.say()
+        fact("Decided", basis_text(study), style="dim")
     elif study.task == "binary":
         fact("Catches", catch_text(decisions.row(0, named=True), repr(study.positive)))
 

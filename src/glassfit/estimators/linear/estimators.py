@@ -41,6 +41,7 @@ class LinearRegressor(LinearEstimator, Regressor):
     Attributes:
         coef_: One coefficient a term, in the table's units.
         intercept_: The prediction where every term is zero.
+        feature_importances_: Each column's share of how much the columns move the score.
         term_names_: What each entry of `coef_` multiplies.
         alpha_: The penalty that was used.
         n_iter_: Epochs of gradient descent, or steps of another solver.
@@ -133,6 +134,7 @@ class LinearClassifier(LinearEstimator, Classifier):
         classes_: The class labels, sorted.
         coef_: The coefficients, as (1, term) for two classes and (class, term) for more.
         intercept_: One intercept for each row of `coef_`.
+        feature_importances_: Each column's share of how much the columns move the score.
         term_names_: What each entry of `coef_` multiplies.
         alpha_: The penalty that was used.
         n_iter_: Epochs of gradient descent, or steps of another solver.
