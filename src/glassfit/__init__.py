@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from glassfit.study.files import load as load
     from glassfit.study.files import save as save
     from glassfit.study.fit import fit as fit
+    from glassfit.study.serving.effects import effects as effects
     from glassfit.study.study import Study as Study
     from glassfit.tables.read import read_table as read_table
     from glassfit.trace.finding import Finding as Finding
@@ -60,6 +61,7 @@ _HOMES = {
     "Study": "study.study",
     "compare": "study.compare.variation",
     "diagnose": "inspection.diagnose",
+    "effects": "study.serving.effects",
     "explain": "inspection.explain.contributions",
     "fit": "study.fit",
     "load": "study.files",

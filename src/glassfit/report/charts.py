@@ -175,10 +175,14 @@ def spans(
     middle: Any, low: Any, high: Any, at: Any, name: object = "", colour: str = BLUE, hover: Any = None
 ) -> Spec:
     """A dot for each estimate, on a level line from `low` to `high`."""
+    error = error_bars(middle, low, high, colour)
+    return points(middle, at, name, colour, hover, size=9) | {"error_x": error}
+
+
+def error_bars(middle: Any, low: Any, high: Any, colour: str) -> Spec:
     middle, low, high = (np.asarray(values, np.float64) for values in (middle, low, high))
     reach = {"array": numbers(high - middle), "arrayminus": numbers(middle - low)}
-    error = {"symmetric": False, "color": colour, "thickness": 2, "width": 0, **reach}
-    return points(middle, at, name, colour, hover, size=9) | {"error_x": error}
+    return {"symmetric": False, "color": colour, "thickness": 2, "width": 0, **reach}
 
 
 def boxes(groups: Sequence[Floats], *, across: bool = False) -> Spec:

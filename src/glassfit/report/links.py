@@ -5,7 +5,8 @@ from collections.abc import Collection
 from glassfit.study.study import Study
 from glassfit.trace.finding import Finding
 
-RELATION_CODES = ("target-leak", "possible-leak", "nonlinear-relation", "unscaled-column")
+LEAK_CODES = ("target-leak", "target-formula", "possible-leak")
+RELATION_CODES = (*LEAK_CODES, "nonlinear-relation", "unscaled-column")
 PAIR_CODES = ("collinear-columns", "dependent-columns")
 
 # For each code, the charts that show it, best first. Any other finding links to the training curve.
@@ -56,10 +57,15 @@ def weak_anchor(position: int) -> str:
     return f"weak-{position}"
 
 
+def leak_anchor(position: int) -> str:
+    return f"leak-{position}"
+
+
 def anchor_for(study: Study, position: int, present: Collection[str]) -> str:
     """The link of the finding at `position`, among the anchors that the page has."""
     finding = study.findings[position]
-    wanted = (weak_anchor(position), *_about_columns(study, finding), *_CHARTS.get(finding.code, ()))
+    own = weak_anchor(position), leak_anchor(position)
+    wanted = (*own, *_about_columns(study, finding), *_CHARTS.get(finding.code, ()))
     return next((anchor for anchor in wanted if anchor in present), "curve")
 
 

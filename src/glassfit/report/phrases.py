@@ -25,6 +25,15 @@ def class_label(study: Study, label: Any) -> str:
     return distinct_labels(classes, 40)[classes.index(label)]
 
 
+def raw_score_name(study: Study) -> str:
+    if study._task.is_regression:
+        is_logged = study.transform.kind != "identity" or study.model._link == "log"
+        return f"log of {study.target}" if is_logged else study.target
+    if study.task == "binary" and study.model._link == "identity":
+        return f"score for “{class_label(study, study.positive)}”"
+    return f"log odds of “{class_label(study, study.positive)}”" if study.task == "binary" else "class score"
+
+
 def percent(share: float | None, missing: str = "") -> str:
     return missing if share is None else f"{share:.1%}"
 

@@ -39,6 +39,10 @@ class TrainingRows:
         self.X, self.y, self.weight, self.numbers = study.training_data()
 
     @cached_property
+    def weights(self) -> Floats:
+        return np.ones(len(self.numbers)) if self.weight is None else self.weight
+
+    @cached_property
     def target(self) -> Variable:
         """In the user's units. Of two classes, the positive one has code 1."""
         study = self.study
@@ -52,15 +56,21 @@ class TrainingRows:
         codes, levels = coded.to_numpy(), tuple(map(str, classes))
         return Variable(study.target, codes, levels, numbers=codes if len(classes) == 2 else None)
 
+    def encoded(self, name: str) -> Floats:
+        """A column as the model reads it, with NaN where it is blank."""
+        schema = self.study.model.schema_
+        column = schema.columns[schema.names.index(name)]
+        return column.encode(polars_cells(self.X[name], name), []).astype(np.float64)
+
     def feature(self, name: str) -> Variable:
         """A number with only a few values is drawn as levels."""
         schema = self.study.model.schema_
-        column, cells = schema.columns[schema.names.index(name)], polars_cells(self.X[name], name)
+        column = schema.columns[schema.names.index(name)]
         if column.kind == "category":
-            cells = as_category(cells)
+            cells = as_category(polars_cells(self.X[name], name))
             codes = np.where(cells.values < 0, len(cells.labels), cells.values).astype(np.float64)
             return Variable(name, codes, (*cells.labels, "(missing)"))
-        values = column.encode(cells, []).astype(np.float64)
+        values = self.encoded(name)
         values[~np.isfinite(values)] = np.nan
         may_be_few = len(np.unique(values[:2000])) <= _FEW_VALUES  # avoids sorting a long column
         if may_be_few and len(distinct := np.unique(values)) <= _FEW_VALUES:

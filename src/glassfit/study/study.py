@@ -60,7 +60,7 @@ class Study:
         metrics: Every metric of the chosen model on held-out rows, with its interval and the baseline's.
         findings: What the checks found, the most important first.
         slices: The score within each value of some columns.
-        importance: How much the loss rises when each column is shuffled.
+        importance: How much the loss rises when each column is shuffled, with an interval.
         validation: A sample of the held-out predictions.
         worst_rows: The held-out rows with the largest loss.
         curves: Each family's training history on the last fold.

@@ -7,6 +7,7 @@ from glassfit.report import charts
 from glassfit.report.blocks import Block, Chart, Section, Table
 from glassfit.report.links import PAIR_CODES, RELATION_CODES, feature_anchor, pair_anchor
 from glassfit.report.relations import correlation_text, relation
+from glassfit.report.sections.leaks import leak_charts
 from glassfit.report.variables import TrainingRows, Variable
 from glassfit.study.study import Study
 
@@ -30,6 +31,7 @@ def _main_features(study: Study, n_other_charts: int) -> list[str]:
 
 
 def data_section(study: Study, rows: TrainingRows) -> Section:
+    leaks = leak_charts(study, rows)
     others: list[Block] = [_distribution(rows.target)]
     pairs = [each.columns[:2] for each in study.findings if each.code in PAIR_CODES and len(each.columns) > 1]
     for first, second in list(dict.fromkeys(pairs))[:_MOST_PAIRS]:
@@ -39,13 +41,13 @@ def data_section(study: Study, rows: TrainingRows) -> Section:
         others.append(_copies(rows))
     main = [
         _against(feature_anchor(study, name), name, rows.feature(name), rows.target, rows)
-        for name in _main_features(study, len(others))
+        for name in _main_features(study, len(leaks) + len(others))
     ]
     lead = (
         f"The target against its main features, in the {len(rows.numbers):,} training rows. "
         "Pearson's r measures only a straight-line relation: near 0, there may still be a curved one."
     )
-    return Section("data", "Data", lead, [*main, *others])
+    return Section("data", "Data", lead, [*leaks, *main, *others])
 
 
 def _height(figure: charts.Spec) -> int:
@@ -53,9 +55,8 @@ def _height(figure: charts.Spec) -> int:
 
 
 def _against(anchor: str, title: str, x: Variable, y: Variable, rows: TrainingRows) -> Chart:
-    weight = np.ones(len(x.values)) if rows.weight is None else rows.weight
-    figure, guide = relation(x, y, weight)
-    caption = f"{correlation_text(x, y, weight)}. {guide}."
+    figure, guide = relation(x, y, rows.weights)
+    caption = f"{correlation_text(x, y, rows.weights)}. {guide}."
     return Chart(anchor, title, figure, caption, "third", _height(figure))
 
 

@@ -1,22 +1,29 @@
-"""What the model uses: coefficients, contributions and permutation importance."""
+"""What the model uses: effects, permutation importance, and coefficients or contributions."""
 
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from glassfit.estimators.families import LINEAR
+from glassfit.estimators.families import BOOSTING, LINEAR
 from glassfit.inspection.explain.contributions import explain
 from glassfit.report import charts
-from glassfit.report.blocks import Block, Chart, Section, Table, list_chart
-from glassfit.report.phrases import class_label
+from glassfit.report.blocks import Block, Chart, Section, list_chart
+from glassfit.report.labels import distinct_labels
+from glassfit.report.phrases import raw_score_name
+from glassfit.report.sections.coefficients import coefficient_chart, coefficient_table, ranked_coefficients
+from glassfit.report.sections.effects import effect_charts
 from glassfit.report.variables import TrainingRows, sample
 from glassfit.study.evaluation.metrics import metrics_for
 from glassfit.study.study import Study
-from glassfit.study.wording import figure
+from glassfit.study.wording import count, figure, joined
 
-_MOST_BARS = 12
+_MOST_BARS, _MOST_EFFECTS = 12, 6
 _EXPLAINED_ROWS, _EXPLAINED_LEAVES = 300, 3_000_000  # the work is rows times leaves
+_EFFECTS = (
+    "Each effect shows how the prediction moves with one column, from its average at 0, in rows that are "
+    "otherwise alike. All are on one scale. "
+)
 _NOT_CAUSAL = (
     "These show what the model uses, and are not causal: changing a column in the world need not change "
     "the target, and related columns share their credit."
@@ -24,62 +31,64 @@ _NOT_CAUSAL = (
 
 
 def drivers_section(study: Study, rows: TrainingRows) -> Section:
-    blocks: list[Block] = []
-    if study.model._family is LINEAR:
-        blocks += _coefficients(study)
-    elif study.model._family.can_explain and _explained_rows(study.model):
-        blocks.append(_contributions(study, rows))
-    if study.importance.height:
-        blocks.insert(1, _importance(study))
-    elif not blocks:
+    family, ranked = study.model._family, None
+    summaries = [_importance(study)] if study.importance.height else []
+    if family is LINEAR:
+        summaries.append(coefficient_chart(study, ranked := ranked_coefficients(study)))
+    elif family.can_explain and _explained_rows(study.model):
+        summaries.append(_contributions(study, rows))
+    if not summaries:
         return Section("drivers", "Drivers", "There are too many columns to shuffle each in turn.")
-    if sum(isinstance(block, Chart) for block in blocks) == 1:
-        blocks[0].width = "full"
-    return Section("drivers", "Drivers", _NOT_CAUSAL, blocks)
+    if len(summaries) == 1:
+        summaries[0].width = "full"
+    leading = _leading_features(study, ranked)
+    blocks: list[Block] = [*effect_charts(study, rows, leading), *summaries]
+    if ranked is not None:
+        blocks.append(coefficient_table(ranked))
+    return Section("drivers", "Drivers", (_EFFECTS if leading else "") + _NOT_CAUSAL, blocks)
 
 
-def _score_name(study: Study) -> str:
-    if study._task.is_regression:
-        return study.target if study.transform.kind == "identity" else f"log of {study.target}"
-    if study.task == "binary" and study.model._link == "identity":
-        return f"score for “{class_label(study, study.positive)}”"
-    return f"log odds of “{class_label(study, study.positive)}”" if study.task == "binary" else "class score"
+def _leading_features(study: Study, coefficients: pl.DataFrame | None) -> list[str]:
+    """By importance; where the table is too wide for that to be measured, by the model's own ranking."""
+    names = study.importance["column"].to_list()
+    if not names and coefficients is not None:
+        names = coefficients["column"].drop_nulls().unique(maintain_order=True).to_list()
+    elif not names and study.model._family is BOOSTING:
+        names = [study.features[at] for at in np.argsort(-study.model.model_.importances(), kind="stable")]
+    return names[:_MOST_EFFECTS]
 
 
 def _importance(study: Study) -> Chart:
-    top = study.importance.head(_MOST_BARS)
-    trace = charts.bars(top["importance"], across=True) | {"hoverinfo": "x"}
-    loss = metrics_for(study._task)[0].label
-    names = top["column"].to_list()
+    """A study that was saved before importance had an interval gets bare bars."""
+    top, loss = study.importance.head(_MOST_BARS), metrics_for(study._task)[0].label
+    names, rises = top["column"].to_list(), top["importance"]
+    hover = [f"{name}: {figure(rise, 3)}" for name, rise in zip(names, rises, strict=True)]
     caption = "How much worse held-out predictions get when one column is shuffled."
-    return list_chart("importance", "Permutation importance", [trace], f"rise in {loss}", names, caption)
+    trace = charts.bars(rises, "", charts.BLUE, hover, across=True)
+    if "significant" in top.columns:
+        hover = [
+            f"{text} (95% interval {figure(low, 3)} to {figure(high, 3)})"
+            + ("" if sure else ", which cannot be told from zero")
+            for text, (low, high, sure) in zip(
+                hover, top.select("low", "high", "significant").rows(), strict=True
+            )
+        ]
+        colours = [charts.SKY if sure else "#ccd3db" for sure in top["significant"]]
+        trace = charts.bars(rises, "", colours, hover, across=True)
+        trace["error_x"] = charts.error_bars(rises, top["low"], top["high"], charts.INK)
+        caption += f" The lines are 95% intervals.{_not_significant(study, names)}"
+    zero = [charts.rule(x=0)]
+    return list_chart(
+        "importance", "Permutation importance", [trace], f"rise in {loss}", names, caption, shapes=zero
+    )
 
 
-def _coefficients(study: Study) -> list[Block]:
-    model: Any = study.model
-    summary = model.summary()
-    if study.task == "binary" and model.classes_[0] == study.positive:  # the model scores the other class
-        summary = summary.with_columns(
-            -pl.col("coef", "standardized_coef"), lower=-pl.col("upper"), upper=-pl.col("lower")
-        )
-    ranked = summary.sort(pl.col("column").is_null(), -pl.col("standardized_coef").abs(), maintain_order=True)
-    top = ranked.drop_nulls("column").head(_MOST_BARS)
-    names = [row["term"] + (f" → {row['class']}" if "class" in row else "") for row in top.to_dicts()]
-    sizes = top["standardized_coef"]
-    colours = [charts.ORANGE if size > 0 else charts.BLUE for size in sizes]
-    hover = [f"{name}: {size:+.4g}" for name, size in zip(names, sizes, strict=True)]
-    trace = charts.bars(sizes, "", colours, hover, across=True)
-    across = f"change in {_score_name(study)}"
-    caption = "For one standard deviation of a number, or for being in a category."
-    headers = {"term": "term", "class": "class", "coef": "in your units", "standardized_coef": "standardised"}
-    headers |= {"lower": "95% from", "upper": "to", "p_value": "p"}
-    shown = [name for name in headers if name in ranked.columns and ranked[name].is_not_null().any()]
-    cells = ranked.select(shown).with_columns(pl.col({"term", "class"} & set(shown)).cast(pl.String)).rows()
-    withheld = "" if "lower" in shown else f"Intervals are {ranked['note'][0]}."
-    return [
-        list_chart("coefficients", "Largest coefficients", [trace], across, names, caption),
-        Table("coefficient-table", "All coefficients", [headers[name] for name in shown], cells, withheld),
-    ]
+def _not_significant(study: Study, drawn: list[str]) -> str:
+    unsure = [name for name, sure in study.importance.select("column", "significant").rows() if not sure]
+    named = distinct_labels([name for name in drawn if name in unsure], 40)
+    if more := len(unsure) - len(named):
+        named.append(count(more, "column that is not drawn", "columns that are not drawn"))
+    return f" These cannot be told from zero: {joined(named)}." if named else ""
 
 
 def _explained_rows(model: Any) -> int:
@@ -106,7 +115,7 @@ def _contributions(study: Study, rows: TrainingRows) -> Chart:
             shade = {"colour": _ranks(values[at]), "colorscale": scale, "cmin": 0, "cmax": 1}
         dots = charts.points(parts[:, column], place + jitter, size=5, opacity=0.75, **shade)
         traces.append(dots | {"hoverinfo": "x"})
-    names, across = [study.features[column] for column in top], f"added to {_score_name(study)}"
+    names, across = [study.features[column] for column in top], f"added to {raw_score_name(study)}"
     zero = [charts.rule(x=0)]
     whose, error = (
         " to the highest-scoring class" if study.task == "multiclass" else "",

@@ -1,0 +1,127 @@
+"""`gf.effects`: accumulated local effects of an estimator or a study, as a frame."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from glassfit.estimators.base import Estimator
+from glassfit.inspection.explain.effects import ColumnEffect, LocalEffects
+from glassfit.runtime.arrays import Floats
+from glassfit.runtime.errors import InputError, collecting_warnings
+from glassfit.study.data.problem import weights_of
+from glassfit.study.data.target import Target
+from glassfit.study.serving.scoring import Scorer
+from glassfit.study.study import Study
+from glassfit.tables.columns import UNSEEN, Column
+from glassfit.tables.frames import Frame, open_frame
+from glassfit.tables.options import ReadOptions
+from glassfit.tables.targets import checked_weights
+
+_BUDGET = 20_000
+
+
+def effects(model_or_study: Any, X: Any, columns: Any = None, *, sample_weight: Any = None) -> pl.DataFrame:
+    """How the prediction moves with each column, as accumulated local effects.
+
+    An effect is in the target's units, or in probability (calibrated, for a study). Of two classes it is
+    for a study's positive class, or an estimator's second. A classifier that has no probabilities gives
+    the share of rows that get the class. Each column's effects average 0 over the rows.
+
+    Args:
+        model_or_study: A fitted estimator, or a study.
+        X: The rows to average over, such as the training table. For a study it may be a path.
+        columns: A column, or a list of them, by name or position. By default, all of the model's.
+        sample_weight: A weight for each row. A study takes its own weight column, if `X` has it.
+
+    Returns:
+        A frame with `column`; `value`, as text, or null for the missing value; `effect`; `rows`, the
+        number of rows nearest to that value; and, for three classes or more, `class`.
+
+    Examples:
+        >>> import polars as pl
+        >>> import glassfit as gf
+        >>> X = pl.DataFrame({"rooms": [1, 2, 3, 1, 2, 3], "floor": [0, 0, 0, 1, 1, 1]})
+        >>> model = gf.LinearRegressor(alpha=0).fit(X, 50 * X["rooms"] + X["floor"])
+        >>> found = gf.effects(model, X, "rooms")
+        >>> found["value"].to_list(), [round(effect) for effect in found["effect"]]
+        (['1', '2', '3'], [-50, 0, 50])
+    """
+    scorer = _scorer_of(model_or_study)
+    schema = scorer.model.schema_
+    wanted = range(len(schema.names)) if columns is None else columns
+    wanted = wanted if isinstance(wanted, Iterable) and not isinstance(wanted, str) else [wanted]
+    positions = list(dict.fromkeys(schema.position(column, "columns") for column in wanted))
+    if not positions:
+        raise InputError("columns is empty. Leave it out to get every column.")
+    if isinstance(model_or_study, Study):
+        name = model_or_study._design.weight
+        X = pl.concat(scorer._read(X, ReadOptions(), [name] if name else []), how="vertical_relaxed")
+        if sample_weight is None and name in X.columns:
+            sample_weight = weights_of(X, name, np.arange(X.height))
+    found = column_effects(scorer, X, positions, sample_weight, _BUDGET)
+    frames = (
+        _frame(schema.columns[at], own, scorer.target) for at, own in zip(positions, found, strict=True)
+    )
+    return pl.concat(frames)
+
+
+def _scorer_of(model: Any) -> Scorer:
+    if isinstance(model, Study):
+        return model._scorer()
+    if not isinstance(model, Estimator):
+        raise InputError(
+            f"effects needs a fitted glassfit estimator or a study, not a {type(model).__name__}."
+        )
+    model._check_fitted()
+    return Scorer.of_estimator(model)
+
+
+def column_effects(
+    scorer: Scorer, X: Any, positions: list[int], sample_weight: Any, budget: int
+) -> list[ColumnEffect]:
+    """The effects of some of the model's columns: with one output, or for many classes with one a class."""
+    model, target, frame = scorer.model, scorer.target, open_frame(X)
+    if not frame.n_rows:
+        raise InputError("X has no rows to average the effects over.")
+    weight = checked_weights(1.0 if sample_weight is None else sample_weight, frame.n_rows)
+    if not weight.any():
+        raise InputError("Every sample weight is zero; at least one must be positive.")
+
+    def predict(rows: Frame) -> Floats:
+        if target.task.is_regression:
+            return target.transform.inverse(scorer.output(rows))[:, None]
+        if model._has_probabilities:
+            output = scorer.output(rows)
+        else:
+            with collecting_warnings():
+                output = (model.predict(rows)[:, None] == target.task.classes).astype(np.float64)
+        return output if target.positive is None else output[:, [target.positive]]
+
+    local = LocalEffects(predict, model.schema_, frame, model._encode(frame), weight, budget)
+    return [local.of(position) for position in positions]
+
+
+def value_names(column: Column, values: Floats) -> list[str | None]:
+    """Encoded values in the user's terms; `None` for the missing one."""
+    is_unseen = (values == UNSEEN) & (column.kind == "category")
+    return [
+        None if np.isnan(value) else "(unseen)" if unseen else column.show(value)
+        for value, unseen in zip(values.tolist(), is_unseen, strict=True)
+    ]
+
+
+def _frame(column: Column, found: ColumnEffect, target: Target) -> pl.DataFrame:
+    n_values, n_outputs = found.effects.shape
+    frame = pl.DataFrame(
+        {
+            "column": column.name,
+            "value": pl.Series(value_names(column, found.values) * n_outputs, dtype=pl.String),
+            "effect": found.effects.T.ravel(),
+            "rows": np.tile(found.rows, n_outputs),
+        }
+    )
+    if n_outputs == 1:
+        return frame
+    return frame.with_columns(target.labels(np.arange(n_outputs).repeat(n_values), "class"))
