@@ -114,6 +114,10 @@ def test_a_test_updates_the_report(path):
     assert "test rows" in first.card("measures")
     stamp = study.test(refit=True).stamp
     assert escape(stamp) in Report(path, study).first_screen
+    for _ in range(2):  # the look that refits, and a later one
+        assert Report(path, study).first_screen.count("been refitted") == 1
+        assert repr(study.test_result).count("been refitted") == 1
+        study.test()
 
 
 def test_a_large_table_is_sampled(path):

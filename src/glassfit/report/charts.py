@@ -6,7 +6,7 @@ titles, ticks and the names of traces.
 """
 
 import math
-import textwrap
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -29,20 +29,19 @@ _FONT = '-apple-system, BlinkMacSystemFont, "Segoe UI", Roboto, "Liberation Sans
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "$": "&#36;", "%": "&#37;"})
 _ROW_HEIGHT = 22
 _LONGEST_NAME, _LONGEST_TITLE, _LONGEST_HOVER = 32, 64, 400
-_TITLE_LINE, _UPRIGHT_TITLE_LINE, _HOVER_LINE = 48, 34, 70
+_TITLE_LINE, _UPRIGHT_TITLE_LINE, _HOVER_LINE = 40, 36, 70
 # Plain digits up to millions, and powers of ten beyond: the prefixes G and µ read as units.
 PLAIN_NUMBERS = {"exponentformat": "power", "minexponent": 6, "separatethousands": True}
 
 
 def label(text: object, most: int = _LONGEST_HOVER, line: int = _HOVER_LINE) -> str:
     """Text that Plotly will show as it is, in lines: no tag, formula or template in it has any effect."""
-    shown = clipped(text, most)
-    lines = (
-        [shown]
-        if len(shown) <= line
-        else textwrap.wrap(shown, line, break_long_words=False, break_on_hyphens=False)
-    )
-    return "<br>".join(part.translate(_ENTITIES) for part in lines)
+    lines = [""]
+    for word in re.findall(r"[^ _]+[ _]*|[ _]+", clipped(text, most)):
+        if lines[-1] and len(lines[-1]) + len(word.rstrip()) > line:
+            lines.append("")
+        lines[-1] += word
+    return "<br>".join(part.rstrip().translate(_ENTITIES) for part in lines)
 
 
 def _labels(names: Sequence[object], most: int, line: int, whole: dict[str, str]) -> list[str]:
@@ -79,13 +78,15 @@ def axis(title: object = "", **settings: Any) -> Spec:
 
 def share_axis(title: object = "", **settings: Any) -> Spec:
     """From 0 to 100%. Its traces need `cliponaxis` off, or marks at either end are halved."""
-    return axis(title, **{"range": [0, 1], "tickformat": ".0%"} | settings)
+    return axis(title, **{"range": [0, 1], "tickformat": ".0%", "ticklabeloverflow": "allow"} | settings)
 
 
 def named_axis(names: Sequence[object], title: object = "", *, down: bool = False) -> Spec:
     """Positions 0, 1, ... under these names, so that Plotly never takes a name for a number or a date."""
     ends = [-0.6, len(names) - 0.4]
-    ticks = {"tickvals": list(range(len(names))), "ticktext": list(map(str, names))}
+    ticks: Spec = {"tickvals": list(range(len(names))), "ticktext": list(map(str, names))}
+    # Plotly would hide a slanted name that runs past the edge, so they slant towards the wider margin.
+    ticks |= {"autotickangles": [0, -40, -90], "ticklabeloverflow": "allow"}
     return axis(title, range=ends[::-1] if down else ends, showgrid=False, ticklabelstandoff=4, **ticks)
 
 
@@ -169,6 +170,13 @@ def bars(
     ends, places = numbers(lengths), numbers(range(len(lengths)) if at is None else at)
     where = {"x": ends, "y": places, "orientation": "h"} if across else {"x": places, "y": ends}
     return _trace("bar", name, hover, marker={"color": colour}, **where)
+
+
+def bar_text(lengths: Any, texts: Iterable[str]) -> Spec:
+    """Fields that write a figure on each bar. Left to itself, Plotly drops that of a bar too short to see."""
+    sizes = np.abs(np.asarray(lengths, np.float64))
+    places = np.where(sizes > 0.1 * sizes.max(), "auto", "outside").tolist()
+    return {"text": list(map(label, texts)), "textposition": places, "textangle": 0, "cliponaxis": False}
 
 
 def spans(

@@ -156,6 +156,7 @@ def _shares(x: Variable, y: Variable, weight: Floats) -> tuple[Spec, str]:
     colours = [charts.BLUE if size >= FEWEST_ROWS else charts.PALE_BLUE for size in sizes]
     overall = charts.rule(x=float(np.average(y.values, weights=weight)), colour=charts.INK)
     trace = charts.bars(shares, "", colours, hover, across=True)
+    trace |= charts.bar_text(shares, (f"{share:.1%}" for share in shares))
     across = _share_axis(
         y, range=[0, min(1.0, 1.05 * max(shares.max(), overall["x0"])) or 1.0], tickformat=".2~%"
     )
@@ -172,7 +173,7 @@ def _crosstab(x: Variable, y: Variable, weight: Floats) -> tuple[Spec, str]:
         totals = np.bincount(y.values[own].astype(np.intp), weight[own], len(y.levels))
         columns.append(totals[up] / totals.sum())
     trace = charts.heatmap(
-        np.array(columns).T, zmin=0, xgap=1, ygap=1, hovertemplate="%{z:.1%}<extra></extra>"
+        np.array(columns).T, zmin=0, zmax=1, xgap=1, ygap=1, hovertemplate="%{z:.1%}<extra></extra>"
     )
     if len(across) <= 6 and len(up) <= 8:
         trace["texttemplate"] = "%{z:.0%}"

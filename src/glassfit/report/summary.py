@@ -105,7 +105,6 @@ def _test(study: Study) -> Fact:
     lines = [f"95% interval {interval}, on {rows}. A constant baseline gets {score_text(name, constant)}."]
     if result.stamp:
         lines.append(result.stamp)
-    elif result.refitted:
-        lines.append("The model has since been refitted on all rows.")
+    lines += [result._refit_note] if result._refit_note else []
     score, doubts = f"{score_text(name, result.score)} {LABELS[name]}", result.stamp or result.findings
     return Fact(f"Test rows: {opened.lower()}", score, lines, "warning" if doubts else "")

@@ -179,6 +179,15 @@ def test_a_study_reads_a_file_as_predict_does():
     assert gf.effects(study, PENGUINS).equals(gf.effects(study, gf.read_table(PENGUINS)))
 
 
+def test_a_study_reads_text_as_it_did_in_training():
+    prices = np.arange(1_000, 1_400, 2)
+    table = pl.DataFrame({"price": [f"${price:,}" for price in prices], "y": 3 * prices + np.sin(prices)})
+    values, effects, rows = numbers_of(
+        gf.effects(quiet_fit(table, "y", model="linear", use="price"), table), "price"
+    )
+    assert miss(effects, 3 * values, rows) < 0.01
+
+
 def test_bad_input_is_refused_by_its_cause():
     X = pl.DataFrame({"age": [1.0, 2, 3, 5], "b": [0.0, 1, 0, 1]})
     model = gf.LinearRegressor().fit(X, [1, 2, 4, 4])

@@ -45,7 +45,9 @@ def _gram(points: Points, X: Floats, kernel: Any) -> Panel:
     groups = [X[points.y == code][:_GRAM_POINTS] for code in (0, 1)]
     rows = np.vstack([group[np.argsort(np.arctan2(group[:, 1], group[:, 0]))] for group in groups])
     gram, first = kernel(rows, rows), len(groups[0])
-    look = {"colours": charts.OPPOSED, "zmid": 0} if gram.min() < 0 else {"zmin": 0}
+    look = (
+        {"colours": charts.OPPOSED, "zmid": 0} if gram.min() < 0 else {"zmin": 0, "zmax": float(gram.max())}
+    )
     scale = {
         "showscale": True,
         "colorbar": {"thickness": 8, "outlinewidth": 0, "xpad": 4, "ypad": 0, **charts.PLAIN_NUMBERS},

@@ -76,8 +76,12 @@ def _distribution(target: Variable) -> Chart:
         centres = low + (np.arange(n_bins) + 0.5) * (high - low) / n_bins
         trace = charts.bars(counts, "", charts.GREY, at=centres)
         figure = charts.figure([trace], charts.axis(target.name), charts.axis("rows"), bargap=0.06)
-        caption = f"From {low:,.6g} to {high:,.6g}; the median is {middle:,.6g}."
+        caption = "From {} to {}; the median is {}.".format(*map(_number, (low, high, middle)))
     return Chart("target", "The target itself", figure, caption, "third", _height(figure))
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if 1e5 <= abs(value) < 1e15 else f"{value:,.6g}"
 
 
 def _copies(rows: TrainingRows) -> Chart:

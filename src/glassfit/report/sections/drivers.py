@@ -55,7 +55,8 @@ def _leading_features(study: Study, coefficients: pl.DataFrame | None) -> list[s
         names = coefficients["column"].drop_nulls().unique(maintain_order=True).to_list()
     elif not names and study.model._family is BOOSTING:
         names = [study.features[at] for at in np.argsort(-study.model.model_.importances(), kind="stable")]
-    return names[:_MOST_EFFECTS]
+    n_significant = study.importance.get_column("significant", default=pl.Series([True] * len(names))).sum()
+    return names[: _MOST_EFFECTS if not study.importance.height or n_significant > 3 else 3]
 
 
 def _importance(study: Study) -> Chart:
@@ -88,7 +89,7 @@ def _not_significant(study: Study, drawn: list[str]) -> str:
     named = distinct_labels([name for name in drawn if name in unsure], 40)
     if more := len(unsure) - len(named):
         named.append(count(more, "column that is not drawn", "columns that are not drawn"))
-    return f" These cannot be told from zero: {joined(named)}." if named else ""
+    return f" These cannot be told from zero on the held-out rows: {joined(named)}." if named else ""
 
 
 def _explained_rows(model: Any) -> int:

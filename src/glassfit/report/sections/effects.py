@@ -15,7 +15,7 @@ from glassfit.runtime.arrays import Floats, Ints
 from glassfit.study.evaluation.slices import FEWEST_ROWS
 from glassfit.study.serving.effects import column_effects, value_names
 from glassfit.study.study import Study
-from glassfit.study.wording import figure, value_text
+from glassfit.study.wording import figure
 from glassfit.tables.columns import Column
 
 _MOST_ROWS, _BUDGET = 20_000, 2_000
@@ -58,6 +58,7 @@ def effect_charts(study: Study, rows: TrainingRows, features: list[str]) -> list
 
 def _drawn(column: Column, found: ColumnEffect) -> _Drawn:
     values, rows, left_out = found.values, found.rows, ""
+    names = _names(column, values)
     kept = np.arange(len(values))
     if column.kind == "category":
         kept = np.argsort(-rows, kind="stable")[:_MOST_LEVELS]
@@ -69,16 +70,30 @@ def _drawn(column: Column, found: ColumnEffect) -> _Drawn:
         far = [
             end
             for end, next_in in ((0, 1), (n_known - 1, n_known - 2))
-            if is_few[end] and abs(values[end] - values[next_in]) > inner / 4
+            if is_few[end] and abs(values[end] - values[next_in]) > inner / 2
         ]
         kept = np.delete(kept, far)
-        extremes = " and ".join(value_text(column, values[end]) for end in far)
+        extremes = " and ".join(names[end] for end in far)
         left_out = f" A few rows reach {extremes}, off the chart." if far else ""
-    names = (
-        value_names(column, values) if column.kind == "category" else [value_text(column, v) for v in values]
-    )
-    shown = ["(missing)" if np.isnan(values[at]) else str(names[at]) for at in kept]
+    shown = [names[at] for at in kept]
     return _Drawn(column, values[kept], shown, found.effects[kept], rows[kept], left_out)
+
+
+def _names(column: Column, values: Floats) -> list[str]:
+    """Numbers get three digits, or as many more as keep them apart. Small whole ones may be years."""
+    names = ["(missing)" if name is None else name for name in value_names(column, values)]
+    if column.kind != "number":
+        return names
+    for digits in range(3, 12):
+        rounded = [
+            name
+            if not np.isfinite(value) or (value.is_integer() and abs(value) < 1e4)
+            else figure(value, digits)
+            for name, value in zip(names, values.tolist(), strict=True)
+        ]
+        if len(set(rounded)) == len(rounded):
+            return rounded
+    return names
 
 
 def _amount(study: Study, effect: float, sign: bool = True) -> str:
@@ -109,6 +124,8 @@ def _chart(study: Study, drawn: _Drawn, outputs: Ints, ends: list[float]) -> Cha
         )
         height = max(height, charts.list_height(len(drawn.names)))
     caption = _reading(study, drawn) + drawn.left_out
+    if drawn.is_curve and np.isnan(drawn.values[-1]):
+        caption += " The dashed level is for a missing value."
     if len(outputs) < drawn.effects.shape[1]:
         caption += f" {len(outputs)} of {drawn.effects.shape[1]:,} classes are drawn."
     if study._task.is_classification and np.ptp(drawn.effects, axis=0).max() > 1.02:
@@ -119,7 +136,9 @@ def _chart(study: Study, drawn: _Drawn, outputs: Ints, ends: list[float]) -> Cha
     ):
         caption += " Its importance cannot be told from zero."
     anchor = f"effect-{study.features.index(name)}"
-    return Chart(anchor, f"Effect of {name}", chart, caption, "third", height + 30 * (len(outputs) > 1))
+    return Chart(
+        anchor, f"Effect of {name}", chart, caption, "third", height + 20 * len(outputs) * (len(outputs) > 1)
+    )
 
 
 def _traces(study: Study, drawn: _Drawn, output: int, place: int, n_places: int) -> list[Spec]:
@@ -145,9 +164,7 @@ def _traces(study: Study, drawn: _Drawn, output: int, place: int, n_places: int)
     curve = charts.points(x, effects[known], name, colour, hover[known], symbol=_SYMBOLS[place], size=5)
     traces = [curve | {"mode": "lines+markers", "line": {"color": colour, "width": 2}}]
     if not known.all():
-        level = charts.line(
-            x[[0, -1]], effects[[-1, -1]], "" if place else "missing", colour, dash="dash", width=1
-        )
+        level = charts.line(x[[0, -1]], effects[[-1, -1]], "", colour, dash="dash", width=1)
         traces.append(level | {"hovertext": charts.label(hover[-1]), "hoverinfo": "text"})
     return traces
 

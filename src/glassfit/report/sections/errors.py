@@ -109,6 +109,6 @@ def _worst_rows(study: Study, rows: TrainingRows) -> Table:
 
 
 def _as_given(value: object) -> str:
-    if value is None:
+    if value is None or value != value:
         return "missing"
     return f"{value:.7g}" if isinstance(value, float) else str(value)

@@ -49,11 +49,14 @@ def comparison_section(study: Study) -> Section:
 def _scores(study: Study, rows: list[Row]) -> Chart:
     colours = [charts.BLUE if row["chosen"] else "#b9c3ce" for row in rows]
     texts = [score_text(study.metric, row["score"]) for row in rows]
-    trace = charts.bars([row["score"] for row in rows], "", colours, across=True)
-    trace |= {"text": list(map(charts.label, texts)), "hoverinfo": "skip", "cliponaxis": False}
+    scores = [row["score"] for row in rows]
+    trace = (
+        charts.bars(scores, "", colours, across=True) | charts.bar_text(scores, texts) | {"hoverinfo": "skip"}
+    )
     names = [row["model"] for row in rows]
     better = "Higher" if METRICS[study.metric].higher_is_better else "Lower"
     caption = f"{better} is better. The baseline always predicts one constant."
+    caption += " These scores are from before calibration." if study.calibration else ""
     return list_chart("scores", "Score on held-out rows", [trace], LABELS[study.metric], names, caption)
 
 
@@ -102,7 +105,8 @@ def _metrics(study: Study) -> Table:
             cells += [score_text(name, test["value"]), interval_text(name, test["low"], test["high"])]
         rows.append(cells + [""] * (len(headers) - len(cells)))
     own = study.metrics["metric"].index_of(study.metric)
-    caption = " ".join(filter(None, [basis_text(study), result.stamp if result else None]))
+    notes = [result.stamp, result._refit_note] if result else []
+    caption = " ".join(filter(None, [basis_text(study), *notes]))
     title = f"Every measure of {study.chosen}"
     return Table("measures", title, headers, rows, caption, highlight=own, figures=headers[1:])
 

@@ -10,7 +10,7 @@ from glassfit.report.blocks import Block, Section, Table, Text
 from glassfit.report.variables import TrainingRows
 from glassfit.runtime.errors import InputError
 from glassfit.study.study import Study
-from glassfit.study.wording import figure
+from glassfit.study.wording import figure, unless_rounding
 
 _ROWS, _MOST_LINES, _MOST_TERMS = 4, 60, 8
 _ROW_COLUMNS = (
@@ -80,12 +80,17 @@ def _linear(study: Study, rows: TrainingRows) -> list[Block]:
     model: Any = study.model
     frame = _replayed(study, rows, [step for step in (0, 1) if step <= model.trace_.steps["step"][-1]], h=0)
     start = frame.row(0, named=True)
-    terms = [("intercept", start["b"], start["db"], start["b_update"])]
+    terms: list[tuple[Any, ...]] = [("intercept", start["b"], start["db"], start["b_update"])]
     updates = start["W_update"] or [None] * len(start["W"])
     terms += list(zip(model.term_names_, start["W"], start["dW"], updates, strict=True))
     whose = f" for the class {start['class']}" if "class" in start else ""
     caption = f"In {start['units']} units{whose}. The loss starts at {figure(start['loss'])}."
     headers = "term", "start", "gradient", "update"
+    sizes = [max(abs(term[at] or 0.0) for term in terms) for at in (1, 2, 3)]
+    terms = [
+        (name, *(value and unless_rounding(value, size) for value, size in zip(values, sizes, strict=True)))
+        for name, *values in terms
+    ]
     first = Table("update", "The first update", headers, terms, caption, "half", most=_MOST_TERMS)
     by_row = _by_row(frame, "Step 0 is before any update. The error is the prediction less the target.")
     by_row.width = "half"

@@ -6,8 +6,17 @@ async function drawFigure(element, figure, config = {}) {
   const local = { displayModeBar: false, showSendToCloud: false, showTips: false, responsive: true };
   const isNew = !element.layout;
   await Plotly.react(element, figure.data, figure.layout, { ...local, ...config });
-  if (isNew) element.on?.("plotly_afterplot", () => addWholeNames(element));
+  if (isNew) element.on?.("plotly_afterplot", () => finishLabels(element));
+  finishLabels(element);
+}
+
+function finishLabels(element) {
   addWholeNames(element);
+  // Plotly centres a title under the data, so long names on the left can push it over the edge.
+  const title = element.querySelector(".g-xtitle text");
+  if (!title) return;
+  const over = title.getBoundingClientRect().right - element.getBoundingClientRect().right + 2;
+  if (over > 0) title.style.translate = `${(parseFloat(title.style.translate) || 0) - over}px`;
 }
 
 /** Give each shortened label its whole name, which the browser shows on hover. */

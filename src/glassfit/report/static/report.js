@@ -11,7 +11,6 @@ function drawChart(element) {
 
 /** A printed page is laid out with no resize event, and without waiting for anything. */
 function setPrinting(isPrinting) {
-  if (document.body.classList.contains("printing") === isPrinting) return;
   document.body.classList.toggle("printing", isPrinting);
   for (const element of charts) {
     const { layout } = figures[element.dataset.figure];
@@ -20,15 +19,16 @@ function setPrinting(isPrinting) {
     delete layout.height;
     drawChart(element);
     if (!isPrinting) continue;
+    finishLabels(element);
     for (const svg of element.querySelectorAll(".main-svg")) {
       svg.setAttribute("viewBox", `0 0 ${svg.getAttribute("width")} ${svg.getAttribute("height")}`);
     }
   }
 }
 
+// Not the print media query: it flips while Chromium counts the pages, and the last ones would be lost.
 addEventListener("beforeprint", () => setPrinting(true));
 addEventListener("afterprint", () => setPrinting(false));
-matchMedia("print").addEventListener("change", ({ matches }) => setPrinting(matches));
 
 (async function drawReport() {
   for (const element of charts) {

@@ -82,7 +82,9 @@ def assess(
     found["slices"] = slice_frame(slices, held, metric, predicted, covered)
     found["validation"], found["worst_rows"] = summaries.row_frames(held, predicted, target)
     last_fold = held.part(held.by_fold()[-1])
-    found["importance"] = importance_frame(leaderboard.chosen.estimator, problem, last_fold)
+    found["importance"] = importance_frame(
+        leaderboard.chosen.estimator, problem, last_fold, found.get("calibration")
+    )
     # Decisions can tie with a constant's where the probabilities are far better, so the checks judge those.
     tied_in_decisions = metric.rates is not None and not leaderboard.beats_baseline
     is_ahead = leaderboard.beats_baseline or tied_in_decisions

@@ -7,15 +7,16 @@ import polars as pl
 
 from glassfit.estimators.base import Estimator
 from glassfit.runtime.arrays import Floats, Ints
-from glassfit.runtime.errors import collecting_warnings
 from glassfit.study.data.problem import Problem
 from glassfit.study.evaluation.held_out import HeldOut
 from glassfit.study.evaluation.metrics import Metric, metrics_for
 from glassfit.study.evaluation.uncertainty import negligible_loss, paired_difference
+from glassfit.study.postprocess.calibration import Calibration
+from glassfit.study.serving.scoring import Scorer
 from glassfit.tables.cells import Cells
 from glassfit.tables.frames import Frame
 
-_SHUFFLED_ROWS, _SHUFFLED_CELLS = 2_000, 40_000
+_SHUFFLED_ROWS, _SHUFFLED_CELLS = 4_000, 40_000
 _MOST_SHUFFLED_COLUMNS, _MOST_SHUFFLES = 400, 5
 _COLUMNS = pl.Schema(
     {"column": pl.String()}
@@ -24,7 +25,9 @@ _COLUMNS = pl.Schema(
 )
 
 
-def importance_frame(model: Estimator | None, problem: Problem, held: HeldOut) -> pl.DataFrame:
+def importance_frame(
+    model: Estimator | None, problem: Problem, held: HeldOut, calibration: Calibration | None = None
+) -> pl.DataFrame:
     """How far the loss (RMSE or log loss) rises when a column is shuffled, on rows that `model` never saw.
 
     The 95% interval is for this one fitted model. `significant` is true where it lies above 0.
@@ -38,7 +41,7 @@ def importance_frame(model: Estimator | None, problem: Problem, held: HeldOut) -
     # The rows are in random order, so a rotation is a shuffle, and one in which no row keeps its own value.
     shifts = 1 + np.arange(np.clip(min(budget // n_rows, n_rows - 1), 1, _MOST_SHUFFLES))
     donors = (np.arange(n_rows) + shifts[:, None]) % n_rows
-    losses = _block_losses(model, problem, held, metric, donors)
+    losses = _block_losses(Scorer(model, problem.target, calibration), problem, held, metric, donors)
     unshuffled, shuffled = losses[0], losses[1:].reshape(len(names), len(shifts), n_rows)
     negligible = negligible_loss(metric, held, shuffled.max(axis=(0, 1)), problem.task)
     rows = []
@@ -50,7 +53,7 @@ def importance_frame(model: Estimator | None, problem: Problem, held: HeldOut) -
     return frame.sort("importance", descending=True, maintain_order=True)
 
 
-def _block_losses(model: Estimator, problem: Problem, held: HeldOut, metric: Metric, donors: Ints) -> Floats:
+def _block_losses(scorer: Scorer, problem: Problem, held: HeldOut, metric: Metric, donors: Ints) -> Floats:
     """One table is predicted: the rows as they are, then a block for each column and shuffle."""
     names = problem.design.features
     n_blocks = 1 + len(names) * len(donors)
@@ -61,8 +64,7 @@ def _block_losses(model: Estimator, problem: Problem, held: HeldOut, metric: Met
         return problem.cells[position]._replace(values=problem.cells[position].values[rows.ravel()])
 
     X: Frame = problem.frame(held.rows)._replace(n_rows=n_blocks * len(held.rows), cells=cells)
-    with collecting_warnings():
-        predicted = problem.target.transform.inverse(problem.task.predict(model, X))
+    predicted = problem.target.transform.inverse(scorer.output(X))
     return np.array([metric.losses(held, block) for block in np.split(predicted, n_blocks)])
 
 

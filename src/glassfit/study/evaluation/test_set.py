@@ -59,9 +59,19 @@ class TestResult:
         )
         return f"{METRICS[self.metric].label} {score} (95%: {low} to {high}); a constant gets {constant}"
 
+    @property
+    def _refit_note(self) -> str | None:
+        """That the model has been refitted, unless the stamp says so."""
+        is_told = not self.refitted or (
+            self.look > 1 and self.stamp == stamp_for(self.look, after_refit=True)
+        )
+        return None if is_told else "The model has since been refitted on all rows."
+
     def __repr__(self) -> str:
         heading = f"Test on {self.n_rows:,} sealed rows, look {self.look}"
-        return "\n".join(filter(None, [heading, self.stamp, *map(str, self.findings), str(self.metrics)]))
+        return "\n".join(
+            filter(None, [heading, self.stamp, self._refit_note, *map(str, self.findings), str(self.metrics)])
+        )
 
 
 def stamp_for(look: int, after_refit: bool) -> str | None:

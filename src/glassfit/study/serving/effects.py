@@ -16,7 +16,6 @@ from glassfit.study.serving.scoring import Scorer
 from glassfit.study.study import Study
 from glassfit.tables.columns import UNSEEN, Column
 from glassfit.tables.frames import Frame, open_frame
-from glassfit.tables.options import ReadOptions
 from glassfit.tables.targets import checked_weights
 
 _BUDGET = 20_000
@@ -57,9 +56,9 @@ def effects(model_or_study: Any, X: Any, columns: Any = None, *, sample_weight: 
         raise InputError("columns is empty. Leave it out to get every column.")
     if isinstance(model_or_study, Study):
         name = model_or_study._design.weight
-        X = pl.concat(scorer._read(X, ReadOptions(), [name] if name else []), how="vertical_relaxed")
-        if sample_weight is None and name in X.columns:
-            sample_weight = weights_of(X, name, np.arange(X.height))
+        table, X = scorer.read_whole(X, [name] if name else [])
+        if sample_weight is None and name in table.columns:
+            sample_weight = weights_of(table, name, np.arange(table.height))
     found = column_effects(scorer, X, positions, sample_weight, _BUDGET)
     frames = (
         _frame(schema.columns[at], own, scorer.target) for at, own in zip(positions, found, strict=True)

@@ -22,7 +22,7 @@ from glassfit.study.postprocess.conformal import Intervals
 from glassfit.study.postprocess.policy import Policy, prediction_columns
 from glassfit.study.serving.guard import Guard, TrainingDomain, flag_column
 from glassfit.study.serving.reasons import reason_columns
-from glassfit.tables.cells import polars_cells
+from glassfit.tables.cells import Cells, polars_cells
 from glassfit.tables.frames import Frame, default_names, frame_of_cells, open_frame
 from glassfit.tables.names import as_known, find_column, require_columns
 from glassfit.tables.options import ReadOptions
@@ -93,6 +93,18 @@ class Scorer:
             warn(DataWarning, guard.notices())
         yield from waiting
 
+    def read_whole(self, data: Any, keep: list[str]) -> tuple[pl.DataFrame, Frame]:
+        """A table read as for scoring but all at once, and the model's inputs from it."""
+        context = read_context(ReadOptions(), self.reading)
+        table = pl.concat(self._read(data, context.options, keep), how="vertical_relaxed")
+        inputs = frame_of_cells(self.schema.names, self._cells(table, context))
+        warn(DataWarning, dict.fromkeys(context.notices))
+        return table, inputs
+
+    def _cells(self, batch: pl.DataFrame, context: ReadContext) -> list[Cells]:
+        columns = self.schema.columns
+        return [column.conform(polars_cells(batch[column.name], column.name), context) for column in columns]
+
     def _read(self, data: Any, options: ReadOptions, keep: list[str]) -> Iterator[pl.DataFrame]:
         names = self.model.schema_.names
         frames: Iterable[pl.DataFrame]
@@ -115,10 +127,7 @@ class Scorer:
         self, batch: pl.DataFrame, context: ReadContext, guard: Guard | None, keep: list[str], explain: bool
     ) -> pl.DataFrame:
         names = self.model.schema_.names
-        cells = [
-            column.conform(polars_cells(batch[column.name], column.name), context)
-            for column in self.schema.columns
-        ]
+        cells = self._cells(batch, context)
         X = frame_of_cells(names, cells)
         flags = {} if guard is None else guard.inspect(cells)
         if guard is None:
