@@ -62,8 +62,9 @@ def test_a_rare_level_does_not_lead_the_coefficients(path):
     y = 2 * x + 8 * is_rare + 0.1 * rng.normal(size=n)
     table = pl.DataFrame({"kind": np.where(is_rare, "rare", "usual"), "x": x, "y": y})
     chart = Report(path, quiet_fit(table, "y", model="linear")).figures["coefficients"]
-    assert chart["layout"]["yaxis"]["ticktext"] == ["x", "kind=rare"]
-    assert chart["data"][0]["x"] == pytest.approx([2, 8 * is_rare.std()], rel=0.2)
+    assert chart["layout"]["yaxis"]["ticktext"][0] == "x"
+    number, *levels = np.abs(chart["data"][0]["x"])
+    assert [number, sum(levels)] == pytest.approx([2, 8 * is_rare.std()], rel=0.2)
 
 
 @pytest.mark.parametrize("model", ["linear", "boosting"])

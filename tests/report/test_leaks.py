@@ -1,4 +1,3 @@
-import copy
 import re
 
 import numpy as np
@@ -19,8 +18,7 @@ def linked_chart(study, tmp_path):
     return Figure(report.figures[anchor]), report
 
 
-def as_released(study, columns, message, evidence):
-    study = copy.copy(study)
+def with_leak(study, columns, message, evidence):
     study.findings = Findings([gf.Finding("target-leak", "critical", message, "Drop it.", columns, evidence)])
     return study
 
@@ -33,6 +31,8 @@ def test_rows_without_a_value_are_drawn_against_the_others(absent, names, tmp_pa
     study = quiet_fit(
         pl.DataFrame({"fee": fee, "x": rng.normal(size=N), "left": left}), "left", model="linear"
     )
+    if absent == 0:  # the check may as well find that ranges of the fee give the class
+        with_leak(study, ("fee",), "It is zero.", {"pattern": "zero"})
     chart, report = linked_chart(study, tmp_path)
     assert (chart.layout.yaxis.ticktext, chart.data[0].x, chart.layout.xaxis.range) == (names, (1, 0), (0, 1))
     scatter = Figure(report.figures["feature-0"])
@@ -41,7 +41,8 @@ def test_rows_without_a_value_are_drawn_against_the_others(absent, names, tmp_pa
     if np.isnan(absent):
         assert "rows with no value, whose share is 0.0%" in report.card("feature-0")
         message = "Column 'fee' is missing for some classes of 'left' and not others: it leaks the target."
-        assert linked_chart(as_released(study, ("fee",), message, {}), tmp_path)[0] == chart
+        released = with_leak(study, ("fee",), message, {})
+        assert linked_chart(released, tmp_path)[0] == chart
 
 
 @pytest.mark.parametrize("formula", [lambda a, b: a - b + 100, lambda a, b: 3 * a / b])
@@ -51,5 +52,5 @@ def test_a_formula_is_drawn_against_the_target(formula, tmp_path):
     dots = linked_chart(study, tmp_path)[0].data[0]
     assert len(dots.x) == study.n_training_rows
     np.testing.assert_allclose(dots.x, dots.y, rtol=1e-3)
-    released = as_released(study, ("a", "b"), "'y' is 'a' - 'b'.", {"explained": 1.0, "terms": 2})
+    released = with_leak(study, ("a", "b"), "'y' is 'a' - 'b'.", {"explained": 1.0, "terms": 2})
     assert linked_chart(released, tmp_path)[0].layout.xaxis.title.text == "a"

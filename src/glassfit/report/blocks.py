@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from glassfit.report import charts
 from glassfit.report.charts import Spec
-from glassfit.report.labels import distinct_labels, one_line
+from glassfit.report.labels import clipped, distinct_labels, one_line
 from glassfit.study.wording import count, figure
 
 _LONGEST_CELL, _LONGEST_HEADER, _ROWS_IN_VIEW = 300, 80, 14
@@ -108,7 +108,7 @@ def list_chart(
 def _shortened(texts: Sequence[str], most: int) -> list[tuple[str, str]]:
     """Each text's label and, if that is shorter, the text to show on hover."""
     pairs = zip(distinct_labels(texts, most), texts, strict=True)
-    return [(label, "" if label == text else charts.clipped(text, 1_000)) for label, text in pairs]
+    return [(label, "" if label == text else clipped(text, 1_000)) for label, text in pairs]
 
 
 def cell_text(value: Any) -> str:

@@ -12,8 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from glassfit.report.labels import clipped as clipped
-from glassfit.report.labels import distinct_labels, one_line
+from glassfit.report.labels import clipped, distinct_labels, one_line
 from glassfit.runtime.arrays import Floats
 
 Spec = dict[str, Any]
