@@ -34,7 +34,7 @@ class ColumnEffect(NamedTuple):
     rows: Ints
 
 
-class _Step(NamedTuple):
+class _GridStep(NamedTuple):
     """From the grid's position `start` to its position `end`, measured on `rows`."""
 
     start: int
@@ -92,7 +92,7 @@ class LocalEffects:
             between = (
                 np.flatnonzero((cells >= grid[at - 1]) & (cells <= grid[at])) for at in range(1, n_known)
             )
-            steps = [_Step(at, at + 1, self._rows[own[:limit]]) for at, own in enumerate(between)]
+            steps = [_GridStep(at, at + 1, self._rows[own[:limit]]) for at, own in enumerate(between)]
             steps += self._between_similar(
                 position, members, np.arange(len(grid)), max(1, n_known), n_known, limit
             )
@@ -105,7 +105,7 @@ class LocalEffects:
 
     def _between_similar(
         self, position: int, members: Sequence[Ints], order: Ints, first: int, n_neighbours: int, limit: int
-    ) -> Iterator[_Step]:
+    ) -> Iterator[_GridStep]:
         """Steps to values that have no place on a scale: levels, and the missing value.
 
         Each of `order[first:]` is reached from the earlier value whose rows are most like its own.
@@ -116,7 +116,7 @@ class LocalEffects:
         for rank in range(first, len(order)):
             end, earlier = order[rank], order[: min(rank, n_neighbours)]
             start = earlier[((profiles[earlier] - profiles[end]) ** 2).sum(axis=1).argmin()]
-            yield _Step(
+            yield _GridStep(
                 start, end, self._rows[np.union1d(members[start][:limit], members[end][:limit])[:limit]]
             )
 
@@ -133,7 +133,7 @@ class LocalEffects:
             means.append(np.add.reduceat(flags, sizes.cumsum() - sizes, dtype=float) / sizes[:, None])
         return np.hstack(means)
 
-    def _accumulate(self, name: str, steps: Sequence[_Step], donors: Ints) -> Floats:
+    def _accumulate(self, name: str, steps: Sequence[_GridStep], donors: Ints) -> Floats:
         """The sum of the steps that lead to each value. `donors` has a row that holds each value."""
         n_outputs = self._predict(self._with_cells_of(name, donors[:1], donors[:1])).shape[1]
         effects = np.zeros((len(donors), n_outputs))
