@@ -5,7 +5,7 @@ from collections.abc import Collection
 from glassfit.study.study import Study
 from glassfit.trace.finding import Finding
 
-LEAK_CODES = ("target-leak", "target-formula", "possible-leak")
+LEAK_CODES = ("target-leak", "possible-leak")
 RELATION_CODES = (*LEAK_CODES, "nonlinear-relation", "unscaled-column")
 PAIR_CODES = ("collinear-columns", "dependent-columns")
 
