@@ -30,7 +30,7 @@ _ROW_HEIGHT = 22
 _LONGEST_NAME, _LONGEST_TITLE, _LONGEST_HOVER = 32, 64, 400
 _TITLE_LINE, _UPRIGHT_TITLE_LINE, _HOVER_LINE = 40, 36, 70
 # Plain digits up to millions, and powers of ten beyond: the prefixes G and µ read as units.
-PLAIN_NUMBERS = {"exponentformat": "power", "minexponent": 6, "separatethousands": True}
+PLAIN_NUMBERS = {"exponentformat": "power", "minexponent": 6}
 
 
 def label(text: object, most: int = _LONGEST_HOVER, line: int = _HOVER_LINE) -> str:

@@ -10,7 +10,7 @@ from glassfit.report.phrases import raw_score_name
 from glassfit.study.study import Study
 
 _MOST_BARS = 12
-_HEADERS = {"term": "term", "class": "class", "coef": "in your units", "per_sd": "per standard deviation"}
+_HEADERS = {"term": "term", "class": "class", "coef": "per unit", "per_sd": "per standard deviation"}
 _HEADERS |= {"lower": "95% from", "upper": "to", "p_value": "p"}
 
 
@@ -46,8 +46,9 @@ def coefficient_chart(study: Study, ranked: pl.DataFrame) -> Chart:
     return list_chart("coefficients", "Strongest terms", [trace], across, names, caption)
 
 
-def coefficient_table(ranked: pl.DataFrame) -> Table:
+def coefficient_table(study: Study, ranked: pl.DataFrame) -> Table:
     shown = [name for name in _HEADERS if name in ranked.columns and ranked[name].is_not_null().any()]
     cells = ranked.select(shown).with_columns(pl.col({"term", "class"} & set(shown)).cast(pl.String)).rows()
-    withheld = "" if "lower" in shown else f"Intervals are {ranked['note'][0]}."
-    return Table("coefficient-table", "All coefficients", [_HEADERS[name] for name in shown], cells, withheld)
+    caption = f"Each is a change in {raw_score_name(study)}."
+    caption += "" if "lower" in shown else f" Intervals are {ranked['note'][0]}."
+    return Table("coefficient-table", "All coefficients", [_HEADERS[name] for name in shown], cells, caption)

@@ -44,19 +44,22 @@ def drivers_section(study: Study, rows: TrainingRows) -> Section:
     leading = _leading_features(study, ranked)
     blocks: list[Block] = [*effect_charts(study, rows, leading), *summaries]
     if ranked is not None:
-        blocks.append(coefficient_table(ranked))
+        blocks.append(coefficient_table(study, ranked))
     return Section("drivers", "Drivers", (_EFFECTS if leading else "") + _NOT_CAUSAL, blocks)
 
 
 def _leading_features(study: Study, coefficients: pl.DataFrame | None) -> list[str]:
-    """By importance; where the table is too wide for that to be measured, by the model's own ranking."""
-    names = study.importance["column"].to_list()
-    if not names and coefficients is not None:
-        names = coefficients["column"].drop_nulls().unique(maintain_order=True).to_list()
-    elif not names and study.model._family is BOOSTING:
-        names = [study.features[at] for at in np.argsort(-study.model.model_.importances(), kind="stable")]
-    n_significant = study.importance.get_column("significant", default=pl.Series([True] * len(names))).sum()
-    return names[: _MOST_EFFECTS if not study.importance.height or n_significant > 3 else 3]
+    """By importance as far as it can be told from zero, and beyond that by the model's own ranking."""
+    measured = study.importance["column"].to_list()
+    sure = measured
+    if "significant" in study.importance.columns:
+        sure = study.importance.filter("significant")["column"].to_list()
+    own = []
+    if coefficients is not None:
+        own = coefficients["column"].drop_nulls().to_list()
+    elif study.model._family is BOOSTING:
+        own = [study.features[at] for at in np.argsort(-study.model.model_.importances(), kind="stable")]
+    return list(dict.fromkeys(sure + own + measured))[: 3 if 0 < len(sure) <= 3 else _MOST_EFFECTS]
 
 
 def _importance(study: Study) -> Chart:

@@ -19,9 +19,9 @@ from glassfit.study.wording import figure
 from glassfit.tables.columns import Column
 
 _MOST_ROWS, _BUDGET = 20_000, 2_000
-_MOST_LEVELS, _MOST_CLASSES = 12, 5
+_MOST_LEVELS, _MOST_CLASSES = 12, 6
 _TAIL = 0.01  # of the rows at each end; a curve stops short of them
-_SYMBOLS = ("circle", "square", "diamond", "triangle-up", "x")
+_SYMBOLS = ("circle", "square", "diamond", "triangle-up", "x", "cross")
 
 
 class _Drawn(NamedTuple):
@@ -192,4 +192,4 @@ def _reading(study: Study, drawn: _Drawn) -> str:
     where = "at" if drawn.is_curve else "for"
     apart = _amount(study, spans.max(), sign=False)
     low, high = names[own.argmin()], names[own.argmax()]
-    return f"{lowest} {where} {low} and highest {where} {high}, {apart} apart.{pale}"
+    return f"{lowest} {where} {low} and highest {where} {high}: a difference of {apart}.{pale}"
