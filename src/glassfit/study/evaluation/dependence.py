@@ -46,9 +46,17 @@ def check_dependence(
     if metric.share or metric.higher_is_better:  # it is the ratio of two errors that is judged
         metric = metrics_for(problem.task)[0]
     found, not_run = [], {}
-    for dependence in find_dependences(problem, problem.design.rows(TRAINING)):
+    dependences = find_dependences(problem, problem.design.rows(TRAINING))
+    # Half as many fits as the study had folds, shared between the columns, add about a third to its time.
+    n_fits = (len(held.by_fold()) + 1) // 2
+    for at, dependence in enumerate(dependences):
+        own_fits = len(range(at, n_fits, len(dependences)))
         try:
-            found += _Experiment(chosen, problem, held, dependence).findings(metric, thread_count(n_jobs))
+            if not own_fits:
+                option = keyword(dependence.option, dependence.column)
+                raise NotRun(f"It would take too long unasked: compare with a study that has {option}.")
+            experiment = _Experiment(chosen, problem, held, dependence)
+            found += experiment.findings(metric, own_fits, thread_count(n_jobs))
         except NotRun as reason:
             not_run[_CODES[dependence.option]] = f"Column {dependence.column!r} was not tried. {reason}"
     return Findings(found, not_run)
@@ -64,9 +72,9 @@ class _Experiment:
         self._values: Any = np.zeros(problem.table.height, dependence.values.dtype)
         self._values[problem.design.rows(TRAINING)] = dependence.values
 
-    def findings(self, metric: Metric, n_jobs: int) -> list[Finding]:
+    def findings(self, metric: Metric, n_fits: int, n_jobs: int) -> list[Finding]:
         """Both scores are of the same rows, so that rows which are merely harder raise no alarm."""
-        rows, predicted = self._cross_validate(n_jobs)
+        rows, predicted = self._cross_validate(n_fits, n_jobs)
         rows, in_held, in_new = np.intersect1d(self._held.rows, rows, return_indices=True)
         if len(rows) < _FEWEST_ROWS:
             raise NotRun("Too few rows can be held out.")
@@ -87,14 +95,13 @@ class _Experiment:
             return [Finding("time-order", "warning", message, remedy, (self._column,), evidence, share)]
         return [Finding("repeated-entities", "warning", message, remedy, (self._column,), evidence, share)]
 
-    def _cross_validate(self, n_jobs: int) -> tuple[Ints, Floats]:
+    def _cross_validate(self, n_fits: int, n_jobs: int) -> tuple[Ints, Floats]:
         """Rows of unseen entities or of later times, and the predictions for them."""
         problem, splitter = self._problem, self._problem.splitter
         splitter = replace(splitter, metadata=replace(splitter.metadata, **{self._option: self._values}))
         folds = splitter.folds(problem.design.rows(TRAINING), _N_FOLDS[self._option])
-        most_fits = (len(self._held.by_fold()) + 1) // 2  # a large table has few folds, and time for few more
         rows, predicted = np.empty(0, np.int64), self._predicted[:0]
-        for fold in folds[::-1][:most_fits]:
+        for fold in folds[::-1][:n_fits]:
             if progress.time_left() < (self._chosen.fit_seconds or 0.0):
                 raise NotRun(_NO_TIME)
             try:
