@@ -120,8 +120,7 @@ def test_keywords_about_cells_apply_to_a_frame():
     table = pd.DataFrame(
         {"day": days, "x": np.where(np.arange(60) % 6, np.arange(60) % 7, -200), "y": range(60)}
     )
-    with pytest.raises(gf.InputError, match="date_order='dmy'"):
-        quick_fit(table, "y")
+    assert any("date_order='dmy'" in note for note in quick_fit(table, "y").notes)
     assert any("-200 recurs" in note for note in quick_fit(table, "y", date_order="dmy").notes)
     study = quick_fit(table, "y", date_order="dmy", missing=-200)
     blank = table.assign(x=table["x"].replace(-200, np.nan))

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 import warnings
@@ -88,11 +89,12 @@ def test_many_whole_numbers_as_text_are_labels_if_they_repeat():
     assert learned(pd.DataFrame({"a": codes}))[0].columns[0].kind == "number"
 
 
-def test_what_a_file_would_refuse_is_refused_unless_the_labels_are_few():
-    with pytest.raises(
-        gf.InputError, match=r"'a', row 80: 'oops' is not a number.*only categorical_features"
-    ):
-        learned(pd.DataFrame({"a": [*PRICES, *PRICES, "oops"]}))
+def test_what_a_file_would_refuse_stays_labels_with_a_notice():
+    schema, _, notices = learned(pd.DataFrame({"a": [*PRICES, *PRICES, "oops"]}))
+    assert schema.columns[0].kind == "category"
+    assert re.search(
+        r"'a', row 80: 'oops' is not a number.*read as labels.*only categorical_features", notices
+    )
     schema, _, notices = learned(pd.DataFrame({"a": ["1.5", "2.5", "1.5", "oops"]}))
     assert schema.columns[0].kind == "category"
     assert "row 3: 'oops' is not a number" in notices

@@ -67,7 +67,7 @@ def _as_time(column: pl.Series, name: str) -> Floats | None:
     """The values of a date; or of a number that reads as a time, by its name, its range and its order."""
     words = set(words_of(name))
     has_time_word = bool(words & (_TIME_WORDS | _CYCLE_WORDS))
-    is_year = column.dtype.is_numeric() and _are_years(column.to_numpy())
+    is_year = column.dtype.is_numeric() and _are_years(column.cast(pl.Float64).to_numpy())
     if column.dtype.is_numeric() and not (has_time_word or is_year):
         return None
     try:

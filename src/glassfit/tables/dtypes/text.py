@@ -94,8 +94,8 @@ def infer_formats(
 ) -> dict[str, ColumnFormat]:
     """The formats of the columns that are more than tidy labels. `option`, if any, declares labels.
 
-    Where a file would be refused, a column of few labels is kept as labels. `loose` columns come from a
-    container that made all of its cells text, so their being text says nothing.
+    Where a file would be refused, the column stays the labels that it is, and the refusal becomes a notice.
+    `loose` columns come from a container that made all of its cells text, so their being text says nothing.
     """
     notices, markers, codes = context.notices, MARKS.union(context.options.missing), []
     found, formats = {}, {}
@@ -141,10 +141,10 @@ def _resolved(
             inferred = resolver.format_of(
                 name, not seen.counts["filled"] or (is_few and _mixes_codes_and_words(seen))
             )
-            if is_few or column.codes is not None:  # else a partition's own read names the row
+            if name not in loose or column.codes is not None:  # else a partition's own read names the row
                 distinct.read_distinct(texts[name], column.codes, inferred, context, was_trained=False)
         except InputError as error:
-            if not is_few:
+            if name in loose:
                 raise
             notices[n_notices:] = [f"{error} For now, {name!r} is read as labels."]
             inferred = resolver.format_of(name, True)
