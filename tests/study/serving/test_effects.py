@@ -157,6 +157,20 @@ def test_each_class_is_named(model):
     assert curves["middle"][11] > 0.4 + max(curves["middle"][[0, -1]])
 
 
+@pytest.mark.filterwarnings("ignore::glassfit.FitWarning")
+def test_the_boundary_between_classes_that_lie_apart_is_not_missed():
+    rng = np.random.default_rng(0)
+    y = np.arange(400) % 2
+    X = rng.normal(size=(400, 2)) + 5 * y[:, None]
+    model = gf.LinearClassifier(alpha=1).fit(X, y)
+    values, effects, rows = numbers_of(gf.effects(model, X, 0), "x0")
+    truth = np.array(
+        [model.predict_proba(np.c_[np.full(400, value), X[:, 1]])[:, 1].mean() for value in values]
+    )
+    assert np.ptp(effects) > 0.5
+    assert miss(effects, truth, rows) < 1e-3
+
+
 def test_a_column_that_is_mostly_zero_still_gets_a_curve():
     rng = np.random.default_rng(0)
     X = np.where(rng.random((2_000, 1)) < 0.93, 0, rng.lognormal(size=(2_000, 1)))

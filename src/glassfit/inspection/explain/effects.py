@@ -3,6 +3,9 @@
 Each value on a column's grid has a neighbour. The rows at or between the two are predicted at both, the
 differences are averaged, and these steps are added up along the grid. No row is moved further than to a
 neighbouring value, so the model is not asked about combinations that correlated columns rule out.
+
+Probabilities take their steps in log odds. Where classes lie apart no row is near the boundary, and steps
+in probability would miss the change altogether.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -10,6 +13,7 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 
 from glassfit.runtime.arrays import Floats, Ints, Matrix
 from glassfit.tables.cells import Cells
@@ -46,6 +50,7 @@ class LocalEffects:
     """`predict` gives (row, output) for a frame. `values` is `frame` as the schema encodes it.
 
     `budget` is the number of rows that one column's steps share. A step that has more is sampled.
+    With `in_log_odds`, `predict` gives each class's log probability, and the effects are in probability.
     """
 
     def __init__(
@@ -56,7 +61,9 @@ class LocalEffects:
         values: Matrix,
         weight: Floats,
         budget: int,
+        in_log_odds: bool = False,
     ) -> None:
+        self._in_log_odds = in_log_odds
         self._predict, self._schema, self._values, self._weight = (
             predict,
             schema,
@@ -101,7 +108,23 @@ class LocalEffects:
             [self._rows[own[np.argmin(cells[own] != at)]] for own, at in zip(members, grid, strict=True)]
         )
         effects = self._accumulate(self._schema.names[position], steps, donors)
+        if self._in_log_odds:
+            some = slice(max(_FEWEST_ROWS, min(self._budget, _BATCH_CELLS // effects.size)))
+            own = effects[nearest[some]]
+            if n_known and not is_category:
+                is_known = ~np.isnan(cells[some])
+                for output, curve in enumerate(effects[:n_known].T):
+                    own[is_known, output] = np.interp(cells[some][is_known], grid[:n_known], curve)
+            effects = self._mean_probabilities(self._rows[some], own, effects)
         return ColumnEffect(grid, effects - np.average(effects, axis=0, weights=totals), counts)
+
+    def _mean_probabilities(self, rows: Ints, own: Floats, effects: Floats) -> Floats:
+        """For each value, the rows' mean probabilities with its effect in place of their `own`."""
+        rest = self._predict(self._with_cells_of(None, rows, rows)) - own
+        means: Floats = np.average(
+            softmax(rest + effects[:, None], axis=2), axis=1, weights=self._weight[rows]
+        )
+        return means
 
     def _between_similar(
         self, position: int, members: Sequence[Ints], order: Ints, first: int, n_neighbours: int, limit: int
@@ -152,7 +175,7 @@ class LocalEffects:
                 effects[end] = effects[start] + change
         return effects
 
-    def _with_cells_of(self, name: str, rows: Ints, donors: Ints) -> Frame:
+    def _with_cells_of(self, name: str | None, rows: Ints, donors: Ints) -> Frame:
         """These rows, with the column `name` taken from `donors`. Its cells need no decoding that way."""
 
         def cells(at: int, wanted: str) -> Cells:

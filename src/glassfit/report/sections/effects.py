@@ -128,8 +128,6 @@ def _chart(study: Study, drawn: _Drawn, outputs: Ints, ends: list[float]) -> Cha
         caption += " The dashed level is for a missing value."
     if len(outputs) < drawn.effects.shape[1]:
         caption += f" {len(outputs)} of {drawn.effects.shape[1]:,} classes are drawn."
-    if study._task.is_classification and np.ptp(drawn.effects, axis=0).max() > 1.02:
-        caption += " The steps add up to over 100 points: related columns move with this one and offset it."
     if (
         "significant" in study.importance.columns
         and not study.importance.filter(column=name)["significant"].all()

@@ -19,6 +19,7 @@ from glassfit.tables.frames import Frame, open_frame
 from glassfit.tables.targets import checked_weights
 
 _BUDGET = 20_000
+_SMALLEST = 1e-12  # below this, one less a probability has lost its digits
 
 
 def effects(model_or_study: Any, X: Any, columns: Any = None, *, sample_weight: Any = None) -> pl.DataFrame:
@@ -91,15 +92,15 @@ def column_effects(
     def predict(rows: Frame) -> Floats:
         if target.task.is_regression:
             return target.transform.inverse(scorer.output(rows))[:, None]
-        if model._has_probabilities:
-            output = scorer.output(rows)
-        else:
-            with collecting_warnings():
-                output = (model.predict(rows)[:, None] == target.task.classes).astype(np.float64)
-        return output if target.positive is None else output[:, [target.positive]]
+        if in_log_odds:
+            return np.log(np.maximum(scorer.output(rows), _SMALLEST))
+        with collecting_warnings():
+            return np.asarray(model.predict(rows)[:, None] == target.task.classes, np.float64)
 
-    local = LocalEffects(predict, model.schema_, frame, model._encode(frame), weight, budget)
-    return [local.of(position) for position in positions]
+    in_log_odds = target.task.is_classification and model._has_probabilities
+    local = LocalEffects(predict, model.schema_, frame, model._encode(frame), weight, budget, in_log_odds)
+    outputs = slice(None) if target.positive is None else [target.positive]
+    return [found._replace(effects=found.effects[:, outputs]) for found in map(local.of, positions)]
 
 
 def value_names(column: Column, values: Floats) -> list[str | None]:
