@@ -46,6 +46,10 @@ class Family:
         """The keyword of `fit` by which a study chooses the rows that the estimator validates on."""
         return None
 
+    def same_steps(self, model: Any) -> dict[str, Any]:
+        """Settings that make a new fit stop where time stopped this one. Without any, the clock does."""
+        return {}
+
     def shape(self, model: Any) -> dict[str, Any]:
         """What makes a fitted model large: `trees`, `mean_depth` or `support_vectors`."""
         return {}
@@ -68,6 +72,9 @@ class _LinearFamily(Family):
 
     def holdout(self, estimator: Any) -> Holdout | None:
         return "groups" if estimator.alpha == "auto" else None
+
+    def same_steps(self, model: Any) -> dict[str, Any]:
+        return {"alpha": model.alpha_, "max_iter": max(1, model.n_iter_)}
 
 
 class _BoostingFamily(Family):

@@ -25,7 +25,7 @@ from glassfit.inspection.checks.fit import baseline, overfitting, seeds, solver,
 from glassfit.inspection.checks.leakage import formula, leak
 from glassfit.runtime.arrays import Floats, Ints
 from glassfit.runtime.errors import InputError
-from glassfit.runtime.progress import report
+from glassfit.runtime.progress import out_of_time, report
 
 CHECKS = {
     "target-leak": leak.check,
@@ -48,6 +48,8 @@ CHECKS = {
 _NO_COLUMNS = {
     module.check for module in (size, baseline, overfitting, solver, spread, dominance, calibration)
 }
+# There is no verdict without these, so they run even when the time is up.
+_DECISIVE = ("target-leak", "target-formula", "too-little-data", "no-better-than-baseline", "solver")
 _REFIT_ROWS, _REFIT_ROWS_IN_A_STUDY = 5_000, 3_000
 
 
@@ -133,6 +135,8 @@ def run_checks(case: Case) -> Findings:
         try:
             if is_gram and check not in _NO_COLUMNS:
                 raise NotRun("A precomputed kernel has no columns to look at, or to fit again on.")
+            if out_of_time() and name not in _DECISIVE:
+                raise NotRun("The time limit was reached.")
             found += check(case)
         except NotRun as reason:
             not_run[name] = str(reason)

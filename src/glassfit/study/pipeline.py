@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 
 from glassfit.estimators.base import Estimator
 from glassfit.estimators.families import FAMILIES
@@ -22,7 +23,7 @@ from glassfit.study.evaluation.verdict import judge
 from glassfit.study.options import Options
 from glassfit.study.postprocess.policy import make_policy
 from glassfit.study.selection.budget import MORE_ROWS, TimeBudget
-from glassfit.study.selection.candidates import Baseline
+from glassfit.study.selection.candidates import Baseline, Candidate
 from glassfit.study.selection.challengers import challengers_of
 from glassfit.study.selection.cross_validation import CrossValidation, Entry, measure, ran_out_of_time
 from glassfit.study.selection.leaderboard import Leaderboard, ServingLimits
@@ -47,6 +48,7 @@ def run_study(
         *challengers_of(challengers, problem),
     ]
     planned = make_folds(problem, options.folds, notes)
+    budget.reserve_for_checks(budget.spent - budget.compile_seconds)  # they cost about what preparing did
     validation = CrossValidation(problem, planned, options.n_jobs, budget)
     entries, folds = validation.run(candidates), validation.folds
     if len(folds) < len(planned):
@@ -147,11 +149,9 @@ def _choose(
         leaderboard = Leaderboard(entries, held, metric, problem.target.task, limits)
         chosen = leaderboard.chosen
         progress.report(f"fitting {chosen.name} on all training rows", 0, 1)
-        # A fit that was cut short is cut as short again, or the scores would not be the final model's.
-        seconds = chosen.fit_seconds or 0.0
-        allowance = MORE_ROWS * seconds if chosen.was_cut_short else budget.for_final_fit(seconds)
+        candidate, allowance = _final_fit(chosen, budget)
         with collecting_warnings(), progress.time_limit(allowance):
-            model = chosen.candidate.fit(problem, problem.design.rows(TRAINING), options.n_jobs)
+            model = candidate.fit(problem, problem.design.rows(TRAINING), options.n_jobs)
             was_cut_short = ran_out_of_time(model)
         if limits == ServingLimits():
             return leaderboard, model, was_cut_short
@@ -160,6 +160,16 @@ def _choose(
         if not limits.breach(final):
             return leaderboard, model, was_cut_short
         entries = [final if entry is chosen else entry for entry in entries]
+
+
+def _final_fit(chosen: Entry, budget: TimeBudget) -> tuple[Candidate, float]:
+    """What to fit, and for how long. One that was cut short is cut again, or its scores would be wrong."""
+    seconds, scored = chosen.fit_seconds or 0.0, chosen.estimator
+    if not chosen.was_cut_short or scored is None:
+        return chosen.candidate, budget.for_final_fit(seconds)
+    steps = scored._family.same_steps(scored)
+    candidate = replace(chosen.candidate, estimator=clone(chosen.candidate.estimator).set_params(**steps))
+    return candidate, budget.for_final_fit(seconds) if steps else MORE_ROWS * seconds
 
 
 def _note_on(entry: Entry) -> str | None:

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from glassfit.runtime import progress
-from tests.study.samples import houses, quick_fit
+from tests.study.samples import houses, loans, quick_fit
 
 
 @pytest.fixture(autouse=True)
@@ -45,6 +45,12 @@ def test_a_longer_limit_buys_whole_fits_on_fewer_folds():
     assert f"The time limit left room for {study.n_folds} of 5 folds." in study.notes
     assert study.model.n_estimators_ == 200
     assert study.seconds <= 2000 * 1.25
+
+
+def test_a_linear_fit_that_was_cut_short_ships_with_the_steps_that_were_scored():
+    study = quick_fit(loans(), "outcome", set={"solver": "gd", "learning_rate": 0.01, "C": 1}, time_limit=100)
+    assert "time-limit" in [finding.code for finding in study.findings]
+    assert study.model.n_iter_ == study.curves["linear"]["step"].max()
 
 
 def test_a_refit_is_paid_for_too():

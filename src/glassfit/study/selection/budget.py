@@ -19,6 +19,7 @@ class TimeBudget:
     def __init__(self, limit: float | None, n_final_fits: int = 1) -> None:
         self.limit, self.n_final_fits = limit or math.inf, n_final_fits
         self.compile_seconds = 0.0
+        self._for_checks = _CHECKS_SHARE * (limit or 0.0)
         self._started = time.monotonic()
         self._n_compiling, self._compiling_since = 0, 0.0
 
@@ -36,7 +37,10 @@ class TimeBudget:
 
     @property
     def left_for_fits(self) -> float:
-        return self.left - _CHECKS_SHARE * self.limit if self.is_limited else math.inf
+        return self.left - self._for_checks
+
+    def reserve_for_checks(self, seconds: float) -> None:
+        self._for_checks = max(self._for_checks, seconds)
 
     def for_final_fit(self, seconds_before: float) -> float:
         """Never so little that the model would be worse than the one that was scored."""
