@@ -14,7 +14,8 @@ from glassfit.engines.linear.objective import Objective
 from glassfit.engines.linear.rows import LocalRows
 from glassfit.engines.linear.solvers.extended import residual_sums
 from glassfit.engines.reduction import add
-from glassfit.estimators.linear.base import block_of, loss_for, terms_of
+from glassfit.estimators.linear.base import block_of, terms_of
+from glassfit.estimators.task import Task
 from glassfit.tables.expansion import learn_expansion
 from glassfit.tables.frames import open_frame
 from glassfit.tables.schema import learn_schema
@@ -54,7 +55,7 @@ def test_the_gram_matrix_and_the_dense_terms(case):
 @pytest.mark.parametrize("n_classes", [2, 3, 6])
 def test_the_objective_with_its_gradient_and_hessian(case, n_classes):
     block, terms, Z = case
-    loss, y = loss_for(np.arange(n_classes)), 1.0 * (np.arange(75) % n_classes)
+    loss, y = Task(np.arange(n_classes)).loss, 1.0 * (np.arange(75) % n_classes)
     objective = Objective(LocalRows(block._replace(target=y)), terms, loss, 0.0, terms.total)
     parameters, direction = (
         objective.project(rng.normal(size=(loss.n_outputs, terms.size))) for _ in range(2)

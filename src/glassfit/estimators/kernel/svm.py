@@ -216,6 +216,7 @@ class SVMClassifier(_SVM, Classifier):
         Returns:
             One score a row, or with three classes or more an array of (row, class).
         """
+        self._check_fitted()
         return super().predict_raw(X) if len(self.classes_) == 2 else self._map_rows(X, self._raw_of_features)
 
     def _raw_of_features(self, features: Floats, n_threads: int) -> Floats:

@@ -146,7 +146,13 @@ def test_the_automatic_penalty_is_that_of_leaving_one_out(shape):
     model = gf.LinearRegressor("auto", standardize=False).fit(X, y)
     oracle = RidgeCV(model.trace_.details["alpha_candidates"], store_cv_results=True).fit(X, y)
     assert_allclose(model.trace_.details["alpha_losses"], oracle.cv_results_.mean(axis=0), rtol=1e-5)
-    assert model.alpha_ == oracle.alpha_
+    if len(X) > X.shape[1]:
+        assert model.alpha_ == oracle.alpha_
+    else:  # leaving one out prefers to pass through every row, by a margin within the noise
+        assert oracle.alpha_ < 1e-4 < 1 < model.alpha_
+        new = normal(5000, 60, seed=2)
+        errors = [np.mean((each.predict(new) - new[:, :15].sum(axis=1)) ** 2) for each in (model, oracle)]
+        assert errors[0] < errors[1]
 
 
 def test_on_a_long_table_the_generalised_score_stands_in(monkeypatch):
