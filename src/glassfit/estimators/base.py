@@ -39,11 +39,11 @@ from glassfit.tables.frames import open_frame, warn_of_misalignment
 from glassfit.tables.metadata import RowMetadata
 from glassfit.tables.schema import Schema, learn_schema
 from glassfit.tables.summary import summarize
-from glassfit.tables.targets import class_labels, read_weights
+from glassfit.tables.targets import class_labels, read_exposure, read_weights
 from glassfit.trace.finding import Finding
 from glassfit.trace.record import Trace
 
-TARGET_KEY, WEIGHT_KEY = "(target)", "(weights)"
+TARGET_KEY, WEIGHT_KEY, EXPOSURE_KEY = "(target)", "(weights)", "(exposure)"
 _LEARNED = ("classes", "schema", "model", "trace")
 
 
@@ -139,6 +139,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         *,
         base_margin: Any = None,
         groups: Any = None,
+        exposure: Any = None,
         fitted: bool = False,
     ) -> Training:
         """The caller's data as arrays. With `fitted`, by the schema and classes already learned."""
@@ -147,7 +148,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         if frame.matrix is None:
             size = f"A table of {frame.n_rows:,} rows and {frame.n_columns:,} columns"
             limits.require_memory(8 * frame.n_rows * frame.n_columns, size)
-        warn_of_misalignment(frame, y=y, sample_weight=sample_weight, base_margin=base_margin, groups=groups)
+        by_row = {"base_margin": base_margin, "groups": groups, "exposure": exposure}
+        warn_of_misalignment(frame, y=y, sample_weight=sample_weight, **by_row)
         weight, rows, factor = read_weights(sample_weight, frame.n_rows)
         if fitted:
             schema, values = self.schema_, self.schema_.encode(frame, type(self).__name__, rows, n_threads)
@@ -170,10 +172,14 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             fingerprint[TARGET_KEY] = vector_digest(target)
         if weight is not None:
             fingerprint[WEIGHT_KEY] = vector_digest(weight)
+        if (exposure := read_exposure(exposure, frame.n_rows, rows)) is not None:
+            fingerprint[EXPOSURE_KEY] = vector_digest(exposure)
 
         seed = (self.trace_.seed or 0) if fitted else seed_of(getattr(self, "random_state", 0))
         offset = read_offset(base_margin, frame.n_rows, task.loss.n_outputs, rows)
-        metadata = RowMetadata(target, weight, offset, read_groups(groups, frame.n_rows, rows))
+        metadata = RowMetadata(
+            target, weight, offset, read_groups(groups, frame.n_rows, rows), None, exposure
+        )
         training = Training(schema, values, metadata, rows, task, seed, n_threads, fingerprint)
         training = replace(training, choices=rescaling_choices(factor), n_table_rows=frame.n_rows)
         if task.is_regression:
@@ -181,15 +187,17 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         parameters = self.trace_.settings if fitted else vars(self)  # a replay ignores later set_params
         return with_classes_checked(training, parameters.get("class_weight"))
 
-    def _training_again(self, X: Any, y: Any, sample_weight: Any = None) -> Training:
+    def _training_again(self, X: Any, y: Any, sample_weight: Any = None, exposure: Any = None) -> Training:
         """The rows of this very fit, for a replay; any other data is refused."""
         self._check_fitted()
-        training = self._prepare(X, y, sample_weight, fitted=True)
+        training = self._prepare(X, y, sample_weight, exposure=exposure, fitted=True)
         then, now = self.trace_.fingerprint, training.fingerprint
         if differing := [key for key in then | now if then.get(key) != now.get(key)]:
             cause = f"the values or their order differ in {listing(differing)}"
             if (WEIGHT_KEY in then) != (WEIGHT_KEY in now):
                 cause = f"the fit had {'sample weights' if WEIGHT_KEY in then else 'no sample weights'}"
+            elif (EXPOSURE_KEY in then) != (EXPOSURE_KEY in now):
+                cause = f"the fit had {'an exposure' if EXPOSURE_KEY in then else 'no exposure'}"
             elif len(training.values) != self.trace_.n_rows:
                 cause = f"it has {len(training.values):,} rows, and the fit had {self.trace_.n_rows:,}"
             raise InputError(f"This is not the data that the model was fitted on: {cause}.")
@@ -244,8 +252,15 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     @property
     def _metric(self) -> Loss:
         """The loss by which the checks judge the fitted model."""
-        task = self._task
+        task, loss = self._task, self.trace_.details.get("loss") or getattr(self, "loss", None)
+        if isinstance(loss, Loss) and loss._metric:
+            return loss._metric
         return task.loss if task.is_regression or self._has_probabilities else ZeroOneLoss(task.n_classes)
+
+    @property
+    def _has_exposure(self) -> bool:
+        """Whether it was fitted with one, so that what it predicts for one unit is a rate."""
+        return EXPOSURE_KEY in self.trace_.fingerprint
 
     def _encode(self, X: Any) -> Matrix:
         """New rows as the schema's matrix."""
@@ -368,6 +383,13 @@ class Regressor(RegressorMixin, Estimator):  # type: ignore[misc]
         """
         warn_of_misalignment(X, y=y, sample_weight=sample_weight)
         return float(super().score(X, y, sample_weight))
+
+
+def totals(rates: Floats, X: Any, exposure: Any) -> Floats:
+    """Predictions for one unit of exposure, times each row's exposure if there is one."""
+    warn_of_misalignment(X, exposure=exposure)
+    amounts = read_exposure(exposure, len(rates))
+    return rates if amounts is None else (rates.T * amounts).T
 
 
 class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]

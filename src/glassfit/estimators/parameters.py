@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sized
 from functools import cache
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
@@ -63,6 +63,15 @@ POSITIVE = _real("a number above 0", lambda value: value > 0)
 NON_NEGATIVE = _real("a number of at least 0", lambda value: value >= 0)
 SHARE = _real("a number above 0 and at most 1", lambda value: 0 < value <= 1)
 PROPER_SHARE = _real("a number between 0 and 1", lambda value: 0 < value < 1)
+TWEEDIE_POWER = _real("a number from 1 (Poisson) to 2 (gamma)", lambda value: 1 <= value <= 2)
+
+
+def _rise(values: Any) -> bool:
+    shares = list(values) if isinstance(values, Sized) and isinstance(values, Iterable) else []
+    return bool(shares) and all(map(PROPER_SHARE.allows, shares)) and shares == sorted(set(shares))
+
+
+RISING_SHARES = Rule("a list of rising numbers between 0 and 1", _rise)
 
 _THREADS = Rule("a whole number other than 0", lambda value: _is(numbers.Integral, value) and value != 0)
 _GENERATOR = instance_of("a NumPy generator", "numpy.random:RandomState", "numpy.random:Generator")

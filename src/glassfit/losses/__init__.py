@@ -3,7 +3,16 @@
 from glassfit.losses.base import Loss
 from glassfit.losses.checking import GradientCheck, check_gradient
 from glassfit.losses.classification import BinaryLogLoss, MultinomialLogLoss
-from glassfit.losses.regression import AbsoluteError, Gamma, Huber, Poisson, Quantile, SquaredError
+from glassfit.losses.regression import (
+    AbsoluteError,
+    Gamma,
+    Huber,
+    Poisson,
+    Quantile,
+    Quantiles,
+    SquaredError,
+    Tweedie,
+)
 
 __all__ = [
     "AbsoluteError",
@@ -15,6 +24,8 @@ __all__ = [
     "MultinomialLogLoss",
     "Poisson",
     "Quantile",
+    "Quantiles",
     "SquaredError",
+    "Tweedie",
     "check_gradient",
 ]

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -26,8 +26,8 @@ class Loss(ABC):
         domain: The targets that it accepts, in words; `accepts` tests for them.
         raw_score: What the raw score means.
         differentiated: What the gradient is a gradient of.
-        link: "identity", "log", "logit" or "softmax": how a raw score becomes a prediction.
-        n_outputs: The raw scores of a row: 1, or one a class.
+        link: "identity", "log", "logit", "softmax" or "sort": how raw scores become a prediction.
+        n_outputs: The raw scores of a row: 1, or one for each class or quantile.
         report_factor: A trace reports the mean value times this.
 
     Examples:
@@ -159,7 +159,7 @@ class Loss(ABC):
     @classmethod
     def _from_parameters(
         cls, parameters: Parameters, y: Floats, weight: Floats | None
-    ) -> tuple[Self, Chosen]:
+    ) -> tuple["Loss", Chosen]:
         """The loss that an estimator's parameters describe."""
         return cls(), {}
 

@@ -44,7 +44,12 @@ INVERSE_LINKS: dict[str, Callable[[Floats], Floats]] = {
     "log": np.exp,
     "logit": sigmoid,
     "softmax": softmax,
+    "sort": lambda raw: np.sort(raw, axis=-1),  # quantiles in order never cross, and lose no more than before
 }
 
 # From a predicted number back to its raw score.
-LINKS: dict[str, Callable[[Floats], Floats]] = {"identity": lambda predicted: predicted, "log": np.log}
+LINKS: dict[str, Callable[[Floats], Floats]] = {
+    "identity": lambda predicted: predicted,
+    "log": np.log,
+    "sort": lambda predicted: predicted,
+}

@@ -1,7 +1,8 @@
 """Losses for a numeric target. `F` is the raw score and `r = y - F` the residual."""
 
 from dataclasses import dataclass
-from typing import Self, TypeVar
+from itertools import pairwise
+from typing import TypeVar
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from glassfit.runtime.sums import total_weight, weighted_sum
 LossClass = TypeVar("LossClass", bound=type[Loss])
 
 REGRESSION_LOSSES: dict[str, type[Loss]] = {}
+
+_LEAST_MEAN = 1e-100
 
 
 def regression_loss(cls: LossClass) -> LossClass:
@@ -154,7 +157,7 @@ class Huber(KinkedLoss):
     @classmethod
     def _from_parameters(
         cls, parameters: Parameters, y: Floats, weight: Floats | None
-    ) -> tuple[Self, Chosen]:
+    ) -> tuple[Loss, Chosen]:
         if parameters["huber_delta"] != "auto":
             return cls(float(parameters["huber_delta"])), {}
         misses = np.abs(y - weighted_quantile(y, weight, 0.5))
@@ -200,8 +203,9 @@ class Quantile(PinballLoss):
     @classmethod
     def _from_parameters(
         cls, parameters: Parameters, y: Floats, weight: Floats | None
-    ) -> tuple[Self, Chosen]:
-        return cls(float(parameters["quantile"] or 0.5)), {}
+    ) -> tuple[Loss, Chosen]:
+        given = parameters["quantile"]
+        return Quantiles(tuple(map(float, given))) if np.ndim(given) else cls(float(given or 0.5)), {}
 
     def __post_init__(self) -> None:
         if not 0 < self.quantile < 1:
@@ -214,9 +218,66 @@ class Quantile(PinballLoss):
         return (y < raw) * (1 - self.quantile) - (y > raw) * self.quantile
 
 
-class LogMeanLoss(Loss):
-    """A deviance whose raw score is the logarithm of the predicted mean."""
+@storable("losses.Quantiles")
+@dataclass(frozen=True)
+class Quantiles(KinkedLoss):
+    """The mean pinball loss of several quantiles. Each has a raw score, and a prediction is those, sorted.
 
+    Args:
+        quantiles: The quantiles to predict, rising, each strictly between 0 and 1.
+    """
+
+    quantiles: tuple[float, ...] = (0.1, 0.5, 0.9)
+    name = "quantile"
+    raw_score = "each predicted quantile, before they are put in order"
+    differentiated = "the sum of the pinball losses, by each raw score; the reported loss is their mean"
+    link = "sort"
+    _label = "quantile loss"
+
+    def __post_init__(self) -> None:
+        levels = [0, *self.quantiles, 1]
+        if not self.quantiles or not all(low < high for low, high in pairwise(levels)):
+            raise InputError(f"quantiles must rise, strictly between 0 and 1, not {self.quantiles!r}.")
+
+    @property
+    def n_outputs(self) -> int:  # type: ignore[override]
+        """One for each quantile."""
+        return len(self.quantiles)
+
+    @property
+    def report_factor(self) -> float:  # type: ignore[override]
+        """From the sum over the quantiles to their mean."""
+        return 1 / len(self.quantiles)
+
+    def value(self, y: Floats, raw: Floats) -> Floats:
+        losses = (raw.reshape(len(y), -1) - y[:, None]) * self.gradient(y, raw).reshape(len(y), -1)
+        return np.asarray(losses.sum(axis=1))
+
+    def gradient(self, y: Floats, raw: Floats) -> Floats:
+        levels, target, scores = np.array(self.quantiles), y[:, None], raw.reshape(len(y), -1)
+        return np.reshape((target < scores) * (1 - levels) - (target > scores) * levels, raw.shape)
+
+    def hessian(self, y: Floats, raw: Floats) -> Floats:
+        return np.zeros_like(raw)
+
+    def best_constant(self, y: Floats, weight: Floats | None = None) -> Floats:
+        return np.array([weighted_quantile(y, weight, level) for level in self.quantiles])
+
+    @property
+    def _metric(self) -> Loss:
+        return self
+
+    def _baseline(self, y: Floats, weight: Floats | None) -> Floats:
+        return np.asarray(np.quantile(y, self.quantiles, weights=weight, method="inverted_cdf"))
+
+
+class LogMeanLoss(Loss):
+    """Half a deviance, whose raw score is the logarithm of the predicted mean.
+
+    The target's variance is taken to grow as the mean to the `power`.
+    """
+
+    power: float
     raw_score = "the logarithm of the predicted mean"
     link = "log"
     _fits_from_sums = True
@@ -226,6 +287,21 @@ class LogMeanLoss(Loss):
             raise InputError(f"The {self.name} loss needs at least one target above zero.")
         return np.log([weighted_mean(y, weight)])
 
+    @property
+    def _metric(self) -> Loss:
+        return self
+
+    @property
+    def _label(self) -> str:
+        return f"{self.name if self.name == 'gamma' else self.name.title()} deviance"
+
+    def _row_losses(self, y: Floats, predicted: Floats) -> Floats:
+        """The whole deviance. A mean of zero, which only another loss can predict, counts as a tiny one."""
+        return 2 * self.value(y, np.log(np.maximum(predicted, _LEAST_MEAN)))
+
+    def _residuals(self, y: Floats, predicted: Floats) -> Floats:
+        return -self.gradient(y, np.log(np.maximum(predicted, _LEAST_MEAN)))
+
 
 @regression_loss
 @dataclass(frozen=True)
@@ -233,6 +309,7 @@ class Poisson(LogMeanLoss):
     """Half the Poisson deviance, for counts: y log(y / m) - y + m, with m = e^F."""
 
     name = "poisson"
+    power = 1.0
     domain = "zero or more"
     differentiated = "e^F - y F, by the raw score F"
 
@@ -260,6 +337,7 @@ class Gamma(LogMeanLoss):
     """Half the gamma deviance, for positive amounts: y / m - log(y / m) - 1, with m = e^F."""
 
     name = "gamma"
+    power = 2.0
     domain = "above zero"
     differentiated = "F + y e^-F, by the raw score F"
 
@@ -278,3 +356,51 @@ class Gamma(LogMeanLoss):
     def _leaf_steps(self, gradient: Floats, hessian: Floats) -> Floats:
         """log(mean(y / m)): the gradients and hessians of a leaf add up to its weight."""
         return -np.log(np.maximum(1 + gradient / hessian, 1e-9))
+
+
+@regression_loss
+@dataclass(frozen=True)
+class Tweedie(LogMeanLoss):
+    """Half the Tweedie deviance, for amounts that are often exactly zero, with mean m = e^F.
+
+    It is y^(2-p) / ((1-p)(2-p)) - y m^(1-p) / (1-p) + m^(2-p) / (2-p).
+
+    Args:
+        power: The power p, strictly between 1 (Poisson) and 2 (gamma).
+    """
+
+    power: float = 1.5
+    name = "tweedie"
+    domain = "zero or more"
+    differentiated = "e^((2-p) F) / (2-p) - y e^((1-p) F) / (1-p), by the raw score F"
+    _parameter_names = ("power",)
+
+    @classmethod
+    def _from_parameters(
+        cls, parameters: Parameters, y: Floats, weight: Floats | None
+    ) -> tuple[Loss, Chosen]:
+        power = float(parameters["power"])
+        return Poisson() if power == 1 else Gamma() if power == 2 else cls(power), {}
+
+    def __post_init__(self) -> None:
+        if not 1 < self.power < 2:
+            raise InputError(f"The Tweedie loss needs a power strictly between 1 and 2, not {self.power!r}.")
+
+    def _parts(self, y: Floats, raw: Floats) -> tuple[Floats, Floats]:
+        """y m^(1-p) and m^(2-p)."""
+        return y * np.exp((1 - self.power) * raw), np.exp((2 - self.power) * raw)
+
+    def value(self, y: Floats, raw: Floats) -> Floats:
+        (actual, expected), p = self._parts(y, raw), self.power
+        return np.asarray(y ** (2 - p) / ((1 - p) * (2 - p)) - actual / (1 - p) + expected / (2 - p))
+
+    def gradient(self, y: Floats, raw: Floats) -> Floats:
+        actual, expected = self._parts(y, raw)
+        return expected - actual
+
+    def hessian(self, y: Floats, raw: Floats) -> Floats:
+        actual, expected = self._parts(y, raw)
+        return (self.power - 1) * actual + (2 - self.power) * expected
+
+    def accepts(self, y: Floats) -> Flags:
+        return y >= 0

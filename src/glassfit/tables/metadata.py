@@ -1,6 +1,6 @@
 """The values that go with a table's rows without being features. LightGBM calls them metadata."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -19,6 +19,7 @@ class RowMetadata:
         offset: The raw scores that a fit starts from, as (row, output).
         group: Rows with the same number are not independent, and stay on one side of a split.
         time: Splits run forward in it.
+        exposure: How much of the row was observed, such as years insured. The target is a total over it.
     """
 
     target: Floats
@@ -26,6 +27,7 @@ class RowMetadata:
     offset: Floats | None = None
     group: Ints | None = None
     time: Floats | None = None
+    exposure: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.target)
@@ -33,6 +35,13 @@ class RowMetadata:
     def take(self, rows: NDArray[Any]) -> "RowMetadata":
         arrays = (getattr(self, field.name) for field in fields(self))
         return RowMetadata(*(None if array is None else array[rows] for array in arrays))  # type: ignore[arg-type]
+
+    def per_unit(self) -> "RowMetadata":
+        """The target as a rate, weighted by its exposure: what a model fits and is judged on."""
+        if self.exposure is None:
+            return self
+        rates, weight = self.target / self.exposure, self.weights * self.exposure
+        return replace(self, target=rates, weight=weight, exposure=None)
 
     @cached_property
     def weights(self) -> Floats:

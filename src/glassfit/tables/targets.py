@@ -112,3 +112,19 @@ def read_weights(sample_weight: Any, n_rows: int) -> tuple[Floats | None, Ints |
     factor = max(1.0, float(len(weight) / exact_sum(weight)))
     weight *= factor
     return None if (weight == 1).all() else weight, rows, factor
+
+
+def read_exposure(exposure: Any, n_rows: int, rows: Ints | None = None) -> Floats | None:
+    """The exposures of `rows`. One that is zero, negative or missing is refused by row."""
+    if exposure is None:
+        return None
+    cells = read_column(np.full(n_rows, exposure) if np.isscalar(exposure) else exposure, "exposure", n_rows)[
+        0
+    ]
+    return checked_exposure(cells, "exposure", rows)
+
+
+def checked_exposure(cells: Cells, name: str, rows: Ints | None = None) -> Floats:
+    exposure = finite_numbers(cells, name, rows)
+    refuse_rows(exposure <= 0, f"{name} must be above zero, but it is not", rows, exposure)
+    return exposure

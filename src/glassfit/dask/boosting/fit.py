@@ -21,7 +21,8 @@ from glassfit.engines.boosting.model.assembly import FittedTree, assemble
 from glassfit.engines.boosting.model.forest import Forest
 from glassfit.engines.boosting.problem import BoostingProblem
 from glassfit.engines.boosting.tree.rules import BoosterSetup, make_rules, split_limit
-from glassfit.estimators.boosting.base import Boosting, check_domain
+from glassfit.estimators.boosting.base import Boosting
+from glassfit.estimators.objective import check_domain
 from glassfit.estimators.training import Training
 from glassfit.losses.base import Loss
 from glassfit.runtime import progress

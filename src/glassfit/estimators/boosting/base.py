@@ -18,6 +18,7 @@ from glassfit.estimators import parameters as rule
 from glassfit.estimators.base import Estimator
 from glassfit.estimators.boosting.rules import stage_rules
 from glassfit.estimators.families import BOOSTING
+from glassfit.estimators.objective import check_domain
 from glassfit.estimators.training import (
     Training,
     open_target,
@@ -27,14 +28,14 @@ from glassfit.estimators.training import (
 )
 from glassfit.losses.base import Loss
 from glassfit.losses.choosing import check_own_loss, is_built_in, is_loss_like
-from glassfit.runtime.arrays import Floats, Ints, Matrix
+from glassfit.runtime.arrays import Floats, Matrix
 from glassfit.runtime.errors import DataWarning, InputError, warn
 from glassfit.runtime.storable import require
 from glassfit.runtime.threads import thread_count
 from glassfit.tables.frames import open_frame, warn_of_misalignment
 from glassfit.tables.metadata import RowMetadata
 from glassfit.tables.schema import Schema
-from glassfit.tables.targets import read_weights, refuse_rows
+from glassfit.tables.targets import read_weights
 from glassfit.trace.finding import Finding
 from glassfit.trace.record import Choice, Trace
 
@@ -129,11 +130,6 @@ class Boosting(Estimator):
 
     def _stops_early(self) -> bool:
         return stops_early(self.preset, self._given())
-
-    @property
-    def _metric(self) -> Loss:
-        loss = self.trace_.details.get("loss") or self.loss
-        return (loss._metric if isinstance(loss, Loss) else None) or super()._metric
 
     def _problem(self, training: Training, loss: Loss) -> BoostingProblem:
         rows, columns = _dataset(training.values, training.metadata), self._columns(training.schema)
@@ -297,8 +293,3 @@ class Boosting(Estimator):
 
 def _dataset(values: Matrix, metadata: RowMetadata) -> Dataset:
     return Dataset(values, metadata.target, metadata.weight, metadata.offset)
-
-
-def check_domain(loss: Loss, target: Floats, rows: Ints | None) -> None:
-    what = f"The {loss.name} loss needs a target that is {loss.domain}, but it is not"
-    refuse_rows(~np.asarray(loss.accepts(target), bool), what, rows, target)

@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 from glassfit.estimators import parameters as rule
 from glassfit.estimators.base import Classifier, Regressor
 from glassfit.estimators.boosting.base import OWN_LOSS, RULES, Boosting
+from glassfit.estimators.objective import LOSS_RULES, make_loss, unused_loss_parameters
 from glassfit.estimators.training import Training
 from glassfit.losses.base import Loss
 from glassfit.losses.choosing import as_loss
 from glassfit.losses.links import INVERSE_LINKS, class_probabilities
-from glassfit.losses.regression import REGRESSION_LOSSES
 from glassfit.runtime.arrays import Floats
 from glassfit.runtime.errors import InputError
 from glassfit.runtime.storable import storable
@@ -26,9 +26,11 @@ class BoostingRegressor(Boosting, Regressor):
     A parameter left at "auto" is filled in by the preset, and `trace_.choices` says how.
 
     Args:
-        loss: "squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma", or a `Loss`.
+        loss: "squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie", or a
+            `Loss`.
         quantile: The quantile that the "quantile" loss predicts; the median by default.
         huber_delta: The residual beyond which the "huber" loss is linear, in the target's units.
+        power: The power of the "tweedie" loss, from 1 (Poisson) to 2 (gamma).
         preset: "auto" chooses settings from the data; "plain" is the textbook algorithm.
         n_estimators: The most stages. Setting it turns automatic early stopping off.
         learning_rate: The share of each tree that is added.
@@ -68,11 +70,7 @@ class BoostingRegressor(Boosting, Regressor):
         (30, True)
     """
 
-    _rules = RULES | {
-        "loss": rule.named_in(REGRESSION_LOSSES) | OWN_LOSS,
-        "quantile": rule.PROPER_SHARE | rule.NONE,
-        "huber_delta": rule.POSITIVE | rule.AUTO,
-    }
+    _rules = RULES | LOSS_RULES | {"loss": LOSS_RULES["loss"] | OWN_LOSS}
 
     def __init__(
         self,
@@ -80,6 +78,7 @@ class BoostingRegressor(Boosting, Regressor):
         *,
         quantile: float | None = None,
         huber_delta: float | str = "auto",
+        power: float = 1.5,
         preset: str = "auto",
         n_estimators: int | str = "auto",
         learning_rate: float | str = "auto",
@@ -105,18 +104,10 @@ class BoostingRegressor(Boosting, Regressor):
         self._keep_parameters(locals())
 
     def _make_loss(self, training: Training) -> tuple[Loss, tuple[Choice, ...]]:
-        if isinstance(self.loss, str):
-            kind = REGRESSION_LOSSES[self.loss]
-            loss, chosen = kind._from_parameters(self._parameters(), training.target, training.weight)
-            return loss, tuple(Choice(name, *choice) for name, choice in chosen.items())
-        loss = as_loss(self.loss)
-        if loss.n_outputs != 1:
-            raise InputError(f"A regressor needs a loss with one output, not {loss.n_outputs}.")
-        return loss, ()
+        return make_loss(self._parameters(), training)
 
     def _unused_parameters(self) -> dict[str, str]:
-        others = (kind for kind in REGRESSION_LOSSES.values() if self.loss != kind.name)
-        return {name: f"unless loss={kind.name!r}" for kind in others for name in kind._parameter_names}
+        return unused_loss_parameters(self._parameters())
 
     def predict(self, X: Any, *, base_margin: Any = None) -> Floats:
         """Predict what the loss aims at, such as the mean or a quantile.
