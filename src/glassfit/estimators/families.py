@@ -8,6 +8,7 @@ import glassfit
 
 if TYPE_CHECKING:
     from glassfit.estimators.task import Task
+    from glassfit.losses.base import Loss
 
 Holdout = Literal["validation_rows", "groups", "X_val"]
 
@@ -34,6 +35,10 @@ class Family:
     def default_estimator(self, task: "Task", n_rows: int) -> Any:
         """What a study fits, before the user's settings."""
         raise NotImplementedError
+
+    def minimises(self, loss: "Loss") -> bool:
+        """Whether its regressor can be fitted by this loss. One that cannot sits a study out."""
+        return loss.name == "squared_error"
 
     def configure(self, estimator: Any, settings: Mapping[str, Any]) -> None:
         estimator.set_params(**settings)
@@ -80,6 +85,9 @@ class _LinearFamily(Family):
 class _BoostingFamily(Family):
     def default_estimator(self, task: "Task", n_rows: int) -> Any:
         return _estimator("Boosting", task)
+
+    def minimises(self, loss: "Loss") -> bool:
+        return True
 
     def holdout(self, estimator: Any) -> Holdout | None:
         """Being given `validation_rows` would make a booster stop early, so one that would not gets none."""

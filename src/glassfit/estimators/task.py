@@ -23,11 +23,15 @@ UNSEEN_CLASS = 1e-6  # the probability of a class that a model never saw
 class Task:
     """`classes` is empty for regression.
 
-    An encoded target is a number, or a position among the classes. A row's prediction is a number, or a
-    probability for each class.
+    An encoded target is a number, or a position among the classes. A row's prediction is a number, a
+    number for each of several quantiles, or a probability for each class.
+
+    Attributes:
+        own_loss: What a regression is judged by in place of squared error.
     """
 
     classes: NDArray[Any]
+    own_loss: Loss | None = None
 
     @property
     def name(self) -> Literal["regression", "binary", "multiclass"]:
@@ -55,9 +59,9 @@ class Task:
 
     @property
     def loss(self) -> Loss:
-        """What is minimised unless another loss is asked for. It also says how many raw scores a row has."""
+        """What predictions are judged by. It also says how many raw scores a row has."""
         if self.is_regression:
-            return SquaredError()
+            return self.own_loss or SquaredError()
         return BinaryLogLoss() if self.n_classes == 2 else MultinomialLogLoss(self.n_classes)
 
     def encode(self, cells: Cells, name: str, rows: Ints | None = None) -> Floats:
@@ -70,22 +74,31 @@ class Task:
         return target if self.is_regression else self.classes[target.astype(np.intp)]
 
     def strata(self, target: Floats) -> Ints | None:
-        """What a split should keep in proportion."""
+        """What a split should keep in proportion: the classes, or the rows that have a count or a claim."""
+        if self.loss.link == "log":
+            return (target > 0).astype(np.int64)
         return None if self.is_regression else np.nan_to_num(target).astype(np.int64)
 
     def as_predictions(self, target: Floats) -> Floats:
         """What a model would predict that was sure of these targets."""
-        return target if self.is_regression else np.eye(self.n_classes)[target.astype(np.intp)]
+        if self.is_regression:
+            return target if self.loss.n_outputs == 1 else np.tile(target[:, None], self.loss.n_outputs)
+        return np.eye(self.n_classes)[target.astype(np.intp)]
 
     def blank_predictions(self, n_rows: int) -> Floats:
-        return np.full(n_rows if self.is_regression else (n_rows, self.n_classes), np.nan)
+        return self.as_predictions(np.zeros(n_rows)) * np.nan
+
+    def middle(self, predicted: Floats) -> Floats:
+        """One number a row: of several quantiles, the one nearest to the median."""
+        return predicted[:, self.loss._middle] if self.is_regression and predicted.ndim == 2 else predicted
 
     def probability_columns(self, predicted: Floats) -> dict[str, Floats]:
         return {f"p_{name}": predicted[:, at] for at, name in enumerate(self.class_names)}
 
     def baseline(self, training: RowMetadata, loss: Loss | None = None) -> Floats:
         """The constant prediction with the least `loss`."""
-        constant = (loss or self.loss)._baseline(training.target, training.weight)
+        rates = training.per_unit()
+        constant = (loss or self.loss)._baseline(rates.target, rates.weight)
         if self.is_regression:
             return constant
         shares = np.maximum(constant, UNSEEN_CLASS)
@@ -104,7 +117,7 @@ class Task:
         """What `method` gave, as predictions. The model may have seen only some of the classes."""
         output = np.asarray(output, np.float64)
         if self.is_regression:
-            return np.asarray(output.reshape(-1))
+            return np.asarray(output.reshape(-1) if self.loss.n_outputs == 1 else output)
         if (places := self.places_of(model)) == list(range(self.n_classes)):
             return np.asarray(output)
         widened = np.full((len(output), self.n_classes), unseen)

@@ -53,6 +53,7 @@ class Loss(ABC):
     _pass = NO_PASS  # the compiled pass that does what `_evaluate` does, for a loss that takes Newton steps
     _parameter_names: tuple[str, ...] = ()  # the estimator's parameters that only this loss reads
     _fits_from_sums = False  # sums over rows give its best constant and its leaves, as a cluster needs
+    _metric_name = "loss"  # the study's metric that reports it
 
     @abstractmethod
     def value(self, y: Floats, raw: Floats) -> Floats:
@@ -167,6 +168,16 @@ class Loss(ABC):
     def _metric(self) -> "Loss | None":
         """The loss by which the checks judge a model fitted with this one; `None` for the task's own."""
         return None
+
+    @property
+    def _quantiles(self) -> tuple[float, ...]:
+        """The quantiles that it predicts, if it is a pinball loss."""
+        return ()
+
+    @property
+    def _middle(self) -> int:
+        """The output that stands for all: of several quantiles, the one nearest to the median."""
+        return int(np.abs(np.subtract(self._quantiles or 0.5, 0.5)).argmin())
 
     @property
     def _label(self) -> str:

@@ -53,6 +53,7 @@ class SquaredError(Loss):
     raw_score = "the predicted mean"
     differentiated = "(y - F)^2 / 2, by the raw score F; the reported loss is the MSE"
     report_factor = 2.0
+    _metric_name = "rmse"
     _pass = SQUARED_PASS
     _fits_from_sums = True
 
@@ -113,6 +114,7 @@ class AbsoluteError(PinballLoss):
     raw_score = "the predicted median"
     differentiated = "|y - F|, by the raw score F; zero where y = F"
     quantile = 0.5
+    _metric_name = "mae"
 
     def value(self, y: Floats, raw: Floats) -> Floats:
         return np.abs(y - raw)
@@ -198,7 +200,12 @@ class Quantile(PinballLoss):
     raw_score = "the predicted quantile"
     differentiated = "max(q (y - F), (q - 1) (y - F)), by the raw score F; zero where y = F"
     _label = "quantile loss"
+    _metric_name = "pinball"
     _parameter_names = ("quantile",)
+
+    @property
+    def _quantiles(self) -> tuple[float, ...]:
+        return (self.quantile,)
 
     @classmethod
     def _from_parameters(
@@ -233,6 +240,11 @@ class Quantiles(KinkedLoss):
     differentiated = "the sum of the pinball losses, by each raw score; the reported loss is their mean"
     link = "sort"
     _label = "quantile loss"
+    _metric_name = "pinball"
+
+    @property
+    def _quantiles(self) -> tuple[float, ...]:
+        return self.quantiles
 
     def __post_init__(self) -> None:
         levels = [0, *self.quantiles, 1]
@@ -267,6 +279,10 @@ class Quantiles(KinkedLoss):
     def _metric(self) -> Loss:
         return self
 
+    def _residuals(self, y: Floats, predicted: Floats) -> Floats:
+        below, at = y[:, None] < predicted, y[:, None] == predicted
+        return np.asarray(np.array(self.quantiles) - below - 0.5 * at)
+
     def _baseline(self, y: Floats, weight: Floats | None) -> Floats:
         return np.asarray(np.quantile(y, self.quantiles, weights=weight, method="inverted_cdf"))
 
@@ -280,6 +296,7 @@ class LogMeanLoss(Loss):
     power: float
     raw_score = "the logarithm of the predicted mean"
     link = "log"
+    _metric_name = "deviance"
     _fits_from_sums = True
 
     def best_constant(self, y: Floats, weight: Floats | None = None) -> Floats:

@@ -26,6 +26,8 @@ _BYTES = {"": 1.0, "b": 1.0} | {
     for power, letter in enumerate("kmg", 1)
     for ending, base in (("", 1000), ("b", 1000), ("ib", 1024))
 }
+_LOSS_SPELLINGS = dict.fromkeys(("squared", "mse", "l2"), "squared_error") | {"pinball": "quantile"}
+_LOSS_SPELLINGS |= dict.fromkeys(("absolute", "mae", "l1"), "absolute_error")
 _NAME = rules.instance_of("a name", str) | rules.NONE
 _TASKS = rules.one_of("regression", "classification", "binary", "multiclass", None)
 
@@ -56,6 +58,24 @@ def _quantity(units: dict[str, float], wanted: str, given: Any, name: str) -> fl
     return float(match[1]) * units[match[2]]
 
 
+def _loss_name(given: str) -> str:
+    name = given.casefold().replace("-", "_")
+    return _LOSS_SPELLINGS.get(name, name)
+
+
+def _quantiles(given: Any, name: str) -> list[float] | None:
+    if given is None:
+        return None
+    parts = given.strip("[]()").split(",") if isinstance(given, str) else plain_value(given)
+    try:
+        levels = sorted({float(part) for part in (parts if isinstance(parts, list) else [parts])})
+    except (TypeError, ValueError):
+        levels = []
+    if not rules.RISING_SHARES.allows(levels):
+        raise InputError(f"{keyword(name)} must be numbers between 0 and 1, like 0.1,0.5,0.9, not {given!r}.")
+    return levels
+
+
 @dataclass
 class Options:
     """What the user asked of a study, checked before any work starts.
@@ -69,8 +89,9 @@ class Options:
         drop: Columns to leave out.
         use: Columns that are known at the moment of prediction, although they look like identifiers or leaks.
         weight: A column of row weights.
-        metric: What decides: `rmse`, `mae`, `mse` or `r2`; `log_loss`, `auc`, `brier`,
-            `average_precision`, or of the decisions `accuracy`, `balanced_accuracy` or `f1`.
+        metric: What decides: `rmse`, `mae`, `mse`, `r2`, `deviance` or `pinball`; `log_loss`, `auc`,
+            `brier`, `average_precision`, or of the decisions `accuracy`, `balanced_accuracy` or `f1`. By
+            default it follows the loss.
         time: A column of dates or numbers. Models are then judged on later rows than they learn from.
         group: A column whose groups never straddle a split. It is not an input.
         slice: Columns within whose values the score is also reported.
@@ -86,6 +107,12 @@ class Options:
         set: Estimator settings, such as `{"learning_rate": 0.05}` or `{"linear.alpha": 1.0}`.
         n_jobs: Threads; -1 is every core.
         refit: Score the test set once, then refit the chosen model on all rows.
+        loss: What every model of a number minimises and is judged by: `squared`, `absolute`, `huber`,
+            `poisson`, `gamma` or `tweedie`. A family that cannot minimise it sits out.
+        power: The power of the Tweedie loss, from 1 (Poisson) to 2 (gamma); 1.5 if not given.
+        exposure: A column of how much of each row was observed, such as years insured. The target is a
+            total over it, and models predict a rate.
+        quantiles: The quantiles to predict, such as `[0.1, 0.5, 0.9]`, in place of one number.
     """
 
     target: str
@@ -100,7 +127,7 @@ class Options:
     metric: str | None = _option(
         None,
         "NAME",
-        "What decides: rmse (default), mae, mse, r2; log_loss (default), auc, brier, "
+        "What decides; by default, the loss: rmse, mae, mse, r2, deviance, pinball; log_loss, auc, brier, "
         "average_precision, accuracy, balanced_accuracy, f1.",
         _NAME,
     )
@@ -165,6 +192,18 @@ class Options:
         kind=bool,
         fit_only=True,
     )
+    loss: str | None = _option(
+        None,
+        "NAME",
+        "What to minimise: squared (default), absolute, huber, poisson, gamma or tweedie.",
+        _NAME,
+        convert=lambda given, _: given and _loss_name(given),
+    )
+    power: float | None = _option(
+        None, "P", "Tweedie's power, from 1 to 2. Default: 1.5.", rules.TWEEDIE_POWER | rules.NONE, kind=float
+    )
+    exposure: str | None = _option(None, "COLUMN", "What the target is a total over, such as years.", _NAME)
+    quantiles: Any = _option(None, "SHARES", "Predict these quantiles, like 0.1,0.5,0.9.", convert=_quantiles)
 
     def __post_init__(self) -> None:
         if not isinstance(self.target, str):
@@ -178,6 +217,28 @@ class Options:
                 setattr(self, name, about["convert"](value, name))
             elif about.get("kind") in (int, float) and value is not None:
                 setattr(self, name, about["kind"](value))
+        _ = self.settings  # refuses a contradiction now
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """`set`, with the estimators' parameters that `loss`, `power` and `quantiles` stand for."""
+        settings = dict(self.set)
+        if isinstance(settings.get("loss"), str):
+            settings["loss"] = _loss_name(settings["loss"])
+        stated: list[tuple[str, str, Any]] = [("loss", "loss", self.loss)] if self.loss else []
+        if self.power is not None:
+            stated += [("power", "loss", "tweedie"), ("power", "power", self.power)]
+        if self.quantiles:
+            levels = self.quantiles if len(self.quantiles) > 1 else self.quantiles[0]
+            stated += [("quantiles", "loss", "quantile"), ("quantiles", "quantile", levels)]
+        if isinstance(settings.get("quantile"), list | tuple):
+            stated.append(("set", "loss", "quantile"))
+        for option, name, value in stated:
+            if settings.setdefault(name, value) != value:
+                raise InputError(
+                    f"{keyword(option)} asks for {name}={value!r}, but another option for {settings[name]!r}."
+                )
+        return settings
 
     def as_plain(self) -> dict[str, Any]:
         """For the record, in types that any file can hold."""
