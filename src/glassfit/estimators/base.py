@@ -258,6 +258,11 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return task.loss if task.is_regression or self._has_probabilities else ZeroOneLoss(task.n_classes)
 
     @property
+    def _quantiles(self) -> tuple[float, ...]:
+        """Those of a model that predicts a column for each; else none."""
+        return getattr(self.trace_.details.get("loss"), "quantiles", ())
+
+    @property
     def _has_exposure(self) -> bool:
         """Whether it was fitted with one, so that what it predicts for one unit is a rate."""
         return EXPOSURE_KEY in self.trace_.fingerprint

@@ -79,6 +79,15 @@ class Value:
             "LabelEncoder", domain=ML, keys_tensor=keys, values_tensor=values, default_tensor=default_tensor
         )
 
+    def sorted_rows(self, width: int) -> "Value":
+        """Each row of a matrix in rising order: a network of minima and maxima, which takes any row count."""
+        columns = [self.columns([at]) for at in range(width)]
+        for step in range(width):
+            for at in range(step % 2, width - 1, 2):
+                low, high = columns[at : at + 2]
+                columns[at : at + 2] = low.op("Min", high), low.op("Max", high)
+        return self.graph.side_by_side(columns)
+
     def row_sums(self, keepdims: bool = False) -> "Value":
         return self.op("ReduceSum", [1], keepdims=int(keepdims))
 

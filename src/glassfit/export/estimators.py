@@ -46,7 +46,9 @@ def _raw(values: Value, estimator: Estimator) -> Value:
 
 
 def numbers(values: Value, estimator: Estimator) -> Value:
-    """A regressor's predictions."""
+    """A regressor's predictions, for one unit of any exposure. Quantiles are (row, quantile)."""
+    if estimator._quantiles:
+        return _raw(values, estimator).sorted_rows(len(estimator._quantiles))
     raw, link = _raw(values, estimator).columns(0), estimator._link
     if link == "logit":
         return _both_sides(raw.as_column(), 0.5).op("Softmax", axis=1).columns(1)

@@ -34,6 +34,8 @@ def build(model: Any) -> ModelProto:
     metadata = {"columns": json.dumps(estimator.schema_.names)}
     if scorer.target.task.is_regression:
         _regression(values, scorer)
+        if estimator._quantiles:
+            metadata["quantiles"] = json.dumps(estimator._quantiles)
     else:
         _classification(values, scorer, by_probability=isinstance(model, Study))
         metadata["classes"] = json.dumps(scorer.target.task.labels, default=str)
@@ -47,7 +49,8 @@ def _regression(values: Value, scorer: Scorer) -> None:
     if scorer.intervals is not None:
         outputs["lower"], outputs["upper"] = _interval(outputs["prediction"], scorer.intervals)
     for name, fitted in outputs.items():
-        values.graph.output(name, _in_users_units(fitted, scorer.target.transform), DOUBLE)
+        width = len(scorer.model._quantiles) or None
+        values.graph.output(name, _in_users_units(fitted, scorer.target.transform), DOUBLE, width)
 
 
 def _interval(predicted: Value, intervals: Intervals) -> tuple[Value, Value]:

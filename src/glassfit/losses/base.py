@@ -216,3 +216,7 @@ class Loss(ABC):
     def _leaf_steps(self, gradient: Floats, hessian: Floats) -> Floats:
         """The best change of raw score for leaves with these sums: here, a Newton step."""
         return -gradient / hessian
+
+    def _exposure_unit(self, mean_exposure: float) -> float:
+        """What boosting divides exposures by, so that a penalty means the same for days as for years."""
+        return mean_exposure

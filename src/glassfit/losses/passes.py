@@ -8,9 +8,9 @@ import numpy as np
 from glassfit.runtime.arrays import Floats
 from glassfit.runtime.jit.compile import inline, loop, summing_loop
 from glassfit.runtime.jit.elementary import exp, log
-from glassfit.runtime.jit.vector import lane, load, put, splat
+from glassfit.runtime.jit.vector import get, lane, load, put, splat
 
-NO_PASS, SQUARED_PASS, BINARY_PASS, MULTINOMIAL_PASS = range(4)
+NO_PASS, SQUARED_PASS, BINARY_PASS, MULTINOMIAL_PASS, LOG_MEAN_PASS = range(5)
 _TILE = 512
 
 
@@ -78,6 +78,49 @@ def binary_pass(y: Floats, raw: Floats, weight: Floats, out: Floats, values: Flo
     return logs + _weighted_total(values, weight)
 
 
+@loop
+def log_mean_pass(y: Floats, raw: Floats, weight: Floats, out: Floats, values: Floats, power: float) -> float:
+    """Half the deviance of that power. Poisson and gamma are its limits, with formulas of their own."""
+    if power == 1:
+        for i in range(len(y)):
+            mean = exp(raw[i])
+            put(out, 2 * i, mean - y[i])
+            put(out, 2 * i + 1, mean)
+            values[i] = y[i] * (log(y[i] if y[i] > 0 else 1.0) - raw[i] - 1) + mean
+    elif power == 2:
+        for i in range(len(y)):
+            ratio = y[i] * exp(-raw[i])
+            put(out, 2 * i, 1 - ratio)
+            put(out, 2 * i + 1, ratio)
+            values[i] = ratio - log(y[i]) + raw[i] - 1
+    else:
+        low, high = power - 1, 2 - power
+        by_low, by_high = 1 / low, 1 / high
+        for i in range(len(y)):
+            actual, expected = y[i] * exp(-low * raw[i]), exp(high * raw[i])
+            put(out, 2 * i, expected - actual)
+            put(out, 2 * i + 1, low * actual + high * expected)
+            values[i] = actual * by_low + expected * by_high
+        for i in range(len(y)):
+            if y[i] > 0:  # most are not, and the branch saves their logarithms
+                values[i] -= exp(high * log(y[i])) * by_low * by_high
+    return _weighted_total(values, weight)
+
+
+@inline
+def log_mean_step(gradient: float, hessian: float, power: float) -> float:
+    """log(sum y m^(1-p) / sum m^(2-p)), the best step for rows with these sums. A penalty on the hessian
+    adds to both. Rows that are all zero have no optimum, and take a finite step down."""
+    ratio = gradient / hessian
+    return log(max(1 - (2 - power) * ratio, 1e-3)) - log(max(1 + (power - 1) * ratio, 1e-9))
+
+
+@loop
+def log_mean_steps(gradient: Floats, hessian: Floats, power: float, out: Floats) -> None:
+    for at in range(out.size):
+        put(out, at, log_mean_step(get(gradient, at), get(hessian, at), power))
+
+
 @inline
 def _multinomial_tile(y: Floats, raw: Floats, weight: Floats, out: Floats, start: int, work: Floats) -> float:
     """One tile of rows from `start`, class by class, so that every inner loop runs along the rows."""
@@ -118,11 +161,14 @@ def multinomial_pass(y: Floats, raw: Floats, weight: Floats, out: Floats, start:
 
 @inline
 def run_pass(
-    kind: int, y: Floats, raw: Floats, weight: Floats, out: Floats, start: int, stop: int, work: Floats
+    kind: int, power: float, y: Floats, raw: Floats, weight: Floats, out: Floats, start: int, work: Floats
 ) -> float:
-    y, weight = y[start:stop], weight[start:stop]
+    """`y` and `weight` hold only the rows from `start` that are wanted."""
+    stop = start + len(y)
     if kind == SQUARED_PASS:
         return squared_pass(y, raw[0, start:stop], weight, out[0, start:stop])
     if kind == BINARY_PASS:
         return binary_pass(y, raw[0, start:stop], weight, out[0, start:stop], work[0, : stop - start])
+    if kind == LOG_MEAN_PASS:
+        return log_mean_pass(y, raw[0, start:stop], weight, out[0, start:stop], work[0, : len(y)], power)
     return multinomial_pass(y, raw, weight, out, start, work)

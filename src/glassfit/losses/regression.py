@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from glassfit.losses.base import Chosen, Loss, Parameters
-from glassfit.losses.passes import SQUARED_PASS, squared_pass
+from glassfit.losses.passes import LOG_MEAN_PASS, SQUARED_PASS, log_mean_pass, log_mean_steps, squared_pass
 from glassfit.runtime.arrays import Flags, Floats
 from glassfit.runtime.errors import InputError
 from glassfit.runtime.jit.compile import summing_loop
@@ -297,6 +297,7 @@ class LogMeanLoss(Loss):
     raw_score = "the logarithm of the predicted mean"
     link = "log"
     _metric_name = "deviance"
+    _pass = LOG_MEAN_PASS
     _fits_from_sums = True
 
     def best_constant(self, y: Floats, weight: Floats | None = None) -> Floats:
@@ -318,6 +319,19 @@ class LogMeanLoss(Loss):
 
     def _residuals(self, y: Floats, predicted: Floats) -> Floats:
         return -self.gradient(y, np.log(np.maximum(predicted, _LEAST_MEAN)))
+
+    def _evaluate(self, y: Floats, raw: Floats, weight: Floats, out: Floats, start: int, stop: int) -> float:
+        rows, work = slice(start, stop), np.empty(stop - start)
+        return log_mean_pass(y[rows], raw[0, rows], weight[rows], out[0, rows], work, float(self.power))
+
+    def _leaf_steps(self, gradient: Floats, hessian: Floats) -> Floats:
+        steps = np.empty_like(gradient)
+        log_mean_steps(gradient, hessian, float(self.power), steps)
+        return steps
+
+    def _exposure_unit(self, mean_exposure: float) -> float:
+        """The sums are then those of the rows' totals: for Poisson, as with the offset log(exposure)."""
+        return float(mean_exposure ** (self.power - 1))
 
 
 @regression_loss
@@ -343,10 +357,6 @@ class Poisson(LogMeanLoss):
     def accepts(self, y: Floats) -> Flags:
         return y >= 0
 
-    def _leaf_steps(self, gradient: Floats, hessian: Floats) -> Floats:
-        """log(sum y / sum m). A leaf of zeros has no optimum, and takes a finite step down."""
-        return np.log(np.maximum(1 - gradient / hessian, 1e-3))
-
 
 @regression_loss
 @dataclass(frozen=True)
@@ -369,10 +379,6 @@ class Gamma(LogMeanLoss):
 
     def accepts(self, y: Floats) -> Flags:
         return y > 0
-
-    def _leaf_steps(self, gradient: Floats, hessian: Floats) -> Floats:
-        """log(mean(y / m)): the gradients and hessians of a leaf add up to its weight."""
-        return -np.log(np.maximum(1 + gradient / hessian, 1e-9))
 
 
 @regression_loss

@@ -114,14 +114,14 @@ def read_weights(sample_weight: Any, n_rows: int) -> tuple[Floats | None, Ints |
     return None if (weight == 1).all() else weight, rows, factor
 
 
-def read_exposure(exposure: Any, n_rows: int, rows: Ints | None = None) -> Floats | None:
+def read_exposure(
+    exposure: Any, n_rows: int, rows: Ints | None = None, name: str = "exposure"
+) -> Floats | None:
     """The exposures of `rows`. One that is zero, negative or missing is refused by row."""
     if exposure is None:
         return None
-    cells = read_column(np.full(n_rows, exposure) if np.isscalar(exposure) else exposure, "exposure", n_rows)[
-        0
-    ]
-    return checked_exposure(cells, "exposure", rows)
+    column = np.full(n_rows, exposure) if np.isscalar(exposure) else exposure
+    return checked_exposure(read_column(column, name, n_rows)[0], name, rows)
 
 
 def checked_exposure(cells: Cells, name: str, rows: Ints | None = None) -> Floats:

@@ -19,7 +19,7 @@ from glassfit.engines.boosting.tree.sampling import sample_key
 from glassfit.engines.boosting.tree.workspace import MAX_REQUESTS, BinnedTable, make_workspace
 from glassfit.losses.base import Loss
 from glassfit.losses.passes import NO_PASS
-from glassfit.losses.regression import KinkedLoss
+from glassfit.losses.regression import KinkedLoss, Quantile, Quantiles
 from glassfit.runtime import limits, progress
 from glassfit.runtime.arrays import Floats
 from glassfit.runtime.errors import InputError
@@ -44,7 +44,7 @@ class Booster:
     """`steps` begins with the state before any stage; `stages` holds the trees."""
 
     def __init__(self, train: Scores, validation: Scores | None, setup: BoosterSetup, n_threads: int) -> None:
-        started, (features, base, _, settings, seed) = time.perf_counter(), setup
+        started, (features, base, _, settings, seed, _) = time.perf_counter(), setup
         self.train, self.validation, self.settings, self._seed = train, validation, settings, seed
         self.stages: list[list[FittedTree]] = []
         self._directions = np.array(features["direction"])
@@ -143,9 +143,12 @@ class Booster:
         totals = train.sum_leaves(leaf_of, len(tree.splits) + 1, outputs, sampled, scales, n_threads)
         values, hessians, covers = leaves.solve(totals, scales, rules, train.loss)
         if isinstance(train.loss, KinkedLoss):
-            values = leaves.best_shifts(
-                train.loss, leaf_of, len(covers), sampled, train.target, train.raw[0], train.weight
-            )
+            for at, raw in enumerate(train.raw[outputs]):
+                loss = train.loss
+                loss = Quantile(loss.quantiles[output + at]) if isinstance(loss, Quantiles) else loss
+                values[at] = leaves.best_shifts(
+                    loss, leaf_of, len(covers), sampled, train.target, raw, train.loss_weight
+                )
             values *= 1 - np.minimum(self.settings.l2_regularization / hessians, 1)
         if self._directions.any():
             leaves.constrain(tree, self._directions, values, hessians)

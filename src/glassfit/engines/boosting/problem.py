@@ -98,9 +98,9 @@ class BoostingRun:
         binnings = [each for each in binnings if each.source not in recipe.hidden]
         self.problem, self.features = problem, Features(problem.columns, binnings, derived)
         # A margin takes the place of the starting constant.
-        base = (
-            loss.best_constant(rows.target, rows.weight) if rows.margin is None else np.zeros(loss.n_outputs)
-        )
+        base = np.zeros(loss.n_outputs)
+        if rows.margin is None:
+            base = loss.best_constant(rows.target, rows.loss_weight)
 
         codes = self.features.encode(rows.values, n_threads, derived_values if derived else None)
         train, held_out = Scores(codes, rows, base, loss, n_threads), None
@@ -108,7 +108,9 @@ class BoostingRun:
             held_out = Scores(
                 self.features.encode(validation.values, n_threads), validation, base, loss, n_threads
             )
-        self.setup = BoosterSetup(self.features.records(), base, loss, settings, problem.seed)
+        self.setup = BoosterSetup(
+            self.features.records(), base, loss, settings, problem.seed, rows.mean_exposure
+        )
         self.booster = Booster(train, held_out, self.setup, n_threads)
 
     def forest(self, n_stages: int) -> Forest:

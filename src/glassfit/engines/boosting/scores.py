@@ -9,7 +9,10 @@ from glassfit.engines.boosting.tree import leaves
 from glassfit.engines.boosting.tree.leaves import Leaves
 from glassfit.engines.boosting.tree.quantisation import update_max_abs
 from glassfit.losses.base import UNWEIGHTED, Loss
+from glassfit.losses.regression import weighted_mean
 from glassfit.runtime.arrays import Bytes, Floats, Ints, Matrix, aligned
+from glassfit.runtime.jit.compile import loop
+from glassfit.runtime.jit.vector import get, load, store
 from glassfit.runtime.sums import total_weight
 from glassfit.runtime.threads import map_blocks
 
@@ -17,12 +20,30 @@ BLOCK_CELLS = 2**16  # rows times outputs in one task
 
 
 class Dataset(NamedTuple):
-    """Encoded rows with their targets. `margin` is (row, output)."""
+    """Encoded rows with their targets. `margin` is (row, output).
+
+    With an `exposure`, the target is a rate. A weight says how many rows one stands for; an exposure only
+    multiplies its loss.
+    """
 
     values: Matrix
     target: Floats
     weight: Floats | None = None
     margin: Floats | None = None
+    exposure: Floats | None = None
+
+    @property
+    def loss_weight(self) -> Floats | None:
+        if self.exposure is None or self.weight is None:
+            return self.weight if self.exposure is None else self.exposure
+        return self.weight * self.exposure
+
+    @property
+    def mean_exposure(self) -> float | None:
+        return None if self.exposure is None else weighted_mean(self.exposure, self.weight)
+
+    def in_units_of(self, unit: float) -> "Dataset":
+        return self if self.exposure is None else self._replace(exposure=self.exposure / unit)
 
     def take(self, rows: Ints) -> "Dataset":
         return Dataset(*(None if part is None else part[rows] for part in self))  # type: ignore[arg-type]
@@ -34,24 +55,38 @@ class ScoreArrays(NamedTuple):
     codes: Bytes
     target: Floats
     weight: Floats
+    exposure: Floats
+    loss_weight: Floats
     raw: Floats
     pairs: Floats
     max_abs: Floats
 
     @classmethod
     def none(cls) -> "ScoreArrays":
-        nothing = np.empty((0, 0))
-        return cls(np.empty((0, 0), np.uint8), UNWEIGHTED, UNWEIGHTED, nothing, np.empty((0, 0, 2)), nothing)
+        none, nothing = UNWEIGHTED, np.empty((0, 0))
+        return cls(np.empty((0, 0), np.uint8), none, none, none, none, nothing, np.empty((0, 0, 2)), nothing)
+
+
+@loop
+def apply_exposure(pairs: Floats, exposure: Floats, start: int) -> None:
+    """Multiply the derivatives of the rows from `start` by their `exposure`, which may be empty."""
+    for output in range(len(pairs)):
+        own = pairs[output, start:]
+        for i in range(len(exposure)):
+            store(own, 2 * i, load(own, 2 * i, 2) * get(exposure, i))
 
 
 class Scores:
-    """`raw` is (output, row). After `evaluate`, `pairs` holds each output's gradients and hessians
-    and `max_abs` their largest magnitudes."""
+    """`raw` is (output, row). After `evaluate`, `pairs` holds each output's gradients and hessians,
+    times any exposure, and `max_abs` their largest magnitudes."""
 
     def __init__(self, codes: Bytes, rows: Dataset, base: Floats, loss: Loss, n_threads: int) -> None:
         self.codes, self.target, self.loss, self.n_rows = codes, rows.target, loss, len(rows.target)
-        self.weight = UNWEIGHTED if rows.weight is None else rows.weight
+        self.weight, self.exposure, self.loss_weight = (
+            UNWEIGHTED if each is None else each for each in (rows.weight, rows.exposure, rows.loss_weight)
+        )
         self.total_weight = float(total_weight(self.n_rows, rows.weight))
+        self.total_loss_weight = float(total_weight(self.n_rows, rows.loss_weight))
         self.raw = np.empty((len(base), self.n_rows))
         self.raw.T[:] = base if rows.margin is None else base + rows.margin
         self.pairs = aligned((len(base), self.n_rows, 2), np.float64)
@@ -66,7 +101,8 @@ class Scores:
         """Differentiate the loss at the present scores, and return it as a trace reports it."""
 
         def evaluate_block(start: int, stop: int) -> tuple[float, Floats]:
-            total = self.loss._evaluate(self.target, self.raw, self.weight, self.pairs, start, stop)
+            total = self.loss._evaluate(self.target, self.raw, self.loss_weight, self.pairs, start, stop)
+            apply_exposure(self.pairs, self.exposure[start:stop], start)
             max_abs = np.zeros_like(self.max_abs)
             update_max_abs(self.pairs, start, stop, max_abs)
             return total, max_abs
@@ -78,12 +114,17 @@ class Scores:
         return self.mean_loss(sum(totals))
 
     def mean_loss(self, total: float) -> float:
-        return float(self.loss.report_factor * total / self.total_weight)
+        return float(self.loss.report_factor * total / self.total_loss_weight)
 
     def arrays(self) -> ScoreArrays:
         # A read-only or strided array would compile the whole grower again.
-        target, weight = (np.require(each, np.float64, ["C", "W"]) for each in (self.target, self.weight))
-        return ScoreArrays(self.codes, target, weight, self.raw, self.pairs, self.max_abs)
+        target, weight, exposure, loss_weight = (
+            np.require(each, np.float64, ["C", "W"])
+            for each in (self.target, self.weight, self.exposure, self.loss_weight)
+        )
+        return ScoreArrays(
+            self.codes, target, weight, exposure, loss_weight, self.raw, self.pairs, self.max_abs
+        )
 
     def route(self, tree: trees.Tree, n_threads: int) -> Leaves:
         """Each row's leaf."""

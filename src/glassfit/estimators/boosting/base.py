@@ -35,7 +35,7 @@ from glassfit.runtime.threads import thread_count
 from glassfit.tables.frames import open_frame, warn_of_misalignment
 from glassfit.tables.metadata import RowMetadata
 from glassfit.tables.schema import Schema
-from glassfit.tables.targets import read_weights
+from glassfit.tables.targets import read_exposure, read_weights
 from glassfit.trace.finding import Finding
 from glassfit.trace.record import Choice, Trace
 
@@ -76,6 +76,16 @@ class ValidationArguments(NamedTuple):
     sample_weight_val: Any = None
     base_margin_val: Any = None
     validation_rows: Any = None
+    exposure_val: Any = None
+
+    @property
+    def beside_rows(self) -> dict[str, Any]:
+        """Those that have a value for each row of `X_val`."""
+        return {name: getattr(self, name) for name in self._fields[1:] if name.endswith("_val")}
+
+    def warn_of_misalignment(self, X: Any) -> None:
+        warn_of_misalignment(X, validation_rows=self.validation_rows)
+        warn_of_misalignment(self.X_val, "X_val", **self.beside_rows)
 
 
 class Boosting(Estimator):
@@ -113,11 +123,8 @@ class Boosting(Estimator):
         Returns:
             The estimator itself, fitted.
         """
-        warn_of_misalignment(X, validation_rows=validation_rows)
-        warn_of_misalignment(
-            X_val, "X_val", y_val=y_val, sample_weight_val=sample_weight_val, base_margin_val=base_margin_val
-        )
         arguments = ValidationArguments(X_val, y_val, sample_weight_val, base_margin_val, validation_rows)
+        arguments.warn_of_misalignment(X)
         return self._fit(X, y, sample_weight, arguments, base_margin=base_margin)
 
     def _make_loss(self, training: Training) -> tuple[Loss, tuple[Choice, ...]]:
@@ -133,6 +140,7 @@ class Boosting(Estimator):
 
     def _problem(self, training: Training, loss: Loss) -> BoostingProblem:
         rows, columns = _dataset(training.values, training.metadata), self._columns(training.schema)
+        rows = rows.in_units_of(loss._exposure_unit(rows.mean_exposure or 1.0))
         return BoostingProblem(
             rows, columns, loss, training.task.n_classes, training.seed, training.n_threads
         )
@@ -197,14 +205,16 @@ class Boosting(Estimator):
 
     def _validation(self, training: Training, loss: Loss, arguments: ValidationArguments) -> Dataset | None:
         if arguments.X_val is None:
-            for name in ("y_val", "sample_weight_val", "base_margin_val"):
-                if getattr(arguments, name) is not None:
+            for name, value in arguments.beside_rows.items():
+                if value is not None:
                     raise InputError(f"{name} was given without X_val.")
             return None
         if arguments.y_val is None or arguments.validation_rows is not None:
             raise InputError("X_val needs y_val, and cannot be combined with validation_rows.")
         if (training.metadata.offset is None) != (arguments.base_margin_val is None):
             raise InputError("With X_val, give both base_margin and base_margin_val, or neither.")
+        if (training.metadata.exposure is None) != (arguments.exposure_val is None):
+            raise InputError("With X_val, give both exposure and exposure_val, or neither.")
         frame = open_frame(arguments.X_val)
         if not frame.n_rows:
             raise InputError("X_val has no rows.")
@@ -215,8 +225,9 @@ class Boosting(Estimator):
         check_domain(loss, target, rows)
         if training.class_factors is not None:
             weight = training.class_factors[target.astype(np.intp)] * (1.0 if weight is None else weight)
-        offset = read_offset(arguments.base_margin_val, frame.n_rows, loss.n_outputs, rows)
-        return _dataset(values, RowMetadata(target, weight, offset))
+        offset = read_offset(arguments.base_margin_val, frame.n_rows, training.task.loss.n_outputs, rows)
+        exposure = read_exposure(arguments.exposure_val, frame.n_rows, rows, "exposure_val")
+        return _dataset(values, RowMetadata(target, weight, offset, exposure=exposure))
 
     def _margin_for(self, X: Any, base_margin: Any, n_rows: int) -> Floats | None:
         warn_of_misalignment(X, base_margin=base_margin)
@@ -225,7 +236,7 @@ class Boosting(Estimator):
                 DataWarning,
                 ["The model was fitted with a base_margin but is given none, so scores start from 0."],
             )
-        return read_offset(base_margin, n_rows, len(self.model_.base), None)
+        return read_offset(base_margin, n_rows, self._task.loss.n_outputs, None)
 
     def predict_raw(self, X: Any, *, base_margin: Any = None) -> Floats:
         """The raw score, before any link. `trace_.loss` says what it means.
@@ -235,7 +246,8 @@ class Boosting(Estimator):
             base_margin: A raw score for each row to start from. Give it if `fit` was given one.
 
         Returns:
-            One score a row, or with three classes or more an array of (row, class).
+            One score a row; or an array of (row, class) for three classes or more, or of (row, quantile) for
+            a list of quantiles. With an exposure, it is for one unit.
         """
         forest, n_threads, raw = self.model_, thread_count(self.n_jobs), None
         if base_margin is None and not forest.fitted_with_margin and self.schema_.fits_as_it_is(X):
@@ -243,12 +255,15 @@ class Boosting(Estimator):
         if raw is None:
             values = self._encode(X)
             raw = forest.predict_raw(values, self._margin_for(X, base_margin, len(values)), n_threads)
-        return raw if raw.shape[1] > 1 else raw[:, 0]
+        return self._shaped(raw)
+
+    def _shaped(self, raw: Floats) -> Floats:
+        return raw if raw.shape[1] > 1 or self.model_.link == "sort" else raw[:, 0]
 
     def _staged_raw(self, X: Any, base_margin: Any) -> Iterator[Floats]:
         values = self._encode(X)
         stages = self.model_.staged_raw(values, self._margin_for(X, base_margin, len(values)))
-        return (raw if raw.shape[1] > 1 else raw[:, 0] for raw in stages)
+        return map(self._shaped, stages)
 
     def rules(self, step: int) -> str:
         """The trees of one stage, as rules in the table's own names and units.
@@ -259,7 +274,9 @@ class Boosting(Estimator):
         Returns:
             Indented text, with a line for each branch and leaf.
         """
-        return stage_rules(self.model_, self.schema_, list(map(str, self._task.classes)), step)
+        return stage_rules(
+            self.model_, self.schema_, list(map(str, self._quantiles or self._task.classes)), step
+        )
 
     @property
     def feature_importances_(self) -> Floats:
@@ -279,8 +296,9 @@ class Boosting(Estimator):
 
     def _check_state(self) -> None:
         forest, columns, n_classes = self.model_, self.schema_.columns, self._task.n_classes
+        n_outputs = len(self._quantiles) or self._task.loss.n_outputs
         require(isinstance(forest, Forest) and forest.n_columns == len(columns), "the trees fit the columns")
-        require(len(forest.base) == self._task.loss.n_outputs, "the trees fit the classes")
+        require(len(forest.base) == n_outputs, "the trees fit the classes or quantiles")
         for binning in forest.binnings:
             column = columns[binning.source] if binning.source < len(columns) else None
             n_places = len(column.levels) + 2 if column and column.kind == "category" else 0
@@ -292,4 +310,4 @@ class Boosting(Estimator):
 
 
 def _dataset(values: Matrix, metadata: RowMetadata) -> Dataset:
-    return Dataset(values, metadata.target, metadata.weight, metadata.offset)
+    return Dataset(values, metadata.per_unit().target, metadata.weight, metadata.offset, metadata.exposure)

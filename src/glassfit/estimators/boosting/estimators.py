@@ -1,13 +1,15 @@
 """Gradient-boosted trees for regression and classification."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
 
+import numpy as np
 from numpy.typing import NDArray
+from sklearn.metrics import d2_pinball_score, r2_score
 
 from glassfit.estimators import parameters as rule
-from glassfit.estimators.base import Classifier, Regressor
-from glassfit.estimators.boosting.base import OWN_LOSS, RULES, Boosting
+from glassfit.estimators.base import Classifier, Regressor, totals
+from glassfit.estimators.boosting.base import OWN_LOSS, RULES, Boosting, ValidationArguments
 from glassfit.estimators.objective import LOSS_RULES, make_loss, unused_loss_parameters
 from glassfit.estimators.training import Training
 from glassfit.losses.base import Loss
@@ -16,6 +18,7 @@ from glassfit.losses.links import INVERSE_LINKS, class_probabilities
 from glassfit.runtime.arrays import Floats
 from glassfit.runtime.errors import InputError
 from glassfit.runtime.storable import storable
+from glassfit.tables.frames import warn_of_misalignment
 from glassfit.trace.record import Choice
 
 
@@ -28,7 +31,8 @@ class BoostingRegressor(Boosting, Regressor):
     Args:
         loss: "squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie", or a
             `Loss`.
-        quantile: The quantile that the "quantile" loss predicts; the median by default.
+        quantile: The quantile that the "quantile" loss predicts; the median by default. A rising list gives
+            one model that predicts a column for each, and needs no `loss`.
         huber_delta: The residual beyond which the "huber" loss is linear, in the target's units.
         power: The power of the "tweedie" loss, from 1 (Poisson) to 2 (gamma).
         preset: "auto" chooses settings from the data; "plain" is the textbook algorithm.
@@ -76,7 +80,7 @@ class BoostingRegressor(Boosting, Regressor):
         self,
         loss: str | Loss = "squared_error",
         *,
-        quantile: float | None = None,
+        quantile: float | Sequence[float] | None = None,
         huber_delta: float | str = "auto",
         power: float = 1.5,
         preset: str = "auto",
@@ -103,37 +107,103 @@ class BoostingRegressor(Boosting, Regressor):
     ) -> None:
         self._keep_parameters(locals())
 
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+        base_margin: Any = None,
+        base_margin_val: Any = None,
+        validation_rows: Any = None,
+        exposure: Any = None,
+        exposure_val: Any = None,
+    ) -> Self:
+        """Fit the trees.
+
+        Args:
+            X: The rows: an array, or a pandas, Polars or Arrow table.
+            y: The target of each row.
+            sample_weight: A frequency for each row: 2 means the row twice, and 0 drops it.
+            X_val: Rows that are scored at every stage and never trained on.
+            y_val: The targets of `X_val`.
+            sample_weight_val: The weights of `X_val`.
+            base_margin: A raw score for each row to start from, in place of the best constant.
+            base_margin_val: The starting raw scores of `X_val`; needed with `X_val` and `base_margin`.
+            validation_rows: In place of `X_val`, the rows of `X` that early stopping holds out: a mask or row
+                numbers.
+            exposure: How much of each row was observed, such as years insured. `y` is then a total over it,
+                and the model learns the rate for one unit.
+            exposure_val: The exposures of `X_val`; needed with `X_val` and `exposure`.
+
+        Returns:
+            The estimator itself, fitted.
+        """
+        arguments = ValidationArguments(
+            X_val, y_val, sample_weight_val, base_margin_val, validation_rows, exposure_val
+        )
+        arguments.warn_of_misalignment(X)
+        return self._fit(X, y, sample_weight, arguments, base_margin=base_margin, exposure=exposure)
+
     def _make_loss(self, training: Training) -> tuple[Loss, tuple[Choice, ...]]:
         return make_loss(self._parameters(), training)
 
     def _unused_parameters(self) -> dict[str, str]:
         return unused_loss_parameters(self._parameters())
 
-    def predict(self, X: Any, *, base_margin: Any = None) -> Floats:
+    def predict(self, X: Any, *, base_margin: Any = None, exposure: Any = None) -> Floats:
         """Predict what the loss aims at, such as the mean or a quantile.
 
         Args:
             X: New rows. Columns are matched by name, or without names by position.
             base_margin: A raw score for each row to start from. Give it if `fit` was given one.
+            exposure: Each row's exposure, for its total. Without it, the prediction is for one unit.
 
         Returns:
-            One prediction a row, in the target's units.
+            One prediction a row, in the target's units. For a list of quantiles, an array of (row, quantile)
+            whose columns never cross.
         """
         raw = self.predict_raw(X, base_margin=base_margin)
-        return INVERSE_LINKS[self.model_.link](raw)
+        return totals(INVERSE_LINKS[self.model_.link](raw), X, exposure)
 
-    def staged_predict(self, X: Any, *, base_margin: Any = None) -> Iterator[Floats]:
+    def staged_predict(self, X: Any, *, base_margin: Any = None, exposure: Any = None) -> Iterator[Floats]:
         """The predictions after each stage.
 
         Args:
             X: New rows. Columns are matched by name, or without names by position.
             base_margin: A raw score for each row to start from. Give it if `fit` was given one.
+            exposure: Each row's exposure, for its total. Without it, the prediction is for one unit.
 
         Returns:
             An iterator over what `predict` would give with 1, 2, ... stages.
         """
         stages = self._staged_raw(X, base_margin)
-        return map(INVERSE_LINKS[self.model_.link], stages)
+        return (totals(INVERSE_LINKS[self.model_.link](raw), X, exposure) for raw in stages)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, exposure: Any = None) -> float:
+        """scikit-learn's default score.
+
+        Args:
+            X: The rows to predict.
+            y: Their true targets.
+            sample_weight: A weight for each row.
+            exposure: Each row's exposure, over which `y` is a total.
+
+        Returns:
+            R squared. For a list of quantiles, the mean share of a constant's pinball loss that each saves.
+        """
+        warn_of_misalignment(X, y=y, sample_weight=sample_weight)
+        predicted = self.predict(X, exposure=exposure)
+        if not self._quantiles:
+            return float(r2_score(y, predicted, sample_weight=sample_weight))
+        shares = [
+            d2_pinball_score(y, column, sample_weight=sample_weight, alpha=level)
+            for level, column in zip(self._quantiles, predicted.T, strict=True)
+        ]
+        return float(np.mean(shares))
 
 
 @storable("BoostingClassifier")

@@ -22,9 +22,9 @@ def check_stage(forest: Forest, step: int) -> None:
 
 def stage_rules(forest: Forest, schema: Schema, classes: list[str], step: int) -> str:
     check_stage(forest, step)
-    lines = []
+    lines, kind = [], "quantile" if forest.link == "sort" else "class"
     for output in range(forest.trees_per_stage):
-        whose = f", class {classes[output]}" if forest.trees_per_stage > 1 else ""
+        whose = f", {kind} {classes[output]}" if forest.trees_per_stage > 1 else ""
         lines.append(f"Stage {step}{whose}")
         lines += _tree_lines(forest, schema, classes, (step - 1) * forest.trees_per_stage + output)
     return "\n".join(lines)
@@ -39,7 +39,8 @@ def _tree_lines(forest: Forest, schema: Schema, classes: list[str], index: int) 
         indent = "  " * max(depth, 1)
         if node < 0:
             values, rows = forest.values[leaves][~node], forest.covers[leaves][~node]
-            names = [f" to {name}" for name in classes] if len(values) > 1 else [""]
+            prefix = "quantile " if forest.link == "sort" else ""
+            names = [f" to {prefix}{name}" for name in classes] if len(values) > 1 else [""]
             added = ", ".join(f"{value:+.4g}{name}" for value, name in zip(values, names, strict=True))
             yield f"{indent}{condition}: leaf {~node} adds {added} ({rows:,.6g} rows)"
             continue
@@ -62,7 +63,11 @@ def _conditions(
     else:
         derived = forest.derived[binning.source - forest.n_columns]
         has_missing = any(schema.columns[at].has_missing for at in derived.columns)
-        column = Column(f"({derived.describe(schema.names, classes)})", "number", has_missing=has_missing)
+        column = Column(
+            f"({derived.describe(schema.names, [] if forest.link == 'sort' else classes)})",
+            "number",
+            has_missing=has_missing,
+        )
     name, missing_left = column.name, kind == MISSING_LEFT
     missing, present = f"{name} is missing", f"{name} is present"
     if kind == CATEGORY:

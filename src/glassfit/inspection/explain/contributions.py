@@ -24,14 +24,32 @@ _BACKGROUND_ROWS = 64
 
 @overload
 def explain(
-    model: Any, X: Any, *, label: Any = None, base_margin: Any = None, return_std: Literal[False] = False
+    model: Any,
+    X: Any,
+    *,
+    label: Any = None,
+    base_margin: Any = None,
+    return_std: Literal[False] = False,
+    quantile: float | None = None,
 ) -> pl.DataFrame: ...
 @overload
 def explain(
-    model: Any, X: Any, *, label: Any = None, base_margin: Any = None, return_std: Literal[True]
+    model: Any,
+    X: Any,
+    *,
+    label: Any = None,
+    base_margin: Any = None,
+    return_std: Literal[True],
+    quantile: float | None = None,
 ) -> tuple[pl.DataFrame, pl.DataFrame]: ...
 def explain(
-    model: Any, X: Any, *, label: Any = None, base_margin: Any = None, return_std: bool = False
+    model: Any,
+    X: Any,
+    *,
+    label: Any = None,
+    base_margin: Any = None,
+    return_std: bool = False,
+    quantile: float | None = None,
 ) -> pl.DataFrame | tuple[pl.DataFrame, pl.DataFrame]:
     """A column for each of the model's input columns, then `base`; each row sums to its raw score.
 
@@ -46,6 +64,8 @@ def explain(
             the one with each row's highest raw score.
         base_margin: As in boosting's `predict_raw`. It becomes part of `base`.
         return_std: Also return the standard error of each estimate.
+        quantile: Of a model's several quantiles, the one whose prediction is explained. By default it is the
+            nearest to the median.
 
     Returns:
         A Polars frame with a row for each row of `X`. With `return_std`, that and a frame of the same shape
@@ -60,6 +80,8 @@ def explain(
     explainer = explainer_of(model)
     values = model._encode(X)
     outputs, sign = _outputs(model, X, len(values), label, base_margin)
+    if model._quantiles or quantile is not None:
+        outputs = _quantile_outputs(model, X, quantile, base_margin)
     has_margin = base_margin is not None or "base_margin" in model.trace_.details
     raw = _raw_scores(model, X, base_margin) if has_margin else None
     parts = np.zeros((len(values), values.shape[1] + 1), order="F")
@@ -173,3 +195,15 @@ def _outputs(model: Estimator, X: Any, n_rows: int, label: Any, base_margin: Any
     if len(classes) == 2:
         return np.zeros(n_rows, np.int64), 1.0 if classes.index(label) else -1.0
     return np.full(n_rows, classes.index(label)), 1.0
+
+
+def _quantile_outputs(model: Estimator, X: Any, quantile: float | None, base_margin: Any) -> Ints:
+    """The raw score that becomes each row's prediction of that quantile, once they are sorted."""
+    levels = model._quantiles
+    if not levels:
+        raise InputError("quantile chooses among a list of quantiles, but this model was fitted to none.")
+    if quantile is None:
+        quantile = min(levels, key=lambda level: abs(level - 0.5))
+    if np.ndim(quantile) or quantile not in levels:
+        raise InputError(f"quantile must be one of {listing(levels, 10)}, not {quantile!r}.")
+    return _raw_scores(model, X, base_margin).argsort(axis=1, kind="stable")[:, levels.index(quantile)]

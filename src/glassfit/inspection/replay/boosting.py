@@ -32,7 +32,7 @@ def replay(
     base_margin: Any = None,
     groups: Any = None,
 ) -> pl.DataFrame:
-    """A row for each stage, row and class; with `groups`, for each stage and group. Step 0 is the start."""
+    """A row for each stage, row and output; with `groups`, for each stage and group. Step 0 is the start."""
     forest, stages = model.model_, [step for step in steps if step]
     for step in stages:
         check_stage(forest, step)
@@ -42,6 +42,7 @@ def replay(
 
     problem = model._problem(_with_offset(model, training, base_margin), _loss_of(model))
     margin = None if problem.rows.margin is None else problem.rows.margin[rows]
+    exposure = 1.0 if problem.rows.exposure is None else problem.rows.exposure[rows, None]
     serving = _StageScorer(forest, forest.codes(training.values[rows]), len(rows), margin)
     own_codes = _training_codes(forest, problem, trained, rows)
     learning = serving if own_codes is None else _StageScorer(forest, own_codes, len(rows), margin)
@@ -54,11 +55,11 @@ def replay(
         )
         shrunken = np.zeros_like(before)
         if step:
-            y, scores = training.target[rows], trained_before if before.shape[1] > 1 else trained_before[:, 0]
+            y, scores = problem.rows.target[rows], model._shaped(trained_before)
             leaf, shrunken = serving.leaves(step)
             stage = {
-                "pseudo_residual": 0.0 - problem.loss.gradient(y, scores),
-                "hessian": problem.loss._curvature(y, scores),
+                "pseudo_residual": 0.0 - problem.loss.gradient(y, scores).reshape(before.shape) * exposure,
+                "hessian": problem.loss._curvature(y, scores).reshape(before.shape) * exposure,
                 "sampled": np.repeat(_sampled(model, step, trained)[rows], before.shape[1]),
                 "leaf": leaf,
                 "tree_output": shrunken / forest.learning_rate,
@@ -74,17 +75,17 @@ def replay(
                 "training_score": trained_before,
                 "training_leaf": learning.leaves(step)[0] if step else None,
             }
-        frames.append(_frame(step, training, rows, before.shape[1], columns))
+        frames.append(_frame(step, model, training.row_numbers[rows], columns))
     return pl.concat(frames, how="vertical_relaxed")
 
 
-def _frame(
-    step: int, training: Training, rows: Ints, n_outputs: int, columns: dict[str, Any]
-) -> pl.DataFrame:
-    numbers = np.repeat(training.row_numbers[rows], n_outputs)
+def _frame(step: int, model: Boosting, rows: Ints, columns: dict[str, Any]) -> pl.DataFrame:
+    numbers = np.repeat(rows, len(model.model_.base))
     keys: dict[str, Any] = {"step": np.full(len(numbers), step), "row": numbers}
-    if n_outputs > 1:
-        keys["class"] = training.task.labels * len(rows)
+    if model._quantiles:
+        keys["quantile"] = model._quantiles * len(rows)
+    elif len(numbers) > len(rows):
+        keys["class"] = model._task.labels * len(rows)
     return pl.DataFrame(
         keys | {name: None if cells is None else np.ravel(cells) for name, cells in columns.items()}
     )
@@ -122,7 +123,7 @@ def _loss_of(model: Boosting) -> Loss:
 
 
 def _with_offset(model: Boosting, training: Training, base_margin: Any) -> Training:
-    offset = read_offset(base_margin, training.n_table_rows, len(model.model_.base), training.rows)
+    offset = read_offset(base_margin, training.n_table_rows, training.task.loss.n_outputs, training.rows)
     if model.trace_.details.get("base_margin") != (None if offset is None else vector_digest(offset)):
         raise InputError("This is not the data that the model was fitted on: give the fit's own base_margin.")
     return replace(training, metadata=replace(training.metadata, offset=offset))

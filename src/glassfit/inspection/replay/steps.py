@@ -26,6 +26,7 @@ def replay(
     *,
     rows: Any = None,
     sample_weight: Any = None,
+    exposure: Any = None,
     **options: Any,
 ) -> pl.DataFrame:
     """What the fit computed at each of `steps` for each of `rows`. Any other data than its own is refused.
@@ -37,12 +38,13 @@ def replay(
         steps: Step numbers, as in `model.trace_.steps`. By default the first few, or with `groups` all.
         rows: Row numbers in `X`, from 0; all by default. Rows of weight zero took no part and are left out.
         sample_weight: The weights that were given to `fit`, if any.
+        exposure: The exposures that were given to `fit`, if any.
         options: For a linear model, `h`: the step of the central differences, or 0 for none. For boosting,
             `base_margin` as in `fit`, and `groups`: a label for each row.
 
     Returns:
-        A Polars frame with a row for each step and row, and for each class where a row has several scores.
-        With `groups`, a row for each stage and group. The columns depend on the family.
+        A Polars frame with a row for each step and row, and for each class or quantile where a row has
+        several scores. With `groups`, a row for each stage and group. The columns depend on the family.
 
     Examples:
         >>> import glassfit as gf
@@ -64,7 +66,7 @@ def replay(
     if steps is None:
         steps = range(model.trace_.best_step + 1) if "groups" in options else first_steps(model)
     numbers, frame = _whole_numbers(steps, "steps").tolist(), open_frame(X)
-    training = model._training_again(frame, y, sample_weight)
+    training = model._training_again(frame, y, sample_weight, exposure)
     result: pl.DataFrame = run(model, training, numbers, _positions(rows, training, frame.n_rows), **options)
     return result
 

@@ -9,7 +9,7 @@ from glassfit.engines.boosting.early_stopping import decide_stopping
 from glassfit.engines.boosting.problem import BoostingProblem
 from glassfit.engines.boosting.settings import BoostingSettings, Stopping
 from glassfit.losses.choosing import is_built_in
-from glassfit.losses.regression import Poisson
+from glassfit.losses.regression import Poisson, Quantiles, Tweedie
 from glassfit.trace.record import Choice
 
 Default = tuple[Any, str]  # a value and the reason for it
@@ -79,7 +79,7 @@ def make_plan(problem: BoostingProblem, preset: str, given: dict[str, Any], has_
     if value["derived_features"] and (stops or "derived_features" in given):
         tunable.add("derived_features")
     unused = ["validation_fraction", "n_folds", "refit"] * (has_validation or not stops)
-    unused += ["n_iter_no_change", "tol"] * (not stops) + ["vector_leaves"] * (problem.n_classes <= 2)
+    unused += ["n_iter_no_change", "tol"] * (not stops) + ["vector_leaves"] * (problem.loss.n_outputs == 1)
     return Plan(
         settings=BoostingSettings(
             **{field.name: value[field.name] for field in fields(BoostingSettings) if field.name in value}
@@ -105,12 +105,12 @@ def tree_defaults(problem: BoostingProblem, n_rows: int, given: dict[str, Any]) 
         "max_bins": (63 if n_columns > 100 and n_rows < 20_000 else 255, f"{size} and {n_columns:,} columns"),
     }
     if problem.columns.directions.any():
-        defaults["vector_leaves"] = False, "a constraint needs a tree for each class"
+        output = "class" if problem.n_classes else "quantile"
+        defaults["vector_leaves"] = False, f"a constraint needs a tree for each {output}"
     else:
-        defaults["vector_leaves"] = (
-            problem.n_classes > 2,
-            "one tree for all classes is quicker and generalises better",
-        )
+        outputs = "classes" if problem.n_classes else "quantiles"
+        reason = f"one tree for all {outputs} is quicker and generalises better"
+        defaults["vector_leaves"] = problem.loss.n_outputs > 1, reason
     if n_rows < _MIN_ROWS_TO_RANDOMISE:
         textbook = {
             "l2_regularization": 0.0,
@@ -124,7 +124,7 @@ def tree_defaults(problem: BoostingProblem, n_rows: int, given: dict[str, Any]) 
     if "max_features" not in given:
         defaults["thin_trees"] = True, "each tree sees 2.5 sqrt(n) of n features, or 35% if that is more"
     return defaults | {
-        "l2_regularization": (float(f"{1.5 * _hessian_unit(problem):.2g}"), "it steadies small leaves"),
+        "l2_regularization": (_default_l2(problem), "it steadies small leaves"),
         "subsample": (0.98, "leaving out a few rows lets trees find a way into an exactly balanced design"),
         "random_thresholds": (2, "random cuts give smoother fits"),
         "split_noise": (1.0, "each feature's gain is scaled at random, so that near ties take turns"),
@@ -134,14 +134,27 @@ def tree_defaults(problem: BoostingProblem, n_rows: int, given: dict[str, Any]) 
 
 def _leaf_rows(problem: BoostingProblem) -> int:
     """The default `min_samples_leaf`: five, or for a quantile enough to put five in its smaller tail."""
-    quantile = getattr(problem.loss, "quantile", None)
+    if isinstance(loss := problem.loss, Quantiles):
+        return round(5 / min(loss.quantiles[0], 1 - loss.quantiles[-1]))
+    quantile = getattr(loss, "quantile", None)
     return 5 if quantile is None else round(5 / min(quantile, 1 - quantile))
+
+
+def _default_l2(problem: BoostingProblem) -> float:
+    l2 = 1.5 * _hessian_unit(problem)
+    return l2 if isinstance(problem.loss, Tweedie) else float(f"{l2:.2g}")
 
 
 def _hessian_unit(problem: BoostingProblem) -> float:
     """The scale of the default L2 penalty: below 1 where the loss's hessians are small."""
-    if isinstance(problem.loss, Poisson):
-        return min(1.0, float(problem.rows.target.sum()) / max(1, int(np.count_nonzero(problem.rows.target))))
+    rows = problem.rows
+    if isinstance(problem.loss, Poisson | Tweedie):
+        totals = rows.target if rows.exposure is None else rows.target * rows.exposure
+        typical = float(totals.sum()) / max(1, int(np.count_nonzero(totals)))
+        if isinstance(problem.loss, Poisson):
+            return min(1.0, typical)
+        mean = np.exp(problem.loss.best_constant(rows.target, rows.loss_weight)[0])
+        return float(typical * mean ** (1 - problem.loss.power))
     return min(1.0, 4 / max(problem.n_classes, 1)) if is_built_in(problem.loss) else 0.0
 
 
@@ -172,6 +185,7 @@ def _schedule_defaults(problem: BoostingProblem, given: dict[str, Any], stops: b
 
 def _constant_loss(problem: BoostingProblem) -> float:
     rows, loss = problem.rows, problem.loss
-    some = rows.target[:: len(rows.target) // 10_000 + 1]
-    raw = np.tile(loss.best_constant(rows.target, rows.weight), (len(some), 1))
-    return abs(loss.mean(some, raw if loss.n_outputs > 1 else raw[:, 0]))
+    some = slice(None, None, len(rows.target) // 10_000 + 1)
+    y, exposure = rows.target[some], None if rows.exposure is None else rows.exposure[some]
+    raw = np.tile(loss.best_constant(rows.target, rows.loss_weight), (len(y), 1))
+    return abs(loss.mean(y, raw if loss.n_outputs > 1 else raw[:, 0], exposure))

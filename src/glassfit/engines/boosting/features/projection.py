@@ -22,7 +22,8 @@ def learn_projections(
 ) -> list[tuple[Projection, Floats]]:
     """For each outcome, the model's feature and the training rows' own values."""
     n_rows, levels = len(rows.target), n_levels[list(columns)]
-    share = np.full(n_rows, 1 / n_rows) if rows.weight is None else rows.weight / rows.weight.sum()
+    weight = rows.loss_weight
+    share = np.full(n_rows, 1 / n_rows) if weight is None else weight / weight.sum()
     lows, highs, centres, scales = np.zeros((4, len(columns)))
     blocks, kept_places = [], {}
     for at, column in enumerate(columns):

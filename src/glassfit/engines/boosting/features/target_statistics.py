@@ -23,7 +23,8 @@ class Statistics:
     def __init__(self, rows: Dataset, n_levels: Ints, n_classes: int, seed: int) -> None:
         self._rows, self._n_levels, self._n_classes = rows, n_levels, n_classes
         n_rows = len(rows.target)
-        self._weight = np.ones(n_rows) if rows.weight is None else rows.weight / rows.weight.mean()
+        weight = rows.loss_weight
+        self._weight = np.ones(n_rows) if weight is None else weight / weight.mean()
         self._fold = (uniforms(stream(seed, "statistics"), n_rows) * _FOLDS).astype(np.int64)
         self._last_grouping: tuple[tuple[int, ...], Ints, Ints] | None = None
 

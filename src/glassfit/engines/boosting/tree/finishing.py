@@ -1,7 +1,7 @@
 """Finishing a tree without leaving compiled code: its leaves' values, the new scores, and their loss.
 
-This is the common case of Newton steps in a small tree without constraints. `Booster` does the same
-for any other, pass by pass, from the same loops.
+This is the common case of a small tree without constraints, whose leaves follow from sums. `Booster` does
+the same for any other, pass by pass, from the same loops.
 """
 
 import numpy as np
@@ -10,7 +10,7 @@ from glassfit.engines.boosting.tree import leaves
 from glassfit.engines.boosting.tree.quantisation import larger_magnitude
 from glassfit.engines.boosting.tree.tasks import run_job, run_row_job
 from glassfit.engines.boosting.tree.workspace import SUM, UPDATE, BinnedTable, GrowerState, TreeWorkspace
-from glassfit.losses.passes import NO_PASS
+from glassfit.losses.passes import NO_PASS, log_mean_step
 from glassfit.runtime.arrays import Floats
 from glassfit.runtime.jit.compile import inline
 from glassfit.runtime.jit.vector import get, int64, put
@@ -42,7 +42,9 @@ def _fit_leaves(table: BinnedTable, space: TreeWorkspace, values: Floats, covers
     leaves.read_totals(totals[0], space.scales, space.rules, sums, covers)
     for output in range(width):
         for leaf in range(len(covers)):
-            sums[0, output, leaf] = -sums[0, output, leaf] / sums[1, output, leaf] * rules.rate
+            gradient, hessian = sums[0, output, leaf], sums[1, output, leaf]
+            step = log_mean_step(gradient, hessian, rules.power) if rules.power else -gradient / hessian
+            sums[0, output, leaf] = step * rules.rate
             values[leaf, output] = sums[0, output, leaf]
 
 

@@ -24,7 +24,7 @@ RULES = _record(
     "max_leaves max_depth min_count min_category_count constrained n_in_tree n_per_split n_thresholds "
     "packed hessian_bits count_bits sample_limit key sample_key output random_thresholds",
     "rate leaf_l2 leaf_min_hessian split_noise gradient_levels hessian_levels leaf_levels weight_scale "
-    "count_scale count_cap gradient_scale hessian_scale l2 min_hessian gain_unit",
+    "count_scale count_cap gradient_scale hessian_scale l2 min_hessian gain_unit power",
 )
 
 # A leaf's `hessian_sum` has its row count in the low bits. Its random `key` depends only on the path from

@@ -14,7 +14,7 @@ from glassfit.engines.boosting.tree.records import Record
 from glassfit.engines.boosting.tree.sampling import sample_limit
 from glassfit.losses.base import Loss
 from glassfit.losses.choosing import is_built_in
-from glassfit.losses.regression import KinkedLoss, Poisson, SquaredError
+from glassfit.losses.regression import KinkedLoss, LogMeanLoss, Poisson, SquaredError
 from glassfit.runtime.arrays import Floats, aligned
 from glassfit.runtime.hashing import stream
 from glassfit.runtime.jit.compile import inline
@@ -30,6 +30,7 @@ class BoosterSetup(NamedTuple):
     loss: Loss
     settings: BoostingSettings
     seed: int
+    mean_exposure: float | None = None
 
 
 def split_limit(settings: BoostingSettings, n_rows: int, total_weight: float) -> int:
@@ -38,10 +39,11 @@ def split_limit(settings: BoostingSettings, n_rows: int, total_weight: float) ->
     return int(max(2, min(by_size, settings.max_leaf_nodes or by_size, by_depth))) - 1
 
 
-def _hessian_unit(loss: Loss, base: Floats) -> float:
+def _hessian_unit(setup: BoosterSetup) -> float:
     """A hessian that carries the target's unit needs a floor in that unit."""
-    if isinstance(loss, Poisson):
-        return math.exp(min(base[0], 0.0))
+    if isinstance(loss := setup.loss, LogMeanLoss):
+        typical = math.exp((2 - loss.power) * setup.base[0]) * (setup.mean_exposure or 1.0)
+        return min(typical, 1.0) if isinstance(loss, Poisson) else typical
     return 1.0 if is_built_in(loss) else 1e-9
 
 
@@ -57,8 +59,8 @@ def _feature_counts(settings: BoostingSettings, n_features: int) -> tuple[int, i
 
 def make_rules(setup: BoosterSetup, n_rows: int, total_weight: float, weights: str) -> Record:
     """An array of one record. Each tree then sets its `key`, `sample_key` and `output`."""
-    features, base, loss, settings, _ = setup
-    constant_hessian = isinstance(loss, SquaredError | KinkedLoss)
+    features, _, loss, settings, _, mean_exposure = setup
+    constant_hessian = isinstance(loss, SquaredError | KinkedLoss) and mean_exposure is None
     precision = plan_precision(n_rows, total_weight, weights, constant_hessian, settings)
     n_in_tree, n_per_split = _feature_counts(settings, len(features))
     values = precision | {
@@ -75,7 +77,8 @@ def make_rules(setup: BoosterSetup, n_rows: int, total_weight: float, weights: s
         "sample_limit": sample_limit(settings.subsample),
         "rate": settings.learning_rate,
         "leaf_l2": settings.l2_regularization,
-        "leaf_min_hessian": _MIN_HESSIAN * _hessian_unit(loss, base),
+        "leaf_min_hessian": _MIN_HESSIAN * _hessian_unit(setup),
+        "power": loss.power if isinstance(loss, LogMeanLoss) else 0.0,
     }
     rules = aligned((1,), records.RULES)
     for name, value in values.items():

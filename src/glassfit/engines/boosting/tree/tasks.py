@@ -5,7 +5,7 @@ histogram of its own. For any other leaf, the picked rows are pooled and each th
 """
 
 from glassfit.engines.boosting.model import trees
-from glassfit.engines.boosting.scores import ScoreArrays
+from glassfit.engines.boosting.scores import ScoreArrays, apply_exposure
 from glassfit.engines.boosting.tree import histogram, leaves, workspace
 from glassfit.engines.boosting.tree.histogram import HistogramOutput, RowBatch
 from glassfit.engines.boosting.tree.partition import gather, pick
@@ -201,8 +201,10 @@ def _update_block(table: BinnedTable, space: TreeWorkspace, thread: int, block: 
         trees.sweep(splits, sets, rows.codes, start, stop - start, leaf_of)
     leaves.add_leaf_values(space.leaf_sums[0], leaf_of, rows.raw[space.rules[0].output :], start, stop)
     if state.loss_pass != NO_PASS:
+        y, weight, power = rows.target[start:stop], rows.loss_weight[start:stop], space.rules[0].power
         space.block_losses[block] = run_pass(
-            state.loss_pass, rows.target, rows.raw, rows.weight, rows.pairs, start, stop, own.work[thread]
+            state.loss_pass, power, y, rows.raw, weight, rows.pairs, start, own.work[thread]
         )
         if not is_validation:
+            apply_exposure(rows.pairs, rows.exposure[start:stop], start)
             update_max_abs(rows.pairs, start, stop, own.max_abs[thread])
