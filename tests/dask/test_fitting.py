@@ -40,6 +40,17 @@ def test_linear_and_kernel_fits_agree_to_rounding(estimator, target, weight):
     np.testing.assert_equal(getattr(spread, "support_", None), getattr(local, "support_", None))
 
 
+@pytest.mark.parametrize(
+    "model", [gf.LinearRegressor(loss="poisson"), gf.LinearRegressor(3.0, loss="tweedie")], ids=str
+)
+def test_other_linear_losses_agree_to_rounding(model):
+    table, y = X[["b", "count"]], np.maximum(np.asarray(TARGETS["amount"]), 0)
+    local, spread = both(model, table, y, None, HALVES)
+    np.testing.assert_allclose(spread.predict(table), local.predict(table), rtol=1e-7)
+    with pytest.raises(gf.InputError, match="zero or more, but it is not in row 800"):
+        gf.dask.fit(model, cut(table, HALVES), np.where(np.arange(len(y)) == 800, -1, y))
+
+
 def test_high_leverage_does_not_choose_the_penalty():
     rng = np.random.default_rng(34)
     values = rng.normal(size=(550, 48))

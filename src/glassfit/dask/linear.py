@@ -15,10 +15,13 @@ from glassfit.engines.linear.rows import LinearBlock, LocalRows
 from glassfit.engines.reduction import Merge, add
 from glassfit.estimators.linear.base import LinearEstimator, block_of
 from glassfit.estimators.linear.model import LinearModel
+from glassfit.estimators.objective import check_domain
 from glassfit.estimators.training import Training
+from glassfit.losses.base import Loss
 from glassfit.runtime.arrays import Flags
 from glassfit.runtime.blas import one_blas_thread
 from glassfit.tables.expansion import Expansion
+from glassfit.tables.metadata import RowMetadata
 from glassfit.tables.moments import Moments, measure
 from glassfit.tables.schema import Schema
 from glassfit.trace.record import Trace
@@ -52,16 +55,20 @@ def fit_linear(
 ) -> tuple[Training, LinearModel, Trace]:
     training, moments = table.learn(estimator, seed, partial(part_moments, table.reader.schema))
     expansion = estimator._expansion(training.schema, moments)
-    rows = PartitionedRows(table.tasks, table.hold(partial(_block, expansion)), table.n_rows)
-    return training, *estimator._solve(rows, training, expansion, moments.total)
+    blocks = table.hold(partial(_block, expansion, estimator._make_loss(training)[0], moments.mean_exposure))
+    return training, *estimator._solve(
+        PartitionedRows(table.tasks, blocks, table.n_rows), training, expansion, moments
+    )
 
 
 def part_moments(schema: Schema, part: Part) -> Moments:
     return measure(schema, part.values, part.weight)
 
 
-def _block(expansion: Expansion, part: Part) -> LinearBlock:
-    return block_of(expansion, part.values, part.target, part.weight, part.place.first_row).packed()
+def _block(expansion: Expansion, loss: Loss, mean_exposure: float, part: Part) -> LinearBlock:
+    check_domain(loss, part.target, part.rows)
+    metadata = RowMetadata(part.target, part.weight)
+    return block_of(expansion, part.values, metadata, mean_exposure, part.place.first_row).packed()
 
 
 def _sum_block(

@@ -14,6 +14,8 @@ Holdout = Literal["validation_rows", "groups", "X_val"]
 
 _EXACT_KERNEL_ROWS = 2_000
 
+LINEAR_LOSSES = ("squared_error", "poisson", "gamma", "tweedie")
+
 
 @dataclass(frozen=True)
 class Family:

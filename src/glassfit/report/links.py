@@ -30,6 +30,7 @@ _CHARTS = {
     "possible-leak": ("importance", "scores"),
     "repeated-entities": ("scores",),
     "separable-classes": ("confusion",),
+    "separable-zeros": ("coefficients",),
     "target-leak": ("importance", "scores"),
     "time-order": ("scores",),
     "too-little-data": ("target",),

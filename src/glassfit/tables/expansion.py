@@ -17,7 +17,7 @@ import numpy as np
 from glassfit.runtime.arrays import Floats, Int32s, Ints, Matrix
 from glassfit.runtime.storable import require, storable
 from glassfit.tables.columns import Column
-from glassfit.tables.moments import Moments, measure
+from glassfit.tables.moments import Moments, RowCounts, measure
 from glassfit.tables.schema import Schema
 
 NO_TERM = -1  # the code of a reference level, and of a number that is present
@@ -172,7 +172,7 @@ def plan_expansion(
     names, n_numbers = [schema.names[at] for at in sources], len(sources)
     sizes = np.array([moments.means, moments.spreads * np.sqrt(moments.present / moments.total)])[:, sources]
     means, spreads = np.where(np.abs(sizes) < _SMALLEST, 0.0, sizes).tolist()
-    common = _common_levels(moments, max_levels, max_indicators)
+    common = _common_levels(moments.rows, max_levels, max_indicators)
     coded = [at for at, column in enumerate(schema.columns) if at in common or column.has_missing]
     tables = []
     for at in coded:
@@ -204,14 +204,14 @@ def plan_expansion(
     )
 
 
-def _common_levels(moments: Moments, max_levels: int, max_indicators: int) -> dict[int, Ints]:
+def _common_levels(counts: RowCounts, max_levels: int, max_indicators: int) -> dict[int, Ints]:
     """For each category column, the levels that get their own term. The heaviest go first."""
-    floor = min(_RARE_WEIGHT, _RARE_SHARE * moments.total) * (1 - 1e-9)
+    floor = min(_RARE_WEIGHT, _RARE_SHARE * counts.total) * (1 - 1e-9)
     ranked = {}
-    for at, weights in moments.levels.items():
+    for at, weights in counts.levels.items():
         order = np.argsort(-weights, kind="stable")[:max_levels]
         ranked[at] = order[weights[order] >= floor]
-    weights = np.concatenate([[], *(moments.levels[at][levels] for at, levels in ranked.items())])
+    weights = np.concatenate([[], *(counts.levels[at][levels] for at, levels in ranked.items())])
     owners = np.repeat(list(ranked), [len(levels) for levels in ranked.values()])
     winners = owners[np.argsort(-weights, kind="stable")[:max_indicators]]
     return {at: np.sort(levels[: np.count_nonzero(winners == at)]) for at, levels in ranked.items()}

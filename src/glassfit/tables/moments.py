@@ -1,6 +1,6 @@
 """Weighted means, spreads and level weights of an encoded table, in a form that merges across its parts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
@@ -13,11 +13,27 @@ from glassfit.tables.schema import Schema
 _BLOCK_CELLS = 2**19
 
 
+def _add_levels(left: dict[int, Floats], right: dict[int, Floats]) -> dict[int, Floats]:
+    return {at: weights + right[at] for at, weights in left.items()}
+
+
+@dataclass(frozen=True)
+class RowCounts:
+    """How many rows there are, in all and in each level. A weight of 2 counts as the row twice."""
+
+    total: float
+    levels: dict[int, Floats]
+
+    def __add__(self, other: "RowCounts") -> "RowCounts":
+        return RowCounts(self.total + other.total, _add_levels(self.levels, other.levels))
+
+
 @dataclass(frozen=True)
 class Moments:
     """One entry a column, over the cells that are not missing. `a + b` describes the rows of both.
 
-    `levels` holds, for each category column by position, the weight of each level.
+    `levels` holds, for each category column by position, the weight of each level. Where exposures are
+    part of the weights, `counts` holds the `total` and `levels` without them.
     """
 
     total: float
@@ -25,6 +41,15 @@ class Moments:
     means: Floats
     spreads: Floats
     levels: dict[int, Floats]
+    counts: "RowCounts | None" = None
+
+    @property
+    def rows(self) -> "RowCounts":
+        return self.counts or RowCounts(self.total, self.levels)
+
+    @property
+    def mean_exposure(self) -> float:
+        return self.total / self.rows.total
 
     def __add__(self, other: "Moments") -> "Moments":
         present = self.present + other.present
@@ -37,7 +62,8 @@ class Moments:
             present,
             self.means + theirs * shift,
             np.hypot(within, np.sqrt(mine * theirs) * shift),
-            {at: weights + other.levels[at] for at, weights in self.levels.items()},
+            _add_levels(self.levels, other.levels),
+            self.counts and self.rows + other.rows,
         )
 
 
@@ -80,17 +106,27 @@ def _measure_block(block: Floats, weight: Floats) -> Moments:
     return Moments(total, present, means, spreads, {})
 
 
-def measure(schema: Schema, values: Matrix, weight: Floats | None = None, n_threads: int = 1) -> Moments:
+def measure(
+    schema: Schema,
+    values: Matrix,
+    weight: Floats | None = None,
+    n_threads: int = 1,
+    exposure: Floats | None = None,
+) -> Moments:
     """The moments of a schema's matrix. A weight of 2 counts as the row twice."""
-    shares, width = np.ones(len(values)) if weight is None else weight, values.shape[1]
+    copies, width = np.ones(len(values)) if weight is None else weight, values.shape[1]
+    shares = copies if exposure is None else copies * exposure
 
     def measure_block(start: int, stop: int) -> Moments:
         return _measure_block(np.ascontiguousarray(values[start:stop], np.float64), shares[start:stop])
 
     blocks = map_blocks(measure_block, len(values), max(256, _BLOCK_CELLS // width), n_threads)
-    whole = reduce(Moments.__add__, blocks)
+    counts = None if exposure is None else RowCounts(float(copies.sum()), {})
+    whole = replace(reduce(Moments.__add__, blocks), counts=counts)
     for at, column in enumerate(schema.columns):
         if column.kind == "category":
             slots = np.fmax(values[:, at], -1).astype(np.intp) + 1
             whole.levels[at] = np.bincount(slots, shares, len(column.levels) + 1)[1:].astype(np.float64)
+            if counts:
+                counts.levels[at] = np.bincount(slots, copies, len(column.levels) + 1)[1:].astype(np.float64)
     return whole

@@ -14,10 +14,12 @@ from glassfit.engines.linear.objective import Objective
 from glassfit.engines.linear.rows import LocalRows
 from glassfit.engines.linear.solvers.extended import residual_sums
 from glassfit.engines.reduction import add
-from glassfit.estimators.linear.base import block_of, terms_of
+from glassfit.estimators.linear.base import block_of, moments_of, terms_of
 from glassfit.estimators.task import Task
 from glassfit.tables.expansion import learn_expansion
 from glassfit.tables.frames import open_frame
+from glassfit.tables.metadata import RowMetadata
+from glassfit.tables.moments import measure
 from glassfit.tables.schema import learn_schema
 from tests.estimators.contract import mixed_table
 
@@ -31,8 +33,8 @@ def case(request):
     schema, values, _ = learn_schema(open_frame(table))
     weight = rng.uniform(0.5, 2, 75)
     expansion = learn_expansion(schema, values, weight)
-    block = block_of(expansion, values, rng.normal(size=75), weight).packed()
-    terms = terms_of(schema, expansion, weight.sum(), True, True)
+    block = block_of(expansion, values, RowMetadata(rng.normal(size=75), weight), 1.0).packed()
+    terms = terms_of(schema, expansion, measure(schema, values, weight), True, True)
     return block, terms, np.c_[np.ones(75), expansion.dense(values, standardize=True)]
 
 
@@ -116,6 +118,10 @@ def test_any_partition_of_the_rows_gives_the_same_model(model):
     y = np.digitize(y + np.random.default_rng(0).normal(0, 2, len(y)), [2, 5])
     expected = model.fit(table, y).model_
     training = model._training_again(table, y)
-    block = block_of(expected.expansion, training.values, training.target, None)
+    block = block_of(expected.expansion, training.values, training.metadata, 1.0)
     rows = Partitions([LocalRows(block.take(slice(a, b))) for a, b in ((0, 3), (3, 3), (3, 100), (100, 240))])
-    assert_allclose(model._solve(rows, training, expected.expansion, 240.0)[0].coef, expected.coef, rtol=1e-8)
+    assert_allclose(
+        model._solve(rows, training, expected.expansion, moments_of(training))[0].coef,
+        expected.coef,
+        rtol=1e-8,
+    )

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from glassfit.engines.linear.inference import Inference, least_squares_inference, likelihood_inference
-from glassfit.engines.linear.objective import Objective
-from glassfit.engines.linear.penalty import PenaltySearch, search_classifier, search_ridge
+from glassfit.engines.linear.objective import Objective, penalty_unit
+from glassfit.engines.linear.penalty import PenaltySearch, search_by_folds, search_ridge
 from glassfit.engines.linear.problem import LinearProblem, LinearSettings, SolverRun, make_problem
 from glassfit.engines.linear.rows import LinearRows
-from glassfit.engines.linear.separation import check_separation
+from glassfit.engines.linear.separation import check_separation, check_zeros
 from glassfit.engines.linear.solvers.descent import descend
 from glassfit.engines.linear.solvers.exact import solve_exactly
 from glassfit.engines.linear.solvers.factors import Factors, factorise, gram_of
@@ -48,10 +48,10 @@ class _SolverResult(NamedTuple):
 def fit_linear(
     rows: LinearRows, terms: Terms, loss: Loss, settings: LinearSettings
 ) -> tuple[LinearSolution, Trace]:
-    """`loss` is squared error or a log loss."""
+    """`loss` is squared error, a log loss or half a deviance."""
     with one_blas_thread():
         problem = make_problem(rows, terms, loss)
-        solve = _solve_least_squares if problem.is_least_squares else _solve_log_loss
+        solve = _solve_least_squares if problem.is_least_squares else _solve_iteratively
         descending = settings.solver == "gd"
         reference = LinearSettings(settings.alpha, seed=settings.seed, grouped=settings.grouped)
         solved = solve(problem, reference if descending else settings)
@@ -82,32 +82,33 @@ def _solve_least_squares(problem: LinearProblem, settings: LinearSettings) -> _S
     return _SolverResult(solve_exactly(problem, factors, gram, alpha, settings.watch), alpha, search, factors)
 
 
-def _solve_log_loss(problem: LinearProblem, settings: LinearSettings) -> _SolverResult:
+def _solve_iteratively(problem: LinearProblem, settings: LinearSettings) -> _SolverResult:
     terms = problem.terms
     objective = Objective(problem.rows.packed(), terms, problem.loss, settings.alpha or 0.0, terms.total)
-    search = search_classifier(problem, objective, settings) if settings.alpha is None else None
+    search = search_by_folds(problem, objective, settings) if settings.alpha is None else None
     factors = None
     if search:
         objective = replace(objective, alpha=search.alpha)
     elif not objective.alpha:
         factors = factorise(objective.rows, terms, _gram_unless_wide(problem), 0.0)
         objective = replace(objective, basis=factors.basis)
-    return _SolverResult(_minimise_log_loss(problem, objective, settings), objective.alpha, search, factors)
+    return _SolverResult(_minimise(problem, objective, settings), objective.alpha, search, factors)
 
 
-def _minimise_log_loss(problem: LinearProblem, objective: Objective, settings: LinearSettings) -> SolverRun:
-    choices = [_choose_solver(objective)] if settings.solver == "auto" else []
+def _minimise(problem: LinearProblem, objective: Objective, settings: LinearSettings) -> SolverRun:
+    choices = [_choose_solver(objective)] if settings.solver in ("auto", "exact") else []
     solver = choices[0].value if choices else settings.solver
-    rarest_share = problem.target.totals.min() / objective.total
-    start, inverse = warm_start(objective, problem.constant_fit(), rarest_share)
+    target, start, inverse = problem.target, problem.constant_fit(), None
+    if problem.has_classes:
+        start, inverse = warm_start(objective, start, target.totals.min() / objective.total)
     if inverse is not None:
         choices.append(Choice("start", "sample", "the table is long, so step 0 is the fit to a sample of it"))
     tol = _LONG_TABLE_TOLERANCE if inverse and solver == "lbfgs" else _TOLERANCES[solver]
     descent = minimise(
         objective,
         start,
-        tol=tol if settings.tol is None else settings.tol,
-        relative=settings.tol is None,
+        tol=(tol if settings.tol is None else settings.tol) * target.slope,
+        relative=settings.tol is None and problem.has_classes,
         max_iter=settings.max_iter or _MOST_STEPS[solver],
         newton=solver == "newton",
         inverse=inverse,
@@ -115,8 +116,9 @@ def _minimise_log_loss(problem: LinearProblem, objective: Objective, settings: L
     )
     parameters, steps = descent.point.parameters, len(descent.history["train_loss"]) - 1
     steepest = float(np.abs(descent.point.gradient).max())
+    flat = 1e-6 * max(target.slope, descent.point.value / target.scale)
     # A search that finds no lower point near the optimum has met the limit of the arithmetic.
-    converged = descent.stop_reason == "converged" or (descent.stop_reason == "stalled" and steepest < 1e-6)
+    converged = descent.stop_reason == "converged" or (descent.stop_reason == "stalled" and steepest < flat)
     message = (
         f"{'Newton' if solver == 'newton' else 'L-BFGS'} {'converged' if converged else 'is unfinished'} "
         f"after {steps:,} step{'s' * (steps != 1)}; the gradient's largest entry is {steepest:.2g}."
@@ -129,7 +131,9 @@ def _minimise_log_loss(problem: LinearProblem, objective: Objective, settings: L
     if not converged:
         more = "Allow more time" if descent.stop_reason == "time_limit" else "Raise max_iter"
         run.findings.append(Finding("unfinished", "warning", message, f"{more}, or use a stronger penalty."))
-    run.findings += check_separation(objective, parameters, converged)
+    run.findings += (check_separation if problem.has_classes else check_zeros)(
+        objective, parameters, converged
+    )
     return run
 
 
@@ -150,6 +154,10 @@ def _why_withheld(problem: LinearProblem, solved: _SolverResult, run: SolverRun)
         return "the penalty biases the coefficients"
     if any(finding.code == "separable-classes" for finding in run.findings):
         return "the classes are separable"
+    if any(finding.code == "separable-zeros" for finding in run.findings):
+        return "some coefficients have no finite optimum"
+    if problem.loss.link == "log":
+        return "they are not measured for this loss"
     if run.stop_reason not in ("solved", "converged") or run.details.get("gap_to_exact", 0) > 1e-6:
         return "the solver stopped short of the optimum"
     if problem.terms.total < solved.factors.rank + 0.5:
@@ -195,7 +203,8 @@ def _likely_cause(problem: LinearProblem, solved: _SolverResult, run: SolverRun)
         return "The solver did not reach the optimum."
     if not problem.terms.intercept:
         return "It has no intercept: try fit_intercept=True."
-    if solved.alpha > problem.terms.total:
+    curvature = problem.terms.total * problem.target.slope / problem.target.scale
+    if solved.alpha * penalty_unit(problem.loss, problem.terms) > curvature:
         return "The penalty leaves nothing of the coefficients: lower it."
     return "No column has a linear effect on the target: try boosting or a kernel model."
 

@@ -67,7 +67,11 @@ def _block_meat(
     block: LinearBlock, terms: Terms, parameters: Floats, scale: float, root: Floats | None
 ) -> Floats:
     """The sandwich's meat Z'WEZ, with the squared residuals in E; given `root`, that of Z @ root."""
-    weight = block.weight * ((block.target - products.scores(block, terms, parameters)[0]) / scale) ** 2
+    weight = (
+        block.weight
+        * block.unit_weight
+        * ((block.target - products.scores(block, terms, parameters)[0]) / scale) ** 2
+    )
     if root is None:
         return products.raw_gram(block, terms, weight)
     meat = np.zeros((root.shape[1], root.shape[1]))

@@ -11,11 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from glassfit.engines.linear import products
+from glassfit.engines.linear.deviance import deviance_pass
 from glassfit.engines.linear.logistic import logistic_gradient
 from glassfit.engines.linear.rows import LinearBlock, LinearRows, block_weight
 from glassfit.engines.linear.terms import Terms
 from glassfit.losses.base import Loss
-from glassfit.runtime.arrays import Floats
+from glassfit.losses.regression import LogMeanLoss
+from glassfit.runtime.arrays import Floats, read_only
 from glassfit.runtime.limits import require_memory
 
 _PIECE_CELLS = 2**16  # few enough for the scores of all classes to stay in the cache
@@ -34,7 +36,14 @@ def derivatives(
     block: LinearBlock, terms: Terms, loss: Loss, parameters: Floats
 ) -> tuple[float, Floats, Floats]:
     """The block's total loss, and each row's gradient and hessian by its raw scores, as (output, row)."""
-    raw = products.scores(block, terms, parameters)
+    return derivatives_at(block, loss, products.scores(block, terms, parameters))
+
+
+def derivatives_at(block: LinearBlock, loss: Loss, raw: Floats) -> tuple[float, Floats, Floats]:
+    if isinstance(loss, LogMeanLoss):
+        out = np.empty((3, len(block.target)))
+        deviance_pass(read_only(block.target), raw[0], loss.power, out)
+        return max(float(out[0] @ block.weight), 0.0), out[1:2], out[2:]
     out = np.empty((*raw.shape, 2))
     total = loss._evaluate(block.target, raw, block.weight, out, 0, len(block.target))
     return total, out[..., 0], out[..., 1]
@@ -44,10 +53,11 @@ def _block_gradient(block: LinearBlock, terms: Terms, loss: Loss, parameters: Fl
     if loss.link == "logit" and not block.codes.size:
         return logistic_gradient(block, terms, parameters)
     total, sums = 0.0, np.zeros_like(parameters)
-    for piece in block.pieces(max(256, _PIECE_CELLS // loss.n_outputs)):
-        value, gradients, _ = derivatives(piece, terms, loss, parameters)
-        total += value
-        sums += products.sums(piece, terms, gradients * piece.weight)
+    with np.errstate(over="ignore", invalid="ignore"):  # the line search shortens a step that overflows
+        for piece in block.pieces(max(256, _PIECE_CELLS // loss.n_outputs)):
+            value, gradients, _ = derivatives(piece, terms, loss, parameters)
+            total += value
+            sums += products.sums(piece, terms, gradients * piece.weight)
     return total, sums
 
 
@@ -62,7 +72,7 @@ def _block_pair_grams(
     """Z'CZ for each pair of outputs k >= l. C holds each row's hessian, or the product of its gradients."""
     _, gradients, hessians = derivatives(block, terms, loss, parameters)
     if loss.n_outputs == 1:
-        [curvatures] = gradients**2 if of_gradients else hessians
+        [curvatures] = gradients**2 * block.unit_weight if of_gradients else hessians
         return products.raw_gram(block, terms, curvatures * block.weight)[None]
     first, second = np.tril_indices(loss.n_outputs)
     probabilities = gradients + (block.target == np.arange(loss.n_outputs)[:, None])
@@ -94,6 +104,14 @@ def _block_pair_grams(
     return grams
 
 
+def penalty_unit(loss: Loss, terms: Terms) -> float:
+    """The factor that makes a penalty stand beside the loss of totals over the mean exposure.
+
+    The exposure's unit then changes no predicted total.
+    """
+    return float(terms.mean_exposure ** (loss.power - 2)) if isinstance(loss, LogMeanLoss) else 1.0
+
+
 @dataclass(frozen=True, eq=False)
 class Objective:
     """`total` is the weight by which the rows' sum is divided. `basis` spans the allowed directions."""
@@ -108,7 +126,8 @@ class Objective:
     @cached_property
     def ridge(self) -> Floats:
         """The penalty's second derivatives. It is that of the whole table, also on a part of the rows."""
-        return self.loss.report_factor * self.alpha / self.terms.total * self.terms.penalty_roots**2
+        alpha = self.alpha * penalty_unit(self.loss, self.terms)
+        return self.loss.report_factor * alpha / self.terms.total * self.terms.penalty_roots**2
 
     def on(self, rows: LinearRows) -> "Objective":
         """An estimate of this objective from some of its rows."""

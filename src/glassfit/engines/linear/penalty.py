@@ -1,6 +1,6 @@
 """Choosing alpha by cross-validation inside the training rows.
 
-For ridge one eigendecomposition gives every candidate's leave-one-out error. A classifier walks along
+For ridge one eigendecomposition gives every candidate's leave-one-out error. Any other loss walks along
 the candidates on held-out folds, starting each fit from its neighbour's.
 """
 
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from glassfit.engines.linear import products
-from glassfit.engines.linear.objective import Objective
+from glassfit.engines.linear.objective import Objective, penalty_unit
 from glassfit.engines.linear.problem import LinearProblem, LinearSettings
 from glassfit.engines.linear.rows import LinearBlock, LinearRows, block_weight, draws, sample
 from glassfit.engines.linear.solvers.factors import gram_of, qr_factor
@@ -100,7 +100,7 @@ def _left_out(block: LinearBlock, path: _RidgePath) -> Iterator[tuple[Floats, Fl
         along = products.scores(piece, terms, path.directions)
         residuals = (piece.target - path.centre) / path.scale - coef @ along
         leverages = path.inverses @ np.square(along, out=along) + terms.intercept / terms.total
-        leverages *= np.minimum(piece.weight, 1.0)
+        leverages *= np.minimum(piece.weight, piece.unit_weight)
         yield (residuals / np.maximum(1 - leverages, 1e-12)) ** 2, leverages, piece.weight
 
 
@@ -164,17 +164,22 @@ def _group_errors(problem: LinearProblem, gram: Floats | None, alphas: Floats, c
 class _PenaltyFold:
     """One split of the rows, which remembers its fits as starting points for the next."""
 
-    def __init__(self, objective: Objective, kept: LinearRows, held: LinearRows, start: Floats) -> None:
+    def __init__(
+        self, objective: Objective, kept: LinearRows, held: LinearRows, problem: LinearProblem
+    ) -> None:
         self.weight = held.total(block_weight)
         self._kept, self._held = objective.on(kept), replace(objective, rows=held, total=1.0)
-        self._start = start
+        self._start, self._problem = problem.constant_fit(), problem
         self._fits: dict[int, tuple[Floats, Inverse | None]] = {}
 
     def loss(self, power: int, alpha: float) -> float:
         near = min(self._fits, key=lambda other: abs(other - power), default=power)
         start, inverse = self._fits.get(near, (self._start, None))
         objective = replace(self._kept, alpha=alpha * self._kept.terms.total / self._kept.total)
-        descent = minimise(objective, start, tol=0.03 / self._kept.total**0.75, max_iter=60, inverse=inverse)
+        tol = 0.03 / self._kept.total**0.75 * self._problem.target.slope
+        descent = minimise(
+            objective, start, tol=tol, max_iter=60, relative=self._problem.has_classes, inverse=inverse
+        )
         self._fits[power] = descent.point.parameters, descent.inverse
         return self._held.at(descent.point.parameters).loss
 
@@ -182,32 +187,34 @@ class _PenaltyFold:
 def _folds(problem: LinearProblem, objective: Objective, seed: int) -> list[_PenaltyFold]:
     """As many of the folds as it takes to hold out enough rows. A class of few rows is never held out."""
     rows, key = sample(objective.rows, _MOST_SEARCH_ROWS, "search"), stream(seed, "folds")
-    folds, held_out, common = [], 0, problem.target.totals >= _FOLDS
+    folds, held_out, common = [], 0, problem.target.totals >= _FOLDS if problem.has_classes else None
     for fold in range(_FOLDS):
         held = rows.where(_is_held_out, key, fold, common, True)
         if 0 < held.n_rows < rows.n_rows:
             kept = rows.where(_is_held_out, key, fold, common, False)
-            folds.append(_PenaltyFold(objective, kept, held, problem.constant_fit()))
-            held_out += held.n_rows
+            folds.append(_PenaltyFold(objective, kept, held, problem))
+            held_out += held.n_rows * problem.has_classes  # rare, large amounts need every fold
         if held_out >= _ENOUGH_HELD_OUT or (len(folds) >= 2 and held_out >= _ENOUGH_HELD_OUT / 4):
             break
     return folds
 
 
-def search_classifier(
-    problem: LinearProblem, objective: Objective, settings: LinearSettings
-) -> PenaltySearch:
-    """Walk downhill from alpha = 4 in strides, then take the lowest point of a parabola through the best."""
+def search_by_folds(problem: LinearProblem, objective: Objective, settings: LinearSettings) -> PenaltySearch:
+    """Walk downhill in strides, then take the lowest point of a parabola through the best.
+
+    The walk starts at 4 times the dispersion: a prior under which a coefficient is about a half.
+    """
     folds = _folds(problem, objective, settings.seed)
+    unit = problem.target.dispersion / penalty_unit(problem.loss, problem.terms) or 1.0
     if not folds:
-        return PenaltySearch(1.0, "default, as there are too few rows to hold any out", [], [])
+        return PenaltySearch(unit, "default, as there are too few rows to hold any out", [], [])
     losses: dict[int, float] = {}
 
     def loss(power: int) -> float:
         if power not in losses:
             report("Choosing the penalty", len(losses), len(losses) + 2)
             with watching(None), time_limit(time_left() / 4):  # the fit itself needs most of the time
-                total = sum(fold.loss(power, _STRIDE**power) for fold in folds)
+                total = sum(fold.loss(power, unit * _STRIDE**power) for fold in folds)
             losses[power] = total / sum(fold.weight for fold in folds)
         return losses[power]
 
@@ -220,7 +227,7 @@ def search_classifier(
         shift = (below - above) / (2 * (below + above) or 1.0)
     method = f"{len(folds)} of {_FOLDS} held-out folds" + (" of whole groups" if settings.grouped else "")
     powers = sorted(losses)
-    alpha = float(f"{_STRIDE ** (best + shift):.2g}")
+    alpha = float(f"{unit * _STRIDE ** (best + shift):.2g}")
     return PenaltySearch(
-        alpha, method, [_STRIDE**power for power in powers], [losses[power] for power in powers]
+        alpha, method, [unit * _STRIDE**power for power in powers], [losses[power] for power in powers]
     )

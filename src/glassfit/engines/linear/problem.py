@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from glassfit.engines.linear.objective import derivatives_at
 from glassfit.engines.linear.rows import LinearBlock, LinearRows
 from glassfit.engines.linear.terms import Terms
 from glassfit.losses.base import Loss
-from glassfit.losses.regression import SquaredError
+from glassfit.losses.regression import LogMeanLoss, SquaredError
 from glassfit.runtime.arrays import Floats
 from glassfit.trace.finding import Finding
 from glassfit.trace.record import Choice
@@ -38,12 +39,17 @@ class LinearSettings:
 
 
 class TargetSummary(NamedTuple):
-    """The best constant raw score and its loss, a unit for raw scores, and each class's weight."""
+    """The best constant raw score and its loss, a unit for raw scores, and each class's weight.
+
+    `slope` is a unit for the objective's gradient, and `dispersion` one for a row's loss.
+    """
 
     constant: Floats
     constant_loss: float
     scale: float
     totals: Floats
+    slope: float = 1.0
+    dispersion: float = 1.0
 
 
 class LinearProblem(NamedTuple):
@@ -57,6 +63,10 @@ class LinearProblem(NamedTuple):
     @property
     def is_least_squares(self) -> bool:
         return isinstance(self.loss, SquaredError)
+
+    @property
+    def has_classes(self) -> bool:
+        return bool(len(self.target.totals))
 
     def constant_fit(self) -> Floats:
         """The parameters of the best model that uses no term."""
@@ -105,15 +115,30 @@ def _block_squares(block: LinearBlock, mean: float, unit: float) -> float:
     return float(((block.target - mean) / unit) ** 2 @ block.weight)
 
 
+def _block_constant_loss(block: LinearBlock, loss: Loss, constant: float) -> float:
+    return derivatives_at(block, loss, np.full((1, len(block.target)), constant))[0]
+
+
+def _summarise_numbers(rows: LinearRows, terms: Terms, loss: Loss) -> TargetSummary:
+    total, low, high = rows.total(_block_range, merge=_merge_ranges)
+    mean, unit = min(max(total / terms.total, low), high), high - low or 1.0
+    spread = unit * (rows.total(_block_squares, mean, unit) / terms.total) ** 0.5
+    if not isinstance(loss, LogMeanLoss):
+        scale = spread or abs(mean) or 1.0
+        return TargetSummary(np.array([mean]), spread * spread, scale, np.empty(0), scale)
+    constant, slope = loss.best_constant(np.array([mean])), mean ** (2 - loss.power)
+    constant_loss = rows.total(_block_constant_loss, loss, constant[0]) / terms.total if spread else 0.0
+    return TargetSummary(constant, constant_loss, 1.0, np.empty(0), slope, (spread / mean) ** 2 * slope)
+
+
+def _summarise_classes(rows: LinearRows, loss: Loss) -> TargetSummary:
+    totals = rows.total(block_class_totals, max(2, loss.n_outputs))
+    logs = np.log(totals / totals.sum())
+    constant = np.diff(logs) if loss.n_outputs == 1 else logs - logs.mean()
+    return TargetSummary(constant, float(-totals @ logs / totals.sum()), 1.0, totals)
+
+
 def make_problem(rows: LinearRows, terms: Terms, loss: Loss) -> LinearProblem:
-    if isinstance(loss, SquaredError):
-        total, low, high = rows.total(_block_range, merge=_merge_ranges)
-        mean, unit = min(max(total / terms.total, low), high), high - low or 1.0
-        spread = unit * (rows.total(_block_squares, mean, unit) / terms.total) ** 0.5
-        target = TargetSummary(np.array([mean]), spread * spread, spread or abs(mean) or 1.0, np.empty(0))
-    else:
-        totals = rows.total(block_class_totals, max(2, loss.n_outputs))
-        logs = np.log(totals / totals.sum())
-        constant = np.diff(logs) if loss.n_outputs == 1 else logs - logs.mean()
-        target = TargetSummary(constant, float(-totals @ logs / totals.sum()), 1.0, totals)
+    classifies = loss.link in ("logit", "softmax")
+    target = _summarise_classes(rows, loss) if classifies else _summarise_numbers(rows, terms, loss)
     return LinearProblem(rows, terms, loss, target)

@@ -14,6 +14,7 @@ from glassfit.runtime.arrays import Flags, Floats, Int32s, Ints, Matrix, read_on
 from glassfit.runtime.hashing import stream, uniforms
 
 NO_GROUPS: Ints = np.empty(0, np.int64)
+NO_EXPOSURE: Floats = np.empty(0)
 
 _BLOCK_CELLS = 2**19
 _FEWEST_ROWS, _MOST_ROWS = 512, 2**14
@@ -25,7 +26,8 @@ class LinearBlock(NamedTuple):
     `codes` is the sparse form of the one-hot terms: for each column, the term that is 1, or -1 for none.
 
     `first_row` is the block's place in the whole table. `groups`, unless empty, numbers from 0 the
-    groups of rows that must be held out together.
+    groups of rows that must be held out together. `exposure`, unless empty, is each row's as a share of
+    the mean. It is a factor of `weight`, and the other factor counts rows.
     """
 
     numbers: Matrix
@@ -34,13 +36,18 @@ class LinearBlock(NamedTuple):
     weight: Floats
     first_row: int = 0
     groups: Ints = NO_GROUPS
+    exposure: Floats = NO_EXPOSURE
+
+    @property
+    def unit_weight(self) -> Floats | float:
+        """What one copy of each row weighs."""
+        return self.exposure if len(self.exposure) else 1.0
 
     def take(self, rows: slice | Ints | Flags) -> "LinearBlock":
         first = self.first_row + (rows.start if isinstance(rows, slice) else 0)
-        groups = self.groups[rows] if len(self.groups) else self.groups
-        return LinearBlock(
-            self.numbers[rows], self.codes[rows], self.target[rows], self.weight[rows], first, groups
-        )
+        groups, exposure = (part[rows] if len(part) else part for part in (self.groups, self.exposure))
+        own = self.numbers[rows], self.codes[rows], self.target[rows], self.weight[rows]
+        return LinearBlock(*own, first, groups, exposure)  # type: ignore[arg-type]
 
     def packed(self) -> "LinearBlock":
         """In the one layout for which the loops are compiled. Copies only what is not in it already."""

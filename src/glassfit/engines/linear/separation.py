@@ -1,4 +1,7 @@
-"""Separation: classes that some score divides without a mistake, so that log loss has no lowest point."""
+"""Separation: classes that some score divides without a mistake, so that log loss has no lowest point.
+
+Under a log link the same happens to rows that hold only zeros, whose mean the terms can take to zero.
+"""
 
 from dataclasses import replace
 
@@ -50,6 +53,21 @@ def _diverging_terms(objective: Objective, parameters: Floats) -> Flags:
     step = objective.project(inverse_hessian(objective, parameters)(objective.at(parameters).gradient))
     moves = np.abs(step).max(axis=0)
     return np.append(False, moves[1:] > max(0.01, 0.05 * moves[1:].max(initial=0.0)))
+
+
+def check_zeros(objective: Objective, parameters: Floats, converged: bool) -> list[Finding]:
+    if objective.alpha or not converged or hessian_cost(objective) == np.inf:
+        return []
+    names, columns = objective.terms.named(_diverging_terms(objective, parameters))
+    message = (
+        f"Some training rows whose target is always zero are set apart by {listing(names)}. With no penalty, "
+        f"only the stopping rule keeps the coefficients finite, so their size means little, and such rows "
+        f"are predicted a mean of nearly zero."
+    )
+    remedy = "Merge the level with another, or use a penalty, such as alpha='auto'."
+    return (
+        [Finding("separable-zeros", "warning", message, remedy, columns, {"terms": names})] if names else []
+    )
 
 
 def check_separation(objective: Objective, parameters: Floats, converged: bool) -> list[Finding]:

@@ -20,6 +20,7 @@ class Terms:
 
     `precisions` are the relative rounding errors of the types that the numbers came in.
     `standardize` says whether the penalty applies in working units or in the user's.
+    `mean_exposure` is the unit in which the rows' exposures are weighed, so that `total` still counts rows.
     """
 
     names: tuple[str, ...]
@@ -33,6 +34,7 @@ class Terms:
     total: float
     intercept: bool
     standardize: bool
+    mean_exposure: float = 1.0
 
     @property
     def size(self) -> int:

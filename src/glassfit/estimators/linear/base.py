@@ -13,13 +13,16 @@ from glassfit.engines.linear.terms import Terms
 from glassfit.estimators.base import Estimator
 from glassfit.estimators.families import LINEAR
 from glassfit.estimators.linear.model import LinearModel
+from glassfit.estimators.objective import check_domain
 from glassfit.estimators.parameters import AUTO, BOOLEAN, NON_NEGATIVE, NONE, POSITIVE, Rule, whole
 from glassfit.estimators.training import Training
+from glassfit.losses.base import Loss
 from glassfit.runtime.arrays import Floats, Matrix
 from glassfit.runtime.errors import FitWarning, InputError, warn
 from glassfit.runtime.storable import require
 from glassfit.runtime.threads import thread_count
 from glassfit.tables.expansion import FIRST_LEVEL_SLOT, NO_TERM, Expansion, plan_expansion
+from glassfit.tables.metadata import RowMetadata
 from glassfit.tables.moments import Moments, measure
 from glassfit.tables.schema import Schema
 from glassfit.trace.record import Choice, Trace
@@ -31,16 +34,28 @@ if TYPE_CHECKING:
 _GRAM_INDICATORS, _SPARSE_INDICATORS = 1000, 20_000
 
 
+def moments_of(training: Training) -> Moments:
+    metadata = training.metadata
+    return measure(training.schema, training.values, metadata.weight, training.n_threads, metadata.exposure)
+
+
 def block_of(
-    expansion: Expansion, values: Matrix, target: Floats, weight: Floats | None, first_row: int = 0
+    expansion: Expansion, values: Matrix, metadata: RowMetadata, mean_exposure: float, first_row: int = 0
 ) -> LinearBlock:
     """Training rows as the engine takes them."""
     codes = np.maximum(expansion.codes(values), NO_TERM)
-    weight = np.ones(len(values)) if weight is None else weight
-    return LinearBlock(expansion.numbers(values), codes, target, weight, first_row)
+    block = LinearBlock(expansion.numbers(values), codes, metadata.target, metadata.weights, first_row)
+    if metadata.exposure is None:
+        return block
+    shares = metadata.exposure / mean_exposure
+    return block._replace(
+        target=block.target / metadata.exposure, weight=block.weight * shares, exposure=shares
+    )
 
 
-def terms_of(schema: Schema, expansion: Expansion, total: float, intercept: bool, standardize: bool) -> Terms:
+def terms_of(
+    schema: Schema, expansion: Expansion, moments: Moments, intercept: bool, standardize: bool
+) -> Terms:
     sources = [schema.columns[at] for at in expansion.sources]
     precisions = np.array([column.precision for column in sources], np.float64)
     precisions[expansion.n_numbers :] = 0.0
@@ -53,9 +68,10 @@ def terms_of(schema: Schema, expansion: Expansion, total: float, intercept: bool
         expansion.means * intercept,
         expansion.scales,
         precisions,
-        total,
+        moments.rows.total,
         intercept,
         standardize,
+        moments.mean_exposure,
     )
 
 
@@ -124,11 +140,22 @@ class LinearEstimator(Estimator):
             groups = None
         if groups is not None and not groups.any():
             raise InputError("groups has only one group, so none can be held out to choose alpha.")
-        moments = measure(training.schema, training.values, training.weight, training.n_threads)
+        if training.task.is_regression:
+            check_domain(self._make_loss(training)[0], training.target, training.rows)
+        moments = moments_of(training)
         expansion = self._expansion(training.schema, moments)
-        block = block_of(expansion, training.values, training.target, training.weight)
+        block = block_of(expansion, training.values, training.metadata, moments.mean_exposure)
         rows = LocalRows(block._replace(groups=NO_GROUPS if groups is None else groups), training.n_threads)
-        return self._solve(rows, training, expansion, moments.total, groups is not None)
+        return self._solve(rows, training, expansion, moments, groups is not None)
+
+    def _make_loss(self, training: Training) -> tuple[Loss, tuple[Choice, ...]]:
+        return training.task.loss, ()
+
+    @property
+    def _loss(self) -> Loss:
+        """The loss that the fit minimised."""
+        loss: Loss = self.trace_.details.get("loss", self._task.loss)
+        return loss
 
     def _expansion(self, schema: Schema, moments: Moments) -> Expansion:
         """Without a penalty each category needs a reference level; with one, all levels shrink alike."""
@@ -144,18 +171,26 @@ class LinearEstimator(Estimator):
         )
 
     def _solve(
-        self, rows: LinearRows, training: Training, expansion: Expansion, total: float, grouped: bool = False
+        self,
+        rows: LinearRows,
+        training: Training,
+        expansion: Expansion,
+        moments: Moments,
+        grouped: bool = False,
     ) -> tuple[LinearModel, Trace]:
         """Of `training` this reads only the schema, the classes and the seed."""
         intercept = bool(self.fit_intercept)
-        terms = terms_of(training.schema, expansion, total, intercept, bool(self.standardize))
+        terms = terms_of(training.schema, expansion, moments, intercept, bool(self.standardize))
         settings = settings_of(self._parameters(), self._penalty(), training.seed, grouped)
-        solution, trace = fit_linear(rows, terms, training.task.loss, settings)
+        loss, choices = self._make_loss(training)
+        solution, trace = fit_linear(rows, terms, loss, settings)
+        if loss.name != training.task.loss.name:
+            trace = replace(trace, details=trace.details | {"loss": loss})
         coefficients, alpha, inference, withheld = solution
         if inference is not None and getattr(self, "class_weight", None) is not None:
             inference, withheld = None, "class weights are not counts of rows"
         coef, intercepts = coefficients[:, 1:].T.copy(), coefficients[:, 0].copy()
-        trace = replace(trace, choices=(*_pooling(training.schema, expansion), *trace.choices))
+        trace = replace(trace, choices=(*choices, *_pooling(training.schema, expansion), *trace.choices))
         return LinearModel(expansion, coef, intercepts, intercept, alpha, inference, withheld), trace
 
     def _unused_parameters(self) -> dict[str, str]:
@@ -164,14 +199,19 @@ class LinearEstimator(Estimator):
             unused |= dict.fromkeys(("learning_rate", "batch_size"), "unless solver='gd'")
             if self._penalty() == 0:
                 unused["standardize"] = "without a penalty, unless solver='gd'"
-        if self.solver == "exact":
+        if self._is_direct():
             unused |= dict.fromkeys(("max_iter", "tol"), "on the exact solver")
         return unused
+
+    def _is_direct(self) -> bool:
+        """Whether the solver takes no steps that `max_iter` or `tol` could end."""
+        return False
 
     def _check_state(self) -> None:
         require(isinstance(self.model_, LinearModel), "the estimator holds a linear model")
         self.model_.expansion.check(self.schema_)
-        require(self.model_.n_outputs == self._task.loss.n_outputs, "each class has its coefficients")
+        require(isinstance(self._loss, Loss), "the trace holds a loss")
+        require(self.model_.n_outputs == self._loss.n_outputs, "each class has its coefficients")
 
     def predict_raw(self, X: Any) -> Floats:
         values = self._encode(X)

@@ -1,15 +1,25 @@
-"""Least squares, ridge, logistic and softmax regression."""
+"""Least squares, generalised linear models, and logistic and softmax regression."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
-from glassfit.estimators.base import Classifier, Regressor
+from sklearn.metrics import r2_score
+
+from glassfit.estimators.base import Classifier, Regressor, totals
+from glassfit.estimators.families import LINEAR_LOSSES
 from glassfit.estimators.linear.base import LinearEstimator
+from glassfit.estimators.objective import LOSS_RULES, make_loss, unused_loss_parameters
 from glassfit.estimators.parameters import AUTO, NON_NEGATIVE, NONE, POSITIVE, Rule, one_of
-from glassfit.losses.links import class_probabilities
+from glassfit.estimators.training import Training
+from glassfit.losses.base import Loss
+from glassfit.losses.links import INVERSE_LINKS, class_probabilities
+from glassfit.losses.regression import SquaredError
 from glassfit.runtime.arrays import Floats
+from glassfit.runtime.errors import InputError
 from glassfit.runtime.storable import storable
 from glassfit.runtime.threads import thread_count
+from glassfit.tables.frames import warn_of_misalignment
+from glassfit.trace.record import Choice
 
 if TYPE_CHECKING:
     import polars as pl
@@ -21,9 +31,15 @@ _INFINITY = Rule("infinity", lambda value: isinstance(value, float) and value ==
 class LinearRegressor(LinearEstimator, Regressor):
     """Minimises the weighted sum of squared errors plus `alpha` times the squared coefficients.
 
+    Another `loss` puts its deviance in the place of the squared errors, and predicts e to the raw score.
+
     Args:
-        alpha: The ridge penalty; 0 is least squares, and "auto" chooses by cross-validation.
-        solver: "exact", or "gd" for gradient descent from zero.
+        alpha: The ridge penalty; 0 is none, and "auto" chooses by cross-validation.
+        loss: "squared_error", "poisson" for counts, "gamma" for positive amounts, or "tweedie" for amounts
+            that are often zero.
+        power: The Tweedie loss's power, from 1 (Poisson) to 2 (gamma).
+        solver: "exact" finds the optimum: directly for least squares, else by Newton's method or L-BFGS.
+            "gd" is gradient descent from zero, for least squares.
         fit_intercept: Whether there is an intercept. It is never penalised.
         standardize: Whether the penalty and gradient descent see number columns with a standard deviation of
             1. `coef_` is in the table's units either way.
@@ -32,15 +48,17 @@ class LinearRegressor(LinearEstimator, Regressor):
         max_categories: The most levels of one column that get their own term; the rest share one.
         learning_rate: The rate of gradient descent; "auto" takes it from the curvature of the loss.
         batch_size: The most rows in one update of gradient descent; `None` is all.
-        max_iter: The most epochs of gradient descent; `None` allows about 10,000 updates.
+        max_iter: The most steps of Newton or L-BFGS, or epochs of gradient descent, where `None` allows about
+            10,000 updates.
         tol: Gradient descent stops once the gradient has shrunk by this factor. `None` goes on until only
-            rounding is left (with batches, to 1e-4), and 0 takes every step.
+            rounding is left (with batches, to 1e-4), and 0 takes every step. Newton and L-BFGS stop when no
+            entry of the mean gradient, in standard units, is above it.
         n_jobs: Threads: -1 is every core, and `None` is one. The model is the same for any number.
         random_state: Seeds the order of the batches; `None` draws a seed, which the trace records.
 
     Attributes:
         coef_: One coefficient a term, in the table's units.
-        intercept_: The prediction where every term is zero.
+        intercept_: The raw score where every term is zero.
         feature_importances_: Each column's share of how much the columns move the score.
         term_names_: What each entry of `coef_` multiplies.
         alpha_: The penalty that was used.
@@ -56,12 +74,18 @@ class LinearRegressor(LinearEstimator, Regressor):
         ([2.0], 1.0)
     """
 
-    _rules = LinearEstimator._rules | {"solver": one_of("exact", "gd")}
+    _rules = (
+        LinearEstimator._rules
+        | LOSS_RULES
+        | {"loss": one_of(*LINEAR_LOSSES), "solver": one_of("exact", "gd")}
+    )
 
     def __init__(
         self,
         alpha: float | str = 0.0,
         *,
+        loss: str = "squared_error",
+        power: float = 1.5,
         solver: str = "exact",
         fit_intercept: bool = True,
         standardize: bool = True,
@@ -76,10 +100,70 @@ class LinearRegressor(LinearEstimator, Regressor):
     ) -> None:
         self._keep_parameters(locals())
 
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, exposure: Any = None
+    ) -> Self:
+        """Fit the coefficients.
+
+        Args:
+            X: The rows: an array, or a pandas, Polars or Arrow table.
+            y: The target of each row.
+            sample_weight: A frequency for each row: 2 means the row twice, and 0 drops it.
+            groups: A label for each row. With `alpha="auto"`, rows with the same label are held out together.
+            exposure: How much of each row was observed, such as years insured. `y` is then a total, and the
+                model fits `y / exposure`, weighted by the exposure.
+
+        Returns:
+            The estimator itself, fitted.
+        """
+        return self._fit(X, y, sample_weight, groups=groups, exposure=exposure)
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        if self.solver == "gd" and self.loss != SquaredError.name:
+            raise InputError(f"solver='gd' is for squared error, not loss={self.loss!r}. Leave it out.")
+
+    def _make_loss(self, training: Training) -> tuple[Loss, tuple[Choice, ...]]:
+        return make_loss({"quantile": None} | self._parameters(), training)
+
+    def _is_direct(self) -> bool:
+        return bool(self.solver == "exact" and self.loss == SquaredError.name)
+
+    def _unused_parameters(self) -> dict[str, str]:
+        unused = unused_loss_parameters({"quantile": None} | self._parameters())
+        return super()._unused_parameters() | {name: why for name, why in unused.items() if name == "power"}
+
+    def predict(self, X: Any, *, exposure: Any = None) -> Floats:
+        """Predict the target.
+
+        Args:
+            X: New rows. Columns are matched by name, or without names by position.
+            exposure: Each row's exposure. Without it, the prediction is the rate for one unit.
+
+        Returns:
+            One prediction a row, in the target's units.
+        """
+        return totals(INVERSE_LINKS[self._link](self.predict_raw(X)), X, exposure)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, exposure: Any = None) -> float:
+        """scikit-learn's default score.
+
+        Args:
+            X: The rows to predict.
+            y: Their true targets.
+            sample_weight: A weight for each row.
+            exposure: Each row's exposure, by which its predicted rate is multiplied.
+
+        Returns:
+            R squared.
+        """
+        warn_of_misalignment(X, y=y, sample_weight=sample_weight)
+        return float(r2_score(y, self.predict(X, exposure=exposure), sample_weight=sample_weight))
+
     def predict_interval(self, X: Any, level: float = 0.95) -> "pl.DataFrame":
         """An interval for each row's target, if the noise is normal with one variance.
 
-        It is refused where `summary` withholds standard errors, as under a penalty.
+        It is for least squares, and is refused where `summary` withholds standard errors, as under a penalty.
 
         Args:
             X: New rows. Columns are matched by name, or without names by position.
@@ -90,6 +174,11 @@ class LinearRegressor(LinearEstimator, Regressor):
         """
         from glassfit.estimators.linear.summary import prediction_intervals
 
+        if self._loss.name != SquaredError.name or self._has_exposure:
+            raise InputError(
+                "predict_interval is for least squares without an exposure. Use glassfit.fit, whose "
+                "intervals come from held-out rows and suit any model."
+            )
         values = self._encode(X)
         return prediction_intervals(self.model_, values, level, thread_count(self.n_jobs))
 
@@ -100,7 +189,7 @@ class LinearRegressor(LinearEstimator, Regressor):
 
     @property
     def intercept_(self) -> float:
-        """The prediction where every term is zero."""
+        """The raw score where every term is zero."""
         return float(self.model_.intercept[0])
 
 

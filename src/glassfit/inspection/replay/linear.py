@@ -16,14 +16,13 @@ from glassfit.engines.linear.objective import Objective
 from glassfit.engines.linear.rows import LinearBlock, LocalRows
 from glassfit.engines.linear.solvers.descent import Batches, on_batch
 from glassfit.engines.linear.terms import Terms
-from glassfit.estimators.linear.base import LinearEstimator, block_of, settings_of, terms_of
+from glassfit.estimators.linear.base import LinearEstimator, block_of, moments_of, settings_of, terms_of
 from glassfit.estimators.parameters import NON_NEGATIVE
 from glassfit.estimators.training import Training
 from glassfit.runtime.arrays import Floats, Ints
 from glassfit.runtime.blas import one_blas_thread
 from glassfit.runtime.errors import InputError
 from glassfit.runtime.limits import require_memory
-from glassfit.tables.moments import measure
 
 _MOST_CHECKED = 256  # each parameter's check is two passes over the rows
 
@@ -45,7 +44,7 @@ def replay(
     all_rows, terms, states = _solve_again(
         model, training, {*steps, *(min(step + 1, last) for step in steps)}
     )
-    objective = Objective(all_rows, terms, training.task.loss, model.alpha_, terms.total)
+    objective = Objective(all_rows, terms, model._loss, model.alpha_, terms.total)
     batches = Batches(all_rows.n_rows, trace.details.get("batch_size", all_rows.n_rows), training.seed)
     units = "original" if trace.solver == "gd" and not terms.standardize else "standardized"
 
@@ -60,6 +59,8 @@ def replay(
             columns |= {"epoch": np.full(len(rows), epoch), "in_batch": np.isin(rows, batch)}
         if training.weight is not None:
             columns["weight"] = training.weight[rows]
+        if training.metadata.exposure is not None:
+            columns["exposure"] = training.metadata.exposure[rows]
         with one_blas_thread(), np.errstate(all="ignore"):
             by_row = _by_row(all_rows.whole.take(rows).packed(), objective, states[step])
             following = states[step + 1] if step < last else None
@@ -85,7 +86,8 @@ def _solve_again(
     model: LinearEstimator, training: Training, wanted: set[int]
 ) -> tuple[LocalRows, Terms, dict[int, Floats]]:
     """The solver's rows, its scaling of the terms, and its parameters at the wanted steps."""
-    block = block_of(model.model_.expansion, training.values, training.target, training.weight)
+    moments, expansion = moments_of(training), model.model_.expansion
+    block = block_of(expansion, training.values, training.metadata, moments.mean_exposure)
     rows = LocalRows(block, training.n_threads).packed()
     given, states, units = model.trace_.settings, {}, []
 
@@ -96,13 +98,10 @@ def _solve_again(
         if len(states) == len(wanted):
             raise _StopSolver
 
-    total = measure(training.schema, training.values, training.weight, training.n_threads).total
-    terms = terms_of(
-        training.schema, model.model_.expansion, total, given["fit_intercept"], given["standardize"]
-    )
+    terms = terms_of(training.schema, expansion, moments, given["fit_intercept"], given["standardize"])
     settings = replace(settings_of(given, model.alpha_, training.seed), watch=watch)
     with contextlib.suppress(_StopSolver):
-        fit_linear(rows, terms, training.task.loss, settings)
+        fit_linear(rows, terms, model._loss, settings)
         raise InputError(
             f"Rounding differs from where the model was fitted: here it ends before step {max(wanted)}."
         )
@@ -110,7 +109,10 @@ def _solve_again(
 
 
 def _by_row(block: LinearBlock, objective: Objective, parameters: Floats) -> list[dict[str, Floats]]:
-    """For each output. The error is prediction less target; for a class, probability less 0 or 1."""
+    """For each output. The error is prediction less target; for a class, probability less 0 or 1.
+
+    With an exposure, both are rates.
+    """
     raw, loss = products.scores(block, objective.terms, parameters), objective.loss
     if loss.link == "identity":
         return [{"target": block.target, "prediction": raw[0], "error": raw[0] - block.target}]

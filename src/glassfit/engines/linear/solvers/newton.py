@@ -139,7 +139,8 @@ def _line_search(objective: Objective, point: Point, direction: Floats) -> tuple
     """Backtracking line search. Near the optimum, rounding hides the loss's fall, so the slope decides."""
     slope, length = float(np.vdot(point.gradient, direction)), 1.0
     for _ in range(40 if slope < 0 else 0):
-        trial = objective.at(point.parameters + length * direction)
+        with np.errstate(over="ignore", invalid="ignore"):
+            trial = objective.at(point.parameters + length * direction)
         rise, end_slope = trial.value - point.value, float(np.vdot(trial.gradient, direction))
         if rise <= 1e-4 * length * slope or (rise <= 1e-13 * point.value and abs(end_slope) < -0.9 * slope):
             return trial, length
