@@ -44,7 +44,7 @@ def test_linear_and_kernel_fits_agree_to_rounding(estimator, target, weight):
     "model", [gf.LinearRegressor(loss="poisson"), gf.LinearRegressor(3.0, loss="tweedie")], ids=str
 )
 def test_other_linear_losses_agree_to_rounding(model):
-    table, y = X[["b", "count"]], np.maximum(np.asarray(TARGETS["amount"]), 0)
+    table, y = X[["b", "count"]], TARGETS["amount"].clip(lower=0)
     local, spread = both(model, table, y, None, HALVES)
     np.testing.assert_allclose(spread.predict(table), local.predict(table), rtol=1e-7)
     with pytest.raises(gf.InputError, match="zero or more, but it is not in row 800"):

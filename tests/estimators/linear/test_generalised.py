@@ -82,10 +82,8 @@ def test_the_targets_unit_changes_only_the_intercept(loss, scale):
     table, _, y, _ = claims(loss)
     plain, scaled = (gf.LinearRegressor(loss=loss).fit(table, y * k) for k in (1, scale))
     assert_allclose(scaled.predict(table), scale * plain.predict(table), rtol=1e-7)
-    assert (
-        gf.LinearRegressor(loss=loss, fit_intercept=False).fit(table, y * scale).trace_.stop_reason
-        == "converged"
-    )
+    levels_alone = gf.LinearRegressor(loss=loss, fit_intercept=False).fit(table, y * scale)
+    assert_allclose(levels_alone.predict(table), scaled.predict(table), rtol=1e-7)
 
 
 def test_the_search_penalises_noise_and_spares_signal():

@@ -116,9 +116,10 @@ def _minimise(problem: LinearProblem, objective: Objective, settings: LinearSett
     )
     parameters, steps = descent.point.parameters, len(descent.history["train_loss"]) - 1
     steepest = float(np.abs(descent.point.gradient).max())
-    flat = 1e-6 * max(target.slope, descent.point.value / target.scale)
     # A search that finds no lower point near the optimum has met the limit of the arithmetic.
-    converged = descent.stop_reason == "converged" or (descent.stop_reason == "stalled" and steepest < flat)
+    converged = descent.stop_reason == "converged" or (
+        descent.stop_reason == "stalled" and steepest < 1e-6 * target.slope
+    )
     message = (
         f"{'Newton' if solver == 'newton' else 'L-BFGS'} {'converged' if converged else 'is unfinished'} "
         f"after {steps:,} step{'s' * (steps != 1)}; the gradient's largest entry is {steepest:.2g}."
