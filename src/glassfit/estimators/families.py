@@ -72,6 +72,9 @@ class _LinearFamily(Family):
             "Linear", task, alpha="auto", **({} if task.is_regression else {"max_categories": 5_000})
         )
 
+    def minimises(self, loss: "Loss") -> bool:
+        return loss.name in LINEAR_LOSSES
+
     def configure(self, estimator: Any, settings: Mapping[str, Any]) -> None:
         if "C" in settings:
             estimator.set_params(alpha=None)  # the user's penalty takes the place of the search
