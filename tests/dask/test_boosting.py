@@ -120,3 +120,41 @@ def test_a_fit_that_the_workers_cannot_hold_is_refused(client, monkeypatch):
     monkeypatch.setattr(Tasks, "capacity", lambda tasks: 50_000)
     with pytest.raises(gf.InputError, match=r"1,500 rows needs about .* Add workers"):
         gf.dask.fit(booster("amount"), cut(X), TARGETS["amount"])
+
+
+@pytest.mark.parametrize(
+    ("loss", "weighted"), [("tweedie", True), ("poisson", False), ("squared_error", True)]
+)
+def test_an_exposure_gives_the_local_model_and_its_totals(loss, weighted):
+    days = np.random.default_rng(2).uniform(1, 365, len(X))
+    y, weight = np.maximum(TARGETS["amount"], 0) * days, np.arange(len(X)) % 3 if weighted else None
+    model, table = (
+        booster("amount", loss=loss, l2_regularization=2.0, n_estimators=2),
+        cut(X.assign(days=days)),
+    )
+    held = {"X_val": X[:200], "y_val": y[:200], "exposure_val": days[:200]}
+    local = clone(model).fit(X, y, weight, exposure=days, **held)
+    gf.dask.fit(model, table, y, weight, exposure="days", **held | {"X_val": cut(X[:200], (90,))})
+    assert model.trace_.fingerprint == local.trace_.fingerprint
+    for name in ("train_loss", "validation_loss"):
+        np.testing.assert_allclose(model.trace_.history[name], local.trace_.history[name], rtol=1e-9)
+    for exposure in ("days", days):
+        totals = gf.dask.predict(model, table, exposure=exposure).compute()
+        np.testing.assert_allclose(totals, local.predict(X, exposure=days), rtol=1e-9)
+
+
+def test_a_bad_exposure_is_refused_by_its_row_and_quantiles_by_name():
+    with pytest.raises(gf.InputError, match=r"exposure must be above zero.* row 720"):
+        gf.dask.fit(booster("amount"), cut(X), TARGETS["amount"], exposure=np.arange(len(X)) != 720)
+    with pytest.raises(gf.InputError, match="BoostingClassifier takes no exposure"):
+        gf.dask.fit(booster("binary"), cut(X), TARGETS["binary"], exposure="count")
+    with pytest.raises(gf.InputError, match="loss='quantile' is not available on a cluster"):
+        gf.dask.fit(booster("amount", quantile=[0.1, 0.9]), cut(X), TARGETS["amount"])
+
+
+def test_quantiles_and_totals_are_predicted_for_arrays_and_frames():
+    values, days = X[["b", "count"]].to_numpy(float), np.arange(1.0, len(X) + 1)
+    model = booster("amount", quantile=[0.1, 0.9]).fit(values, TARGETS["amount"])
+    totals = gf.dask.predict(model, da.from_array(values, 400), exposure=da.from_array(days, 900))
+    np.testing.assert_array_equal(totals.compute(), model.predict(values, exposure=days))
+    assert list(gf.dask.predict(model.fit(X, TARGETS["amount"]), cut(X))) == ["q_0.1", "q_0.9"]

@@ -190,3 +190,11 @@ def test_a_partition_whose_target_has_its_labels_in_another_order():
     y = dd.from_pandas(TARGETS["amount"], npartitions=2).map_partitions(lambda part: part[::-1])
     with pytest.warns(gf.DataWarning, match="index labels of X in another order"):
         gf.dask.fit(gf.LinearRegressor(), table, y)
+
+
+def test_a_linear_model_takes_an_exposure():
+    table, targets = awkward()
+    y, days = np.maximum(targets["amount"], 0), np.random.default_rng(2).uniform(1, 365, len(table))
+    local = gf.LinearRegressor(loss="poisson").fit(table, y, exposure=days)
+    spread = gf.dask.fit(gf.LinearRegressor(loss="poisson"), cut(table), y, exposure=days)
+    np.testing.assert_allclose(spread.predict(table), local.predict(table), rtol=1e-7)

@@ -1,5 +1,6 @@
 """`glassfit.dask.fit`"""
 
+import inspect
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,7 +14,7 @@ from glassfit.dask.boosting.fit import fit_boosting
 from glassfit.dask.boosting.plan import refuse_lacking
 from glassfit.dask.kernel import fit_kernel_ridge
 from glassfit.dask.linear import fit_linear
-from glassfit.dask.partitions import open_parts
+from glassfit.dask.partitions import RawPart, open_parts
 from glassfit.dask.reader import RowsChanged
 from glassfit.dask.table import ClusterTable
 from glassfit.dask.tasks import Tasks, check_workers
@@ -43,6 +44,8 @@ def fit(
     X_val: Any = None,
     y_val: Any = None,
     sample_weight_val: Any = None,
+    exposure: Any = None,
+    exposure_val: Any = None,
     **others: Any,
 ) -> Fitted:
     """Fit an estimator on the current Dask client's cluster.
@@ -55,6 +58,9 @@ def fit(
         X_val: For boosting, rows that are scored at every stage and never trained on.
         y_val: The targets of `X_val`.
         sample_weight_val: The weights of `X_val`.
+        exposure: For a linear or boosting regressor, how much of each row was observed, in any of the forms
+            of `y`.
+        exposure_val: The exposures of `X_val`.
         others: Keywords of a local `fit`, such as `base_margin`. A cluster refuses any that is not `None`.
 
     Returns:
@@ -72,15 +78,15 @@ def fit(
     """
     started = time.perf_counter()
     check_estimator(estimator)
-    _check_keywords(estimator, others, X_val, y_val, sample_weight_val)
+    whole, scored = (
+        RawPart(X, y, sample_weight, exposure),
+        RawPart(X_val, y_val, sample_weight_val, exposure_val),
+    )
+    _check_keywords(estimator, others, whole, scored)
     client, seed = _current_client(), seed_of(getattr(estimator, "random_state", 0))
     check_workers(client)
     name = y if isinstance(y, str) else target_name(y)
-    parts = open_parts(client, X, y, sample_weight, ("X", "y", "sample_weight"))
-    validation = []
-    if X_val is not None:
-        names = "X_val", "y_val", "sample_weight_val"
-        validation = open_parts(client, X_val, y_val, sample_weight_val, names)
+    parts, validation = open_parts(client, whole), [] if X_val is None else open_parts(client, scored, "_val")
     try:
         training, model, trace = _fit_parts(estimator, Tasks(client), parts, validation, name, seed)
     except RowsChanged:
@@ -107,16 +113,21 @@ def check_estimator(estimator: Any) -> None:
         raise InputError("batch_size is not available on a cluster. Leave it out for full-batch descent.")
 
 
-def _check_keywords(estimator: Estimator, others: dict[str, Any], X_val: Any, *val_columns: Any) -> None:
+def _check_keywords(estimator: Estimator, others: dict[str, Any], whole: RawPart, scored: RawPart) -> None:
     for name, value in others.items():
         if name not in _LOCAL_KEYWORDS:
             raise InputTypeError(f"glassfit.dask.fit has no keyword {name!r}.")
         if value is not None:
             raise InputError(f"{name} is not available on a cluster.")
-    if X_val is None and any(value is not None for value in val_columns):
-        raise InputError("y_val and sample_weight_val need X_val.")
-    if X_val is not None and not estimator._family.is_staged:
+    if whole.exposure is not None and "exposure" not in inspect.signature(estimator.fit).parameters:
+        raise InputError(f"A {type(estimator).__name__} takes no exposure.")
+    if scored.X is None:
+        if any(value is not None for value in scored):
+            raise InputError("exposure_val, y_val and sample_weight_val need X_val.")
+    elif not estimator._family.is_staged:
         raise InputError(f"X_val is for boosting; {type(estimator).__name__} takes none.")
+    elif (whole.exposure is None) != (scored.exposure is None):
+        raise InputError("With X_val, give both exposure and exposure_val, or neither.")
 
 
 def _current_client() -> Client:

@@ -21,7 +21,6 @@ from glassfit.losses.base import Loss
 from glassfit.runtime.arrays import Flags
 from glassfit.runtime.blas import one_blas_thread
 from glassfit.tables.expansion import Expansion
-from glassfit.tables.metadata import RowMetadata
 from glassfit.tables.moments import Moments, measure
 from glassfit.tables.schema import Schema
 from glassfit.trace.record import Trace
@@ -62,13 +61,12 @@ def fit_linear(
 
 
 def part_moments(schema: Schema, part: Part) -> Moments:
-    return measure(schema, part.values, part.weight)
+    return measure(schema, part.values, part.weight, exposure=part.exposure)
 
 
 def _block(expansion: Expansion, loss: Loss, mean_exposure: float, part: Part) -> LinearBlock:
     check_domain(loss, part.target, part.rows)
-    metadata = RowMetadata(part.target, part.weight)
-    return block_of(expansion, part.values, metadata, mean_exposure, part.place.first_row).packed()
+    return block_of(expansion, part.values, part.metadata, mean_exposure, part.place.first_row).packed()
 
 
 def _sum_block(

@@ -1,6 +1,5 @@
-"""From Dask collections to raw parts: each is one partition of the table, with its targets and weights."""
+"""From Dask collections to raw parts: each is one partition of the table, with what goes with its rows."""
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import dask
@@ -15,11 +14,12 @@ from glassfit.runtime.errors import InputError, InputTypeError, suggestion
 
 
 class RawPart(NamedTuple):
-    """One partition as the caller gave it."""
+    """One partition, or the whole table, as the caller gave it."""
 
     X: Any
     y: Any
     weight: Any
+    exposure: Any = None
 
 
 def checked_table(X: Any, name: str) -> Any:
@@ -36,16 +36,24 @@ def checked_table(X: Any, name: str) -> Any:
     return X if X.numblocks[1] == 1 else X.rechunk({1: -1})
 
 
-def open_parts(client: Client, X: Any, y: Any, weight: Any, names: Sequence[str]) -> list[Delayed]:
-    """`y` and `weight` may name columns of `X`, which then leave it. `names` are those of all three."""
-    X = checked_table(X, names[0])
-    if y is None:
-        raise InputError(f"{names[0]} needs a target, but {names[1]} is None.")
-    named = [column for column in (y, weight) if isinstance(column, str)]
-    y, weight = (_column(X, given, name) for given, name in zip((y, weight), names[1:], strict=True))
+def open_parts(client: Client, whole: RawPart, suffix: str = "") -> list[Delayed]:
+    """What goes with `X` may name columns of it, which then leave it. `suffix` ends each keyword's name."""
+    X = checked_table(whole.X, f"X{suffix}")
+    if whole.y is None:
+        raise InputError(f"X{suffix} needs a target, but y{suffix} is None.")
+    names = [name + suffix for name in ("y", "sample_weight", "exposure")]
+    beside = {name: _column(X, given, name) for name, given in zip(names, whole[1:], strict=True)}
+    named = [column for column in whole[1:] if isinstance(column, str)]
     X = X.drop(columns=named) if named else X
-    columns = [_beside(client, X, given, name) for given, name in zip((y, weight), names[1:], strict=True)]
+    columns = [_beside(client, X, given, name) for name, given in beside.items()]
     return [dask.delayed(RawPart, pure=False)(*parts) for parts in zip(_parts(X), *columns, strict=True)]
+
+
+def parts_with(X: Any, given: Any, name: str) -> list[tuple[Delayed, Any]]:
+    """Each partition of `X`, with its part of a column in any of the forms that `open_parts` takes."""
+    column = _column(X, given, name)
+    X = X.drop(columns=[given]) if isinstance(given, str) else X
+    return list(zip(_parts(X), _beside(None, X, column, name), strict=True))
 
 
 def _column(X: Any, given: Any, name: str) -> Any:
@@ -74,11 +82,11 @@ def _known_lengths(collection: Any) -> list[int] | None:
     return list(collection.chunks[0]) if known else None
 
 
-def _counted_lengths(client: Client, collection: Any) -> list[int]:
-    return list(client.gather(client.compute([dask.delayed(len)(part) for part in _parts(collection)])))
+def _counted_lengths(client: Client | None, collection: Any) -> list[int]:
+    return list(dask.compute(*map(dask.delayed(len), _parts(collection)), scheduler=client))
 
 
-def _beside(client: Client, X: Any, column: Any, name: str) -> list[Any]:
+def _beside(client: Client | None, X: Any, column: Any, name: str) -> list[Any]:
     """A column, cut where `X` is. Rows are matched by position, never by index."""
     if not dask.is_dask_collection(column):
         return [column] * X.npartitions

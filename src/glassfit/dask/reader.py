@@ -12,9 +12,10 @@ from glassfit.estimators.task import Task
 from glassfit.estimators.training import refuse_infinities
 from glassfit.runtime.arrays import Floats, Ints, Matrix
 from glassfit.runtime.errors import InputError, collecting_warnings, renumbered
+from glassfit.tables.metadata import RowMetadata
 from glassfit.tables.schema import Schema
 from glassfit.tables.summary import MatrixSummary, summarize
-from glassfit.tables.targets import read_column
+from glassfit.tables.targets import read_column, read_exposure
 
 
 class RowsChanged(InputError):
@@ -42,7 +43,7 @@ class PartPlacement(NamedTuple):
 class Part(NamedTuple):
     """A partition's rows of positive weight: `rows` of it, if not all. `weight` includes class weights.
 
-    `seen` summarises the columns, then the target and any weights as the caller gave them.
+    `seen` summarises the columns, then the target and any weights and exposures as the caller gave them.
     """
 
     values: Matrix
@@ -52,6 +53,11 @@ class Part(NamedTuple):
     place: PartPlacement
     seen: MatrixSummary
     notices: list[str]
+    exposure: Floats | None
+
+    @property
+    def metadata(self) -> RowMetadata:
+        return RowMetadata(self.target, self.weight, exposure=self.exposure)
 
     @property
     def digest(self) -> int:
@@ -93,8 +99,9 @@ class Reader:
         cells = read_column(raw.y, self.target_name, place.length)[0]
         with collecting_warnings():  # the first pass has given them
             target = self.task.encode(cells, self.target_name, rows)
+            exposure = read_exposure(raw.exposure, place.length, rows)
 
-        matrices = [values, *(column[:, None] for column in (target, weight) if column is not None)]
+        matrices = [values, *(column[:, None] for column in (target, weight, exposure) if column is not None)]
         seen = MatrixSummary(
             *np.hstack([summarize(matrix, first_row=place.first_row) for matrix in matrices])
         )
@@ -103,7 +110,7 @@ class Reader:
         if self.class_factors is not None:
             weight = self.class_factors[target.astype(np.intp)] * (1.0 if weight is None else weight)
         lines = [line for notice in notices for line in str(notice).splitlines()]
-        part = Part(values, target, weight, rows, place, seen, lines)
+        part = Part(values, target, weight, rows, place, seen, lines, exposure)
         if place.digest not in (None, part.digest):
             raise RowsChanged
         return part

@@ -24,7 +24,7 @@ from glassfit.tables.schema import (
     declared_categories,
     training_cells,
 )
-from glassfit.tables.targets import checked_weights, class_labels, finite_numbers, read_column
+from glassfit.tables.targets import checked_weights, class_labels, finite_numbers, read_column, read_exposure
 
 _MOST_NOTICES = 5  # each partition may give its own example
 MOST_LEVELS = 1_000_000  # every level is sent to the driver, and from there to every worker
@@ -74,7 +74,7 @@ class ColumnStats(NamedTuple):
 
 
 class ValueStats(NamedTuple):
-    """What some rows of positive weight hold. `targets` are their classes, or else their range."""
+    """What some rows of positive weight hold. `targets` are their classes, or else their rates' range."""
 
     names: list[str]
     named: bool
@@ -83,6 +83,7 @@ class ValueStats(NamedTuple):
     targets: NDArray[Any]
     weight_range: Floats
     total_weight: Fraction
+    has_exposure: bool
     notices: list[str]
 
     def schema(self) -> Schema:
@@ -136,7 +137,11 @@ def positive_rows(raw: RawPart, n_rows: int) -> tuple[Floats | None, Ints | None
 
 def collect_stats(request: StatsRequest, raw: RawPart) -> TableStatistics:
     n_rows = len(raw.X)
-    for column, name in ((raw.y, request.target_name), (raw.weight, "sample_weight")):
+    for column, name in (
+        (raw.y, request.target_name),
+        (raw.weight, "sample_weight"),
+        (raw.exposure, "exposure"),
+    ):
         if hasattr(column, "shape") and column.shape[:1] not in ((), (n_rows,)):
             raise InputError(
                 f"A partition of X has {n_rows:,} rows, but that of {name} has {len(column):,}. "
@@ -162,16 +167,26 @@ def _contents(request: StatsRequest, raw: RawPart, weight: Floats | None, rows: 
     columns = [_column_stats(frame, at, name, at in declared, rows) for at, name in examined]
     cells = read_column(raw.y, request.target_name, frame.n_rows)[0]
     with collecting_warnings() as caught:
-        warn_of_misalignment(raw.X, y=raw.y, sample_weight=raw.weight)
+        warn_of_misalignment(raw.X, y=raw.y, sample_weight=raw.weight, exposure=raw.exposure)
         if request.classifies:
             targets = class_labels(cells, request.target_name, rows)[0]
             limits.check_classes(len(targets))
         else:
-            targets = _range(finite_numbers(cells, request.target_name, rows))
+            exposure = read_exposure(raw.exposure, frame.n_rows, rows)
+            totals = finite_numbers(cells, request.target_name, rows)
+            targets = _range(totals if exposure is None else totals / exposure)
     weights, total = _range(np.ones(1) if weight is None else weight), total_weight(frame.n_rows, weight)
     notices = [line for warning in caught for line in str(warning).splitlines()]
     return ValueStats(
-        names, frame.names is not None, frame.numbered, columns, targets, weights, total, notices
+        names,
+        frame.names is not None,
+        frame.numbered,
+        columns,
+        targets,
+        weights,
+        total,
+        raw.exposure is not None,
+        notices,
     )
 
 

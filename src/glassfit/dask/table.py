@@ -16,7 +16,7 @@ from glassfit.dask.reader import Part, PartPlacement, Reader
 from glassfit.dask.statistics import StatsRequest, TableStatistics, ValueStats, collect_stats
 from glassfit.dask.tasks import Tasks
 from glassfit.engines.reduction import add
-from glassfit.estimators.base import TARGET_KEY, WEIGHT_KEY, Estimator
+from glassfit.estimators.base import EXPOSURE_KEY, TARGET_KEY, WEIGHT_KEY, Estimator
 from glassfit.estimators.task import REGRESSION, Task
 from glassfit.estimators.training import Training, rescaling_choices, with_classes_checked
 from glassfit.runtime import progress
@@ -123,7 +123,8 @@ class ClusterTable:
         own = MatrixSummary(*(counts[: len(columns)] for counts in seen))
         schema = complete_schema(self.reader.schema, own, np.concatenate(samples))
         self.reader = replace(self.reader, schema=schema)
-        keys = [*schema.names, TARGET_KEY, WEIGHT_KEY][: len(seen.digests)]
+        keys = [*schema.names, TARGET_KEY, *[WEIGHT_KEY] * (self.reader.weight_factor is not None)]
+        keys += [EXPOSURE_KEY] * self.contents.has_exposure
         training = replace(training.weighted(totals), schema=schema, fingerprint=seen.fingerprint(keys))
         return replace(training, choices=rescaling_choices(self.weight_factor)), measured
 

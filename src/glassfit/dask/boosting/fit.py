@@ -8,7 +8,7 @@ import numpy as np
 from dask.delayed import Delayed
 
 from glassfit.dask.boosting.booster import ClusterBooster
-from glassfit.dask.boosting.loading import Holdout, load
+from glassfit.dask.boosting.loading import Binner, Holdout, load
 from glassfit.dask.boosting.measures import Measures, learn_bins, measure, starting_constant
 from glassfit.dask.boosting.plan import plan_fit
 from glassfit.dask.reader import Part
@@ -47,16 +47,25 @@ def fit_boosting(
     if task.is_regression and not loss.accepts(table.contents.targets).all():
         table.total(partial(_check_targets, loss))  # to name the row
 
-    sample = BoostingProblem(measures.sample(), columns, loss, outcomes.n_classes, seed, training.n_threads)
+    unit = loss._exposure_unit(measures.mean_exposure or 1.0)
+    rows = measures.sample().in_units_of(unit)
+    sample = BoostingProblem(rows, columns, loss, outcomes.n_classes, seed, training.n_threads)
     plan = plan_fit(estimator, sample, n_rows, bool(validation_pieces))
     settings, features = plan.settings, learn_bins(sample, measures, plan.settings)
     base, weight = starting_constant(loss, training, measures), float(measures.total_weight)
-    setup = BoosterSetup(features.records(), base, loss, settings, seed)
+    setup = BoosterSetup(
+        features.records(),
+        base,
+        loss,
+        settings,
+        seed,
+        measures.mean_exposure and measures.mean_exposure / unit,
+    )
     kind = min(measures.kinds_of_weights)  # "fractional" comes before "whole"
     rules = make_rules(setup, n_rows, weight, kind)
 
     def start(scored: Scored) -> ClusterBooster:
-        pool = load(table, features, setup, scored)
+        pool = load(table, Binner(features, setup, unit), scored)
         return ClusterBooster(pool, setup, rules, split_limit(settings, n_rows, weight))
 
     scored: Scored = None

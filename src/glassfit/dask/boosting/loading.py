@@ -12,8 +12,8 @@ from glassfit.dask.boosting.worker_pool import WorkerPool
 from glassfit.dask.reader import Part
 from glassfit.dask.table import ClusterTable
 from glassfit.engines.boosting.features.binned import Features
-from glassfit.engines.boosting.scores import Dataset
 from glassfit.engines.boosting.tree.rules import BoosterSetup
+from glassfit.estimators.boosting.base import dataset_of
 from glassfit.runtime.arrays import Flags, Ints
 from glassfit.runtime.errors import InputError
 from glassfit.runtime.hashing import stream, uniforms
@@ -36,20 +36,42 @@ class Holdout(NamedTuple):
         return (self.rows(place.first_row, n) for place, n in zip(table.places, table.sizes, strict=True))
 
 
-def load(
-    table: ClusterTable, features: Features, setup: BoosterSetup, scored: ClusterTable | Holdout | None
-) -> WorkerPool:
+class Binner(NamedTuple):
+    """What turns a partition into a shard."""
+
+    features: Features
+    setup: BoosterSetup
+    exposure_unit: float
+
+    def binned(self, part: Part, chosen: Flags | None = None) -> Binned | None:
+        rows = dataset_of(part.values, part.metadata).in_units_of(self.exposure_unit)
+        rows = rows if chosen is None else rows.take(np.flatnonzero(chosen))
+        if not len(rows.target):
+            return None
+        return Binned(self.features.encode(rows.values, 1), rows.target, rows.weight, rows.exposure)
+
+    def training_shard(self, holdout: Holdout | None, part: Part, first_row: int) -> Shard:
+        if holdout is None:
+            return Shard(self.setup, self.binned(part), None, first_row)
+        held = holdout.rows(part.place.first_row, len(part.target))
+        return Shard(self.setup, self.binned(part, ~held), self.binned(part, held), first_row)
+
+    def validation_shard(self, part: Part) -> Shard:
+        return Shard(self.setup, None, self.binned(part), 0)
+
+
+def load(table: ClusterTable, binner: Binner, scored: ClusterTable | Holdout | None) -> WorkerPool:
     """A worker pool that trains on the table, and scores another, or some rows of this one."""
     sizes = table.sizes + (scored.sizes if isinstance(scored, ClusterTable) else [])
-    _require_worker_memory(sum(sizes), setup, table.tasks.capacity())
+    _require_worker_memory(sum(sizes), binner.setup, table.tasks.capacity())
     holdout = scored if isinstance(scored, Holdout) else None
     n_trained = np.subtract(
         table.sizes, [held.sum() for held in holdout.by_partition(table)] if holdout else 0
     )
     firsts = [(first,) for first in (np.cumsum(n_trained) - n_trained).tolist()]
-    shards: list[Future] = table.hold(partial(_training_shard, features, setup, holdout), firsts)
+    shards: list[Future] = table.hold(partial(binner.training_shard, holdout), firsts)
     if isinstance(scored, ClusterTable):
-        shards += scored.hold(partial(_validation_shard, features, setup))
+        shards += scored.hold(binner.validation_shard)
     return WorkerPool(table.tasks, shards, sizes)
 
 
@@ -60,22 +82,3 @@ def _require_worker_memory(n_rows: int, setup: BoosterSetup, capacity: float) ->
             f"Boosting on {n_rows:,} rows needs about {size_text(needed)} on the workers, which hold "
             f"{size_text(capacity)} before they spill to disk. Add workers, or raise their memory limit."
         )
-
-
-def _binned(features: Features, part: Part, chosen: Flags | None = None) -> Binned | None:
-    rows = Dataset(part.values, part.target, part.weight)
-    rows = rows if chosen is None else rows.take(np.flatnonzero(chosen))
-    return Binned(features.encode(rows.values, 1), rows.target, rows.weight) if len(rows.target) else None
-
-
-def _training_shard(
-    features: Features, setup: BoosterSetup, holdout: Holdout | None, part: Part, first_row: int
-) -> Shard:
-    if holdout is None:
-        return Shard(setup, _binned(features, part), None, first_row)
-    held = holdout.rows(part.place.first_row, len(part.target))
-    return Shard(setup, _binned(features, part, ~held), _binned(features, part, held), first_row)
-
-
-def _validation_shard(features: Features, setup: BoosterSetup, part: Part) -> Shard:
-    return Shard(setup, None, _binned(features, part), 0)

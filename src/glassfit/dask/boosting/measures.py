@@ -12,6 +12,7 @@ from glassfit.engines.boosting.problem import BoostingProblem
 from glassfit.engines.boosting.scores import Dataset
 from glassfit.engines.boosting.settings import BoostingSettings
 from glassfit.engines.boosting.tree.quantisation import kind_of_weights
+from glassfit.estimators.boosting.base import dataset_of
 from glassfit.estimators.training import Training
 from glassfit.losses.base import UNWEIGHTED, Loss
 from glassfit.runtime.arrays import Floats, Ints
@@ -26,8 +27,13 @@ class Measures(NamedTuple):
     level_totals: tuple[Floats, ...]
     target_sum: Fraction
     total_weight: Fraction
+    total_loss_weight: Fraction
     kinds_of_weights: list[str]
     class_firsts: list[tuple[float, int]]
+
+    @property
+    def mean_exposure(self) -> float | None:
+        return None if self.samples[0].exposure is None else float(self.total_loss_weight / self.total_weight)
 
     def sample(self) -> Dataset:
         """The rows from which a single machine would learn its bins."""
@@ -38,7 +44,7 @@ class Measures(NamedTuple):
 
 
 def measure(n_levels: Ints, outcomes: Outcomes, seed: int, n_rows: int, part: Part) -> Measures:
-    rows, first_row = Dataset(part.values, part.target, part.weight), part.place.first_row
+    rows, first_row = dataset_of(part.values, part.metadata), part.place.first_row
     level_totals = tuple(
         outcomes.totals(binning.level_places(part.values[:, at]), n + binning.LEVEL_OFFSET, *rows[1:3])
         for at, n in enumerate(n_levels.tolist())
@@ -48,8 +54,9 @@ def measure(n_levels: Ints, outcomes: Outcomes, seed: int, n_rows: int, part: Pa
     return Measures(
         [rows.take(binning_rows(seed, len(part.target), first_row, n_rows))],
         level_totals,
-        weighted_sum(part.target, part.weight),
-        total_weight(len(part.target), part.weight),
+        weighted_sum(rows.target, rows.loss_weight),
+        total_weight(len(rows.target), rows.weight),
+        total_weight(len(rows.target), rows.loss_weight),
         [kind_of_weights(UNWEIGHTED if part.weight is None else part.weight)],
         list(zip(labels.tolist(), (first_row + firsts).tolist(), strict=True)),
     )
@@ -72,4 +79,4 @@ def starting_constant(loss: Loss, training: Training, measures: Measures) -> Flo
     """The best constant depends only on the classes' weights, or on the mean."""
     if training.task.is_classification:
         return loss.best_constant(training.target, training.weight)
-    return loss.best_constant(np.array([float(measures.target_sum / measures.total_weight)]))
+    return loss.best_constant(np.array([float(measures.target_sum / measures.total_loss_weight)]))

@@ -7,6 +7,7 @@ from glassfit.engines.boosting.auto.defaults import Default, Plan, make_plan, pa
 from glassfit.engines.boosting.early_stopping import decide_stopping
 from glassfit.engines.boosting.problem import BoostingProblem
 from glassfit.estimators.boosting.base import Boosting
+from glassfit.estimators.objective import loss_named_by
 from glassfit.losses.choosing import is_built_in
 from glassfit.losses.classification import BinaryLogLoss
 from glassfit.losses.regression import REGRESSION_LOSSES
@@ -18,7 +19,8 @@ _MIN_ROWS_TO_VALIDATE, _LARGE_TABLE, _ENOUGH_TO_VALIDATE = 100, 100_000, 500_000
 
 
 def refuse_lacking(estimator: Boosting) -> None:
-    loss = estimator.loss
+    parameters = estimator._parameters()
+    loss = loss_named_by(parameters) if "quantile" in parameters else estimator.loss
     names = [*(name for name, kind in REGRESSION_LOSSES.items() if kind._fits_from_sums), BinaryLogLoss.name]
     if not (loss in names if isinstance(loss, str) else is_built_in(loss) and loss._fits_from_sums):
         shown = repr(loss) if isinstance(loss, str) else type(loss).__name__

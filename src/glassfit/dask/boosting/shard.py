@@ -27,17 +27,18 @@ _STATE_BYTES_A_ROW = 37  # for each output: raw score, derivatives, quantised gr
 
 
 def bytes_a_row(setup: BoosterSetup) -> int:
-    """Two copies of its codes, its target, and the state of each output."""
-    return 2 * len(setup.features) + 8 + _STATE_BYTES_A_ROW * len(setup.base)
+    """Two copies of its codes, its target, any exposure and its weight, and the state of each output."""
+    return 2 * len(setup.features) + (24 if setup.mean_exposure else 8) + _STATE_BYTES_A_ROW * len(setup.base)
 
 
 class Binned(NamedTuple):
     codes: Bytes
     target: Floats
     weight: Floats | None
+    exposure: Floats | None
 
     def scores(self, setup: BoosterSetup) -> Scores:
-        rows = Dataset(np.empty((0, 0)), self.target, self.weight)
+        rows = Dataset(np.empty((0, 0)), self.target, self.weight, None, self.exposure)
         return Scores(self.codes, rows, setup.base, setup.loss, 1)
 
 
@@ -157,7 +158,9 @@ class ShardState:
         self._n_stages, self._leaves, self._losses = self._n_stages + 1, [], None
 
     def _evaluate(self) -> None:
-        train, valid = ([(s.evaluate(), s.total_weight)] if s else [] for s in (self._train, self._valid))
+        train, valid = (
+            [(s.evaluate(), s.total_loss_weight)] if s else [] for s in (self._train, self._valid)
+        )
         max_abs = self._train.max_abs if self._train else np.zeros((len(self._setup.base), 2))
         self._losses = Losses(train, valid, max_abs)
         if self._train and len(self._sampled):

@@ -139,7 +139,7 @@ class Boosting(Estimator):
         return stops_early(self.preset, self._given())
 
     def _problem(self, training: Training, loss: Loss) -> BoostingProblem:
-        rows, columns = _dataset(training.values, training.metadata), self._columns(training.schema)
+        rows, columns = dataset_of(training.values, training.metadata), self._columns(training.schema)
         rows = rows.in_units_of(loss._exposure_unit(rows.mean_exposure or 1.0))
         return BoostingProblem(
             rows, columns, loss, training.task.n_classes, training.seed, training.n_threads
@@ -227,7 +227,7 @@ class Boosting(Estimator):
             weight = training.class_factors[target.astype(np.intp)] * (1.0 if weight is None else weight)
         offset = read_offset(arguments.base_margin_val, frame.n_rows, training.task.loss.n_outputs, rows)
         exposure = read_exposure(arguments.exposure_val, frame.n_rows, rows, "exposure_val")
-        return _dataset(values, RowMetadata(target, weight, offset, exposure=exposure))
+        return dataset_of(values, RowMetadata(target, weight, offset, exposure=exposure))
 
     def _margin_for(self, X: Any, base_margin: Any, n_rows: int) -> Floats | None:
         warn_of_misalignment(X, base_margin=base_margin)
@@ -309,5 +309,5 @@ class Boosting(Estimator):
         )
 
 
-def _dataset(values: Matrix, metadata: RowMetadata) -> Dataset:
+def dataset_of(values: Matrix, metadata: RowMetadata) -> Dataset:
     return Dataset(values, metadata.per_unit().target, metadata.weight, metadata.offset, metadata.exposure)
