@@ -8,6 +8,7 @@ indicators can travel as *codes*, one for each such column, and need never be de
 That is the order in which terms are stored and computed. Users see them in `column_order`.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -15,10 +16,11 @@ from typing import Any
 import numpy as np
 
 from glassfit.runtime.arrays import Floats, Int32s, Ints, Matrix
+from glassfit.runtime.errors import InputError, listing
 from glassfit.runtime.storable import require, storable
-from glassfit.tables.columns import Column
+from glassfit.tables.columns import Column, label_text
 from glassfit.tables.moments import Moments, RowCounts, measure
-from glassfit.tables.schema import Schema
+from glassfit.tables.schema import Schema, column_position
 
 NO_TERM = -1  # the code of a reference level, and of a number that is present
 CENTRAL = -2  # the code of what training never met: each of the column's indicators takes its mean
@@ -161,12 +163,14 @@ def plan_expansion(
     max_indicators: int = 512,
     reference: bool = False,
     intercept: bool = True,
+    references: Mapping[int, int] | None = None,
 ) -> Expansion:
     """The expansion of a table with these moments.
 
     At most `max_levels` levels of a column, and `max_indicators` in all, get a term of their own. With
     `reference`, each column's commonest level gets none, so that the terms are independent of the
-    intercept; without an `intercept`, the first category column keeps all of its levels.
+    intercept; without an `intercept`, the first category column keeps all of its levels. `references`
+    gives, by the positions of columns, a level that gets no term in any case.
     """
     sources = [at for at, column in enumerate(schema.columns) if column.kind != "category"]
     names, n_numbers = [schema.names[at] for at in sources], len(sources)
@@ -174,16 +178,20 @@ def plan_expansion(
     means, spreads = np.where(np.abs(sizes) < _SMALLEST, 0.0, sizes).tolist()
     common = _common_levels(moments.rows, max_levels, max_indicators)
     coded = [at for at, column in enumerate(schema.columns) if at in common or column.has_missing]
-    tables = []
+    references, tables = references or {}, []
+    common |= {at: np.union1d(common[at], [level]) for at, level in references.items()}
+    complete = None if intercept else min(common.keys() - references.keys(), default=None)
     for at in coded:
         column = schema.columns[at]
-        drop = reference and at in common and (intercept or at != min(common))
+        drop = reference and at in common and at != complete and at not in references
         table = np.full(FIRST_LEVEL_SLOT + len(column.levels), NO_TERM, np.int32)
         table[:FIRST_LEVEL_SLOT] = CENTRAL if at in common else NO_TERM
         missing = moments.total - moments.present[at] if column.has_missing else 0.0
         # Summed as the levels are, so that an indicator that is always on has a share of exactly 1.
         total = moments.levels[at].sum() + missing if at in common else moments.total
         for name, slots, weight in _indicators(column, at, moments, common.get(at), drop):
+            if at in references and np.array_equal(slots, FIRST_LEVEL_SLOT + references[at]):
+                continue
             table[slots] = len(names)
             share = min(1.0, max(0.0, weight / total))
             names.append(name)
@@ -202,6 +210,25 @@ def plan_expansion(
         np.cumsum([0, *map(len, tables)]),
         np.concatenate([np.empty(0, np.int32), *tables]),
     )
+
+
+def reference_codes(schema: Schema, given: Mapping[Any, Any] | None) -> dict[int, int]:
+    """A user's reference levels, as the positions of columns and of their levels."""
+    codes = {}
+    for key, level in (given or {}).items():
+        column = schema.columns[at := column_position(schema.names, key, "reference_levels")]
+        if column.kind != "category":
+            raise InputError(
+                f"reference_levels names {column.name!r}, which is not a category. "
+                f"Declare it in categorical_features."
+            )
+        if (label := label_text(level)) not in column.levels:
+            known = listing(column.levels, 10)
+            raise InputError(
+                f"reference_levels: {column.name!r} has no level {level!r}; its levels are {known}."
+            )
+        codes[at] = column.levels.index(label)
+    return codes
 
 
 def _common_levels(counts: RowCounts, max_levels: int, max_indicators: int) -> dict[int, Ints]:

@@ -64,7 +64,7 @@ class Schema:
 
     def position(self, column: Any, setting: str) -> int:
         """Where a column is that a parameter gave by name or by position."""
-        return _position(self.names, column, setting)
+        return column_position(self.names, column, setting)
 
     def encode(
         self, X: Any, owner: str = "the model", rows: Ints | None = None, n_threads: int = 1
@@ -250,10 +250,10 @@ def declared_categories(categorical: Any, names: list[str]) -> set[int]:
                 f"categorical_features is a mask of {len(given)} entries for {len(names)} columns."
             )
         return set(np.flatnonzero(given).tolist())
-    return {_position(names, entry, "categorical_features") for entry in given}
+    return {column_position(names, entry, "categorical_features") for entry in given}
 
 
-def _position(names: list[str], column: Any, setting: str) -> int:
+def column_position(names: list[str], column: Any, setting: str) -> int:
     if isinstance(column, str):
         if column not in names:
             raise InputError(

@@ -14,7 +14,8 @@ from glassfit.engines.linear.separation import check_separation, check_zeros
 from glassfit.engines.linear.solvers.descent import descend
 from glassfit.engines.linear.solvers.exact import solve_exactly
 from glassfit.engines.linear.solvers.factors import Factors, factorise, gram_of
-from glassfit.engines.linear.solvers.newton import hessian_cost, minimise, warm_start
+from glassfit.engines.linear.solvers.iterative import solve_iteratively
+from glassfit.engines.linear.statistics import FitStatistics, measure_fit
 from glassfit.engines.linear.terms import Terms
 from glassfit.losses.base import Loss
 from glassfit.runtime.arrays import Floats
@@ -22,11 +23,6 @@ from glassfit.runtime.blas import one_blas_thread
 from glassfit.runtime.errors import InputError, listing
 from glassfit.trace.finding import Finding, check_beats_constant
 from glassfit.trace.record import Choice, Trace, numbered_steps
-
-_TOLERANCES = {"newton": 1e-10, "lbfgs": 1e-7}
-_LONG_TABLE_TOLERANCE = 1e-5  # after a warm start each step is a costly pass, and gains in every direction
-_MOST_STEPS = {"newton": 100, "lbfgs": 2000}
-_SMALL_CELLS = 50_000
 
 
 class LinearSolution(NamedTuple):
@@ -36,6 +32,7 @@ class LinearSolution(NamedTuple):
     alpha: float
     inference: Inference | None
     withheld: str
+    statistics: FitStatistics
 
 
 class _SolverResult(NamedTuple):
@@ -62,8 +59,13 @@ def fit_linear(
         if not np.isfinite(run.coefficients).all():
             raise InputError("The coefficients overflow. Give the columns and the target less extreme units.")
         withheld = _why_withheld(problem, solved, run)
-        inference = None if withheld else _infer(problem, solved)
-    return LinearSolution(run.coefficients, solved.alpha, inference, withheld), _trace(problem, solved, run)
+        rank = None if withheld or solved.factors is None else solved.factors.rank
+        statistics = measure_fit(problem, run.coefficients, run.train_loss, rank)
+        inference = None if withheld else _infer(problem, solved, statistics.dispersion, settings.grouped)
+    if inference and inference.n_groups:
+        run.choices.append(Choice("standard errors", "clustered", f"by the {inference.n_groups:,} groups"))
+    solution = LinearSolution(run.coefficients, solved.alpha, inference, withheld, statistics)
+    return solution, _trace(problem, solved, run)
 
 
 def _gram_unless_wide(problem: LinearProblem) -> Floats | None:
@@ -92,61 +94,11 @@ def _solve_iteratively(problem: LinearProblem, settings: LinearSettings) -> _Sol
     elif not objective.alpha:
         factors = factorise(objective.rows, terms, _gram_unless_wide(problem), 0.0)
         objective = replace(objective, basis=factors.basis)
-    return _SolverResult(_minimise(problem, objective, settings), objective.alpha, search, factors)
-
-
-def _minimise(problem: LinearProblem, objective: Objective, settings: LinearSettings) -> SolverRun:
-    choices = [_choose_solver(objective)] if settings.solver in ("auto", "exact") else []
-    solver = choices[0].value if choices else settings.solver
-    target, start, inverse = problem.target, problem.constant_fit(), None
-    if problem.has_classes:
-        start, inverse = warm_start(objective, start, target.totals.min() / objective.total)
-    if inverse is not None:
-        choices.append(Choice("start", "sample", "the table is long, so step 0 is the fit to a sample of it"))
-    tol = _LONG_TABLE_TOLERANCE if inverse and solver == "lbfgs" else _TOLERANCES[solver]
-    descent = minimise(
-        objective,
-        start,
-        tol=(tol if settings.tol is None else settings.tol) * target.slope,
-        relative=settings.tol is None and problem.has_classes,
-        max_iter=settings.max_iter or _MOST_STEPS[solver],
-        newton=solver == "newton",
-        inverse=inverse,
-        watch=settings.watch,
-    )
-    parameters, steps = descent.point.parameters, len(descent.history["train_loss"]) - 1
-    steepest = float(np.abs(descent.point.gradient).max())
-    # A search that finds no lower point near the optimum has met the limit of the arithmetic.
-    converged = descent.stop_reason == "converged" or (
-        descent.stop_reason == "stalled" and steepest < 1e-6 * target.slope
-    )
-    message = (
-        f"{'Newton' if solver == 'newton' else 'L-BFGS'} {'converged' if converged else 'is unfinished'} "
-        f"after {steps:,} step{'s' * (steps != 1)}; the gradient's largest entry is {steepest:.2g}."
-    )
-    reason = "converged" if converged else "unfinished"
-    run = SolverRun(
-        solver, objective.terms.to_user(parameters), descent.history, steps, reason, message, choices
-    )
-    run.details = {"objective": descent.point.value, "hessians": descent.hessians}
-    if not converged:
-        more = "Allow more time" if descent.stop_reason == "time_limit" else "Raise max_iter"
-        run.findings.append(Finding("unfinished", "warning", message, f"{more}, or use a stronger penalty."))
-    run.findings += (check_separation if problem.has_classes else check_zeros)(
-        objective, parameters, converged
-    )
-    return run
-
-
-def _choose_solver(objective: Objective) -> Choice:
-    cost = hessian_cost(objective)
-    if cost == np.inf:
-        return Choice("solver", "lbfgs", "there are too many parameters for a hessian")
-    cells = objective.rows.n_rows * objective.terms.size * objective.loss.n_outputs
-    if cells < _SMALL_CELLS or not objective.alpha:
-        why = "the table is small" if objective.alpha else "an unpenalised fit needs full precision"
-        return Choice("solver", "newton", why)
-    return Choice("solver", "lbfgs", f"a hessian costs about {cost:.0f} gradients here")
+    run = solve_iteratively(problem, objective, settings, factors)
+    assert run.optimum is not None
+    check = check_separation if problem.has_classes else check_zeros
+    run.findings += check(run.optimum, run.stop_reason == "converged")
+    return _SolverResult(run, objective.alpha, search, factors)
 
 
 def _why_withheld(problem: LinearProblem, solved: _SolverResult, run: SolverRun) -> str:
@@ -155,10 +107,6 @@ def _why_withheld(problem: LinearProblem, solved: _SolverResult, run: SolverRun)
         return "the penalty biases the coefficients"
     if any(finding.code == "separable-classes" for finding in run.findings):
         return "the classes are separable"
-    if any(finding.code == "separable-zeros" for finding in run.findings):
-        return "some coefficients have no finite optimum"
-    if problem.loss.link == "log":
-        return "they are not measured for this loss"
     if run.stop_reason not in ("solved", "converged") or run.details.get("gap_to_exact", 0) > 1e-6:
         return "the solver stopped short of the optimum"
     if problem.terms.total < solved.factors.rank + 0.5:
@@ -168,13 +116,12 @@ def _why_withheld(problem: LinearProblem, solved: _SolverResult, run: SolverRun)
     return ""
 
 
-def _infer(problem: LinearProblem, solved: _SolverResult) -> Inference:
-    terms, run = problem.terms, solved.run
+def _infer(problem: LinearProblem, solved: _SolverResult, dispersion: float, grouped: bool) -> Inference:
+    run = solved.run
     assert solved.factors is not None
-    if problem.is_least_squares:
-        return least_squares_inference(problem, solved.factors, run.coefficients, run.train_loss)
-    objective = Objective(problem.rows, terms, problem.loss, 0.0, terms.total)
-    return likelihood_inference(objective, solved.factors, terms.to_working(run.coefficients))
+    if run.optimum is None:
+        return least_squares_inference(problem, solved.factors, run.coefficients, run.train_loss, grouped)
+    return likelihood_inference(run.optimum, solved.factors, dispersion, grouped)
 
 
 def _check_dependence(problem: LinearProblem, factors: Factors) -> list[Finding]:

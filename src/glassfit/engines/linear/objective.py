@@ -129,6 +129,10 @@ class Objective:
         alpha = self.alpha * penalty_unit(self.loss, self.terms)
         return self.loss.report_factor * alpha / self.terms.total * self.terms.penalty_roots**2
 
+    @property
+    def is_penalised(self) -> bool:
+        return bool(self.alpha)
+
     def on(self, rows: LinearRows) -> "Objective":
         """An estimate of this objective from some of its rows."""
         return self if rows is self.rows else replace(self, rows=rows, total=rows.total(block_weight))
@@ -168,3 +172,15 @@ class Objective:
         for a, b, gram in zip(*np.tril_indices(n_outputs), grams, strict=True):
             matrix[a, :, b] = matrix[b, :, a] = products.finish_gram(gram, self.terms)
         return matrix.reshape(parameters.size, parameters.size)
+
+
+@dataclass(frozen=True, eq=False)
+class Optimum:
+    """Where a solver ended. The checks and the standard errors share its hessian."""
+
+    objective: Objective
+    point: Point
+
+    @cached_property
+    def hessian(self) -> Floats:
+        return self.objective.hessian(self.point.parameters)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from glassfit.engines.linear.objective import derivatives_at
+from glassfit.engines.linear.objective import Optimum, derivatives_at
 from glassfit.engines.linear.rows import LinearBlock, LinearRows
 from glassfit.engines.linear.terms import Terms
 from glassfit.losses.base import Loss
@@ -88,6 +88,7 @@ class SolverRun:
     choices: list[Choice] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     details: dict[str, Any] = field(default_factory=dict)
+    optimum: Optimum | None = None
 
     @property
     def train_loss(self) -> float:

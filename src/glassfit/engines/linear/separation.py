@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from glassfit.engines.linear import products
-from glassfit.engines.linear.objective import Objective
+from glassfit.engines.linear.objective import Objective, Optimum
 from glassfit.engines.linear.rows import LinearBlock, sample
-from glassfit.engines.linear.solvers.newton import hessian_cost, inverse_hessian, minimise
+from glassfit.engines.linear.solvers.newton import hessian_cost, inverse_of, minimise
 from glassfit.engines.linear.terms import Terms
 from glassfit.runtime.arrays import Flags, Floats
 from glassfit.runtime.errors import listing
@@ -48,29 +48,35 @@ def _separating(objective: Objective, parameters: Floats) -> Floats | None:
     return None
 
 
-def _diverging_terms(objective: Objective, parameters: Floats) -> Flags:
-    """The terms that one more Newton step would still move far. At a true optimum there are none."""
-    step = objective.project(inverse_hessian(objective, parameters)(objective.at(parameters).gradient))
+def diverging(optimum: Optimum) -> Flags:
+    """The parameters that one more Newton step would still move far. At a true optimum there are none."""
+    objective = optimum.objective
+    step = objective.project(inverse_of(optimum.hessian, objective)(optimum.point.gradient))
+    step[:, 0] = objective.terms.to_user(step)[:, 0]
     moves = np.abs(step).max(axis=0)
-    return np.append(False, moves[1:] > max(0.01, 0.05 * moves[1:].max(initial=0.0)))
+    far: Flags = moves > max(0.01, 0.05 * moves[1:].max(initial=0.0))
+    far[0] &= far[1:].any()
+    return far
 
 
-def check_zeros(objective: Objective, parameters: Floats, converged: bool) -> list[Finding]:
-    if objective.alpha or not converged or hessian_cost(objective) == np.inf:
+def check_zeros(optimum: Optimum, converged: bool) -> list[Finding]:
+    objective = optimum.objective
+    if objective.is_penalised or not converged or hessian_cost(objective) == np.inf:
         return []
-    names, columns = objective.terms.named(_diverging_terms(objective, parameters))
+    names, columns = objective.terms.named(diverging(optimum))
+    if not names:
+        return []
     message = (
         f"Some training rows whose target is always zero are set apart by {listing(names)}. With no penalty, "
-        f"only the stopping rule keeps the coefficients finite, so their size means little, and such rows "
+        f"only the stopping rule keeps those coefficients finite, so their size means little, and such rows "
         f"are predicted a mean of nearly zero."
     )
     remedy = "Merge the level with another, or use a penalty, such as alpha='auto'."
-    return (
-        [Finding("separable-zeros", "warning", message, remedy, columns, {"terms": names})] if names else []
-    )
+    return [Finding("separable-zeros", "warning", message, remedy, columns, {"terms": names})]
 
 
-def check_separation(objective: Objective, parameters: Floats, converged: bool) -> list[Finding]:
+def check_separation(optimum: Optimum, converged: bool) -> list[Finding]:
+    objective, parameters = optimum.objective, optimum.point.parameters
     terms, penalised = objective.terms, objective.alpha > 0
     sampled = objective.on(sample(objective.rows, _SAMPLE, "separation"))
     found = _separating(sampled, parameters)
@@ -82,7 +88,7 @@ def check_separation(objective: Objective, parameters: Floats, converged: bool) 
         names, columns = terms.named(strengths >= 0.5 * strengths.max())
         message = f"The classes are perfectly separable in the training rows, chiefly by {listing(names)}."
     elif converged and not penalised and hessian_cost(objective) < np.inf:
-        names, columns = terms.named(_diverging_terms(objective, parameters))
+        names, columns = terms.named(diverging(optimum))
         message = f"Some training rows are perfectly separable from a class, by {listing(names)}."
     if not names:
         return []

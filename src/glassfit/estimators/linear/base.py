@@ -9,19 +9,29 @@ import numpy as np
 from glassfit.engines.linear.fit import fit_linear
 from glassfit.engines.linear.problem import LinearSettings
 from glassfit.engines.linear.rows import NO_GROUPS, LinearBlock, LinearRows, LocalRows
+from glassfit.engines.linear.statistics import FitStatistics
 from glassfit.engines.linear.terms import Terms
 from glassfit.estimators.base import Estimator
 from glassfit.estimators.families import LINEAR
 from glassfit.estimators.linear.model import LinearModel
 from glassfit.estimators.objective import check_domain
-from glassfit.estimators.parameters import AUTO, BOOLEAN, NON_NEGATIVE, NONE, POSITIVE, Rule, whole
+from glassfit.estimators.parameters import (
+    AUTO,
+    BOOLEAN,
+    NON_NEGATIVE,
+    NONE,
+    POSITIVE,
+    Rule,
+    instance_of,
+    whole,
+)
 from glassfit.estimators.training import Training
 from glassfit.losses.base import Loss
 from glassfit.runtime.arrays import Floats, Matrix
 from glassfit.runtime.errors import FitWarning, InputError, warn
 from glassfit.runtime.storable import require
 from glassfit.runtime.threads import thread_count
-from glassfit.tables.expansion import FIRST_LEVEL_SLOT, NO_TERM, Expansion, plan_expansion
+from glassfit.tables.expansion import FIRST_LEVEL_SLOT, NO_TERM, Expansion, plan_expansion, reference_codes
 from glassfit.tables.metadata import RowMetadata
 from glassfit.tables.moments import Moments, measure
 from glassfit.tables.schema import Schema
@@ -107,6 +117,7 @@ class LinearEstimator(Estimator):
         "alpha": NON_NEGATIVE | AUTO,
         "fit_intercept": BOOLEAN,
         "max_categories": whole(1),
+        "reference_levels": instance_of("a dict of levels by column", dict) | NONE,
         "learning_rate": POSITIVE | AUTO,
         "batch_size": whole(1) | NONE,
         "max_iter": whole(1) | NONE,
@@ -127,6 +138,7 @@ class LinearEstimator(Estimator):
             y: The target of each row.
             sample_weight: A frequency for each row: 2 means the row twice, and 0 drops it.
             groups: A label for each row. With `alpha="auto"`, rows with the same label are held out together.
+                Without a penalty, the standard errors are clustered by it.
 
         Returns:
             The estimator itself, fitted.
@@ -135,11 +147,14 @@ class LinearEstimator(Estimator):
 
     def _train(self, training: Training, *extra: Any) -> tuple[LinearModel, Trace]:
         groups = training.metadata.group
-        if groups is not None and self._penalty() is not None:
-            warn(FitWarning, ["groups has no effect unless alpha='auto'."])
+        if groups is not None and self._penalty():
+            warn(FitWarning, ["groups has no effect unless alpha='auto', or there is no penalty."])
             groups = None
         if groups is not None and not groups.any():
-            raise InputError("groups has only one group, so none can be held out to choose alpha.")
+            if self._penalty() is None:
+                raise InputError("groups has only one group, so none can be held out to choose alpha.")
+            warn(FitWarning, ["groups has only one group, so the standard errors are not clustered."])
+            groups = None
         if training.task.is_regression:
             check_domain(self._make_loss(training)[0], training.target, training.rows)
         moments = moments_of(training)
@@ -168,6 +183,7 @@ class LinearEstimator(Estimator):
             max_indicators=_SPARSE_INDICATORS if sparse else max(_GRAM_INDICATORS, self.max_categories),
             reference=not penalised,
             intercept=self.fit_intercept,
+            references=reference_codes(schema, self.reference_levels),
         )
 
     def _solve(
@@ -186,12 +202,15 @@ class LinearEstimator(Estimator):
         solution, trace = fit_linear(rows, terms, loss, settings)
         if loss.name != training.task.loss.name:
             trace = replace(trace, details=trace.details | {"loss": loss})
-        coefficients, alpha, inference, withheld = solution
+        coefficients, alpha, inference, withheld, statistics = solution
         if inference is not None and getattr(self, "class_weight", None) is not None:
             inference, withheld = None, "class weights are not counts of rows"
+            statistics = FitStatistics(statistics.deviance, statistics.null_deviance)
         coef, intercepts = coefficients[:, 1:].T.copy(), coefficients[:, 0].copy()
         trace = replace(trace, choices=(*choices, *_pooling(training.schema, expansion), *trace.choices))
-        return LinearModel(expansion, coef, intercepts, intercept, alpha, inference, withheld), trace
+        return LinearModel(
+            expansion, coef, intercepts, intercept, alpha, inference, withheld, statistics
+        ), trace
 
     def _unused_parameters(self) -> dict[str, str]:
         unused: dict[str, str] = {}
@@ -224,16 +243,18 @@ class LinearEstimator(Estimator):
         Args:
             level: The confidence level of `lower` and `upper`.
             robust: Whether `lower`, `upper` and `p_value` use the sandwich standard error, not the classical.
+                After `fit(groups=...)`, both are the clustered one.
 
         Returns:
             A Polars frame with a row a term: `term`, `column`, `coef`, `standardized_coef`, `std_error`,
             `robust_std_error`, `lower`, `upper`, `p_value`, `vif` and `note`, after `class` for three classes
-            or more. What would be invalid is null, and `note` says why.
+            or more. What would be invalid is null, and `note` says why. A log link adds `rate_ratio`, and two
+            classes add `odds_ratio`, each with its `_lower` and `_upper`.
         """
         from glassfit.estimators.linear.summary import summarise
 
         labels = self.classes_.tolist() if self.model_.n_outputs > 1 else []
-        return summarise(self.model_, self.schema_.names, labels, level, robust)
+        return summarise(self.model_, self.schema_.names, labels, self._link, level, robust)
 
     @property
     def term_names_(self) -> list[str]:
@@ -254,6 +275,26 @@ class LinearEstimator(Estimator):
     def alpha_(self) -> float:
         """The penalty that was used: the one given, or the one that "auto" chose."""
         return self.model_.alpha
+
+    @property
+    def deviance_(self) -> float:
+        """The deviance on the training rows. For least squares, the residual sum of squares."""
+        return self.model_.statistics.deviance
+
+    @property
+    def null_deviance_(self) -> float:
+        """The deviance of the best constant."""
+        return self.model_.statistics.null_deviance
+
+    @property
+    def dispersion_(self) -> float:
+        """Pearson's statistic over the residual degrees of freedom; NaN where the errors are withheld."""
+        return self.model_.statistics.dispersion
+
+    @property
+    def aic_(self) -> float:
+        """Akaike's information criterion, lower for a better model; NaN where the errors are withheld."""
+        return self.model_.statistics.aic
 
     @property
     def n_iter_(self) -> int:

@@ -46,6 +46,8 @@ class LinearRegressor(LinearEstimator, Regressor):
         categorical_features: Columns to treat as categories, whatever they look like: names, positions or a
             mask.
         max_categories: The most levels of one column that get their own term; the rest share one.
+        reference_levels: For category columns, by name or position, the level that gets no term and against
+            which the others are measured. By default it is the commonest, or under a penalty none.
         learning_rate: The rate of gradient descent; "auto" takes it from the curvature of the loss.
         batch_size: The most rows in one update of gradient descent; `None` is all.
         max_iter: The most steps of Newton or L-BFGS, or epochs of gradient descent, where `None` allows about
@@ -62,6 +64,10 @@ class LinearRegressor(LinearEstimator, Regressor):
         feature_importances_: Each column's share of how much the columns move the score.
         term_names_: What each entry of `coef_` multiplies.
         alpha_: The penalty that was used.
+        deviance_: The deviance on the training rows.
+        null_deviance_: That of the best constant.
+        dispersion_: Pearson's statistic over the residual degrees of freedom; NaN under a penalty.
+        aic_: Akaike's information criterion; NaN under a penalty.
         n_iter_: Epochs of gradient descent, or steps of another solver.
         n_features_in_: The number of columns seen in `fit`.
         feature_names_in_: Their names, if the table had names.
@@ -91,6 +97,7 @@ class LinearRegressor(LinearEstimator, Regressor):
         standardize: bool = True,
         categorical_features: Any = None,
         max_categories: int = 500,
+        reference_levels: dict[Any, Any] | None = None,
         learning_rate: float | str = "auto",
         batch_size: int | None = None,
         max_iter: int | None = None,
@@ -110,6 +117,7 @@ class LinearRegressor(LinearEstimator, Regressor):
             y: The target of each row.
             sample_weight: A frequency for each row: 2 means the row twice, and 0 drops it.
             groups: A label for each row. With `alpha="auto"`, rows with the same label are held out together.
+                Without a penalty, the standard errors are clustered by it.
             exposure: How much of each row was observed, such as years insured. `y` is then a total, and the
                 model fits `y / exposure`, weighted by the exposure.
 
@@ -210,6 +218,8 @@ class LinearClassifier(LinearEstimator, Classifier):
         categorical_features: Columns to treat as categories, whatever they look like: names, positions or a
             mask.
         max_categories: The most levels of one column that get their own term; the rest share one.
+        reference_levels: For category columns, by name or position, the level that gets no term and against
+            which the others are measured. By default it is the commonest, or under a penalty none.
         learning_rate: The rate of gradient descent; "auto" takes it from the curvature of the loss.
         batch_size: The most rows in one update of gradient descent; `None` is all.
         max_iter: The most steps of Newton or L-BFGS, or epochs of gradient descent.
@@ -226,6 +236,10 @@ class LinearClassifier(LinearEstimator, Classifier):
         feature_importances_: Each column's share of how much the columns move the score.
         term_names_: What each entry of `coef_` multiplies.
         alpha_: The penalty that was used.
+        deviance_: The deviance on the training rows.
+        null_deviance_: That of the best constant.
+        dispersion_: Pearson's statistic over the residual degrees of freedom; NaN under a penalty.
+        aic_: Akaike's information criterion; NaN under a penalty.
         n_iter_: Epochs of gradient descent, or steps of another solver.
         n_features_in_: The number of columns seen in `fit`.
         feature_names_in_: Their names, if the table had names.
@@ -255,6 +269,7 @@ class LinearClassifier(LinearEstimator, Classifier):
         class_weight: Any = None,
         categorical_features: Any = None,
         max_categories: int = 500,
+        reference_levels: dict[Any, Any] | None = None,
         learning_rate: float | str = "auto",
         batch_size: int | None = None,
         max_iter: int | None = None,

@@ -1,11 +1,12 @@
 """A fitted linear model: coefficients for the terms of an expansion."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
 from glassfit.engines.linear.inference import Inference
+from glassfit.engines.linear.statistics import FitStatistics
 from glassfit.runtime.arrays import Floats, Matrix
 from glassfit.runtime.blas import one_blas_thread
 from glassfit.runtime.storable import require, storable
@@ -30,6 +31,7 @@ class LinearModel:
     alpha: float
     inference: Inference | None
     withheld: str
+    statistics: FitStatistics = field(default_factory=FitStatistics)
 
     def __post_init__(self) -> None:
         shape = (self.expansion.n_terms, self.intercept.size)

@@ -12,6 +12,8 @@ from glassfit.runtime.arrays import Floats, Matrix
 from glassfit.runtime.errors import InputError
 from glassfit.runtime.processes import require_polars_threads
 
+_RATIOS = {"log": "rate_ratio", "logit": "odds_ratio"}
+
 
 def _critical_value(level: float, freedom: float | None) -> float:
     if not PROPER_SHARE.allows(level):
@@ -23,15 +25,19 @@ def _critical_value(level: float, freedom: float | None) -> float:
 def _uncertainty(model: LinearModel, output: int, coef: Floats, level: float, robust: bool) -> dict[str, Any]:
     inference, blank = model.inference, np.full(len(coef), np.nan)
     freedom = inference.degrees_of_freedom if inference else None
+    if inference and inference.n_groups and freedom is not None:
+        freedom = inference.n_groups - 1
     if inference is None:
         classical = sandwich = vif = blank
         notes: list[str | None] = [f"withheld: {model.withheld}"] * len(coef)
     else:
-        classical = np.where(inference.dependent, blank, inference.errors[output])
-        sandwich = np.where(inference.dependent, blank, inference.robust_errors[output])
-        vif = inference.vif
-        note = "withheld: constant, or dependent on other terms"
-        notes = [note if dependent else None for dependent in inference.dependent]
+        reasons = np.full(len(coef), "", object)
+        if inference.unbounded is not None:
+            reasons[inference.unbounded] = "withheld: the coefficient has no finite optimum"
+        reasons[inference.dependent] = "withheld: constant, or dependent on other terms"
+        classical = np.where(reasons == "", inference.errors[output], blank)
+        sandwich = np.where(reasons == "", inference.robust_errors[output], blank)
+        vif, notes = inference.vif, [reason or None for reason in reasons]
     errors = sandwich if robust else classical
     with np.errstate(divide="ignore", invalid="ignore"):
         ratio = -np.abs(coef / errors)
@@ -48,7 +54,7 @@ def _uncertainty(model: LinearModel, output: int, coef: Floats, level: float, ro
 
 
 def summarise(
-    model: LinearModel, columns: list[str], labels: list[Any], level: float, robust: bool
+    model: LinearModel, columns: list[str], labels: list[Any], link: str, level: float, robust: bool
 ) -> pl.DataFrame:
     """A row a term, in the order of the table's columns; for several classes, that for each of `labels`."""
     require_polars_threads("A summary")
@@ -70,6 +76,9 @@ def summarise(
         )[order]
         if model.n_outputs > 1:
             frame = frame.insert_column(0, pl.Series("class", [labels[output]] * len(frame)))
+        if ratio := _RATIOS.get(link):
+            ends = {f"{ratio}_{end}": pl.col(end).exp() for end in ("lower", "upper")}
+            frame = frame.with_columns(pl.col("coef").exp().alias(ratio), **ends)
         frames.append(frame)
     return pl.concat(frames)
 

@@ -49,9 +49,13 @@ def hessian_cost(objective: Objective) -> float:
 
 
 def inverse_hessian(objective: Objective, parameters: Floats) -> Inverse:
+    return inverse_of(objective.hessian(parameters), objective)
+
+
+def inverse_of(hessian: Floats, objective: Objective) -> Inverse:
     """A little damping lets Cholesky succeed along the flat directions, which `project` then removes."""
-    hessian = objective.hessian(parameters)
     if not objective.terms.intercept:  # the other parameters must not count on its moving
+        hessian = hessian.copy()
         hessian[:: objective.terms.size] = hessian[:, :: objective.terms.size] = 0.0
     diagonal = np.diag(hessian) + 1e-8 * np.diag(hessian).max() * (np.diag(hessian) <= 0) + 1e-200
     for damping in (1e-12, 1e-8, 1e-4, 1.0):

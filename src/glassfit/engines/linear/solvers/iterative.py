@@ -1,0 +1,91 @@
+"""A whole fit by Newton's method or L-BFGS: which of them, from where, how far, and how it ended."""
+
+import numpy as np
+
+from glassfit.engines.linear.objective import Objective, Optimum
+from glassfit.engines.linear.problem import LinearProblem, LinearSettings, SolverRun
+from glassfit.engines.linear.solvers.factors import Factors
+from glassfit.engines.linear.solvers.newton import Inverse, Minimisation, hessian_cost, minimise, warm_start
+from glassfit.runtime.arrays import Floats
+from glassfit.trace.finding import Finding
+from glassfit.trace.record import Choice
+
+_TOLERANCES = {"newton": 1e-10, "lbfgs": 1e-7}
+_LONG_TABLE_TOLERANCE = 1e-5  # after a warm start each step is a costly pass, and gains in every direction
+_MOST_STEPS = {"newton": 100, "lbfgs": 2000}
+_SMALL_CELLS = 50_000
+
+
+def _choose_solver(problem: LinearProblem, objective: Objective) -> Choice:
+    cost = hessian_cost(objective)
+    if cost == np.inf:
+        return Choice("solver", "lbfgs", "there are too many parameters for a hessian")
+    is_small = objective.rows.n_rows * objective.terms.size * objective.loss.n_outputs < _SMALL_CELLS
+    if not objective.is_penalised and (is_small or problem.has_classes):
+        return Choice("solver", "newton", "an unpenalised fit needs full precision")
+    if is_small:
+        return Choice("solver", "newton", "the table is small")
+    return Choice("solver", "lbfgs", f"a hessian costs about {cost:.0f} gradients here")
+
+
+def _inverse_at_constant(problem: LinearProblem, factors: Factors) -> Inverse:
+    """Under a log link, the expected hessian of a constant fit is a multiple of the Gram matrix."""
+    root = factors.root * (problem.terms.total / problem.target.slope) ** 0.5
+    return lambda gradient: gradient @ root @ root.T
+
+
+def solve_iteratively(
+    problem: LinearProblem, objective: Objective, settings: LinearSettings, factors: Factors | None
+) -> SolverRun:
+    """`factors` are those of the Gram matrix, which only an unpenalised fit has."""
+    choices = [_choose_solver(problem, objective)] if settings.solver in ("auto", "exact") else []
+    solver, target = choices[0].value if choices else settings.solver, problem.target
+    start: Floats = problem.constant_fit()
+    inverse, tol = None, _TOLERANCES[solver]
+    if problem.has_classes:
+        start, inverse = warm_start(objective, start, target.totals.min() / objective.total)
+        if inverse is not None:
+            choices.append(
+                Choice("start", "sample", "the table is long, so step 0 is the fit to a sample of it")
+            )
+            tol = _LONG_TABLE_TOLERANCE if solver == "lbfgs" else tol
+    elif factors is not None:
+        inverse = _inverse_at_constant(problem, factors) if problem.terms.intercept else None
+        tol = _TOLERANCES["newton"]
+    descent = minimise(
+        objective,
+        start,
+        tol=(tol if settings.tol is None else settings.tol) * target.slope,
+        relative=settings.tol is None and problem.has_classes,
+        max_iter=settings.max_iter or _MOST_STEPS[solver],
+        newton=solver == "newton",
+        inverse=inverse,
+        watch=settings.watch,
+    )
+    steepest = float(np.abs(descent.point.gradient).max())
+    # A search that finds no lower point near the optimum has met the limit of the arithmetic.
+    if descent.stop_reason == "stalled" and steepest < 1e-6 * target.slope:
+        descent.stop_reason = "converged"
+    run = run_of(solver, objective, descent, f"the gradient's largest entry is {steepest:.2g}")
+    run.choices += choices
+    return run
+
+
+_NAMES = {"newton": "Newton", "lbfgs": "L-BFGS"}
+
+
+def run_of(solver: str, objective: Objective, descent: Minimisation, state: str) -> SolverRun:
+    """`state` ends the sentence on how the run stopped."""
+    converged, steps = descent.stop_reason == "converged", len(descent.history["train_loss"]) - 1
+    outcome = "converged" if converged else "is unfinished"
+    message = f"{_NAMES[solver]} {outcome} after {steps:,} step{'s' * (steps != 1)}; {state}."
+    coefficients = objective.terms.to_user(descent.point.parameters)
+    run = SolverRun(
+        solver, coefficients, descent.history, steps, "converged" if converged else "unfinished", message
+    )
+    run.details = {"objective": descent.point.value, "hessians": descent.hessians}
+    run.optimum = Optimum(objective, descent.point)
+    if not converged:
+        more = "Allow more time" if descent.stop_reason == "time_limit" else "Raise max_iter"
+        run.findings.append(Finding("unfinished", "warning", message, f"{more}, or use a stronger penalty."))
+    return run
