@@ -45,7 +45,11 @@ def kill_during(client, monkeypatch):
     deadline = time.monotonic() + 60  # a new worker may happen to get the same address
     while set(killed) & client.nthreads().keys() and time.monotonic() < deadline:
         time.sleep(0.05)
-    client.wait_for_workers(2)
+    try:
+        client.wait_for_workers(2, timeout=30)
+    except TimeoutError:  # now and then a nanny gives up instead of restarting its worker
+        client.cluster.scale(len(client.cluster.worker_spec) + 1)
+        client.wait_for_workers(2, timeout=60)
 
 
 @pytest.mark.parametrize("most_called_directly", [8, 0], ids=["few workers", "many workers"])

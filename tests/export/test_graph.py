@@ -194,3 +194,23 @@ def test_small_numbers_as_categories_are_known_in_the_spelling_of_polars():
     X = pl.DataFrame({"rate": [1e-7, 1e-5, 0.1, 1e21] * 10})
     model = gf.LinearRegressor(categorical_features=["rate"]).fit(X, np.arange(40) % 4)
     np.testing.assert_allclose(run(model, X)["prediction"], np.arange(40) % 4, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"loss": "tweedie", "exposure": "years"},
+        {"quantiles": [0.1, 0.5, 0.9], "exposure": "years"},
+        {"quantiles": 0.8, "log_target": True},
+    ],
+    ids=str,
+)
+def test_a_study_brings_its_exposure_and_its_calibrated_quantiles(options):
+    X, score = table()
+    X = X.with_columns(years=np.random.default_rng(0).uniform(0.2, 1, len(X)))
+    known = X.with_columns(y=X["years"] * np.exp(score / 3))
+    study = gf.fit(known, "y", model="boosting", set={"n_estimators": 10}, folds=2, **options)
+    outputs, expected = run(study, X), study.predict(X).drop("flags")
+    assert list(outputs) == expected.columns
+    for name, values in outputs.items():
+        np.testing.assert_allclose(values, expected[name], rtol=1e-9)

@@ -24,6 +24,7 @@ class ColumnRoles(NamedTuple):
     weight: str | None
     base_margin: str | None
     group: str | None
+    exposure: str | None = None
 
 
 class ReplayData(NamedTuple):
@@ -36,6 +37,7 @@ class ReplayData(NamedTuple):
     groups: pl.Series | None
     numbers: Ints
     n_table_rows: int
+    exposure: Any = None
 
 
 def open_training(saved: Any, data: str | None, roles: ColumnRoles, reading: dict[str, Any]) -> ReplayData:
@@ -46,13 +48,16 @@ def open_training(saved: Any, data: str | None, roles: ColumnRoles, reading: dic
         raise InputError(f"{flag} is for boosting, and this model is a {type(estimator).__name__}.")
     if isinstance(saved, Estimator):
         return _of_estimator(saved, data, roles, reading)
-    if roles.target or roles.weight or roles.base_margin:
-        raise InputError("A study knows its own columns. Leave out --target, --weight and --base-margin.")
+    if roles.target or roles.weight or roles.base_margin or roles.exposure:
+        raise InputError(
+            "A study knows its own columns. Leave out --target, --weight, --exposure and --base-margin."
+        )
     table = saved.read(data, **reading)
     X, y, weight, numbers = saved.training_data()
     if (groups := _column(table, roles.group, "group")) is not None:
         groups = groups.gather(numbers)
-    return ReplayData(X, y, weight, None, groups, numbers, len(table))
+    exposure = saved.exposure and table[saved.exposure].gather(numbers)
+    return ReplayData(X, y, weight, None, groups, numbers, len(table), exposure)
 
 
 def _column(table: pl.DataFrame, name: str | None, option: str) -> pl.Series | None:
@@ -79,8 +84,9 @@ def _of_estimator(
     margin: Any = None
     if margins:
         margin = table[margins[0]] if len(margins) == 1 else table.select(margins).to_numpy()
-    others = {y.name, *margins, *([] if weight is None else [weight.name])}
+    exposure = _column(table, roles.exposure, "exposure")
+    others = {y.name, *margins, *(column.name for column in (weight, exposure) if column is not None)}
     if groups is not None and table.width - len(others) > len(schema.columns):
         others.add(groups.name)
     X = table if schema.named else table[[name for name in table.columns if name not in others]]
-    return ReplayData(X, y, weight, margin, groups, np.arange(len(table)), len(table))
+    return ReplayData(X, y, weight, margin, groups, np.arange(len(table)), len(table), exposure)

@@ -65,7 +65,7 @@ def replayed(
     last = best if family is BOOSTING else int(model.trace_.history["step"][-1])
     chosen = first_steps(model) if steps is None else numbers_of(steps, "--steps", last)
     fit = {"model": model, "X": training.X, "y": training.y, "sample_weight": training.weight}
-    fit |= {"base_margin": training.base_margin, "h": h}
+    fit |= {"base_margin": training.base_margin, "exposure": training.exposure, "h": h}
     result: dict[str, Any] = {}
     if training.groups is None or steps is not None or rows is not None:
         frame = replay(**fit, steps=chosen, rows=_positions(rows, training, few_rows))

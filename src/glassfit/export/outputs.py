@@ -14,9 +14,12 @@ from glassfit.export import estimators
 from glassfit.export.builder import BOOL, DOUBLE, STRING, Graph, Value
 from glassfit.export.inputs import encoded, input_names
 from glassfit.losses.classification import SMALLEST_PROBABILITY
+from glassfit.runtime.arrays import Floats
 from glassfit.runtime.errors import InputError
 from glassfit.study.data.target import LARGEST_LOG, Transform
+from glassfit.study.postprocess.calibration import Calibration
 from glassfit.study.postprocess.conformal import Intervals
+from glassfit.study.postprocess.quantiles import QuantileCalibration
 from glassfit.study.serving.scoring import Scorer
 from glassfit.study.study import Study
 
@@ -29,11 +32,11 @@ def build(model: Any) -> ModelProto:
         )
     estimator._check_fitted()
     scorer = model._scorer() if isinstance(model, Study) else Scorer.of_estimator(estimator)
-    graph = Graph(input_names(estimator.schema_))
+    graph = Graph([*input_names(estimator.schema_), *filter(None, [scorer.target.exposure])])
     values = encoded(graph, scorer.schema)
     metadata = {"columns": json.dumps(estimator.schema_.names)}
     if scorer.target.task.is_regression:
-        _regression(values, scorer)
+        _regression(values, scorer, isinstance(model, Study))
         if estimator._quantiles:
             metadata["quantiles"] = json.dumps(estimator._quantiles)
     else:
@@ -44,26 +47,49 @@ def build(model: Any) -> ModelProto:
     return graph.model(type(estimator).__name__, metadata)
 
 
-def _regression(values: Value, scorer: Scorer) -> None:
-    outputs = {"prediction": estimators.numbers(values, scorer.model)}
+def _regression(values: Value, scorer: Scorer, is_study: bool) -> None:
+    """A study's outputs are the columns of its `predict`; an estimator has one, for a unit of exposure."""
+    graph, target, fitted = values.graph, scorer.target, estimators.numbers(values, scorer.model)
+    if not is_study:
+        graph.output("prediction", fitted, DOUBLE, len(scorer.model._quantiles) or None)
+        return
+    n_outputs = target.task.loss.n_outputs
+    columns = fitted if scorer.model._quantiles else fitted.as_column()
+    if isinstance(scorer.calibration, QuantileCalibration):
+        columns = _calibrated_quantiles(columns, scorer.calibration)
+    exposure = None
+    if target.exposure:
+        exposure = graph.input(target.exposure, DOUBLE, None, "The row's exposure, above zero.")
+        exposure = exposure.op("Greater", 0.0).choose(exposure, np.nan)  # a graph cannot refuse a row
+    outputs = target.number_columns([columns.columns(at) for at in range(n_outputs)], exposure)
     if scorer.intervals is not None:
         outputs["lower"], outputs["upper"] = _interval(outputs["prediction"], scorer.intervals)
-    for name, fitted in outputs.items():
-        width = len(scorer.model._quantiles) or None
-        values.graph.output(name, _in_users_units(fitted, scorer.target.transform), DOUBLE, width)
+    for name, own in outputs.items():
+        graph.output(name, _in_users_units(own, target.transform), DOUBLE)
+
+
+def _calibrated_quantiles(columns: Value, calibration: QuantileCalibration) -> Value:
+    """As `QuantileCalibration.apply`."""
+    n_quantiles = len(calibration.offsets)
+    scales = columns.columns([n_quantiles - 1]) - columns.columns([0]) + float(calibration.least_scale)
+    moved = (columns + scales * calibration.offsets).sorted_rows(n_quantiles)
+    return moved if calibration.floor is None else moved.op("Max", float(calibration.floor))
 
 
 def _interval(predicted: Value, intervals: Intervals) -> tuple[Value, Value]:
     """As `Intervals.around`. The broken line through the knots is a sum of ramps."""
-    knots, widths = intervals.knots, intervals.widths
-    half: Value | float = float(widths[0])
-    if len(knots) > 1:
+    knots = intervals.knots
+
+    def interpolated(widths: Floats) -> Value | float:
+        if len(knots) == 1:
+            return float(widths[0])
         ramps = predicted.as_column().between(knots[:-1], knots[1:]) - knots[:-1]
-        half = (ramps * (np.diff(widths) / np.maximum(np.diff(knots), 1e-300))).row_sums() + half
-    lower = predicted - half
+        return (ramps * (np.diff(widths) / np.maximum(np.diff(knots), 1e-300))).row_sums() + float(widths[0])
+
+    lower = predicted - interpolated(intervals.widths_below)
     if intervals.floor is not None:
         lower = lower.op("Max", predicted.op("Min", float(intervals.floor)))
-    return lower, predicted + half
+    return lower, predicted + interpolated(intervals.widths)
 
 
 def _in_users_units(fitted: Value, transform: Transform) -> Value:
@@ -100,7 +126,7 @@ def _calibrated(probabilities: Value, scorer: Scorer) -> Value:
         placed = np.array([[float(label == name) for name in names] for label in known])
         widened = probabilities @ placed + UNSEEN_CLASS * (1 - placed.sum(axis=0))
         probabilities = widened / widened.row_sums(keepdims=True)
-    if scorer.calibration is None:
+    if not isinstance(scorer.calibration, Calibration):
         return probabilities
     logs = probabilities.op("Max", SMALLEST_PROBABILITY).op("Log")
     return (logs * float(scorer.calibration.slope) + scorer.calibration.offsets).op("Softmax", axis=1)

@@ -1,6 +1,6 @@
 """Diagnosis: run every check on a model and its data, and rank what they find."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -26,6 +26,7 @@ from glassfit.inspection.checks.leakage import formula, leak
 from glassfit.runtime.arrays import Floats, Ints
 from glassfit.runtime.errors import InputError
 from glassfit.runtime.progress import out_of_time, report
+from glassfit.trace.finding import Finding
 
 CHECKS = {
     "target-leak": leak.check,
@@ -50,20 +51,24 @@ _NO_COLUMNS = {
 }
 # There is no verdict without these, so they run even when the time is up.
 _DECISIVE = ("target-leak", "target-formula", "too-little-data", "no-better-than-baseline", "solver")
+_OF_THE_TABLE = ("target-leak", "target-formula", "duplicate-rows")
 _REFIT_ROWS, _REFIT_ROWS_IN_A_STUDY = 5_000, 3_000
 
 
-def diagnose(model: Estimator, X: Any, y: Any, sample_weight: Any = None) -> Findings:
+def diagnose(
+    model: Estimator, X: Any, y: Any, sample_weight: Any = None, *, exposure: Any = None
+) -> Findings:
     """What to know before trusting a fitted estimator.
 
     Rows that the model has not seen are scored as they are. Its own training rows would flatter it, so those
-    are scored by copies of the model, each fitted without them.
+    are scored by copies of the model, each fitted without them. The model is judged by its own loss.
 
     Args:
         model: A fitted glassfit regressor or classifier.
         X: Its training rows, or rows that it has not seen.
         y: The targets of those rows.
         sample_weight: A frequency for each row: 2 means the row twice, and 0 drops it.
+        exposure: What each target is a total over. A model that was fitted with an exposure needs it.
 
     Returns:
         A list of `Finding`, the most serious first. Its `not_run` gives the reason for each check that did
@@ -82,7 +87,9 @@ def diagnose(model: Estimator, X: Any, y: Any, sample_weight: Any = None) -> Fin
         raise InputError(
             f"diagnose takes a glassfit regressor or classifier, not a {type(model).__name__}.{hint}"
         )
-    case = replace(open_case(model, X, y, sample_weight), refit_rows=_REFIT_ROWS)
+    if model._has_exposure and exposure is None:
+        raise InputError("The model was fitted with an exposure, so diagnose needs that of these rows.")
+    case = replace(open_case(model, X, y, sample_weight, exposure=exposure), refit_rows=_REFIT_ROWS)
     if not is_training_data(model, case):
         return run_checks(with_held_out_scores(model, case))
     case = with_training_scores(model, case)
@@ -101,6 +108,7 @@ def examine(
     *,
     baseline: Floats | None = None,
     sample_weight: Any = None,
+    exposure: Any = None,
     row_numbers: Ints | None = None,
     slices: Mapping[str, Any] | None = None,
     transform: Transform | None = None,
@@ -111,7 +119,7 @@ def examine(
     known: Iterable[str] = (),
 ) -> Findings:
     """The same for a caller that has out-of-fold predictions of the training rows. See `Case`."""
-    case = with_slices(open_case(model, X, y, sample_weight, target_name), slices or {})
+    case = with_slices(open_case(model, X, y, sample_weight, target_name, exposure), slices or {})
     case = replace(
         case,
         predicted=np.asarray(predicted, np.float64)[case.rows],
@@ -137,7 +145,15 @@ def run_checks(case: Case) -> Findings:
                 raise NotRun("A precomputed kernel has no columns to look at, or to fit again on.")
             if out_of_time() and name not in _DECISIVE:
                 raise NotRun("The time limit was reached.")
-            found += check(case)
+            found += _of_totals_and_rates(check, case) if name in _OF_THE_TABLE else check(case)
         except NotRun as reason:
             not_run[name] = str(reason)
     return Findings(found, not_run)
+
+
+def _of_totals_and_rates(check: Callable[[Case], list[Finding]], case: Case) -> list[Finding]:
+    """With an exposure, a column may have been made from the target's total or from its rate."""
+    if case.metadata.exposure is None:
+        return check(case)
+    found = sorted([*check(case.totals), *check(case)], key=lambda finding: finding.severity != "critical")
+    return list({finding.columns: finding for finding in found[::-1]}.values())[::-1]

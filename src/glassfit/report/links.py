@@ -12,7 +12,7 @@ PAIR_CODES = ("collinear-columns", "dependent-columns")
 # For each code, the charts that show it, best first. Any other finding links to the training curve.
 _CHARTS = {
     "collinear-columns": ("coefficients", "importance", "contributions"),
-    "curved-residuals": ("residuals",),
+    "curved-residuals": ("residuals", "tenths"),
     "dependent-columns": ("coefficients", "importance"),
     "dominant-rows": ("worst",),
     "duplicate-rows": ("copies",),
@@ -24,6 +24,7 @@ _CHARTS = {
     "low-test-coverage": ("scores",),
     "no-better-than-baseline": ("scores",),
     "no-better-than-constant": ("scores",),
+    "no-better-than-naive": ("scores",),
     "no-cheaper-than-constant": ("cost", "mistakes"),
     "nonlinear-relation": ("importance",),
     "poor-calibration": ("calibration",),
@@ -35,7 +36,7 @@ _CHARTS = {
     "time-order": ("scores",),
     "too-little-data": ("target",),
     "underfitting": ("scores",),
-    "uneven-coverage": ("residuals",),
+    "uneven-coverage": ("calibration", "residuals"),
     "unstable-seeds": ("gaps",),
     "unused-parameter": ("parameters",),
     "worse-on-test": ("scores",),

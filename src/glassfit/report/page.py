@@ -11,6 +11,7 @@ from glassfit.report.sections.errors import errors_section
 from glassfit.report.sections.models import comparison_section, curves_section
 from glassfit.report.sections.record import record_section, steps_section
 from glassfit.report.sections.slices import slices_section
+from glassfit.report.sections.totals import totals_section
 from glassfit.report.sections.variation import variation_sections, variation_summary
 from glassfit.report.summary import Summary, summarise
 from glassfit.report.templating import plotly_script, renderer
@@ -29,6 +30,7 @@ def study_sections(study: Study) -> list[Section]:
             comparison_section(study),
             curves_section(study),
             decisions_section(study),
+            totals_section(study),
             errors_section(study, rows),
             slices_section(study),
             drivers_section(study, rows),
@@ -37,7 +39,9 @@ def study_sections(study: Study) -> list[Section]:
             record_section(study),
         ]
     return [
-        section for section in sections if section.blocks or section.anchor not in ("slices", "decisions")
+        section
+        for section in sections
+        if section.blocks or section.anchor not in ("slices", "decisions", "totals")
     ]
 
 

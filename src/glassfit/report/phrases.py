@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from glassfit.losses.regression import SquaredError
 from glassfit.report.labels import distinct_labels
 from glassfit.study.evaluation.metrics import METRICS
 from glassfit.study.study import Study
@@ -11,6 +12,7 @@ Row = dict[str, Any]
 
 LABELS = {name: metric.label for name, metric in METRICS.items()} | {
     **{name: name for name in ("precision", "recall", "lift")},
+    "gini": "Gini",
     "cost": "cost a row",
     "review_share": "sent to review",
     "coverage": "intervals cover",
@@ -25,10 +27,49 @@ def class_label(study: Study, label: Any) -> str:
     return distinct_labels(classes, 40)[classes.index(label)]
 
 
+def rate_name(study: Study) -> str:
+    return f"{study.target} per unit of {study.exposure}" if study.exposure else study.target
+
+
+def number_kind(study: Study) -> str:
+    """What a study of a number predicts."""
+    loss, kind = study._design.target.loss, "a number"
+    if levels := study.quantiles:
+        kind = f"the {joined([str(level) for level in levels])} quantile{'s' * (len(levels) > 1)}"
+    elif loss is not None and loss != SquaredError():
+        power = "".join(
+            f", {name} {getattr(loss, name):g}" for name in loss._parameter_names if name == "power"
+        )
+        kind += f", by {loss._label}{' loss' * (loss.name == 'huber')}{power}"
+    kind += f", in proportion to {study.exposure}" if study.exposure else ""
+    return kind if study.transform.kind == "identity" else f"{kind}, fitted as its logarithm"
+
+
+def middle_name(study: Study) -> str:
+    """The one output that a chart shows: of several quantiles, the nearest to the median."""
+    levels = study.quantiles
+    return (
+        f"the {levels[study._task.loss._middle]} quantile of {rate_name(study)}"
+        if levels
+        else rate_name(study)
+    )
+
+
+def quantile_text(study: Study) -> str:
+    """How well the quantiles hold on held-out rows."""
+    assert study.reliability is not None
+    levels, observed = (study.reliability[name].to_list() for name in ("predicted", "observed"))
+    if len(levels) == 1:
+        return f"{observed[0]:.1%} of held-out rows lie below it"
+    covered = study.metrics.filter(metric="coverage")["value"].item()
+    band = f"q_{levels[0]} to q_{levels[-1]}"
+    return f"{band} covers {covered:.1%} of held-out rows, where {levels[-1] - levels[0]:.1%} is right"
+
+
 def raw_score_name(study: Study) -> str:
     if study._task.is_regression:
         is_logged = study.transform.kind != "identity" or study.model._link == "log"
-        return f"log of {study.target}" if is_logged else study.target
+        return f"log of {middle_name(study)}" if is_logged else middle_name(study)
     if study.task == "binary" and study.model._link == "identity":
         return f"score for “{class_label(study, study.positive)}”"
     return f"log odds of “{class_label(study, study.positive)}”" if study.task == "binary" else "class score"

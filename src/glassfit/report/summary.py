@@ -5,7 +5,15 @@ from typing import NamedTuple
 
 from glassfit.report.decisions import catch_text, rule_text
 from glassfit.report.labels import clipped
-from glassfit.report.phrases import LABELS, class_label, interval_text, score_text
+from glassfit.report.phrases import (
+    LABELS,
+    class_label,
+    interval_text,
+    number_kind,
+    quantile_text,
+    rate_name,
+    score_text,
+)
 from glassfit.study.evaluation.metrics import METRICS
 from glassfit.study.study import Study
 from glassfit.study.wording import count
@@ -47,7 +55,8 @@ def summarise(study: Study) -> Summary:
 
 def _predicts(study: Study) -> Fact:
     if study._task.is_regression:
-        kind = "A number" if study.transform.kind == "identity" else "A number, fitted as its logarithm"
+        kind = number_kind(study)
+        kind = kind[0].upper() + kind[1:]
     elif study.task == "binary":
         kind = f"One of 2 classes (positive: {class_label(study, study.positive)})"
     else:
@@ -67,13 +76,19 @@ def _expected(study: Study) -> Fact:
     """The study's own metric, and beside it one that needs no explaining."""
     rows = {row["metric"]: row for row in study.metrics.iter_rows(named=True)}
     name, own = study.metric, rows[study.metric]
-    units = f" (in units of {clipped(study.target, 60)})" if name in ("rmse", "mae") else ""
+    units = f" (in units of {clipped(rate_name(study), 60)})" if name in ("rmse", "mae", "pinball") else ""
     lines = [
         f"95% interval {interval_text(name, own['low'], own['high'])}{units}. "
         f"A constant baseline gets {score_text(name, own['baseline'])}."
     ]
     plain = "cost" if "cost" in rows else "mae" if study._task.is_regression else "accuracy"
-    if plain != name:
+    if "gini" in rows:
+        gini = rows["gini"]
+        interval = interval_text("gini", gini["low"], gini["high"])
+        lines.append(f"Its Gini is {score_text('gini', gini['value'])} ({interval}); a constant has 0.")
+    elif study.quantiles:
+        lines.append(f"Calibrated: {quantile_text(study)}.")
+    elif plain != name:
         row = rows[plain]
         value, baseline = score_text(plain, row["value"]), score_text(plain, row["baseline"])
         interval = interval_text(plain, row["low"], row["high"])

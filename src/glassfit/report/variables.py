@@ -6,7 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from glassfit.report.phrases import rate_name
 from glassfit.runtime.arrays import Floats, Ints
+from glassfit.study.data.problem import exposures_of
 from glassfit.study.study import Study
 from glassfit.tables.cells import polars_cells
 from glassfit.tables.columns import Column, as_category
@@ -37,18 +39,28 @@ class TrainingRows:
     def __init__(self, study: Study) -> None:
         self.study = study
         self.X, self.y, self.weight, self.numbers = study.training_data()
+        exposures = exposures_of(study.read(), study.exposure, self.numbers)
+        self.exposure = None if exposures is None else exposures[self.numbers]
 
     @cached_property
     def weights(self) -> Floats:
-        return np.ones(len(self.numbers)) if self.weight is None else self.weight
+        """Those that go with `target`."""
+        weights = np.ones(len(self.numbers)) if self.weight is None else self.weight
+        return weights if self.exposure is None else weights * self.exposure
+
+    @cached_property
+    def totals(self) -> Variable:
+        """The target as the table has it."""
+        values = self.study.transform.inverse(self.y.to_numpy())
+        return Variable(self.study.target, values, numbers=values)
 
     @cached_property
     def target(self) -> Variable:
-        """In the user's units. Of two classes, the positive one has code 1."""
+        """In the user's units, and with an exposure for one unit of that. The positive class has code 1."""
         study = self.study
         if study._task.is_regression:
-            values = study.transform.inverse(self.y.to_numpy())
-            return Variable(study.target, values, numbers=values)
+            values = self.totals.values / (1.0 if self.exposure is None else self.exposure)
+            return Variable(rate_name(study), values, numbers=values)
         classes = study._task.labels
         if study.task == "binary":
             classes = sorted(classes, key=lambda label: bool(label == study.positive))

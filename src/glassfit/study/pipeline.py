@@ -26,6 +26,7 @@ from glassfit.study.selection.budget import MORE_ROWS, TimeBudget
 from glassfit.study.selection.candidates import Baseline, Candidate
 from glassfit.study.selection.challengers import challengers_of
 from glassfit.study.selection.cross_validation import CrossValidation, Entry, measure, ran_out_of_time
+from glassfit.study.selection.forecasts import naive_forecasts
 from glassfit.study.selection.leaderboard import Leaderboard, ServingLimits
 from glassfit.study.selection.settings import family_candidates
 from glassfit.study.serving.guard import learn_domain
@@ -44,7 +45,8 @@ def run_study(
     families = list(FAMILIES) if options.model == "auto" else [options.model]
     candidates = [
         Baseline(loss=metric.baseline_loss),
-        *family_candidates(families, options.set, target.task, len(rows), options.seed),
+        *naive_forecasts(problem),
+        *family_candidates(families, options.settings, target.task, len(rows), options.seed),
         *challengers_of(challengers, problem),
     ]
     planned = make_folds(problem, options.folds, notes)
@@ -93,7 +95,14 @@ def open_problem(data: Any, options: Options, reading: ReadOptions) -> tuple[Pro
     notes: list[str] = []
     progress.report("reading the table", 0, 1)
     with collecting_warnings() as caught:
-        needed = (options.target, options.weight, options.group, options.time, *options.slice)
+        needed = (
+            options.target,
+            options.weight,
+            options.group,
+            options.time,
+            options.exposure,
+            *options.slice,
+        )
         unread = [name for name in options.drop if folded(name) not in map(folded, filter(None, needed))]
         has_classes = options.task not in (None, "regression")
         table, source = open_source(data, reading, unread, options.target, has_classes)
@@ -173,6 +182,10 @@ def _final_fit(chosen: Entry, budget: TimeBudget) -> tuple[Candidate, float]:
 
 
 def _note_on(entry: Entry) -> str | None:
+    if entry.candidate.sits_out:
+        return f"{entry.candidate.sits_out.rstrip('.')}, so it sits out."
+    if isinstance(entry.candidate, Baseline):
+        return None
     if entry.fault:
         return f"Left out {entry.name}: {entry.fault.rstrip('.')}."
     if entry.was_cut_short:

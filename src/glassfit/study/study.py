@@ -26,6 +26,7 @@ from glassfit.study.options import column_names, reading_options
 from glassfit.study.postprocess.calibration import Calibration
 from glassfit.study.postprocess.conformal import Intervals
 from glassfit.study.postprocess.policy import Policy
+from glassfit.study.postprocess.quantiles import QuantileCalibration, promised_coverage
 from glassfit.study.selection.candidates import Candidate
 from glassfit.study.serving.guard import TrainingDomain, learn_domain
 from glassfit.study.serving.ranges import range_frame
@@ -37,6 +38,7 @@ _SUMMARY = (
     *("choice_reason", "tied", "comparison", "metrics", "findings", "skipped_checks", "slices"),
     *("calibration", "policy", "n_training_rows", "n_test_rows", "n_folds", "validation_looks"),
     *("test_looks", "test_result", "notes", "seed", "seconds", "settings", "decisions", "slice_rates"),
+    *("loss", "exposure", "quantiles", "actual_expected"),
 )
 
 
@@ -64,13 +66,15 @@ class Study:
         validation: A sample of the held-out predictions.
         worst_rows: The held-out rows with the largest loss.
         curves: Each family's training history on the last fold.
-        reliability: For classes, how often each predicted probability came true.
+        reliability: How often each predicted probability came true, or each quantile was not exceeded.
         confusion: For classes, the counts of true and decided class.
         cost_curve: For two classes, the mean cost at each threshold.
         threshold_curve: For two classes, precision, recall, false alarms and lift at each threshold.
         decisions: For classes, the mistakes and cost of the rule in use, the likeliest class and a constant.
         slice_rates: For classes with `slice`, each group's base, selection and error rates, with intervals.
-        calibration: The correction to the probabilities, if one measurably helped.
+        actual_expected: For counts and amounts, the actual and the predicted rate by tenth and by column.
+        lorenz_curve: For counts and amounts, the share of the target in each share of the exposure.
+        calibration: The correction to the quantiles, or to the probabilities if one measurably helped.
         intervals: For a number, the conformal prediction intervals.
         policy: The decision rule that follows from the costs, if any were given.
         n_folds: The number of cross-validation folds.
@@ -103,7 +107,9 @@ class Study:
     threshold_curve: pl.DataFrame | None = None
     decisions: pl.DataFrame | None = None
     slice_rates: pl.DataFrame | None = None
-    calibration: Calibration | None = None
+    actual_expected: pl.DataFrame | None = None
+    lorenz_curve: pl.DataFrame | None = None
+    calibration: Calibration | QuantileCalibration | None = None
     intervals: Intervals | None = None
     policy: Policy | None = None
     n_folds: int
@@ -126,7 +132,8 @@ class Study:
         require(len(self._design.roles) == self._source.n_rows, "each row has a role")
         own = set(self.model._task.class_names)
         require(own <= set(classes) and bool(own) == bool(classes), "the model has the study's classes")
-        require(not calibration or len(calibration.offsets) == len(classes), "each class is calibrated")
+        n_outputs = len(classes or self._task.loss._quantiles)
+        require(not calibration or len(calibration.offsets) == n_outputs, "each output is calibrated")
         require(not self.policy or len(self.policy.costs) == len(classes), "each class has its costs")
         require(not (self.intervals and classes), "only numbers have intervals")
         require(not novelty or set(novelty.columns.tolist()) <= set(range(len(names))), "the maps fit")
@@ -160,6 +167,21 @@ class Study:
     def transform(self) -> Transform:
         """The scale on which `model` was fitted: its `kind` is `identity`, `log` or `log1p`."""
         return self._design.target.transform
+
+    @property
+    def loss(self) -> str:
+        """The name of the loss that `model` minimised."""
+        return self.model.trace_.loss.get("name", self._task.loss.name)
+
+    @property
+    def exposure(self) -> str | None:
+        """The column that the target is a total over, if there is one."""
+        return self._design.target.exposure
+
+    @property
+    def quantiles(self) -> list[float] | None:
+        """The quantiles that are predicted; otherwise `None`."""
+        return list(self._task.loss._quantiles) or None
 
     @property
     def features(self) -> list[str]:
@@ -227,6 +249,8 @@ class Study:
 
         Returns:
             A row for each row: `prediction`, then `lower` and `upper` or a `p_<class>` each, then `flags`.
+            With an exposure, `prediction` is the row's total and `rate` is for one unit. Each quantile has
+            a column such as `q_0.1`; of several, `prediction` is the median, if that is among them.
         """
         batches = self.predict_batches(data, keep=keep, explain=explain, allow_blank=allow_blank, **reading)
         frames = list(batches)
@@ -287,8 +311,9 @@ class Study:
             result = replace(result, refitted=True)
         # A file without `decisions` holds the accuracy of the likeliest class, which is not the policy's.
         comparable = self.metric != "accuracy" or self.policy is None or self.decisions is not None
+        metric, loss = self.metric if comparable else "cost", self._task.loss
         found = check_test(
-            self.metric if comparable else "cost", self.metrics, result.metrics, self.intervals
+            metric, self.metrics, result.metrics, promised_coverage(self.intervals, loss), loss
         )
         others = [finding for finding in self.findings if finding.code not in TEST_CODES]
         self.findings = Findings([*found, *others], self.findings.not_run)
@@ -302,8 +327,9 @@ class Study:
         domain = learn_domain(model.schema_, problem.frame(problem.usable), self._design.time, self.seed)
         if self.intervals is not None and self._design.time is not None:
             rows = self.test_rows  # the latest forward errors that there are
-            later = self.transform.forward(problem.y[rows]), self._scorer().output(problem.frame(rows))
-            self.intervals = self.intervals.widened_for(*later, problem.metadata.take(rows).weights)
+            later, output = problem.metadata.take(rows), self._scorer().output(problem.frame(rows))
+            y = self.transform.forward(later.target)
+            self.intervals = self.intervals.widened_for(y, later.totals(output), later.weights)
         self.model, self._domain = model, domain
 
     def read(self, data: Any = None, **reading: Any) -> pl.DataFrame:
@@ -333,6 +359,7 @@ class Study:
 
         Returns:
             The features, the target on the model's scale, the weights or `None`, and the rows' numbers.
+            An exposure is in the table: `study.read()[study.exposure][numbers]`.
         """
         problem, rows = Problem(self.read(data, **reading), self._design), self.training_rows
         return problem.inputs(rows), problem.fitted_target(rows), problem.weights(rows), rows

@@ -43,6 +43,10 @@ class RowMetadata:
         rates, weight = self.target / self.exposure, self.weights * self.exposure
         return replace(self, target=rates, weight=weight, exposure=None)
 
+    def totals(self, rates: Floats) -> Floats:
+        """Predictions for one unit of exposure, as each row's total."""
+        return rates if self.exposure is None else (rates.T * self.exposure).T
+
     @cached_property
     def weights(self) -> Floats:
         """`weight`, or 1 for each row."""

@@ -26,7 +26,7 @@ def simulated(seed, n_held, kind, model=None):
     design = Design(target, NAMES, np.full(n, TRAINING, np.int8), seed, "w" if kind == "weights" else None)
     problem, fold = Problem(table, design), Fold(np.arange(100), np.arange(100, n))
     model = model or (gf.LinearClassifier() if kind == "classes" else gf.LinearRegressor())
-    model.fit(**problem.fit_arguments(fold.training))
+    model.fit(**problem.fit_arguments(fold.training, model))
     return model, importance_frame(model, problem, problem.held_out([fold]))
 
 

@@ -10,7 +10,9 @@ from glassfit.study.evaluation.metrics import METRICS, PRECISION, RECALL, find_m
 from glassfit.study.evaluation.uncertainty import paired_difference, score_interval
 from glassfit.tables.metadata import RowMetadata
 
-EVERY = METRICS | {"precision": PRECISION, "recall": RECALL}
+# The others are a study's own loss, and tests/study/test_losses.py has them.
+FIXED = {name: metric for name, metric in METRICS.items() if name not in ("deviance", "pinball", "loss")}
+EVERY = FIXED | {"precision": PRECISION, "recall": RECALL}
 
 
 def held(y, weight=None, fold=None, cluster=None):
@@ -84,7 +86,7 @@ def test_intervals_hold_where_a_class_is_rare(case):
     assert np.mean(list(coverage.values())) >= 0.94
 
 
-@pytest.mark.parametrize("name", METRICS)
+@pytest.mark.parametrize("name", FIXED)
 def test_intervals_cover_the_true_score(name):
     rng = np.random.default_rng(1)
     y, predicted = sample(name, 200_000, rng)

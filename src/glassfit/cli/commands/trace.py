@@ -32,6 +32,7 @@ def command(
     base_margin: Annotated[
         str | None, option("--base-margin", "COLUMNS", "A saved estimator's starting scores.")
     ] = None,
+    exposure: Annotated[str | None, option("--exposure", "COLUMN", "A saved estimator's exposure.")] = None,
     as_json: console.Json = False,
     *,
     reading: dict[str, Any],
@@ -45,10 +46,11 @@ def command(
     saved = load(model)
     estimator = getattr(saved, "model", saved)
     result = overview(estimator)
-    replays = any(flag is not None for flag in (steps, rows, data, group, h, target, weight, base_margin))
+    roles = ColumnRoles(target, weight, base_margin, group, exposure)
+    replays = any(flag is not None for flag in (steps, rows, data, h, *roles))
     if replays:
         with console.progress():
-            training = open_training(saved, data, ColumnRoles(target, weight, base_margin, group), reading)
+            training = open_training(saved, data, roles, reading)
             result |= replayed(estimator, training, steps, rows, h, few_rows=not as_json)
     if as_json:
         console.print_json(result)

@@ -14,11 +14,12 @@ from glassfit.cli.screens.layout import (
     number_text,
     screen_width,
 )
-from glassfit.report.phrases import LABELS, Row, cost_cells
+from glassfit.report.phrases import LABELS, Row, cost_cells, number_kind, quantile_text
 from glassfit.study.evaluation.metrics import METRICS
 from glassfit.study.evaluation.slices import FEWEST_ROWS
 from glassfit.study.evaluation.test_set import TestResult
 from glassfit.study.evaluation.verdict import FAILING
+from glassfit.study.selection.forecasts import BASELINES
 from glassfit.study.study import Study
 from glassfit.study.wording import count
 
@@ -54,7 +55,7 @@ def show_study(study: Study, path: str) -> None:
 
 def _kind(study: Study) -> str:
     if study._task.is_regression:
-        return "a number" if study.transform.kind == "identity" else "a number, fitted as its logarithm"
+        return number_kind(study)
     positive = f"; positive: {study.positive}" if study.task == "binary" else ""
     return f"{study._task.n_classes} classes{positive}"
 
@@ -64,6 +65,9 @@ def _show_expected(study: Study) -> None:
     label, value, interval, baseline = metric_cells(rows.pop(study.metric))
     calibrated = ", calibrated" if study.calibration else ""
     fact("Expect", f"{label} {value} (95%: {interval}){calibrated}; a constant gets {baseline}")
+    if study.quantiles:
+        fact("", quantile_text(study), style="dim")
+        return
     others = [name for name in rows if name not in _SHOWN_ELSEWHERE]
     figures = [f"{LABELS[name]} {number_text(name, rows[name]['value'])}" for name in others]
     fact("", ", ".join(figures), style="dim")
@@ -109,8 +113,9 @@ def _show_leaderboard(study: Study) -> None:
             console.table(headers, table, highlight=chosen)
             return
     console.table(headers[:4], [own[:4] for own in table], highlight=chosen)
-    costs = [[own[0], *own[4:]] for own in (cells(row, brief=False) for row in rows[1:])]
-    console.table([headers[0], *headers[4:]], costs, highlight=chosen - 1)
+    n_baselines = sum(row["model"] in BASELINES for row in rows)
+    costs = [[own[0], *own[4:]] for own in (cells(row, brief=False) for row in rows[n_baselines:])]
+    console.table([headers[0], *headers[4:]], costs, highlight=chosen - n_baselines)
 
 
 def _show_verdict(study: Study) -> None:

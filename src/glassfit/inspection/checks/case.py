@@ -82,13 +82,30 @@ class Case:
     def __len__(self) -> int:
         return len(self.metadata)
 
+    @cached_property
+    def _rates(self) -> RowMetadata:
+        return self.metadata.per_unit()
+
     @property
     def target(self) -> Floats:
-        return self.metadata.target
+        """With an exposure it is a rate, as the predictions are, and `weight` includes the exposure."""
+        return self._rates.target
 
     @property
     def weight(self) -> Floats:
-        return self.metadata.weights
+        return self._rates.weights
+
+    @property
+    def totals(self) -> "Case":
+        """The rows as the table has them: with an exposure, the target is each row's total."""
+        predicted = None if self.predicted is None else self.metadata.totals(self.predicted)
+        metadata = replace(self.metadata, exposure=None)
+        return replace(self, metadata=metadata, predicted=predicted, baseline=None)
+
+    @property
+    def is_noisy_by_nature(self) -> bool:
+        """Whether the loss is a deviance: counts and claims scatter widely around even a perfect mean."""
+        return self.metric.link == "log"
 
     @property
     def lacks_probabilities(self) -> bool:
@@ -128,7 +145,7 @@ class Case:
         ]
 
     def mean(self, values: Floats) -> float:
-        return self.metadata.mean(values)
+        return self._rates.mean(values)
 
     @cached_property
     def scored(self) -> "Case":
@@ -144,6 +161,11 @@ class Case:
     def predictions(self) -> Floats:
         assert self.predicted is not None, "ask `scored` for them"
         return self.predicted
+
+    @property
+    def middle(self) -> Floats:
+        """The predictions; of several quantiles, the one nearest to the median."""
+        return self.task.middle(self.predictions)
 
     @cached_property
     def baseline_predictions(self) -> Floats:
@@ -166,7 +188,7 @@ class Case:
     def _bounded(self, target: Floats, predicted: Floats) -> Floats:
         if self.task.is_classification:
             return predicted
-        return np.clip(predicted, target - _LARGEST_ERROR, target + _LARGEST_ERROR)
+        return np.clip(predicted.T, target - _LARGEST_ERROR, target + _LARGEST_ERROR).T
 
     def targets_of(self, at: NDArray[Any]) -> "Case":
         """`take` for work that reads only the targets and weights, so that no column is copied."""

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from glassfit.estimators.base import TARGET_KEY, Estimator
+from glassfit.estimators.objective import check_domain
 from glassfit.estimators.training import class_factors, open_target, target_name, vector_digest
 from glassfit.inspection.checks.case import Case, Curve
 from glassfit.inspection.checks.refit import as_predicted, folds_of, frame_of, loss_on, predict, refit
@@ -15,25 +16,30 @@ from glassfit.tables.frames import frame_of_cells, open_column, open_frame, warn
 from glassfit.tables.metadata import RowMetadata
 from glassfit.tables.schema import learn_schema
 from glassfit.tables.summary import summarize
-from glassfit.tables.targets import read_weights
+from glassfit.tables.targets import read_exposure, read_weights
 
 _FIVE_FOLD_ROWS, _EVERY_FOLD_ROWS = 1000, 10_000
 _CURVE_ROWS = 2000
 _CURVE_POINTS = 50
 
 
-def open_case(model: Estimator, X: Any, y: Any, sample_weight: Any, name: str | None = None) -> Case:
+def open_case(
+    model: Estimator, X: Any, y: Any, sample_weight: Any, name: str | None = None, exposure: Any = None
+) -> Case:
     """The rows of positive weight, encoded as the model encodes them."""
     model._check_fitted()
     frame, name = open_frame(X), name or target_name(y)
     if frame.n_rows == 0:
         raise InputError("The table is empty: there are no rows to check.")
-    warn_of_misalignment(frame, y=y, sample_weight=sample_weight)
+    warn_of_misalignment(frame, y=y, sample_weight=sample_weight, exposure=exposure)
     cells = open_target(y, frame.n_rows, "diagnose")
     weight, rows, _ = read_weights(sample_weight, frame.n_rows)
     values = model._encode(frame) if rows is None else model._encode(frame)[rows]
-    task = model._task
-    metadata = RowMetadata(task.encode(cells, name, rows), weight)
+    task = replace(model._task, own_loss=model._metric) if model._task.is_regression else model._task
+    metadata = RowMetadata(
+        task.encode(cells, name, rows), weight, exposure=read_exposure(exposure, frame.n_rows, rows)
+    )
+    check_domain(model._metric, metadata.target, rows)
     rows = np.arange(len(metadata)) if rows is None else rows
     case = Case(model.schema_, values, metadata, rows, task, model._metric, name, model)
     if (class_weight := model._parameters().get("class_weight")) is None:
@@ -60,7 +66,7 @@ def is_training_data(model: Estimator, case: Case) -> bool:
         return False
     digests = {
         **summarize(case.values).fingerprint(case.schema.names),
-        TARGET_KEY: vector_digest(case.target),
+        TARGET_KEY: vector_digest(case.metadata.target),
     }
     return digests.items() <= model.trace_.fingerprint.items()
 
@@ -76,15 +82,20 @@ def with_training_scores(model: Estimator, case: Case) -> Case:
 
 def with_held_out_scores(model: Estimator, case: Case) -> Case:
     trace = model.trace_
-    comparable = trace.loss.get("name") == case.metric._label.replace(" ", "_")
+    comparable = trace.loss.get("name") in (case.metric.name, case.metric._label.replace(" ", "_"))
     at_best = trace.history["train_loss"][trace.history["step"] == trace.best_step]
     return replace(
         case,
         predicted=predict(model, case),
-        train_loss=float(at_best[0]) if comparable and len(at_best) else None,
+        train_loss=float(at_best[0]) * _trace_factor(case) if comparable and len(at_best) else None,
         curve=_traced_curve(model) or _staged_curve(model, case),
         learned_from=False,
     )
+
+
+def _trace_factor(case: Case) -> float:
+    """A trace reports half of a deviance."""
+    return 2.0 if case.is_noisy_by_nature else 1.0
 
 
 def with_refitted_scores(model: Estimator, case: Case) -> Case:
@@ -119,7 +130,7 @@ def _staged_curve(model: Estimator, held: Case) -> Curve | None:
     wanted = set(np.geomspace(1, n_stages, _CURVE_POINTS).round().tolist())
     with collecting_warnings():
         losses = {
-            stage: sample.mean(sample.losses_of(as_predicted(model, sample, output)))
+            stage: sample.mean(sample.losses_of(as_predicted(model, sample, output))) / _trace_factor(held)
             for stage, output in enumerate(staged(frame_of(sample)), 1)
             if stage in wanted
         }

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import clone
+from sklearn.utils.validation import has_fit_parameter
 
 from glassfit.estimators.base import Estimator
 from glassfit.inspection.checks.case import Case, NotRun
@@ -58,10 +59,12 @@ def refit(model: Estimator, case: Case, **settings: Any) -> Estimator:
     settings = {"random_state": model.trace_.seed if hasattr(model, "trace_") else 0, **settings}
     settings["class_weight"] = None  # the case's weights include it
     copy.set_params(**{name: value for name, value in settings.items() if name in known})
-    y = case.task.decode(case.on_fitted_scale(case.target))
+    rows = case.metadata if has_fit_parameter(copy, "exposure") else case.metadata.per_unit()
+    y = case.task.decode(case.on_fitted_scale(rows.target))
+    exposure = {} if rows.exposure is None else {"exposure": rows.exposure}
     try:
         with collecting_warnings(), watching(None):
-            copy.fit(frame_of(case), y, None if (case.weight == 1).all() else case.weight)
+            copy.fit(frame_of(case), y, None if (rows.weights == 1).all() else rows.weights, **exposure)
     except InputError as error:
         raise NotRun(f"The model could not be fitted to part of the rows: {error}") from error
     if out_of_time():  # a fit that was cut short would mislead the check

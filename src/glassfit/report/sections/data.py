@@ -32,7 +32,7 @@ def _main_features(study: Study, n_other_charts: int) -> list[str]:
 
 def data_section(study: Study, rows: TrainingRows) -> Section:
     leaks = leak_charts(study, rows)
-    others: list[Block] = [_distribution(rows.target)]
+    others: list[Block] = [_distribution(rows.totals if study.exposure else rows.target)]
     pairs = [each.columns[:2] for each in study.findings if each.code in PAIR_CODES and len(each.columns) > 1]
     for first, second in list(dict.fromkeys(pairs))[:_MOST_PAIRS]:
         anchor, title = pair_anchor(study, first, second), f"{second} against {first}"

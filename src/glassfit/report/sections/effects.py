@@ -9,7 +9,7 @@ from glassfit.report import charts
 from glassfit.report.blocks import Chart
 from glassfit.report.charts import Spec
 from glassfit.report.labels import distinct_labels
-from glassfit.report.phrases import class_label
+from glassfit.report.phrases import class_label, rate_name
 from glassfit.report.variables import TrainingRows, sample
 from glassfit.runtime.arrays import Floats, Ints
 from glassfit.study.evaluation.slices import FEWEST_ROWS
@@ -110,7 +110,7 @@ def _chart(study: Study, drawn: _Drawn, outputs: Ints, ends: list[float]) -> Cha
         for trace in _traces(study, drawn, output, at, len(outputs))
     ]
     if study._task.is_regression:
-        scale = charts.axis(f"change in {study.target}", range=ends)
+        scale = charts.axis(f"change in {rate_name(study)}", range=ends)
     else:
         whose = "" if study.positive is None else f" of “{class_label(study, study.positive)}”"
         scale = charts.axis(f"change in probability{whose}, points", range=[100 * end for end in ends])
@@ -127,7 +127,8 @@ def _chart(study: Study, drawn: _Drawn, outputs: Ints, ends: list[float]) -> Cha
     if drawn.is_curve and np.isnan(drawn.values[-1]):
         caption += " The dashed level is for a missing value."
     if len(outputs) < drawn.effects.shape[1]:
-        caption += f" {len(outputs)} of {drawn.effects.shape[1]:,} classes are drawn."
+        kind = "quantiles" if study.quantiles else "classes"
+        caption += f" {len(outputs)} of {drawn.effects.shape[1]:,} {kind} are drawn."
     if (
         "significant" in study.importance.columns
         and not study.importance.filter(column=name)["significant"].all()
@@ -141,7 +142,8 @@ def _chart(study: Study, drawn: _Drawn, outputs: Ints, ends: list[float]) -> Cha
 
 def _traces(study: Study, drawn: _Drawn, output: int, place: int, n_places: int) -> list[Spec]:
     """The curve or the levels of one output, which is the `place`th of those drawn."""
-    name, colour = str(study._task.labels[output]) if n_places > 1 else "", charts.SERIES[place]
+    labels = study._task.labels or [f"q_{level}" for level in study.quantiles or ()]
+    name, colour = str(labels[output]) if n_places > 1 else "", charts.SERIES[place]
     effects = drawn.effects[:, output] * (1 if study._task.is_regression else 100)
     hover = np.array(
         [
@@ -188,6 +190,8 @@ def _reading(study: Study, drawn: _Drawn) -> str:
     if study.task == "multiclass":
         lowest = f"“{class_label(study, study._task.labels[spans.argmax()])}” moves most: lowest"
     where = "at" if drawn.is_curve else "for"
+    if study._task.is_regression and len(spans) > 1:
+        lowest = f"q_{study._task.loss._quantiles[spans.argmax()]} moves most: lowest"
     apart = _amount(study, spans.max(), sign=False)
     low, high = names[own.argmin()], names[own.argmax()]
     return f"{lowest} {where} {low} and highest {where} {high}: a difference of {apart}.{pale}"

@@ -1,5 +1,7 @@
 """Where the chosen model is wrong, on rows that it did not learn from."""
 
+from itertools import cycle
+
 import numpy as np
 import polars as pl
 
@@ -18,7 +20,9 @@ _WORST_SHOWN = 10
 
 def errors_section(study: Study, rows: TrainingRows) -> Section:
     blocks: list[Block] = []
-    if study._task.is_regression:
+    if study.quantiles:
+        blocks += [_quantile_bands(study, rows), _quantile_calibration(study)]
+    elif study._task.is_regression:
         blocks += _residual_charts(study, rows)
     else:
         blocks.append(_calibration(study))
@@ -33,7 +37,7 @@ def _residual_charts(study: Study, rows: TrainingRows) -> list[Block]:
     # The worst rows are always drawn, because a sample would hide just what a finding may point at.
     pool = study.validation[sample(study.validation.height, _MOST_POINTS)]
     shown = pl.concat([pool, study.worst_rows]).unique("row", maintain_order=True)
-    predicted, actual = shown["prediction"].to_numpy(), rows.target.values[rows.positions(shown["row"])]
+    predicted, actual = shown["prediction"].to_numpy(), rows.totals.values[rows.positions(shown["row"])]
     residuals, typical = actual - predicted, slice(pool.height)
     hover = [
         f"row {row}: {figure(y)}, predicted {figure(p)}"
@@ -53,11 +57,52 @@ def _residual_charts(study: Study, rows: TrainingRows) -> list[Block]:
         [charts.cloud(predicted, actual, hover), diagonal], across, charts.axis("actual")
     )
     guide = "The line should lie flat at 0. A bend is missed structure; a funnel is growing spread."
+    if study.actual_expected is not None:
+        guide = "The line should lie flat at 0, though counts and amounts spread more as they grow."
     ideal = "Perfect predictions would lie on the dotted line."
     return [
         Chart("residuals", "Residuals against predictions", scatter, guide),
         Chart("agreement", "Actual against predicted", agreement, ideal),
     ]
+
+
+def _quantile_bands(study: Study, rows: TrainingRows) -> Chart:
+    """Rows in order of their middle quantile, with each quantile's mean along them."""
+    shown = study.validation[sample(study.validation.height, _MOST_POINTS)]
+    names = [f"q_{level}" for level in study.quantiles or ()]
+    middle, actual = (
+        shown[names[study._task.loss._middle]].to_numpy(),
+        rows.totals.values[rows.positions(shown["row"])],
+    )
+    hover = [f"row {row}: {figure(y)}" for row, y in zip(shown["row"], actual, strict=True)]
+    traces = [charts.cloud(middle, actual, hover)]
+    for name, colour in zip(names, cycle(charts.SERIES[1:]), strict=False):
+        line = trend(middle, shown[name].to_numpy(), np.ones(shown.height), name)
+        traces.append(charts.line(line["x"], line["y"], name, colour))
+    chart = charts.figure(
+        traces, charts.axis(names[study._task.loss._middle]), charts.axis(f"actual {study.target}")
+    )
+    return Chart(
+        "residuals",
+        "Actual against the quantiles",
+        chart,
+        "Each line should have its share of the dots below it.",
+    )
+
+
+def _quantile_calibration(study: Study) -> Chart:
+    assert study.reliability is not None
+    levels, observed = study.reliability["predicted"], study.reliability["observed"]
+    hover = [
+        f"{share:.1%} of the rows lie below q_{level}" for level, share in zip(levels, observed, strict=True)
+    ]
+    traces = [
+        charts.line([0, 1], [0, 1], "", charts.GREY, dash="dot", width=1.5),
+        charts.points(levels, observed, hover=hover, size=9),
+    ]
+    chart = charts.figure(traces, charts.share_axis("quantile"), charts.share_axis("rows below it"))
+    caption = "Honest quantiles lie on the dotted line. Each row's were calibrated on other rows."
+    return Chart("calibration", "Calibration", chart, caption)
 
 
 def _calibration(study: Study) -> Chart:
@@ -91,12 +136,15 @@ def _largest_losses(study: Study) -> Chart:
 def _worst_rows(study: Study, rows: TrainingRows) -> Table:
     worst, features = study.worst_rows.head(_WORST_SHOWN), ranked_features(study)[:3]
     at = rows.positions(worst["row"])
-    actual = rows.target.values[at]
     if study._task.is_regression:
-        columns = {"actual": actual.tolist(), "predicted": worst["prediction"].to_list()}
+        predicted = {f"q_{level}": f"q_{level}" for level in study.quantiles or ()} or {
+            "predicted": "prediction"
+        }
+        columns = {"actual": rows.totals.values[at].tolist()}
+        columns |= {header: worst[name].to_list() for header, name in predicted.items()}
     else:
         columns = {
-            "actual": [rows.target.levels[int(code)] for code in actual],
+            "actual": [rows.target.levels[int(code)] for code in rows.target.values[at]],
             "decided": list(map(str, worst["prediction"])),
             "p(actual)": np.exp(-worst["loss"].to_numpy()).tolist(),
         }

@@ -12,10 +12,12 @@ from glassfit.report.phrases import (
     Row,
     cost_cells,
     interval_text,
+    rate_name,
     score_text,
     spread_text,
 )
 from glassfit.study.evaluation.metrics import METRICS
+from glassfit.study.selection.forecasts import BASELINES
 from glassfit.study.study import Study
 from glassfit.study.wording import gap_text
 
@@ -36,7 +38,7 @@ def difference_chart(rows: list[Row], key: str, picked: str, metric: str, captio
 def comparison_section(study: Study) -> Section:
     scored = study.comparison.drop_nulls("score").to_dicts()
     # The baseline is usually so far behind that it would squeeze the other intervals into dots.
-    rivals = [row for row in scored if row["model"] != "baseline" or row["status"] != "worse"]
+    rivals = [row for row in scored if row["model"] not in BASELINES or row["status"] != "worse"]
     caption = "Paired on the same rows. A model whose interval reaches 0 cannot be told from the best."
     shown = rivals if len(rivals) > 1 else scored
     differences = difference_chart(shown, "model", study.chosen, study.metric, caption)
@@ -56,6 +58,9 @@ def _scores(study: Study, rows: list[Row]) -> Chart:
     names = [row["model"] for row in rows]
     better = "Higher" if METRICS[study.metric].higher_is_better else "Lower"
     caption = f"{better} is better. The baseline always predicts one constant."
+    caption += "".join(
+        f" “{row['model']}” is {row['note']}." for row in rows if row["model"] in BASELINES[1:]
+    )
     caption += " These scores are from before calibration." if study.calibration else ""
     return list_chart("scores", "Score on held-out rows", [trace], LABELS[study.metric], names, caption)
 
@@ -75,7 +80,7 @@ def _leaderboard(study: Study) -> Table:
             "chosen" if row["chosen"] else row["status"],
             spread_text(study.metric, row),
             gap_text(row),
-            *(cost_cells(row) if row["model"] != "baseline" else [""] * 3),
+            *(cost_cells(row) if row["model"] not in BASELINES else [""] * 3),
             _shape(row),
             "; ".join(filter(None, ((row["objective"] or "").replace("_", " "), row["note"]))),
         ]
@@ -106,7 +111,8 @@ def _metrics(study: Study) -> Table:
         rows.append(cells + [""] * (len(headers) - len(cells)))
     own = study.metrics["metric"].index_of(study.metric)
     notes = [result.stamp, result._refit_note] if result else []
-    caption = " ".join(filter(None, [basis_text(study), *notes]))
+    rates = study.exposure and f"Errors are of {rate_name(study)}, weighted by {study.exposure}."
+    caption = " ".join(filter(None, [basis_text(study), rates, *notes]))
     title = f"Every measure of {study.chosen}"
     return Table("measures", title, headers, rows, caption, highlight=own, figures=headers[1:])
 

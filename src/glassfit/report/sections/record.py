@@ -45,7 +45,16 @@ def _table(anchor: str, title: str, frame: pl.DataFrame, caption: str = "") -> T
 def _replayed(study: Study, rows: TrainingRows, steps: list[int], **options: Any) -> pl.DataFrame:
     """The first few rows, under the table's own numbers. With many classes, each row's own class."""
     first = range(min(_ROWS, len(rows.numbers)))
-    frame = replay(study.model, rows.X, rows.y, steps, rows=first, sample_weight=rows.weight, **options)
+    frame = replay(
+        study.model,
+        rows.X,
+        rows.y,
+        steps,
+        rows=first,
+        sample_weight=rows.weight,
+        exposure=rows.exposure,
+        **options,
+    )
     targets = rows.y.alias("").gather(frame["row"])
     frame = frame.with_columns(row=rows.numbers[frame["row"].to_numpy()])
     if "class" in frame.columns:

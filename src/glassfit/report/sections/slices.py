@@ -30,7 +30,8 @@ def slices_section(study: Study) -> Section:
         f"{score_text(study.metric, overall)}. Pale bars rest on fewer than {FEWEST_ROWS} rows."
     )
     if study._task.is_regression:
-        lead += " “Covers” is the share of rows inside their prediction intervals."
+        band = "inside their prediction intervals" if study.intervals else "between their outermost quantiles"
+        lead += f" “Covers” is the share of rows {band}."
     return Section("slices", "Slices", lead, _rate_blocks(study) + blocks)
 
 

@@ -174,7 +174,8 @@ class SeedResults:
             return None
         predicted = self._predicted[name]
         if self._task.is_regression:
-            changed = np.ptp(predicted.reshape(self._n_seeds, -1), axis=0) > _NOTICEABLE * self._once.y.std()
+            by_seed = self._task.middle(predicted).reshape(self._n_seeds, -1)
+            changed = np.ptp(by_seed, axis=0) > _NOTICEABLE * self._once.y.std()
             return self._once.mean(changed)
         decided, reviewed = self._held.decide(predicted)
         decided[reviewed] = -1

@@ -178,7 +178,7 @@ def _seeds(seeds: Any, first: int) -> list[int]:
 
 
 def _candidate(varied: dict[str, Any], options: Options, problem: Problem, fold: Fold) -> Candidate:
-    settings, task = {**options.set, **varied}, problem.task
+    settings, task = {**options.settings, **varied}, problem.task
     family = settings.pop("model", options.model)
     if family == "auto":
         family = family_for(list(settings), task)

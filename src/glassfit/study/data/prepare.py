@@ -26,10 +26,10 @@ def prepare(table: pl.DataFrame, options: Options, declared: list[str], notes: l
     """Settle the target and the inputs, then hold out the test set. `declared` columns are always inputs."""
     named = named_columns(table.columns, options)
     rows = _usable_rows(table, named["target"], named["weight"])
-    target = learn_target(table[named["target"]], rows, options, notes)
+    target = learn_target(table[named["target"]], rows, replace(options, exposure=named["exposure"]), notes)
     roles = np.zeros(table.height, np.int8)
     roles[rows] = TRAINING
-    barred = {target.name, named["weight"], named["group"], *named["drop"]}
+    barred = {target.name, named["weight"], named["group"], target.exposure, *named["drop"]}
     features = [name for name in table.columns if name not in barred]
     design = Design(
         target, features, roles, options.seed, named["weight"], named["group"], named["time"], named["slice"]
@@ -59,7 +59,7 @@ def _inspect_cells(problem: Problem) -> None:
 def named_columns(columns: list[str], options: Options) -> dict[str, Any]:
     """The options that name columns, as the table spells them."""
     named: dict[str, Any] = {}
-    for setting in ("target", "weight", "group", "time"):
+    for setting in ("target", "weight", "group", "time", "exposure"):
         given = getattr(options, setting)
         named[setting] = None if given is None else find_column(given, columns, setting)
         if setting != "target" and named[setting] == named["target"]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
+from sklearn.utils.validation import has_fit_parameter
 
 from glassfit.runtime.arrays import Floats, Ints
 from glassfit.runtime.storable import require, storable
@@ -19,7 +20,7 @@ from glassfit.tables.cells import Cells, polars_cells
 from glassfit.tables.columns import read_labels
 from glassfit.tables.frames import Frame, frame_of_cells
 from glassfit.tables.metadata import RowMetadata
-from glassfit.tables.targets import finite_numbers, refuse_rows
+from glassfit.tables.targets import checked_exposure, finite_numbers, refuse_rows
 
 UNUSED, TRAINING, TEST, BETWEEN = 0, 1, 2, 3  # BETWEEN is left out, or its group would span both sets
 _FEWEST_BLOCKS = 10
@@ -46,6 +47,7 @@ class Design:
     @property
     def columns(self) -> list[str]:
         named = [self.target.name, *self.features, self.weight, self.group, self.time, *self.slices]
+        named.append(self.target.exposure)
         return [name for name in dict.fromkeys(named) if name is not None]
 
     def rows(self, *roles: int) -> Ints:
@@ -63,7 +65,8 @@ class Problem:
             weights_of(table, design.weight, self.usable),
             times_of(table, design.time, self.usable),
         )
-        self.metadata = RowMetadata(self.y, weight, time=time)
+        exposure = exposures_of(table, self.target.exposure, self.usable)
+        self.metadata = RowMetadata(self.y, weight, time=time, exposure=exposure)
 
     @cached_property
     def units_and_notes(self) -> tuple[Ints, list[str]]:
@@ -112,9 +115,22 @@ class Problem:
             return pl.Series(self.target.name, self.target.transform.forward(self.y[rows]))
         return self.target.labels(self.y[rows], self.target.name)
 
-    def fit_arguments(self, rows: Ints) -> dict[str, Any]:
-        """These rows, as the keywords of an estimator's `fit`."""
-        return {"X": self.frame(rows), "y": self.fitted_target(rows), "sample_weight": self.weights(rows)}
+    def fit_arguments(self, rows: Ints, estimator: Any) -> dict[str, Any]:
+        """These rows, as the keywords of an estimator's `fit`. One that takes no exposure gets the rates."""
+        arguments = {
+            "X": self.frame(rows),
+            "y": self.fitted_target(rows),
+            "sample_weight": self.weights(rows),
+        }
+        if (own := self.metadata.take(rows)).exposure is None:
+            return arguments
+        if has_fit_parameter(estimator, "exposure"):
+            return arguments | {"exposure": own.exposure}
+        rates, unit = own.per_unit(), own.mean(own.exposure)
+        return arguments | {
+            "y": pl.Series(self.target.name, rates.target),
+            "sample_weight": rates.weights / unit,
+        }
 
     def weights(self, rows: Ints) -> Floats | None:
         return self.metadata.take(rows).weight
@@ -136,7 +152,15 @@ class Problem:
         n_training = float(np.mean([len(fold.training) for fold in folds]))
         overlap = 1 + len(rows) / n_training if overlapping else 1.0
         metadata = replace(self.metadata.take(rows), group=self.clusters(rows))
-        return HeldOut(rows, metadata, numbers, overlap, positive=self.target.positive, policy=policy)
+        return HeldOut(
+            rows,
+            metadata,
+            numbers,
+            overlap,
+            positive=self.target.positive,
+            policy=policy,
+            loss=self.task.loss,
+        )
 
 
 def weights_of(table: pl.DataFrame, name: str | None, rows: Ints) -> Floats | None:
@@ -146,6 +170,14 @@ def weights_of(table: pl.DataFrame, name: str | None, rows: Ints) -> Floats | No
     weight[rows] = finite_numbers(polars_cells(table[name], name), f"The weight {name!r}", rows)
     refuse_rows(weight < 0, f"The weight {name!r} is negative", None, weight)
     return weight
+
+
+def exposures_of(table: pl.DataFrame, name: str | None, rows: Ints) -> Floats | None:
+    if name is None:
+        return None
+    exposure = np.ones(table.height)
+    exposure[rows] = checked_exposure(polars_cells(table[name], name), f"The exposure {name!r}", rows)
+    return exposure
 
 
 def times_of(table: pl.DataFrame, name: str | None, rows: Ints) -> Floats | None:

@@ -1,6 +1,6 @@
 """The target: which task it sets, its classes, and the scale on which models fit it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -8,12 +8,16 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from glassfit.estimators.objective import check_domain
 from glassfit.estimators.task import REGRESSION, Task
+from glassfit.losses.base import Loss
+from glassfit.losses.choosing import is_built_in
 from glassfit.runtime.arrays import Floats, Ints
 from glassfit.runtime.errors import InputError, listing, suggestion
 from glassfit.runtime.keywords import keyword
 from glassfit.runtime.limits import check_classes
 from glassfit.runtime.storable import require, storable
+from glassfit.study.data.objective import loss_hint, loss_of, names_regression_loss
 from glassfit.study.options import Options
 from glassfit.tables.cells import Cells, polars_cells
 from glassfit.tables.columns import label_text, read_label
@@ -44,12 +48,18 @@ class Transform:
 @storable("Target")
 @dataclass(frozen=True, eq=False)
 class Target:
-    """`classes` is `None` for regression. `positive` is a position among exactly two of them."""
+    """`classes` is `None` for regression. `positive` is a position among exactly two of them.
+
+    `loss` is what the models of a number minimise, if that was asked for, and `exposure` the column that
+    the number is a total over.
+    """
 
     name: str
     classes: NDArray[Any] | None = None
     positive: int | None = None
     transform: Transform = Transform()
+    loss: Loss | None = None
+    exposure: str | None = None
 
     def __post_init__(self) -> None:
         if self.classes is not None:
@@ -60,7 +70,10 @@ class Target:
 
     @cached_property
     def task(self) -> Task:
-        return REGRESSION if self.classes is None else Task(self.classes)
+        if self.classes is not None:
+            return Task(self.classes)
+        judged_by = self.loss and (self.loss if self.loss._quantiles else self.loss._metric)
+        return replace(REGRESSION, own_loss=judged_by)
 
     def position(self, label: Any, setting: str) -> int:
         """The class that the user meant, however it was typed."""
@@ -81,6 +94,19 @@ class Target:
         y[rows] = self.task.encode(polars_cells(column, self.name), _called(self.name), rows)
         return y
 
+    def number_columns(self, outputs: list[Any], exposure: Any) -> dict[str, Any]:
+        """Names a regressor's outputs, be they arrays or nodes of a graph.
+
+        Of several quantiles only the median is a `prediction`. All but `rate` are for the whole exposure.
+        """
+        loss, totals = self.task.loss, [own if exposure is None else own * exposure for own in outputs]
+        columns = {}
+        if loss.n_outputs == 1 or 0.5 in loss._quantiles:
+            columns["prediction"] = totals[loss._middle]
+            if exposure is not None:
+                columns["rate"] = outputs[loss._middle]
+        return columns | {f"q_{level}": own for level, own in zip(loss._quantiles, totals, strict=False)}
+
     def labels(self, positions: NDArray[Any], name: str) -> pl.Series:
         return pl.Series(self.task.labels).gather(positions.astype(np.int64)).alias(name)
 
@@ -91,18 +117,17 @@ def _called(name: str) -> str:
 
 def learn_target(column: pl.Series, rows: Ints, options: Options, notes: list[str]) -> Target:
     name, cells = column.name, polars_cells(column, column.name)
-    task = options.task or _infer_task(cells, rows, name, notes)
+    for_numbers = [
+        option for option in ("loss", "power", "exposure", "quantiles") if getattr(options, option)
+    ]
+    is_asked = cells.kind != "category" and (for_numbers or names_regression_loss(options.settings))
+    task = options.task or ("regression" if is_asked else _infer_task(cells, rows, name, notes))
     if task == "regression":
-        if options.positive is not None:
-            raise InputError(f"{keyword('positive')} needs two classes, but {name!r} is a regression target.")
-        y = finite_numbers(cells, _called(name), rows)
-        if np.ptp(y) == 0:
-            raise InputError(f"{_called(name)} is {y[0]:g} in every row, so there is nothing to predict.")
-        return Target(name, transform=_transform(y, rows, name, notes) if options.log_target else Transform())
+        return _number(cells, rows, name, options, notes)
 
-    if options.log_target:
-        asked, remedy = keyword("log_target"), keyword("task", ...)
-        raise InputError(f"{asked} needs numbers, but {name!r} holds classes. See {remedy}.")
+    for option in (*for_numbers, *["log_target"] * options.log_target):
+        remedy = keyword("task", ...)
+        raise InputError(f"{keyword(option)} needs numbers, but {name!r} holds classes. See {remedy}.")
     classes, positions = class_labels(cells, _called(name), rows)
     if len(classes) < 2:
         raise InputError(f"{_called(name)} has only one class, {classes.tolist()[0]!r}: nothing to predict.")
@@ -122,6 +147,30 @@ def learn_target(column: pl.Series, rows: Ints, options: Options, notes: list[st
     return Target(name, classes)
 
 
+def _number(cells: Cells, rows: Ints, name: str, options: Options, notes: list[str]) -> Target:
+    if options.positive is not None:
+        raise InputError(f"{keyword('positive')} needs two classes, but {name!r} is a regression target.")
+    y, loss = finite_numbers(cells, _called(name), rows), loss_of(options.settings)
+    if np.ptp(y) == 0:
+        raise InputError(f"{_called(name)} is {y[0]:g} in every row, so there is nothing to predict.")
+    if loss is not None:
+        check_domain(loss, y, rows)
+    elif not options.log_target and (hint := loss_hint(y, name)):
+        notes.append(hint)
+    target = Target(name, loss=loss if is_built_in(loss) else None, exposure=options.exposure)
+    if not options.log_target:
+        return target
+    if loss is not None and loss.link == "log":
+        notes.append(
+            f"The {loss.name} loss works on logarithms already, so {keyword('log_target')} is not applied."
+        )
+        return target
+    if options.exposure:
+        asked, remedy = f"{keyword('log_target')} and {keyword('exposure')}", keyword("loss", "tweedie")
+        raise InputError(f"{asked} cannot be combined. For a model on the log scale, try {remedy}.")
+    return replace(target, transform=_transform(y, rows, name, notes))
+
+
 def _infer_task(cells: Cells, rows: Ints, name: str, notes: list[str]) -> str:
     """Whole numbers are classes if there are two, or if they look like codes, counted from 0 or 1."""
     if cells.kind != "number":
@@ -138,6 +187,8 @@ def _infer_task(cells: Cells, rows: Ints, name: str, notes: list[str]) -> str:
         read, other = ("classes", "regression") if codes else ("quantities", "classification")
         otherwise = keyword("task", other)
         notes.append(f"The {len(values)} whole numbers in {name!r} are taken as {read}; see {otherwise}.")
+    if codes and (np.diff(counts) < 0).all() and counts[0] > 2 * counts[1] and values[0] == 0:
+        notes.append(f"If {name!r} is a count, try {keyword('loss', 'poisson')}.")
     return "classification" if codes else "regression"
 
 

@@ -1,6 +1,7 @@
 """What the chosen model's held-out predictions show: its scores, its intervals and its findings."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,18 +22,28 @@ from glassfit.study.evaluation.baselines import Baselines
 from glassfit.study.evaluation.classification import frames
 from glassfit.study.evaluation.classification.checks import check_cost, check_recall, tied_decisions
 from glassfit.study.evaluation.dependence import check_dependence
+from glassfit.study.evaluation.forecasts import check_forecast
 from glassfit.study.evaluation.held_out import HeldOut
 from glassfit.study.evaluation.importance import importance_frame
 from glassfit.study.evaluation.metrics import Metric
 from glassfit.study.evaluation.slices import coverage_findings, find_slices, slice_frame
+from glassfit.study.evaluation.totals import actual_expected_frame, has_lorenz_curve, lorenz_frame
 from glassfit.study.options import Options
 from glassfit.study.postprocess.calibration import calibrate
-from glassfit.study.postprocess.conformal import Predictions, conformal_intervals
+from glassfit.study.postprocess.conformal import conformal_intervals
+from glassfit.study.postprocess.quantiles import (
+    calibrate_quantiles,
+    promised_coverage,
+    quantile_reliability,
+    within_quantiles,
+)
 from glassfit.study.selection.cross_validation import Entry
 from glassfit.study.selection.leaderboard import Leaderboard
+from glassfit.tables.metadata import RowMetadata
 from glassfit.trace.finding import Finding
 
 _NO_SKILL = ("no-better-than-baseline", "too-little-data")
+_LEADING_COLUMNS = 6
 
 
 def assess(
@@ -53,18 +64,12 @@ def assess(
     covered: Flags | None = None
     more: list[Finding] = []
     if problem.task.is_regression:
-        scaled = target.transform.forward
-        periods = (
-            _forward_predictions(problem, folds, held, leaderboard.chosen) if problem.design.time else []
+        found, predicted, covered = _calibrated_numbers(
+            problem, folds, held, leaderboard.chosen, options, notes
         )
-        intervals, covered = conformal_intervals(
-            held, scaled(held.y), scaled(predicted), options.coverage, periods
-        )
-        if intervals.coverage < options.coverage:
-            notes.append(_too_few_to_cover(len(held.y), options.coverage))
-            warn(DataWarning, notes[-1:])
-        found["intervals"] = intervals
-        more = coverage_findings(slices, held, covered, intervals.coverage, named=bool(options.slice))
+        wanted = promised_coverage(found.get("intervals"), held.loss)
+        more = coverage_findings(slices, held, covered, wanted, named=bool(options.slice))
+        more += check_forecast(leaderboard, problem, folds, held, metric)
     else:
         found["calibration"], predicted, why = calibrate(held, predicted)
         notes.append(why)
@@ -85,6 +90,13 @@ def assess(
     found["importance"] = importance_frame(
         leaderboard.chosen.estimator, problem, last_fold, found.get("calibration")
     )
+    if held.predicts_totals:
+        leading = found["importance"]["column"].to_list() or problem.design.features
+        columns = list(dict.fromkeys([*problem.design.slices, *leading[:_LEADING_COLUMNS]]))
+        found["actual_expected"] = actual_expected_frame(
+            held, predicted, find_slices(problem, held, columns, 10)
+        )
+        found["lorenz_curve"] = lorenz_frame(held, predicted) if has_lorenz_curve(held) else None
     # Decisions can tie with a constant's where the probabilities are far better, so the checks judge those.
     tied_in_decisions = metric.rates is not None and not leaderboard.beats_baseline
     is_ahead = leaderboard.beats_baseline or tied_in_decisions
@@ -96,16 +108,44 @@ def assess(
     return found, Findings([*findings, *more, *dependence], findings.not_run | dependence.not_run)
 
 
+def _calibrated_numbers(
+    problem: Problem, folds: list[Fold], held: HeldOut, entry: Entry, options: Options, notes: list[str]
+) -> tuple[dict[str, Any], Floats, Flags]:
+    """Calibrated quantiles and prediction intervals; then the predictions, and which rows are covered."""
+    assert entry.predicted is not None
+    transform, predicted = problem.target.transform, entry.predicted
+    found: dict[str, Any] = {}
+    periods = _forward_predictions(problem, folds, held, entry) if problem.design.time else []
+    output, y = transform.forward(predicted), transform.forward(held.totals.y)
+    if held.loss._quantiles:
+        rates = [(rows.per_unit().target, own, rows.per_unit().weights) for rows, own in periods]
+        calibration, output = calibrate_quantiles(held, transform.forward(held.y), output, rates)
+        periods, predicted = (
+            [(rows, calibration.apply(own)) for rows, own in periods],
+            transform.inverse(output),
+        )
+        found = {"calibration": calibration, "reliability": quantile_reliability(held, predicted)}
+    output = held.metadata.totals(output)
+    if held.loss.n_outputs > 1:
+        return found, predicted, within_quantiles(y, output)
+    totals = [(rows.target, rows.totals(own), rows.weights) for rows, own in periods]
+    found["intervals"], covered = conformal_intervals(held.totals, y, output, options.coverage, totals)
+    if found["intervals"].coverage < options.coverage:
+        notes.append(_too_few_to_cover(len(held.y), options.coverage))
+        warn(DataWarning, notes[-1:])
+    return found, predicted, covered
+
+
 def _forward_predictions(
     problem: Problem, folds: list[Fold], held: HeldOut, entry: Entry
-) -> list[Predictions]:
-    """What each fold's model predicted for its held-out rows and those after them."""
+) -> list[tuple[RowMetadata, Floats]]:
+    """Each fold's held-out rows and those after them, with what its model predicted; on the model's scale."""
     assert entry.predicted is not None
     periods, scaled = [], problem.target.transform.forward
     for fold, own, later in zip(folds, held.by_fold(), entry.predicted_later, strict=True):
         rows = problem.metadata.take(np.append(fold.held, fold.later))
-        predicted = np.append(entry.predicted[own], [] if later is None else later)
-        periods.append((scaled(rows.target), scaled(predicted), rows.weights))
+        predicted = entry.predicted[own] if later is None else np.concatenate([entry.predicted[own], later])
+        periods.append((replace(rows, target=scaled(rows.target)), scaled(predicted)))
     return periods
 
 
@@ -146,6 +186,7 @@ def _examine(
             spread_out(predicted),
             baseline=spread_out(constant),
             sample_weight=problem.weights(rows),
+            exposure=problem.metadata.take(rows).exposure,
             row_numbers=rows,
             slices={name: problem.column(name, rows) for name in problem.design.slices} or None,
             transform=None if transform.kind == "identity" else (transform.forward, transform.inverse),

@@ -79,7 +79,7 @@ class _Experiment:
         if len(rows) < _FEWEST_ROWS:
             raise NotRun("Too few rows can be held out.")
         metadata = replace(self._problem.metadata.take(rows), group=self._clusters(rows))
-        same = HeldOut(rows, metadata, np.zeros(len(rows), np.int64))
+        same = HeldOut(rows, metadata, np.zeros(len(rows), np.int64), loss=self._held.loss)
         random, apart = metric.losses(same, self._predicted[in_held]), metric.losses(same, predicted[in_new])
         before, after = metric.show(same.mean(random)), metric.show(same.mean(apart))
         excess = np.sqrt(apart) - np.sqrt(random)  # roots, so that a few huge losses do not drown the test
@@ -127,9 +127,10 @@ class _Experiment:
         """Of the study's out-of-fold residuals; 0 unless it is significant."""
         held, target = self._held, self._problem.target
         if target.task.is_regression:
-            residuals = winsorised(
-                target.transform.forward(held.y) - target.transform.forward(self._predicted)
-            )
+            own = held.loss._residuals(*map(target.transform.forward, (held.y, self._predicted)))
+            residuals = held.metadata.totals(target.task.middle(own))
+            # Clipping would take rare claims away, and leave only the predictions, which are alike.
+            residuals = residuals if held.loss.link == "log" else winsorised(residuals)
         else:
             commonest = np.bincount(held.labels).argmax()
             residuals = (held.labels == commonest) - self._predicted[:, commonest]

@@ -1,6 +1,6 @@
 """Held-out rows, and how far a mean over them can be trusted."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
+from glassfit.losses.base import Loss
+from glassfit.losses.regression import SquaredError
 from glassfit.runtime.arrays import Flags, Floats, Ints
 from glassfit.study.postprocess.policy import Policy
 from glassfit.tables.metadata import RowMetadata
@@ -27,6 +29,9 @@ class HeldOut:
         repeated: The folds are the same rows again, scored under different seeds.
         positive: The positive one of two classes.
         policy: How their probabilities become decisions; without one, the likeliest class is decided.
+        loss: What their predictions are judged by.
+
+    With an exposure, `y` and the predictions are rates, and `weight` includes the exposure.
     """
 
     rows: Ints
@@ -36,14 +41,30 @@ class HeldOut:
     repeated: bool = False
     positive: int | None = None
     policy: Policy | None = None
+    loss: Loss = field(default_factory=SquaredError)
+
+    @cached_property
+    def _rates(self) -> RowMetadata:
+        return self.metadata.per_unit()
 
     @property
     def y(self) -> Floats:
-        return self.metadata.target
+        return self._rates.target
 
     @property
     def weight(self) -> Floats:
-        return self.metadata.weights
+        return self._rates.weights
+
+    @property
+    def predicts_totals(self) -> bool:
+        """Whether the predictions are expected counts or amounts, whose sums matter."""
+        has_exposure = self.metadata.exposure is not None
+        return self.loss.link == "log" or (has_exposure and self.loss == SquaredError())
+
+    @property
+    def totals(self) -> "HeldOut":
+        """The same rows with each one's total as `y`, and no weight for its exposure."""
+        return replace(self, metadata=replace(self.metadata, exposure=None))
 
     @property
     def cluster(self) -> Ints:
@@ -77,7 +98,7 @@ class HeldOut:
         return replace(tiled, fold=np.repeat(np.arange(n_seeds), len(self.y)), repeated=True)
 
     def mean(self, values: NDArray[Any]) -> float:
-        return self.metadata.mean(values)
+        return self._rates.mean(values)
 
     def margin(self, values: Floats, level: float = LEVEL) -> float:
         """Half the width of the interval for the mean of `values`.

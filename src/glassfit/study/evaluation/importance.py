@@ -12,6 +12,7 @@ from glassfit.study.evaluation.held_out import HeldOut
 from glassfit.study.evaluation.metrics import Metric, metrics_for
 from glassfit.study.evaluation.uncertainty import negligible_loss, paired_difference
 from glassfit.study.postprocess.calibration import Calibration
+from glassfit.study.postprocess.quantiles import QuantileCalibration
 from glassfit.study.serving.scoring import Scorer
 from glassfit.tables.cells import Cells
 from glassfit.tables.frames import Frame
@@ -26,9 +27,12 @@ _COLUMNS = pl.Schema(
 
 
 def importance_frame(
-    model: Estimator | None, problem: Problem, held: HeldOut, calibration: Calibration | None = None
+    model: Estimator | None,
+    problem: Problem,
+    held: HeldOut,
+    calibration: Calibration | QuantileCalibration | None = None,
 ) -> pl.DataFrame:
-    """How far the loss (RMSE or log loss) rises when a column is shuffled, on rows that `model` never saw.
+    """How far the study's loss rises when a column is shuffled, on rows that `model` never saw.
 
     The 95% interval is for this one fitted model. `significant` is true where it lies above 0.
     """

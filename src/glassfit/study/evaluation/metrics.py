@@ -88,10 +88,15 @@ def _of_rates(name: str, rates_of: Callable[[HeldOut, Floats], Rates]) -> Metric
 
 
 _REGRESSION = (
-    Metric("rmse", "RMSE", _squared_errors, lambda loss: float(np.sqrt(loss))),
+    Metric("rmse", "RMSE", _squared_errors, lambda loss: float(np.sqrt(loss)), baseline_loss=SquaredError()),
     Metric("mae", "MAE", _by(AbsoluteError()), baseline_loss=AbsoluteError()),
-    Metric("mse", "MSE", _squared_errors),
-    Metric("r2", "R²", _unexplained, _complement),
+    Metric("mse", "MSE", _squared_errors, baseline_loss=SquaredError()),
+    Metric("r2", "R²", _unexplained, _complement, baseline_loss=SquaredError()),
+)
+# Each is the mean of the study's own loss, under the name that the loss gives.
+_OF_THE_LOSS = tuple(
+    Metric(name, label, lambda held, predicted: held.loss._row_losses(held.y, predicted))
+    for name, label in (("deviance", "deviance"), ("pinball", "pinball loss"), ("loss", "loss"))
 )
 _CLASSIFICATION = (
     Metric("log_loss", "log loss", lambda held, probabilities: log_losses(held.y, probabilities)),
@@ -111,14 +116,17 @@ _CLASSIFICATION = (
 )
 # Reported, but never used to choose: a model can score perfectly on either by giving up the other.
 PRECISION, RECALL = _of_rates("precision", rates.precision), _of_rates("recall", rates.recall)
-METRICS = {metric.name: metric for metric in (*_REGRESSION, *_CLASSIFICATION)}
+METRICS = {metric.name: metric for metric in (*_REGRESSION, *_OF_THE_LOSS, *_CLASSIFICATION)}
 _SPELLINGS = {"logloss": "log_loss", "roc_auc": "auc", "r^2": "r2", "r²": "r2", "brier_score": "brier"}
 _SPELLINGS |= {"pr_auc": "average_precision", "f1_score": "f1"}
 
 
 def metrics_for(task: Task) -> tuple[Metric, ...]:
     """A task's metrics, the default first."""
-    return _REGRESSION if task.is_regression else _CLASSIFICATION
+    if task.is_classification:
+        return _CLASSIFICATION
+    own = METRICS[task.loss._metric_name]
+    return (own, *(metric for metric in _REGRESSION if metric is not own and task.loss.n_outputs == 1))
 
 
 def find_metric(name: str | None, task: Task) -> Metric:
@@ -133,6 +141,11 @@ def find_metric(name: str | None, task: Task) -> Metric:
         )
     if key not in METRICS:
         raise InputError(f"There is no metric {name!r}. {suggestion(name, fitting)}")
+    if key not in fitting and task.is_regression and METRICS[key] not in _CLASSIFICATION:
+        raise InputError(
+            f"The metric {name!r} does not go with {task.loss._label}. Choose from {listing(fitting)}, or "
+            f"see {keyword('loss', ...)} and {keyword('quantiles', ...)}."
+        )
     if key not in fitting:
         raise InputError(
             f"The metric {name!r} does not fit a {task.name} task. Choose from {listing(fitting)}."

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from glassfit.losses.base import Loss
 from glassfit.runtime.arrays import Flags, Floats, Ints
 from glassfit.runtime.keywords import keyword
 from glassfit.study.data.problem import Problem
@@ -49,18 +50,20 @@ def slice_columns(problem: Problem) -> list[str]:
     return sorted(fitting, key=lambda name: (name not in text, sizes[name] > _FEW_VALUES))[:_MOST_COLUMNS]
 
 
-def find_slices(problem: Problem, held: HeldOut) -> list[Slice]:
+def find_slices(
+    problem: Problem, held: HeldOut, columns: list[str] | None = None, n_bins: int = 4
+) -> list[Slice]:
     return [
         Slice(name, value, at)
-        for name in slice_columns(problem)
-        for value, at in _parts(polars_cells(problem.table[name], name), held.rows)
+        for name in (slice_columns(problem) if columns is None else columns)
+        for value, at in _parts(polars_cells(problem.table[name], name), held.rows, n_bins)
         if len(at)
     ]
 
 
-def _parts(cells: Cells, rows: Ints) -> Iterator[tuple[str, Ints]]:
+def _parts(cells: Cells, rows: Ints, n_bins: int) -> Iterator[tuple[str, Ints]]:
     if cells.kind != "category":
-        cells = _binned(cells) if len(np.unique(cells.values)) > _FEW_VALUES else as_category(cells)
+        cells = _binned(cells, n_bins) if len(np.unique(cells.values)) > _FEW_VALUES else as_category(cells)
         order = list(range(len(cells.labels)))
     else:
         order = sorted(range(len(cells.labels)), key=cells.labels.__getitem__)
@@ -74,10 +77,10 @@ def _parts(cells: Cells, rows: Ints) -> Iterator[tuple[str, Ints]]:
     yield "(missing)", np.flatnonzero(codes < 0)
 
 
-def _binned(cells: Cells) -> Cells:
+def _binned(cells: Cells, n_bins: int) -> Cells:
     values = cells.values.astype(np.float64)
     present = values[~np.isnan(values)]
-    edges = np.unique(np.quantile(present, [0.25, 0.5, 0.75], method="lower"))
+    edges = np.unique(np.quantile(present, np.arange(1, n_bins) / n_bins, method="lower"))
     shown = [value_text(Column("", cells.kind), edge) for edge in edges]
     inner = [f"{low} to {high}" for low, high in pairwise(shown)]
     codes = np.where(np.isnan(values), -1, edges.searchsorted(values))
@@ -90,10 +93,15 @@ def slice_frame(
     rows = []
     for column, value, at in slices:
         part = held.part(at)
-        coverage = None if covered is None else part.mean(covered[at])
+        coverage = None if covered is None else part.totals.mean(covered[at])
         score = metric.score(part, predicted[at]) if metric.applies(part, predicted[at]) else None
         rows.append((column, value, len(at), score, coverage))
     return pl.DataFrame(rows, _COLUMNS, orient="row").fill_nan(None)
+
+
+def narrowness_remedy(loss: Loss) -> str:
+    wider = f"widen {keyword('quantiles')}" if loss.n_outputs > 1 else f"raise {keyword('coverage')}"
+    return f"Read those intervals as too narrow, or {wider}."
 
 
 def coverage_findings(
@@ -104,7 +112,7 @@ def coverage_findings(
     tried = [part for part in (everything, *slices) if len(part.at) >= FEWEST_ROWS]
     short = []
     for part in tried:
-        own = held.part(part.at)
+        own = held.totals.part(part.at)
         interval = mean_interval(own, covered[part.at] * 1.0, share=True, level=1 - 0.05 / len(tried))
         if interval.value < wanted - _COVERAGE_GAP and interval.high < wanted:
             short.append((part is not everything, interval.value, part))
@@ -117,7 +125,7 @@ def coverage_findings(
             "uneven-coverage",
             "info" if in_slice and not named else "warning",
             f"The {wanted:.0%} prediction intervals cover only {coverage:.0%} {where}.",
-            f"Read those intervals as too narrow, or raise {keyword('coverage')}.",
+            narrowness_remedy(held.loss),
             (worst.column,) if in_slice else (),
             {"coverage": coverage, "wanted": wanted, "rows": len(worst.at), "slices_tried": len(tried)},
         )

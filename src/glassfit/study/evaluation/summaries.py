@@ -10,6 +10,7 @@ from glassfit.study.data.target import Target
 from glassfit.study.evaluation.baselines import Baselines
 from glassfit.study.evaluation.held_out import HeldOut
 from glassfit.study.evaluation.metrics import PRECISION, RECALL, Metric, metrics_for
+from glassfit.study.evaluation.totals import gini_interval, has_lorenz_curve
 from glassfit.study.evaluation.uncertainty import lift_interval, mean_interval, score_interval
 from glassfit.study.postprocess.policy import prediction_columns
 
@@ -44,17 +45,19 @@ def metric_frame(
         rows.append(("cost", *mean_interval(held, policy.incurred(held.labels, predicted)), baseline))
         if policy.review_cost is not None:
             rows.append(("review_share", *mean_interval(held, policy.decide(predicted)[1] * 1.0, True), None))
+    if has_lorenz_curve(held):
+        rows.append(("gini", *gini_interval(held, predicted), 0.0))
     if covered is not None:
-        rows.append(("coverage", *mean_interval(held, covered * 1.0, share=True), None))
+        rows.append(("coverage", *mean_interval(held.totals, covered * 1.0, share=True), None))
     return pl.DataFrame(rows, _METRIC_COLUMNS, orient="row").fill_nan(None).drop_nulls("value")
 
 
 def row_frames(held: HeldOut, predicted: Floats, target: Target) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """A sample of the predictions, and those with the largest loss."""
-    losses = target.task.loss._row_losses(held.y, predicted)
+    """A sample of the predictions, and those with the largest loss. Both are of a row's whole exposure."""
+    losses = target.task.loss._row_losses(held.y, predicted) * (held.weight / held.totals.weight)
 
     def frame(at: Ints) -> pl.DataFrame:
-        columns = prediction_columns(target, held.policy, predicted[at])
+        columns = prediction_columns(target, held.policy, predicted[at], held.metadata.take(at).exposure)
         return pl.DataFrame({"row": held.rows[at], "fold": held.fold[at], **columns, "loss": losses[at]})
 
     size = min(_SAMPLE_ROWS, _SAMPLE_CELLS // predicted[0].size)

@@ -4,9 +4,10 @@ from typing import Any
 
 import polars as pl
 
+from glassfit.losses.base import Loss
 from glassfit.runtime.keywords import keyword
 from glassfit.study.evaluation.metrics import METRICS
-from glassfit.study.postprocess.conformal import Intervals
+from glassfit.study.evaluation.slices import narrowness_remedy
 from glassfit.study.wording import figure
 from glassfit.trace.finding import Finding
 
@@ -19,7 +20,7 @@ Row = dict[str, Any]
 
 
 def check_test(
-    metric: str, expected: pl.DataFrame, tested: pl.DataFrame, intervals: Intervals | None
+    metric: str, expected: pl.DataFrame, tested: pl.DataFrame, coverage: float, loss: Loss
 ) -> list[Finding]:
     """From the two frames of metrics, so that a repeated look gives the same findings as the first."""
     promised, found = ({row["metric"]: row for row in frame.to_dicts()} for frame in (expected, tested))
@@ -27,10 +28,9 @@ def check_test(
         _judge(promised[name], found[name]) for name in (metric, "cost") if name in found and name in promised
     ]
     findings = sorted(filter(None, judged), key=lambda finding: finding.severity != "critical")[:1]
-    coverage = intervals.coverage if intervals else 0.0
     if (row := found.get("coverage")) and row["high"] < coverage and row["value"] < coverage - _COVERAGE_GAP:
         message = f"The {coverage:.0%} prediction intervals cover only {row['value']:.0%} of the test rows."
-        remedy = f"Read the intervals as too narrow, or raise {keyword('coverage')}."
+        remedy = narrowness_remedy(loss)
         evidence = {"coverage": row["value"], "wanted": coverage}
         findings.append(
             Finding("low-test-coverage", "warning", message, remedy, (), evidence, 1 - row["value"])

@@ -13,6 +13,7 @@ from glassfit.study.evaluation.classification.frames import decision_frames
 from glassfit.study.evaluation.metrics import METRICS, Metric
 from glassfit.study.evaluation.slices import find_slices, slice_frame
 from glassfit.study.evaluation.summaries import metric_frame
+from glassfit.study.postprocess.quantiles import within_quantiles
 from glassfit.study.serving.scoring import Scorer
 from glassfit.study.wording import figure
 from glassfit.trace.finding import Finding
@@ -90,8 +91,9 @@ def score_test_set(problem: Problem, scorer: Scorer, metric: Metric, look: int) 
     output = scorer.output(problem.frame(fold.held))
     predicted = target.transform.inverse(output)
     covered = None
-    if scorer.intervals is not None:
-        covered = scorer.intervals.covers(target.transform.forward(held.y), output)
+    if problem.task.is_regression:
+        y, totals = target.transform.forward(held.totals.y), held.metadata.totals(output)
+        covered = scorer.intervals.covers(y, totals) if scorer.intervals else within_quantiles(y, totals)
     baselines = Baselines(problem.task, problem.metadata, [fold])
     metrics = metric_frame(held, predicted, baselines, metric, covered)
     slices, decided = find_slices(problem, held), {}
@@ -107,7 +109,7 @@ def score_test_set(problem: Problem, scorer: Scorer, metric: Metric, look: int) 
         high=high,
         metrics=metrics,
         slices=slice_frame(slices, held, metric, predicted, covered),
-        coverage=None if covered is None else held.mean(covered),
+        coverage=None if covered is None else held.totals.mean(covered),
         n_rows=len(fold.held),
         look=look,
         stamp=stamp_for(look, after_refit=False),

@@ -14,6 +14,7 @@ _DECISIVE = {
     "too-little-data": "too-little-data",
     "failed-test": "do-not-use",
     "no-better-than-baseline": "do-not-use",
+    "no-better-than-naive": "do-not-use",
     "no-cheaper-than-constant": "do-not-use",
 }
 

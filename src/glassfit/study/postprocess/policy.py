@@ -49,10 +49,13 @@ class Policy:
         return np.where(reviewed, self.review_cost or 0.0, self.costs[labels, decided])
 
 
-def prediction_columns(target: Target, policy: Policy | None, predicted: Floats) -> dict[str, Any]:
-    """`prediction`, and for classes a `p_<class>` each."""
+def prediction_columns(
+    target: Target, policy: Policy | None, predicted: Floats, exposure: Floats | None = None
+) -> dict[str, Any]:
+    """`prediction`; then a `p_<class>` each, or the `rate` and a `q_<quantile>` each."""
     if target.task.is_regression:
-        return {"prediction": predicted}
+        outputs = predicted.reshape(-1, target.task.loss.n_outputs).T
+        return target.number_columns(list(outputs), exposure)
     probabilities = target.task.probability_columns(predicted)
     decided = predicted.argmax(axis=1) if policy is None else policy.decide(predicted)[0]
     return {"prediction": target.labels(decided, "prediction"), **probabilities}

@@ -22,13 +22,14 @@ class Candidate:
     """One of our estimators, not yet fitted.
 
     With `eval_rows`, a booster stops early on the same split under every seed; or, if it does not stop
-    early, has a validation curve from those rows.
+    early, has a validation curve from those rows. `sits_out` says why it takes no part.
     """
 
     name: str
     estimator: Any
     note: str = ""
     eval_rows: Ints | None = None
+    sits_out: str = ""
 
     @property
     def time_share(self) -> float:
@@ -36,6 +37,8 @@ class Candidate:
 
     def check(self, problem: Problem) -> None:
         """Refuse what a fit would, while the row's number is still the table's."""
+        if self.sits_out:
+            raise InputError(self.sits_out)
         for name, cells in zip(problem.design.features, problem.cells, strict=True):
             if not self.estimator._allows_infinity and cells.values.dtype.kind == "f":
                 rows = problem.usable
@@ -44,7 +47,7 @@ class Candidate:
     def fit(self, problem: Problem, rows: Ints, n_jobs: int | None) -> Any:
         model = clone(self.estimator).set_params(n_jobs=n_jobs)
         keywords = self._holdout(model, problem, rows)
-        return model.fit(**problem.fit_arguments(rows), **keywords)
+        return model.fit(**problem.fit_arguments(rows, model), **keywords)
 
     def _holdout(self, model: Estimator, problem: Problem, rows: Ints) -> dict[str, Any]:
         """The keywords by which the study, and not chance, picks the rows that an estimator holds out."""
@@ -53,7 +56,7 @@ class Candidate:
             if problem.task.is_classification:
                 eval_rows = eval_rows[np.isin(problem.y[eval_rows], problem.y[rows])]
             model.set_params(early_stopping=False)  # so that these rows only draw the curve
-            arguments = problem.fit_arguments(eval_rows) if len(eval_rows) else {}
+            arguments = problem.fit_arguments(eval_rows, model) if len(eval_rows) else {}
             return {f"{name}_val": value for name, value in arguments.items()}
         if not problem.rows_are_related and eval_rows is None:
             return {}
@@ -70,7 +73,10 @@ class Candidate:
 
     def predict(self, model: Any, problem: Problem, X: Any) -> Floats:
         """In the target's units. `X` is from `inputs`, or is some of the table's own rows."""
-        return problem.target.transform.inverse(problem.task.predict(model, X))
+        predicted, n_quantiles = problem.task.predict(model, X), len(problem.task.loss._quantiles)
+        if n_quantiles > 1 and predicted.shape[1:] != (n_quantiles,):
+            raise InputError(f"It does not predict a column for each of the {n_quantiles} quantiles.")
+        return problem.target.transform.inverse(predicted)
 
     def size(self, model: Any) -> int | None:
         try:

@@ -17,6 +17,7 @@ from glassfit.runtime.arrays import Floats, Ints, Matrix
 from glassfit.runtime.errors import InputError
 from glassfit.study.data.problem import Problem
 from glassfit.study.selection.candidates import Candidate, reseeded
+from glassfit.study.selection.forecasts import BASELINES
 from glassfit.tables.expansion import learn_expansion
 from glassfit.tables.frames import open_frame
 from glassfit.tables.schema import learn_schema
@@ -32,12 +33,14 @@ class Challenger(Candidate):
         pass
 
     def fit(self, problem: Problem, rows: Ints, n_jobs: int | None) -> Any:
-        model, weight = clone(self.estimator), problem.weights(rows)
+        model, arguments = clone(self.estimator), problem.fit_arguments(rows, self.estimator)
+        X, y, weight = map(arguments.pop, ("X", "y", "sample_weight"))
         encoder = _Preprocessor(problem, rows) if self.encoded else None
         weighted = weight is not None and has_fit_parameter(model, "sample_weight")
         model.fit(
-            encoder(problem.frame(rows)) if encoder else _as_pandas_if_loaded(problem.inputs(rows)),
-            problem.fitted_target(rows).to_numpy(),
+            encoder(X) if encoder else _as_pandas_if_loaded(problem.inputs(rows)),
+            y.to_numpy(),
+            **arguments,
             **({"sample_weight": weight} if weighted else {}),
         )
         return model, encoder
@@ -84,7 +87,7 @@ def challengers_of(given: Any, problem: Problem) -> list[Candidate]:
         is_several = np.iterable(given) and not (hasattr(given, "fit") or isinstance(given, str))
         estimators = list(given) if is_several else [given]
         named = [(type(estimator).__name__, estimator) for estimator in estimators]
-    taken, candidates = {"baseline", *FAMILIES}, []
+    taken, candidates = {*BASELINES, *FAMILIES}, []
     for name, estimator in named:
         while name in taken:
             name += "'"
@@ -100,7 +103,7 @@ def _challenger(name: str, estimator: Any, problem: Problem) -> Candidate:
     if not isinstance(estimator, BaseEstimator) or not suits(estimator):
         raise InputError(f"A challenger must be a scikit-learn {kind} object, not {estimator!r}.")
     estimator, notes = reseeded(estimator, problem.design.seed, only_unset=True), []
-    if problem.metadata.weight is not None and not has_fit_parameter(estimator, "sample_weight"):
+    if problem.metadata.per_unit().weight is not None and not has_fit_parameter(estimator, "sample_weight"):
         notes.append("fitted without the weights")
     if kind == "classifier" and not hasattr(estimator, "predict_proba"):
         from sklearn.calibration import CalibratedClassifierCV

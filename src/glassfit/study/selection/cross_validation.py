@@ -151,7 +151,7 @@ class CrossValidation:
         shares = [candidate.time_share for candidate in candidates]
         final_shares = budget.n_final_fits * MORE_ROWS * max(shares)
         for at, candidate in enumerate(candidates):
-            left, has_model = budget.left_for_fits, len(fits) > 1  # besides the baseline
+            left, has_model = budget.left_for_fits, any(own_estimator(fit.model) for fit in fits.values())
             allowance = left * shares[at] / (sum(shares[at:]) + final_shares) if shares[at] else math.inf
             patience = _OVERRUN * allowance
             if not has_model:

@@ -20,7 +20,7 @@ from glassfit.study.evaluation.uncertainty import (
     pair_level,
     paired_difference,
 )
-from glassfit.study.selection.candidates import shape_of
+from glassfit.study.selection.candidates import Baseline, shape_of
 from glassfit.study.selection.cross_validation import OUT_OF_TIME, Entry
 from glassfit.study.wording import figure, joined, size_text
 
@@ -51,7 +51,7 @@ class ServingLimits:
 
 
 class Leaderboard:
-    """The entries, compared. The first is the baseline; our families follow, from the simplest."""
+    """The entries, compared. The constant is first, then any naive forecasts, then our families."""
 
     def __init__(
         self, entries: list[Entry], held: HeldOut, metric: Metric, task: Task, limits: ServingLimits
@@ -62,7 +62,7 @@ class Leaderboard:
             for entry in entries
             if entry.predicted is not None
         }
-        self._is_regression = task.is_regression
+        self._task = task
         self._negligible = negligible_loss(metric, held, self._losses["baseline"], task)
         families = [entry for entry in entries if entry.name in FAMILIES]
         self._eligible = [entry for entry in families if not self._obstacle(entry)]
@@ -71,7 +71,11 @@ class Leaderboard:
                 raise InputError(families[0].fault)
             causes = (f"{entry.name}: {str(self._obstacle(entry)).rstrip('.')}" for entry in families)
             raise InputError(f"Every model is ruled out ({'; '.join(causes)}).")
-        self.best = min(self._eligible, key=lambda entry: held.mean(self._losses[entry.name]))
+        self.best = min(self._eligible, key=lambda entry: self.mean_loss(entry.name))
+        self._baselines = {entry.name for entry in entries if isinstance(entry.candidate, Baseline)}
+
+    def mean_loss(self, name: str) -> float:
+        return self._held.mean(self._losses[name])
 
     def _obstacle(self, entry: Entry) -> str | None:
         return entry.fault or self._limits.breach(entry)
@@ -80,7 +84,7 @@ class Leaderboard:
         mine, theirs = self._losses[name], self._losses[other]
         # The allowance for overlapping folds is generous enough to cover picking the best of three.
         level = LEVEL if np.ptp(self._held.fold) else pair_level(len(self._eligible))
-        if "baseline" in (name, other):
+        if self._baselines & {name, other}:
             level = _SHARE_AGAINST_BASELINE if self._metric.share else _AGAINST_BASELINE
         return paired_difference(self._metric, self._held, mine, theirs, self._negligible, level)
 
@@ -97,10 +101,13 @@ class Leaderboard:
     def _best_ranking(self) -> list[Entry]:
         """The tied model that best ranks a heavy-tailed target, on which losses tell models apart poorly."""
         held, constant = self._held, self.entries[0].predicted
-        if not self._is_regression or tail_share(self._losses["baseline"] * held.weight) < HEAVY_TAIL:
+        if self._task.is_classification or tail_share(self._losses["baseline"] * held.weight) < HEAVY_TAIL:
             return []
         assert constant is not None
-        moves = [(entry, entry.predicted - constant) for entry in self.tied if entry.predicted is not None]
+        middle = self._task.middle
+        moves = [
+            (each, middle(each.predicted - constant)) for each in self.tied if each.predicted is not None
+        ]
         best, moved = max(moves, key=lambda pair: rank_agreement(held.y, pair[1]))
         return [best] if surely_ranks(held.y, moved, len(np.unique(held.cluster))) else []
 
@@ -122,7 +129,8 @@ class Leaderboard:
                 sentences.append(f"{entry.name.capitalize()} ran out of time.")
         for name in self._losses:
             if name not in ("baseline", *FAMILIES) and self.difference(name, self.chosen.name).better:
-                sentences.append(f"The challenger {name} does measurably better.")
+                kind = "naive forecast" if name in self._baselines else "challenger"
+                sentences.append(f"The {kind} {name} does measurably better.")
         return " ".join(sentences)
 
     def _main_reason(self) -> str:
@@ -140,7 +148,7 @@ class Leaderboard:
                 which = "the simplest that surely beats the baseline"
             return f"{tied.capitalize()} are tied on {label}, and {chosen} is {which}."
         rivals = [entry.name for entry in self._eligible if entry is not self.best] or ["baseline"]
-        rival = min(rivals, key=lambda name: self._held.mean(self._losses[name]))
+        rival = min(rivals, key=self.mean_loss)
         beaten = "the baseline" if rival == "baseline" else rival
         return f"{chosen.capitalize()} beats {beaten} {self.difference(rival, chosen).lead_text(label)}."
 
@@ -151,7 +159,7 @@ class Leaderboard:
         row: dict[str, object] = {
             "model": entry.name,
             "chosen": entry is self.chosen,
-            "status": "skipped" if entry.fault == OUT_OF_TIME else "failed",
+            "status": "skipped" if entry.fault == OUT_OF_TIME or entry.candidate.sits_out else "failed",
             "note": self._obstacle(entry) or entry.candidate.note,
         }
         if entry.predicted is None:
@@ -161,7 +169,7 @@ class Leaderboard:
             **row,
             **shape_of(entry.estimator),
             "status": self._status(entry, difference),
-            "score": self._metric.show(self._held.mean(self._losses[entry.name])),
+            "score": self._metric.show(self.mean_loss(entry.name)),
             "spread": fold_spread(self._metric, self._held, entry.predicted),
             "difference": difference.value,
             "difference_low": difference.low,

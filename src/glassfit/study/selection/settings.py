@@ -6,9 +6,11 @@ from typing import Any
 from sklearn.base import clone
 
 from glassfit.estimators.families import BOOSTING, FAMILIES
+from glassfit.estimators.objective import LOSS_RULES
 from glassfit.estimators.task import Task
 from glassfit.runtime.errors import InputError, suggestion
 from glassfit.runtime.keywords import keyword
+from glassfit.study.data.objective import loss_of
 from glassfit.study.selection.candidates import Candidate, reseeded
 
 _OWN_OPTIONS = {"random_state": "seed", "n_jobs": "n_jobs", "categorical_features": "categorical"}
@@ -19,6 +21,18 @@ def family_candidates(
 ) -> list[Candidate]:
     estimators = {name: reseeded(FAMILIES[name].default_estimator(task, n_rows), seed) for name in families}
     own: dict[str, dict[str, Any]] = {family: {} for family in families}
+    loss, sitting_out = loss_of(settings) if task.is_regression else None, {}
+    if loss is not None:
+        for name, estimator in estimators.items():
+            if FAMILIES[name].minimises(loss):
+                own[name] = {
+                    key: settings[key]
+                    for key in LOSS_RULES
+                    if key in settings and key in estimator.get_params()
+                }
+            else:
+                sitting_out[name] = f"The {name} family cannot minimise the {loss._label}."
+        settings = {key: value for key, value in settings.items() if key not in LOSS_RULES}
     for key, value in settings.items():
         name, accepting = _accepting_families(str(key), value, estimators)
         for family in accepting:
@@ -26,7 +40,10 @@ def family_candidates(
     _drop_unused(own, estimators)
     for name, estimator in estimators.items():
         FAMILIES[name].configure(estimator, own[name])
-    return [Candidate(name, each, FAMILIES[name].note(each, n_rows)) for name, each in estimators.items()]
+    return [
+        Candidate(name, each, FAMILIES[name].note(each, n_rows), sits_out=sitting_out.get(name, ""))
+        for name, each in estimators.items()
+    ]
 
 
 def _accepting_families(key: str, value: Any, estimators: dict[str, Any]) -> tuple[str, list[str]]:

@@ -37,7 +37,8 @@ def effects(model_or_study: Any, X: Any, columns: Any = None, *, sample_weight: 
 
     Returns:
         A frame with `column`; `value`, as text, or null for the missing value; `effect`; `rows`, the
-        number of rows nearest to that value; and, for three classes or more, `class`.
+        number of rows nearest to that value; and `class` for three classes or more, or `quantile` for
+        several quantiles. With an exposure, effects are on the rate.
 
     Examples:
         >>> import polars as pl
@@ -91,7 +92,7 @@ def column_effects(
 
     def predict(rows: Frame) -> Floats:
         if target.task.is_regression:
-            return target.transform.inverse(scorer.output(rows))[:, None]
+            return target.transform.inverse(scorer.output(rows)).reshape(rows.n_rows, -1)
         if in_log_odds:
             return np.log(np.maximum(scorer.output(rows), _SMALLEST))
         with collecting_warnings():
@@ -124,4 +125,6 @@ def _frame(column: Column, found: ColumnEffect, target: Target) -> pl.DataFrame:
     )
     if n_outputs == 1:
         return frame
+    if target.task.is_regression:
+        return frame.with_columns(quantile=np.repeat(target.task.loss._quantiles, n_values))
     return frame.with_columns(target.labels(np.arange(n_outputs).repeat(n_values), "class"))

@@ -1,7 +1,7 @@
 """Each row's top reasons, such as `area = 90 (+1,200)`.
 
-For a number they are its largest contributions. For a class they are the largest that push toward the
-decision, so that a refusal never lists a point in its favour.
+For a number they are its largest contributions; of several quantiles, those of the middle one. For a class
+they are the largest that push toward the decision, so that a refusal never lists a point in its favour.
 """
 
 import math
@@ -40,12 +40,12 @@ def reason_columns(
     effects = np.zeros((len(values), max(len(names), _N_REASONS)))
     errors, n_classes = np.full(effects.shape, np.nan), model._task.n_classes
     if decided is None:
-        groups = [np.arange(len(values))]
+        groups = {model._metric._middle: np.arange(len(values))}
     else:
         labels = np.array(decided.to_list(), object)
-        groups = [np.flatnonzero(labels == label) for label in model._task.labels]
+        groups = {at: np.flatnonzero(labels == label) for at, label in enumerate(model._task.labels)}
     size = max(1, _BATCH_CELLS // (len(names) * max(1, n_classes)))
-    for position, group in enumerate(groups):
+    for position, group in groups.items():
         for first in range(0, len(group), size):
             rows = group[first : first + size]
             found = _reasons(explainer, values[rows], n_classes, position, lead)
@@ -67,7 +67,7 @@ def _reasons(
     explainer: "Explainer", values: Matrix, n_classes: int, decided: int, lead: Lead
 ) -> tuple[Floats, Floats]:
     """(row, column) contributions, zero for what is no reason; and their errors, NaN unless estimated."""
-    outputs, own = (list(range(n_classes)), decided) if n_classes > 2 else ([0], 0)
+    outputs, own = (list(range(n_classes)), decided) if n_classes > 2 else ([0 if n_classes else decided], 0)
     parts, all_errors = explainer(values, outputs)
     effects = parts[own, :, :-1] * (-1 if n_classes == 2 and not decided else 1)
     errors = np.full(effects.shape, np.nan) if all_errors is None else all_errors[own, :, :-1]

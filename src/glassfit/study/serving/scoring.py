@@ -1,6 +1,6 @@
 """Scoring new rows with a study, a batch at a time."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, cast
@@ -20,15 +20,18 @@ from glassfit.study.data.target import Target
 from glassfit.study.postprocess.calibration import Calibration
 from glassfit.study.postprocess.conformal import Intervals
 from glassfit.study.postprocess.policy import Policy, prediction_columns
+from glassfit.study.postprocess.quantiles import QuantileCalibration
 from glassfit.study.serving.guard import Guard, TrainingDomain, flag_column
 from glassfit.study.serving.reasons import reason_columns
 from glassfit.tables.cells import Cells, polars_cells
+from glassfit.tables.columns import Column
 from glassfit.tables.frames import Frame, default_names, frame_of_cells, open_frame
 from glassfit.tables.names import as_known, find_column, require_columns
 from glassfit.tables.options import ReadOptions
 from glassfit.tables.read import read_batches, read_context
 from glassfit.tables.record import ReadContext, Reading
 from glassfit.tables.schema import Schema
+from glassfit.tables.targets import checked_exposure
 
 _BATCH_CELLS = 2**22
 
@@ -39,7 +42,7 @@ class Scorer:
 
     model: Estimator
     target: Target
-    calibration: Calibration | None = None
+    calibration: Calibration | QuantileCalibration | None = None
     intervals: Intervals | None = None
     policy: Policy | None = None
     domain: TrainingDomain | None = None
@@ -52,6 +55,8 @@ class Scorer:
             raise InputError(f"A {type(model).__name__} makes no predictions.")
         task = model._task
         target = Target("y", task.classes if task.n_classes else None, 1 if task.name == "binary" else None)
+        if task.is_regression and model._metric.n_outputs > 1:
+            target = replace(target, loss=model._metric)
         return cls(model, target, reading=model.schema_.reading())
 
     @cached_property
@@ -76,7 +81,8 @@ class Scorer:
         schema = self.model.schema_
         guard = None if self.domain is None else Guard(schema, self.domain, self.time)
         waiting, first_row, context = [], 0, read_context(options, self.reading)
-        for batch in self._read(data, context.options, keep):
+        exposure = [self.target.exposure] if self.target.exposure else []
+        for batch in self._read(data, context.options, keep, exposure):
             try:
                 waiting.append(self._score(batch, context, guard, keep, explain))
             except InputError as error:
@@ -105,8 +111,11 @@ class Scorer:
         columns = self.schema.columns
         return [column.conform(polars_cells(batch[column.name], column.name), context) for column in columns]
 
-    def _read(self, data: Any, options: ReadOptions, keep: list[str]) -> Iterator[pl.DataFrame]:
-        names = self.model.schema_.names
+    def _read(
+        self, data: Any, options: ReadOptions, keep: list[str], also: Sequence[str] = ()
+    ) -> Iterator[pl.DataFrame]:
+        """`also` are the columns that are needed besides the model's."""
+        names = [*self.model.schema_.names, *also]
         frames: Iterable[pl.DataFrame]
         if not is_path(data):
             warn_of_file_options(options)
@@ -132,7 +141,7 @@ class Scorer:
         flags = {} if guard is None else guard.inspect(cells)
         if guard is None:
             self.model.schema_.encode(X)  # for its notices
-        columns = self._predictions(X, flags)
+        columns = self._predictions(X, flags, self._exposures(batch, context))
         columns["flags"] = flag_column(flags, batch.height)
         if explain:
             decided = None if self.target.task.is_regression else columns["prediction"]
@@ -142,6 +151,14 @@ class Scorer:
             subject = f"{keyword('keep')} {listing(clashing)}"
             raise InputError(f"{subject} has the name of a column of the result. Rename it.")
         return pl.DataFrame({name: batch[name] for name in kept} | columns)
+
+    def _exposures(self, batch: pl.DataFrame, context: ReadContext) -> Floats | None:
+        if (name := self.target.exposure) is None:
+            return None
+        column = Column(name, "number", format=self.reading.columns.get(name) if self.reading else None)
+        return checked_exposure(
+            column.conform(polars_cells(batch[name], name), context), f"The exposure {name!r}"
+        )
 
     def _lead(self, raw: Floats, decided: int) -> Floats:
         """How clearly raw scores favour one of the model's classes over the best other decision."""
@@ -155,7 +172,7 @@ class Scorer:
         lead: Floats = merits[:, decided] - np.delete(merits, decided, axis=1).max(axis=1)
         return lead
 
-    def _predictions(self, X: Frame, flags: dict[str, Flags]) -> dict[str, Any]:
+    def _predictions(self, X: Frame, flags: dict[str, Flags], exposure: Floats | None) -> dict[str, Any]:
         """The columns from `prediction` on. Adds the flag for a review."""
         task, inverse = self.target.task, self.target.transform.inverse
         if task.is_classification and not self.model._has_probabilities:
@@ -163,9 +180,10 @@ class Scorer:
                 labels = pl.Series(self.model.predict(X).tolist())
             return {"prediction": labels}
         output = self.output(X) if X.n_rows else task.blank_predictions(0)
-        columns = prediction_columns(self.target, self.policy, inverse(output))
+        columns = prediction_columns(self.target, self.policy, inverse(output), exposure)
         if self.intervals is not None:
-            columns["lower"], columns["upper"] = map(inverse, self.intervals.around(output))
+            totals = output if exposure is None else output * exposure
+            columns["lower"], columns["upper"] = map(inverse, self.intervals.around(totals))
         if self.policy is not None and (reviewed := self.policy.decide(output)[1]).any():
             flags["review"] = reviewed
         return columns

@@ -26,10 +26,18 @@ def check(case: Case) -> list[Finding]:
     axes = [((column.name,), values) for column, values in sample.columns("number", "date")]
     test: Callable[[Ints], Explained]
     if case.task.is_regression:
-        axes.append(((), sample.predictions))
+        axes.append(((), sample.middle))
+    if case.is_noisy_by_nature:
+        n_bins = int(np.clip(np.count_nonzero(sample.target) // 20, 5, 20))
+        test, whole = partial(_quasi_likelihood_ratio, sample=sample), "the deviance"
+    elif case.task.is_regression:
         residuals = case.residuals(*map(case.on_fitted_scale, (sample.target, sample.predictions)))
+        each = [
+            winsorised(own)
+            for own in sample.metadata.totals(np.nan_to_num(residuals)).reshape(len(sample), -1).T
+        ]
         n_bins = int(np.clip(len(sample) // 20, 5, 20))
-        test, whole = partial(explained, quantity=winsorised(np.nan_to_num(residuals))), "their variance"
+        test, whole = partial(_most_explained, residuals=each), "their variance"
     else:
         n_bins = int(np.clip(min(sample.target.sum(), (1 - sample.target).sum()) // 10, 5, 20))
         test, whole = partial(_likelihood_ratio, sample=sample), "the log loss"
@@ -55,6 +63,28 @@ def check(case: Case) -> list[Finding]:
             share,
         )
     ]
+
+
+def _most_explained(groups: Ints, residuals: list[Floats]) -> Explained:
+    """Each quantile has residuals of its own."""
+    share, p_value = max(explained(groups, own) for own in residuals)
+    return Explained(share, p_value * len(residuals))
+
+
+def _quasi_likelihood_ratio(groups: Ints, sample: Case) -> Explained:
+    """The share of the deviance that the right factor in each group would save, beyond what chance does."""
+    mean, weight = np.maximum(sample.predictions, 1e-100), sample.weight
+    expected = sample.metric.hessian(mean, np.log(mean))
+    residuals = sample.residuals(sample.target, mean)
+    factors = 1 + np.bincount(groups, weight * residuals) / np.maximum(
+        np.bincount(groups, weight * expected), 1e-300
+    )
+    saved = float(weight @ (sample.losses - sample.losses_of(mean * factors[groups])))
+    # What one group saves by chance: the dispersion, with these weights.
+    chance = float(np.mean((weight * residuals) ** 2 / (weight * expected)))
+    n_groups = np.count_nonzero(np.bincount(groups))
+    share = (saved - n_groups * chance) / (weight @ sample.losses)
+    return Explained(float(np.clip(share, 0, 1)), float(chdtrc(n_groups, max(saved, 0.0) / chance)))
 
 
 def _likelihood_ratio(groups: Ints, sample: Case) -> Explained:

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import fdtrc
 
 from glassfit.inspection.checks.case import Case, NotRun
-from glassfit.runtime.arrays import Ints
+from glassfit.runtime.arrays import Floats, Ints
 from glassfit.runtime.errors import listing
 from glassfit.trace.finding import Finding
 
@@ -51,12 +51,17 @@ def dominant_rows(scored: Case) -> Ints:
     few = max(3, min(len(scored) // 50, 20), len(scored) // 500)
     order = np.argpartition(-costs, few)
     worst, others = order[:few], order[few:]
-    far = _FAR * np.average(scored.losses[others], weights=scored.weight[others])
-    worst = worst[scored.losses[worst] >= max(far, 0.0 if scored.task.is_regression else _SURPRISING)]
+    far = _FAR * np.average(_unweighted(scored)[others], weights=scored.metadata.weights[others])
+    worst = worst[_unweighted(scored)[worst] >= max(far, 0.0 if scored.task.is_regression else _SURPRISING)]
     share = scored.share_of_loss(worst)
     # Any accurate classifier's loss comes from its few mistakes. That alone is no fault.
     is_ordinary = scored.task.is_classification and share * scored.loss < 0.03 * scored.baseline_loss
     return worst[:0] if share < _NOTABLE or is_ordinary else worst[np.argsort(-costs[worst], kind="stable")]
+
+
+def _unweighted(scored: Case) -> Floats:
+    """Each row's loss over its whole exposure."""
+    return scored.metadata.totals(scored.losses)
 
 
 def _stand_apart(scored: Case, n_worst: int) -> bool:
@@ -77,7 +82,7 @@ def _stand_apart(scored: Case, n_worst: int) -> bool:
 
 
 def _example(scored: Case, at: int) -> str:
-    actual, predicted = scored.target[at], scored.predictions[at]
+    actual, predicted = scored.totals.target[at], scored.totals.middle[at]
     start = f"row {scored.rows[at]} is"
     if scored.task.is_regression:
         return f"{start} {actual:,.6g} and was predicted as {predicted:,.6g}"

@@ -40,7 +40,9 @@ def check(case: Case) -> list[Finding]:
     if scored.is_exact:
         return []
     named = [(column, values, _named_groups(column, values)) for column, values in scored.slices]
-    weak = _weak_slices(scored.losses, scored, named, is_named=True)
+    # A deviance grows with the rate under any model, so another base rate alone makes no slice weak.
+    losses = _relative_losses(scored) if case.is_noisy_by_nature else scored.losses
+    weak = _weak_slices(losses, scored, named, is_named=True)
     findings = [_finding(scored, found, is_named=True) for found in weak]
     # Dominant rows are another finding, and would make every slice that holds them look weak.
     sample = scored.sample(30_000)
@@ -68,7 +70,7 @@ def _follows_the_prediction(sample: Case, column: Column, values: Floats) -> boo
     """Whether a number's ranges would only say again that the spread grows with the prediction."""
     if sample.task.is_classification or column.kind in ("category", "boolean"):
         return False
-    predicted = sample.predictions
+    predicted = sample.middle
     spread_grows = abs(correlation(np.sqrt(sample.losses), predicted)) > 0.2
     return spread_grows and abs(correlation(values, predicted)) > 0.25
 
@@ -77,7 +79,7 @@ def _relative_losses(sample: Case) -> Floats:
     """Each loss over the typical loss of rows with a similar prediction: see `spread`."""
     if sample.task.is_classification:
         return sample.losses
-    alike = bins(sample.predictions, int(np.clip(len(sample) // 100, 1, 20)))
+    alike = bins(sample.middle, int(np.clip(len(sample) // 100, 1, 20)))
     typical = group_means(alike, np.sqrt(sample.losses))[alike] ** 2
     return np.asarray(sample.losses / np.maximum(typical, max(1e-6 * sample.loss, 1e-300)))
 

@@ -14,6 +14,8 @@ _LEAST_Z = 3.5  # standard errors
 def check(case: Case) -> list[Finding]:
     if case.task.is_classification:
         raise NotRun("It is for a numeric target.")
+    if case.is_noisy_by_nature or case.metric._quantiles or case.metadata.exposure is not None:
+        raise NotRun("Quantiles, counts and totals over an exposure are expected to differ in their spread.")
     scored = case.scored.require_rows(50)
     if scored.is_exact:
         return []

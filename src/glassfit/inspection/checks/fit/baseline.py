@@ -78,22 +78,28 @@ def tail_hides_signal(scored: Case) -> bool:
             return False
     else:  # the model was fitted on another scale, and must be ahead on that one
         fitted = scored.on_fitted_scale(target)
-        errors = fitted - scored.on_fitted_scale(scored.predictions)
+        errors = fitted - scored.on_fitted_scale(scored.middle)
         if not scored.mean(errors**2) < scored.mean((fitted - scored.mean(fitted)) ** 2):
             return False
-    return surely_ranks(target, scored.predictions - constant, scored.n_independent or len(scored))
+    return surely_ranks(
+        target, scored.task.middle(scored.predictions - constant), scored.n_independent or len(scored)
+    )
 
 
 def _heavy_tail(scored: Case, figures: str, evidence: dict[str, float]) -> Finding:
     share = tail_share(scored.losses_of(scored.baseline_predictions) * scored.weight)
-    agreement = rank_agreement(scored.target, scored.predictions - scored.baseline_predictions)
+    agreement = rank_agreement(
+        scored.target, scored.task.middle(scored.predictions - scored.baseline_predictions)
+    )
     message = (
         f"The model ranks the rows (rank correlation {agreement:.2f}), but its lead over a constant does not "
         f"show in the loss ({figures}). A few extreme values of {scored.target_name!r} make {share:.0%} of "
         f"the constant's."
     )
-    remedy = f"Trust its order more than its totals. Compare by {keyword('metric', 'mae')}"
-    if scored.transform is None and scored.target.min() >= 0:
+    remedy = "Trust its order more than its totals"
+    if not scored.is_noisy_by_nature:
+        remedy += f". Compare by {keyword('metric', 'mae')}"
+    if not scored.is_noisy_by_nature and scored.transform is None and scored.target.min() >= 0:
         remedy += f", and fit the logarithm ({keyword('log_target', True)})"
     evidence = {**evidence, "rank_correlation": agreement, "tail_share": share}
     return Finding("heavy-tailed-target", "warning", message, remedy + ".", (), evidence, share)
@@ -110,7 +116,7 @@ def _standard_errors_ahead(scored: Case) -> float:
     # Less the baseline, so that a difference between folds is not taken for skill.
     moved = scored.predictions - scored.baseline_predictions
     if scored.task.is_regression:
-        agreement = rank_agreement(scored.target, moved)
+        agreement = rank_agreement(scored.target, scored.task.middle(moved))
     else:
         labels = np.unique(scored.target).astype(np.intp)
         each = [correlation(ranks(moved[:, label]), (scored.target == label) * 1.0) for label in labels]

@@ -24,6 +24,8 @@ def check(case: Case) -> list[Finding]:
     train, test = train_test_split(case.require_rows(40), 4)
     first, second = (predict(refit(model, train, random_state=seed), test) for seed in (1, 2))
     truth = case.task.as_predictions(test.target)
+    if case.task.is_regression:
+        first, second, truth = (test.metadata.totals(case.task.middle(own)) for own in (first, second, truth))
     with np.errstate(over="ignore", invalid="ignore"):
         # Half the squared difference between two fits estimates the variance of one.
         variance = float(np.sum((first - second) ** 2)) / 2

@@ -62,7 +62,7 @@ def check(case: Case) -> list[Finding]:
     }
     cause, detail, share = _cause(model, scored)
     has_some_skill = min(evidence["train_ratio"], evidence["validation_ratio"]) < _VERY_HIGH
-    if cause == "signal" and (has_some_skill or tail_hides_signal(scored)):
+    if cause == "signal" and (has_some_skill or scored.is_noisy_by_nature or tail_hides_signal(scored)):
         return []
     memorises = "can" if evidence["tiny_ratio"] <= _MEMORISED else "cannot"
     explanation, remedy = _CAUSES[cause]
@@ -89,13 +89,15 @@ def _tiny_sample(case: Case) -> Case:
 
 def _cause(model: Estimator, scored: Case) -> tuple[str, str, float | None]:
     """The cause, the end of a sentence about it, and the share of the loss that it accounts for."""
-    if share := _conflicting_labels(scored):
+    if not scored.is_noisy_by_nature and (share := _conflicting_labels(scored)):
         return "labels", f": rows that are alike in every column disagree on {scored.target_name!r}", share
     train, test = train_test_split(scored.sample(_SAMPLE_ROWS), 3)
     if len(train) < _TINY_ROWS or test.loss == 0:
         raise NotRun("Too few of the rows differ from one another.")
     default_loss = type(model)().get_params().get("loss")
-    has_own_loss = getattr(model, "loss", None) != default_loss
+    has_own_loss = (
+        getattr(model, "loss", None) != default_loss and scored.metric.n_outputs == model._task.loss.n_outputs
+    )
     if has_own_loss and (share := _saved_by(refit(model, train, loss=default_loss), test)):
         return "loss", "", share
     if share := _outlying_targets(scored):
@@ -136,7 +138,7 @@ def _conflicting_labels(scored: Case) -> float:
 
 def _outlying_targets(scored: Case) -> float:
     """The share of the loss on targets far outside the rest, if it is most of the loss."""
-    if scored.task.is_classification:
+    if scored.task.is_classification or scored.is_noisy_by_nature:
         return 0.0
     low, high = np.quantile(scored.target, [0.05, 0.95])
     distances = np.abs(scored.target - (low + high) / 2)
