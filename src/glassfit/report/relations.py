@@ -91,6 +91,8 @@ def _where_known(x: Variable, y: Variable, weight: Floats) -> tuple[Spec, str]:
     x, y, weight = x.take(known), y.take(known), weight[known]
     if not len(known):
         return charts.figure([], _scale(x), _scale(y)), "No row has both"
+    if y.only_means:
+        return _means(x, y, weight)
     is_share = len(y.levels) == 2
     if not x.levels:
         return _scatter(x, y, weight) if is_share or not y.levels else _boxes(y, x, are_classes=True)
@@ -134,6 +136,17 @@ def _scatter(x: Variable, y: Variable, weight: Floats) -> tuple[Spec, str]:
     drawn = f"; {len(at):,} of {len(weight):,} rows drawn" if len(at) < len(weight) else ""
     figure = charts.figure(traces, _scale(x), _share_axis(y) if y.levels else _scale(y))
     return figure, f"The line follows the {'share' if y.levels else 'mean'}{drawn}"
+
+
+def _means(x: Variable, y: Variable, weight: Floats) -> tuple[Spec, str]:
+    measured = charts.axis(y.name, rangemode="tozero")
+    if not x.levels:
+        line = trend(_plotted(x), y.values, weight, "mean")
+        return charts.figure([line], _scale(x), measured), "Each dot is the mean of equally many rows"
+    codes, level = _commonest(x, _MOST_LEVELS), x.values.astype(np.intp)
+    means = np.bincount(level, weight * y.values)[codes] / np.bincount(level, weight)[codes]
+    figure = charts.figure([charts.bars(means, across=True)], measured, _levels_axis(x, codes, True))
+    return figure, f"Each bar is a mean{_levels_note(x, codes)}"
 
 
 def _boxes(groups: Variable, measured: Variable, are_classes: bool) -> tuple[Spec, str]:

@@ -19,7 +19,8 @@ _FEW_VALUES = 8
 class Variable(NamedTuple):
     """One column: numbers, or codes into `levels`. A missing value or an infinity is NaN.
 
-    `numbers` is what to correlate: the values, or what the codes stand for. A category has none.
+    `numbers` is what to correlate: the values, or what the codes stand for. A category has none. With
+    `only_means`, most rows are zero and a few are huge, so that a chart of single rows would show nothing.
     """
 
     name: str
@@ -27,6 +28,7 @@ class Variable(NamedTuple):
     levels: tuple[str, ...] = ()
     is_date: bool = False
     numbers: Floats | None = None
+    only_means: bool = False
 
     def take(self, at: Ints) -> "Variable":
         numbers = None if self.numbers is None else self.numbers[at]
@@ -60,7 +62,8 @@ class TrainingRows:
         study = self.study
         if study._task.is_regression:
             values = self.totals.values / (1.0 if self.exposure is None else self.exposure)
-            return Variable(rate_name(study), values, numbers=values)
+            is_sparse = study.actual_expected is not None and not np.median(values)
+            return Variable(rate_name(study), values, numbers=values, only_means=is_sparse)
         classes = study._task.labels
         if study.task == "binary":
             classes = sorted(classes, key=lambda label: bool(label == study.positive))

@@ -63,7 +63,7 @@ def _lorenz(study: Study, curve: pl.DataFrame) -> Chart:
         charts.line([0, 1], [0, 1], "", charts.GREY, dash="dot", width=1.5),
         charts.line(curve["exposure_share"], curve["target_share"]),
     ]
-    across = charts.share_axis(f"share of {_amount(study)}, lowest predictions first")
+    across = charts.share_axis(f"share of {_amount(study)}, by prediction")
     chart = charts.figure(traces, across, charts.share_axis(f"share of {study.target}"))
     top = 1 - float(np.interp(0.9, curve["exposure_share"], curve["target_share"]))
     interval = interval_text("gini", gini["low"], gini["high"])

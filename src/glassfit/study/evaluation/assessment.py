@@ -118,8 +118,7 @@ def _calibrated_numbers(
     periods = _forward_predictions(problem, folds, held, entry) if problem.design.time else []
     output, y = transform.forward(predicted), transform.forward(held.totals.y)
     if held.loss._quantiles:
-        rates = [(rows.per_unit().target, own, rows.per_unit().weights) for rows, own in periods]
-        calibration, output = calibrate_quantiles(held, transform.forward(held.y), output, rates)
+        calibration, output = calibrate_quantiles(held, transform.forward(held.y), output)
         periods, predicted = (
             [(rows, calibration.apply(own)) for rows, own in periods],
             transform.inverse(output),

@@ -1,6 +1,7 @@
 """Counts and amounts in total: actual against expected, and the Lorenz curve with its Gini index."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -52,9 +53,9 @@ def actual_expected_frame(
     """Rates by tenth of the exposure, in order of the prediction, and then in each slice."""
     tenths = (_cumulative_shares(predicted, held.weight)[1] * _N_PARTS).astype(np.int64)
     parts = [(BY_PREDICTION, str(tenth + 1), np.flatnonzero(tenths == tenth)) for tenth in np.unique(tenths)]
-    rows = []
+    rows, observed = [], replace(held, overlap=1.0, fold=0 * held.fold)  # no fit bears on an actual rate
     for column, value, at in (*parts, *slices):
-        part = held.part(at)
+        part = observed.part(at)
         actual = mean_interval(part, part.y)
         ends = (
             actual[1:] if actual.low > 1e-6 * actual.value else (None, None)

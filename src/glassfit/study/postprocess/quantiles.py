@@ -10,7 +10,7 @@ from glassfit.losses.base import Loss
 from glassfit.runtime.arrays import Flags, Floats, Ints
 from glassfit.runtime.storable import require, storable
 from glassfit.study.evaluation.held_out import HeldOut
-from glassfit.study.postprocess.conformal import Intervals, Predictions, conformal_quantile, floor_of
+from glassfit.study.postprocess.conformal import Intervals, conformal_quantile, floor_of
 
 _LEAST_WIDTH = 0.25  # of the mean width, so that a band that has collapsed can open again
 
@@ -57,20 +57,15 @@ def _learn(y: Floats, predicted: Floats, weight: Floats, levels: Sequence[float]
     return replace(unshifted, offsets=np.array(offsets))
 
 
-def calibrate_quantiles(
-    held: HeldOut, y: Floats, predicted: Floats, periods: Sequence[Predictions] = ()
-) -> tuple[QuantileCalibration, Floats]:
+def calibrate_quantiles(held: HeldOut, y: Floats, predicted: Floats) -> tuple[QuantileCalibration, Floats]:
     """The calibration, and each row's predictions under one that was learned without it.
 
-    `y` and `predicted` are on the model's scale. In time, `periods` has each fold's forward predictions,
-    whose errors are those to expect of later rows.
+    `y` and `predicted` are on the model's scale.
     """
 
     def learn(rows: Ints) -> QuantileCalibration:
-        parts = [periods[fold] for fold in np.unique(held.fold[rows]).tolist()] if periods else []
-        parts = parts or [(y[rows], predicted[rows], held.weight[rows])]
-        targets, outputs, weights = map(np.concatenate, zip(*parts, strict=True))
-        return replace(_learn(targets, outputs, weights, held.loss._quantiles), floor=floor_of(y))
+        calibration = _learn(y[rows], predicted[rows], held.weight[rows], held.loss._quantiles)
+        return replace(calibration, floor=floor_of(y))
 
     calibrated = predicted.copy()
     for others, own in held.cross_parts():
