@@ -8,10 +8,12 @@ from functools import partial
 import numpy as np
 import pandas as pd
 from glum import GeneralizedLinearRegressor
+from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.linear_model import TweedieRegressor
 from sklearn.metrics import mean_tweedie_deviance
 from sklearn.model_selection import train_test_split
-from sklearn.preprocessing import StandardScaler
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import OneHotEncoder
 from threadpoolctl import threadpool_limits
 
 import glassfit as gf
@@ -24,7 +26,7 @@ POWERS = {"poisson": 1, "tweedie": 1.5, "gamma": 2}
 @dataclass
 class Claims:
     loss: str
-    X: pd.DataFrame
+    X: pd.DataFrame | np.ndarray
     totals: np.ndarray
     exposure: np.ndarray
 
@@ -52,45 +54,72 @@ def real_tables(data, seed=0):
 
 
 def dense_tables():
-    rng, X = np.random.default_rng(1), synthetic(100_000, 100, 0.5)[0]
-    means, ones = np.exp(X @ rng.normal(0, 0.06, 100)), np.ones(len(X))
+    rng, X = np.random.default_rng(1), synthetic(100_000, 50, 0.5)[0]
+    means, ones = np.exp(X @ rng.normal(0, 0.1, 50)), np.ones(len(X))
     counts = rng.poisson(means)
     for loss, y in {"poisson": counts, "tweedie": rng.gamma(counts), "gamma": rng.gamma(2, means)}.items():
-        yield f"100,000 x 100, {loss}", Claims(loss, pd.DataFrame(X), 1.0 * y, ones)
+        yield f"100,000 x 50, {loss}", Claims(loss, X, 1.0 * y, ones)
 
 
-def loosest(make, X, table, lowest):
-    """A fit at the loosest tolerance that reaches the deviance."""
-    for tol in 10.0 ** -np.arange(2, 9):
-        work = partial(make(tol).fit, X, table.totals / table.exposure, sample_weight=table.exposure)
-        if table.deviance(work().predict(X)) <= lowest * (1 + EQUAL):
+def peers(table):
+    """Each makes a model from a tolerance. scikit-learn needs a frame's categories encoded first."""
+    power = POWERS[table.loss]
+
+    def glum(tol):
+        family = f"tweedie ({power})"
+        return GeneralizedLinearRegressor(
+            family=family, link="log", alpha=0, drop_first=True, gradient_tol=tol
+        )
+
+    def newton(tol):
+        model = TweedieRegressor(power=power, link="log", alpha=0, solver="newton-cholesky", tol=tol)
+        if isinstance(table.X, np.ndarray):
+            return model
+        encoder = (
+            OneHotEncoder(drop="first", sparse_output=False),
+            make_column_selector(dtype_include="category"),
+        )
+        return Pipeline(
+            [("terms", make_column_transformer(encoder, remainder="passthrough")), ("model", model)]
+        )
+
+    return glum, newton
+
+
+def loosest(make, table, reaches):
+    """A fit at the loosest tolerance whose predictions `reaches` accepts."""
+    for tol in 10.0 ** -np.arange(2, 11):
+        model = make(tol)
+        weight = {"model__sample_weight" if isinstance(model, Pipeline) else "sample_weight": table.exposure}
+        work = partial(model.fit, table.X, table.totals / table.exposure, **weight)
+        if reaches(work().predict(table.X)):
             break
     return work
 
 
+def race(table):
+    best = table.fit().predict(table.X)
+    goals = {
+        "equal deviance": lambda rates: table.deviance(rates) <= table.deviance(best) * (1 + EQUAL),
+        "six digits": lambda rates: np.abs(rates / best - 1).max() <= EQUAL,
+    }
+    for goal, reaches in goals.items():
+        own, glum, newton = best_in_turns(
+            [table.fit, *(loosest(make, table, reaches) for make in peers(table))], 2
+        )
+        yield {
+            "peers reach": goal,
+            "glassfit s": own,
+            "glum s": glum,
+            "scikit-learn s": newton,
+            "ratio": min(glum, newton) / own,
+        }
+
+
 def speed(data):
-    """glassfit and glum take the frame. scikit-learn's one-hot, standardised matrix is made off the clock."""
-    rows = []
-    for name, table in [*((entry["name"], train) for entry, train, _ in real_tables(data)), *dense_tables()]:
-        power, lowest = POWERS[table.loss], table.deviance(table.fit().predict(table.X))
-        matrix = np.ascontiguousarray(
-            StandardScaler().fit_transform(pd.get_dummies(table.X, drop_first=True))
-        )
-        glum = partial(
-            GeneralizedLinearRegressor, family=f"tweedie ({power})", link="log", alpha=0, drop_first=True
-        )
-        newton = partial(TweedieRegressor, power=power, link="log", alpha=0, solver="newton-cholesky")
-        works = [
-            table.fit,
-            loosest(lambda tol, glum=glum: glum(gradient_tol=tol), table.X, table, lowest),
-            loosest(lambda tol, newton=newton: newton(tol=tol), matrix, table, lowest),
-        ]
-        times = dict(zip(("glassfit s", "glum s", "scikit-learn s"), best_in_turns(works, 3), strict=True))
-        own, *peers = times.values()
-        rows.append({"table": name, **times, "ratio": min(peers) / own})
-    print_table(
-        "Unpenalised fits at equal deviance (target: 2x; only glassfit's include standard errors)", rows
-    )
+    tables = [*((entry["name"], train) for entry, train, _ in real_tables(data)), *dense_tables()]
+    rows = [{"table": name, **row} for name, table in tables for row in race(table)]
+    print_table("Unpenalised fits (target: 2x; only glassfit's include standard errors and AIC)", rows)
 
 
 def run(data):

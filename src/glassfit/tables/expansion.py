@@ -15,8 +15,9 @@ from typing import Any
 
 import numpy as np
 
-from glassfit.runtime.arrays import Floats, Int32s, Ints, Matrix
+from glassfit.runtime.arrays import Floats, Int32s, Ints, Matrix, read_only
 from glassfit.runtime.errors import InputError, listing
+from glassfit.runtime.jit.compile import loop
 from glassfit.runtime.storable import require, storable
 from glassfit.tables.columns import Column, label_text
 from glassfit.tables.moments import Moments, RowCounts, measure
@@ -31,6 +32,14 @@ MISSING_SLOT, UNSEEN_SLOT, FIRST_LEVEL_SLOT = 0, 1, 2
 _RARE_WEIGHT, _RARE_SHARE = 5.0, 0.05
 # A smaller mean or spread counts as zero: dividing by it, as a coefficient must, would overflow.
 _SMALLEST = 1e-290
+
+
+@loop
+def _look_up_codes(cells: Floats, table: Int32s, codes: Int32s, column: int) -> None:
+    last_level = len(table) - FIRST_LEVEL_SLOT - 1.0
+    for i in range(len(cells)):
+        level = -FIRST_LEVEL_SLOT if np.isnan(cells[i]) else int(min(max(cells[i], -1.0), last_level))
+        codes[i, column] = table[level + FIRST_LEVEL_SLOT]
 
 
 @storable("Expansion")
@@ -116,7 +125,11 @@ class Expansion:
 
     def codes(self, values: Matrix) -> Int32s:
         """For each row and coded column, the indicator that it sets."""
-        return self.lookup.take(self.slots(values)).astype(np.int32, copy=False)
+        codes = np.empty((len(values), len(self.coded)), np.int32)
+        for c, (at, start, stop) in enumerate(zip(self.coded, self.starts, self.starts[1:], strict=False)):
+            cells = read_only(np.ascontiguousarray(values[:, at], np.float64))
+            _look_up_codes(cells, self.lookup[start:stop].astype(np.int32), codes, c)
+        return codes
 
     def dense(self, values: Matrix, standardize: bool = False) -> Matrix:
         """Every term of a block of rows; with `standardize`, `(term - means) / scales`.

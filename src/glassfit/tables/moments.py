@@ -79,6 +79,15 @@ def _measure_complete(block: Floats, weight: Floats, sums: Floats, squares: Floa
             squares[j] += share * deviation * deviation
 
 
+@loop
+def _weigh_levels(cells: Floats, shares: Floats, copies: Floats, sums: Floats) -> None:
+    for i in range(len(cells)):
+        if 0 <= cells[i] < len(sums):
+            level = np.uint32(cells[i])
+            sums[level, 0] += shares[i]
+            sums[level, 1] += copies[i]
+
+
 def _measure_carefully(columns: Floats, weight: Floats) -> tuple[Floats, Floats, Floats]:
     """For columns with missing values, extreme units or hardly any spread."""
     shares = np.where(np.isnan(columns), 0.0, weight)
@@ -125,8 +134,9 @@ def measure(
     whole = replace(reduce(Moments.__add__, blocks), counts=counts)
     for at, column in enumerate(schema.columns):
         if column.kind == "category":
-            slots = np.fmax(values[:, at], -1).astype(np.intp) + 1
-            whole.levels[at] = np.bincount(slots, shares, len(column.levels) + 1)[1:].astype(np.float64)
+            cells, sums = np.ascontiguousarray(values[:, at], np.float64), np.zeros((len(column.levels), 2))
+            _weigh_levels(read_only(cells), read_only(shares), read_only(copies), sums)
+            whole.levels[at] = sums[:, 0]
             if counts:
-                counts.levels[at] = np.bincount(slots, copies, len(column.levels) + 1)[1:].astype(np.float64)
+                counts.levels[at] = sums[:, 1]
     return whole

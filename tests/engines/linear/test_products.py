@@ -5,6 +5,7 @@ from fractions import Fraction
 from functools import reduce
 
 import numpy as np
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 
@@ -26,10 +27,14 @@ from tests.estimators.contract import mixed_table
 rng = np.random.default_rng(0)
 
 
-@pytest.fixture(params=["mixed", "numbers"])
+@pytest.fixture(params=["mixed", "numbers", "many levels"])
 def case(request):
     """A block, its terms, and the same as a plain matrix."""
     table = mixed_table(75)[0] if request.param == "mixed" else rng.normal(3, 2, (75, 7))
+    if request.param == "many levels":
+        table = pl.DataFrame(
+            {"x": table[:, 0]} | {name: rng.choice(list("abcdef"), 75) for name in "pqrstuvw"}
+        )
     schema, values, _ = learn_schema(open_frame(table))
     weight = rng.uniform(0.5, 2, 75)
     expansion = learn_expansion(schema, values, weight)

@@ -18,6 +18,7 @@ from glassfit.engines.linear.solvers.iterative import solve_iteratively
 from glassfit.engines.linear.statistics import FitStatistics, measure_fit
 from glassfit.engines.linear.terms import Terms
 from glassfit.losses.base import Loss
+from glassfit.losses.regression import SquaredError
 from glassfit.runtime.arrays import Floats
 from glassfit.runtime.blas import one_blas_thread
 from glassfit.runtime.errors import InputError, listing
@@ -47,7 +48,7 @@ def fit_linear(
 ) -> tuple[LinearSolution, Trace]:
     """`loss` is squared error, a log loss or half a deviance."""
     with one_blas_thread():
-        problem = make_problem(rows, terms, loss)
+        problem = make_problem(rows if isinstance(loss, SquaredError) else rows.packed(), terms, loss)
         solve = _solve_least_squares if problem.is_least_squares else _solve_iteratively
         descending = settings.solver == "gd"
         reference = LinearSettings(settings.alpha, seed=settings.seed, grouped=settings.grouped)
@@ -86,7 +87,7 @@ def _solve_least_squares(problem: LinearProblem, settings: LinearSettings) -> _S
 
 def _solve_iteratively(problem: LinearProblem, settings: LinearSettings) -> _SolverResult:
     terms = problem.terms
-    objective = Objective(problem.rows.packed(), terms, problem.loss, settings.alpha or 0.0, terms.total)
+    objective = Objective(problem.rows, terms, problem.loss, settings.alpha or 0.0, terms.total)
     search = search_by_folds(problem, objective, settings) if settings.alpha is None else None
     factors = None
     if search:

@@ -5,15 +5,20 @@ from zero. Indicators stay as codes, and their centring is applied to the result
 c + 1, so that the code for "none", -1, lands on the intercept's place and needs no branch.
 """
 
+import math
+
 import numpy as np
 
+from glassfit.engines.linear.gram import LANES, PANEL, add_gram
 from glassfit.engines.linear.rows import LinearBlock
 from glassfit.engines.linear.terms import Terms
 from glassfit.runtime.arrays import Floats, Int32s
 from glassfit.runtime.jit.compile import loop, summing_loop
+from glassfit.runtime.jit.vector import get, put
 
 _LOOP_OUTPUTS = 3  # BLAS is quicker for more
-_CACHED_CELLS = 2**16
+_FEW_TERMS = 40  # so few that indicators are quicker to multiply than to count
+_TILE_CELLS, _TILE_ROWS = 3000, 48
 
 
 @summing_loop
@@ -76,13 +81,21 @@ def _add_number_sums(numbers: Floats, centres: Floats, values: Floats, out: Floa
 
 
 @loop
+def _add_to_banks(codes: Int32s, values: Floats, banks: Floats) -> None:
+    turn, mask, size = 0, len(banks) - 1, banks.shape[1]
+    for i in range(len(codes)):
+        for c in range(codes.shape[1]):
+            at = (turn & mask) * size + codes[i, c] + 1
+            put(banks, at, get(banks, at) + values[i])
+            turn += 1
+
+
 def _add_code_sums(codes: Int32s, values: Floats, out: Floats) -> None:
-    for k in range(len(values)):
-        totals = out[k]
-        for i in range(len(codes)):
-            value = values[k, i]
-            for code in codes[i]:
-                totals[np.uint32(code + 1)] += value
+    """With few levels, additions take turns among copies of the totals, so as not to wait for each other."""
+    for own, totals in zip(values, out, strict=True):
+        banks = np.zeros((8 if len(totals) <= 256 else 1, len(totals)))
+        _add_to_banks(codes, own, banks)
+        totals += banks.sum(axis=0)
 
 
 def sums(block: LinearBlock, terms: Terms, values: Floats) -> Floats:
@@ -132,38 +145,31 @@ def dense(block: LinearBlock, terms: Terms, roots: Floats) -> Floats:
     return out
 
 
-@loop
-def _add_code_products(codes: Int32s, rooted: Floats, cross: Floats, pairs: Floats) -> None:
-    """Each indicator against the dense columns (`cross`), and against those of earlier columns (`pairs`)."""
-    for i in range(len(codes)):
-        own, row = codes[i], rooted[i]
-        root = row[0]
-        for a in range(len(own)):
-            if own[a] >= 0:
-                totals, partners = cross[own[a] + 1], pairs[own[a] + 1]
-                for j in range(len(row)):
-                    totals[j] += root * row[j]
-                for b in range(a):
-                    partners[np.uint32(own[b] + 1)] += root * root
+def _aligned_zeros(*shape: int) -> Floats:
+    """Starting on a cache line, so that no vector straddles two."""
+    size = math.prod(shape)
+    spare = np.zeros(size + LANES)
+    return spare[-spare.ctypes.data // 8 % LANES :][:size].reshape(shape)
 
 
 def raw_gram(block: LinearBlock, terms: Terms, weight: Floats, extra: Floats | None = None) -> Floats:
     """Z'WZ for weights of at least zero, with `extra` as a last column. Sum these, then `finish_gram`."""
     d, spare = terms.n_numbers, int(extra is not None)
-    size, width = terms.size + spare, 1 + d + spare
-    roots, products = np.sqrt(weight), np.zeros((width, width))
-    coded = terms.size > 1 + d
-    cross, pairs = (np.zeros((size, width)), np.zeros((size, size))) if coded else (products, products)
-    step = max(512, _CACHED_CELLS // width)
-    for at in range(0, len(roots), step):
-        rows = slice(at, at + step)
-        rooted = number_terms(block.take(rows), terms, roots[rows], spare)
-        if extra is not None:
-            rooted[:, -1] = extra[rows] * roots[rows]
-        products += rooted.T @ rooted
-        if coded:
-            _add_code_products(block.codes[rows], rooted, cross, pairs)
+    size, indicators = terms.size + spare, slice(1 + d, terms.size)
+    used = size if size <= _FEW_TERMS else 1 + d + spare
+    width, coded = -(-used // LANES) * LANES, size * (used < size)
+    tile = _aligned_zeros((max(_TILE_ROWS, _TILE_CELLS // width) + 1) * width)
+    sums = (
+        _aligned_zeros(-(-used // PANEL) * PANEL, width),
+        _aligned_zeros(coded, width),
+        np.zeros((coded, coded)),
+    )
+    rows = block.numbers, block.codes, np.sqrt(weight), np.empty(0) if extra is None else extra
+    add_gram(rows, terms.centres, 1 / terms.scales[:d], used - 1, tile, sums)
+    lower, cross, pairs = sums[0][:used, :used], sums[1][:, :used], sums[2]
+    products = np.where(np.tri(used, dtype=bool), lower, lower.T)
     if not coded:
+        products[indicators, indicators] = np.tril(products[indicators, indicators], -1)
         return products
     own = np.r_[: 1 + d, terms.size : size]
     pairs[:, own] = cross

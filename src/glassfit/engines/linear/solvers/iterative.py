@@ -12,6 +12,7 @@ from glassfit.trace.record import Choice
 
 _TOLERANCES = {"newton": 1e-10, "lbfgs": 1e-7}
 _LONG_TABLE_TOLERANCE = 1e-5  # after a warm start each step is a costly pass, and gains in every direction
+_UNPENALISED_TOLERANCE = 1e-9
 _MOST_STEPS = {"newton": 100, "lbfgs": 2000}
 _SMALL_CELLS = 50_000
 
@@ -51,7 +52,7 @@ def solve_iteratively(
             tol = _LONG_TABLE_TOLERANCE if solver == "lbfgs" else tol
     elif factors is not None:
         inverse = _inverse_at_constant(problem, factors) if problem.terms.intercept else None
-        tol = _TOLERANCES["newton"]
+        tol = min(tol, _UNPENALISED_TOLERANCE)
     descent = minimise(
         objective,
         start,
@@ -60,6 +61,7 @@ def solve_iteratively(
         max_iter=settings.max_iter or _MOST_STEPS[solver],
         newton=solver == "newton",
         inverse=inverse,
+        patient=not problem.has_classes,
         watch=settings.watch,
     )
     steepest = float(np.abs(descent.point.gradient).max())

@@ -84,11 +84,13 @@ def minimise(
     relative: bool = True,
     newton: bool = False,
     inverse: Inverse | None = None,
+    patient: bool = False,
     watch: StepCallback = ignore,
 ) -> Minimisation:
     """Step until no entry of the gradient is above `tol`.
 
-    With `relative`, `tol` shrinks with a small starting objective, as when a class is rare.
+    With `relative`, `tol` shrinks with a small starting objective, as when a class is rare. A `patient` run
+    keeps its `inverse` for as long as each step quarters the gradient.
     """
     cost = 1.0 if newton else hessian_cost(objective)
     period = 1.0 if newton else max(cost, 4.0)
@@ -108,7 +110,8 @@ def minimise(
             result.stop_reason = "max_iter" if step == max_iter else "time_limit"
             break
         report("Fitting", step, max_iter)
-        if age >= period or newton:
+        norms = result.history["gradient_norm"]
+        if newton or (age >= period and not (patient and step and norms[-1] < norms[-2] / 4)):
             result.inverse, age = inverse_hessian(objective, point.parameters), 0.0
             result.hessians += 1
             memory.clear()
