@@ -82,6 +82,14 @@ def test_underfitting_for_want_of_signal():
     assert evidence["tiny_ratio"] < 0.2
 
 
+def test_a_correct_model_of_a_weak_signal_draws_no_warning():
+    X, a, _, _ = table(4000)
+    y = np.random.default_rng(1).random(len(a)) < 1 / (1 + np.exp(3.1 - 0.6 * a))  # 5% positives
+    findings = found(gf.LinearClassifier(), X, y)
+    assert findings["underfitting"].evidence["cause"] == "signal"
+    assert judge(list(findings.values()))[0] == "usable"
+
+
 def test_underfitting_from_a_wrong_loss():
     class Shifted(gf.losses.Loss):
         def value(self, y, raw):

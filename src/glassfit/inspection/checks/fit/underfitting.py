@@ -16,7 +16,7 @@ from glassfit.inspection.checks.data.duplicates import count_repeats, repeats_by
 from glassfit.inspection.checks.fit.baseline import tail_hides_signal
 from glassfit.inspection.checks.grouping import explained, levels
 from glassfit.inspection.checks.refit import loss_on, model_of, predict, refit, train_test_split
-from glassfit.trace.finding import Finding
+from glassfit.trace.finding import Finding, Severity
 
 _HIGH, _VERY_HIGH = 0.5, 0.9  # of the baseline's loss
 _TINY_ROWS, _SAMPLE_ROWS = 32, 4000
@@ -71,7 +71,9 @@ def check(case: Case) -> list[Finding]:
         f"{evidence['validation_ratio']:.0%} of a constant's), because {explanation}{detail}. "
         f"The model {memorises} memorise a sample of {len(tiny)} rows."
     )
-    return [Finding("underfitting", "warning", message, remedy, (), {**evidence, "cause": cause}, share)]
+    # With little signal nothing is wrong with the fit. Whether it beats a constant is another check's to say.
+    severity: Severity = "info" if cause == "signal" else "warning"
+    return [Finding("underfitting", severity, message, remedy, (), {**evidence, "cause": cause}, share)]
 
 
 def _tiny_sample(case: Case) -> Case:
