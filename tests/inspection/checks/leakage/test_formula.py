@@ -39,6 +39,13 @@ def test_slips_blanks_and_related_columns_do_not_hide_a_formula():
     assert finding.evidence["terms"] == {"x3": 1, "x17": -1}
 
 
+def test_a_total_with_other_charges_in_some_rows_is_a_question():
+    charges = np.where(np.arange(400) % 5 == 0, np.random.default_rng(1).uniform(1, 80, 400), 0)
+    [finding] = formula.check(case_of(COLUMNS, A + B + charges))
+    assert (finding.code, finding.severity) == ("possible-leak", "warning")
+    assert "is exactly 'a' + 'b' in 80% of the rows" in finding.message
+
+
 def test_an_exact_law_with_other_weights_is_a_question_that_the_user_can_answer():
     for known, severity in ((frozenset("a"), "warning"), (frozenset("ab"), "info")):
         [finding] = formula.check(case_of(COLUMNS, 1.7 * A - 4.2 * B, known=known))

@@ -4,10 +4,12 @@ import numpy as np
 
 from glassfit.inspection.checks.case import Case, NotRun
 from glassfit.inspection.checks.grouping import correlation, standardised
+from glassfit.inspection.checks.leakage.association import are_equal
 from glassfit.inspection.checks.leakage.suspicion import LEAST_ROWS, NEARLY_ALL, Suspicion, finding
 from glassfit.runtime.arrays import Floats, Ints
 from glassfit.trace.finding import Finding
 
+_MOST = 0.7  # of the rows
 _MOST_TERMS = 30
 _MOST_COLUMNS = 300
 _COARSEST, _FINEST = 0.01, 1e-10  # the most and the least of a variance that is put down to rounding
@@ -26,10 +28,12 @@ def check(case: Case) -> list[Finding]:
         for chosen in _candidates(scaled):
             cells = table[:, [*chosen, -1]][np.isfinite(scaled[:, [*chosen, -1]]).all(axis=1)]
             found += _formula(case, tuple(numeric[at][0].name for at in chosen), cells, scale)
+    for chosen in [] if found else _candidates(table, _MOST):
+        found += _mostly_a_sum(case, tuple(numeric[at][0].name for at in chosen), table[:, [*chosen, -1]])
     return sorted(found, key=lambda finding: finding.severity != "critical")[:1]
 
 
-def _candidates(table: Floats) -> list[list[int]]:
+def _candidates(table: Floats, share: float = NEARLY_ALL) -> list[list[int]]:
     """Columns of which the last may be a linear function: by stepwise selection, and the best pair."""
     finite = np.isfinite(table[np.isfinite(table[:, -1]), :-1])
     fullest = np.argsort(-finite.sum(axis=0), kind="stable")
@@ -39,7 +43,7 @@ def _candidates(table: Floats) -> list[list[int]]:
         return []
     table = table[:, [*usable, -1]]
     table = table[np.isfinite(table).all(axis=1)]
-    table = standardised(table[_regular_rows(table)])
+    table = standardised(table[_regular_rows(table, share)])
     gram = table.T @ table + _FINEST / 100 * np.eye(table.shape[1])
 
     def unexplained(columns: list[int]) -> float:
@@ -62,13 +66,13 @@ def _candidates(table: Floats) -> list[list[int]]:
     return [sorted(usable[columns].tolist()) for columns in (chosen, pair) if 1 < len(columns) <= _MOST_TERMS]
 
 
-def _regular_rows(table: Floats) -> Ints:
+def _regular_rows(table: Floats, share: float = NEARLY_ALL) -> Ints:
     """Trimmed least squares, so that a few slips in the records cannot hide a formula."""
     table, rows = np.column_stack([np.ones(len(table)), standardised(table)]), np.arange(len(table))
-    for _ in range(3):
+    for _ in range(3 if share == NEARLY_ALL else 8):
         gram = table[rows].T @ table[rows] + _FINEST * np.eye(table.shape[1])
         errors = table[:, -1] - table[:, :-1] @ np.linalg.solve(gram[:-1, :-1], gram[:-1, -1])
-        rows = np.argsort(np.abs(errors))[: round(NEARLY_ALL * len(table))]
+        rows = np.argsort(np.abs(errors))[: round(share * len(table))]
     return rows
 
 
@@ -98,6 +102,22 @@ def _formula(case: Case, names: tuple[str, ...], cells: Floats, scale: str) -> l
             evidence = {"formula": formula, "terms": terms, "intercept": intercept, "scale": scale}
             return [finding(case, repr(case.target_name), names, seen, **evidence)]
     return []
+
+
+def _mostly_a_sum(case: Case, names: tuple[str, ...], cells: Floats) -> list[Finding]:
+    """A total that other charges sometimes join. With so many exceptions, the rest must agree exactly."""
+    cells = cells[np.isfinite(cells).all(axis=1)]
+    regular = standardised(cells[_regular_rows(cells, _MOST)])
+    signs = np.sign(np.linalg.lstsq(regular[:, :-1], regular[:, -1])[0])
+    agrees = are_equal(cells[:, :-1] @ signs, cells[:, -1])
+    # Few distinct values agree by chance, and a part that is nearly always 0 is no part.
+    if agrees.mean() < _MOST or min(len(np.unique(column)) for column in cells[agrees].T) < LEAST_ROWS // 2:
+        return []
+    terms = dict(zip(names, signs.tolist(), strict=True))
+    formula, share = _text(terms, 0.0, False), float(agrees.mean())
+    seen = Suspicion("warning", share, "formula", f"is exactly {formula} in {share:.0%} of the rows")
+    evidence = {"formula": formula, "terms": terms, "intercept": 0.0, "scale": "linear"}
+    return [finding(case, repr(case.target_name), names, seen, **evidence)]
 
 
 def _text(terms: dict[str, float], intercept: float, is_log: bool) -> str:
