@@ -64,12 +64,13 @@ def run_study(
         assessment, findings = assess(leaderboard, model, problem, folds, held, metric, options, notes)
     findings = blaming_time(findings, leaderboard, was_cut_short)
     verdict, reason = judge(findings)
+    is_mended = assessment.get("calibration") is not None and not leaderboard.beats_baseline
     study = Study(
         verdict=verdict,
         reason=reason,
         findings=findings,
         chosen=leaderboard.chosen.name,
-        choice_reason=leaderboard.reason(),
+        choice_reason=leaderboard.reason() + (" That is before calibration." if is_mended else ""),
         tied=[entry.name for entry in leaderboard.tied] if len(leaderboard.tied) > 1 else [],
         metric=metric.name,
         model=model,

@@ -1,5 +1,8 @@
+import numpy as np
+import polars as pl
 import pytest
 
+import glassfit as gf
 from glassfit.inspection.checks.findings import Findings
 from glassfit.study.evaluation.verdict import FAILING, judge
 from glassfit.trace.finding import Finding
@@ -38,3 +41,14 @@ def test_findings_are_ranked_by_the_loss_at_stake():
     ranked = Findings([NOTE, SLICE, unmeasured, costly, SMALL], {"poor-calibration": "Why."})
     assert ranked == [SMALL, costly, SLICE, unmeasured, NOTE]
     assert "not run: [poor-calibration] Why." in str(ranked)
+
+
+def test_a_model_that_beats_a_constant_once_calibrated_is_not_called_no_better():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(600, 150))
+    table = pl.DataFrame(X).with_columns(y=X[:, :3].sum(axis=1) + rng.logistic(size=600) / 2 > 0)
+    study = gf.fit(table, "y", model="linear", set={"C": 100})  # far too confident
+    assert study.comparison["score"].arg_min() == 0
+    assert study.metrics["high"][0] < study.metrics["baseline"][0]
+    assert study.verdict != "do-not-use"
+    assert study.choice_reason.endswith("That is before calibration.")

@@ -7,6 +7,8 @@ import polars as pl
 import pytest
 
 from glassfit.runtime import progress
+from glassfit.study.evaluation import assessment
+from glassfit.study.selection.budget import in_a_command
 from tests.study.samples import houses, loans, quick_fit
 
 
@@ -55,6 +57,31 @@ def test_a_linear_fit_that_was_cut_short_ships_with_the_steps_that_were_scored()
 
 def test_a_refit_is_paid_for_too():
     assert slowly(300, refit=True).seconds <= 300 * 1.25
+
+
+def test_a_command_pays_for_its_start_and_its_files():
+    with in_a_command(100):
+        seconds = slowly(450).seconds
+    assert seconds <= 450 - 100 < slowly(450).seconds
+
+
+def test_a_study_whose_checks_were_left_undone_is_not_called_usable(monkeypatch):
+    examine = assessment.examine
+
+    def late(*arguments, **keywords):
+        with progress.time_limit(-1):
+            return examine(*arguments, **keywords)
+
+    assert quick_fit(loans(), "outcome", time_limit=1e6).verdict == "usable"
+    monkeypatch.setattr(assessment, "examine", late)
+    study = quick_fit(loans(), "outcome", time_limit=1e6)
+    assert study.verdict == "caution"
+    assert "weak-slice" in study.findings[-1].evidence["checks"]
+
+
+def test_boosting_is_what_always_finishes():
+    study = quick_fit(loans(), "outcome", model="auto", time_limit=1)
+    assert study.chosen == "boosting"
 
 
 def test_an_ample_limit_changes_nothing():

@@ -1,5 +1,6 @@
 """`glassfit fit`"""
 
+import time
 from typing import Annotated, Any
 
 import typer
@@ -39,6 +40,7 @@ def command(
         fit_on_cluster(table, scheduler, output, {"target": target, **options}, reading, strict, as_json)
         return
 
+    started = time.monotonic()
     output = output or f"{flags.stem_of(table)}.glassfit"
     report = flags.report_path(output)
     for path in (output, report):
@@ -50,8 +52,10 @@ def command(
         from glassfit.report.page import write_report
         from glassfit.study.evaluation.verdict import FAILING
         from glassfit.study.fit import fit
+        from glassfit.study.selection.budget import in_a_command
 
-        study = fit(table, target, **options, output=output, **reading)
+        with in_a_command(time.monotonic() - started):
+            study = fit(table, target, **options, output=output, **reading)
         progress.report("writing the report", 0, 1)
         write_report(study, report)
 

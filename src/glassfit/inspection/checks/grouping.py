@@ -81,6 +81,11 @@ def standardised(values: Matrix) -> Floats:
 
 def correlation(first: Floats, second: Floats) -> float:
     """Pearson's r; 0 where either is constant."""
+    with np.errstate(all="ignore"):  # the plain formula is far quicker, where nothing overflows or cancels
+        x, y = first - first.mean(), second - second.mean()
+        xx, yy = float(x @ x), float(y @ y)
+        if 1e-100 + 1e-16 * (first @ first) < xx < 1e100 and 1e-100 + 1e-16 * (second @ second) < yy < 1e100:
+            return float(np.clip(x @ y / (xx * yy) ** 0.5, -1, 1))
     return float(np.clip(standardised(first) @ standardised(second), -1, 1))
 
 

@@ -56,4 +56,4 @@ def _follows_row_order(y: Floats) -> bool:
 
 def is_constant(column: pl.Series) -> bool:
     """One value beside missing ones is not constant: whether it is missing may be informative."""
-    return column.n_unique() <= 1
+    return all(part.n_unique() <= 1 for part in (column.head(100), column))

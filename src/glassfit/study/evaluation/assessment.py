@@ -99,7 +99,8 @@ def assess(
         found["lorenz_curve"] = lorenz_frame(held, predicted) if has_lorenz_curve(held) else None
     # Decisions can tie with a constant's where the probabilities are far better, so the checks judge those.
     tied_in_decisions = metric.rates is not None and not leaderboard.beats_baseline
-    is_ahead = leaderboard.beats_baseline or tied_in_decisions
+    # So can probabilities that calibration, which comes after the comparison, has since mended.
+    is_ahead = leaderboard.beats_baseline or tied_in_decisions or found.get("calibration") is not None
     known = named_columns(problem.table.columns, options)["use"]
     findings = _examine(model, problem, held, predicted, baselines.predictions(), is_ahead, known)
     if tied_in_decisions and not any(finding.code in _NO_SKILL for finding in findings):

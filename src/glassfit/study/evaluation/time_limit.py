@@ -6,6 +6,7 @@ from glassfit.inspection.checks.findings import Findings
 from glassfit.runtime.keywords import keyword
 from glassfit.study.selection.cross_validation import OUT_OF_TIME
 from glassfit.study.selection.leaderboard import Leaderboard
+from glassfit.study.wording import count, joined
 from glassfit.trace.finding import Finding
 
 # What a fit that was stopped early would be accused of.
@@ -26,6 +27,17 @@ def blaming_time(findings: Findings, leaderboard: Leaderboard, final_was_cut_sho
             )
         found = [finding for finding in found if finding.code not in _SYMPTOMS]
         found.append(Finding("time-limit", "warning", message, remedy, evidence={"models": hurried}))
+    elif unchecked := [
+        name for name, reason in findings.not_run.items() if reason.startswith("The time limit")
+    ]:
+        message = (
+            f"The time limit left {count(len(unchecked), 'check')} undone, so a fault may have been missed."
+        )
+        evidence = {"models": hurried, "checks": unchecked}
+        found.append(Finding("time-limit", "warning", message, remedy, evidence=evidence))
+    elif hurried:
+        message = f"The time limit held back {joined(hurried)}, which with more time might have been chosen."
+        found.append(Finding("time-limit", "info", message, remedy, evidence={"models": hurried}))
     if hurried:
         cause = " Time ran out first, so this says nothing about the data."
         found = [

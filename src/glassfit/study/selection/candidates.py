@@ -35,6 +35,10 @@ class Candidate:
     def time_share(self) -> float:
         return float(self.estimator._family.time_share)
 
+    @property
+    def is_staged(self) -> bool:
+        return isinstance(self.estimator, Estimator) and self.estimator._family.is_staged
+
     def check(self, problem: Problem) -> None:
         """Refuse what a fit would, while the row's number is still the table's."""
         if self.sits_out:

@@ -145,19 +145,23 @@ class CrossValidation:
         ]
 
     def _fit_last_fold(self, candidates: list[Candidate]) -> dict[str, FoldFit]:
-        """One model at a time. One always finishes, so that a time limit never leaves a study with none."""
+        """One model at a time. One always finishes, so that a time limit never leaves a study with none.
+
+        That is one fitted in stages if there is any, since it can stop after each and keep what it has.
+        """
         budget = self._budget
         fits: dict[str, FoldFit] = {}
         shares = [candidate.time_share for candidate in candidates]
         final_shares = budget.n_final_fits * MORE_ROWS * max(shares)
+        fallback = next((each for each in candidates if each.is_staged), candidates[-1])
         for at, candidate in enumerate(candidates):
             left, has_model = budget.left_for_fits, any(own_estimator(fit.model) for fit in fits.values())
             allowance = left * shares[at] / (sum(shares[at:]) + final_shares) if shares[at] else math.inf
             patience = _OVERRUN * allowance
             if not has_model:
-                patience = (
-                    math.inf if candidate is candidates[-1] else max(patience, left / 4, _LEAST_SECONDS)
-                )
+                is_last_hope = candidate is fallback or candidate is candidates[-1]
+                alone = budget.left / (1 + budget.n_final_fits * MORE_ROWS)  # leaves time for its final fits
+                patience = math.inf if is_last_hope else max(patience, alone, _LEAST_SECONDS)
             self._allowances[candidate.name] = allowance
             fit, compiled = None, math.nan
             # A fit that spent its allowance on compiling gets it again.
