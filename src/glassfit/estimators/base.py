@@ -37,6 +37,7 @@ from glassfit.runtime.storable import NAME_BY_TYPE, require
 from glassfit.runtime.threads import thread_count
 from glassfit.tables.frames import open_frame, warn_of_misalignment
 from glassfit.tables.metadata import RowMetadata
+from glassfit.tables.rows import Encoded, is_python_table, ordinary_row, python_frame
 from glassfit.tables.schema import Schema, learn_schema
 from glassfit.tables.summary import summarize
 from glassfit.tables.targets import class_labels, read_exposure, read_weights
@@ -269,6 +270,11 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _encode(self, X: Any) -> Matrix:
         """New rows as the schema's matrix."""
+        if type(X) is dict:
+            X = ordinary_row(self.schema_.columns, X) or X
+        if type(X) is Encoded:
+            return X.values
+        X = python_frame(X) if is_python_table(X) else X
         n_threads = thread_count(self.n_jobs)
         values = self.schema_.encode(X, type(self).__name__, None, n_threads)
         if not self._allows_infinity and not all_finite(values, n_threads):

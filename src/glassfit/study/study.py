@@ -123,6 +123,7 @@ class Study:
     _design: Design
     _domain: TrainingDomain
     _table: pl.DataFrame | None = field(default=None, init=False)
+    _last_scorer: Scorer | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         names, classes = self.model.schema_.names, self._task.class_names
@@ -252,6 +253,9 @@ class Study:
             With an exposure, `prediction` is the row's total and `rate` is for one unit. Each quantile has
             a column such as `q_0.1`; of several, `prediction` is the median, if that is among them.
         """
+        is_plain = type(data) is dict and not (keep or explain or reading)
+        if is_plain and (scored := self._scorer().one_row(data)) is not None:
+            return scored
         batches = self.predict_batches(data, keep=keep, explain=explain, allow_blank=allow_blank, **reading)
         frames = list(batches)
         if all(frame.schema == frames[0].schema for frame in frames[1:]):
@@ -283,8 +287,18 @@ class Study:
         return self._scorer().batches(data, options, column_names(keep), explain, allow_blank)
 
     def _scorer(self) -> Scorer:
-        parts = (self.calibration, self.intervals, self.policy, self._domain)
-        return Scorer(self.model, self._design.target, *parts, self._design.time, self._source.reading)
+        """The same one until a part changes, since it keeps what it has prepared."""
+        parts, last = (self.calibration, self.intervals, self.policy, self._domain), self._last_scorer
+        if last is None or (self.model, *parts) != (
+            last.model,
+            last.calibration,
+            last.intervals,
+            last.policy,
+            last.domain,
+        ):
+            last = Scorer(self.model, self._design.target, *parts, self._design.time, self._source.reading)
+        self._last_scorer = last
+        return last
 
     def test(self, data: Any = None, *, refit: bool = False, **reading: Any) -> TestResult:
         """Score the test set and count the look. Save the study afterwards to keep the count.

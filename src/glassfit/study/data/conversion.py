@@ -6,14 +6,18 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from glassfit.runtime.errors import InputError
 from glassfit.runtime.processes import require_polars_threads
 from glassfit.tables.cells import Cells, labelled_cells, polars_cells
 from glassfit.tables.columns import as_category
 from glassfit.tables.dtypes.foreign import with_named_zones
-from glassfit.tables.frames import default_names, open_frame, row_labels_of, warn_of_misalignment
+from glassfit.tables.frames import default_names, open_frame
 from glassfit.tables.names import find_column, folded
+from glassfit.tables.rows import is_python_table, python_columns
+
+_FEW_ROWS = 100
 
 
 def as_polars(data: Any, unread: Collection[str] = (), target: str = "") -> pl.DataFrame:
@@ -23,8 +27,11 @@ def as_polars(data: Any, unread: Collection[str] = (), target: str = "") -> pl.D
     """
     if isinstance(data, pl.DataFrame | pl.LazyFrame):
         return data.collect() if isinstance(data, pl.LazyFrame) else data
-    if isinstance(data, Mapping) or (isinstance(data, list) and data and isinstance(data[0], Mapping)):
-        return _from_python(data)
+    if is_python_table(data):
+        given = python_columns(data).items()
+        return pl.DataFrame(
+            [series_of(name, open_frame(own[:, None]).cells(0, name), own) for name, own in given]
+        )
     if not hasattr(data, "iloc") and hasattr(data, "__arrow_c_stream__"):
         require_polars_threads("An Arrow table")
         return pl.DataFrame(with_named_zones(data))
@@ -43,35 +50,17 @@ def as_polars(data: Any, unread: Collection[str] = (), target: str = "") -> pl.D
     return pl.DataFrame(columns)
 
 
-def _from_python(data: Any) -> pl.DataFrame:
-    """A dict of columns, a dict that is one row, or a list of such rows."""
-    if isinstance(data, list):
-        for at, row in enumerate(data):
-            if not isinstance(row, Mapping):
-                raise InputError(f"Row {at} is {row!r}, but the rows before it are dicts.")
-        names = dict.fromkeys(name for row in data for name in row)
-        data = {name: [row.get(name) for row in data] for name in names}
-    indexed = [name for name, values in data.items() if row_labels_of(values) is not None]
-    if indexed:
-        others = {repr(name): data[name] for name in indexed[1:]}
-        warn_of_misalignment(data[indexed[0]], repr(indexed[0]), **others)
-    columns = []
-    for name, values in data.items():
-        if not isinstance(values, np.ndarray):
-            is_column = np.iterable(values) and not isinstance(values, str | bytes)
-            values = np.fromiter(values if is_column else [values], object)
-        columns.append(series_of(str(name), open_frame(values.reshape(-1, 1)).cells(0, str(name)), values))
-    if len({len(column) for column in columns}) > 1:
-        raise InputError("The columns are not all equally long.")
-    return pl.DataFrame(columns)
+def labels_at(labels: list[Any], codes: NDArray[Any], dtype: pl.DataType) -> pl.Series:
+    """`labels[code]` for each code. For a few, Python is done before Polars has planned a query."""
+    if len(codes) <= _FEW_ROWS:
+        return pl.Series([labels[code] for code in codes.tolist()], dtype=dtype)
+    return pl.Series(labels, dtype=dtype).gather(codes.astype(np.int64))
 
 
 def series_of(name: str, cells: Cells, given: Any = ()) -> pl.Series:
     """`given` are the caller's own objects: whole numbers, such as long identifiers, stay exact."""
     if cells.kind == "category":
-        codes = pl.Series(cells.values).cast(pl.Int64)
-        labels = pl.Series(as_category(cells).labels, dtype=pl.String)
-        return labels.gather(codes.set(codes < 0, None)).alias(name)
+        return labels_at([*as_category(cells).labels, None], cells.values, pl.String()).alias(name)
     if len(given) and cells.kind == "number":
         present = [
             None if blank else value for value, blank in zip(given, np.isnan(cells.values), strict=True)

@@ -17,6 +17,7 @@ from glassfit.runtime.errors import InputError, listing, suggestion
 from glassfit.runtime.keywords import keyword
 from glassfit.runtime.limits import check_classes
 from glassfit.runtime.storable import require, storable
+from glassfit.study.data.conversion import labels_at
 from glassfit.study.data.objective import loss_hint, loss_of, names_regression_loss
 from glassfit.study.options import Options
 from glassfit.tables.cells import Cells, polars_cells
@@ -107,8 +108,12 @@ class Target:
                 columns["rate"] = outputs[loss._middle]
         return columns | {f"q_{level}": own for level, own in zip(loss._quantiles, totals, strict=False)}
 
+    @cached_property
+    def _dtype(self) -> pl.DataType:
+        return pl.Series(self.task.labels).dtype
+
     def labels(self, positions: NDArray[Any], name: str) -> pl.Series:
-        return pl.Series(self.task.labels).gather(positions.astype(np.int64)).alias(name)
+        return labels_at(self.task.labels, positions.astype(np.int64), self._dtype).alias(name)
 
 
 def _called(name: str) -> str:

@@ -13,6 +13,7 @@ from glassfit.runtime.arrays import Flags, Matrix
 from glassfit.runtime.errors import InputError, collecting_warnings, listing
 from glassfit.runtime.keywords import keyword
 from glassfit.runtime.storable import storable
+from glassfit.study.data.conversion import labels_at
 from glassfit.study.serving.drift import CategoryMonitor, ColumnMonitor, NumberMonitor
 from glassfit.study.serving.novelty import NoveltyDetector, fit_novelty_detector
 from glassfit.study.serving.ranges import Range, learn_range
@@ -113,4 +114,4 @@ def flag_column(flags: dict[str, Flags], n_rows: int) -> pl.Series:
         before, inverse = np.unique(codes[rows], return_inverse=True)
         codes[rows] = len(texts) + inverse
         texts += [f"{texts[code]};{flag}" if code else flag for code in before.tolist()]
-    return pl.Series("flags", texts).gather(codes)
+    return labels_at(texts, codes, pl.String()).alias("flags")

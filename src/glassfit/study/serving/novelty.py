@@ -8,6 +8,7 @@ Both are tuned to leave ordinary rows alone.
 
 import itertools
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -51,16 +52,29 @@ class NoveltyDetector:
     def novel_rows(self, values: Matrix) -> tuple[Flags, Ints]:
         """Which rows are far from the training rows, and for each a map that shows it, or -1."""
         unit = _min_max_scaled(values[:, self.columns], self.low, self.span)
-        cells, found = _cells(unit, self.empty.shape[1]), np.full(len(unit), -1)
-        for at, (first, second) in reversed(list(enumerate(self.pairs))):
-            present = (cells[first] >= 0) & (cells[second] >= 0)
-            found[present & self.empty[at][cells[first], cells[second]]] = at
-        far = _distances(_whitened(unit, self.whitening), self.centres) > self.reach
-        return far | (found >= 0), found
+        counted, whitening, lengths, maps, pairs = self._prepared
+        size = self.empty.shape[1]
+        cells = np.fmin(np.minimum(unit * size, size - 1), size).astype(np.intp)
+        first = maps[np.arange(len(maps)), cells[:, pairs[0]], cells[:, pairs[1]]].argmax(axis=1)
+        found = np.where(first < len(self.empty), first, -1)
+        points = unit[:, counted] @ whitening
+        squares = (lengths - 2 * points @ self.centres.T).min(axis=1) + (points * points).sum(axis=1)
+        return (squares > self.reach**2) | (found >= 0), found
+
+    @cached_property
+    def _prepared(self) -> tuple[Ints, Floats, Floats, Flags, Ints]:
+        """The columns that distances use, their whitening and the centres' squared lengths.
+
+        Then the maps, with a cell for missing values and a last one that holds every row, and their columns.
+        """
+        counted, maps = np.flatnonzero(self.whitening.any(axis=1)), np.pad(self.empty, (0, 1))
+        maps[-1] = True
+        pairs = np.pad(self.pairs, ((0, 1), (0, 0))).T
+        return counted, self.whitening[counted], (self.centres**2).sum(axis=1), maps, pairs
 
 
 def _min_max_scaled(values: Matrix, low: Floats, span: Floats) -> Floats:
-    return np.clip((values - low) / span, 0.0, 1.0)
+    return np.asarray(np.minimum(np.maximum((values - low) / span, 0.0), 1.0))
 
 
 def _cells(unit: Floats, size: int) -> Ints:

@@ -30,10 +30,12 @@ from glassfit.tables.names import as_known, find_column, require_columns
 from glassfit.tables.options import ReadOptions
 from glassfit.tables.read import read_batches, read_context
 from glassfit.tables.record import ReadContext, Reading
+from glassfit.tables.rows import Encoded, ordinary_row
 from glassfit.tables.schema import Schema
 from glassfit.tables.targets import checked_exposure
 
 _BATCH_CELLS = 2**22
+_NO_FLAG = pl.Series("flags", [""])
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,36 @@ class Scorer:
             warn(DataWarning, guard.notices())
         yield from waiting
 
+    def one_row(self, row: dict[Any, Any]) -> pl.DataFrame | None:
+        """What `batches` gives for a row on which the guard has nothing to say; for any other, `None`."""
+        name, domain = self.target.exposure, self.domain
+        encoded = ordinary_row(self.model.schema_.columns, row)
+        if encoded is None or domain is None or (self.reading and self.reading.options.missing):
+            return None
+        exposure = row.get(name) if name else 1
+        if type(exposure) not in (int, float) or not 0 < exposure < 1e300:  # type: ignore[operator]
+            return None
+        (below, above), values = self._limits, encoded.values
+        if ((values < below) | (values > above)).any() or (
+            domain.novelty and domain.novelty.novel_rows(values)[0][0]
+        ):
+            return None
+        flags: dict[str, Flags] = {}
+        columns = self._predictions(encoded, flags, np.array([exposure], np.float64) if name else None)
+        series = [
+            own if isinstance(own, pl.Series) else pl.Series(key, own.tolist(), pl.Float64)
+            for key, own in columns.items()
+        ]
+        return pl.DataFrame([*series, flag_column(flags, 1) if flags else _NO_FLAG])
+
+    @cached_property
+    def _limits(self) -> Floats:
+        """The values below and above which the guard flags each column."""
+        assert self.domain is not None
+        ranges = zip(self.model.schema_.names, self.domain.ranges, strict=True)
+        limits = [(-np.inf, np.inf) if name == self.time else (own.below, own.above) for name, own in ranges]
+        return np.array(limits).T
+
     def read_whole(self, data: Any, keep: list[str]) -> tuple[pl.DataFrame, Frame]:
         """A table read as for scoring but all at once, and the model's inputs from it."""
         context = read_context(ReadOptions(), self.reading)
@@ -127,7 +159,8 @@ class Scorer:
         else:
             frames = [_in_memory(data, names, keep)]
         for frame in frames:
-            frame = frame.rename(dict(zip(frame.columns, as_known(frame.columns, names), strict=True)))
+            if (spelled := as_known(frame.columns, names)) != frame.columns:
+                frame = frame.rename(dict(zip(frame.columns, spelled, strict=True)))
             require_columns(names, frame.columns)
             size = max(1, _BATCH_CELLS // max(32, len(names)))
             yield from frame.iter_slices(size) if frame.height else [frame]
@@ -172,14 +205,16 @@ class Scorer:
         lead: Floats = merits[:, decided] - np.delete(merits, decided, axis=1).max(axis=1)
         return lead
 
-    def _predictions(self, X: Frame, flags: dict[str, Flags], exposure: Floats | None) -> dict[str, Any]:
+    def _predictions(
+        self, X: Frame | Encoded, flags: dict[str, Flags], exposure: Floats | None
+    ) -> dict[str, Any]:
         """The columns from `prediction` on. Adds the flag for a review."""
         task, inverse = self.target.task, self.target.transform.inverse
         if task.is_classification and not self.model._has_probabilities:
             with collecting_warnings():
                 labels = pl.Series(self.model.predict(X).tolist())
             return {"prediction": labels}
-        output = self.output(X) if X.n_rows else task.blank_predictions(0)
+        output = self.output(X) if isinstance(X, Encoded) or X.n_rows else task.blank_predictions(0)
         columns = prediction_columns(self.target, self.policy, inverse(output), exposure)
         if self.intervals is not None:
             totals = output if exposure is None else output * exposure
