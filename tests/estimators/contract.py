@@ -88,9 +88,17 @@ class EstimatorContract:
         for X in containers:
             np.testing.assert_array_equal(self.make_quick().fit(X, self.target(y)).predict_raw(X), expected)
 
-    def test_a_sparse_matrix_is_refused(self):
-        with pytest.raises(gf.InputError, match="sparse"):
-            self.make().fit(scipy.sparse.eye(40, format="csr"), self.target(np.arange(40.0)))
+    def test_a_sparse_matrix_is_read_or_refused_as_the_tags_say(self):
+        X = np.random.default_rng(0).poisson(0.4, (80, 3)).astype(float)
+        sparse, y = scipy.sparse.csr_array(X), self.target(X[:, 0] + np.arange(80) / 80)
+        dense = self.make_quick().fit(X, y)
+        if dense.__sklearn_tags__().input_tags.sparse:
+            raw = self.make_quick().fit(sparse, y).predict_raw(sparse)
+            np.testing.assert_allclose(raw, dense.predict_raw(X), atol=1e-9)
+            return
+        for call in (lambda: self.make().fit(sparse, y), lambda: dense.predict(sparse)):
+            with pytest.raises(gf.InputError, match="sparse"):
+                call()
 
     def test_whole_weights_equal_repeats_and_zero_equals_dropping(self):
         table, y = mixed_table(150)

@@ -33,9 +33,10 @@ from glassfit.runtime import limits
 from glassfit.runtime.arrays import Floats, Matrix
 from glassfit.runtime.errors import FitWarning, InputError, listing, warn
 from glassfit.runtime.finite import all_finite
+from glassfit.runtime.sparse.matrix import stored_values
 from glassfit.runtime.storable import NAME_BY_TYPE, require
 from glassfit.runtime.threads import thread_count
-from glassfit.tables.frames import open_frame, warn_of_misalignment
+from glassfit.tables.frames import Frame, open_frame, warn_of_misalignment
 from glassfit.tables.metadata import RowMetadata
 from glassfit.tables.rows import Encoded, is_python_table, ordinary_row, python_frame
 from glassfit.tables.schema import Schema, learn_schema
@@ -75,6 +76,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     _family: ClassVar[Family] = Family("other")
     _rules: ClassVar[dict[str, Rule]] = {}
     _allows_infinity: ClassVar[bool] = False
+    _allows_sparse: ClassVar[bool] = False
     _supervised: ClassVar[bool] = True
 
     schema_: Schema = _UNFITTED
@@ -132,6 +134,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             if rule and not rule.allows(value):
                 raise InputError(f"{name} must be {rule.wanted}, not {value!r}.")
 
+    def _open(self, X: Any) -> Frame:
+        return open_frame(X, self._allows_sparse)
+
     def _prepare(
         self,
         X: Any,
@@ -144,11 +149,10 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         fitted: bool = False,
     ) -> Training:
         """The caller's data as arrays. With `fitted`, by the schema and classes already learned."""
-        frame, n_threads = open_frame(X), thread_count(self.n_jobs)
-        limits.check_columns(frame.n_columns)
-        if frame.matrix is None:
-            size = f"A table of {frame.n_rows:,} rows and {frame.n_columns:,} columns"
-            limits.require_memory(8 * frame.n_rows * frame.n_columns, size)
+        frame, n_threads = self._open(X), thread_count(self.n_jobs)
+        limits.check_columns(frame.n_columns, frame.sparse is not None)
+        size = f"A table of {frame.n_rows:,} rows and {frame.n_dense_columns:,} columns"
+        limits.require_memory(8 * frame.n_rows * frame.n_dense_columns, size)
         by_row = {"base_margin": base_margin, "groups": groups, "exposure": exposure}
         warn_of_misalignment(frame, y=y, sample_weight=sample_weight, **by_row)
         weight, rows, factor = read_weights(sample_weight, frame.n_rows)
@@ -161,7 +165,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         if seen.n_infinite.any() and not self._allows_infinity:
             refuse_infinities(values, schema, rows)
 
-        fingerprint = seen.fingerprint(schema.names)
+        fingerprint = schema.fingerprint(seen)
         target, task = np.empty(0), self._task if fitted else REGRESSION
         if self._supervised:
             cells, name = open_target(y, frame.n_rows, type(self).__name__), target_name(y)
@@ -276,8 +280,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             return X.values
         X = python_frame(X) if is_python_table(X) else X
         n_threads = thread_count(self.n_jobs)
-        values = self.schema_.encode(X, type(self).__name__, None, n_threads)
-        if not self._allows_infinity and not all_finite(values, n_threads):
+        table = X if self.schema_.fits_as_it_is(X) else self._open(X)
+        values = self.schema_.encode(table, type(self).__name__, None, n_threads)
+        if not self._allows_infinity and not all_finite(stored_values(values), n_threads):
             refuse_infinities(values, self.schema_)
         return values
 
@@ -308,7 +313,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
+        tags.input_tags.allow_nan, tags.input_tags.sparse = True, self._allows_sparse
         return tags
 
     def _saved_parameters(self) -> dict[str, Any]:

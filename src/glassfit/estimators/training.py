@@ -134,10 +134,8 @@ def rescaling_choices(factor: float) -> tuple[Choice, ...]:
 
 
 def refuse_infinities(values: Matrix, schema: Schema, rows: Ints | None = None) -> None:
-    infinite = np.isinf(values)
-    if infinite.any():
-        at = int(infinite.any(axis=0).argmax())
-        refuse_rows(infinite[:, at], f"Column {schema.names[at]!r} is infinite", rows, values[:, at])
+    for at in np.flatnonzero(summarize(values).n_infinite)[:1]:
+        refuse_rows(np.isinf(values[:, at]), f"Column {schema.names[at]!r} is infinite", rows, values[:, at])
 
 
 def vector_digest(vector: Floats, first_row: int = 0) -> str:

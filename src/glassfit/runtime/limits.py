@@ -9,6 +9,7 @@ from pathlib import Path
 from glassfit.runtime.errors import InputError
 
 MAX_COLUMNS = 100_000
+MAX_SPARSE_COLUMNS = 2**22
 MAX_CLASSES = 10_000
 MAX_CELL_BYTES = 2**20
 MAX_ROW_BYTES = 2**26
@@ -26,9 +27,9 @@ def size_text(n_bytes: float) -> str:
     return f"{n_bytes:,.1f} TiB"
 
 
-def check_columns(n_columns: int) -> None:
-    if n_columns > MAX_COLUMNS:
-        raise InputError(f"The table has {n_columns:,} columns; the limit is {MAX_COLUMNS:,}.")
+def check_columns(n_columns: int, sparse: bool = False) -> None:
+    if n_columns > (limit := MAX_SPARSE_COLUMNS if sparse else MAX_COLUMNS):
+        raise InputError(f"The table has {n_columns:,} columns; the limit is {limit:,}.")
 
 
 def check_classes(n_classes: int) -> None:

@@ -164,6 +164,8 @@ def _integers_among(objects: list[Any]) -> NDArray[Any]:
 
 def pandas_cells(series: Any, name: str) -> Cells:
     dtype = series.dtype
+    if dtype.name.startswith("Sparse["):
+        return pandas_cells(series.sparse.to_dense(), name)
     if dtype.name == "category":
         return Cells("category", series.array.codes, dtype.categories.tolist(), declared=True)
     if isinstance(dtype, np.dtype) and dtype.kind != "O":

@@ -9,10 +9,12 @@ import numpy as np
 
 from glassfit.runtime.arrays import Ints, Matrix
 from glassfit.runtime.errors import DataWarning, InputError, InputTypeError, listing, warn
+from glassfit.runtime.limits import check_columns
 from glassfit.runtime.processes import require_polars_threads
 from glassfit.tables.cells import Cells, numpy_cells, pandas_cells, polars_cells
 from glassfit.tables.dtypes.foreign import with_named_zones
 from glassfit.tables.names import is_stored_index
+from glassfit.tables.sparse import SparseColumns, pandas_columns, scipy_columns, stored_cells
 
 
 class Frame(NamedTuple):
@@ -20,6 +22,7 @@ class Frame(NamedTuple):
 
     Unless the table is a caller's, it is `typed`: its text is labels. `numbered` is true for a pandas frame
     whose column labels are 0, 1, 2 and so on, and `row_labels` is any pandas frame's index.
+    `sparse` holds the sparse columns, if there are any and the frame was opened to keep them so.
     """
 
     names: list[str] | None
@@ -30,6 +33,14 @@ class Frame(NamedTuple):
     typed: bool = True
     numbered: bool = False
     row_labels: Any = None
+    sparse: SparseColumns | None = None
+
+    @property
+    def n_dense_columns(self) -> int:
+        """How many columns must be copied in full to make the schema's matrix."""
+        if self.sparse:
+            return len(self.sparse.others)
+        return self.n_columns if self.matrix is None else 0
 
     @property
     def column_labels(self) -> list[str] | None:
@@ -41,13 +52,16 @@ class Frame(NamedTuple):
         kept = [at for at, name in enumerate(names) if not is_stored_index(name)]
         if self.typed or len(kept) == len(names):
             return self
-        return Frame(
-            [names[at] for at in kept],
-            self.n_rows,
-            len(kept),
-            lambda at, name: self.cells(kept[at], name),
-            typed=False,
-        )
+        frame = self.select(kept, [names[at] for at in kept])
+        return frame._replace(sparse=self.sparse and self.sparse.select(kept))
+
+    def select(self, positions: list[int], names: list[str]) -> "Frame":
+        """Some columns, to be read one by one."""
+
+        def cells_at(at: int, name: str) -> Cells:
+            return self.cells(positions[at], name)
+
+        return Frame(names, self.n_rows, len(positions), cells_at, typed=self.typed)
 
 
 def frame_of_cells(names: list[str], cells: list[Cells], rows: Ints | None = None) -> Frame:
@@ -68,21 +82,22 @@ def _is_from(library: str, kind: str, value: Any) -> bool:
     return isinstance(value, getattr(sys.modules.get(library), kind, ()))
 
 
-def open_frame(X: Any) -> Frame:
-    frame = X if isinstance(X, Frame) else _open(X)._replace(typed=False)
+def open_frame(X: Any, sparse: bool = False) -> Frame:
+    """Without `sparse`, a sparse matrix is refused, and pandas' sparse columns are read as any others."""
+    frame = X if isinstance(X, Frame) else _open(X, sparse)._replace(typed=False)
     if frame.names and len(set(frame.names)) < len(frame.names):
         repeated = [name for name, count in Counter(frame.names).items() if count > 1]
         raise InputError(f"More than one column is named {listing(repeated)}. Give each its own name.")
     return frame
 
 
-def _open(X: Any) -> Frame:
+def _open(X: Any, sparse: bool = False) -> Frame:
     if _is_from("pandas", "DataFrame", X):
-        return _pandas_frame(X)
+        return _pandas_frame(X)._replace(sparse=pandas_columns(X) if sparse else None)
     if _is_from("polars", "DataFrame", X):
         return Frame(X.columns, X.height, X.width, lambda at, name: polars_cells(X.to_series(at), name))
     if hasattr(X, "tocsr"):
-        raise InputTypeError("A sparse matrix is not supported. Pass X.toarray(): its zeros stay zeros.")
+        return _scipy_frame(X, sparse)
     if not isinstance(X, np.ndarray | list | tuple):
         import narwhals
 
@@ -91,6 +106,17 @@ def _open(X: Any) -> Frame:
             require_polars_threads("An Arrow table or a lazy frame")
             return _open((table.collect() if isinstance(table, narwhals.LazyFrame) else table).to_polars())
     return _array_frame(_as_array(X))
+
+
+def _scipy_frame(X: Any, is_accepted: bool) -> Frame:
+    if not is_accepted:
+        raise InputTypeError(
+            "A sparse matrix is not supported here. Boosting and linear estimators take one as X; kernel "
+            "models, studies, diagnose, effects and Dask do not. Pass .toarray(): its zeros stay zeros."
+        )
+    check_columns(X.shape[-1], sparse=True)
+    columns = scipy_columns(X)
+    return Frame(None, *columns.matrix.shape, lambda at, _: stored_cells(columns, at), sparse=columns)
 
 
 def _pandas_frame(X: Any) -> Frame:

@@ -25,9 +25,9 @@ class Encoded(NamedTuple):
 
 
 def is_python_table(data: Any) -> bool:
-    return isinstance(data, Mapping) or (
-        isinstance(data, list) and bool(data) and isinstance(data[0], Mapping)
-    )
+    if isinstance(data, Mapping):
+        return not hasattr(data, "tocsr")  # one of SciPy's sparse formats is a dict
+    return isinstance(data, list) and bool(data) and isinstance(data[0], Mapping)
 
 
 def python_columns(data: Any) -> dict[str, NDArray[Any]]:

@@ -2,18 +2,23 @@
 
 In the matrix a missing value is NaN, a date is seconds since 1970, and a category is its code, or
 `UNSEEN`. A number, boolean or date column that had no missing values in training has them imputed.
+The matrix of a table with sparse columns is a `SparseMatrix`.
 """
 
+import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from glassfit.runtime.arrays import Floats, Ints, Matrix
+from glassfit.runtime.arrays import Flags, Floats, Ints, Matrix
 from glassfit.runtime.errors import DataWarning, InputError, suggestion, warn
 from glassfit.runtime.finite import all_finite
 from glassfit.runtime.hashing import stream, uniforms
+from glassfit.runtime.limits import require_memory
+from glassfit.runtime.sparse.matrix import SparseMatrix, stored_values
 from glassfit.runtime.storable import require, storable
 from glassfit.tables.cells import Cells, Kind, rounding_notices
 from glassfit.tables.columns import Column, as_category, read_label
@@ -28,11 +33,24 @@ from glassfit.tables.dtypes.text import (
 from glassfit.tables.frames import Frame, default_names, open_frame
 from glassfit.tables.names import require_columns
 from glassfit.tables.record import ReadContext, Reading
+from glassfit.tables.sparse import NumberColumns, SparseColumns
 from glassfit.tables.summary import MatrixSummary, summarize
+
+COLUMNS_KEY = "(columns)"
 
 _CENTRE_SAMPLE = 1024
 _KIND_OF_FORMAT: dict[str, Kind] = {"boolean": "boolean", "date": "date"}
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
+
+
+class ColumnArrays(NamedTuple):
+    """What a fit asks of all the columns at once. `n_levels` is -1 for any but a category."""
+
+    n_levels: Ints
+    is_date: Flags
+    has_missing: Flags
+    centres: Floats
+    precisions: Floats
 
 
 @storable("Schema")
@@ -43,20 +61,49 @@ class Schema:
     `numbered` is true where it had pandas' labels 0, 1, 2 and so on, which a later frame may reorder.
     """
 
-    columns: tuple[Column, ...]
+    columns: tuple[Column, ...] | NumberColumns
     named: bool
     numbered: bool = False
 
     def __post_init__(self) -> None:
-        require(0 < len(set(self.names)) == len(self.columns), "the columns have distinct names")
+        is_unnamed = isinstance(self.columns, NumberColumns) and not self.columns.names
+        n_names = len(self.columns) if is_unnamed else len(set(self.names))
+        require(0 < n_names == len(self.columns), "the columns have distinct names")
 
     @cached_property
     def names(self) -> list[str]:
+        if isinstance(self.columns, NumberColumns):
+            return list(self.columns.names) or default_names(len(self.columns))
         return [column.name for column in self.columns]
 
     @cached_property
+    def arrays(self) -> ColumnArrays:
+        columns = self.columns
+        if isinstance(columns, NumberColumns):
+            kinds = np.full(len(columns), -1), np.zeros(len(columns), bool)
+            return ColumnArrays(*kinds, columns.has_missing, columns.centres, columns.precisions)
+        return ColumnArrays(
+            np.array([len(column.levels) if column.kind == "category" else -1 for column in columns]),
+            np.array([column.kind == "date" for column in columns]),
+            np.array([column.has_missing for column in columns]),
+            np.array([column.centre for column in columns], np.float64),
+            np.array([column.precision for column in columns], np.float64),
+        )
+
+    @cached_property
+    def _not_numeric(self) -> list[int]:
+        return np.flatnonzero((self.arrays.n_levels >= 0) | self.arrays.is_date).tolist()
+
+    @cached_property
     def _all_numeric(self) -> bool:
-        return all(column.kind in ("number", "boolean") for column in self.columns)
+        return not self._not_numeric
+
+    def fingerprint(self, seen: MatrixSummary) -> dict[str, str]:
+        """A digest for each column; for a table of sparse columns alone, one for them all."""
+        if isinstance(self.columns, NumberColumns):
+            digests = seen.digests.astype("<i8").tobytes()
+            return {COLUMNS_KEY: hashlib.blake2b(digests, digest_size=8).hexdigest()}
+        return seen.fingerprint(self.names)
 
     def reading(self) -> Reading:
         """What a file's reader should know, so that it gives each column its type from training."""
@@ -77,7 +124,7 @@ class Schema:
         values = self._gather(frame, self._find(frame, owner), notices)
         if rows is not None:
             values, notices = values[rows], []
-        if not all_finite(values, n_threads):
+        if not all_finite(stored_values(values), n_threads):
             values = self._impute_new_missing(values, summarize(values, n_threads).n_missing, notices)
         warn(DataWarning, notices)
         return values
@@ -87,14 +134,16 @@ class Schema:
         is_matrix = type(X) is np.ndarray and X.ndim == 2 and X.dtype in _FLOATS
         return is_matrix and self._all_numeric and X.shape[1] == len(self.columns)
 
-    def _find(self, frame: Frame, owner: str) -> list[int]:
+    def _find(self, frame: Frame, owner: str) -> Ints:
         """Where each training column is in the frame."""
         labels = frame.column_labels or []
+        if not labels and frame.n_columns == len(self.columns):
+            return np.arange(frame.n_columns)
         position_of = {label: position for position, label in enumerate(labels)}
         numbers = [str(at) for at in range(len(self.columns))] if self.numbered else self.names
         for wanted in (self.names, numbers):
             if all(name in position_of for name in wanted):
-                return [position_of[name] for name in wanted]
+                return np.array([position_of[name] for name in wanted])
         if self.numbered and labels and all(map(str.isdecimal, labels)) and not frame.numbered:
             require_columns(numbers, labels)
         if self.named and (frame.names is not None or not position_of.keys().isdisjoint(self.names)):
@@ -104,25 +153,41 @@ class Schema:
                 f"X has {frame.n_columns} features, "
                 f"but {owner} is expecting {len(self.columns)} features as input."
             )
-        return list(range(frame.n_columns))
+        return np.arange(frame.n_columns)
 
-    def _gather(self, frame: Frame, positions: list[int], notices: list[str]) -> Matrix:
+    def _gather(self, frame: Frame, positions: Ints, notices: list[str]) -> Matrix:
         if frame.matrix is not None and self._all_numeric:
-            return frame.matrix if positions == list(range(frame.n_columns)) else frame.matrix[:, positions]
-        values = np.empty((frame.n_rows, len(positions)), order="F")
-        for at, (column, position) in enumerate(zip(self.columns, positions, strict=True)):
-            values[:, at] = column.encode(frame.cells(position, column.name), notices)
+            is_in_order = np.array_equal(positions, np.arange(frame.n_columns))
+            return frame.matrix if is_in_order else frame.matrix[:, positions]
+        if not frame.sparse:
+            return self._read(frame, positions, range(len(positions)), notices)
+        others = sorted(
+            {*self._not_numeric, *np.flatnonzero(np.isin(positions, frame.sparse.others)).tolist()}
+        )
+        cells = self._read(frame, positions, others, notices)
+        return frame.sparse.matrix.select(positions).with_columns(others, cells).as_matrix()
+
+    def _read(self, frame: Frame, positions: Ints, wanted: Sequence[int], notices: list[str]) -> Matrix:
+        values = np.empty((frame.n_rows, len(wanted)), order="F")
+        for place, at in enumerate(wanted):
+            column = self.columns[at]
+            values[:, place] = column.encode(frame.cells(int(positions[at]), column.name), notices)
         return values
 
     def _impute_new_missing(self, values: Matrix, n_missing: Ints, notices: list[str]) -> Matrix:
-        newly_missing = [at for at in np.flatnonzero(n_missing).tolist() if not self.columns[at].has_missing]
-        if newly_missing:
-            values = values.copy("K")  # it may be the caller's
-        for at in newly_missing:
-            column = self.columns[at]
-            if column.kind != "category":
-                values[np.isnan(values[:, at]), at] = column.centre
-            notices.append(column.new_missing_notice(n_missing[at]))
+        is_new = (n_missing > 0) & ~self.arrays.has_missing
+        notices += [
+            self.columns[at].new_missing_notice(n_missing[at]) for at in np.flatnonzero(is_new).tolist()
+        ]
+        if not is_new.any():
+            return values
+        stand_ins = np.where(is_new & (self.arrays.n_levels < 0), self.arrays.centres, np.nan)
+        if isinstance(values, SparseMatrix):
+            _, columns, stored = values.rows
+            return values.with_values(np.where(np.isnan(stored), stand_ins[columns], stored)).as_matrix()
+        values = values.copy("K")  # it may be the caller's
+        for at in np.flatnonzero(~np.isnan(stand_ins)):
+            values[np.isnan(values[:, at]), at] = stand_ins[at]
         return values
 
 
@@ -142,7 +207,10 @@ def learn_schema(
         )
     names = frame.names or default_names(frame.n_columns)
     declared = declared_categories(categorical, names)
-    if frame.matrix is not None and not declared:
+    columns: Sequence[Column]
+    if frame.sparse:
+        columns, values = _learn_sparse_columns(frame, frame.sparse, names, declared, rows)
+    elif frame.matrix is not None and not declared:
         values = frame.matrix
         columns = [Column(name, "number", precision=float(np.finfo(values.dtype).eps)) for name in names]
     else:
@@ -150,7 +218,8 @@ def learn_schema(
     if rows is not None:
         values = values[rows]
     seen = summarize(values, n_threads)
-    schema = Schema(tuple(columns), frame.names is not None, frame.numbered)
+    described = columns if isinstance(columns, NumberColumns) else tuple(columns)
+    schema = Schema(described, frame.names is not None, frame.numbered)
     return complete_schema(schema, seen, values[centre_rows(len(values))]), values, seen
 
 
@@ -188,6 +257,26 @@ def _learn_columns(
     return [columns[name] for name in names], values
 
 
+def _learn_sparse_columns(
+    frame: Frame, sparse: SparseColumns, names: list[str], declared: set[int], rows: Ints | None
+) -> tuple[Sequence[Column], Matrix]:
+    """Dense columns and categories are learned as in any table, and then stored beside the sparse ones."""
+    unknown = np.zeros(len(names), bool), np.zeros(len(names))
+    numbers = NumberColumns(tuple(frame.names or ()), sparse.is_boolean, *unknown, sparse.precisions)
+    if not (others := sorted(declared.union(sparse.others))):
+        return numbers, sparse.matrix.as_matrix()
+    require_memory(8 * frame.n_rows * len(others), f"Reading {len(others):,} columns in full")
+    own_names, own_declared = (
+        [names[at] for at in others],
+        {k for k, at in enumerate(others) if at in declared},
+    )
+    learned, cells = _learn_columns(frame.select(others, own_names), own_names, own_declared, rows)
+    columns = list(numbers)
+    for at, column in zip(others, learned, strict=True):
+        columns[at] = column
+    return columns, sparse.matrix.with_columns(others, cells).as_matrix()
+
+
 def centre_rows(n_rows: int) -> Ints:
     """The rows whose medians become the columns' centres."""
     if n_rows <= _CENTRE_SAMPLE:
@@ -197,13 +286,24 @@ def centre_rows(n_rows: int) -> Ints:
 
 def complete_schema(schema: Schema, seen: MatrixSummary, sample: Matrix) -> Schema:
     """Add what only the encoded rows show: which columns have missing values, and their centres."""
-    columns = schema.columns
-    ordered = np.sort(np.where(np.isfinite(sample), sample, np.nan), axis=0)
-    middle = np.isfinite(ordered).sum(axis=0) // 2
-    centres: Floats = np.nan_to_num(ordered[middle, np.arange(len(columns))])
+    columns, centres = schema.columns, _medians(sample)
+    if isinstance(columns, NumberColumns):
+        return replace(schema, columns=replace(columns, has_missing=seen.n_missing > 0, centres=centres))
     facts = zip(columns, (seen.n_missing > 0).tolist(), centres.tolist(), strict=True)
     completed = (replace(column, has_missing=missing, centre=centre) for column, missing, centre in facts)
     return replace(schema, columns=tuple(completed))
+
+
+def _medians(sample: Matrix) -> Floats:
+    """Of each column's finite values."""
+    if isinstance(sample, SparseMatrix):  # a column that is mostly zeros needs no sorting
+        medians, n_stored = np.zeros(sample.shape[1]), np.diff(sample.columns.starts)
+        full = np.flatnonzero(2 * n_stored >= len(sample))
+        medians[full] = _medians(sample[:, full])
+        return medians
+    ordered = np.sort(np.where(np.isfinite(sample), sample, np.nan), axis=0)
+    middle = np.isfinite(ordered).sum(axis=0) // 2
+    return np.asarray(np.nan_to_num(ordered[middle, np.arange(sample.shape[1])]))
 
 
 def column_of_values(name: str, cells: Cells) -> Column:

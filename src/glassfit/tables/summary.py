@@ -9,6 +9,7 @@ from glassfit.runtime.arrays import Floats, Ints, Matrix, read_only
 from glassfit.runtime.hashing import mix
 from glassfit.runtime.jit.compile import inline, loop
 from glassfit.runtime.jit.vector import reinterpret
+from glassfit.runtime.sparse.matrix import Compressed, SparseMatrix
 from glassfit.runtime.threads import map_blocks
 
 _BLOCK_CELLS = 2**19
@@ -60,7 +61,29 @@ def _summarize_columns(
         totals[0, j], totals[1, j], totals[2, j] = n_missing, n_infinite, digest
 
 
+@loop
+def _summarize_stored(rows: Compressed, first_row: int, totals: NDArray[np.int64]) -> None:
+    """The same for a sparse table: the digest of a column of zeros, corrected for each stored value."""
+    n_missing, n_infinite, digests, of_zeros = totals[0], totals[1], totals[2], 0
+    for i in range(len(rows.starts) - 1):
+        key = mix(0, first_row + i)
+        of_zero = _digest(0.0, key)
+        of_zeros += of_zero
+        for at in range(rows.starts[i], rows.starts[i + 1]):
+            j, value = rows.places[at], rows.values[at]
+            digests[j] += _digest(value, key) - of_zero
+            if not abs(value) < np.inf:
+                n_missing[j] += value != value
+                n_infinite[j] += value == value
+    for j in range(len(digests)):
+        digests[j] += of_zeros
+
+
 def summarize(values: Matrix, n_threads: int = 1, first_row: int = 0) -> MatrixSummary:
+    if isinstance(values, SparseMatrix):
+        totals = np.zeros((3, values.shape[1]), np.int64)
+        _summarize_stored(values.rows, first_row, totals)
+        return MatrixSummary(*totals)
     by_columns = values.dtype == np.float64 and values.flags.f_contiguous and not values.flags.c_contiguous
 
     def summarize_block(start: int, stop: int) -> NDArray[np.int64]:

@@ -45,11 +45,12 @@ def expected_score(forest, codes, known, output):
 def brute_force(forest, values, output):
     codes = forest.codes(values)[:, : len(values)]
     used = np.unique(forest.splits[:, FEATURE])
-    players = sorted({tuple(forest.shares[feature]) for feature in used})
+    shares = [forest.by_column(one) for one in np.eye(len(forest.binnings))]
+    players = sorted({tuple(shares[feature]) for feature in used})
     worth = {}
     for size in range(len(players) + 1):
         for team in combinations(players, size):
-            known = {feature for feature in used if tuple(forest.shares[feature]) in team}
+            known = {feature for feature in used if tuple(shares[feature]) in team}
             worth[frozenset(team)] = expected_score(forest, codes, known, output)
     result = np.zeros(values.shape)
     for player in players:

@@ -81,7 +81,7 @@ def test_a_forest_of_one_feature_agrees_with_enumeration(operation):
     feature = Combination((1, 0), operation)
     forest = fitted_on([feature], X, np.nan_to_num(np.sin(feature.compute(X)), nan=2.0))
     parts, _ = Shapley(forest).explain(X[:150], 0)
-    expected = enumerated_shapley(forest.predict_raw, X[:150], shuffled_rows(forest.quantiles))
+    expected = enumerated_shapley(forest.predict_raw, X[:150], shuffled_rows(forest.quantiles).toarray())
     # The two measure from different means, which moves both columns alike.
     assert_allclose(np.diff(parts), np.diff(expected), atol=1e-12)
 

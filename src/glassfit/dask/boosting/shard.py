@@ -168,7 +168,7 @@ class ShardState:
             draw_sample(seed, self._n_stages + 1, subsample, self._first_row, sampled[: self._train.n_rows])
 
     def _start_tree(self, command: StartTree) -> None:
-        train, (features, groups, in_order), (output, rules, in_tree) = self._train, self._layout, command
+        train, (features, groups, in_order, _), (output, rules, in_tree) = self._train, self._layout, command
         assert train
         if output not in self._trees:
             quantised = np.empty((1 if rules[0]["packed"] else 2, train.n_rows), np.int64)

@@ -16,7 +16,12 @@ from glassfit.engines.boosting.tree.grower import Grower, GrownTree, TreeRequest
 from glassfit.engines.boosting.tree.quantisation import kind_of_weights
 from glassfit.engines.boosting.tree.rules import BoosterSetup, make_rules, split_limit, tree_key
 from glassfit.engines.boosting.tree.sampling import sample_key
-from glassfit.engines.boosting.tree.workspace import MAX_REQUESTS, BinnedTable, make_workspace
+from glassfit.engines.boosting.tree.workspace import (
+    MAX_REQUESTS,
+    BinnedTable,
+    make_workspace,
+    most_histograms,
+)
 from glassfit.losses.base import Loss
 from glassfit.losses.passes import NO_PASS
 from glassfit.losses.regression import KinkedLoss, Quantile, Quantiles
@@ -65,16 +70,18 @@ class Booster:
     def _make_growers(self, setup: BoosterSetup, max_splits: int, n_growers: int) -> list[Grower]:
         train, settings, features, n_rows = self.train, setup.settings, setup.features, self.train.n_rows
         n_histograms = min(max_splits, 32) if settings.max_leaf_nodes is None else max_splits
+        n_histograms = min(n_histograms, most_histograms(features, train.stored))
         for_a_grower = 16 * int(features["n_bins"].sum()) * n_histograms + 32 * n_rows
         remedy = "Lower max_leaf_nodes or max_bins, or use fewer columns."
         limits.require_memory(int(n_growers * for_a_grower + 1.2 * train.codes.size), "This fit", remedy)
 
         rules = make_rules(setup, n_rows, train.total_weight, kind_of_weights(train.weight))
-        layout = lay_out(features, train.codes, n_rows, n_growers * self._threads_per_tree)
+        codes = train.codes if len(train.codes) else train.stored
+        layout = lay_out(features, codes, n_rows, n_growers * self._threads_per_tree)
         place_side_by_side(layout)
         valid = self.validation.arrays() if self.validation else ScoreArrays.none()
         split_pairs = np.empty((1, n_rows, 2)) if self._width > 1 else train.pairs
-        table = BinnedTable(train.arrays(), valid, layout.groups, features, split_pairs)
+        table = BinnedTable(train.arrays(), valid, layout.groups, layout.lists, features, split_pairs)
         n_threads = self._threads_per_tree if n_rows * len(features) > _MIN_CELLS_FOR_THREADS else 1
         # Helper threads must not spin between trees if Python needs their cores for passes over the rows.
         spins = _IDLE_SPINS if self._loss_pass != NO_PASS or train.raw.size <= BLOCK_CELLS else 0

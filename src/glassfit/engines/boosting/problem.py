@@ -102,11 +102,11 @@ class BoostingRun:
         if rows.margin is None:
             base = loss.best_constant(rows.target, rows.loss_weight)
 
-        codes = self.features.encode(rows.values, n_threads, derived_values if derived else None)
+        codes = self.features.hold(rows.values, n_threads, derived_values if derived else None)
         train, held_out = Scores(codes, rows, base, loss, n_threads), None
         if validation:
             held_out = Scores(
-                self.features.encode(validation.values, n_threads), validation, base, loss, n_threads
+                self.features.hold(validation.values, n_threads), validation, base, loss, n_threads
             )
         self.setup = BoosterSetup(
             self.features.records(), base, loss, settings, problem.seed, rows.mean_exposure

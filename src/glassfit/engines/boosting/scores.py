@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from glassfit.engines.boosting.features.encoding import code_buffer
+from glassfit.engines.boosting.features.stored import StoredCodes, sweep_stored
 from glassfit.engines.boosting.model import trees
 from glassfit.engines.boosting.tree import leaves
 from glassfit.engines.boosting.tree.leaves import Leaves
@@ -60,11 +62,12 @@ class ScoreArrays(NamedTuple):
     raw: Floats
     pairs: Floats
     max_abs: Floats
+    stored: StoredCodes
 
     @classmethod
     def none(cls) -> "ScoreArrays":
-        none, nothing = UNWEIGHTED, np.empty((0, 0))
-        return cls(np.empty((0, 0), np.uint8), none, none, none, none, nothing, np.empty((0, 0, 2)), nothing)
+        codes, none, nothing = np.empty((0, 0), np.uint8), UNWEIGHTED, np.empty((0, 0))
+        return cls(codes, none, none, none, none, nothing, np.empty((0, 0, 2)), nothing, StoredCodes.none())
 
 
 @loop
@@ -78,10 +81,15 @@ def apply_exposure(pairs: Floats, exposure: Floats, start: int) -> None:
 
 class Scores:
     """`raw` is (output, row). After `evaluate`, `pairs` holds each output's gradients and hessians,
-    times any exposure, and `max_abs` their largest magnitudes."""
+    times any exposure, and `max_abs` their largest magnitudes. A sparse table's codes are `stored`, and
+    `codes` then has no features."""
 
-    def __init__(self, codes: Bytes, rows: Dataset, base: Floats, loss: Loss, n_threads: int) -> None:
-        self.codes, self.target, self.loss, self.n_rows = codes, rows.target, loss, len(rows.target)
+    def __init__(
+        self, codes: Bytes | StoredCodes, rows: Dataset, base: Floats, loss: Loss, n_threads: int
+    ) -> None:
+        self.target, self.loss, self.n_rows = rows.target, loss, len(rows.target)
+        self.stored = codes if isinstance(codes, StoredCodes) else StoredCodes.none()
+        self.codes = code_buffer(0, self.n_rows) if isinstance(codes, StoredCodes) else codes
         self.weight, self.exposure, self.loss_weight = (
             UNWEIGHTED if each is None else each for each in (rows.weight, rows.exposure, rows.loss_weight)
         )
@@ -123,15 +131,20 @@ class Scores:
             for each in (self.target, self.weight, self.exposure, self.loss_weight)
         )
         return ScoreArrays(
-            self.codes, target, weight, exposure, loss_weight, self.raw, self.pairs, self.max_abs
+            self.codes, target, weight, exposure, loss_weight, self.raw, self.pairs, self.max_abs, self.stored
         )
 
     def route(self, tree: trees.Tree, n_threads: int) -> Leaves:
         """Each row's leaf."""
         leaf_of = trees.leaf_buffer(len(tree.splits), self.codes)
-        map_blocks(
-            lambda a, b: trees.route(tree, self.codes, a, b, leaf_of), self.n_rows, 4 * BLOCK_CELLS, n_threads
-        )
+
+        def route_block(start: int, stop: int) -> None:
+            if len(self.codes):
+                trees.route(tree, self.codes, start, stop, leaf_of)
+            else:
+                sweep_stored(tree.splits, tree.sets, self.stored, start, stop - start, leaf_of[start:])
+
+        map_blocks(route_block, self.n_rows, 4 * BLOCK_CELLS, n_threads)
         return leaf_of
 
     def sum_leaves(

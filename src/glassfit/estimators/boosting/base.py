@@ -32,7 +32,7 @@ from glassfit.runtime.arrays import Floats, Matrix
 from glassfit.runtime.errors import DataWarning, InputError, warn
 from glassfit.runtime.storable import require
 from glassfit.runtime.threads import thread_count
-from glassfit.tables.frames import open_frame, warn_of_misalignment
+from glassfit.tables.frames import warn_of_misalignment
 from glassfit.tables.metadata import RowMetadata
 from glassfit.tables.schema import Schema
 from glassfit.tables.targets import read_exposure, read_weights
@@ -91,6 +91,7 @@ class ValidationArguments(NamedTuple):
 class Boosting(Estimator):
     _family = BOOSTING
     _allows_infinity: ClassVar[bool] = True
+    _allows_sparse: ClassVar[bool] = True
     model_: Forest
 
     def fit(
@@ -109,7 +110,7 @@ class Boosting(Estimator):
         """Fit the trees.
 
         Args:
-            X: The rows: an array, or a pandas, Polars or Arrow table.
+            X: The rows: an array, a SciPy sparse matrix, or a pandas, Polars or Arrow table.
             y: The target of each row.
             sample_weight: A frequency for each row: 2 means the row twice, and 0 drops it.
             X_val: Rows that are scored at every stage and never trained on.
@@ -184,24 +185,21 @@ class Boosting(Estimator):
         return self._unused_findings(unused)
 
     def _columns(self, schema: Schema) -> Columns:
-        kinds = [column.kind for column in schema.columns]
-        n_levels = [len(column.levels) if column.kind == "category" else -1 for column in schema.columns]
+        n_levels = schema.arrays.n_levels
         given = {} if self.monotonic_cst is None else self.monotonic_cst
-        if not isinstance(given, dict) and len(given) != len(kinds):
-            raise InputError(f"monotonic_cst has {len(given)} entries for {len(kinds)} columns.")
-        directions = np.zeros(len(kinds), np.int64)
+        if not isinstance(given, dict) and len(given) != len(n_levels):
+            raise InputError(f"monotonic_cst has {len(given)} entries for {len(n_levels)} columns.")
+        directions = np.zeros(len(n_levels), np.int64)
         for column, direction in given.items() if isinstance(given, dict) else enumerate(given):
             at = schema.position(column, "monotonic_cst")
             if direction not in (-1, 0, 1):
                 raise InputError(
                     f"monotonic_cst must be -1, 0 or 1, but is {direction!r} for {schema.names[at]!r}."
                 )
-            if direction and kinds[at] == "category":
+            if direction and n_levels[at] >= 0:
                 raise InputError(f"monotonic_cst names {schema.names[at]!r}, whose categories have no order.")
             directions[at] = direction
-        return Columns(
-            np.array(n_levels), directions, tuple(at for at, kind in enumerate(kinds) if kind == "date")
-        )
+        return Columns(n_levels, directions, tuple(np.flatnonzero(schema.arrays.is_date).tolist()))
 
     def _validation(self, training: Training, loss: Loss, arguments: ValidationArguments) -> Dataset | None:
         if arguments.X_val is None:
@@ -215,7 +213,7 @@ class Boosting(Estimator):
             raise InputError("With X_val, give both base_margin and base_margin_val, or neither.")
         if (training.metadata.exposure is None) != (arguments.exposure_val is None):
             raise InputError("With X_val, give both exposure and exposure_val, or neither.")
-        frame = open_frame(arguments.X_val)
+        frame = self._open(arguments.X_val)
         if not frame.n_rows:
             raise InputError("X_val has no rows.")
         weight, rows, _ = read_weights(arguments.sample_weight_val, frame.n_rows)

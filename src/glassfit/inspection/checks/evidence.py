@@ -65,7 +65,7 @@ def is_training_data(model: Estimator, case: Case) -> bool:
     if len(case) != model.trace_.n_rows:
         return False
     digests = {
-        **summarize(case.values).fingerprint(case.schema.names),
+        **case.schema.fingerprint(summarize(case.values)),
         TARGET_KEY: vector_digest(case.metadata.target),
     }
     return digests.items() <= model.trace_.fingerprint.items()

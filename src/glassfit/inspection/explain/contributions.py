@@ -14,6 +14,7 @@ from glassfit.inspection.explain.shapley import Shapley
 from glassfit.runtime.arrays import Floats, Ints, Matrix
 from glassfit.runtime.blas import one_blas_thread
 from glassfit.runtime.errors import InputError, collecting_warnings, listing
+from glassfit.runtime.limits import require_memory
 from glassfit.runtime.threads import thread_count
 
 # From encoded rows and the numbers of some raw scores to their explanation.
@@ -84,6 +85,8 @@ def explain(
         outputs = _quantile_outputs(model, X, quantile, base_margin)
     has_margin = base_margin is not None or "base_margin" in model.trace_.details
     raw = _raw_scores(model, X, base_margin) if has_margin else None
+    size = f"An explanation of {len(values):,} rows and {values.shape[1]:,} columns"
+    require_memory(32 * len(values) * values.shape[1], size, "Explain fewer rows at a time.")
     parts = np.zeros((len(values), values.shape[1] + 1), order="F")
     errors = np.full(parts.shape if return_std else 0, np.nan)
     for output in np.unique(outputs).tolist():

@@ -13,7 +13,6 @@ from glassfit.estimators.training import Training
 from glassfit.runtime.arrays import Ints
 from glassfit.runtime.errors import InputError, listing
 from glassfit.runtime.processes import require_polars_threads
-from glassfit.tables.frames import open_frame
 
 _COUNT = whole(0, 2**63 - 1)
 
@@ -65,7 +64,7 @@ def replay(
         raise InputError(f"The replay of a {type(model).__name__} has no option {listing(unknown)}; {takes}.")
     if steps is None:
         steps = range(model.trace_.best_step + 1) if "groups" in options else first_steps(model)
-    numbers, frame = _whole_numbers(steps, "steps").tolist(), open_frame(X)
+    numbers, frame = _whole_numbers(steps, "steps").tolist(), model._open(X)
     training = model._training_again(frame, y, sample_weight, exposure)
     result: pl.DataFrame = run(model, training, numbers, _positions(rows, training, frame.n_rows), **options)
     return result

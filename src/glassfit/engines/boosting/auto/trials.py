@@ -61,7 +61,7 @@ class TrialRunner:
         forest = runs[0].forest(max(history.best_stage, 1))
         stage_seconds = float(np.median([step.seconds for step in history.steps]))
         finished = history.stop_reason != "time_limit"
-        importances = forest.feature_gains @ forest.shares  # rough, but enough to rank the columns
+        importances = forest.by_column(forest.feature_gains)  # rough, but enough to rank the columns
         return TrialFit(recipe, settings, loss, history.best_stage, importances, stage_seconds, finished)
 
     def attempt(

@@ -10,6 +10,7 @@ from glassfit.engines.boosting.features.binning import Binning
 from glassfit.engines.boosting.features.derived import Derived
 from glassfit.engines.boosting.features.encoding import TableEncoder, code_buffer
 from glassfit.engines.boosting.features.layout import describe_features
+from glassfit.engines.boosting.features.stored import StoredCodes
 from glassfit.engines.boosting.scores import Dataset
 from glassfit.engines.boosting.settings import BoostingSettings
 from glassfit.engines.boosting.tree.records import Record
@@ -17,6 +18,7 @@ from glassfit.runtime.arrays import Bytes, Floats, Ints, Matrix, read_only
 from glassfit.runtime.hashing import sample_rows, stream
 from glassfit.runtime.jit.compile import loop
 from glassfit.runtime.jit.vector import prefetch
+from glassfit.runtime.sparse.matrix import SparseMatrix
 from glassfit.runtime.threads import map_blocks, map_tasks
 
 _BLOCK_CELLS = 2**19
@@ -82,6 +84,14 @@ class Features:
         map_blocks(encode_block, len(values), max(256, _BLOCK_CELLS // len(codes) // 64 * 64), n_threads)
         return codes
 
+    def hold(
+        self, values: Matrix, n_threads: int, derived_values: Floats | None = None
+    ) -> Bytes | StoredCodes:
+        """The codes in the form in which a fit keeps them: sparse, if the table is."""
+        if isinstance(values, SparseMatrix):
+            return TableEncoder(self.binnings, values.shape[1], self.derived).store(values, derived_values)
+        return self.encode(values, n_threads, derived_values)
+
 
 def binning_rows(seed: int, n_rows: int, first_row: int = 0, total: int | None = None) -> Ints:
     """The rows from which bin edges are learned."""
@@ -98,20 +108,39 @@ def _take_columns(values: Matrix, rows: Ints, first: int, out: Floats) -> None:
             out[k, i] = values[rows[i], first + k]
 
 
+def _stored_counts(values: SparseMatrix, weight: Floats | None) -> Floats:
+    """The most that each column's stored values count for in a leaf, where weights are rounded."""
+    starts, columns, _ = values.rows
+    counts = None if weight is None else np.repeat(np.ceil(16 * weight) / 16, np.diff(starts))
+    return np.bincount(columns, counts, values.shape[1]).astype(np.float64)
+
+
 def bin_columns(
     rows: Dataset, n_levels: Ints, n_classes: int, settings: BoostingSettings, seed: int, n_threads: int
 ) -> list[Binning]:
     outcomes, chosen = Outcomes.of(rows.target, n_classes), binning_rows(seed, len(rows.target))
     weight = None if rows.weight is None else rows.weight[chosen]
+
+    def bin_category(at: int) -> Binning:
+        places, n_places = binning.level_places(rows.values[:, at]), n_levels[at] + binning.LEVEL_OFFSET
+        totals = outcomes.totals(places, n_places, rows.target, rows.weight)
+        return binning.bin_levels(at, totals, settings.max_bins, settings.min_category_rows)
+
+    if isinstance(rows.values, SparseMatrix):
+        sampled = rows.values if len(chosen) == len(rows.target) else SparseMatrix(rows.values.csr[chosen])
+        numbers = binning.StoredNumbers(sampled, weight, settings.max_bins)
+        can_split = (_stored_counts(rows.values, rows.weight) >= settings.min_samples_leaf).tolist()
+        return [
+            bin_category(at) if n >= 0 else numbers.bin(at) if can_split[at] else binning.single_bin(at)
+            for at, n in enumerate(n_levels.tolist())
+        ]
+
     # Adjacent columns of a row-major table are sampled together, but only a small share of them at once.
     width = 1 if rows.values.flags.f_contiguous else max(2, min(8, len(n_levels) // 12))
 
     def bin_column(at: int, sample: Floats) -> Binning:
-        if n_levels[at] < 0:
-            return binning.bin_numbers(at, sample, weight, settings.max_bins)
-        places, n_places = binning.level_places(rows.values[:, at]), n_levels[at] + binning.LEVEL_OFFSET
-        totals = outcomes.totals(places, n_places, rows.target, rows.weight)
-        return binning.bin_levels(at, totals, settings.max_bins, settings.min_category_rows)
+        is_number = n_levels[at] < 0
+        return binning.bin_numbers(at, sample, weight, settings.max_bins) if is_number else bin_category(at)
 
     def bin_neighbours(first: int) -> list[Binning]:
         samples = np.empty((min(width, len(n_levels) - first), len(chosen)))

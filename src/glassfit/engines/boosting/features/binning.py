@@ -7,13 +7,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from glassfit.runtime.arrays import Bytes, Floats, Ints, Matrix
+from glassfit.runtime.arrays import Bytes, Floats, Int32s, Ints, Matrix
 from glassfit.runtime.jit.compile import loop
 from glassfit.runtime.jit.vector import get
+from glassfit.runtime.sparse.matrix import SparseMatrix
 from glassfit.runtime.storable import require, storable
 
 SAMPLE_ROWS = 100_000
 LEVEL_OFFSET = 2  # an array indexed by level has two entries first: missing, and an unseen category
+
+_NO_EDGES, _NO_LEVELS = np.empty(0), np.empty(0, np.uint8)
 
 
 @storable("boosting.Binning")
@@ -101,7 +104,48 @@ def bin_numbers(source: int, sample: Floats, weight: Floats | None, max_bins: in
         ordered, weight = sample[order], weight[order]
     n, edges = ordered.searchsorted(np.nan), np.empty(max_bins)
     n_edges = _cut_evenly(ordered[:n], weight[:n], max_bins, np.empty((2, n)), edges)
-    return Binning(source, edges[:n_edges] + 0.0, np.empty(0, np.uint8))
+    return Binning(source, edges[:n_edges] + 0.0, _NO_LEVELS)
+
+
+def single_bin(source: int) -> Binning:
+    """For a number that no split could use."""
+    return Binning(source, _NO_EDGES, _NO_LEVELS)
+
+
+@loop
+def _total_without(weight: Floats, skipped: Int32s) -> float:
+    """The sum in order, as `_cut_evenly` takes it, of all but the rising positions `skipped`."""
+    total, first = 0.0, 0
+    for k in range(len(skipped) + 1):
+        last = skipped[k] if k < len(skipped) else len(weight)
+        for at in range(first, last):
+            total += get(weight, at)
+        first = last + 1
+    return total
+
+
+class StoredNumbers:
+    """Bins a sparse sample as if it were dense: a column's zeros are one value, with all their weight."""
+
+    def __init__(self, sample: SparseMatrix, weight: Floats | None, max_bins: int) -> None:
+        self._sample, self._max_bins = sample, max_bins
+        self._weight = np.ones(len(sample)) if weight is None else weight
+        self._total, self._is_whole = self._weight.sum(), bool((self._weight == self._weight.round()).all())
+        self._sorted, self._ranks = np.sort(self._weight), self._weight.argsort().argsort().astype(np.int32)
+
+    def bin(self, source: int) -> Binning:
+        rows, values = self._sample.columns.line(source)
+        cells, has_zeros = np.zeros(len(rows) + 1), len(rows) < len(self._sample)
+        cells[:-1] = values
+        if len(rows) < self._max_bins:  # each value gets a bin, whatever it weighs
+            return bin_numbers(source, cells[: len(rows) + has_zeros], None, self._max_bins)
+        weight = self._weight[rows]
+        if self._is_whole:
+            of_zeros = self._total - weight.sum()
+        else:  # a difference would be rounded otherwise than the dense table's sum, and might move an edge
+            of_zeros = _total_without(self._sorted, np.sort(self._ranks[rows]))
+        kept = slice(len(rows) + has_zeros)
+        return bin_numbers(source, cells[kept], np.append(weight, of_zeros)[kept], self._max_bins)
 
 
 def level_places(codes: Matrix) -> Ints:

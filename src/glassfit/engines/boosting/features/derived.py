@@ -135,7 +135,7 @@ class Projection:
 
     def terms(self, values: Matrix) -> Floats:
         """(column, row)."""
-        terms = np.asarray(values.T[list(self.columns)], np.float64)
+        terms = np.ascontiguousarray(values[:, list(self.columns)].T, np.float64)
         coded = np.flatnonzero(np.diff(self.level_starts))
         effects = self.effects.take(self.level_starts[coded, None] + level_places(terms[coded]), mode="clip")
         terms = terms.clip(self.lows[:, None], self.highs[:, None]) - self.centres[:, None]

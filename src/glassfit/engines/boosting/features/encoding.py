@@ -8,6 +8,7 @@ import numpy as np
 
 from glassfit.engines.boosting.features.binning import LEVEL_OFFSET, Binning
 from glassfit.engines.boosting.features.derived import Derived, compute_derived
+from glassfit.engines.boosting.features.stored import StoredCodes, fill_columns
 from glassfit.runtime.arrays import Bytes, Floats, Int32s, Matrix, aligned, read_only
 from glassfit.runtime.finite import cells_are_finite
 from glassfit.runtime.jit.compile import inline, loop
@@ -25,6 +26,7 @@ from glassfit.runtime.jit.vector import (
     splat,
     store,
 )
+from glassfit.runtime.sparse.matrix import Compressed, SparseMatrix
 
 SOURCE, _ROW, _TABLE, _N_LEVELS, _N_EDGES = range(5)
 _TILE = 32  # rows at a time where a row's cells are neighbours, so that they stay in the cache
@@ -98,6 +100,20 @@ def _encode(values: Matrix, search: ThresholdSearch, out: Bytes, first: int, val
     return True
 
 
+@loop
+def _encode_stored(columns: Compressed, search: ThresholdSearch, out: StoredCodes) -> None:
+    plan, edges, level_codes = search
+    n = 0
+    for f in range(len(plan)):
+        out.zero_codes[f] = zero_code = code_of(0.0, plan, f, edges, level_codes)
+        for at in range(columns.starts[plan[f, SOURCE]], columns.starts[plan[f, SOURCE] + 1]):
+            code = code_of(get(columns.values, at), plan, f, edges, level_codes)
+            put(out.rows, n, get(columns.places, at))
+            put(out.codes, n, code)
+            n += code != zero_code
+        out.starts[f + 1] = n
+
+
 class BinEncoder:
     """Writes the codes of those features whose sources are `n_sources` columns from `first_source`."""
 
@@ -106,9 +122,12 @@ class BinEncoder:
 
     @cached_property
     def search(self) -> ThresholdSearch:
-        plan, edges, levels, n_edges, n_levels = [], [np.empty(0)], [np.empty(0, np.uint8)], 0, 0
+        plan, edges, levels, n_edges, n_levels = [], [np.full(16, np.inf)], [np.empty(0, np.uint8)], 16, 0
         for f, binning in enumerate(self._binnings):
             if binning.source not in self._sources:
+                continue
+            if not (len(binning.edges) or binning.is_category):  # these share the first table
+                plan.append((binning.source - self._sources.start, f, 0, 0, 0))
                 continue
             start, indexed = n_levels if binning.is_category else n_edges, len(binning.edges) > _FEW_EDGES
             plan.append(
@@ -129,7 +148,19 @@ class BinEncoder:
 
         With `validate`, for row-major values: give up and return false at a cell that is not finite.
         """
+        if isinstance(values, SparseMatrix):
+            places = self.search.plan[:, _ROW].astype(np.int64)
+            fill_columns(self.store(values), np.arange(len(places)), 0, len(values), out, places, first)
+            return True
         return _encode(read_only(values), self.search, out, first, validate)
+
+    def store(self, values: SparseMatrix) -> StoredCodes:
+        sources = self.search.plan[:, SOURCE]
+        room = int((values.columns.starts[sources + 1] - values.columns.starts[sources]).sum())
+        starts, zero_codes = np.zeros(len(sources) + 1, np.int64), np.empty(len(sources), np.uint8)
+        out = StoredCodes(starts, np.empty(room, np.int32), np.empty(room, np.uint8), zero_codes)
+        _encode_stored(values.columns, self.search, out)
+        return out._replace(rows=out.rows[: starts[-1]], codes=out.codes[: starts[-1]])
 
 
 class TableEncoder:
@@ -145,6 +176,16 @@ class TableEncoder:
         if self._derived:
             others = compute_derived(self._derived, values) if derived_values is None else derived_values
             self._others.write(others, out, first)
+
+    def store(self, values: SparseMatrix, derived_values: Floats | None = None) -> StoredCodes:
+        """The same codes, kept sparse. The features of the table's own columns must come first."""
+        stored = self.columns.store(values)
+        if not self._derived:
+            return stored
+        others = (
+            compute_derived(self._derived, values.as_matrix()) if derived_values is None else derived_values
+        )
+        return stored.then(self._others.store(SparseMatrix.of(others)))
 
 
 def code_buffer(n_features: int, n_rows: int) -> Bytes:

@@ -1,18 +1,23 @@
 """Where each feature lies in a histogram, and in the row-major copy of the codes from which it is built.
 
 Features that never leave their most frequent bin in the same row, such as one-hot columns, share one column
-of that copy: exclusive feature bundling (Ke et al., 2017). A layout affects only speed, never the trees.
+of that copy: exclusive feature bundling (Ke et al., 2017). Of a sparse table, the features that would leave
+such a column nearly empty go in row lists instead. A layout affects only speed, never the trees.
 """
 
 import math
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
 
+from glassfit.engines.boosting.features.encoding import code_buffer
+from glassfit.engines.boosting.features.stored import StoredCodes, fill_columns
 from glassfit.engines.boosting.tree import records
 from glassfit.engines.boosting.tree.histogram import GROUP_WIDTH
 from glassfit.engines.boosting.tree.records import Record
-from glassfit.runtime.arrays import Bytes, Flags, Ints, aligned
+from glassfit.engines.boosting.tree.row_lists import UNUSED_BINS, RowLists
+from glassfit.runtime.arrays import Bytes, Flags, Int32s, Ints, aligned
 from glassfit.runtime.jit.compile import loop
 from glassfit.runtime.jit.vector import get, load, put, select, store
 from glassfit.runtime.threads import map_tasks
@@ -21,14 +26,22 @@ _SHARED_BINS = 4  # a bundle's first codes, for rows in which every member is in
 _MAX_BUNDLED_BINS = 64
 _OPEN_BUNDLES = 16  # a feature tries only the latest, which keeps the search linear
 _MIN_ROWS_TO_BUNDLE = 2000
+_MIN_FILL = 1 / 4  # the share of rows with a stored value from which a column beats a row list
+_FILL_ROWS = 2**13
+_LIST_BINS = 2**15  # whose sums stay in the L2 cache
+_MIN_CELLS_A_LIST = 3  # in an average row; with fewer, finding the row costs more than summing it
 
 
 class HistogramLayout(NamedTuple):
-    """`groups` is (group, row, column). `members` lists the features group by group."""
+    """`groups` is (group, row, column). Each of the `lists` counts as a further group.
+
+    `members` lists the features group by group.
+    """
 
     features: Record
     groups: Bytes
     members: Ints
+    lists: RowLists
 
 
 def describe_features(n_bins: Ints, is_category: Flags, directions: Ints) -> Record:
@@ -41,19 +54,23 @@ def describe_features(n_bins: Ints, is_category: Flags, directions: Ints) -> Rec
     return features
 
 
-def _bundle(features: Record, codes: Bytes, n_rows: int) -> list[list[int]]:
+def _bundle(
+    features: Record, chosen: Iterable[int], codes_of: Callable[[int], Bytes], n_rows: int
+) -> list[list[int]]:
     """The features of each column. Sets `most_freq_bin` for those that share one."""
     columns: list[list[int]] = []
     bundles: list[tuple[list[int], Ints, int]] = []  # members, the rows that they take, codes used
-    for f, n_bins in enumerate(features["n_bins"].tolist()):
-        some = codes[f, : n_rows : n_rows // 256 + 1]
+    sizes = features["n_bins"].tolist()
+    for f in chosen:
+        codes, n_bins = codes_of(f), sizes[f]
+        some = codes[: n_rows : n_rows // 256 + 1]
         few = n_bins <= _MAX_BUNDLED_BINS and n_rows >= _MIN_ROWS_TO_BUNDLE
         most_freq = int(np.bincount(some).argmax()) if few else -1
         if not few or np.count_nonzero(some == most_freq) < 0.6 * len(some):
             columns.append([f])
             continue
         features["most_freq_bin"][f] = most_freq
-        elsewhere = codes[f] != most_freq
+        elsewhere = codes != most_freq
         elsewhere[n_rows:] = False
         rows = np.packbits(elsewhere).view(np.int64)
         for at in range(len(bundles) - 1, max(-1, len(bundles) - 1 - _OPEN_BUNDLES), -1):
@@ -91,14 +108,13 @@ def _fill_group(codes: Bytes, features: Record, members: Ints, n_rows: int, bloc
                 put(out, (first + i) * out.shape[1] + column, get(block, column * block.shape[1] + i))
 
 
-def lay_out(features: Record, codes: Bytes, n_rows: int, n_threads: int) -> HistogramLayout:
-    """Divide the columns into as few equal groups as will hold them."""
-    columns, n_bins = _bundle(features, codes, n_rows), features["n_bins"].tolist()
-    n_groups = math.ceil(len(columns) / GROUP_WIDTH)
+def _make_groups(features: Record, columns: list[list[int]], n_rows: int) -> tuple[Bytes, list[Ints]]:
+    """Divide the columns into as few equal groups as will hold them. Returns room and their members."""
+    n_groups, n_bins = math.ceil(len(columns) / GROUP_WIDTH), features["n_bins"].tolist()
     # Round robin by the cost of searching them, so that no group gets all the costly ones.
     costs = features["cost"].tolist()
     columns.sort(key=lambda members: -sum(costs[f] for f in members))
-    places, in_groups = np.empty((3, len(features)), np.int64), []
+    places, in_groups = np.zeros((3, len(features)), np.int64), []
     for group in range(n_groups):
         own = columns[group::n_groups]
         own = own[::2] + own[1::2]  # and so that neither half of a group does
@@ -109,17 +125,91 @@ def lay_out(features: Record, codes: Bytes, n_rows: int, n_threads: int) -> Hist
                 code += n_bins[f]
         in_groups.append(np.concatenate(own))
     features["group"], features["column"], features["first_code"] = places
-    width = math.ceil(len(columns) / n_groups)
+    width = math.ceil(len(columns) / max(n_groups, 1))
     # Spare rows, because a row's codes are read as a whole vector.
-    groups = aligned((n_groups, n_rows + GROUP_WIDTH, width), np.uint8)
+    return aligned((n_groups, n_rows + GROUP_WIDTH, width), np.uint8), in_groups
+
+
+def lay_out(features: Record, codes: Bytes | StoredCodes, n_rows: int, n_threads: int) -> HistogramLayout:
+    if isinstance(codes, StoredCodes):
+        return _lay_out_stored(features, codes, n_rows, n_threads)
+    columns = _bundle(features, range(len(features)), codes.__getitem__, n_rows)
+    groups, in_groups = _make_groups(features, columns, n_rows)
 
     def fill(group: int) -> None:
-        _fill_group(
-            codes, features, in_groups[group], n_rows, np.empty((width, 1024), np.uint8), groups[group]
-        )
+        block = np.empty((groups.shape[2], 1024), np.uint8)
+        _fill_group(codes, features, in_groups[group], n_rows, block, groups[group])
 
-    map_tasks(fill, range(n_groups), n_threads if codes.size > 2**20 else 1)
-    return HistogramLayout(features, groups, np.concatenate(in_groups))
+    map_tasks(fill, range(len(groups)), n_threads if codes.size > 2**20 else 1)
+    return HistogramLayout(features, groups, np.concatenate(in_groups), RowLists.none())
+
+
+def _lay_out_stored(features: Record, stored: StoredCodes, n_rows: int, n_threads: int) -> HistogramLayout:
+    def filled_in(members: Ints, start: int, stop: int) -> Bytes:
+        codes = code_buffer(len(members), stop - start)
+        fill_columns(stored, members, start, stop, codes, np.arange(len(members)), 0)
+        return codes
+
+    n_stored, least = np.diff(stored.starts), _MIN_FILL * n_rows
+    features["n_bins"][n_stored == 0] = 0  # all of its rows are in one bin
+    # A bundle has 256 codes, and is full enough if each member fills its share.
+    full = np.flatnonzero((n_stored > 0) & (256 * n_stored >= least * features["n_bins"])).tolist()
+    columns = _bundle(features, full, lambda f: filled_in(np.array([f]), 0, n_rows)[0], n_rows)
+    columns = [members for members in columns if n_stored[members].sum() >= least]
+    groups, in_groups = _make_groups(features, columns, n_rows)
+    block = np.empty((groups.shape[2], 1024), np.uint8)
+    for members, group in zip(in_groups, groups, strict=True):
+        n_stored[members] = 0
+        for first in range(0, n_rows, _FILL_ROWS):
+            n, own = min(_FILL_ROWS, n_rows - first), np.arange(len(members))
+            _fill_group(filled_in(members, first, first + n), features[members], own, n, block, group[first:])
+    listed = np.flatnonzero(n_stored)
+    if len(groups) and not len(listed):
+        return HistogramLayout(features, groups, np.concatenate(in_groups), RowLists.none())
+    lists, in_lists = _make_lists(features, stored, listed, n_rows, n_threads)
+    for at, members in enumerate(in_lists):
+        features["group"][members] = len(groups) + at
+    return HistogramLayout(features, groups, np.concatenate(in_groups + in_lists), lists)
+
+
+@loop
+def _fill_list(
+    stored: StoredCodes, features: Record, members: Ints, first: int, starts: Ints, cells: Int32s
+) -> None:
+    """Sort the members' entries by row, into `cells` from `first`. `starts` begins as zeros."""
+    for f in members:
+        for at in range(stored.starts[f], stored.starts[f + 1]):
+            starts[get(stored.rows, at) + 1] += 1
+    starts[0] = end = first
+    for row in range(1, len(starts)):  # for now, each row's start is held in the next one's place
+        starts[row], end = end, end + starts[row]
+    for f in members:
+        for at in range(stored.starts[f], stored.starts[f + 1]):
+            row = get(stored.rows, at) + 1
+            put(cells, get(starts, row), 256 * features[f].column + get(stored.codes, at))
+            put(starts, row, get(starts, row) + 1)
+
+
+def _make_lists(
+    features: Record, stored: StoredCodes, listed: Ints, n_rows: int, n_threads: int
+) -> tuple[RowLists, list[Ints]]:
+    """The row lists, and each one's features. Threads get equal numbers of lists."""
+    n_stored, n_bins = np.diff(stored.starts), features["n_bins"].copy()
+    n_cells = int(n_stored[listed].sum())
+    n_lists = min(n_bins[listed].sum() // _LIST_BINS, n_cells // (_MIN_CELLS_A_LIST * n_rows))
+    n_lists = max(1, min(max(n_lists // n_threads, 1) * n_threads, -(-n_cells // n_rows), len(listed)))
+    by_size = listed[np.argsort(-n_stored[listed], kind="stable")]
+    in_lists = [np.sort(by_size[at::n_lists]) for at in range(n_lists)]
+    in_order = np.concatenate(in_lists)
+    firsts = np.cumsum(np.append(UNUSED_BINS, n_bins[in_order]))
+    features["column"][in_order], features["first_code"][in_order] = np.arange(len(listed)), firsts[:-1]
+    features["most_freq_bin"][listed] = stored.zero_codes[listed]
+    starts, cells, first = np.zeros((n_lists, n_rows + 1), np.int64), np.empty(n_cells, np.int32), 0
+    for members, own in zip(in_lists, starts, strict=True):
+        _fill_list(stored, features, members, first, own, cells)
+        first = int(own[-1])
+    sizes = np.array([n_bins[members].sum() for members in in_lists])
+    return RowLists(starts, cells, firsts, sizes), in_lists
 
 
 def place_side_by_side(layout: HistogramLayout) -> None:
@@ -127,9 +217,11 @@ def place_side_by_side(layout: HistogramLayout) -> None:
 
     The prefetcher would otherwise fetch the next feature's bins while another thread writes them.
     A cluster keeps the original offsets, which are the same in every shard.
+    A listed feature is searched in a histogram of its own.
     """
     n_bins = layout.features["n_bins"][layout.members]
-    layout.features["offset"][layout.members] = np.cumsum(n_bins) - n_bins
+    is_listed = layout.features["group"][layout.members] >= len(layout.groups)
+    layout.features["offset"][layout.members] = np.where(is_listed, 0, np.cumsum(n_bins) - n_bins)
 
 
 @loop

@@ -48,13 +48,13 @@ def assemble(fitted: list[FittedTree], features: Features, setup: BoosterSetup) 
 
 def _drop_unused(splits: Int32s, binnings: list[Binning]) -> list[Binning]:
     """Keep only the features and edges that some split uses, and renumber `splits` to match."""
-    numeric = splits[:, KIND] != CATEGORY
+    kept, splits[:, FEATURE] = np.unique(splits[:, FEATURE], return_inverse=True)
+    binnings, numeric = [binnings[f] for f in kept], splits[:, KIND] != CATEGORY
     features, cuts = splits[numeric, FEATURE], splits[numeric, CUT]
     used = np.zeros((len(binnings), 256), bool)
     used[features, cuts] = True
     used[:, 0] = False
     splits[numeric, CUT] = used.cumsum(axis=1, dtype=np.uint8)[features, cuts]
-    kept, splits[:, FEATURE] = np.unique(splits[:, FEATURE], return_inverse=True)
     return [
-        replace(binnings[f], edges=binnings[f].edges[used[f, 1 : 1 + len(binnings[f].edges)]]) for f in kept
+        replace(each, edges=each.edges[used[f, 1 : 1 + len(each.edges)]]) for f, each in enumerate(binnings)
     ]

@@ -1,7 +1,7 @@
 """A forest: the fitted trees in flat arrays, and prediction from them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -106,17 +106,16 @@ class Forest:
         """The largest number that a cut sends left; NaN where only missing values go left."""
         return float(np.concatenate([[np.nan], self.binnings[feature].edges, [np.inf]])[cut])
 
-    @cached_property
-    def shares(self) -> Floats:
-        """(feature, column): fixed shares of each feature for the columns that it reads."""
-        shares = np.zeros((len(self.binnings), self.n_columns))
-        for feature, binning in enumerate(self.binnings):
+    def by_column(self, amounts: Floats) -> Floats:
+        """Each feature's amount, given in fixed shares to the columns that it reads."""
+        totals = np.zeros(self.n_columns)
+        for binning, amount in zip(self.binnings, amounts.tolist(), strict=True):
             if binning.source < self.n_columns:
-                shares[feature, binning.source] = 1.0
+                totals[binning.source] += amount
             else:
                 derived = self.derived[binning.source - self.n_columns]
-                shares[feature, list(derived.columns)] = column_shares(derived)
-        return shares
+                totals[list(derived.columns)] += amount * column_shares(derived)
+        return totals
 
     def columns_of(self, feature: int) -> tuple[int, ...]:
         source = self.binnings[feature].source
@@ -231,7 +230,7 @@ class Forest:
         if self.joint_features and self._joint_effects.any():
             joint = gains[self.joint_features].sum() * self._joint_effects / self._joint_effects.sum()
             gains[self.joint_features] = 0.0
-        by_column: Floats = gains @ self.shares + joint
+        by_column: Floats = self.by_column(gains) + joint
         return by_column / (by_column.sum() or 1.0)
 
     @cached_property
@@ -242,10 +241,24 @@ class Forest:
         """
         rows = shuffled_rows(self.background_quantiles, _IMPORTANCE_REPEATS)
         codes, scores, effects = self.codes(rows), self.predict_raw(rows), np.zeros(self.n_columns)
-        for column in {column for feature in self.joint_features for column in self.columns_of(feature)}:
-            changed, raw = rows.copy(), self.start(len(rows), None)
-            changed[:, column] = np.roll(rows[:, column], 1)
-            codes[self.joint_features] = self.codes(changed)[self.joint_features]
+        columns = sorted({column for feature in self.joint_features for column in self.columns_of(feature)})
+        cells, encoder = rows[:, columns], self._joint_encoder(columns)
+        joint_codes = code_buffer(len(self.joint_features), len(rows))
+        for at, column in enumerate(columns):
+            changed, raw = cells.copy(), self.start(len(rows), None)
+            changed[:, at] = np.roll(cells[:, at], 1)
+            encoder.write(changed, joint_codes)
+            codes[self.joint_features] = joint_codes
             self.add_stages(codes, raw, 0, self.n_stages)
             effects[column] = np.square(raw - scores).mean()
         return effects
+
+    def _joint_encoder(self, columns: list[int]) -> TableEncoder:
+        """For the joint features alone, from a table of just these columns."""
+        binnings = [self.binnings[feature] for feature in self.joint_features]
+        derived = [self.derived[binning.source - self.n_columns] for binning in binnings]
+        return TableEncoder(
+            [replace(binning, source=len(columns) + at) for at, binning in enumerate(binnings)],
+            len(columns),
+            [replace(each, columns=tuple(map(columns.index, each.columns))) for each in derived],
+        )

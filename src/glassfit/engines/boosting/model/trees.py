@@ -83,16 +83,19 @@ def children_of(splits: Int32s, tree_starts: Int32s) -> Int32s:
 
 
 @inline
+def goes_right(code: int, kind: int, cut: int, sets: Bytes) -> int:
+    if kind == CATEGORY:
+        return int64(1 - (get(sets, 32 * cut + (code >> 3)) >> (code & 7) & 1))
+    return int64((code - kind) & 255 > cut - kind)
+
+
+@inline
 def walk(splits: Int32s, children: Int32s, sets: Bytes, codes: Bytes, row: int) -> int:
     """One row's leaf, from the root down."""
     node = 0 if len(splits) else -1
     while node >= 0:
         code = get(codes, get(splits, 4 * node + FEATURE) * codes.shape[1] + row)
-        kind, cut = get(splits, 4 * node + KIND), get(splits, 4 * node + CUT)
-        if kind == CATEGORY:
-            right = 1 - (get(sets, 32 * cut + (code >> 3)) >> (code & 7) & 1)
-        else:
-            right = int64((code - kind) & 255 > cut - kind)
+        right = goes_right(code, get(splits, 4 * node + KIND), get(splits, 4 * node + CUT), sets)
         node = get(children, 2 * node + right)
     return ~node
 

@@ -18,8 +18,8 @@ _NEVER = 2**62
 
 def _min_by_rows(table: BinnedTable, n_threads: int) -> int:
     """The leaf size from which threads share a histogram by rows. With many groups, by features is enough."""
-    features = table.features
-    if len(table.groups) > 4 * n_threads:
+    features = table.features[table.features["n_bins"] > 0]
+    if len(table.groups) > 4 * n_threads or len(table.lists.starts):
         return _NEVER
     n_columns = len(set(zip(features["group"], features["column"], strict=True)))
     return int(_ROWS_A_BIN * min(n_threads, 8) * (features["n_bins"] + 16).sum() / n_columns)

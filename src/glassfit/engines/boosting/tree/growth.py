@@ -2,23 +2,27 @@
 
 Trees grow in compiled code, several to a call. The leader thread chooses the splits, and shares the heavy
 steps with the helper threads as jobs. Only the smaller child's histogram is built: the larger's comes by
-subtraction from the parent's.
+subtraction from the parent's. If memory for histograms runs out, a small leaf gives up its own,
+and has it built again if its turn comes.
 """
 
 import numpy as np
 
 from glassfit.engines.boosting.features.layout import select_members
+from glassfit.engines.boosting.features.stored import fill_column
 from glassfit.engines.boosting.model import trees
+from glassfit.engines.boosting.scores import ScoreArrays
 from glassfit.engines.boosting.tree import workspace
 from glassfit.engines.boosting.tree.finishing import collect_max_abs, finish_tree
 from glassfit.engines.boosting.tree.gain import count_of, prepare
 from glassfit.engines.boosting.tree.partition import gather, partition
 from glassfit.engines.boosting.tree.quantisation import PACKED_ROWS
 from glassfit.engines.boosting.tree.records import Record
+from glassfit.engines.boosting.tree.row_lists import cumulate
 from glassfit.engines.boosting.tree.rules import begin_tree
 from glassfit.engines.boosting.tree.sampling import choose_split_features, choose_tree_features
 from glassfit.engines.boosting.tree.splitting import can_split, is_better, make_children, resolve_split
-from glassfit.engines.boosting.tree.tasks import run_job, run_row_job, run_tasks
+from glassfit.engines.boosting.tree.tasks import listed_sums, run_job, run_row_job, run_tasks
 from glassfit.engines.boosting.tree.workspace import N_PICKED, BinnedTable, GrowerState, TreeWorkspace
 from glassfit.runtime.arrays import Bytes, Int32s, Ints
 from glassfit.runtime.jit.compile import inline, loop
@@ -66,14 +70,29 @@ def _free_histogram(state: Record, grower: GrowerState, slot: int) -> None:
 
 
 @inline
+def _evict_histogram(space: TreeWorkspace, grower: GrowerState) -> None:
+    """Free the histogram that is quickest to build again: the smallest open leaf's."""
+    leaves, loser, fewest = space.leaves, 0, 2**62
+    for leaf in grower.open_leaves[: space.state.n_open]:
+        count = count_of(leaves[leaf].hessian_sum, space.rules[0])
+        if leaves[leaf].slot >= 0 and count < fewest:
+            loser, fewest = leaf, count
+    _free_histogram(space.state, grower, leaves[loser].slot)
+    leaves[loser].slot = -1
+
+
+@inline
 def _allocate_histogram(space: TreeWorkspace, grower: GrowerState, n_rows: int) -> None:
     """Give the smaller leaf, which has about `n_rows`, a histogram slot, and decide how to fill it."""
     state, leaf = space.state, space.leaves[space.state.smaller]
+    if not state.n_free and state.n_slots == len(space.histograms):
+        _evict_histogram(space, grower)
     if not state.n_free:
         _free_histogram(state, grower, state.n_slots)
         state.n_slots += 1
     state.n_free -= 1
-    leaf.slot, leaf.narrow = grower.free_slots[state.n_free], space.rules[0].packed and n_rows <= PACKED_ROWS
+    leaf.slot = grower.free_slots[state.n_free]
+    leaf.narrow = space.rules[0].packed and n_rows <= PACKED_ROWS and not space.list_sums.size
     state.by_rows, space.job_totals[N_PICKED] = n_rows >= state.min_by_rows, 0
 
 
@@ -113,12 +132,21 @@ def _begin_tree(table: BinnedTable, space: TreeWorkspace, grower: GrowerState) -
 
 
 @inline
-def _pick_ordered_rows(
-    codes: Bytes, space: TreeWorkspace, grower: GrowerState, left: Record, right: Record
+def _order_rows(
+    train: ScoreArrays, f: int, space: TreeWorkspace, grower: GrowerState, left: Record, right: Record
 ) -> None:
-    rows = grower.ordered_rows[left.start : left.stop]
+    """Divide the ordered rows of a leaf that feature `f` has split."""
+    rows, codes = grower.ordered_rows[left.start : left.stop], space.leaf_of  # which a large tree leaves free
+    if len(train.codes):
+        codes = train.codes[f]
+    else:
+        fill_column(train.stored, f, int64(0), len(train.target), codes)
     middle = left.start + partition(rows, codes, grower.goes_left, space.picked_rows)
     right.start, right.stop, left.stop = middle, left.stop, middle
+
+
+@inline
+def _pick_ordered_rows(space: TreeWorkspace, grower: GrowerState) -> None:
     smaller = space.leaves[space.state.smaller]
     rows = grower.ordered_rows[smaller.start : smaller.stop]
     gather(rows, space.quantised, int64(0), space.picked_gradients)
@@ -128,35 +156,54 @@ def _pick_ordered_rows(
 
 
 @inline
-def _split_best_leaf(table: BinnedTable, space: TreeWorkspace, grower: GrowerState, best: Record) -> None:
-    """Make a split. If its children may be split in turn, pick the smaller's rows; else `smaller` is -1."""
+def _split_leaf(
+    table: BinnedTable, space: TreeWorkspace, grower: GrowerState, best: Record, chosen: int
+) -> None:
+    """Make a split. `smaller` is then -1, unless its children may be split in turn."""
     state, rules, k = space.state, space.rules[0], space.state.n_splits
-    chosen = _take_next_leaf(space.leaves, best, grower.open_leaves, state.n_open, rules.max_leaves < 0)
     left, right, split = space.leaves[chosen], space.leaves[k + 1], best[chosen]
     feature, at, goes_left = table.features[split.feature], state.n_grown, grower.goes_left
     scratch = space.scratch.sums[0], space.scratch.orders[0], space.scratch.scores[0]
-    left_sums = resolve_split(space.histograms[left.slot], feature, left, rules, scratch, split, goes_left)
+    sums = space.histograms[left.slot]
+    if feature.group >= len(table.groups):
+        sums = space.scratch.histogram[0]
+        cumulate(listed_sums(space, left.slot), feature, left, rules, sums)
+    left_sums = resolve_split(sums, feature, left, rules, scratch, split, goes_left)
     write_split(split, chosen, feature, goes_left, space.splits[at, k], space.sets[at], state.n_sets)
     make_children(left, right, left_sums, feature.direction, rules)
     right.slot, right.narrow = left.slot, left.narrow  # the larger child keeps these
     is_last = k + 1 == space.splits.shape[1]
     grower.gains[at, k] = split.gain * rules.gain_unit
     grower.requests[at].depth = max(grower.requests[at].depth, left.depth)
-    state.n_splits, state.n_open = k + 1, 0 if is_last else state.n_open - 1
+    state.n_splits, state.n_open = k + 1, 0 if is_last else state.n_open
     state.n_sets += feature.is_category
 
     n_left, n_right = count_of(left.hessian_sum, rules), count_of(right.hessian_sum, rules)
     state.smaller, state.larger = (chosen, k + 1) if n_left <= n_right else (k + 1, chosen)
-    n_rows = int(min(n_left, n_right) / rules.count_scale)
     if is_last or not (can_split(left, rules) or can_split(right, rules)):
         _free_histogram(state, grower, left.slot)
         state.smaller, state.by_rows, space.job_totals[N_PICKED] = -1, 0, 0
-    else:
+    elif len(grower.ordered_rows):
+        _order_rows(table.train, split.feature, space, grower, left, right)
+
+
+@inline
+def _split_best_leaf(table: BinnedTable, space: TreeWorkspace, grower: GrowerState, best: Record) -> None:
+    """Split the next leaf and pick its smaller child's rows; or its own, if it has lost its histogram."""
+    state, rules, n_rows = space.state, space.rules[0], 0
+    chosen = _take_next_leaf(space.leaves, best, grower.open_leaves, state.n_open, rules.max_leaves < 0)
+    state.n_open -= 1
+    if space.leaves[chosen].slot >= 0:
+        _split_leaf(table, space, grower, best, chosen)
+    else:  # picking applies the latest split again, which moves no row
+        state.smaller, state.larger = chosen, -1
+    if state.smaller >= 0:
+        n_rows = int(count_of(space.leaves[state.smaller].hessian_sum, rules) / rules.count_scale)
         _allocate_histogram(space, grower, n_rows)
     if not len(grower.ordered_rows):
         _run_picking_job(table, space, int64(workspace.PICK), n_rows)
     elif state.smaller >= 0:
-        _pick_ordered_rows(table.train.codes[split.feature], space, grower, left, right)
+        _pick_ordered_rows(space, grower)
 
 
 @inline

@@ -100,7 +100,7 @@ def _place_columns(features: Record, members: Ints, bin_sums: Ints) -> int:
 
 
 @inline
-def _unpack(quantised: Vector, rules: Record) -> tuple[Vector, Vector]:
+def unpack(quantised: Vector, rules: Record) -> tuple[Vector, Vector]:
     """Gradient sums and hessian sums."""
     shift = packed_shift(rules)
     hessians = (quantised & ((1 << shift) - 1)) >> PACKED_COUNT_BITS
@@ -113,14 +113,14 @@ def _flush(
 ) -> None:
     """Move a feature's bin sums into a histogram, leaving them zero."""
     out, narrow, keep = target
-    unpack, stride, carried = rules.packed != 0 and not narrow, out.shape[1], splat(0, 4)
+    widens, stride, carried = rules.packed != 0 and not narrow, out.shape[1], splat(0, 4)
     first = feature.offset + plane * stride
     for vector in range(feature.n_bins >> 2):
         sums, at = running_sum(load(bin_sums, source + 4 * vector, 4)), first + 4 * vector
         store(bin_sums, source + 4 * vector, splat(0, 4))
         sums, carried = sums + carried, carried + lane(sums, 3)
-        if unpack:
-            sums, hessian_sum = _unpack(sums, rules)
+        if widens:
+            sums, hessian_sum = unpack(sums, rules)
             store(out, stride + at, hessian_sum + load(out, stride + at, 4) if keep else hessian_sum)
         store(out, at, sums + load(out, at, 4) if keep else sums)
 
@@ -205,6 +205,6 @@ def subtract(parent: Ints, child: Ints, feature: Record, n_narrow: int, rules: R
         at = first + 4 * vector
         sums = load(child, at, 4)
         if n_narrow < 2:
-            sums, hessian_sum = _unpack(sums, rules) if n_narrow else (sums, load(child, stride + at, 4))
+            sums, hessian_sum = unpack(sums, rules) if n_narrow else (sums, load(child, stride + at, 4))
             store(parent, stride + at, load(parent, stride + at, 4) - hessian_sum)
         store(parent, at, load(parent, at, 4) - sums)

@@ -16,8 +16,10 @@ def _record(integers: str, floats: str = "") -> np.dtype[np.void]:
 
 # A feature's `offset` in a histogram, its monotonic `direction` (-1, 0 or 1) and the `cost` of searching it.
 # Its codes are in one `column` of a feature `group`. If it shares that column with others (a bundle), its
-# bins begin at `first_code` and it has a `most_freq_bin`, which is otherwise -1.
-FEATURE = _record("offset n_bins is_category direction cost group column first_code most_freq_bin")
+# bins begin at `first_code` and it has a `most_freq_bin`, which is otherwise -1. In a row list, `column`
+# numbers it among all the listed features, and `most_freq_bin` is the bin of zero. The cost comes last,
+# so that building and searching read one cache line.
+FEATURE = _record("offset n_bins is_category direction group column first_code most_freq_bin cost")
 
 # The parameters of one tree; `rules.py` fills them in and explains them.
 RULES = _record(

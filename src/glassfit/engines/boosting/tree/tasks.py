@@ -4,13 +4,15 @@ A large leaf's histogram is built *by rows*: each thread sums the rows that it h
 histogram of its own. For any other leaf, the picked rows are pooled and each thread takes some features.
 """
 
+from glassfit.engines.boosting.features.stored import apply_stored_split, sweep_stored
 from glassfit.engines.boosting.model import trees
 from glassfit.engines.boosting.scores import ScoreArrays, apply_exposure
-from glassfit.engines.boosting.tree import histogram, leaves, workspace
+from glassfit.engines.boosting.tree import histogram, leaves, row_lists, workspace
 from glassfit.engines.boosting.tree.histogram import HistogramOutput, RowBatch
 from glassfit.engines.boosting.tree.partition import gather, pick
 from glassfit.engines.boosting.tree.quantisation import PACKED_ROWS, quantise, update_max_abs
 from glassfit.engines.boosting.tree.records import Record
+from glassfit.engines.boosting.tree.row_lists import ListedSums
 from glassfit.engines.boosting.tree.sampling import mark_sample
 from glassfit.engines.boosting.tree.sketch import sketch
 from glassfit.engines.boosting.tree.splitting import can_split, search
@@ -97,7 +99,10 @@ def _pick_rows(table: BinnedTable, space: TreeWorkspace, thread: int, start: int
         else:
             latest, codes = state.n_splits - 1, table.train.codes
             splits, sets = space.splits[state.n_grown], space.sets[state.n_grown]
-            trees.apply_split(splits, latest, sets, codes, first, n, space.leaf_of[first:])
+            if len(codes):
+                trees.apply_split(splits, latest, sets, codes, first, n, space.leaf_of[first:])
+            else:
+                apply_stored_split(splits, latest, sets, table.train.stored, first, n, space.leaf_of[first:])
         if at_root and not len(space.sampled):
             for i in range(n):
                 put(rows, n_waiting + i, first + i)
@@ -140,13 +145,36 @@ def _build(table: BinnedTable, space: TreeWorkspace, thread: int, members: Ints,
 
 
 @inline
+def listed_sums(space: TreeWorkspace, slot: int) -> ListedSums:
+    return space.list_sums[slot], space.list_counts[slot]
+
+
+@inline
+def _build_listed(
+    table: BinnedTable, space: TreeWorkspace, thread: int, at: int, members: Ints, batch: RowBatch
+) -> None:
+    state, counters, started = space.state, space.scratch.counters[thread], clock()
+    own = listed_sums(space, space.leaves[state.smaller].slot)
+    parent = own[0][:0], own[1][:0]
+    if state.larger >= 0:
+        parent = listed_sums(space, space.leaves[state.larger].slot)
+    row_lists.build(table.lists, at, table.features, members, batch, space.rules[0], own, parent)
+    spent = clock() - started
+    counters[BUILD] += spent
+    counters[SEARCH] -= spent
+
+
+@inline
 def _search_features(table: BinnedTable, space: TreeWorkspace, thread: int, task: int) -> None:
     group, part = divmod(task, space.spans.shape[1] - 1)
     members = space.members[space.spans[group, part] : space.spans[group, part + 1]]
-    if space.state.job == BUILD:
-        batch = space.picked_rows, space.picked_gradients, space.job_totals[workspace.N_PICKED]
+    batch = space.picked_rows, space.picked_gradients, space.job_totals[workspace.N_PICKED]
+    is_listed = group >= len(table.groups)
+    if is_listed:
+        _build_listed(table, space, thread, group - len(table.groups), members, batch)
+    elif space.state.job == BUILD:
         _build(table, space, thread, members, batch)
-    _search(table.features, space, thread, members, space.found[2 * task :])
+    _search(table.features, space, thread, members, is_listed, space.found[2 * task :])
 
 
 @inline
@@ -161,7 +189,9 @@ def _add_partial_sums(features: Record, space: TreeWorkspace, members: Ints, lea
 
 
 @routine
-def _search(features: Record, space: TreeWorkspace, thread: int, members: Ints, found: Record) -> None:
+def _search(
+    features: Record, space: TreeWorkspace, thread: int, members: Ints, is_listed: bool, found: Record
+) -> None:
     """Complete both children's histograms for some features, and find each child's best split of those."""
     state, rules, own = space.state, space.rules[0], space.scratch
     scratch = own.sums[thread], own.orders[thread], own.scores[thread]
@@ -171,11 +201,15 @@ def _search(features: Record, space: TreeWorkspace, thread: int, members: Ints, 
         _add_partial_sums(features, space, members, smaller)
     for child in range(2 if state.larger >= 0 else 1):
         leaf, best = space.leaves[state.larger if child else state.smaller], found[child]
-        best.gain, sums = 0.0, space.histograms[leaf.slot]
+        best.gain, listed = 0.0, listed_sums(space, leaf.slot)
+        sums = own.histogram[thread] if is_listed else space.histograms[leaf.slot]
         for f in members[: len(members) if can_split(leaf, rules) else 0]:
-            if child:
+            is_allowed = space.allowed[child, f] != 0
+            if is_listed:
+                is_allowed = is_allowed and row_lists.cumulate(listed, features[f], leaf, rules, sums)
+            elif child:
                 histogram.subtract(sums, built, features[f], leaf.narrow + smaller.narrow, rules)
-            if space.allowed[child, f]:
+            if is_allowed:
                 search(sums, features, f, leaf, rules, scratch, best)
 
 
@@ -198,7 +232,10 @@ def _update_block(table: BinnedTable, space: TreeWorkspace, thread: int, block: 
     leaf_of = own.leaves[thread] if is_validation else space.leaf_of[start:]
     if is_validation:
         splits, sets = space.splits[state.n_grown, : state.n_splits], space.sets[state.n_grown]
-        trees.sweep(splits, sets, rows.codes, start, stop - start, leaf_of)
+        if len(rows.codes):
+            trees.sweep(splits, sets, rows.codes, start, stop - start, leaf_of)
+        else:
+            sweep_stored(splits, sets, rows.stored, start, stop - start, leaf_of)
     leaves.add_leaf_values(space.leaf_sums[0], leaf_of, rows.raw[space.rules[0].output :], start, stop)
     if state.loss_pass != NO_PASS:
         y, weight, power = rows.target[start:stop], rows.loss_weight[start:stop], space.rules[0].power

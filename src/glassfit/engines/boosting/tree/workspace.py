@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from glassfit.engines.boosting.features.stored import StoredCodes
 from glassfit.engines.boosting.model.trees import MAX_SWEPT_SPLITS
 from glassfit.engines.boosting.scores import ScoreArrays
 from glassfit.engines.boosting.tree import records
@@ -12,6 +13,7 @@ from glassfit.engines.boosting.tree.histogram import BIN_SUMS_SIZE
 from glassfit.engines.boosting.tree.partition import SLACK
 from glassfit.engines.boosting.tree.quantisation import PACKED_ROWS
 from glassfit.engines.boosting.tree.records import Record
+from glassfit.engines.boosting.tree.row_lists import RowLists
 from glassfit.engines.boosting.tree.splitting import SCRATCH_BINS
 from glassfit.losses.passes import work_size
 from glassfit.runtime.arrays import Bytes, Floats, Int32s, Ints, aligned
@@ -19,6 +21,7 @@ from glassfit.runtime.jit import task_queue
 
 CHUNK = 4096  # rows that pass through a split at a time
 MAX_REQUESTS = 32  # trees in one compiled call
+_HISTOGRAM_BYTES_A_VALUE, _MIN_HISTOGRAM_BYTES, _MIN_HISTOGRAMS = 48, 2**25, 4
 
 # The jobs that the threads share. `ROOT` and `PICK` may also build histograms, and `BUILD` also searches.
 PHASES = ("sketch", "quantisation", "partition", "histograms", "split search", "leaf sums", "scores and loss")
@@ -28,12 +31,13 @@ N_PICKED, GRADIENT, HESSIAN = range(3)  # positions in `TreeWorkspace.job_totals
 
 
 class BinnedTable(NamedTuple):
-    """The data. `groups` is the row-major copy of the training codes. Splits are chosen on `split_pairs`,
+    """The data. `groups` and `lists` are the training codes by row. Splits are chosen on `split_pairs`,
     which is (tree of a stage, row, gradient and hessian): the training rows' own, or their sketch."""
 
     train: ScoreArrays
     valid: ScoreArrays
     groups: Bytes
+    lists: RowLists
     features: Record
     split_pairs: Floats
 
@@ -44,6 +48,7 @@ class ThreadScratch(NamedTuple):
     rows: Int32s
     quantised: Ints
     bin_sums: Ints
+    histogram: Ints  # of one listed feature
     sums: Ints
     orders: Int32s
     scores: Floats
@@ -72,6 +77,8 @@ class TreeWorkspace(NamedTuple):
     picked_rows: Int32s  # the rows of the leaf whose histogram is to be built
     picked_gradients: Ints
     histograms: Ints  # the first slots hold the helpers' partial sums
+    list_sums: Ints  # with `list_counts`, each slot's `ListedSums`
+    list_counts: Ints
     scales: Floats
     leaf_sums: Floats  # (gradient and hessian, output, leaf); the gradients become the values
     block_losses: Floats
@@ -93,11 +100,20 @@ class GrowerState(NamedTuple):
     ordered_rows: Int32s  # empty unless the tree is too large for `TreeWorkspace.leaf_of`
 
 
+def most_histograms(features: Record, stored: StoredCodes) -> int:
+    """A sparse table's histograms get memory in proportion to its stored values; a dense one's, any."""
+    if not len(stored.zero_codes):
+        return 2**62
+    room = max(_MIN_HISTOGRAM_BYTES, _HISTOGRAM_BYTES_A_VALUE * len(stored.codes))
+    return max(_MIN_HISTOGRAMS, room // (16 * int(features["n_bins"].sum()) + 1))
+
+
 def _make_scratch(n_threads: int, n_planes: int, width: int, n_leaves: int) -> ThreadScratch:
     return ThreadScratch(
         rows=aligned((n_threads, PACKED_ROWS + 1 + CHUNK + SLACK), np.int32),
         quantised=aligned((n_threads, n_planes, PACKED_ROWS + 1), np.int64),
         bin_sums=aligned((n_threads, BIN_SUMS_SIZE), np.int64),
+        histogram=aligned((n_threads, 2, SCRATCH_BINS), np.int64),
         sums=aligned((n_threads, 2, SCRATCH_BINS), np.int64),
         orders=aligned((n_threads, 2, SCRATCH_BINS + 32), np.int32),
         scores=aligned((n_threads, SCRATCH_BINS), np.float64),
@@ -112,14 +128,20 @@ def _make_scratch(n_threads: int, n_planes: int, width: int, n_leaves: int) -> T
 def make_workspace(
     table: BinnedTable, rules: Record, samples: bool, max_splits: int, n_requests: int, n_threads: int
 ) -> TreeWorkspace:
-    n_rows, n_groups, n_features = len(table.train.target), len(table.groups), len(table.features)
+    n_rows, n_groups, n_features = (
+        len(table.train.target),
+        len(table.groups) + len(table.lists.starts),
+        len(table.features),
+    )
     n_planes, width = 1 if rules[0]["packed"] else 2, len(table.train.raw) // len(table.split_pairs)
     n_slots = n_threads + (min(max_splits, 128) if rules[0]["max_leaves"] < 0 else max_splits)
+    n_slots = min(n_slots, n_threads - 1 + most_histograms(table.features, table.train.stored))
     n_leaves, block = min(max_splits, MAX_SWEPT_SPLITS) + 1, CHUNK // (2 if width == 1 else 8)
     n_blocks = sum(-(-len(rows.target) // block) for rows in (table.train, table.valid))
     # Where there are few groups, each is divided into parts, so that the threads get equal numbers of tasks.
     n_parts = min(n_threads // math.gcd(n_threads, n_groups), 4) if n_groups < 4 * n_threads else 1
-    state = aligned((1,), records.STATE)[0]
+    n_parts = 1 if len(table.lists.starts) else n_parts  # each part of a list would read all of it
+    state, n_listed_bins = aligned((1,), records.STATE)[0], int(table.lists.sizes.sum())
     state["block"] = block
     return TreeWorkspace(
         queue=aligned((task_queue.QUEUE_SIZE,), np.int64),
@@ -138,7 +160,9 @@ def make_workspace(
         quantised=aligned((n_planes, n_rows), np.int64),
         picked_rows=aligned((n_rows + SLACK,), np.int32),
         picked_gradients=aligned((n_planes, n_rows), np.int64),
-        histograms=aligned((n_slots, 2, int(table.features["n_bins"].sum())), np.int64),
+        histograms=aligned((n_slots, 2, int(table.features["n_bins"].sum()) - n_listed_bins), np.int64),
+        list_sums=aligned((n_slots, 2 * table.lists.firsts.max(initial=0)), np.int64),
+        list_counts=aligned((n_slots, len(table.lists.firsts)), np.int64),
         scales=np.empty((width + 1, 2)),
         leaf_sums=np.empty((2, width, n_leaves)),
         block_losses=np.empty(n_blocks),

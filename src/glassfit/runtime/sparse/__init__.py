@@ -1,0 +1,1 @@
+"""Tables of which only the values other than zero are stored."""
