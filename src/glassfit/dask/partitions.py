@@ -31,6 +31,11 @@ def checked_table(X: Any, name: str) -> Any:
             f"{name} must be a Dask array or data frame, not a {type(X).__name__}. "
             f"For a table in memory, call the estimator's own methods."
         )
+    if hasattr(X._meta, "tocsr"):
+        raise InputTypeError(
+            f"{name} has sparse blocks, which Dask training and scoring do not take. "
+            f"Call the estimator's own methods on the sparse matrix."
+        )
     if X.ndim != 2:
         raise InputError(f"{name} must have rows and columns, but has {X.ndim} dimension(s).")
     return X if X.numblocks[1] == 1 else X.rechunk({1: -1})

@@ -2,7 +2,7 @@
 
 import datetime
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -65,7 +65,7 @@ def python_frame(data: Any) -> Frame:
     )
 
 
-def ordinary_row(columns: tuple[Column, ...], row: dict[Any, Any]) -> Encoded | None:
+def ordinary_row(columns: Sequence[Column], row: dict[Any, Any]) -> Encoded | None:
     """One row, encoded without a frame; `None` unless each value is plainly of a kind that training had."""
     values = []
     try:

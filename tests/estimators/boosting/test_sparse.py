@@ -190,3 +190,9 @@ def test_what_would_make_it_dense_refuses_it_by_name(defaults):
     ):
         with pytest.raises(gf.InputError, match="A sparse matrix is not supported here"):
             call()
+
+
+def test_dask_refuses_sparse_blocks(defaults):
+    blocks = pytest.importorskip("dask.array").from_array(X, (600, -1)).map_blocks(scipy.sparse.csr_matrix)
+    with pytest.raises(gf.InputError, match="sparse blocks"):
+        gf.dask.predict(defaults[0], blocks)

@@ -26,7 +26,8 @@ class StoredCodes(NamedTuple):
     def then(self, other: "StoredCodes") -> "StoredCodes":
         """These features, followed by the other's."""
         later = other._replace(starts=other.starts[1:] + self.starts[-1])
-        return StoredCodes(*map(np.concatenate, zip(self, later, strict=True)))
+        pairs: list[Any] = list(zip(self, later, strict=True))
+        return StoredCodes(*map(np.concatenate, pairs))
 
 
 @inline
