@@ -13,6 +13,14 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(python|console)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 WITH_EXAMPLES = [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))]
 
+# The libraries in the examples open no window, and keep to the test's own folder.
+CONTAINED = {
+    "MPLBACKEND": "agg",
+    "MLFLOW_TRACKING_URI": "mlruns",
+    "MLFLOW_ALLOW_FILE_STORE": "true",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+}
+
 
 # The penguins have gaps, which is worth a notice; but no example should show a fit in trouble unawares.
 @pytest.mark.filterwarnings("ignore::glassfit.DataWarning", "error::glassfit.FitWarning")
@@ -20,6 +28,8 @@ WITH_EXAMPLES = [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))
 def test_the_examples_run(page, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
+    for name, value in CONTAINED.items():
+        monkeypatch.setenv(name, value)
     namespace = {"__name__": "example"}
     for language, code in BLOCK.findall(page.read_text("utf-8")):
         if language == "python":

@@ -22,7 +22,7 @@ def test_a_frame_gives_labels_and_probabilities_with_its_index():
     np.testing.assert_allclose(probabilities, model.predict_proba(X))
 
 
-@pytest.mark.parametrize("method", ["predict", "predict_proba", "predict_raw"])
+@pytest.mark.parametrize("method", ["predict", "predict_proba", "predict_log_proba", "predict_raw"])
 def test_an_array_gives_an_array(method):
     values = X[["a", "b", "count"]].to_numpy(float)
     model = gf.BoostingClassifier(preset="plain", n_estimators=3).fit(values, TARGETS["binary"])

@@ -101,3 +101,26 @@ def test_a_released_pickle_opens_before_anything_is_imported():
 def test_a_pickle_from_a_newer_release_is_refused():
     with pytest.raises(gf.InputError, match="format version 99, from a newer glassfit"):
         gf._unpickle("Finding", 99, {})
+
+
+@pytest.mark.parametrize(
+    "path", [path for path in MODELS if "Study" not in path.stem], ids=lambda path: path.stem
+)
+def test_skops_must_trust_only_the_estimators_own_class(path):
+    skops = pytest.importorskip("skops.io")
+    model = unpickled(path)
+    model.owner = "pricing"
+    content = skops.dumps(model)
+    trusted = skops.get_untrusted_types(data=content)
+    assert trusted == [f"{type(model).__module__}.{type(model).__name__}"]
+    again = skops.loads(content, trusted)
+    assert (outputs(again), again.owner) == (outputs(model), "pricing")
+
+
+def test_a_state_of_another_class_or_with_damage_is_refused():
+    X = np.arange(10.0)[:, None]
+    state = gf.LinearRegressor().fit(X, X[:, 0]).__getstate__()
+    with pytest.raises(gf.InputError, match="it is a SVMRegressor"):
+        gf.SVMRegressor().__setstate__(state)
+    with pytest.raises(gf.InputError, match="cut short"):
+        gf.LinearRegressor().__setstate__({name: content[:200] for name, content in state.items()})

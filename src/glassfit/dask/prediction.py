@@ -21,7 +21,7 @@ from glassfit.estimators.kernel.pca import KernelPCA
 from glassfit.runtime.errors import InputError, InputTypeError, collecting_warnings, listing, warn
 from glassfit.runtime.version import __version__
 
-_METHODS = ("predict", "predict_proba", "predict_raw", "decision_function")
+_METHODS = ("predict", "predict_proba", "predict_log_proba", "predict_raw", "decision_function")
 
 
 def predict(estimator: Estimator, X: Any, *, method: str = "predict", exposure: Any = None) -> Any:
@@ -30,7 +30,7 @@ def predict(estimator: Estimator, X: Any, *, method: str = "predict", exposure: 
     Args:
         estimator: Any fitted glassfit estimator.
         X: A Dask array or data frame.
-        method: "predict", "predict_proba", "predict_raw" or "decision_function".
+        method: "predict", "predict_proba", "predict_log_proba", "predict_raw" or "decision_function".
         exposure: For a regressor's "predict", each row's exposure, for its total: a Dask array or series, an
             array in memory, or the name of a column of `X`. Without it, the prediction is for one unit.
 
@@ -135,7 +135,8 @@ def _column_names(model: Any, method: str) -> list[str]:
     labels = model._task.class_names
     if method == "decision_function" and getattr(model, "decision_function_shape", None) == "ovo":
         labels = [f"{first}_vs_{second}" for first, second in combinations(labels, 2)]
-    return [("p_" if method == "predict_proba" else "raw_") + label for label in labels]
+    prefix = {"predict_proba": "p_", "predict_log_proba": "log_p_"}.get(method, "raw_")
+    return [prefix + label for label in labels]
 
 
 def _forward_warning(notice: Warning) -> None:

@@ -1,5 +1,6 @@
 """What every estimator shares: checking, encoding, the trace's common facts, warnings and saving."""
 
+import contextlib
 import inspect
 import time
 from dataclasses import replace
@@ -8,8 +9,10 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import log_expit, log_softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.exceptions import NotFittedError
+from sklearn.utils.metaestimators import available_if
 
 from glassfit.estimators.families import Family
 from glassfit.estimators.parameters import COMMON_RULES, Rule
@@ -47,6 +50,7 @@ from glassfit.trace.record import Trace
 
 TARGET_KEY, WEIGHT_KEY, EXPOSURE_KEY = "(target)", "(weights)", "(exposure)"
 _LEARNED = ("classes", "schema", "model", "trace")
+_MODEL_FILE = "(model file)"
 
 
 @cache
@@ -342,8 +346,28 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         others = {name: value for name, value in vars(self).items() if name not in stored}
         return {"parameters": parameters, **learned}, others
 
+    def __getstate__(self) -> dict[str, Any]:
+        """For skops, MLflow's default format, whose user must vouch for every class that it meets.
+
+        With the fit inside a model file, that is one class, and the state is checked when it is loaded.
+        Pickle comes here only for a user's subclass.
+        """
+        from glassfit.study.files import to_bytes
+
+        if type(self) in NAME_BY_TYPE and "model_" in vars(self):
+            with contextlib.suppress(InputError):  # no file holds a user's function
+                return {_MODEL_FILE: to_bytes(self), **self._pickled_state()[1]}
+        return dict(super().__getstate__())
+
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         """A parameter that is newer than the pickle takes its default."""
+        if _MODEL_FILE in attributes:
+            from glassfit.study.files import from_bytes
+
+            attributes = dict(attributes)
+            loaded = from_bytes(attributes.pop(_MODEL_FILE))
+            require(type(loaded) is type(self), f"it is a {type(self).__name__}")
+            attributes |= vars(loaded)
         super().__setstate__(self._defaults() | vars(self) | attributes)
 
     @classmethod
@@ -408,6 +432,12 @@ def totals(rates: Floats, X: Any, exposure: Any) -> Floats:
     return rates if amounts is None else (rates.T * amounts).T
 
 
+def log_probabilities(raw: Floats) -> Floats:
+    """The logarithm of `class_probabilities`, exact even where a probability would round to 0 or 1."""
+    logs: Floats = log_softmax(raw, axis=1) if raw.ndim == 2 else log_expit(np.column_stack([-raw, raw]))
+    return logs
+
+
 class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
     def decision_function(self, X: Any) -> Floats:
         """The raw score, under scikit-learn's name for it.
@@ -430,6 +460,21 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
             One of `classes_` for each row.
         """
         return self._labels(self.predict_raw(X))
+
+    @available_if(lambda self: self._has_probabilities)  # type: ignore[untyped-decorator]
+    def predict_log_proba(self, X: Any) -> Floats:
+        """The natural logarithm of `predict_proba`, wherever there is that method.
+
+        Args:
+            X: New rows. Columns are matched by name, or without names by position.
+
+        Returns:
+            An array of (row, class), in the order of `classes_`.
+        """
+        if self._link != "identity":
+            return log_probabilities(self.predict_raw(X))
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X))  # type: ignore[no-any-return]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """scikit-learn's default score.

@@ -35,9 +35,13 @@ def write_archive(value: Any, path: FilePath) -> None:
 
 def saved_size(value: Any) -> int:
     """The bytes that `value` would take on disk."""
+    return len(to_bytes(value))
+
+
+def to_bytes(value: Any) -> bytes:
     file = io.BytesIO()
     pack(_members(value), file)
-    return file.getbuffer().nbytes
+    return file.getvalue()
 
 
 def _members(value: Any) -> Members:
@@ -89,18 +93,22 @@ def read_archive(path: FilePath, find_type: Callable[[str], type]) -> Any:
         file = as_path(path).open("rb")
     except OSError as error:
         raise InputError(f"Cannot open the model {os.fspath(path)!r}: {error.strerror}.") from error
+    return read_opened(file, repr(os.fspath(path)), find_type)
+
+
+def read_opened(file: IO[bytes], name: str, find_type: Callable[[str], type]) -> Any:
     try:
         with file:
             members, version = unpack(file)
         decoder = StateDecoder(lambda number: _array(members.pop(f"arrays/{number}.npy")), find_type, version)
         return decoder.decode(json.loads(members[STATE]))
     except InputError as error:
-        raise InputError(f"Cannot load {os.fspath(path)!r}. {error}") from error
+        raise InputError(f"Cannot load {name}. {error}") from error
     except (KeyboardInterrupt, SystemExit, ImportError, MemoryError):
         raise
     except BaseException as error:  # whatever bad bytes make a parser or a constructor raise; Polars panics
         cause = f"{type(error).__name__}: {error}".splitlines()[0][:120]
-        raise InputError(f"Cannot load {os.fspath(path)!r}. The file is damaged ({cause}).") from error
+        raise InputError(f"Cannot load {name}. The file is damaged ({cause}).") from error
 
 
 def unpack(file: IO[bytes]) -> tuple[Members, int]:

@@ -1,6 +1,7 @@
 """Saving and loading estimators and studies."""
 
 import contextlib
+import io
 import os
 import sys
 from collections.abc import Iterator
@@ -11,7 +12,8 @@ from glassfit.runtime import migrations
 from glassfit.runtime.atomic import FilePath, as_path
 from glassfit.runtime.errors import InputError
 from glassfit.runtime.storable import TYPE_BY_NAME, from_state
-from glassfit.storage.archive import read_archive, write_archive
+from glassfit.storage.archive import read_archive, read_opened, write_archive
+from glassfit.storage.archive import to_bytes as to_bytes
 
 # The only modules that a file can cause to be imported. Each brings in the types stored inside its own.
 HOMES = {
@@ -63,6 +65,10 @@ def load(path: FilePath) -> Any:
     if not _is_model(model):
         raise InputError(f"Cannot load {str(path)!r}. It holds neither an estimator nor a study.")
     return model
+
+
+def from_bytes(content: bytes) -> Any:
+    return read_opened(io.BytesIO(content), "the model", find_type)
 
 
 @contextlib.contextmanager

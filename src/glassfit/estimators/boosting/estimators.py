@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from sklearn.metrics import d2_pinball_score, r2_score
 
 from glassfit.estimators import parameters as rule
-from glassfit.estimators.base import Classifier, Regressor, totals
+from glassfit.estimators.base import Classifier, Regressor, log_probabilities, totals
 from glassfit.estimators.boosting.base import OWN_LOSS, RULES, Boosting, ValidationArguments
 from glassfit.estimators.objective import LOSS_RULES, make_loss, unused_loss_parameters
 from glassfit.estimators.training import Training
@@ -335,6 +335,18 @@ class BoostingClassifier(Boosting, Classifier):
             An array of (row, class), in the order of `classes_`. Each row sums to 1.
         """
         return class_probabilities(self.predict_raw(X, base_margin=base_margin))
+
+    def predict_log_proba(self, X: Any, *, base_margin: Any = None) -> Floats:
+        """The natural logarithm of `predict_proba`, exact even where a probability would round to 0 or 1.
+
+        Args:
+            X: New rows. Columns are matched by name, or without names by position.
+            base_margin: A raw score for each row to start from. Give it if `fit` was given one.
+
+        Returns:
+            An array of (row, class), in the order of `classes_`.
+        """
+        return log_probabilities(self.predict_raw(X, base_margin=base_margin))
 
     def staged_predict(self, X: Any, *, base_margin: Any = None) -> Iterator[NDArray[Any]]:
         """The predicted classes after each stage.
