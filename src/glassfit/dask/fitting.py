@@ -13,7 +13,7 @@ from distributed import Client, get_client
 from glassfit.dask.boosting.fit import fit_boosting
 from glassfit.dask.boosting.plan import refuse_lacking
 from glassfit.dask.kernel import fit_kernel_ridge
-from glassfit.dask.linear import fit_linear
+from glassfit.dask.linear import fit_linear, refuse_on_cluster
 from glassfit.dask.partitions import RawPart, open_parts
 from glassfit.dask.reader import RowsChanged
 from glassfit.dask.table import ClusterTable
@@ -21,6 +21,7 @@ from glassfit.dask.tasks import Tasks, check_workers
 from glassfit.estimators.base import Estimator
 from glassfit.estimators.boosting.base import Boosting
 from glassfit.estimators.families import BOOSTING, KERNEL_RIDGE, LINEAR, Family
+from glassfit.estimators.linear.base import LinearEstimator
 from glassfit.estimators.training import Training, seed_of, target_name
 from glassfit.runtime.errors import InputError, InputTypeError
 from glassfit.trace.record import Trace
@@ -107,6 +108,8 @@ def check_estimator(estimator: Any) -> None:
     parameters = estimator._parameters()
     if isinstance(estimator, Boosting):
         refuse_lacking(estimator)
+    if isinstance(estimator, LinearEstimator):
+        refuse_on_cluster(estimator)
     if parameters.get("kernel") == "precomputed":
         raise InputError("kernel='precomputed' is not available on a cluster. Give the kernel itself.")
     if parameters.get("batch_size") is not None and parameters["solver"] == "gd":

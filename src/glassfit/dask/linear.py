@@ -13,14 +13,16 @@ from glassfit.dask.table import ClusterTable
 from glassfit.dask.tasks import Tasks
 from glassfit.engines.linear.rows import LinearBlock, LocalRows
 from glassfit.engines.reduction import Merge, add
-from glassfit.estimators.linear.base import LinearEstimator, block_of
+from glassfit.estimators.linear.base import LinearEstimator, settings_of
+from glassfit.estimators.linear.design import Design
 from glassfit.estimators.linear.model import LinearModel
+from glassfit.estimators.linear.splines import asks_for_splines, columns_to_bend, straight
 from glassfit.estimators.objective import check_domain
 from glassfit.estimators.training import Training
 from glassfit.losses.base import Loss
 from glassfit.runtime.arrays import Flags
 from glassfit.runtime.blas import one_blas_thread
-from glassfit.tables.expansion import Expansion
+from glassfit.runtime.errors import InputError
 from glassfit.tables.moments import Moments, measure
 from glassfit.tables.schema import Schema
 from glassfit.trace.record import Trace
@@ -53,20 +55,26 @@ def fit_linear(
     estimator: LinearEstimator, table: ClusterTable, seed: int
 ) -> tuple[Training, LinearModel, Trace]:
     training, moments = table.learn(estimator, seed, partial(part_moments, table.reader.schema))
-    expansion = estimator._expansion(training.schema, moments)
-    blocks = table.hold(partial(_block, expansion, estimator._make_loss(training)[0], moments.mean_exposure))
-    return training, *estimator._solve(
-        PartitionedRows(table.tasks, blocks, table.n_rows), training, expansion, moments
-    )
+    design, (loss, choices) = estimator._design(training.schema, moments), estimator._make_loss(training)
+    if columns_to_bend(estimator.splines, training.schema, loss):
+        choices += straight("a cluster fits none")
+    rows = PartitionedRows(table.tasks, table.hold(partial(_block, design, loss)), table.n_rows)
+    settings = settings_of(estimator._parameters(), estimator._penalty(), seed)
+    return training, *estimator._solve(rows, design, loss, settings, choices)
+
+
+def refuse_on_cluster(estimator: LinearEstimator) -> None:
+    if asks_for_splines(estimator.splines):
+        raise InputError("splines is not available on a cluster. Leave it out, or fit in one process.")
 
 
 def part_moments(schema: Schema, part: Part) -> Moments:
     return measure(schema, part.values, part.weight, exposure=part.exposure)
 
 
-def _block(expansion: Expansion, loss: Loss, mean_exposure: float, part: Part) -> LinearBlock:
+def _block(design: Design, loss: Loss, part: Part) -> LinearBlock:
     check_domain(loss, part.target, part.rows)
-    return block_of(expansion, part.values, part.metadata, mean_exposure, part.place.first_row).packed()
+    return design.block_of(part.values, part.metadata, part.place.first_row).packed()
 
 
 def _sum_block(

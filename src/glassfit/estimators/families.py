@@ -68,9 +68,8 @@ def _estimator(stem: str, task: "Task", **parameters: Any) -> Any:
 
 class _LinearFamily(Family):
     def default_estimator(self, task: "Task", n_rows: int) -> Any:
-        return _estimator(
-            "Linear", task, alpha="auto", **({} if task.is_regression else {"max_categories": 5_000})
-        )
+        own: dict[str, Any] = {"splines": "auto"} if task.is_regression else {"max_categories": 5_000}
+        return _estimator("Linear", task, alpha="auto", **own)
 
     def minimises(self, loss: "Loss") -> bool:
         return loss.name in LINEAR_LOSSES

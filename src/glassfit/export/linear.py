@@ -9,7 +9,11 @@ from glassfit.tables.expansion import CENTRAL, FIRST_LEVEL_SLOT, Expansion
 
 def _numbers(values: Value, expansion: Expansion) -> Value:
     terms = slice(expansion.n_numbers)
-    return values.columns(expansion.sources[terms]).filled(expansion.means[terms])
+    cells = values.columns(expansion.sources[terms])
+    if (basis := expansion.splines) is None:
+        return cells.filled(expansion.means[terms])
+    bent = (cells.between(basis.lows, basis.highs) - basis.knots) * basis.sides
+    return cells.op("IsNaN").choose(expansion.means[terms], bent)
 
 
 def _slots(values: Value, expansion: Expansion) -> Value:

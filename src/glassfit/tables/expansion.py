@@ -1,9 +1,9 @@
 """The expansion: how a schema's columns become the numeric terms of a linear or kernel model.
 
 The *number terms* come first: one for each number, boolean or date column, with a missing value set to the
-column's mean. The *indicators* follow: one for a column's missing values, one for each common
-level, and one for its rare levels together. A row sets at most one indicator a column, so
-indicators can travel as *codes*, one for each such column, and need never be dense.
+column's mean; then the hinges of any splines. The *indicators* follow: one for a column's missing values,
+one for each common level, and one for its rare levels together. A row sets at most one indicator a column,
+so indicators can travel as *codes*, one for each such column, and need never be dense.
 
 That is the order in which terms are stored and computed. Users see them in `column_order`.
 """
@@ -42,6 +42,52 @@ def _look_up_codes(cells: Floats, table: Int32s, codes: Int32s, column: int) -> 
         codes[i, column] = table[level + FIRST_LEVEL_SLOT]
 
 
+@loop
+def _fill_splines(values: Floats, sources: Ints, shapes: Floats, out: Floats) -> None:
+    lows, highs, knots, sides, fills = shapes[0], shapes[1], shapes[2], shapes[3], shapes[4]
+    for i in range(len(values)):
+        row, filled = values[i], out[i]
+        for j in range(len(filled)):
+            filled[j] = row[np.uint64(sources[j])]
+        for j in range(len(filled)):
+            cell = filled[j]
+            held = lows[j] if cell < lows[j] else highs[j] if cell > highs[j] else cell
+            filled[j] = fills[j] if np.isnan(cell) else (held - knots[j]) * sides[j]
+
+
+@storable("SplineBasis")
+@dataclass(frozen=True, eq=False)
+class SplineBasis:
+    """Number term j is `(clip(value, lows[j], highs[j]) - knots[j]) * sides[j]`.
+
+    A column that bends is held within its training range, so that its effect is constant beyond.
+    """
+
+    lows: Floats
+    highs: Floats
+    knots: Floats
+    sides: Floats
+
+    def __post_init__(self) -> None:
+        shapes = {array.shape for array in (self.lows, self.highs, self.knots, self.sides)}
+        require(len(shapes) == 1 and self.lows.ndim == 1, "each number term has its shape")
+        require(
+            np.isfinite([self.knots, self.sides]).all() and (self.lows <= self.highs).all(),
+            "splines are finite",
+        )
+
+    def of(self, values: Matrix, sources: Ints, fills: Floats) -> Floats:
+        """The terms of some rows, with `fills` for missing values."""
+        out, shapes = (
+            np.empty((len(values), len(sources))),
+            np.array([self.lows, self.highs, self.knots, self.sides, fills], np.float64),
+        )
+        _fill_splines(
+            read_only(np.ascontiguousarray(values, np.float64)), sources.astype(np.int64), shapes, out
+        )
+        return out
+
+
 @storable("Expansion")
 @dataclass(frozen=True, eq=False)
 class Expansion:
@@ -61,11 +107,13 @@ class Expansion:
     coded: Ints
     starts: Ints
     lookup: Int32s
+    splines: SplineBasis | None = None
 
     def __post_init__(self) -> None:
         shapes = {array.shape for array in (self.sources, self.means, self.spreads)}
         require(shapes == {(self.n_terms,)}, "each term has a source, a mean and a spread")
         require(0 <= self.n_numbers <= self.n_terms, "the number terms are among the terms")
+        require(self.splines is None or len(self.splines.lows) == self.n_numbers, "each number has its shape")
         indices = (self.sources, self.coded, self.starts, self.lookup)
         require(all(a.ndim == 1 and a.dtype.kind == "i" for a in indices), "positions are whole numbers")
         require(np.isfinite([self.means, self.spreads]).all(), "means and spreads are finite")
@@ -108,6 +156,8 @@ class Expansion:
 
     def numbers(self, values: Matrix) -> Matrix:
         """The number terms in the user's units; for numbers with none missing, `values` itself."""
+        if self.splines is not None:
+            return self.splines.of(values, self.sources[: self.n_numbers], self.means[: self.n_numbers])
         if self.n_numbers == self.n_columns and not len(self.coded):
             return values
         numbers = values[:, self.sources[: self.n_numbers]].astype(np.float64, copy=False)

@@ -1,5 +1,6 @@
 """Weighted means, spreads and level weights of an encoded table, in a form that merges across its parts."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -140,3 +141,10 @@ def measure(
             if counts:
                 counts.levels[at] = sums[:, 1]
     return whole
+
+
+def measure_numbers(numbers_of: Callable[[slice], Floats], weight: Floats, width: int) -> Moments:
+    """The moments of a matrix that is made a few rows at a time."""
+    size = max(256, _BLOCK_CELLS // 8 // width)
+    blocks = (slice(at, at + size) for at in range(0, len(weight), size))
+    return reduce(Moments.__add__, (_measure_block(numbers_of(rows), weight[rows]) for rows in blocks))

@@ -11,6 +11,7 @@ from glassfit.engines.linear.penalty import PenaltySearch, search_by_folds, sear
 from glassfit.engines.linear.problem import LinearProblem, LinearSettings, SolverRun, make_problem
 from glassfit.engines.linear.rows import LinearRows
 from glassfit.engines.linear.separation import check_separation, check_zeros
+from glassfit.engines.linear.smoothing import MOST_PARAMETERS, choose_penalties
 from glassfit.engines.linear.solvers.descent import descend
 from glassfit.engines.linear.solvers.exact import solve_exactly
 from glassfit.engines.linear.solvers.factors import Factors, factorise, gram_of
@@ -24,6 +25,8 @@ from glassfit.runtime.blas import one_blas_thread
 from glassfit.runtime.errors import InputError, listing
 from glassfit.trace.finding import Finding, check_beats_constant
 from glassfit.trace.record import Choice, Trace, numbered_steps
+
+_CHECKS = {"logit": check_separation, "softmax": check_separation, "log": check_zeros}
 
 
 class LinearSolution(NamedTuple):
@@ -49,7 +52,8 @@ def fit_linear(
     """`loss` is squared error, a log loss or half a deviance."""
     with one_blas_thread():
         problem = make_problem(rows if isinstance(loss, SquaredError) else rows.packed(), terms, loss)
-        solve = _solve_least_squares if problem.is_least_squares else _solve_iteratively
+        is_direct = problem.is_least_squares and terms.smoothing is None
+        solve = _solve_least_squares if is_direct else _solve_iteratively
         descending = settings.solver == "gd"
         reference = LinearSettings(settings.alpha, seed=settings.seed, grouped=settings.grouped)
         solved = solve(problem, reference if descending else settings)
@@ -85,20 +89,29 @@ def _solve_least_squares(problem: LinearProblem, settings: LinearSettings) -> _S
     return _SolverResult(solve_exactly(problem, factors, gram, alpha, settings.watch), alpha, search, factors)
 
 
+def _search(problem: LinearProblem, objective: Objective, settings: LinearSettings) -> PenaltySearch:
+    """The marginal likelihood takes the rows to be independent, which those of a group are not."""
+    if problem.loss.link == "log" and problem.terms.size <= MOST_PARAMETERS and not settings.grouped:
+        return PenaltySearch(
+            choose_penalties(problem, settings).alpha or 1.0, "the marginal likelihood", [], []
+        )
+    return search_by_folds(problem, objective, settings)
+
+
 def _solve_iteratively(problem: LinearProblem, settings: LinearSettings) -> _SolverResult:
     terms = problem.terms
     objective = Objective(problem.rows, terms, problem.loss, settings.alpha or 0.0, terms.total)
-    search = search_by_folds(problem, objective, settings) if settings.alpha is None else None
+    search = _search(problem, objective, settings) if settings.alpha is None else None
     factors = None
     if search:
         objective = replace(objective, alpha=search.alpha)
-    elif not objective.alpha:
+    elif not objective.is_penalised:
         factors = factorise(objective.rows, terms, _gram_unless_wide(problem), 0.0)
         objective = replace(objective, basis=factors.basis)
     run = solve_iteratively(problem, objective, settings, factors)
     assert run.optimum is not None
-    check = check_separation if problem.has_classes else check_zeros
-    run.findings += check(run.optimum, run.stop_reason == "converged")
+    if problem.loss.link in _CHECKS:
+        run.findings += _CHECKS[problem.loss.link](run.optimum, run.stop_reason == "converged")
     return _SolverResult(run, objective.alpha, search, factors)
 
 

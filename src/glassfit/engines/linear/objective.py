@@ -127,11 +127,15 @@ class Objective:
     def ridge(self) -> Floats:
         """The penalty's second derivatives. It is that of the whole table, also on a part of the rows."""
         alpha = self.alpha * penalty_unit(self.loss, self.terms)
-        return self.loss.report_factor * alpha / self.terms.total * self.terms.penalty_roots**2
+        factor, terms = self.loss.report_factor, self.terms
+        return (
+            factor * alpha / terms.total * terms.penalty_roots**2
+            + factor / terms.total * terms.smoothing_penalties
+        )
 
     @property
     def is_penalised(self) -> bool:
-        return bool(self.alpha)
+        return bool(self.alpha) or self.terms.smoothing is not None
 
     def on(self, rows: LinearRows) -> "Objective":
         """An estimate of this objective from some of its rows."""

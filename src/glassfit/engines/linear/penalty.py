@@ -22,7 +22,7 @@ from glassfit.runtime.arrays import Flags, Floats
 from glassfit.runtime.hashing import stream
 from glassfit.runtime.progress import out_of_time, report, time_left, time_limit, watching
 
-_FOLDS = 5
+FOLDS = 5
 _LEAVE_ONE_OUT_CELLS = 10**7
 _ENOUGH_HELD_OUT = 3000
 _MOST_SEARCH_ROWS = 100_000  # the best alpha, a prior, hardly depends on the number of rows
@@ -37,8 +37,8 @@ class PenaltySearch(NamedTuple):
     losses: list[float]
 
 
-def _is_held_out(block: LinearBlock, key: int, fold: int, common: Flags | None, wanted: bool) -> Flags:
-    folds = block.groups % _FOLDS if len(block.groups) else np.floor(draws(block, key) * _FOLDS)
+def is_held_out(block: LinearBlock, key: int, fold: int, common: Flags | None, wanted: bool) -> Flags:
+    folds = block.groups % FOLDS if len(block.groups) else np.floor(draws(block, key) * FOLDS)
     held: Flags = folds == fold
     if common is not None:
         held &= common[block.target.astype(np.intp)]
@@ -145,8 +145,8 @@ def _group_errors(problem: LinearProblem, gram: Floats | None, alphas: Floats, c
     rows, terms, scale = problem.rows, problem.terms, problem.target.scale
     whole = gram_of(rows, terms, centre, scale) if gram is None else gram
     errors = np.zeros(len(alphas))
-    for fold in range(_FOLDS):
-        held_rows = rows.where(_is_held_out, 0, fold, None, True)
+    for fold in range(FOLDS):
+        held_rows = rows.where(is_held_out, 0, fold, None, True)
         if not 0 < held_rows.n_rows < rows.n_rows:
             continue
         held = gram_of(held_rows, terms, centre, scale)
@@ -187,11 +187,11 @@ class _PenaltyFold:
 def _folds(problem: LinearProblem, objective: Objective, seed: int) -> list[_PenaltyFold]:
     """As many of the folds as it takes to hold out enough rows. A class of few rows is never held out."""
     rows, key = sample(objective.rows, _MOST_SEARCH_ROWS, "search"), stream(seed, "folds")
-    folds, held_out, common = [], 0, problem.target.totals >= _FOLDS if problem.has_classes else None
-    for fold in range(_FOLDS):
-        held = rows.where(_is_held_out, key, fold, common, True)
+    folds, held_out, common = [], 0, problem.target.totals >= FOLDS if problem.has_classes else None
+    for fold in range(FOLDS):
+        held = rows.where(is_held_out, key, fold, common, True)
         if 0 < held.n_rows < rows.n_rows:
-            kept = rows.where(_is_held_out, key, fold, common, False)
+            kept = rows.where(is_held_out, key, fold, common, False)
             folds.append(_PenaltyFold(objective, kept, held, problem))
             held_out += held.n_rows * problem.has_classes  # rare, large amounts need every fold
         if held_out >= _ENOUGH_HELD_OUT or (len(folds) >= 2 and held_out >= _ENOUGH_HELD_OUT / 4):
@@ -225,7 +225,7 @@ def search_by_folds(problem: LinearProblem, objective: Objective, settings: Line
     if best - 1 in losses and best + 1 in losses:
         below, above = losses[best - 1] - losses[best], losses[best + 1] - losses[best]
         shift = (below - above) / (2 * (below + above) or 1.0)
-    method = f"{len(folds)} of {_FOLDS} held-out folds" + (" of whole groups" if settings.grouped else "")
+    method = f"{len(folds)} of {FOLDS} held-out folds" + (" of whole groups" if settings.grouped else "")
     powers = sorted(losses)
     alpha = float(f"{unit * _STRIDE ** (best + shift):.2g}")
     return PenaltySearch(

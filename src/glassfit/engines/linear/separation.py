@@ -61,7 +61,7 @@ def diverging(optimum: Optimum) -> Flags:
 
 def check_zeros(optimum: Optimum, converged: bool) -> list[Finding]:
     objective = optimum.objective
-    if objective.is_penalised or not converged or hessian_cost(objective) == np.inf:
+    if objective.alpha or not converged or hessian_cost(objective) == np.inf:
         return []
     names, columns = objective.terms.named(diverging(optimum))
     if not names:

@@ -21,6 +21,7 @@ class Terms:
     `precisions` are the relative rounding errors of the types that the numbers came in.
     `standardize` says whether the penalty applies in working units or in the user's.
     `mean_exposure` is the unit in which the rows' exposures are weighed, so that `total` still counts rows.
+    `smoothing` is above zero for the hinges of splines. It is their own penalty, in the place of alpha.
     """
 
     names: tuple[str, ...]
@@ -35,6 +36,7 @@ class Terms:
     intercept: bool
     standardize: bool
     mean_exposure: float = 1.0
+    smoothing: Floats | None = None
 
     @property
     def size(self) -> int:
@@ -67,7 +69,12 @@ class Terms:
     def penalty_roots(self) -> Floats:
         """The penalty is alpha times the sum of (root * parameter)^2. The intercept is not penalised."""
         roots = np.ones(len(self.names)) if self.standardize else 1 / self.scales
-        return np.where(self.active, np.append(0.0, roots), 0.0)
+        return np.where(self.active & (self.smoothing_penalties == 0), np.append(0.0, roots), 0.0)
+
+    @cached_property
+    def smoothing_penalties(self) -> Floats:
+        """`smoothing` for each parameter."""
+        return np.zeros(self.size) if self.smoothing is None else np.append(0.0, self.smoothing)
 
     def in_user_units(self) -> "Terms":
         return replace(self, centres=np.zeros(len(self.names)), scales=np.ones(len(self.names)))

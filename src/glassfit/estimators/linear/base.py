@@ -5,15 +5,17 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
+from sklearn.base import is_regressor
 
 from glassfit.engines.linear.fit import fit_linear
 from glassfit.engines.linear.problem import LinearSettings
-from glassfit.engines.linear.rows import NO_GROUPS, LinearBlock, LinearRows, LocalRows
+from glassfit.engines.linear.rows import LinearRows
 from glassfit.engines.linear.statistics import FitStatistics
-from glassfit.engines.linear.terms import Terms
 from glassfit.estimators.base import Estimator
 from glassfit.estimators.families import LINEAR
+from glassfit.estimators.linear.design import Design, moments_of
 from glassfit.estimators.linear.model import LinearModel
+from glassfit.estimators.linear.splines import SPLINES, asks_for_splines, bend, columns_to_bend, curve_spreads
 from glassfit.estimators.objective import check_domain
 from glassfit.estimators.parameters import (
     AUTO,
@@ -25,15 +27,15 @@ from glassfit.estimators.parameters import (
     instance_of,
     whole,
 )
+from glassfit.estimators.task import REGRESSION
 from glassfit.estimators.training import Training
 from glassfit.losses.base import Loss
-from glassfit.runtime.arrays import Floats, Matrix
+from glassfit.runtime.arrays import Floats, Ints
 from glassfit.runtime.errors import FitWarning, InputError, warn
 from glassfit.runtime.storable import require
 from glassfit.runtime.threads import thread_count
-from glassfit.tables.expansion import FIRST_LEVEL_SLOT, NO_TERM, Expansion, plan_expansion, reference_codes
-from glassfit.tables.metadata import RowMetadata
-from glassfit.tables.moments import Moments, measure
+from glassfit.tables.expansion import FIRST_LEVEL_SLOT, Expansion, plan_expansion, reference_codes
+from glassfit.tables.moments import Moments
 from glassfit.tables.schema import Schema
 from glassfit.trace.record import Choice, Trace
 
@@ -42,47 +44,6 @@ if TYPE_CHECKING:
 
 # The most indicator terms. The Gram matrix grows with their square; L-BFGS never forms it, so allows more.
 _GRAM_INDICATORS, _SPARSE_INDICATORS = 1000, 20_000
-
-
-def moments_of(training: Training) -> Moments:
-    metadata = training.metadata
-    return measure(training.schema, training.values, metadata.weight, training.n_threads, metadata.exposure)
-
-
-def block_of(
-    expansion: Expansion, values: Matrix, metadata: RowMetadata, mean_exposure: float, first_row: int = 0
-) -> LinearBlock:
-    """Training rows as the engine takes them."""
-    codes = np.maximum(expansion.codes(values), NO_TERM)
-    block = LinearBlock(expansion.numbers(values), codes, metadata.target, metadata.weights, first_row)
-    if metadata.exposure is None:
-        return block
-    shares = metadata.exposure / mean_exposure
-    return block._replace(
-        target=block.target / metadata.exposure, weight=block.weight * shares, exposure=shares
-    )
-
-
-def terms_of(
-    schema: Schema, expansion: Expansion, moments: Moments, intercept: bool, standardize: bool
-) -> Terms:
-    sources = [schema.columns[at] for at in expansion.sources]
-    precisions = np.array([column.precision for column in sources], np.float64)
-    precisions[expansion.n_numbers :] = 0.0
-    return Terms(
-        expansion.names,
-        tuple(column.name for column in sources),
-        expansion.n_numbers,
-        expansion.means,
-        expansion.spreads,
-        expansion.means * intercept,
-        expansion.scales,
-        precisions,
-        moments.rows.total,
-        intercept,
-        standardize,
-        moments.mean_exposure,
-    )
 
 
 def settings_of(
@@ -110,7 +71,7 @@ def _pooling(schema: Schema, expansion: Expansion) -> Iterator[Choice]:
 
 
 class LinearEstimator(Estimator):
-    """A fit is `_expansion` and then `_solve`. A cluster calls the same two, so neither reads rows itself."""
+    """A fit is `_design` and then `_solve`. A cluster calls the same two, so neither reads rows itself."""
 
     _family = LINEAR
     _rules: ClassVar[dict[str, Rule]] = {
@@ -118,6 +79,7 @@ class LinearEstimator(Estimator):
         "fit_intercept": BOOLEAN,
         "max_categories": whole(1),
         "reference_levels": instance_of("a dict of levels by column", dict) | NONE,
+        "splines": SPLINES,
         "learning_rate": POSITIVE | AUTO,
         "batch_size": whole(1) | NONE,
         "max_iter": whole(1) | NONE,
@@ -146,22 +108,35 @@ class LinearEstimator(Estimator):
         return self._fit(X, y, sample_weight, groups=groups)
 
     def _train(self, training: Training, *extra: Any) -> tuple[LinearModel, Trace]:
-        groups = training.metadata.group
-        if groups is not None and self._penalty():
-            warn(FitWarning, ["groups has no effect unless alpha='auto', or there is no penalty."])
-            groups = None
-        if groups is not None and not groups.any():
-            if self._penalty() is None:
-                raise InputError("groups has only one group, so none can be held out to choose alpha.")
-            warn(FitWarning, ["groups has only one group, so the standard errors are not clustered."])
-            groups = None
+        loss, choices = self._make_loss(training)
         if training.task.is_regression:
-            check_domain(self._make_loss(training)[0], training.target, training.rows)
-        moments = moments_of(training)
-        expansion = self._expansion(training.schema, moments)
-        block = block_of(expansion, training.values, training.metadata, moments.mean_exposure)
-        rows = LocalRows(block._replace(groups=NO_GROUPS if groups is None else groups), training.n_threads)
-        return self._solve(rows, training, expansion, moments, groups is not None)
+            check_domain(loss, training.target, training.rows)
+        columns = columns_to_bend(self.splines, training.schema, loss)
+        groups = self._useful_groups(training.metadata.group, bool(columns))
+        training = replace(training, metadata=replace(training.metadata, group=groups))
+        design = self._design(training.schema, moments_of(training))
+        settings = settings_of(self._parameters(), self._penalty(), training.seed, groups is not None)
+        if columns:
+            design, settings, bends = bend(design, training, columns, loss, settings)
+            choices += bends
+        return self._solve(design.rows_of(training), design, loss, settings, choices)
+
+    def _useful_groups(self, groups: Ints | None, bends: bool) -> Ints | None:
+        if groups is not None and self._penalty() and not bends:
+            warn(FitWarning, ["groups has no effect unless alpha='auto', or there is no penalty."])
+            return None
+        if groups is not None and not groups.any():
+            if self._penalty() is None or bends:
+                what = "alpha" if self._penalty() is None else "the splines"
+                raise InputError(f"groups has only one group, so none can be held out to choose {what}.")
+            warn(FitWarning, ["groups has only one group, so the standard errors are not clustered."])
+            return None
+        return groups
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        if self.solver == "gd" and asks_for_splines(self.splines):
+            raise InputError("solver='gd' cannot fit splines. Leave one of the two out.")
 
     def _make_loss(self, training: Training) -> tuple[Loss, tuple[Choice, ...]]:
         return training.task.loss, ()
@@ -172,11 +147,11 @@ class LinearEstimator(Estimator):
         loss: Loss = self.trace_.details.get("loss", self._task.loss)
         return loss
 
-    def _expansion(self, schema: Schema, moments: Moments) -> Expansion:
+    def _design(self, schema: Schema, moments: Moments) -> Design:
         """Without a penalty each category needs a reference level; with one, all levels shrink alike."""
         penalised = self._penalty() != 0
         sparse = penalised and self.solver in ("auto", "lbfgs")
-        return plan_expansion(
+        expansion = plan_expansion(
             schema,
             moments,
             max_levels=self.max_categories,
@@ -185,32 +160,29 @@ class LinearEstimator(Estimator):
             intercept=self.fit_intercept,
             references=reference_codes(schema, self.reference_levels),
         )
+        return Design(schema, expansion, moments, bool(self.fit_intercept), bool(self.standardize))
 
     def _solve(
         self,
         rows: LinearRows,
-        training: Training,
-        expansion: Expansion,
-        moments: Moments,
-        grouped: bool = False,
+        design: Design,
+        loss: Loss,
+        settings: LinearSettings,
+        choices: tuple[Choice, ...] = (),
     ) -> tuple[LinearModel, Trace]:
-        """Of `training` this reads only the schema, the classes and the seed."""
-        intercept = bool(self.fit_intercept)
-        terms = terms_of(training.schema, expansion, moments, intercept, bool(self.standardize))
-        settings = settings_of(self._parameters(), self._penalty(), training.seed, grouped)
-        loss, choices = self._make_loss(training)
-        solution, trace = fit_linear(rows, terms, loss, settings)
-        if loss.name != training.task.loss.name:
-            trace = replace(trace, details=trace.details | {"loss": loss})
+        solution, trace = fit_linear(rows, design.terms, loss, settings)
         coefficients, alpha, inference, withheld, statistics = solution
         if inference is not None and getattr(self, "class_weight", None) is not None:
             inference, withheld = None, "class weights are not counts of rows"
             statistics = FitStatistics(statistics.deviance, statistics.null_deviance)
         coef, intercepts = coefficients[:, 1:].T.copy(), coefficients[:, 0].copy()
-        trace = replace(trace, choices=(*choices, *_pooling(training.schema, expansion), *trace.choices))
-        return LinearModel(
-            expansion, coef, intercepts, intercept, alpha, inference, withheld, statistics
-        ), trace
+        fitted = design.expansion, coef, intercepts, design.intercept, alpha
+        model = LinearModel(
+            *fitted, inference, withheld, statistics, design.smoothing, curve_spreads(rows, design, coef)
+        )
+        details = {"loss": loss} if is_regressor(self) and loss.name != REGRESSION.loss.name else {}
+        choices = (*choices, *_pooling(design.schema, design.expansion), *trace.choices)
+        return model, replace(trace, choices=choices, details=trace.details | details)
 
     def _unused_parameters(self) -> dict[str, str]:
         unused: dict[str, str] = {}

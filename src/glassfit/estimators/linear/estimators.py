@@ -1,6 +1,7 @@
 """Least squares, generalised linear models, and logistic and softmax regression."""
 
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from sklearn.metrics import r2_score
@@ -48,6 +49,8 @@ class LinearRegressor(LinearEstimator, Regressor):
         max_categories: The most levels of one column that get their own term; the rest share one.
         reference_levels: For category columns, by name or position, the level that gets no term and against
             which the others are measured. By default it is the commonest, or under a penalty none.
+        splines: Numbers whose effect may bend, where held-out rows support it: a list of columns, True for
+            all, or "auto" for all under a log link and else none.
         learning_rate: The rate of gradient descent; "auto" takes it from the curvature of the loss.
         batch_size: The most rows in one update of gradient descent; `None` is all.
         max_iter: The most steps of Newton or L-BFGS, or epochs of gradient descent, where `None` allows about
@@ -98,6 +101,7 @@ class LinearRegressor(LinearEstimator, Regressor):
         categorical_features: Any = None,
         max_categories: int = 500,
         reference_levels: dict[Any, Any] | None = None,
+        splines: bool | str | Sequence[Any] = False,
         learning_rate: float | str = "auto",
         batch_size: int | None = None,
         max_iter: int | None = None,
@@ -220,6 +224,8 @@ class LinearClassifier(LinearEstimator, Classifier):
         max_categories: The most levels of one column that get their own term; the rest share one.
         reference_levels: For category columns, by name or position, the level that gets no term and against
             which the others are measured. By default it is the commonest, or under a penalty none.
+        splines: Numbers whose effect may bend, where held-out rows support it: a list of columns, True for
+            all, or "auto" for all under a log link and else none.
         learning_rate: The rate of gradient descent; "auto" takes it from the curvature of the loss.
         batch_size: The most rows in one update of gradient descent; `None` is all.
         max_iter: The most steps of Newton or L-BFGS, or epochs of gradient descent.
@@ -270,6 +276,7 @@ class LinearClassifier(LinearEstimator, Classifier):
         categorical_features: Any = None,
         max_categories: int = 500,
         reference_levels: dict[Any, Any] | None = None,
+        splines: bool | str | Sequence[Any] = False,
         learning_rate: float | str = "auto",
         batch_size: int | None = None,
         max_iter: int | None = None,

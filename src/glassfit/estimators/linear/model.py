@@ -21,7 +21,8 @@ _BLOCK_CELLS = 2**18
 class LinearModel:
     """`coef` is (term, output) and `intercept` has one entry an output, both in the user's units.
 
-    Where `inference` is `None`, `withheld` gives the reason.
+    Where `inference` is `None`, `withheld` gives the reason. With splines, `smoothing` is each term's own
+    penalty, and `curve_spreads` the standard deviation of what each column's numbers add to each output.
     """
 
     expansion: Expansion
@@ -32,11 +33,16 @@ class LinearModel:
     inference: Inference | None
     withheld: str
     statistics: FitStatistics = field(default_factory=FitStatistics)
+    smoothing: Floats | None = None
+    curve_spreads: Floats | None = None
 
     def __post_init__(self) -> None:
         shape = (self.expansion.n_terms, self.intercept.size)
         require(self.intercept.ndim == 1 and self.coef.shape == shape, "each term has its coefficients")
         require(np.isfinite(self.coef).all() and np.isfinite(self.intercept).all(), "coefficients are finite")
+        require(self.smoothing is None or self.smoothing.shape == shape[:1], "each term has its smoothing")
+        by_column = None if self.expansion.splines is None else (self.expansion.n_columns, shape[1])
+        require(getattr(self.curve_spreads, "shape", None) == by_column, "each curve has its spread")
         if self.inference is not None:
             require(self.inference.errors.shape == (shape[1], 1 + shape[0]), "each term has its errors")
 
@@ -70,7 +76,10 @@ class LinearModel:
         numbers, indicators = slice(expansion.n_numbers), slice(expansion.n_numbers, None)
         out = np.zeros(values.shape, order="F")
         deviations = expansion.numbers(values) - expansion.means[numbers]
-        out[:, expansion.sources[numbers]] = deviations * coef[numbers]
+        plain, parts = len(set(expansion.sources[numbers].tolist())), deviations * coef[numbers]
+        out[:, expansion.sources[:plain]] = parts[:, :plain]
+        for hinge in range(plain, expansion.n_numbers):
+            out[:, expansion.sources[hinge]] += parts[:, hinge]
         at_means = (expansion.means * coef)[indicators]
         central = np.bincount(expansion.sources[indicators], at_means, expansion.n_columns)
         out[:, expansion.coded] += self._effects[expansion.slots(values), output] - central[expansion.coded]
@@ -80,6 +89,9 @@ class LinearModel:
         """Each column's share of the summed standard deviations of `contributions` on the training rows."""
         expansion, n = self.expansion, self.expansion.n_numbers
         coef = self.coef * np.append(expansion.spreads[:n], np.ones(expansion.n_terms - n))[:, None]
+        if self.curve_spreads is not None:  # a curve's terms move together, so one stands for them all
+            columns, firsts = np.unique(expansion.sources[:n], return_index=True)
+            coef[:n], coef[firsts] = 0.0, self.curve_spreads[columns]
         coef /= np.abs(coef).max(initial=0.0) or 1.0  # so that squares cannot overflow
         # A column's indicators exclude each other, and its number is at the mean where it is missing.
         shares = np.append(np.ones(n), expansion.means[n:])[:, None]

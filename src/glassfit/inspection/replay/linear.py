@@ -16,7 +16,8 @@ from glassfit.engines.linear.objective import Objective
 from glassfit.engines.linear.rows import LinearBlock, LocalRows
 from glassfit.engines.linear.solvers.descent import Batches, on_batch
 from glassfit.engines.linear.terms import Terms
-from glassfit.estimators.linear.base import LinearEstimator, block_of, moments_of, settings_of, terms_of
+from glassfit.estimators.linear.base import LinearEstimator, settings_of
+from glassfit.estimators.linear.design import Design, moments_of
 from glassfit.estimators.parameters import NON_NEGATIVE
 from glassfit.estimators.training import Training
 from glassfit.runtime.arrays import Floats, Ints
@@ -86,10 +87,10 @@ def _solve_again(
     model: LinearEstimator, training: Training, wanted: set[int]
 ) -> tuple[LocalRows, Terms, dict[int, Floats]]:
     """The solver's rows, its scaling of the terms, and its parameters at the wanted steps."""
-    moments, expansion = moments_of(training), model.model_.expansion
-    block = block_of(expansion, training.values, training.metadata, moments.mean_exposure)
-    rows = LocalRows(block, training.n_threads).packed()
-    given, states, units = model.trace_.settings, {}, []
+    given, fitted, states, units = model.trace_.settings, model.model_, {}, []
+    scaling = given["fit_intercept"], given["standardize"], fitted.smoothing
+    design = Design(training.schema, fitted.expansion, moments_of(training), *scaling)
+    rows = design.rows_of(training).packed()
 
     def watch(step: int, terms: Terms, parameters: Floats) -> None:
         if step in wanted:
@@ -98,10 +99,9 @@ def _solve_again(
         if len(states) == len(wanted):
             raise _StopSolver
 
-    terms = terms_of(training.schema, expansion, moments, given["fit_intercept"], given["standardize"])
     settings = replace(settings_of(given, model.alpha_, training.seed), watch=watch)
     with contextlib.suppress(_StopSolver):
-        fit_linear(rows, terms, model._loss, settings)
+        fit_linear(rows, design.terms, model._loss, settings)
         raise InputError(
             f"Rounding differs from where the model was fitted: here it ends before step {max(wanted)}."
         )
@@ -139,7 +139,7 @@ def _by_step(
     outputs = []
     for output in range(len(parameters)):
         columns = {"loss": pl.lit(point.loss)}
-        if objective.alpha:
+        if objective.is_penalised:
             columns["objective"] = pl.lit(point.value)
         for (slopes, intercept), values in quantities.items():
             entries = [None if np.isnan(value) else value for value in values[output, order].tolist()]

@@ -1,0 +1,67 @@
+"""The design: how a table's rows become the terms and blocks that the linear engine takes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from glassfit.engines.linear.rows import NO_GROUPS, LinearBlock, LocalRows
+from glassfit.engines.linear.terms import Terms
+from glassfit.estimators.training import Training
+from glassfit.runtime.arrays import Floats, Matrix
+from glassfit.tables.expansion import NO_TERM, Expansion
+from glassfit.tables.metadata import RowMetadata
+from glassfit.tables.moments import Moments, measure
+from glassfit.tables.schema import Schema
+
+
+def moments_of(training: Training) -> Moments:
+    metadata = training.metadata
+    return measure(training.schema, training.values, metadata.weight, training.n_threads, metadata.exposure)
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """`moments` are those of all the training rows. `smoothing` is as in `Terms`."""
+
+    schema: Schema
+    expansion: Expansion
+    moments: Moments
+    intercept: bool = True
+    standardize: bool = True
+    smoothing: Floats | None = None
+
+    @property
+    def terms(self) -> Terms:
+        expansion = self.expansion
+        sources = [self.schema.columns[at] for at in expansion.sources]
+        precisions = np.array([column.precision for column in sources], np.float64)
+        precisions[expansion.n_numbers :] = 0.0
+        return Terms(
+            expansion.names,
+            tuple(column.name for column in sources),
+            expansion.n_numbers,
+            expansion.means,
+            expansion.spreads,
+            expansion.means * self.intercept,
+            expansion.scales,
+            precisions,
+            self.moments.rows.total,
+            self.intercept,
+            self.standardize,
+            self.moments.mean_exposure,
+            self.smoothing,
+        )
+
+    def block_of(self, values: Matrix, metadata: RowMetadata, first_row: int = 0) -> LinearBlock:
+        numbers, codes = self.expansion.numbers(values), np.maximum(self.expansion.codes(values), NO_TERM)
+        groups = NO_GROUPS if metadata.group is None else metadata.group
+        block = LinearBlock(numbers, codes, metadata.target, metadata.weights, first_row, groups)
+        if metadata.exposure is None:
+            return block
+        shares = metadata.exposure / self.moments.mean_exposure
+        return block._replace(
+            target=block.target / metadata.exposure, weight=block.weight * shares, exposure=shares
+        )
+
+    def rows_of(self, training: Training) -> LocalRows:
+        return LocalRows(self.block_of(training.values, training.metadata), training.n_threads)
