@@ -20,9 +20,10 @@ from glassfit.estimators.linear.splines import asks_for_splines, columns_to_bend
 from glassfit.estimators.objective import check_domain
 from glassfit.estimators.training import Training
 from glassfit.losses.base import Loss
+from glassfit.losses.regression import REGRESSION_LOSSES
 from glassfit.runtime.arrays import Flags
 from glassfit.runtime.blas import one_blas_thread
-from glassfit.runtime.errors import InputError
+from glassfit.runtime.errors import InputError, listing
 from glassfit.tables.moments import Moments, measure
 from glassfit.tables.schema import Schema
 from glassfit.trace.record import Trace
@@ -64,6 +65,10 @@ def fit_linear(
 
 
 def refuse_on_cluster(estimator: LinearEstimator) -> None:
+    loss = REGRESSION_LOSSES.get(getattr(estimator, "_loss_name", ""))
+    if loss and not loss._fits_from_sums:
+        names = listing([name for name, kind in REGRESSION_LOSSES.items() if kind._fits_from_sums])
+        raise InputError(f"loss={loss.name!r} is not available on a cluster, which has {names}.")
     if asks_for_splines(estimator.splines):
         raise InputError("splines is not available on a cluster. Leave it out, or fit in one process.")
 

@@ -14,7 +14,7 @@ Holdout = Literal["validation_rows", "groups", "X_val"]
 
 _EXACT_KERNEL_ROWS = 2_000
 
-LINEAR_LOSSES = ("squared_error", "poisson", "gamma", "tweedie")
+LINEAR_LOSSES = ("squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie")
 
 
 @dataclass(frozen=True)

@@ -46,6 +46,16 @@ def unused_loss_parameters(parameters: Mapping[str, Any]) -> dict[str, str]:
     return {name: f"unless loss={kind.name!r}" for kind in others for name in kind._parameter_names}
 
 
+def default_score(y: Any, predicted: Floats, weight: Any, quantiles: tuple[float, ...]) -> float:
+    """R squared; for a list of quantiles, the mean share of a constant's pinball loss that each saves."""
+    from sklearn.metrics import d2_pinball_score, r2_score
+
+    if not quantiles:
+        return float(r2_score(y, predicted, sample_weight=weight))
+    columns = zip(quantiles, predicted.T, strict=True)
+    return float(np.mean([d2_pinball_score(y, own, sample_weight=weight, alpha=q) for q, own in columns]))
+
+
 def check_domain(loss: Loss, target: Floats, rows: Ints | None) -> None:
     what = f"The {loss.name} loss needs a target that is {loss.domain}, but it is not"
     refuse_rows(~np.asarray(loss.accepts(target), bool), what, rows, target)

@@ -15,7 +15,8 @@ from glassfit.engines.linear.objective import Objective
 from glassfit.engines.linear.rows import LocalRows
 from glassfit.engines.linear.solvers.extended import residual_sums
 from glassfit.engines.reduction import add
-from glassfit.estimators.linear.base import block_of, moments_of, terms_of
+from glassfit.estimators.linear.base import settings_of
+from glassfit.estimators.linear.design import Design, moments_of
 from glassfit.estimators.task import Task
 from glassfit.tables.expansion import learn_expansion
 from glassfit.tables.frames import open_frame
@@ -38,9 +39,9 @@ def case(request):
     schema, values, _ = learn_schema(open_frame(table))
     weight = rng.uniform(0.5, 2, 75)
     expansion = learn_expansion(schema, values, weight)
-    block = block_of(expansion, values, RowMetadata(rng.normal(size=75), weight), 1.0).packed()
-    terms = terms_of(schema, expansion, measure(schema, values, weight), True, True)
-    return block, terms, np.c_[np.ones(75), expansion.dense(values, standardize=True)]
+    design = Design(schema, expansion, measure(schema, values, weight))
+    block = design.block_of(values, RowMetadata(rng.normal(size=75), weight)).packed()
+    return block, design.terms, np.c_[np.ones(75), expansion.dense(values, standardize=True)]
 
 
 @pytest.mark.parametrize("n_outputs", [1, 3, 6])
@@ -123,10 +124,7 @@ def test_any_partition_of_the_rows_gives_the_same_model(model):
     y = np.digitize(y + np.random.default_rng(0).normal(0, 2, len(y)), [2, 5])
     expected = model.fit(table, y).model_
     training = model._training_again(table, y)
-    block = block_of(expected.expansion, training.values, training.metadata, 1.0)
+    design = Design(training.schema, expected.expansion, moments_of(training))
+    block, settings = design.rows_of(training).whole, settings_of(model.get_params(), model._penalty(), 0)
     rows = Partitions([LocalRows(block.take(slice(a, b))) for a, b in ((0, 3), (3, 3), (3, 100), (100, 240))])
-    assert_allclose(
-        model._solve(rows, training, expected.expansion, moments_of(training))[0].coef,
-        expected.coef,
-        rtol=1e-8,
-    )
+    assert_allclose(model._solve(rows, design, model._loss, settings)[0].coef, expected.coef, rtol=1e-8)

@@ -66,7 +66,7 @@ def _show_step(result: dict[str, Any], rows: pl.DataFrame) -> None:
 
 
 def _show_parameters(output: dict[str, Any], names: list[str]) -> None:
-    of_class = f" of class {output['class']}" if "class" in output else ""
+    of_class = "".join(f" of {key} {output[key]}" for key in ("class", "quantile") if key in output)
     console.say(f"\nParameters{of_class}, in {output['units']} units")
     columns = [[output[intercept], *output[slopes]] for slopes, intercept in _PARAMETERS.values()]
     _show_head(["term", *_PARAMETERS], list(zip(["intercept", *names], *columns, strict=True)))

@@ -15,6 +15,7 @@ from glassfit.engines.linear.smoothing import MOST_PARAMETERS, choose_penalties
 from glassfit.engines.linear.solvers.descent import descend
 from glassfit.engines.linear.solvers.exact import solve_exactly
 from glassfit.engines.linear.solvers.factors import Factors, factorise, gram_of
+from glassfit.engines.linear.solvers.interior import solve_by_interior_point
 from glassfit.engines.linear.solvers.iterative import solve_iteratively
 from glassfit.engines.linear.statistics import FitStatistics, measure_fit
 from glassfit.engines.linear.terms import Terms
@@ -49,7 +50,7 @@ class _SolverResult(NamedTuple):
 def fit_linear(
     rows: LinearRows, terms: Terms, loss: Loss, settings: LinearSettings
 ) -> tuple[LinearSolution, Trace]:
-    """`loss` is squared error, a log loss or half a deviance."""
+    """`loss` is any that is built in. One with a kink needs `LocalRows`."""
     with one_blas_thread():
         problem = make_problem(rows if isinstance(loss, SquaredError) else rows.packed(), terms, loss)
         is_direct = problem.is_least_squares and terms.smoothing is None
@@ -108,7 +109,10 @@ def _solve_iteratively(problem: LinearProblem, settings: LinearSettings) -> _Sol
     elif not objective.is_penalised:
         factors = factorise(objective.rows, terms, _gram_unless_wide(problem), 0.0)
         objective = replace(objective, basis=factors.basis)
-    run = solve_iteratively(problem, objective, settings, factors)
+    if problem.is_kinked:
+        run = solve_by_interior_point(problem, objective, settings)
+    else:
+        run = solve_iteratively(problem, objective, settings, factors)
     assert run.optimum is not None
     if problem.loss.link in _CHECKS:
         run.findings += _CHECKS[problem.loss.link](run.optimum, run.stop_reason == "converged")
@@ -119,6 +123,8 @@ def _why_withheld(problem: LinearProblem, solved: _SolverResult, run: SolverRun)
     """The end of the sentence "Standard errors are withheld because ...", or nothing."""
     if solved.alpha or solved.factors is None:
         return "the penalty biases the coefficients"
+    if problem.is_kinked:
+        return "the loss is not a likelihood"
     if any(finding.code == "separable-classes" for finding in run.findings):
         return "the classes are separable"
     if run.stop_reason not in ("solved", "converged") or run.details.get("gap_to_exact", 0) > 1e-6:

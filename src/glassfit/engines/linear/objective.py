@@ -12,6 +12,7 @@ import numpy as np
 
 from glassfit.engines.linear import products
 from glassfit.engines.linear.deviance import deviance_pass
+from glassfit.engines.linear.kinks import BoundedSlope
 from glassfit.engines.linear.logistic import logistic_gradient
 from glassfit.engines.linear.rows import LinearBlock, LinearRows, block_weight
 from glassfit.engines.linear.terms import Terms
@@ -44,6 +45,9 @@ def derivatives_at(block: LinearBlock, loss: Loss, raw: Floats) -> tuple[float, 
         out = np.empty((3, len(block.target)))
         deviance_pass(read_only(block.target), raw[0], loss.power, out)
         return max(float(out[0] @ block.weight), 0.0), out[1:2], out[2:]
+    if isinstance(loss, BoundedSlope):
+        values, gradients, hessians = loss._parts(block.target, raw)
+        return float(values.sum(axis=0) @ block.weight), gradients, hessians
     out = np.empty((*raw.shape, 2))
     total = loss._evaluate(block.target, raw, block.weight, out, 0, len(block.target))
     return total, out[..., 0], out[..., 1]
@@ -75,6 +79,10 @@ def _block_pair_grams(
         [curvatures] = gradients**2 * block.unit_weight if of_gradients else hessians
         return products.raw_gram(block, terms, curvatures * block.weight)[None]
     first, second = np.tril_indices(loss.n_outputs)
+    if loss.link != "softmax":  # quantiles do not depend on each other
+        grams = np.zeros((len(first), terms.size, terms.size))
+        grams[first == second] = [products.raw_gram(block, terms, own * block.weight) for own in hessians]
+        return grams
     probabilities = gradients + (block.target == np.arange(loss.n_outputs)[:, None])
     # Between two classes the hessian is minus the product of their probabilities.
     factors, sign = (gradients, 1.0) if of_gradients else (probabilities, -1.0)
@@ -152,7 +160,7 @@ class Objective:
         direction = direction * self.terms.active
         if self.basis is not None:
             direction = direction @ self.basis @ self.basis.T
-        return direction - direction.mean(axis=0) if len(direction) > 1 else direction
+        return direction - direction.mean(axis=0) if self.loss.link == "softmax" else direction
 
     def diagonal(self, parameters: Floats) -> Floats:
         diagonal: Floats = self.rows.total(_block_diagonal, self.terms, self.loss, parameters)

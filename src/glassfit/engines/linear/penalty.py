@@ -26,6 +26,7 @@ FOLDS = 5
 _LEAVE_ONE_OUT_CELLS = 10**7
 _ENOUGH_HELD_OUT = 3000
 _MOST_SEARCH_ROWS = 100_000  # the best alpha, a prior, hardly depends on the number of rows
+_SEARCH_ROUNDING = 1.0  # of a kink, so that each fit can start from its neighbour's
 _STRIDE = 4.0
 _LOWEST, _HIGHEST = -7, 10  # powers of the stride
 
@@ -168,7 +169,8 @@ class _PenaltyFold:
         self, objective: Objective, kept: LinearRows, held: LinearRows, problem: LinearProblem
     ) -> None:
         self.weight = held.total(block_weight)
-        self._kept, self._held = objective.on(kept), replace(objective, rows=held, total=1.0)
+        self._kept = replace(objective, loss=problem.rounded(_SEARCH_ROUNDING).loss).on(kept)
+        self._held = replace(objective, rows=held, total=1.0)
         self._start, self._problem = problem.constant_fit(), problem
         self._fits: dict[int, tuple[Floats, Inverse | None]] = {}
 
@@ -193,7 +195,7 @@ def _folds(problem: LinearProblem, objective: Objective, seed: int) -> list[_Pen
         if 0 < held.n_rows < rows.n_rows:
             kept = rows.where(is_held_out, key, fold, common, False)
             folds.append(_PenaltyFold(objective, kept, held, problem))
-            held_out += held.n_rows * problem.has_classes  # rare, large amounts need every fold
+            held_out += held.n_rows * (problem.loss.link != "log")  # rare, large amounts need every fold
         if held_out >= _ENOUGH_HELD_OUT or (len(folds) >= 2 and held_out >= _ENOUGH_HELD_OUT / 4):
             break
     return folds

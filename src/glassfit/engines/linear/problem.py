@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from glassfit.engines.linear.kinks import BoundedSlope
 from glassfit.engines.linear.objective import Optimum, derivatives_at
-from glassfit.engines.linear.rows import LinearBlock, LinearRows
+from glassfit.engines.linear.rows import LinearBlock, LinearRows, LocalRows
 from glassfit.engines.linear.terms import Terms
 from glassfit.losses.base import Loss
-from glassfit.losses.regression import LogMeanLoss, SquaredError
+from glassfit.losses.regression import KinkedLoss, LogMeanLoss, SquaredError, weighted_mean, weighted_quantile
 from glassfit.runtime.arrays import Floats
 from glassfit.trace.finding import Finding
 from glassfit.trace.record import Choice
@@ -63,6 +64,16 @@ class LinearProblem(NamedTuple):
     @property
     def is_least_squares(self) -> bool:
         return isinstance(self.loss, SquaredError)
+
+    @property
+    def is_kinked(self) -> bool:
+        return isinstance(self.loss, KinkedLoss)
+
+    def rounded(self, share: float) -> "LinearProblem":
+        """With any kink rounded over that share of the target's scale, so that Newton's method applies."""
+        if not self.is_kinked:
+            return self
+        return self._replace(loss=BoundedSlope.of(self.loss).rounded(share * self.target.scale))
 
     @property
     def has_classes(self) -> bool:
@@ -132,6 +143,17 @@ def _summarise_numbers(rows: LinearRows, terms: Terms, loss: Loss) -> TargetSumm
     return TargetSummary(constant, constant_loss, 1.0, np.empty(0), slope, (spread / mean) ** 2 * slope)
 
 
+def _summarise_by_ranks(rows: LinearRows, loss: Loss) -> TargetSummary:
+    """The scale is the typical distance from the median, which no outlier can change."""
+    assert isinstance(rows, LocalRows)
+    y, weight = rows.whole.target, rows.whole.weight if np.ptp(rows.whole.weight) else None
+    constant, misses = loss.best_constant(y, weight), np.abs(y - weighted_quantile(y, weight, 0.5))
+    scale = weighted_quantile(misses, weight, 0.5) or weighted_mean(misses, weight) or abs(y[0]) or 1.0
+    curvature, raw = 1 / BoundedSlope.of(loss).rounded(2 * scale).softness, np.tile(constant, (len(y), 1))
+    constant_loss = loss.mean(y, raw if loss.n_outputs > 1 else raw[:, 0], weight)
+    return TargetSummary(constant, constant_loss, scale, np.empty(0), scale * curvature, curvature)
+
+
 def _summarise_classes(rows: LinearRows, loss: Loss) -> TargetSummary:
     totals = rows.total(block_class_totals, max(2, loss.n_outputs))
     logs = np.log(totals / totals.sum())
@@ -140,6 +162,8 @@ def _summarise_classes(rows: LinearRows, loss: Loss) -> TargetSummary:
 
 
 def make_problem(rows: LinearRows, terms: Terms, loss: Loss) -> LinearProblem:
+    if isinstance(loss, KinkedLoss):
+        return LinearProblem(rows, terms, loss, _summarise_by_ranks(rows, loss))
     classifies = loss.link in ("logit", "softmax")
     target = _summarise_classes(rows, loss) if classifies else _summarise_numbers(rows, terms, loss)
     return LinearProblem(rows, terms, loss, target)

@@ -207,7 +207,7 @@ class LinearEstimator(Estimator):
     def predict_raw(self, X: Any) -> Floats:
         values = self._encode(X)
         raw = self.model_.predict(values, thread_count(self.n_jobs))
-        return raw[:, 0] if self.model_.n_outputs == 1 else raw
+        return raw[:, 0] if self.model_.n_outputs == 1 and not self._quantiles else raw
 
     def summary(self, level: float = 0.95, *, robust: bool = False) -> "pl.DataFrame":
         """The coefficients and their uncertainty.
@@ -220,13 +220,19 @@ class LinearEstimator(Estimator):
         Returns:
             A Polars frame with a row a term: `term`, `column`, `coef`, `standardized_coef`, `std_error`,
             `robust_std_error`, `lower`, `upper`, `p_value`, `vif` and `note`, after `class` for three classes
-            or more. What would be invalid is null, and `note` says why. A log link adds `rate_ratio`, and two
-            classes add `odds_ratio`, each with its `_lower` and `_upper`.
+            or more, or `quantile` for a list of them. What would be invalid is null, and `note` says why. A
+            log link adds `rate_ratio`, and two classes add `odds_ratio`, each with its `_lower` and `_upper`.
         """
         from glassfit.estimators.linear.summary import summarise
 
-        labels = self.classes_.tolist() if self.model_.n_outputs > 1 else []
-        return summarise(self.model_, self.schema_.names, labels, self._link, level, robust)
+        return summarise(self.model_, self.schema_.names, self._output_labels, self._link, level, robust)
+
+    @property
+    def _output_labels(self) -> dict[str, list[Any]]:
+        """A column that tells the outputs apart, by its name; none for a single score."""
+        if self._quantiles:
+            return {"quantile": list(self._quantiles)}
+        return {"class": self.classes_.tolist()} if self.model_.n_outputs > 1 else {}
 
     @property
     def term_names_(self) -> list[str]:

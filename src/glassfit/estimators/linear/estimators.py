@@ -4,12 +4,18 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
-from sklearn.metrics import r2_score
+import numpy as np
 
 from glassfit.estimators.base import Classifier, Regressor, totals
 from glassfit.estimators.families import LINEAR_LOSSES
 from glassfit.estimators.linear.base import LinearEstimator
-from glassfit.estimators.objective import LOSS_RULES, make_loss, unused_loss_parameters
+from glassfit.estimators.objective import (
+    LOSS_RULES,
+    default_score,
+    loss_named_by,
+    make_loss,
+    unused_loss_parameters,
+)
 from glassfit.estimators.parameters import AUTO, NON_NEGATIVE, NONE, POSITIVE, Rule, one_of
 from glassfit.estimators.training import Training
 from glassfit.losses.base import Loss
@@ -32,15 +38,20 @@ _INFINITY = Rule("infinity", lambda value: isinstance(value, float) and value ==
 class LinearRegressor(LinearEstimator, Regressor):
     """Minimises the weighted sum of squared errors plus `alpha` times the squared coefficients.
 
-    Another `loss` puts its deviance in the place of the squared errors, and predicts e to the raw score.
+    Another `loss` puts twice its own value in the place of the squared errors. For counts and amounts that is
+    the deviance, and the prediction is e to the raw score.
 
     Args:
         alpha: The ridge penalty; 0 is none, and "auto" chooses by cross-validation.
-        loss: "squared_error", "poisson" for counts, "gamma" for positive amounts, or "tweedie" for amounts
-            that are often zero.
+        loss: "squared_error", "absolute_error", "huber", "quantile", "poisson" for counts, "gamma" for
+            positive amounts, or "tweedie" for amounts that are often zero.
+        quantile: The quantile that the "quantile" loss predicts; the median by default. A rising list gives
+            a column for each, and needs no `loss`.
+        huber_delta: Where the Huber loss turns linear; "auto" is the target's typical distance from its
+            median.
         power: The Tweedie loss's power, from 1 (Poisson) to 2 (gamma).
-        solver: "exact" finds the optimum: directly for least squares, else by Newton's method or L-BFGS.
-            "gd" is gradient descent from zero, for least squares.
+        solver: "exact" finds the optimum: directly for least squares, else by Newton's method, L-BFGS or an
+            interior-point method. "gd" is gradient descent from zero, for least squares.
         fit_intercept: Whether there is an intercept. It is never penalised.
         standardize: Whether the penalty and gradient descent see number columns with a standard deviation of
             1. `coef_` is in the table's units either way.
@@ -62,7 +73,7 @@ class LinearRegressor(LinearEstimator, Regressor):
         random_state: Seeds the order of the batches; `None` draws a seed, which the trace records.
 
     Attributes:
-        coef_: One coefficient a term, in the table's units.
+        coef_: One coefficient a term, in the table's units; for a list of quantiles, (quantile, term).
         intercept_: The raw score where every term is zero.
         feature_importances_: Each column's share of how much the columns move the score.
         term_names_: What each entry of `coef_` multiplies.
@@ -94,6 +105,8 @@ class LinearRegressor(LinearEstimator, Regressor):
         alpha: float | str = 0.0,
         *,
         loss: str = "squared_error",
+        quantile: float | Sequence[float] | None = None,
+        huber_delta: float | str = "auto",
         power: float = 1.5,
         solver: str = "exact",
         fit_intercept: bool = True,
@@ -132,18 +145,21 @@ class LinearRegressor(LinearEstimator, Regressor):
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
-        if self.solver == "gd" and self.loss != SquaredError.name:
-            raise InputError(f"solver='gd' is for squared error, not loss={self.loss!r}. Leave it out.")
+        if self.solver == "gd" and self._loss_name != SquaredError.name:
+            raise InputError(f"solver='gd' is for squared error, not loss={self._loss_name!r}. Leave it out.")
+
+    @property
+    def _loss_name(self) -> str:
+        return str(loss_named_by(self._parameters()))
 
     def _make_loss(self, training: Training) -> tuple[Loss, tuple[Choice, ...]]:
-        return make_loss({"quantile": None} | self._parameters(), training)
+        return make_loss(self._parameters(), training)
 
     def _is_direct(self) -> bool:
-        return bool(self.solver == "exact" and self.loss == SquaredError.name)
+        return bool(self.solver == "exact" and self._loss_name == SquaredError.name)
 
     def _unused_parameters(self) -> dict[str, str]:
-        unused = unused_loss_parameters({"quantile": None} | self._parameters())
-        return super()._unused_parameters() | {name: why for name, why in unused.items() if name == "power"}
+        return super()._unused_parameters() | unused_loss_parameters(self._parameters())
 
     def predict(self, X: Any, *, exposure: Any = None) -> Floats:
         """Predict the target.
@@ -153,7 +169,8 @@ class LinearRegressor(LinearEstimator, Regressor):
             exposure: Each row's exposure. Without it, the prediction is the rate for one unit.
 
         Returns:
-            One prediction a row, in the target's units.
+            One prediction a row, in the target's units. For a list of quantiles, an array of (row, quantile)
+            whose columns never cross.
         """
         return totals(INVERSE_LINKS[self._link](self.predict_raw(X)), X, exposure)
 
@@ -167,10 +184,10 @@ class LinearRegressor(LinearEstimator, Regressor):
             exposure: Each row's exposure, by which its predicted rate is multiplied.
 
         Returns:
-            R squared.
+            R squared. For a list of quantiles, the mean share of a constant's pinball loss that each saves.
         """
         warn_of_misalignment(X, y=y, sample_weight=sample_weight)
-        return float(r2_score(y, self.predict(X, exposure=exposure), sample_weight=sample_weight))
+        return default_score(y, self.predict(X, exposure=exposure), sample_weight, self._quantiles)
 
     def predict_interval(self, X: Any, level: float = 0.95) -> "pl.DataFrame":
         """An interval for each row's target, if the noise is normal with one variance.
@@ -196,13 +213,14 @@ class LinearRegressor(LinearEstimator, Regressor):
 
     @property
     def coef_(self) -> Floats:
-        """One coefficient for each of `term_names_`, in the table's units."""
-        return self.model_.coef[:, 0].take(self.model_.expansion.column_order)
+        """One coefficient for each of `term_names_`, in the table's units; or a row for each quantile."""
+        coef = self.model_.coef[self.model_.expansion.column_order].T.copy()
+        return coef if self._quantiles else np.asarray(coef[0])
 
     @property
-    def intercept_(self) -> float:
-        """The raw score where every term is zero."""
-        return float(self.model_.intercept[0])
+    def intercept_(self) -> Any:
+        """The raw score where every term is zero; for a list of quantiles, an array of them."""
+        return self.model_.intercept.copy() if self._quantiles else float(self.model_.intercept[0])
 
 
 @storable("LinearClassifier")

@@ -79,7 +79,8 @@ def bend(
         return design, settings, straight("no number has enough rows and values to bend")
     trial = _with(design, hinges, training)
     with one_blas_thread():
-        found = choose_penalties(make_problem(trial.rows_of(training).packed(), trial.terms, loss), settings)
+        problem = make_problem(trial.rows_of(training).packed(), trial.terms, loss)
+        found = choose_penalties(problem.rounded(1.0), settings)
     if not found.freedom:
         return design, settings, straight("no bend lowered the loss on held-out folds")
     kept = found.smoothing[design.expansion.n_numbers :][: len(hinges)] > 0

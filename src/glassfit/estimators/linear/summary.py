@@ -54,9 +54,14 @@ def _uncertainty(model: LinearModel, output: int, coef: Floats, level: float, ro
 
 
 def summarise(
-    model: LinearModel, columns: list[str], labels: list[Any], link: str, level: float, robust: bool
+    model: LinearModel,
+    columns: list[str],
+    labels: dict[str, list[Any]],
+    link: str,
+    level: float,
+    robust: bool,
 ) -> pl.DataFrame:
-    """A row a term, in the order of the table's columns; for several classes, that for each of `labels`."""
+    """A row a term, in the order of the table's columns; for several outputs, that for each."""
     require_polars_threads("A summary")
     expansion, frames = model.expansion, []
     order = np.append(0, 1 + expansion.column_order)[int(not model.has_intercept) :]
@@ -74,8 +79,8 @@ def summarise(
             },
             nan_to_null=True,
         )[order]
-        if model.n_outputs > 1:
-            frame = frame.insert_column(0, pl.Series("class", [labels[output]] * len(frame)))
+        for name, own in labels.items():
+            frame = frame.insert_column(0, pl.Series(name, [own[output]] * len(frame)))
         if ratio := _RATIOS.get(link):
             ends = {f"{ratio}_{end}": pl.col(end).exp() for end in ("lower", "upper")}
             frame = frame.with_columns(pl.col("coef").exp().alias(ratio), **ends)

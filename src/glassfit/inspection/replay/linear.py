@@ -68,9 +68,8 @@ def replay(
             by_step = _by_step(batch_objective, states[step], following, h, order)
         for output, (own_rows, own_step) in enumerate(zip(by_row, by_step, strict=True)):
             frame = pl.DataFrame(columns | own_rows).with_columns(**own_step, units=pl.lit(units))
-            if len(by_row) > 1:
-                label = model.classes_.tolist()[output]
-                frame = frame.insert_column(2, pl.Series("class", [label] * len(rows)))
+            for name, labels in model._output_labels.items():
+                frame = frame.insert_column(2, pl.Series(name, [labels[output]] * len(rows)))
             frames.append(frame)
     whole = pl.concat(frames)
     return whole if model.model_.n_outputs == 1 else whole.sort("step", "row", maintain_order=True)
@@ -117,7 +116,9 @@ def _by_row(block: LinearBlock, objective: Objective, parameters: Floats) -> lis
     if loss.link == "identity":
         return [{"target": block.target, "prediction": raw[0], "error": raw[0] - block.target}]
     probabilities = loss.predict(raw.T).T
-    targets = block.target[None] if len(raw) == 1 else 1.0 * (block.target == np.arange(len(raw))[:, None])
+    targets = np.broadcast_to(block.target, raw.shape)
+    if loss.link == "softmax":
+        targets = 1.0 * (targets == np.arange(len(raw))[:, None])
     return [
         {"target": target, "raw_score": score, "prediction": probability, "error": probability - target}
         for target, score, probability in zip(targets, raw, probabilities, strict=True)

@@ -10,8 +10,8 @@ from glassfit.report.phrases import raw_score_name
 from glassfit.study.study import Study
 
 _MOST_BARS = 12
-_HEADERS = {"term": "term", "class": "class", "coef": "per unit", "per_sd": "per standard deviation"}
-_HEADERS |= {"lower": "95% from", "upper": "to", "p_value": "p"}
+_HEADERS = {"term": "term", "class": "class", "quantile": "quantile", "coef": "per unit"}
+_HEADERS |= {"per_sd": "per standard deviation", "lower": "95% from", "upper": "to", "p_value": "p"}
 
 
 def ranked_coefficients(study: Study) -> pl.DataFrame:
@@ -33,7 +33,7 @@ def ranked_coefficients(study: Study) -> pl.DataFrame:
 
 def coefficient_chart(study: Study, ranked: pl.DataFrame) -> Chart:
     top = ranked.drop_nulls("column").head(_MOST_BARS).to_dicts()
-    names = [row["term"] + (f" → {row['class']}" if "class" in row else "") for row in top]
+    names = [" → ".join(str(row[key]) for key in ("term", "class", "quantile") if key in row) for row in top]
     sizes = [row["per_sd"] for row in top]
     hover = [
         f"{name}: {row['per_sd']:+.4g} per standard deviation; its coefficient is {row['coef']:+.4g}"

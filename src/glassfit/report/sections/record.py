@@ -14,7 +14,7 @@ from glassfit.study.wording import figure, unless_rounding
 
 _ROWS, _MOST_LINES, _MOST_TERMS = 4, 60, 8
 _ROW_COLUMNS = (
-    *("step", "row", "class", "target", "raw_score", "prediction", "error", "score_before"),
+    *("step", "row", "class", "quantile", "target", "raw_score", "prediction", "error", "score_before"),
     *("pseudo_residual", "hessian", "sampled", "leaf", "tree_output", "shrunken_output", "score_after"),
 )
 
@@ -92,7 +92,7 @@ def _linear(study: Study, rows: TrainingRows) -> list[Block]:
     terms: list[tuple[Any, ...]] = [("intercept", start["b"], start["db"], start["b_update"])]
     updates = start["W_update"] or [None] * len(start["W"])
     terms += list(zip(model.term_names_, start["W"], start["dW"], updates, strict=True))
-    whose = f" for the class {start['class']}" if "class" in start else ""
+    whose = "".join(f" for the {key} {start[key]}" for key in ("class", "quantile") if key in start)
     caption = f"In {start['units']} units{whose}. The loss starts at {figure(start['loss'])}."
     headers = "term", "start", "gradient", "update"
     sizes = [max(abs(term[at] or 0.0) for term in terms) for at in (1, 2, 3)]

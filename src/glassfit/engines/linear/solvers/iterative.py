@@ -50,7 +50,7 @@ def solve_iteratively(
                 Choice("start", "sample", "the table is long, so step 0 is the fit to a sample of it")
             )
             tol = _LONG_TABLE_TOLERANCE if solver == "lbfgs" else tol
-    elif factors is not None:
+    elif factors is not None and problem.loss.link == "log":
         inverse = _inverse_at_constant(problem, factors) if problem.terms.intercept else None
         tol = min(tol, _UNPENALISED_TOLERANCE)
     descent = minimise(
@@ -73,7 +73,7 @@ def solve_iteratively(
     return run
 
 
-_NAMES = {"newton": "Newton", "lbfgs": "L-BFGS"}
+_NAMES = {"newton": "Newton", "lbfgs": "L-BFGS", "interior-point": "The interior-point method"}
 
 
 def run_of(solver: str, objective: Objective, descent: Minimisation, state: str) -> SolverRun:
