@@ -28,6 +28,7 @@ HALVES = (0, 720)
         (gf.LinearClassifier(alpha="auto"), "binary", None),
         (gf.KernelRidgeRegressor(n_centers=30, tol=1e-12), "amount", WEIGHT),
         (gf.KernelRidgeClassifier("poly", degree=2), "kind", None),
+        (gf.KernelRidgeClassifier(learn_metric=True), "binary", WEIGHT),
     ],
     ids=lambda value: "weighted" if value is WEIGHT else str(value),
 )

@@ -87,6 +87,14 @@ def test_a_perceptron_and_the_mean_of_a_gaussian_process():
     assert_agrees(gf.GaussianProcessRegressor().fit(X, score), strange_rows(), 1e-4)
 
 
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_learned_metric(target):
+    X, score = table(200)
+    model = estimator("KernelRidge", target, learn_metric=True).fit(X, TARGETS[target](score))
+    for rows in (X, strange_rows(), X.with_columns(a=pl.col("a") * 1e200)):
+        assert_agrees(model, rows, 1e-7)
+
+
 def test_a_low_rank_kernel_model_far_from_the_origin():
     x = np.linspace(0, 20, 400)[:, None]
     model = gf.KernelRidgeRegressor(gamma=1.0, n_centers=40, standardize=False).fit(

@@ -9,7 +9,7 @@ import polars as pl
 from glassfit.cli import console
 from glassfit.cli.trace_data import ReplayData
 from glassfit.estimators.base import Estimator
-from glassfit.estimators.families import BOOSTING, LINEAR
+from glassfit.estimators.families import BOOSTING, KERNEL_RIDGE, LINEAR
 from glassfit.inspection.replay.steps import first_steps, replay
 from glassfit.runtime.arrays import Ints
 from glassfit.runtime.errors import InputError, listing
@@ -20,6 +20,10 @@ _TRACE_FACTS = ("solver", "n_rows", "best_step", "stop_reason", "stop_message", 
 
 def overview(model: Estimator) -> dict[str, Any]:
     facts = {name: getattr(model.trace_, name) for name in _TRACE_FACTS}
+    if model._family is KERNEL_RIDGE and hasattr(model, "feature_importances_"):
+        facts["feature_importances"] = dict(
+            zip(model.schema_.names, model.feature_importances_.tolist(), strict=True)
+        )
     return {"model": type(model).__name__, **facts, "steps": model.trace_.steps}
 
 

@@ -19,7 +19,7 @@ from glassfit.estimators.families import (
 )
 from glassfit.export.builder import Value
 from glassfit.export.forest import forest_scores
-from glassfit.export.kernel import kernel_scores, ridge_probabilities
+from glassfit.export.kernel import kernel_scores, ridge_log_odds, ridge_probabilities
 from glassfit.export.linear import linear_scores
 from glassfit.export.pairs import pair_probabilities, voted_scores
 from glassfit.runtime.errors import InputError
@@ -42,7 +42,10 @@ def _raw(values: Value, estimator: Estimator) -> Value:
         raise InputError(f"Cannot export a {type(estimator).__name__}.")
     if "base_margin" in estimator.trace_.details:
         raise InputError("Cannot export a model fitted with base_margin: the graph has no input for it.")
-    return _SCORES[estimator._family](values, estimator.model_)
+    raw = _SCORES[estimator._family](values, estimator.model_)
+    if estimator._family is KERNEL_RIDGE and estimator._link != "identity":
+        return ridge_log_odds(raw, estimator.model_.extra, estimator._task.name == "binary")
+    return raw
 
 
 def numbers(values: Value, estimator: Estimator) -> Value:

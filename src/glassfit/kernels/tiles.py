@@ -154,7 +154,7 @@ def products(
     return out.transpose(0, 2, 1).reshape(-1, n_outputs)[: len(asked)]
 
 
-def matrix(form: KernelForm, A: Matrix, B: Matrix, n_threads: int) -> Floats:
-    layout = plan_layout(form, B)
+def matrix(form: KernelForm, A: Matrix, B: Matrix, n_threads: int, single: bool = False) -> Floats:
+    layout = plan_layout(form, B, single)
     right = layout.points(B)
     return gram(right if A is B else layout.points(A), np.arange(len(A)), right, np.arange(len(B)), n_threads)

@@ -42,10 +42,15 @@ def _show_overview(result: dict[str, Any]) -> None:
         console.say(f"  {line}")
     steps, step = result["steps"], pl.col("step")
     ends = (step < _STEPS_AT_EACH_END) | (step > step.max() - _STEPS_AT_EACH_END)
-    shown = _drop_empty_columns(steps.filter(ends | (step == result["best_step"])))
+    is_short = len(steps) <= 3 * _STEPS_AT_EACH_END
+    shown = _drop_empty_columns(steps if is_short else steps.filter(ends | (step == result["best_step"])))
     console.say()
     title = f"{len(shown)} of {len(steps):,} steps; the model holds step {result['best_step']:,}"
     console.frame(shown, title)
+    if shares := result.get("feature_importances"):
+        console.say("\nThe learned metric", style="bold")
+        ranked = sorted(shares, key=shares.get, reverse=True)
+        _show_head(["column", "share of the distance"], [(name, f"{shares[name]:.1%}") for name in ranked])
 
 
 def _show_step(result: dict[str, Any], rows: pl.DataFrame) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.sparse import csc_array
 
 from glassfit.kernels import Kernel, Linear, tiles
+from glassfit.kernels.learned import LearnedKernel
 from glassfit.kernels.tile_loops import KernelTerms
 from glassfit.runtime.arrays import Floats, Ints, Matrix
 from glassfit.runtime.errors import InputError
@@ -89,6 +90,8 @@ class Machine:
             require((self.support < n_features).all(), "each centre is a column of the Gram matrix")
         else:
             require(self.centres.shape[1] == n_features, "the centres have the table's features")
+        if isinstance(self.kernel, LearnedKernel):
+            require(self.kernel.n_terms == n_features, "the metric has the table's features")
         arrays = (self.centres, self.coef, self.intercept)
         require(all(np.isfinite(array).all() for array in arrays), "the centres and coefficients are finite")
 
@@ -96,6 +99,18 @@ class Machine:
     def basis(self) -> Basis:
         assert self.kernel is not None
         return Basis(self.kernel, self.centres, self.single)
+
+    @cached_property
+    def summands(self) -> list["Machine"]:
+        """For a learned kernel, a machine for each metric. It takes rows that the metric has embedded."""
+        kernel = self.kernel
+        assert isinstance(kernel, LearnedKernel)
+        return [
+            Machine(metric.kernel, centres, share * self.coef, np.zeros(self.n_outputs), self.support)
+            for metric, share, centres in zip(
+                kernel.metrics, kernel.shares, kernel.embed(self.centres), strict=True
+            )
+        ]
 
     def _entries(self) -> tuple[Ints, Ints, Floats]:
         """Each non-zero coefficient's centre, output and value."""
@@ -136,6 +151,9 @@ class Machine:
             return np.array(features[:, self.support] @ self.weights)
         if isinstance(self.kernel, Linear):
             return np.array(features @ self.slopes + self.kernel.coef0 * self.weights.sum(axis=0))
+        if isinstance(self.kernel, LearnedKernel):
+            parts = zip(self.summands, self.kernel.embed(features), strict=True)
+            return np.asarray(sum(machine._sums(rows, n_threads) for machine, rows in parts))
         basis = self.basis
         if basis.layout is not None:
             queries, asked = basis.layout.points(features), np.arange(len(features))

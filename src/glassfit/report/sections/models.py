@@ -1,7 +1,11 @@
 """Cross-validation: the leaderboard, the chosen model's metrics, and the training curves."""
 
+from typing import Any
+
+import numpy as np
 import polars as pl
 
+from glassfit.estimators.families import KERNEL_RIDGE
 from glassfit.report import charts
 from glassfit.report.blocks import Block, Chart, Section, Table, list_chart
 from glassfit.report.curves import trace_curve, training_curve
@@ -20,6 +24,8 @@ from glassfit.study.evaluation.metrics import METRICS
 from glassfit.study.selection.forecasts import BASELINES
 from glassfit.study.study import Study
 from glassfit.study.wording import gap_text
+
+_MOST_BARS = 12
 
 
 def difference_chart(rows: list[Row], key: str, picked: str, metric: str, caption: str) -> Chart:
@@ -127,12 +133,25 @@ def curves_section(study: Study) -> Section:
             step_name = "stage" if "leaves" in steps.columns else "step"
             chart = training_curve(steps, _kept(steps), objectives.get(name) or "loss", step_name=step_name)
             blocks.append(Chart(f"curve-{at}", f"{name}: one fold", chart, "", "third", 270))
+    blocks += _learned_metric(study.model)
     if len(blocks) < 3:
         blocks[0].width = blocks[-1].width = "half" if len(blocks) == 2 else "full"
     lead = "The loss after each step of a fit. A direct solver needs only a step or two."
     if study.transform.kind != "identity":
         lead += " Losses are on the logarithm of the target."
     return Section("curves", "Training", lead, blocks)
+
+
+def _learned_metric(model: Any) -> list[Block]:
+    if model._family is not KERNEL_RIDGE or not hasattr(model, "feature_importances_"):
+        return []
+    top = np.argsort(-model.feature_importances_, kind="stable")[:_MOST_BARS]
+    shares, names = 100 * model.feature_importances_[top], [model.schema_.names[at] for at in top]
+    texts = [f"{share:.1f}%" for share in shares]
+    bars = charts.bars(shares, "", charts.BLUE, across=True) | charts.bar_text(shares, texts)
+    caption = "The kernel predicts from similar rows. This is how much each column counts in being similar."
+    across = "share of the distance between rows, %"
+    return [list_chart("metric", "kernel: the learned metric", [bars], across, names, caption)]
 
 
 def _kept(steps: pl.DataFrame) -> int:

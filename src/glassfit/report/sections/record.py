@@ -24,6 +24,10 @@ def steps_section(study: Study, rows: TrainingRows) -> Section:
     if not family.can_replay:
         steps = trace.steps.head(_MOST_LINES)
         lead = f"This model is solved for all rows at once, by {trace.solver}, so it has no steps row by row."
+        if "metric" in steps.columns:
+            lead += (
+                " Each step between the constant and the final fit tries one metric on a sample of the rows."
+            )
         return Section("steps", "First steps", lead, [_table("replay", "The solver's steps", steps)])
     lead = "Recomputed from the training rows. The command “glassfit trace” shows any step for any row."
     try:

@@ -34,7 +34,15 @@ class RidgeCalibration:
         require(0 < self.slope < np.inf and 0 < self.softness < np.inf, "the calibration rises")
 
     def probabilities(self, scores: Floats) -> Floats:
-        return softmax(self.slope * _log_shares(_class_scores(scores), self.softness))
+        return softmax(self._logs(scores))
+
+    def log_odds(self, scores: Floats) -> Floats:
+        """The raw scores that a logistic model would have for these probabilities, as (row, output)."""
+        logs = self._logs(scores)
+        return np.diff(logs, axis=1) if scores.shape[1] == 1 else logs
+
+    def _logs(self, scores: Floats) -> Floats:
+        return self.slope * _log_shares(_class_scores(scores), self.softness)
 
 
 def _class_scores(scores: Floats) -> Floats:

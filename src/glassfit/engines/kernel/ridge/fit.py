@@ -7,6 +7,10 @@ import numpy as np
 
 from glassfit.engines.kernel import algebra
 from glassfit.engines.kernel.centres import Centres, MemoryBudget, choose_centres
+from glassfit.engines.kernel.metric.learn import LearnedMetric, learn_metric
+from glassfit.engines.kernel.metric.record import with_rounds
+from glassfit.engines.kernel.metric.sample import Observations
+from glassfit.engines.kernel.metric.scaling import TermKinds
 from glassfit.engines.kernel.model import Machine
 from glassfit.engines.kernel.ridge import low_rank
 from glassfit.engines.kernel.ridge.exact import ExactSolution, solve_exact
@@ -32,6 +36,7 @@ class RidgeSettings:
     """An `alpha` of `None` is searched for. `scored` asks for held-out scores.
 
     With `validated`, the rows marked for validation give those scores, and not each row in turn.
+    With `metric_terms`, the kernel is learned.
     """
 
     alpha: float | None
@@ -42,6 +47,7 @@ class RidgeSettings:
     max_iter: int
     scored: bool = False
     validated: bool = False
+    metric_terms: TermKinds | None = None
 
 
 class RidgeFit(NamedTuple):
@@ -54,12 +60,16 @@ def fit_ridge(rows: KernelRows, kernel: Kernel, settings: RidgeSettings) -> Ridg
     with one_blas_thread():
         rank = settings.budget.rank(rows.n_rows)
         rows, means, unit = rows.centred(settings.intercept)
-        tuned = _tune(rows, kernel, settings, rank or rows.n_rows, unit)
+        learned = None if settings.metric_terms is None else learn_metric(rows, settings.metric_terms)
+        if learned:
+            tuned = _tuned_by(learned, settings)
+        else:
+            tuned = _tune(rows, kernel, settings, rank or rows.n_rows, unit)
         settings = replace(settings, scored=settings.scored and tuned.validated is None)
         if rank is None:
-            machine, trace, held_out = _fit_exact(rows, tuned.kernel, tuned.alpha, settings)
+            machine, trace, held_out = _fit_exact(rows, tuned, settings)
         else:
-            machine, trace, held_out = _fit_low_rank(rows, tuned.kernel, tuned.alpha, rank, settings)
+            machine, trace, held_out = _fit_low_rank(rows, tuned, rank, settings)
     if held_out := held_out or tuned.validated:
         held_out = HeldOutScores(
             unit * held_out.scores + means, unit * held_out.targets + means, held_out.weight
@@ -74,15 +84,29 @@ def fit_ridge(rows: KernelRows, kernel: Kernel, settings: RidgeSettings) -> Ridg
         findings=(*trace.findings, *poor),
         details={"alpha": tuned.alpha, **trace.details, **tuned.details},
     )
+    if learned:
+        trace = with_rounds(trace, learned, unit)
     return RidgeFit(machine.in_units(means, unit), trace, held_out)
 
 
 class _Tuned(NamedTuple):
+    """Where rows shaped the kernel, leaving one out does not hide it, and only the `unseen` can be scored."""
+
     kernel: Kernel
     alpha: float
     choices: list[Choice]
     details: dict[str, Any]
     validated: HeldOutScores | None
+    unseen: Observations | None = None
+
+
+def _tuned_by(learned: LearnedMetric, settings: RidgeSettings) -> _Tuned:
+    validated = learned.scores if settings.validated else None
+    unseen = learned.validation if learned.scores else None
+    if settings.alpha is not None:
+        return _Tuned(learned.kernel, settings.alpha, [], {}, validated, unseen)
+    choice = Choice("alpha", learned.alpha, "the marginal likelihood led to it in the metric's rounds")
+    return _Tuned(learned.kernel, learned.alpha, [choice], {}, validated, unseen)
 
 
 def _tune(rows: KernelRows, kernel: Kernel, settings: RidgeSettings, rank: int, unit: float) -> _Tuned:
@@ -113,20 +137,24 @@ def _tune(rows: KernelRows, kernel: Kernel, settings: RidgeSettings, rank: int, 
     return _Tuned(kernel, alpha, choices, details, best.held_out if tuning.held is None else None)
 
 
-def _fit_exact(rows: KernelRows, kernel: Kernel, alpha: float, settings: RidgeSettings) -> RidgeFit:
-    table = rows.gather()
+def _fit_exact(rows: KernelRows, tuned: _Tuned, settings: RidgeSettings) -> RidgeFit:
+    table, kernel = rows.gather(), tuned.kernel
     # Only the last rows get held-out scores, so they must be a fair sample.
     shuffle = settings.scored and rows.n_rows > _SCORED_ROWS
     order = np.argsort(uniforms(stream(rows.seed, "scored"), rows.n_rows)) if shuffle else table.row_numbers
+    if unseen := tuned.unseen:
+        order = np.concatenate([np.setdiff1d(order, unseen.rows.row_numbers), unseen.rows.row_numbers])
     shuffled = table.take(order)
-    solution = solve_exact(kernel, shuffled, alpha, settings.intercept, rows.n_threads)
+    solution = solve_exact(kernel, shuffled, tuned.alpha, settings.intercept, rows.n_threads)
     coef = solution.coef[np.argsort(order)]
     machine = Machine(kernel, table.features, coef, solution.intercept, table.row_numbers)
     held_out = None
     if settings.scored:
-        count = min(rows.n_rows, _SCORED_ROWS)
+        count = len(unseen.unit_weight) if unseen else min(rows.n_rows, _SCORED_ROWS)
         last = shuffled.take(slice(-count, None))
-        held_out = leave_one_out(last, solution.residuals[-count:], solution.leverages(count) / last.weight)
+        scored, held = unseen or (last, None)
+        leverages = solution.leverages(count) / last.weight
+        held_out = leave_one_out(scored, solution.residuals[-count:], leverages, held)
     return RidgeFit(machine, exact_trace(shuffled, solution), held_out)
 
 
@@ -147,20 +175,18 @@ def exact_trace(table: Batch, solution: ExactSolution) -> Trace:
     )
 
 
-def _fit_low_rank(
-    rows: KernelRows, kernel: Kernel, alpha: float, rank: int, settings: RidgeSettings
-) -> RidgeFit:
-    centres = choose_centres(rows, kernel, rank)
+def _fit_low_rank(rows: KernelRows, tuned: _Tuned, rank: int, settings: RidgeSettings) -> RidgeFit:
+    centres = choose_centres(rows, tuned.kernel, rank)
     size = max(low_rank.SAMPLE_FACTOR * rank, low_rank.LEAST_SAMPLE)
     normal = low_rank.normal_equations(rows, centres, settings.intercept, size)
-    solution = low_rank.solve(rows, centres, normal, alpha, settings.tol, settings.max_iter)
+    solution = low_rank.solve(rows, centres, normal, tuned.alpha, settings.tol, settings.max_iter)
     held_out = None
     if settings.scored:
-        sample = rows.redrawn("scored").gather(2 * _SCORED_ROWS)
+        sample, held = tuned.unseen or (rows.redrawn("scored").gather(2 * _SCORED_ROWS), None)
         design = low_rank.design(centres.basis, centres.mean if settings.intercept else None, sample.features)
         whitened = algebra.times_transpose(design, algebra.invert_lower(solution.factor), rows.n_threads)
         residuals = sample.targets - solution.machine.raw(sample.features, rows.n_threads)
-        held_out = leave_one_out(sample, residuals, algebra.squared_lengths(whitened))
+        held_out = leave_one_out(sample, residuals, algebra.squared_lengths(whitened), held)
     return RidgeFit(solution.machine, low_rank_trace(rows, centres, solution, settings.budget), held_out)
 
 

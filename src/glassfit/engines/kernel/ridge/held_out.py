@@ -46,7 +46,10 @@ def left_out_residuals(residuals: Floats, leverage: Floats) -> Floats:
     return residuals / np.maximum(1 - leverage, 1e-12)[:, None]
 
 
-def leave_one_out(sample: Batch, residuals: Floats, leverage: Floats) -> HeldOutScores:
-    """`leverage` is that of one unit of weight."""
-    scores = sample.targets - left_out_residuals(residuals, held_weight(sample) * leverage)
+def leave_one_out(
+    sample: Batch, residuals: Floats, leverage: Floats, held: Floats | None = None
+) -> HeldOutScores:
+    """`leverage` is that of one unit of weight, and `held` is as from `held_weight`."""
+    held = held_weight(sample) if held is None else held
+    scores = sample.targets - left_out_residuals(residuals, held * leverage)
     return HeldOutScores(scores, sample.targets, sample.weight)

@@ -1,0 +1,1 @@
+"""Learning the metric of kernel ridge: `learn` runs the rounds, on a sample of bounded size."""
