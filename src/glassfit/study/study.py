@@ -326,9 +326,8 @@ class Study:
         # A file without `decisions` holds the accuracy of the likeliest class, which is not the policy's.
         comparable = self.metric != "accuracy" or self.policy is None or self.decisions is not None
         metric, loss = self.metric if comparable else "cost", self._task.loss
-        found = check_test(
-            metric, self.metrics, result.metrics, promised_coverage(self.intervals, loss), loss
-        )
+        coverage = promised_coverage(self.intervals, loss)
+        found = check_test(metric, self.metrics, result.metrics, coverage, loss, self._design)
         others = [finding for finding in self.findings if finding.code not in TEST_CODES]
         self.findings = Findings([*found, *others], self.findings.not_run)
         self.verdict, self.reason = judge(self.findings)

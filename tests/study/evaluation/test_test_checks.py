@@ -29,6 +29,7 @@ def test_a_model_that_loses_to_a_constant_on_the_test_must_not_be_used(tmp_path)
     row = study.test_result.metrics.row(0, named=True)
     assert f"RMSE {row['value']:.3f} against {row['baseline']:.3f} for a constant" in study.reason
     assert "do-not-use" in repr(study)
+    assert study.findings[0].remedy.endswith("look for what changed.")  # the time is already given
     gf.save(study, tmp_path / "s.glassfit")
     assert gf.load(tmp_path / "s.glassfit").verdict == "do-not-use"
     study.test(refit=True)

@@ -6,6 +6,7 @@ import polars as pl
 
 from glassfit.losses.base import Loss
 from glassfit.runtime.keywords import keyword
+from glassfit.study.data.problem import Design
 from glassfit.study.evaluation.metrics import METRICS
 from glassfit.study.evaluation.slices import narrowness_remedy
 from glassfit.study.wording import figure
@@ -20,12 +21,14 @@ Row = dict[str, Any]
 
 
 def check_test(
-    metric: str, expected: pl.DataFrame, tested: pl.DataFrame, coverage: float, loss: Loss
+    metric: str, expected: pl.DataFrame, tested: pl.DataFrame, coverage: float, loss: Loss, design: Design
 ) -> list[Finding]:
     """From the two frames of metrics, so that a repeated look gives the same findings as the first."""
     promised, found = ({row["metric"]: row for row in frame.to_dicts()} for frame in (expected, tested))
     judged = [
-        _judge(promised[name], found[name]) for name in (metric, "cost") if name in found and name in promised
+        _judge(promised[name], found[name], design)
+        for name in (metric, "cost")
+        if name in found and name in promised
     ]
     findings = sorted(filter(None, judged), key=lambda finding: finding.severity != "critical")[:1]
     if (row := found.get("coverage")) and row["high"] < coverage and row["value"] < coverage - _COVERAGE_GAP:
@@ -46,7 +49,17 @@ def _as_losses(row: Row) -> tuple[float, float, float, float]:
     return figures[0], figures[1], figures[2], figures[3]
 
 
-def _judge(promised: Row, found: Row) -> Finding | None:
+def _likely_cause(design: Design) -> str:
+    """It never names an option that was given."""
+    if design.time:
+        return "The latest rows are unlike the earlier ones: look for what changed."
+    if design.group:
+        return f"Look for a change over time ({keyword('time', ...)}), or for groups unlike the others."
+    options = f"{keyword('time', ...)}, {keyword('group', ...)}"
+    return f"Look for a change over time, or for related rows ({options})."
+
+
+def _judge(promised: Row, found: Row, design: Design) -> Finding | None:
     loss, low, _, constant = _as_losses(found)
     expected, _, expected_high, _ = _as_losses(promised)
     # Two 95% intervals that do not overlap differ by chance in fewer than one study in a hundred.
@@ -61,8 +74,7 @@ def _judge(promised: Row, found: Row) -> Finding | None:
     evidence = {"metric": name, "expected": promised["value"]} | {
         key: found[key] for key in ("value", "low", "high", "baseline")
     }
-    options = f"{keyword('time', ...)}, {keyword('group', ...)}"
-    remedy = f"Plan on the test's figure. Look for a change over time, or for related rows ({options})."
+    remedy = f"Plan on the test's figure. {_likely_cause(design)}"
     if loss < constant:
         message = f"On the test rows the model is measurably worse than expected: {figures}."
     else:

@@ -13,7 +13,6 @@ _LEAST_GAIN = 0.002
 _LEAST_Z = 2.6  # standard errors: more than two, since the model was the best of several
 _UNDECIDED_ROWS, _UNDECIDED_GAIN = 100, 0.1
 HEAVY_TAIL = 0.25  # for `tail_share`, which is 0.08 of a normal target
-_LEAST_RANK_Z = 3.0
 _FAR_BEHIND = 1.5
 
 
@@ -64,7 +63,7 @@ def surely_ranks(target: Floats, moved: Floats, n_independent: int) -> bool:
     """`moved` is the predictions less the constant. A fit that has barely left it does not count."""
     typical_spread = np.median(np.abs(target - np.median(target)))
     has_moved = np.abs(moved).mean() > 0.1 * typical_spread
-    return bool(has_moved and rank_agreement(target, moved) * n_independent**0.5 >= _LEAST_RANK_Z)
+    return bool(has_moved and rank_agreement(target, moved) * n_independent**0.5 >= _LEAST_Z)
 
 
 def tail_hides_signal(scored: Case) -> bool:
