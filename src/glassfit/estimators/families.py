@@ -12,7 +12,8 @@ if TYPE_CHECKING:
 
 Holdout = Literal["validation_rows", "groups", "X_val"]
 
-_EXACT_KERNEL_ROWS = 2_000
+_EXACT_KERNEL_ROWS = 5_000
+_FIXED_KERNEL_SETTINGS = {"kernel", "gamma", "alpha", "degree", "coef0", "standardize"}
 
 LINEAR_LOSSES = ("squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie")
 
@@ -111,7 +112,14 @@ class _KernelFamily(Family):
 class _KernelRidgeFamily(_KernelFamily):
     def default_estimator(self, task: "Task", n_rows: int) -> Any:
         n_centers = None if n_rows <= _EXACT_KERNEL_ROWS else 1000 if n_rows <= 20_000 else 500
-        return _estimator("KernelRidge", task, gamma="search", alpha="auto", n_centers=n_centers)
+        return _estimator(
+            "KernelRidge", task, gamma="search", alpha="auto", n_centers=n_centers, learn_metric=True
+        )
+
+    def configure(self, estimator: Any, settings: Mapping[str, Any]) -> None:
+        if _FIXED_KERNEL_SETTINGS & settings.keys():
+            estimator.set_params(learn_metric=False)  # the user's kernel takes the place of the learned one
+        super().configure(estimator, settings)
 
     def note(self, estimator: Any, n_rows: int) -> str:
         centres = estimator.n_centers

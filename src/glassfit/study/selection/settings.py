@@ -46,6 +46,11 @@ def family_candidates(
     ]
 
 
+def _configured(family: str, estimator: Any, settings: Mapping[str, Any]) -> Any:
+    FAMILIES[family].configure(copy := clone(estimator), settings)
+    return copy
+
+
 def _accepting_families(key: str, value: Any, estimators: dict[str, Any]) -> tuple[str, list[str]]:
     """A setting's name and the families that accept it. `boosting.tol` is for that family alone."""
     family, _, name = key.rpartition(".")
@@ -66,7 +71,7 @@ def _accepting_families(key: str, value: Any, estimators: dict[str, Any]) -> tup
     accepting, refusals = [], []
     for family in having:
         try:
-            clone(estimators[family]).set_params(**{name: value})._check_parameters()
+            _configured(family, estimators[family], {name: value})._check_parameters()
             accepting.append(family)
         except InputError as error:
             refusals.append(f"For {family}, {error}")
@@ -78,7 +83,7 @@ def _accepting_families(key: str, value: Any, estimators: dict[str, Any]) -> tup
 def _drop_unused(own: dict[str, dict[str, Any]], estimators: dict[str, Any]) -> None:
     """`learning_rate` is meant for boosting, not for an exact linear solve that would only warn of it."""
     unused = {
-        family: clone(estimator).set_params(**own[family])._unused_parameters()
+        family: _configured(family, estimator, own[family])._unused_parameters()
         for family, estimator in estimators.items()
     }
     working = {name for family, settings in own.items() for name in settings if name not in unused[family]}
