@@ -11,6 +11,7 @@ That is the order in which terms are stored and computed. Users see them in `col
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ import numpy as np
 from glassfit.runtime.arrays import Floats, Int32s, Ints, Matrix, read_only
 from glassfit.runtime.errors import InputError, listing
 from glassfit.runtime.jit.compile import loop
+from glassfit.runtime.sparse.matrix import SparseMatrix, filled_in
 from glassfit.runtime.storable import require, storable
 from glassfit.tables.columns import Column, label_text
 from glassfit.tables.moments import Moments, RowCounts, measure
@@ -155,11 +157,20 @@ class Expansion:
         return np.flatnonzero(np.isin(self.sources[: self.n_numbers], self.coded)).tolist()
 
     def numbers(self, values: Matrix) -> Matrix:
-        """The number terms in the user's units; for numbers with none missing, `values` itself."""
+        """The number terms in the user's units; for numbers with none missing, `values` itself.
+
+        Those of a sparse table are sparse, unless some bend.
+        """
         if self.splines is not None:
-            return self.splines.of(values, self.sources[: self.n_numbers], self.means[: self.n_numbers])
+            return self.splines.of(
+                filled_in(values), self.sources[: self.n_numbers], self.means[: self.n_numbers]
+            )
         if self.n_numbers == self.n_columns and not len(self.coded):
             return values
+        if isinstance(values, SparseMatrix):
+            own = values.select(self.sources[: self.n_numbers])
+            _, terms, stored = own.rows
+            return own.with_values(np.where(np.isnan(stored), self.means[terms], stored)).as_matrix()
         numbers = values[:, self.sources[: self.n_numbers]].astype(np.float64, copy=False)
         for term in self._numbers_with_missing:
             numbers[np.isnan(numbers[:, term]), term] = self.means[term]
@@ -186,7 +197,7 @@ class Expansion:
 
         Unstandardised numbers with none missing are `values` itself, so do not write to the result.
         """
-        terms = self.numbers(values)
+        terms = filled_in(self.numbers(values))
         if len(self.coded):
             codes = self.codes(values)
             terms = np.hstack([terms, np.zeros((len(values), self.n_terms - self.n_numbers))])
@@ -235,12 +246,15 @@ def plan_expansion(
     intercept; without an `intercept`, the first category column keeps all of its levels. `references`
     gives, by the positions of columns, a level that gets no term in any case.
     """
-    sources = [at for at, column in enumerate(schema.columns) if column.kind != "category"]
-    names, n_numbers = [schema.names[at] for at in sources], len(sources)
-    sizes = np.array([moments.means, moments.spreads * np.sqrt(moments.present / moments.total)])[:, sources]
+    is_category = schema.arrays.n_levels >= 0
+    sources: list[int] = np.flatnonzero(~is_category).tolist()
+    names, n_numbers = list(compress(schema.names, (~is_category).tolist())), len(sources)
+    sizes = np.array([moments.means, moments.spreads * np.sqrt(moments.present / moments.total)])[
+        :, ~is_category
+    ]
     means, spreads = np.where(np.abs(sizes) < _SMALLEST, 0.0, sizes).tolist()
     common = _common_levels(moments.rows, max_levels, max_indicators)
-    coded = [at for at, column in enumerate(schema.columns) if at in common or column.has_missing]
+    coded = np.flatnonzero(is_category | schema.arrays.has_missing).tolist()
     references, tables = references or {}, []
     common |= {at: np.union1d(common[at], [level]) for at, level in references.items()}
     complete = None if intercept else min(common.keys() - references.keys(), default=None)

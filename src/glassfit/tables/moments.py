@@ -8,6 +8,7 @@ import numpy as np
 
 from glassfit.runtime.arrays import Floats, Matrix, read_only
 from glassfit.runtime.jit.compile import loop
+from glassfit.runtime.sparse.matrix import Compressed, SparseMatrix
 from glassfit.runtime.threads import map_blocks
 from glassfit.tables.schema import Schema
 
@@ -116,6 +117,36 @@ def _measure_block(block: Floats, weight: Floats) -> Moments:
     return Moments(total, present, means, spreads, {})
 
 
+@loop
+def _sum_stored(stored: Compressed, weight: Floats, sums: Floats) -> None:
+    """By column: the weight of the stored values and of the missing ones, their sum and their squares."""
+    starts, places, values = stored
+    for i in range(len(weight)):
+        for at in range(starts[i], starts[i + 1]):
+            own, value = sums[places[at]], values[at]
+            own[0] += weight[i]
+            if np.isnan(value):
+                own[1] += weight[i]
+            else:
+                own[2] += weight[i] * value
+                own[3] += weight[i] * value * value
+
+
+def _measure_sparse(values: SparseMatrix, weight: Floats) -> Moments:
+    """Plain sums keep their digits in a column that is mostly zeros. Any other is read in full."""
+    total, sums = float(weight.sum()), np.zeros((values.shape[1], 4))
+    _sum_stored(values.rows, read_only(weight), sums)
+    present = total - sums[:, 1]
+    with np.errstate(all="ignore"):
+        means, squares = sums[:, 2] / present, sums[:, 3] / present
+        spreads = np.sqrt(squares - means**2)
+    is_plain = (sums[:, 0] == 0) | ((sums[:, 0] < 0.9 * total) & (squares > 1e-280) & (squares < 1e280))
+    others, step = np.flatnonzero(~is_plain), max(1, _BLOCK_CELLS // len(weight))
+    for own in (others[at : at + step] for at in range(0, len(others), step)):
+        present[own], means[own], spreads[own] = _measure_carefully(values[:, own].T, weight)
+    return Moments(total, present, means, spreads, {})
+
+
 def measure(
     schema: Schema,
     values: Matrix,
@@ -130,16 +161,19 @@ def measure(
     def measure_block(start: int, stop: int) -> Moments:
         return _measure_block(np.ascontiguousarray(values[start:stop], np.float64), shares[start:stop])
 
-    blocks = map_blocks(measure_block, len(values), max(256, _BLOCK_CELLS // width), n_threads)
+    if isinstance(values, SparseMatrix):
+        blocks = [_measure_sparse(values, shares)]
+    else:
+        blocks = map_blocks(measure_block, len(values), max(256, _BLOCK_CELLS // width), n_threads)
     counts = None if exposure is None else RowCounts(float(copies.sum()), {})
     whole = replace(reduce(Moments.__add__, blocks), counts=counts)
-    for at, column in enumerate(schema.columns):
-        if column.kind == "category":
-            cells, sums = np.ascontiguousarray(values[:, at], np.float64), np.zeros((len(column.levels), 2))
-            _weigh_levels(read_only(cells), read_only(shares), read_only(copies), sums)
-            whole.levels[at] = sums[:, 0]
-            if counts:
-                counts.levels[at] = sums[:, 1]
+    n_levels = schema.arrays.n_levels
+    for at in np.flatnonzero(n_levels >= 0).tolist():
+        cells, sums = np.ascontiguousarray(values[:, at], np.float64), np.zeros((n_levels[at], 2))
+        _weigh_levels(read_only(cells), read_only(shares), read_only(copies), sums)
+        whole.levels[at] = sums[:, 0]
+        if counts:
+            counts.levels[at] = sums[:, 1]
     return whole
 
 

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from sklearn.linear_model import TweedieRegressor
 
 import glassfit as gf
-from glassfit.engines.linear.deviance import deviance_pass
+from glassfit.engines.linear.passes.deviance import deviance_pass
 from glassfit.runtime.arrays import read_only
 from tests.estimators.linear.claims import FAMILIES, claims, oracle
 from tests.export.runtime import assert_agrees

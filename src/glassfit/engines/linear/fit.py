@@ -7,16 +7,17 @@ import numpy as np
 
 from glassfit.engines.linear.inference import Inference, least_squares_inference, likelihood_inference
 from glassfit.engines.linear.objective import Objective, penalty_unit
-from glassfit.engines.linear.penalty import PenaltySearch, search_by_folds, search_ridge
+from glassfit.engines.linear.penalties.folds import PenaltySearch, search_by_folds
+from glassfit.engines.linear.penalties.ridge import search_ridge
+from glassfit.engines.linear.penalties.smoothing import MOST_PARAMETERS, choose_penalties
 from glassfit.engines.linear.problem import LinearProblem, LinearSettings, SolverRun, make_problem
 from glassfit.engines.linear.rows import LinearRows
 from glassfit.engines.linear.separation import check_separation, check_zeros
-from glassfit.engines.linear.smoothing import MOST_PARAMETERS, choose_penalties
 from glassfit.engines.linear.solvers.descent import descend
 from glassfit.engines.linear.solvers.exact import solve_exactly
 from glassfit.engines.linear.solvers.factors import Factors, factorise, gram_of
 from glassfit.engines.linear.solvers.interior import solve_by_interior_point
-from glassfit.engines.linear.solvers.iterative import solve_iteratively
+from glassfit.engines.linear.solvers.iterative import solve_iteratively, solve_rounded
 from glassfit.engines.linear.statistics import FitStatistics, measure_fit
 from glassfit.engines.linear.terms import Terms
 from glassfit.losses.base import Loss
@@ -51,9 +52,15 @@ def fit_linear(
     rows: LinearRows, terms: Terms, loss: Loss, settings: LinearSettings
 ) -> tuple[LinearSolution, Trace]:
     """`loss` is any that is built in. One with a kink needs `LocalRows`."""
+    if settings.solver == "gd" and terms.is_too_wide:
+        raise InputError(
+            f"solver='gd' is not available for a sparse table of {terms.size - 1:,} terms. Leave it out."
+        )
     with one_blas_thread():
         problem = make_problem(rows if isinstance(loss, SquaredError) else rows.packed(), terms, loss)
-        is_direct = problem.is_least_squares and terms.smoothing is None
+        if problem.is_least_squares and not np.isfinite(problem.target.constant_loss):
+            raise InputError("The target is too large for its squared error to be held. Use a larger unit.")
+        is_direct = problem.is_least_squares and terms.smoothing is None and not terms.is_too_wide
         solve = _solve_least_squares if is_direct else _solve_iteratively
         descending = settings.solver == "gd"
         reference = LinearSettings(settings.alpha, seed=settings.seed, grouped=settings.grouped)
@@ -81,8 +88,6 @@ def _gram_unless_wide(problem: LinearProblem) -> Floats | None:
 
 
 def _solve_least_squares(problem: LinearProblem, settings: LinearSettings) -> _SolverResult:
-    if not np.isfinite(problem.target.constant_loss):
-        raise InputError("The target is too large for its squared error to be held. Use a larger unit.")
     gram = _gram_unless_wide(problem)
     search = search_ridge(problem, gram, settings) if settings.alpha is None else None
     alpha = search.alpha if search else settings.alpha or 0.0
@@ -106,10 +111,12 @@ def _solve_iteratively(problem: LinearProblem, settings: LinearSettings) -> _Sol
     factors = None
     if search:
         objective = replace(objective, alpha=search.alpha)
-    elif not objective.is_penalised:
+    elif not objective.is_penalised and not terms.is_too_wide:
         factors = factorise(objective.rows, terms, _gram_unless_wide(problem), 0.0)
         objective = replace(objective, basis=factors.basis)
-    if problem.is_kinked:
+    if problem.is_kinked and terms.is_too_wide:
+        run = solve_rounded(problem, objective, settings)
+    elif problem.is_kinked:
         run = solve_by_interior_point(problem, objective, settings)
     else:
         run = solve_iteratively(problem, objective, settings, factors)
@@ -121,8 +128,10 @@ def _solve_iteratively(problem: LinearProblem, settings: LinearSettings) -> _Sol
 
 def _why_withheld(problem: LinearProblem, solved: _SolverResult, run: SolverRun) -> str:
     """The end of the sentence "Standard errors are withheld because ...", or nothing."""
-    if solved.alpha or solved.factors is None:
+    if solved.alpha or problem.terms.smoothing is not None:
         return "the penalty biases the coefficients"
+    if solved.factors is None:
+        return "there are over 2,000 parameters"
     if problem.is_kinked:
         return "the loss is not a likelihood"
     if any(finding.code == "separable-classes" for finding in run.findings):

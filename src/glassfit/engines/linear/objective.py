@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from glassfit.engines.linear import products
-from glassfit.engines.linear.deviance import deviance_pass
 from glassfit.engines.linear.kinks import BoundedSlope
-from glassfit.engines.linear.logistic import logistic_gradient
+from glassfit.engines.linear.passes.deviance import deviance_pass
+from glassfit.engines.linear.passes.logistic import logistic_gradient
 from glassfit.engines.linear.rows import LinearBlock, LinearRows, block_weight
 from glassfit.engines.linear.terms import Terms
 from glassfit.losses.base import Loss
@@ -54,7 +54,7 @@ def derivatives_at(block: LinearBlock, loss: Loss, raw: Floats) -> tuple[float, 
 
 
 def _block_gradient(block: LinearBlock, terms: Terms, loss: Loss, parameters: Floats) -> tuple[float, Floats]:
-    if loss.link == "logit" and not block.codes.size:
+    if loss.link == "logit" and not block.codes.size and terms.stored_share is None:
         return logistic_gradient(block, terms, parameters)
     total, sums = 0.0, np.zeros_like(parameters)
     with np.errstate(over="ignore", invalid="ignore"):  # the line search shortens a step that overflows
@@ -67,6 +67,9 @@ def _block_gradient(block: LinearBlock, terms: Terms, loss: Loss, parameters: Fl
 
 def _block_diagonal(block: LinearBlock, terms: Terms, loss: Loss, parameters: Floats) -> Floats:
     _, _, hessians = derivatives(block, terms, loss, parameters)
+    if terms.stored_share is not None:
+        # A rare term's few rows say little of its curvature. The mean over all rows converges far sooner.
+        return np.outer(hessians @ block.weight, terms.magnitudes**2)
     return products.gram_diagonals(block, terms, hessians * block.weight)
 
 

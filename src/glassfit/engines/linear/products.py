@@ -3,16 +3,24 @@
 Z is never stored. Numbers are centred as they are read, which keeps the digits of a column far
 from zero. Indicators stay as codes, and their centring is applied to the results. Code c is parameter
 c + 1, so that the code for "none", -1, lands on the intercept's place and needs no branch.
+
+Sparse numbers are centred as indicators are. No solver knows which kind it has.
 """
 
 import math
 
 import numpy as np
 
-from glassfit.engines.linear.gram import LANES, PANEL, add_gram
+from glassfit.engines.linear.passes.gram import LANES, PANEL, add_gram
+from glassfit.engines.linear.passes.sparse import (
+    SparseNumbers,
+    add_sparse_gram,
+    add_sparse_sums,
+    sparse_scores,
+)
 from glassfit.engines.linear.rows import LinearBlock
 from glassfit.engines.linear.terms import Terms
-from glassfit.runtime.arrays import Floats, Int32s
+from glassfit.runtime.arrays import Floats, Int32s, read_only
 from glassfit.runtime.jit.compile import loop, summing_loop
 from glassfit.runtime.jit.vector import get, put
 
@@ -47,12 +55,14 @@ def scores(block: LinearBlock, terms: Terms, parameters: Floats) -> Floats:
     """Z p for each output, as (output, row)."""
     d = terms.n_numbers
     slopes = np.divide(parameters[:, 1 : 1 + d], terms.scales[:d], order="C")
-    if len(parameters) > _LOOP_OUTPUTS:
-        out: Floats = slopes @ (block.numbers - terms.centres[:d]).T
+    out, offsets = np.empty((len(parameters), len(block.target))), parameters[:, 0]
+    if isinstance(block.numbers, SparseNumbers):
+        sparse_scores(block.numbers.stored, slopes, out)
+        offsets = offsets - slopes @ (terms.centres[:d] - block.numbers.shifts)
+    elif len(parameters) > _LOOP_OUTPUTS:
+        np.matmul(slopes, (block.numbers - terms.centres[:d]).T, out=out)
     else:
-        out = np.empty((len(parameters), len(block.target)))
         _number_scores(block.numbers, terms.centres, slopes, out)
-    offsets = parameters[:, 0]
     if block.codes.size:
         table = np.array(parameters, order="C")
         table[:, 0] = 0.0
@@ -101,13 +111,15 @@ def _add_code_sums(codes: Int32s, values: Floats, out: Floats) -> None:
 def sums(block: LinearBlock, terms: Terms, values: Floats) -> Floats:
     """Z'v for each row v of `values`, which is (output, row)."""
     d, values = terms.n_numbers, np.ascontiguousarray(values)
-    out = np.zeros((len(values), terms.size))
-    if len(values) > _LOOP_OUTPUTS:
+    out, totals = np.zeros((len(values), terms.size)), values.sum(axis=1)
+    if isinstance(block.numbers, SparseNumbers):
+        np.multiply(totals[:, None], block.numbers.shifts - terms.centres[:d], out=out[:, 1 : 1 + d])
+        add_sparse_sums(block.numbers.stored, values, out)
+    elif len(values) > _LOOP_OUTPUTS:
         out[:, 1 : 1 + d] = values @ (block.numbers - terms.centres[:d])
     else:
         _add_number_sums(block.numbers, terms.centres, values, out)
     out[:, 1 : 1 + d] /= terms.scales[:d]
-    totals = values.sum(axis=1)
     if block.codes.size:
         _add_code_sums(block.codes, values, out)
         out[:, 1 + d :] -= totals[:, None] * terms.centres[d:]
@@ -129,7 +141,10 @@ def _fill_numbers(
 def number_terms(block: LinearBlock, terms: Terms, roots: Floats, spare: int = 0) -> Floats:
     """The ones and the working numbers, row i times `roots[i]`; then `spare` columns left unset."""
     out = np.empty((len(roots), 1 + terms.n_numbers + spare))
-    _fill_numbers(block.numbers, terms.centres, 1 / terms.scales[: terms.n_numbers], roots, out)
+    numbers = (
+        read_only(block.numbers.filled_in()) if isinstance(block.numbers, SparseNumbers) else block.numbers
+    )
+    _fill_numbers(numbers, terms.centres, 1 / terms.scales[: terms.n_numbers], roots, out)
     return out
 
 
@@ -152,8 +167,26 @@ def _aligned_zeros(*shape: int) -> Floats:
     return spare[-spare.ctypes.data // 8 % LANES :][:size].reshape(shape)
 
 
+def _sparse_gram(block: LinearBlock, terms: Terms, weight: Floats, extra: Floats) -> Floats:
+    assert isinstance(block.numbers, SparseNumbers)
+    d, size = terms.n_numbers, terms.size + bool(len(extra))
+    lower, own, indicators = np.zeros((size, size)), slice(1, 1 + d), slice(1 + d, terms.size)
+    rows = block.numbers.stored, block.codes, read_only(np.ascontiguousarray(weight)), extra
+    room = size + block.codes.shape[1]
+    add_sparse_gram(rows, 1 / terms.scales[:d], (np.empty(room, np.int64), np.empty(room)), lower)
+    gram = lower + lower.T
+    np.fill_diagonal(gram, np.diag(lower))
+    gram[indicators, indicators] = np.tril(lower[indicators, indicators], -1)
+    centres = (terms.centres[:d] - block.numbers.shifts) / terms.scales[:d]
+    gram[own] -= centres[:, None] * gram[0]
+    gram[:, own] -= gram[:, :1] * centres
+    return gram
+
+
 def raw_gram(block: LinearBlock, terms: Terms, weight: Floats, extra: Floats | None = None) -> Floats:
     """Z'WZ for weights of at least zero, with `extra` as a last column. Sum these, then `finish_gram`."""
+    if isinstance(block.numbers, SparseNumbers):
+        return _sparse_gram(block, terms, weight, np.empty(0) if extra is None else extra)
     d, spare = terms.n_numbers, int(extra is not None)
     size, indicators = terms.size + spare, slice(1 + d, terms.size)
     used = size if size <= _FEW_TERMS else 1 + d + spare

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from glassfit.engines.linear.passes.sparse import SparseNumbers
 from glassfit.engines.reduction import Merge, add, reduce_tasks
 from glassfit.runtime.arrays import Flags, Floats, Int32s, Ints, Matrix, read_only
 from glassfit.runtime.hashing import stream, uniforms
@@ -30,7 +31,7 @@ class LinearBlock(NamedTuple):
     the mean. It is a factor of `weight`, and the other factor counts rows.
     """
 
-    numbers: Matrix
+    numbers: Matrix | SparseNumbers
     codes: Int32s
     target: Floats
     weight: Floats
@@ -51,7 +52,9 @@ class LinearBlock(NamedTuple):
 
     def packed(self) -> "LinearBlock":
         """In the one layout for which the loops are compiled. Copies only what is not in it already."""
-        numbers = read_only(np.ascontiguousarray(self.numbers, np.float64))
+        numbers = self.numbers
+        if not isinstance(numbers, SparseNumbers):
+            numbers = read_only(np.ascontiguousarray(numbers, np.float64))
         return LinearBlock(numbers, np.ascontiguousarray(self.codes, np.int32), *self[2:])
 
     def pieces(self, size: int) -> list["LinearBlock"]:
@@ -74,13 +77,20 @@ class LinearRows(Protocol):
         """The same rows, made ready for many passes."""
 
 
+def _block_rows(whole: LinearBlock) -> int:
+    (n_rows, width), n_coded = whole.numbers.shape, whole.codes.shape[1]
+    if isinstance(whole.numbers, SparseNumbers):  # each block's result is as wide as the table
+        n_blocks = 1 + (whole.numbers.n_stored + n_rows * (4 + n_coded)) // max(_BLOCK_CELLS, 12 * width)
+        return 1 + n_rows // n_blocks
+    return min(max(_BLOCK_CELLS // max(1, width + n_coded) // 256 * 256, _FEWEST_ROWS), _MOST_ROWS)
+
+
 class LocalRows:
     """Rows in this process. The blocks, and so every sum, are the same for any number of threads."""
 
     def __init__(self, whole: LinearBlock, n_threads: int = 1) -> None:
         self.whole, self.n_threads = whole, n_threads
-        width = max(1, whole.numbers.shape[1] + whole.codes.shape[1])
-        self._block_rows = min(max(_BLOCK_CELLS // width // 256 * 256, _FEWEST_ROWS), _MOST_ROWS)
+        self._block_rows = _block_rows(whole)
 
     @property
     def n_rows(self) -> int:

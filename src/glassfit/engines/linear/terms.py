@@ -12,6 +12,7 @@ import numpy as np
 from glassfit.runtime.arrays import Flags, Floats
 
 EPSILON = float(np.finfo(np.float64).eps)
+_MOST_SPARSE_GRAM = 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +23,7 @@ class Terms:
     `standardize` says whether the penalty applies in working units or in the user's.
     `mean_exposure` is the unit in which the rows' exposures are weighed, so that `total` still counts rows.
     `smoothing` is above zero for the hinges of splines. It is their own penalty, in the place of alpha.
+    `stored_share` is that of the numbers of a sparse table.
     """
 
     names: tuple[str, ...]
@@ -37,11 +39,17 @@ class Terms:
     standardize: bool
     mean_exposure: float = 1.0
     smoothing: Floats | None = None
+    stored_share: float | None = None
 
     @property
     def size(self) -> int:
         """The parameters of one output."""
         return 1 + len(self.names)
+
+    @property
+    def is_too_wide(self) -> bool:
+        """Whether a Gram matrix or a factor of the rows would be out of proportion to a sparse table."""
+        return self.stored_share is not None and self.size > _MOST_SPARSE_GRAM
 
     @cached_property
     def n_coded(self) -> int:

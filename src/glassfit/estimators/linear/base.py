@@ -13,9 +13,16 @@ from glassfit.engines.linear.rows import LinearRows
 from glassfit.engines.linear.statistics import FitStatistics
 from glassfit.estimators.base import Estimator
 from glassfit.estimators.families import LINEAR
-from glassfit.estimators.linear.design import Design, moments_of
+from glassfit.estimators.linear.design import Design, moments_of, stored_share
 from glassfit.estimators.linear.model import LinearModel
-from glassfit.estimators.linear.splines import SPLINES, asks_for_splines, bend, columns_to_bend, curve_spreads
+from glassfit.estimators.linear.splines import (
+    SPLINES,
+    asks_for_splines,
+    bend,
+    columns_to_bend,
+    curve_spreads,
+    straight,
+)
 from glassfit.estimators.objective import check_domain
 from glassfit.estimators.parameters import (
     AUTO,
@@ -37,6 +44,7 @@ from glassfit.runtime.threads import thread_count
 from glassfit.tables.expansion import FIRST_LEVEL_SLOT, Expansion, plan_expansion, reference_codes
 from glassfit.tables.moments import Moments
 from glassfit.tables.schema import Schema
+from glassfit.trace.finding import Finding
 from glassfit.trace.record import Choice, Trace
 
 if TYPE_CHECKING:
@@ -44,6 +52,7 @@ if TYPE_CHECKING:
 
 # The most indicator terms. The Gram matrix grows with their square; L-BFGS never forms it, so allows more.
 _GRAM_INDICATORS, _SPARSE_INDICATORS = 1000, 20_000
+_LIMITS = dict.fromkeys(("max_iter", "tol"), "on the exact solver")
 
 
 def settings_of(
@@ -74,6 +83,7 @@ class LinearEstimator(Estimator):
     """A fit is `_design` and then `_solve`. A cluster calls the same two, so neither reads rows itself."""
 
     _family = LINEAR
+    _allows_sparse = True
     _rules: ClassVar[dict[str, Rule]] = {
         "alpha": NON_NEGATIVE | AUTO,
         "fit_intercept": BOOLEAN,
@@ -96,7 +106,7 @@ class LinearEstimator(Estimator):
         """Fit the coefficients.
 
         Args:
-            X: The rows: an array, or a pandas, Polars or Arrow table.
+            X: The rows: an array, a sparse matrix, or a pandas, Polars or Arrow table.
             y: The target of each row.
             sample_weight: A frequency for each row: 2 means the row twice, and 0 drops it.
             groups: A label for each row. With `alpha="auto"`, rows with the same label are held out together.
@@ -111,10 +121,14 @@ class LinearEstimator(Estimator):
         loss, choices = self._make_loss(training)
         if training.task.is_regression:
             check_domain(loss, training.target, training.rows)
-        columns = columns_to_bend(self.splines, training.schema, loss)
+        columns, share = columns_to_bend(self.splines, training.schema, loss), stored_share(training.values)
+        if columns and share is not None:
+            if asks_for_splines(self.splines):
+                raise InputError("splines is not available for a sparse table. Leave it out.")
+            columns, choices = [], choices + straight("a sparse table gets none")
         groups = self._useful_groups(training.metadata.group, bool(columns))
         training = replace(training, metadata=replace(training.metadata, group=groups))
-        design = self._design(training.schema, moments_of(training))
+        design = replace(self._design(training.schema, moments_of(training)), stored_share=share)
         settings = settings_of(self._parameters(), self._penalty(), training.seed, groups is not None)
         if columns:
             design, settings, bends = bend(design, training, columns, loss, settings)
@@ -182,7 +196,13 @@ class LinearEstimator(Estimator):
         )
         details = {"loss": loss} if is_regressor(self) and loss.name != REGRESSION.loss.name else {}
         choices = (*choices, *_pooling(design.schema, design.expansion), *trace.choices)
-        return model, replace(trace, choices=choices, details=trace.details | details)
+        idle = super()._unused_findings(_LIMITS) if trace.solver == "exact" else []
+        findings = (*trace.findings, *idle)
+        return model, replace(trace, choices=choices, findings=findings, details=trace.details | details)
+
+    def _unused_findings(self, unused: dict[str, str]) -> list[Finding]:
+        """Whether the solver has any use for its limits depends on the table, so `_solve` says that."""
+        return super()._unused_findings({name: why for name, why in unused.items() if name not in _LIMITS})
 
     def _unused_parameters(self) -> dict[str, str]:
         unused: dict[str, str] = {}
@@ -190,9 +210,7 @@ class LinearEstimator(Estimator):
             unused |= dict.fromkeys(("learning_rate", "batch_size"), "unless solver='gd'")
             if self._penalty() == 0:
                 unused["standardize"] = "without a penalty, unless solver='gd'"
-        if self._is_direct():
-            unused |= dict.fromkeys(("max_iter", "tol"), "on the exact solver")
-        return unused
+        return unused | (_LIMITS if self._is_direct() else {})
 
     def _is_direct(self) -> bool:
         """Whether the solver takes no steps that `max_iter` or `tol` could end."""

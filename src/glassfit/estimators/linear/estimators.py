@@ -130,7 +130,7 @@ class LinearRegressor(LinearEstimator, Regressor):
         """Fit the coefficients.
 
         Args:
-            X: The rows: an array, or a pandas, Polars or Arrow table.
+            X: The rows: an array, a sparse matrix, or a pandas, Polars or Arrow table.
             y: The target of each row.
             sample_weight: A frequency for each row: 2 means the row twice, and 0 drops it.
             groups: A label for each row. With `alpha="auto"`, rows with the same label are held out together.

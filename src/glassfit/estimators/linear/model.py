@@ -9,6 +9,7 @@ from glassfit.engines.linear.inference import Inference
 from glassfit.engines.linear.statistics import FitStatistics
 from glassfit.runtime.arrays import Floats, Matrix
 from glassfit.runtime.blas import one_blas_thread
+from glassfit.runtime.sparse.matrix import SparseMatrix, filled_in
 from glassfit.runtime.storable import require, storable
 from glassfit.runtime.threads import map_blocks
 from glassfit.tables.expansion import Expansion
@@ -56,7 +57,8 @@ class LinearModel:
 
     def predict(self, values: Matrix, n_threads: int = 1) -> Floats:
         """Raw scores, as (row, output)."""
-        if values.size <= _BLOCK_CELLS // 64:
+        stays_sparse = isinstance(values, SparseMatrix) and self.expansion.splines is None
+        if stays_sparse or len(values) * values.shape[1] <= _BLOCK_CELLS // 64:
             return self._scores(values)
         size = max(64, _BLOCK_CELLS // values.shape[1])
         with one_blas_thread():
@@ -64,7 +66,8 @@ class LinearModel:
 
     def _scores(self, values: Matrix) -> Floats:
         expansion = self.expansion
-        raw: Floats = expansion.numbers(values) @ self.coef[: expansion.n_numbers] + self.intercept
+        numbers = expansion.numbers(values)
+        raw: Floats = getattr(numbers, "csr", numbers) @ self.coef[: expansion.n_numbers] + self.intercept
         if len(expansion.coded):
             for slots in expansion.slots(values).T:
                 raw += self._effects.take(slots, axis=0)
@@ -75,7 +78,7 @@ class LinearModel:
         expansion, coef = self.expansion, self.coef[:, output]
         numbers, indicators = slice(expansion.n_numbers), slice(expansion.n_numbers, None)
         out = np.zeros(values.shape, order="F")
-        deviations = expansion.numbers(values) - expansion.means[numbers]
+        deviations = filled_in(expansion.numbers(values)) - expansion.means[numbers]
         plain, parts = len(set(expansion.sources[numbers].tolist())), deviations * coef[numbers]
         out[:, expansion.sources[:plain]] = parts[:, :plain]
         for hinge in range(plain, expansion.n_numbers):

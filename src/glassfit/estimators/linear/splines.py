@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from glassfit.engines.linear.penalties.smoothing import MOST_PARAMETERS, choose_penalties
 from glassfit.engines.linear.problem import LinearSettings, make_problem
 from glassfit.engines.linear.rows import LinearBlock, LinearRows
-from glassfit.engines.linear.smoothing import MOST_PARAMETERS, choose_penalties
 from glassfit.estimators.linear.design import Design
 from glassfit.estimators.parameters import AUTO, BOOLEAN, Rule
 from glassfit.estimators.training import Training
@@ -38,7 +38,8 @@ def asks_for_splines(splines: Any) -> bool:
 def columns_to_bend(splines: Any, schema: Schema, loss: Loss) -> list[int]:
     if not _COLUMNS.allows(splines):
         wanted = loss.link == "log" if isinstance(splines, str) else splines
-        return [at for at, column in enumerate(schema.columns) if wanted and column.kind == "number"]
+        numbers = np.flatnonzero((schema.arrays.n_levels < 0) & ~schema.arrays.is_date)
+        return numbers.tolist() if wanted else []
     columns = sorted({column_position(schema.names, entry, "splines") for entry in splines})
     for column in (schema.columns[at] for at in columns):
         if column.kind not in ("number", "date"):
@@ -70,6 +71,7 @@ def bend(
         max(_MOST_CELLS // len(training.values), 3 * MOST_KNOTS),
         MOST_PARAMETERS // loss.n_outputs - 1 - design.expansion.n_terms,
     )
+    columns = [at for at in columns if design.schema.columns[at].kind != "boolean"] or columns
     n_knots = min(MOST_KNOTS, room // len(columns))
     if n_knots < _FEWEST_KNOTS:
         return design, settings, straight("the model has too many terms to add theirs; name fewer columns")
@@ -97,6 +99,7 @@ def bend(
 
 
 def _block_curve_squares(block: LinearBlock, means: Floats, curves: Floats) -> Floats:
+    assert isinstance(block.numbers, np.ndarray)
     return np.asarray(block.weight @ ((block.numbers - means) @ curves) ** 2)
 
 

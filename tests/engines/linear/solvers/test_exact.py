@@ -11,7 +11,7 @@ from sklearn.linear_model import Ridge, RidgeCV
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
 import glassfit as gf
-from glassfit.engines.linear import penalty
+from glassfit.engines.linear.penalties import ridge
 from tests.support import DATA, needs_data
 
 NIST = ["Norris", "Pontius", "NoInt1", "NoInt2", "Filip", "Longley", *(f"Wampler{k}" for k in range(1, 6))]
@@ -159,7 +159,7 @@ def test_on_a_long_table_the_generalised_score_stands_in(monkeypatch):
     X = normal(3000, 10)
     y = 0.05 * X.sum(axis=1) + normal(3000, seed=1)
     exact = gf.LinearRegressor("auto").fit(X, y).trace_
-    monkeypatch.setattr(penalty, "_LEAVE_ONE_OUT_CELLS", 0)
+    monkeypatch.setattr(ridge, "_LEAVE_ONE_OUT_CELLS", 0)
     quick = gf.LinearRegressor("auto").fit(X, y).trace_
     assert "generalised" in quick.choices[0].reason
     assert_allclose(quick.details["alpha_losses"], exact.details["alpha_losses"], rtol=3e-4)

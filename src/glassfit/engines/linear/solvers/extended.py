@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from glassfit.engines.linear.passes.sparse import SparseNumbers
 from glassfit.engines.linear.rows import LinearBlock
 from glassfit.runtime.arrays import Floats, Int32s
 from glassfit.runtime.jit.compile import inline, loop
 from glassfit.runtime.jit.vector import Lanes, call_llvm, instruction, lane, load, splat
+from glassfit.runtime.sparse.matrix import Compressed
 
 
 @instruction
@@ -39,7 +41,7 @@ def _add_product(high: Any, low: Any, a: Any, b: Any, b_low: Any) -> tuple[Any, 
 
 
 @inline
-def _score(row: Floats, codes: Int32s, high: Floats, low: Floats) -> tuple[float, float]:
+def _score(row: Floats, high: Floats, low: Floats) -> tuple[float, float]:
     whole = len(row) // 4 * 4
     totals, errors = splat(0.0, 4), splat(0.0, 4)
     for j in range(0, whole, 4):
@@ -51,33 +53,62 @@ def _score(row: Floats, codes: Int32s, high: Floats, low: Floats) -> tuple[float
         total, error = _add(total, error + lane(errors, j), lane(totals, j))
     for j in range(whole, len(row)):
         total, error = _add_product(total, error, row[j], high[1 + j], low[1 + j])
+    return total, error
+
+
+@inline
+def _finish_row(
+    score: float, error: float, codes: Int32s, target: float, weight: float, coefficients: Floats, out: Floats
+) -> tuple[float, float, float]:
+    """Add the row to the sums of the intercept and the indicators. Returns w r, high and low, and w r^2."""
     for code in codes:
         if code >= 0:
-            total, error = _add(total, error + low[1 + code], high[1 + code])
-    return total, error
+            score, error = _add(score, error + coefficients[1, 1 + code], coefficients[0, 1 + code])
+    residual, error = _add(-score, -error, target)
+    residual, error = _add(residual, 0.0, error)
+    weighted, low = _add_product(0.0, 0.0, weight, residual, error)
+    out[0, 0], out[1, 0] = _add(out[0, 0], out[1, 0] + low, weighted)
+    for code in codes:
+        if code >= 0:
+            out[0, 1 + code], out[1, 1 + code] = _add(out[0, 1 + code], out[1, 1 + code] + low, weighted)
+    return weighted, low, weighted * residual
 
 
 @loop
 def _residual_pass(
     numbers: Floats, codes: Int32s, target: Floats, weight: Floats, coefficients: Floats, out: Floats
 ) -> float:
-    high, low, squares = out[0], out[1], 0.0
-    number_high, number_low = high[1:], low[1:]
+    high, low, squares = out[0, 1:], out[1, 1:], 0.0
     for i in range(len(target)):
         row = numbers[i]
-        score, error = _score(row, codes[i], coefficients[0], coefficients[1])
-        residual, error = _add(-score, -error, target[i])
-        residual, error = _add(residual, 0.0, error)
-        weighted, weighted_low = _add_product(0.0, 0.0, weight[i], residual, error)
-        squares += weighted * residual
-        high[0], low[0] = _add(high[0], low[0] + weighted_low, weighted)
+        score, error = _score(row, coefficients[0], coefficients[1])
+        pull, pull_low, square = _finish_row(score, error, codes[i], target[i], weight[i], coefficients, out)
+        squares += square
         for j in range(len(row)):
-            number_high[j], number_low[j] = _add_product(
-                number_high[j], number_low[j], row[j], weighted, weighted_low
-            )
-        for code in codes[i]:
-            if code >= 0:
-                high[1 + code], low[1 + code] = _add(high[1 + code], low[1 + code] + weighted_low, weighted)
+            high[j], low[j] = _add_product(high[j], low[j], row[j], pull, pull_low)
+    return squares
+
+
+@loop
+def _sparse_residual_pass(
+    numbers: tuple[Compressed, Floats],
+    codes: Int32s,
+    target: Floats,
+    weight: Floats,
+    coefficients: Floats,
+    out: Floats,
+) -> float:
+    ((starts, places, values), shifts), squares = numbers, 0.0
+    for i in range(len(target)):
+        score, error = coefficients[0, 0], coefficients[1, 0]
+        for at in range(starts[i], starts[i + 1]):
+            j, cell = 1 + places[at], values[at] + shifts[places[at]]
+            score, error = _add_product(score, error, cell, coefficients[0, j], coefficients[1, j])
+        pull, pull_low, square = _finish_row(score, error, codes[i], target[i], weight[i], coefficients, out)
+        squares += square
+        for at in range(starts[i], starts[i + 1]):
+            j, cell = 1 + places[at], values[at] + shifts[places[at]]
+            out[0, j], out[1, j] = _add_product(out[0, j], out[1, j], cell, pull, pull_low)
     return squares
 
 
@@ -97,8 +128,11 @@ def plus(total: Floats, values: Floats, factors: Floats | None = None) -> Floats
 
 def residual_sums(block: LinearBlock, coefficients: Floats) -> tuple[Floats, float]:
     """[1, X]'Wr, as (high and low, parameter), and r'Wr, for coefficients in that form and user's units."""
-    out = np.zeros_like(coefficients)
-    return out, _residual_pass(block.numbers, block.codes, block.target, block.weight, coefficients, out)
+    out, numbers = np.zeros_like(coefficients), block.numbers
+    rest = block.codes, block.target, block.weight, coefficients, out
+    if isinstance(numbers, SparseNumbers):
+        return out, _sparse_residual_pass((numbers.stored, numbers.shifts), *rest)
+    return out, _residual_pass(numbers, *rest)
 
 
 def merge_sums(left: tuple[Floats, float], right: tuple[Floats, float]) -> tuple[Floats, float]:

@@ -1,11 +1,15 @@
 """A whole fit by Newton's method or L-BFGS: which of them, from where, how far, and how it ended."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from glassfit.engines.linear.kinks import BoundedSlope
 from glassfit.engines.linear.objective import Objective, Optimum
 from glassfit.engines.linear.problem import LinearProblem, LinearSettings, SolverRun
 from glassfit.engines.linear.solvers.factors import Factors
 from glassfit.engines.linear.solvers.newton import Inverse, Minimisation, hessian_cost, minimise, warm_start
+from glassfit.engines.linear.terms import Terms
 from glassfit.runtime.arrays import Floats
 from glassfit.trace.finding import Finding
 from glassfit.trace.record import Choice
@@ -15,6 +19,7 @@ _LONG_TABLE_TOLERANCE = 1e-5  # after a warm start each step is a costly pass, a
 _UNPENALISED_TOLERANCE = 1e-9
 _MOST_STEPS = {"newton": 100, "lbfgs": 2000}
 _SMALL_CELLS = 50_000
+_ROUNDING, _ROUNDED_TOLERANCE = 0.1, 1e-5
 
 
 def _choose_solver(problem: LinearProblem, objective: Objective) -> Choice:
@@ -70,6 +75,24 @@ def solve_iteratively(
         descent.stop_reason = "converged"
     run = run_of(solver, objective, descent, f"the gradient's largest entry is {steepest:.2g}")
     run.choices += choices
+    return run
+
+
+def solve_rounded(problem: LinearProblem, objective: Objective, settings: LinearSettings) -> SolverRun:
+    """A loss with a kink, where there can be no hessian. The history is of the loss itself."""
+    rounded, losses = problem.rounded(_ROUNDING), []
+
+    def watch(step: int, terms: Terms, parameters: Floats) -> None:
+        settings.watch(step, terms, parameters)
+        losses.append(objective.at(parameters)[1:3])
+
+    own = replace(settings, watch=watch, tol=_ROUNDED_TOLERANCE if settings.tol is None else settings.tol)
+    run = solve_iteratively(rounded, replace(objective, loss=rounded.loss), own, None)
+    run.history["train_loss"], run.history["objective"] = map(list, zip(*losses, strict=True))
+    run.details["objective"] = run.history["objective"][-1]
+    if rounded.loss != BoundedSlope.of(problem.loss):
+        reason = "the table is too wide for the exact method, so the kink is rounded over this width"
+        run.choices.append(Choice("rounding", _ROUNDING * problem.target.scale, reason))
     return run
 
 

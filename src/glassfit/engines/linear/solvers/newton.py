@@ -43,6 +43,8 @@ def hessian_cost(objective: Objective) -> float:
     d, c, size = terms.n_numbers, terms.n_coded, terms.size * k
     if size > MOST_HESSIAN_PARAMETERS:
         return np.inf
+    if terms.stored_share is not None:  # a stored value costs about what a code does
+        d, c = 0, c + round(terms.stored_share * d)
     gradient = 1e5 + n * (5 + 0.3 * d + k * (8 + 0.1 * d + c))
     gram = n * (3 + d * d / 40 + c * (3 + c / 2 + d / 3)) + 10 * terms.size**2
     return float((gradient + k * (k + 1) / 2 * gram + size**3 / 90) / gradient)

@@ -89,6 +89,7 @@ def _padded(array: Floats) -> Floats:
 
 def logistic_gradient(block: LinearBlock, terms: Terms, parameters: Floats) -> tuple[float, Floats]:
     """The total loss and its gradient. The last tile is filled up with rows that weigh nothing."""
+    assert isinstance(block.numbers, np.ndarray)
     whole = len(block.target) // _TILE * _TILE
     scales, sums = np.append(1.0, terms.scales), np.zeros(terms.size)
     rest = terms.centres, parameters[0] / scales, sums, np.empty((3, _TILE)), np.empty((_TILE, 2))

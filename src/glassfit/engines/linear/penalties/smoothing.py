@@ -13,7 +13,7 @@ import scipy.linalg
 
 from glassfit.engines.linear import products
 from glassfit.engines.linear.objective import Objective, derivatives, derivatives_at, penalty_unit
-from glassfit.engines.linear.penalty import FOLDS, is_held_out
+from glassfit.engines.linear.penalties.folds import FOLDS, is_held_out
 from glassfit.engines.linear.problem import LinearProblem, LinearSettings
 from glassfit.engines.linear.rows import LinearBlock
 from glassfit.engines.linear.solvers.newton import inverse_of, minimise

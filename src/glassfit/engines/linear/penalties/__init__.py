@@ -1,0 +1,1 @@
+"""Choosing the penalty, and following the coefficients as it changes."""
