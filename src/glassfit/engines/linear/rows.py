@@ -81,8 +81,8 @@ def _block_rows(whole: LinearBlock) -> int:
     (n_rows, width), n_coded = whole.numbers.shape, whole.codes.shape[1]
     if isinstance(whole.numbers, SparseNumbers):  # each block's result is as wide as the table
         n_blocks = 1 + (whole.numbers.n_stored + n_rows * (4 + n_coded)) // max(_BLOCK_CELLS, 12 * width)
-        return 1 + n_rows // n_blocks
-    return min(max(_BLOCK_CELLS // max(1, width + n_coded) // 256 * 256, _FEWEST_ROWS), _MOST_ROWS)
+        return int(1 + n_rows // n_blocks)
+    return int(min(max(_BLOCK_CELLS // max(1, width + n_coded) // 256 * 256, _FEWEST_ROWS), _MOST_ROWS))
 
 
 class LocalRows:

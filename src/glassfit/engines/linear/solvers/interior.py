@@ -42,7 +42,7 @@ def _block_gram(block: LinearBlock, terms: Terms, weight: Floats) -> Floats:
     return products.raw_gram(block, terms, _own(block, weight))
 
 
-class _Direction(NamedTuple):
+class _NewtonStep(NamedTuple):
     parameters: Floats
     scores: Floats
     slopes: Floats
@@ -90,7 +90,7 @@ class _CentralPath:
     def gap(self) -> float:
         return float(self.weight @ (self.above * self.to_high + self.below * self.to_low))
 
-    def _direction(self, inverse: Inverse, ease: Floats, push_up: Floats, push_down: Floats) -> _Direction:
+    def _direction(self, inverse: Inverse, ease: Floats, push_up: Floats, push_down: Floats) -> _NewtonStep:
         """Newton's step towards `above = push_up` and `below = push_down`, were the slopes to stay."""
         rows, terms = self.objective.rows, self.objective.terms
         aim = self.residuals - self.softness * self.slopes - push_up + push_down
@@ -99,9 +99,9 @@ class _CentralPath:
         scores = np.concatenate(rows.total(_block_scores, terms, step))
         slopes = ease * (aim - scores)
         above = push_up + self.above * (slopes / self.to_high - 1)
-        return _Direction(step, scores, slopes, above, push_down - self.below * (slopes / self.to_low + 1))
+        return _NewtonStep(step, scores, slopes, above, push_down - self.below * (slopes / self.to_low + 1))
 
-    def _lengths(self, direction: _Direction) -> tuple[float, float]:
+    def _lengths(self, direction: _NewtonStep) -> tuple[float, float]:
         """Only in a linear programme may the primal and the dual step differ."""
         primal = _reach((self.above, direction.above), (self.below, direction.below))
         dual = _reach((self.to_high, -direction.slopes), (self.to_low, direction.slopes))
