@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 Holdout = Literal["validation_rows", "groups", "X_val"]
 
+_MIN_ROWS_FOR_ONE_SPLIT = 400  # with fewer, one set of held-out rows is too small to choose by
 _EXACT_KERNEL_ROWS = 5_000
 _FIXED_KERNEL_SETTINGS = {"kernel", "gamma", "alpha", "degree", "coef0", "standardize"}
 
@@ -53,6 +54,10 @@ class Family:
     def holdout(self, estimator: Any) -> Holdout | None:
         """The keyword of `fit` by which a study chooses the rows that the estimator validates on."""
         return None
+
+    def repeats_splits(self, estimator: Any, n_rows: int) -> bool:
+        """Whether it validates on several sets of rows where one, as `validation_rows`, would nearly do."""
+        return False
 
     def same_steps(self, model: Any) -> dict[str, Any]:
         """Settings that make a new fit stop where time stopped this one. Without any, the clock does."""
@@ -97,6 +102,10 @@ class _BoostingFamily(Family):
     def holdout(self, estimator: Any) -> Holdout | None:
         """Being given `validation_rows` would make a booster stop early, so one that would not gets none."""
         return "validation_rows" if estimator._stops_early() else "X_val"
+
+    def repeats_splits(self, estimator: Any, n_rows: int) -> bool:
+        is_automatic = estimator.preset == "auto" and estimator.validation_fraction == "auto"
+        return is_automatic and n_rows >= _MIN_ROWS_FOR_ONE_SPLIT and bool(estimator._stops_early())
 
     def shape(self, model: Any) -> dict[str, Any]:
         steps, depths = model.trace_.history["step"], model.trace_.history["depth"]

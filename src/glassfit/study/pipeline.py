@@ -34,6 +34,8 @@ from glassfit.study.study import Study
 from glassfit.tables.names import find_column, folded
 from glassfit.tables.options import ReadOptions
 
+_SEVERAL_SPLITS = 4.0  # at most this many times as long as a fit that validates on one
+
 
 def run_study(
     data: Any, options: Options, reading: ReadOptions, challengers: Any, budget: TimeBudget
@@ -43,21 +45,24 @@ def run_study(
     metric = find_metric(options.metric, target.task)
     policy = make_policy(options.cost, options.review_cost, target)
     families = list(FAMILIES) if options.model == "auto" else [options.model]
+    own = family_candidates(families, options.settings, target.task, len(rows), options.seed)
     candidates = [
         Baseline(loss=metric.baseline_loss),
         *naive_forecasts(problem),
-        *family_candidates(families, options.settings, target.task, len(rows), options.seed),
+        # The folds already average over splits, so a model need not do that again inside each.
+        *(replace(each, one_split=True) for each in own),
         *challengers_of(challengers, problem),
     ]
     planned = make_folds(problem, options.folds, notes)
     budget.reserve_for_checks(budget.spent - budget.compile_seconds)  # they cost about what preparing did
-    validation = CrossValidation(problem, planned, options.n_jobs, budget)
-    entries, folds = validation.run(candidates), validation.folds
+    validation = CrossValidation(problem, planned, policy, options.n_jobs, budget)
+    is_limited = options.max_latency or options.max_size  # a limit may yet rule out the leader
+    entries, folds = validation.run(candidates, race_by=None if is_limited else metric), validation.folds
     if len(folds) < len(planned):
         notes.append(f"The time limit left room for {len(folds)} of {len(planned)} folds.")
     held = problem.held_out(folds, policy=policy)
     leaderboard, model, was_cut_short = _choose(entries, problem, held, metric, options, budget)
-    notes += [note for entry in entries if (note := _note_on(entry))]
+    notes += [note for entry in entries if (note := _note_on(entry, leaderboard))]
 
     progress.report("checking the chosen model", 0, 1)
     with progress.time_limit(budget.left - options.refit * MORE_ROWS * model.trace_.seconds):
@@ -176,19 +181,22 @@ def _final_fit(chosen: Entry, budget: TimeBudget) -> tuple[Candidate, float]:
     """What to fit, and for how long. One that was cut short is cut again, or its scores would be wrong."""
     seconds, scored = chosen.fit_seconds or 0.0, chosen.estimator
     if not chosen.was_cut_short or scored is None:
-        return chosen.candidate, budget.for_final_fit(seconds)
+        is_hurried = budget.left_for_fits < budget.n_final_fits * _SEVERAL_SPLITS * MORE_ROWS * seconds
+        return replace(chosen.candidate, one_split=is_hurried), budget.for_final_fit(seconds)
     steps = scored._family.same_steps(scored)
     candidate = replace(chosen.candidate, estimator=clone(chosen.candidate.estimator).set_params(**steps))
     return candidate, budget.for_final_fit(seconds) if steps else MORE_ROWS * seconds
 
 
-def _note_on(entry: Entry) -> str | None:
+def _note_on(entry: Entry, leaderboard: Leaderboard) -> str | None:
     if entry.candidate.sits_out:
         return f"{entry.candidate.sits_out.rstrip('.')}, so it sits out."
     if isinstance(entry.candidate, Baseline):
         return None
     if entry.fault:
         return f"Left out {entry.name}: {entry.fault.rstrip('.')}."
+    if entry.dropout:
+        return f"The {entry.name} model was {leaderboard.why_dropped(entry.dropout)}."
     if entry.was_cut_short:
         return f"The time limit cut the fits of {entry.name} short."
     return f"The {entry.name} model is {entry.candidate.note}." if entry.candidate.note else None

@@ -9,7 +9,7 @@ from sklearn.utils.validation import has_fit_parameter
 from glassfit.estimators.base import Estimator
 from glassfit.inspection.checks.case import Case, NotRun
 from glassfit.inspection.checks.data.duplicates import row_digests
-from glassfit.runtime.arrays import Floats, Ints
+from glassfit.runtime.arrays import Flags, Floats, Ints
 from glassfit.runtime.errors import InputError, collecting_warnings
 from glassfit.runtime.progress import out_of_time, watching
 from glassfit.tables.cells import Cells
@@ -52,7 +52,7 @@ def model_of(case: Case) -> Estimator:
     return case.model
 
 
-def refit(model: Estimator, case: Case, **settings: Any) -> Estimator:
+def refit(model: Estimator, case: Case, validation_rows: Flags | None = None, **settings: Any) -> Estimator:
     """A clone of the model, fitted to the case without warnings. Settings that it lacks are ignored."""
     copy: Estimator = clone(model)
     known = copy.get_params(deep=False)
@@ -61,10 +61,11 @@ def refit(model: Estimator, case: Case, **settings: Any) -> Estimator:
     copy.set_params(**{name: value for name, value in settings.items() if name in known})
     rows = case.metadata if has_fit_parameter(copy, "exposure") else case.metadata.per_unit()
     y = case.task.decode(case.on_fitted_scale(rows.target))
-    exposure = {} if rows.exposure is None else {"exposure": rows.exposure}
+    optional = {"exposure": rows.exposure, "validation_rows": validation_rows}
+    keywords = {name: value for name, value in optional.items() if value is not None}
     try:
         with collecting_warnings(), watching(None):
-            copy.fit(frame_of(case), y, None if (rows.weights == 1).all() else rows.weights, **exposure)
+            copy.fit(frame_of(case), y, None if (rows.weights == 1).all() else rows.weights, **keywords)
     except InputError as error:
         raise NotRun(f"The model could not be fitted to part of the rows: {error}") from error
     if out_of_time():  # a fit that was cut short would mislead the check

@@ -49,7 +49,7 @@ def comparison_section(study: Study) -> Section:
     shown = rivals if len(rivals) > 1 else scored
     differences = difference_chart(shown, "model", study.chosen, study.metric, caption)
     folds = "one validation split" if study.n_folds == 1 else f"the same {study.n_folds} folds"
-    lead = f"Every model met {folds}. {study.choice_reason}"
+    lead = f"The models met on {folds}. {study.choice_reason}"
     blocks: list[Block] = [_scores(study, scored), differences, _leaderboard(study), _metrics(study)]
     return Section("comparison", "Comparison", lead, blocks)
 

@@ -22,7 +22,8 @@ class Candidate:
     """One of our estimators, not yet fitted.
 
     With `eval_rows`, a booster stops early on the same split under every seed; or, if it does not stop
-    early, has a validation curve from those rows. `sits_out` says why it takes no part.
+    early, has a validation curve from those rows. With `one_split`, it makes its choices on one set of
+    held-out rows where it would use several. `sits_out` says why it takes no part.
     """
 
     name: str
@@ -30,6 +31,7 @@ class Candidate:
     note: str = ""
     eval_rows: Ints | None = None
     sits_out: str = ""
+    one_split: bool = False
 
     @property
     def time_share(self) -> float:
@@ -62,7 +64,8 @@ class Candidate:
             model.set_params(early_stopping=False)  # so that these rows only draw the curve
             arguments = problem.fit_arguments(eval_rows, model) if len(eval_rows) else {}
             return {f"{name}_val": value for name, value in arguments.items()}
-        if not problem.rows_are_related and eval_rows is None:
+        one_split = self.one_split and model._family.repeats_splits(model, len(rows))
+        if not (problem.rows_are_related or one_split) and eval_rows is None:
             return {}
         if holdout == "validation_rows":
             inner = problem.splitter.hold_out(rows, _INNER_SHARE)

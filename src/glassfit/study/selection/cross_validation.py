@@ -19,9 +19,12 @@ from glassfit.runtime.limits import available_memory
 from glassfit.runtime.threads import map_tasks, thread_count
 from glassfit.study.data.problem import Problem
 from glassfit.study.data.splits import Fold
+from glassfit.study.evaluation.metrics import Metric
+from glassfit.study.postprocess.policy import Policy
 from glassfit.study.selection.budget import MORE_ROWS, TimeBudget
 from glassfit.study.selection.candidates import Baseline, Candidate, own_estimator
 from glassfit.study.selection.challengers import Challenger
+from glassfit.study.selection.racing import Dropout, far_behind, rounds
 
 OUT_OF_TIME = "the time limit was reached"
 
@@ -44,7 +47,7 @@ class Entry:
     """What a candidate achieved, or in `fault` why it achieved nothing.
 
     `model` is that of the last fold, and `predicted` covers all the folds' rows in order. `predicted_later`
-    has each fold's predictions for its `later` rows.
+    has each fold's predictions for its `later` rows. One that left the race has `dropout` in their place.
     """
 
     candidate: Candidate
@@ -56,6 +59,7 @@ class Entry:
     fault: str | None = None
     was_cut_short: bool = False
     predicted_later: Sequence[Floats | None] = ()
+    dropout: Dropout | None = None
 
     @property
     def name(self) -> str:
@@ -109,21 +113,30 @@ def measure(candidate: Candidate, model: Any, problem: Problem) -> tuple[float |
 class CrossValidation:
     """Small fits run side by side, a thread each; a single large one gets every thread.
 
-    Under a time limit, the last fold goes first and shows how many more there is time for: a few whole fits
+    The last fold goes first. Under a time limit it shows how many more there is time for: a few whole fits
     say more than many that were cut short. `folds` are then those that ran.
     """
 
-    def __init__(self, problem: Problem, folds: list[Fold], n_jobs: int | None, budget: TimeBudget) -> None:
-        self._problem, self.folds, self._budget = problem, folds, budget
+    def __init__(
+        self,
+        problem: Problem,
+        folds: list[Fold],
+        policy: Policy | None,
+        n_jobs: int | None,
+        budget: TimeBudget,
+    ) -> None:
+        self._problem, self.folds, self._policy, self._budget = problem, folds, policy, budget
         self._n_threads = thread_count(n_jobs)
         needed = _FIT_MEMORY + 32 * len(problem.usable) * len(problem.design.features)
         self._n_in_memory = int(np.clip(available_memory() / needed, 1, self._n_threads))
         self._faults: dict[str, str] = {}
+        self._dropouts: dict[str, Dropout] = {}
         self._allowances: dict[str, float] = {}
         self._begun = itertools.count()
         self._total = 0
 
-    def run(self, candidates: list[Candidate]) -> list[Entry]:
+    def run(self, candidates: list[Candidate], race_by: Metric | None = None) -> list[Entry]:
+        """With `race_by`, a family that is far behind on that metric is dropped between rounds of folds."""
         for candidate in candidates:
             try:
                 candidate.check(self._problem)
@@ -132,17 +145,33 @@ class CrossValidation:
         own = [
             each for each in candidates if not isinstance(each, Challenger) and each.name not in self._faults
         ]
-        self._total, last = len(own) * len(self.folds), {}
+        fits: dict[str, list[FoldFit | None]] = {each.name: [] for each in own}
+        self._total, n_done = len(own) * len(self.folds), 0
         if self._budget.is_limited:
             last = self._fit_last_fold(own)
             self.folds = self.folds[-1 - self._n_affordable(list(last.values())) :]
-        fits = self._fit_all(own, self.folds[: len(self.folds) - bool(last)])
-        for name, fit in last.items():
-            fits[name].append(fit)
+            fits, n_done = {name: [last.get(name)] for name in fits}, 1
+        for n_after in rounds(len(self.folds)) if race_by else [len(self.folds)]:
+            if race_by and n_done:
+                self._drop_far_behind(fits, self.folds[-n_done:], race_by)
+            more = self._fit_all(own, self.folds[-n_after : len(self.folds) - n_done])
+            fits, n_done = {name: more[name] + fits[name] for name in fits}, n_after
         return [
             self._challenge(candidate) if isinstance(candidate, Challenger) else self._entry(candidate, fits)
             for candidate in candidates
         ]
+
+    def _drop_far_behind(
+        self, fits: dict[str, list[FoldFit | None]], folds: list[Fold], metric: Metric
+    ) -> None:
+        if len(folds) < len(self.folds):
+            predictions = {
+                name: np.concatenate([fit.predicted for fit in own if fit is not None])
+                for name, own in fits.items()
+                if all(own) and not any(fit and fit.was_cut_short for fit in own)
+            }
+            held = self._problem.held_out(folds, policy=self._policy)
+            self._dropouts |= far_behind(predictions, held, metric, self._problem.target.task)
 
     def _fit_last_fold(self, candidates: list[Candidate]) -> dict[str, FoldFit]:
         """One model at a time. One always finishes, so that a time limit never leaves a study with none.
@@ -199,7 +228,7 @@ class CrossValidation:
         progress.report(
             f"cross-validating {candidate.name}", min(next(self._begun), self._total), self._total
         )
-        if candidate.name in self._faults:
+        if candidate.name in self._faults or candidate.name in self._dropouts:
             return None
         # With fewer threads, the same work takes longer.
         allowance = self._allowances.get(candidate.name, math.inf) * self._n_threads / n_jobs
@@ -229,6 +258,8 @@ class CrossValidation:
         entry = Entry(candidate, model, predicted, seconds, *measure(candidate, model, self._problem))
         entry.was_cut_short = any(fit.was_cut_short for fit in own)
         entry.predicted_later = [fit.predicted_later for fit in own]
+        if dropout := self._dropouts.get(candidate.name):
+            return replace(entry, predicted=None, predicted_later=(), dropout=dropout)
         return entry
 
 

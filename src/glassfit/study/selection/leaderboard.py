@@ -22,6 +22,7 @@ from glassfit.study.evaluation.uncertainty import (
 )
 from glassfit.study.selection.candidates import Baseline, shape_of
 from glassfit.study.selection.cross_validation import OUT_OF_TIME, Entry
+from glassfit.study.selection.racing import Dropout
 from glassfit.study.wording import figure, joined, size_text
 
 # Only one direction matters here. By a loss, a model fitted to noise also tends to lose to a constant;
@@ -65,7 +66,7 @@ class Leaderboard:
         self._task = task
         self._negligible = negligible_loss(metric, held, self._losses["baseline"], task)
         families = [entry for entry in entries if entry.name in FAMILIES]
-        self._eligible = [entry for entry in families if not self._obstacle(entry)]
+        self._eligible = [entry for entry in families if not (self._obstacle(entry) or entry.dropout)]
         if not self._eligible:
             if len({entry.fault for entry in families}) == 1 and families[0].fault:
                 raise InputError(families[0].fault)
@@ -162,15 +163,22 @@ class Leaderboard:
             "status": "skipped" if entry.fault == OUT_OF_TIME or entry.candidate.sits_out else "failed",
             "note": self._obstacle(entry) or entry.candidate.note,
         }
-        if entry.predicted is None:
+        if entry.dropout:
+            difference = self._early_gap(entry.dropout)
+            score = self._metric.show(self.mean_loss(self.best.name)) + difference.value
+            row |= {"status": "worse", "score": score, "note": self.why_dropped(entry.dropout)}
+        elif entry.predicted is not None:
+            difference = self.difference(entry.name, self.best.name)
+            row |= {
+                "status": self._status(entry, difference),
+                "score": self._metric.show(self.mean_loss(entry.name)),
+                "spread": fold_spread(self._metric, self._held, entry.predicted),
+            }
+        else:
             return row
-        difference = self.difference(entry.name, self.best.name)
         return {
             **row,
             **shape_of(entry.estimator),
-            "status": self._status(entry, difference),
-            "score": self._metric.show(self.mean_loss(entry.name)),
-            "spread": fold_spread(self._metric, self._held, entry.predicted),
             "difference": difference.value,
             "difference_low": difference.low,
             "difference_high": difference.high,
@@ -179,6 +187,21 @@ class Leaderboard:
             "size_bytes": entry.size_bytes,
             "fit_seconds": entry.fit_seconds,
         }
+
+    def _early_gap(self, dropout: Dropout) -> Difference:
+        """Its gap to the best, on the rows that it scored."""
+        assert self.best.predicted is not None
+        at = np.arange(len(self._held.y))[-len(dropout.predicted) :]
+        held, metric = self._held.part(at), self._metric
+        mine, best = metric.losses(held, dropout.predicted), metric.losses(held, self.best.predicted[at])
+        return paired_difference(metric, held, mine, best, self._negligible)
+
+    def why_dropped(self, dropout: Dropout) -> str:
+        n_folds = len(self._held.by_fold())
+        return (
+            f"dropped after {dropout.n_folds} of {n_folds} folds, far behind {dropout.leader}; "
+            "its score is the best one plus its gap on those rows"
+        )
 
     def _status(self, entry: Entry, difference: Difference) -> str:
         if self._limits.breach(entry):

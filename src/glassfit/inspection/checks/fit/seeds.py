@@ -3,10 +3,12 @@
 import numpy as np
 
 from glassfit.inspection.checks.case import Case, NotRun
-from glassfit.inspection.checks.refit import model_of, predict, refit, train_test_split
+from glassfit.inspection.checks.refit import folds_of, model_of, predict, refit, train_test_split
+from glassfit.runtime.arrays import Floats
 from glassfit.runtime.keywords import keyword
 from glassfit.trace.finding import Finding
 
+_SEEDS = 1, 2
 _CELLS_A_ROW = 100  # a wider table counts as a longer one
 _OF_THE_ERROR, _OF_THE_TARGET = 0.15, 0.02  # the least variance between seeds, as a share of each
 
@@ -22,10 +24,19 @@ def check(case: Case) -> list[Finding]:
             f"The table is too large to fit twice more unasked: use compare with {keyword('seeds', 5)}."
         )
     train, test = train_test_split(case.require_rows(40), 4)
-    first, second = (predict(refit(model, train, random_state=seed), test) for seed in (1, 2))
-    truth = case.task.as_predictions(test.target)
-    if case.task.is_regression:
-        first, second, truth = (test.metadata.totals(case.task.middle(own)) for own in (first, second, truth))
+    if model._family.repeats_splits(model, len(train)):
+        # Fits that each choose on one split are quicker and less steady: if they agree, so will the others.
+        folds = folds_of(train, 6)
+        quick = (predict(refit(model, train, folds == seed, random_state=seed), test) for seed in _SEEDS)
+        if not _disagreement(test, *quick):
+            return []
+    return _disagreement(test, *(predict(refit(model, train, random_state=seed), test) for seed in _SEEDS))
+
+
+def _disagreement(test: Case, first: Floats, second: Floats) -> list[Finding]:
+    truth = test.task.as_predictions(test.target)
+    if test.task.is_regression:
+        first, second, truth = (test.metadata.totals(test.task.middle(own)) for own in (first, second, truth))
     with np.errstate(over="ignore", invalid="ignore"):
         # Half the squared difference between two fits estimates the variance of one.
         variance = float(np.sum((first - second) ** 2)) / 2
@@ -35,7 +46,7 @@ def check(case: Case) -> list[Finding]:
         return []
     share = min(1.0, variance / error)
     evidence = {"seed_variance_share": share}
-    if case.task.is_regression:
+    if test.task.is_regression:
         evidence["typical_change"] = float(np.sqrt(2 * variance / len(test)))
         change = f"moves a prediction by about {evidence['typical_change']:.3g}"
     else:
