@@ -6,6 +6,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.metrics import mean_poisson_deviance
 
 import glassfit as gf
 from glassfit.cli.main import run
@@ -49,6 +50,27 @@ def test_the_score_is_of_rows_that_the_saved_model_never_saw(fit):
     errors = local.predict(X.loc[held]) - TABLE["amount"][held]
     assert summary["metrics"][0]["value"] == pytest.approx(np.sqrt(np.mean(errors**2)))
     assert run(["predict", "sales.glassfit", "sales/0.parquet", "-o", "scored.csv"]) == 0
+
+
+def test_counts_with_an_exposure_are_scored_by_their_deviance(fit, tmp_path):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"age": rng.normal(size=900), "years": rng.uniform(0.1, 3, 900)})
+    table["claims"] = rng.poisson(table["years"] * np.exp(0.5 * table["age"]))
+    table.to_parquet(tmp_path / "claims.parquet")
+    flags = "-t", "claims", "--model", "linear", "--loss", "poisson", "--exposure", "years"
+    status, out, err = fit(*flags, "--json", table="claims.parquet")
+    assert status == 0, err
+    model, [first, *_] = gf.load("claims.glassfit"), json.loads(out)["metrics"]
+    assert model.coef_ == pytest.approx([0.5], abs=0.08)
+    held = RowRoles("claims", None, 0, 900).held_rows(table, {"number": 0})
+    rates = held["claims"] / held["years"], model.predict(held[["age"]])
+    assert first["metric"] == "deviance"
+    assert first["value"] == pytest.approx(mean_poisson_deviance(*rates, sample_weight=held["years"]))
+
+    table.assign(years=table["years"].where(table.index != held.index[0], 0)).to_parquet("claims.parquet")
+    status, _, err = fit(*flags, table="claims.parquet")
+    assert status == 2
+    assert f"row {held.index[0]}" in err
 
 
 def test_a_local_cluster_fits_classes_and_says_what_it_left_out(fit):

@@ -39,7 +39,10 @@ from glassfit.tables.record import ReadContext
 if TYPE_CHECKING:
     from glassfit.dask.parquet import HoldoutSplit
 
-_TAKEN = ("target", "model", "task", "drop", "use", "weight", "seed", "time_limit", "set", "n_jobs")
+_TAKEN = (
+    *("target", "task", "drop", "use", "weight", "exposure"),
+    *("model", "loss", "power", "quantiles", "set", "seed", "time_limit", "n_jobs"),
+)
 _LEFT_OUT = (
     "the comparison of families",
     "cross-validation",
@@ -121,17 +124,28 @@ def _fit(
     if options.task == "regression" or (options.task is None and column.n_unique() > FEW_LABELS):
         column = _typed(column.to_frame(), name)[name]
     target = learn_target(column, everyone, options, notes)
-    metadata = RowMetadata(target.encode(column, everyone), rows["weight"].to_numpy())
+    exposure = rows["exposure"].to_numpy() if options.exposure else None
+    metadata = RowMetadata(target.encode(column, everyone), rows["weight"].to_numpy(), exposure=exposure)
     fold = Fold(*(np.flatnonzero(rows[role].to_numpy()) for role in ("sampled", "held")))
 
-    [candidate] = family_candidates([options.model], options.set, target.task, split.n_rows, options.seed)
+    [candidate] = family_candidates(
+        [options.model], options.settings, target.task, split.n_rows, options.seed
+    )
+    if candidate.sits_out:
+        raise InputError(candidate.sits_out)
     model = candidate.estimator.set_params(categorical_features=categorical or None)
     check_estimator(model)
     with progress.time_limit(options.time_limit):
         split.fit(model)
     progress.report("Scoring the held-out rows", 0, 1)
     predicted = target.task.aligned(split.held_out(model, target.task.method), model)
-    held = HeldOut(fold.held, metadata.take(fold.held), np.zeros_like(fold.held), positive=target.positive)
+    held = HeldOut(
+        fold.held,
+        metadata.take(fold.held),
+        np.zeros_like(fold.held),
+        positive=target.positive,
+        loss=target.task.loss,
+    )
     return model, {
         "target": name,
         "task": target.task.name,
@@ -154,21 +168,20 @@ def _open(
 
     frame = open_files(pattern)
     columns = list(frame.columns)
-    target, weight, drop, use = map(
-        named_columns(columns, options).__getitem__, ("target", "weight", "drop", "use")
-    )
+    named = named_columns(columns, options)
+    target, weight, exposure = named["target"], named["weight"], named["exposure"]
     categorical = [find_column(name, columns, "categorical") for name in categorical]
-    features = [name for name in columns if name not in (target, weight, *drop)]
+    features = [name for name in columns if name not in (target, weight, exposure, *named["drop"])]
     head = as_polars(frame[[*features, target]].partitions[0].map_partitions(_head).compute())
     with contextlib.suppress(InputError):  # the fit judges the text by every row
         head = _typed(head, target)
     y = head[target].rank().fill_null(0).to_numpy()
-    wanted = {*use, *categorical}
+    wanted = {*named["use"], *categorical}
     if keys := [name for name in features if name not in wanted and is_identifier(head[name], y)]:
         notes.append(f"Set aside as identifiers, judging by the first rows: {listing(keys)}. See --use.")
     if not (features := [name for name in features if name not in keys]):
         raise InputError(f"No column is left to predict {target!r} from. See --drop and --use.")
-    split = HoldoutSplit(pattern, features, target, weight, options.seed)
+    split = HoldoutSplit(pattern, features, target, weight, exposure, options.seed)
     return split, features, target, [name for name in categorical if name in features]
 
 

@@ -82,13 +82,14 @@ class RowRoles(NamedTuple):
     weight: str | None
     seed: int
     n_rows: int
+    exposure: str | None = None
 
     def _draws(self, part: pd.DataFrame, number: int) -> tuple[Floats, Floats, Flags]:
-        given = 1.0 if self.weight is None else part[self.weight].to_numpy(float, na_value=np.nan)
-        weight = np.where(part[self.target].notna(), given, 0.0)
+        weight = np.where(part[self.target].notna(), _numbers(part, self.weight), 0.0)
         draws = uniforms(stream(self.seed, "held out", number), len(part))
-        # A weight that is not allowed stays with the fit, which names its row.
-        held = (draws < min(_HELD_SHARE, _MOST_GATHERED / self.n_rows)) & (weight > 0) & (weight < np.inf)
+        held = draws < min(_HELD_SHARE, _MOST_GATHERED / self.n_rows)
+        for values in (weight, _numbers(part, self.exposure)):
+            held &= (values > 0) & (values < np.inf)  # any other stays with the fit, which names its row
         return weight, draws, held
 
     def training_weights(self, part: pd.DataFrame, partition_info: Any) -> pd.Series:
@@ -105,30 +106,46 @@ class RowRoles(NamedTuple):
         firsts = (weight > 0) & ~part[self.target].where(weight > 0).duplicated().to_numpy()
         chosen = held | sampled | (firsts & (firsts.sum() <= MAX_CLASSES))
         columns = {"y": part[self.target].array, "weight": weight, "held": held, "sampled": sampled}
-        return pd.DataFrame(columns)[chosen]
+        return pd.DataFrame(columns | {"exposure": _numbers(part, self.exposure)})[chosen]
+
+
+def _numbers(part: pd.DataFrame, name: str | None) -> Floats:
+    return np.ones(len(part)) if name is None else np.asarray(part[name].to_numpy(float, na_value=np.nan))
 
 
 class HoldoutSplit:
     """Files, of which about a fifth of the rows, or 200,000, are held out."""
 
-    def __init__(self, pattern: str, features: list[str], target: str, weight: str | None, seed: int) -> None:
-        own = [target] if weight is None else [target, weight]
-        self._features, self._whole = features, open_files(pattern, features + own)
-        if weight is not None and not pd.api.types.is_numeric_dtype(self._whole.dtypes[weight]):
-            raise InputError(f"{keyword('weight')} {weight!r} must hold numbers.")
+    def __init__(
+        self,
+        pattern: str,
+        features: list[str],
+        target: str,
+        weight: str | None,
+        exposure: str | None,
+        seed: int,
+    ) -> None:
+        own = dict.fromkeys(name for name in (target, weight, exposure) if name is not None)
+        self._features, self._whole = features, open_files(pattern, [*features, *own])
+        for option, name in (("weight", weight), ("exposure", exposure)):
+            if name is not None and not pd.api.types.is_numeric_dtype(self._whole.dtypes[name]):
+                raise InputError(f"{keyword(option)} {name!r} must hold numbers.")
         self.n_rows, self.n_missing = len(self._whole), int(self._whole[target].isna().sum().compute())
         if self.n_rows == self.n_missing:
             raise InputError(f"The target {target!r} has no value in any row.")
-        self._roles = RowRoles(target, weight, seed, self.n_rows)
+        self._roles = RowRoles(target, weight, seed, self.n_rows, exposure)
 
     def targets(self) -> pd.DataFrame:
-        """`y` and `weight` of the `held` rows, of a `sampled` few of the rest, and of every class."""
+        """`y`, `weight` and `exposure` of the `held` rows, a `sampled` few of the rest, and every class."""
         meta = self._roles.targets(self._whole._meta, {"number": 0})
         return _gathered(self._whole.map_partitions(self._roles.targets, meta=meta))
 
     def fit(self, estimator: Estimator) -> None:
         weight = self._whole.map_partitions(self._roles.training_weights, meta=(None, "f8"))
-        fit(estimator, self._whole[self._features], self._whole[self._roles.target], weight)
+        exposure = None if self._roles.exposure is None else self._whole[self._roles.exposure]
+        fit(
+            estimator, self._whole[self._features], self._whole[self._roles.target], weight, exposure=exposure
+        )
 
     def held_out(self, estimator: Estimator, method: str) -> Any:
         """The predictions for the held-out rows, in the order of `targets`."""
