@@ -125,3 +125,11 @@ def test_without_time_the_check_is_listed_as_not_run(monkeypatch):
     study = gf.fit(table_with("plot", as_text(IN_TURN), effects(IN_TURN)), "y", model="linear")
     assert dependent(study) == []
     assert "time limit" in study.skipped_checks["repeated-entities"]
+
+
+def test_errors_that_drift_with_the_named_time_are_not_blamed_on_a_missing_curve():
+    table = table_with("day", np.arange(N), 4 * np.sin(np.arange(N) / 25))
+    study = gf.fit(table, "y", time="day", model="linear", folds=2)
+    [finding] = [each for each in study.findings if each.code == "curved-residuals"]
+    assert "from one period of 'day' to the next" in finding.message
+    assert "Refit often" in finding.remedy

@@ -50,19 +50,36 @@ def check(case: Case) -> list[Finding]:
     # A column is something to act on, so it is named unless the prediction tells far more.
     share, columns = max(found, key=lambda entry: entry[0] * (2 if entry[1] else 1))
     serious = share >= _SERIOUS and share * scored.loss >= _WORTH_MENDING * scored.baseline_loss
-    along = f"column {columns[0]!r}" if columns else "the prediction"
-    change = "Add a curve in that column (a square, a logarithm)" if columns else "Transform the target"
+    pattern, remedy = _words(columns[0] if columns else None, case.time)
     return [
         Finding(
             "curved-residuals",
             "warning" if serious else "info",
-            f"The residuals curve along {along}: the pattern makes {share:.0%} of {whole}.",
-            f"{change}, or use a more flexible model.",
+            f"{pattern}: the pattern makes {share:.0%} of {whole}.",
+            remedy,
             columns,
             {"explained": share},
             share,
         )
     ]
+
+
+def _words(column: str | None, time: str | None) -> tuple[str, str]:
+    """Each period is scored by a model that never saw it, so no curve in time could have been learned."""
+    if column is None:
+        return (
+            "The residuals curve along the prediction",
+            "Transform the target, or use a more flexible model.",
+        )
+    if column == time:
+        return (
+            f"The residuals move together from one period of {column!r} to the next",
+            "The level drifts over time. Refit often, or add the target's recent values as columns.",
+        )
+    return (
+        f"The residuals curve along column {column!r}",
+        "Add a curve in that column (a square, a logarithm), or use a more flexible model.",
+    )
 
 
 def _most_explained(groups: Ints, residuals: list[Floats]) -> Explained:
