@@ -33,7 +33,7 @@ class Bar:
         self._task = self._progress.add_task("Working", total=None, count="")
         self._activity = "Working"
         self._compiling = 0  # Numba compiles under a lock, so this is the depth of nested compiles
-        self._has_compiled = False
+        self._n_started = 0
 
     @contextlib.contextmanager
     def shown(self) -> Iterator[Self]:
@@ -59,11 +59,12 @@ class Bar:
         self._describe()
 
     def _describe(self) -> None:
-        self._progress.update(self._task, description=COMPILING if self._compiling else self._activity)
+        compiling = f"{COMPILING}: function {self._n_started}"
+        self._progress.update(self._task, description=compiling if self._compiling else self._activity)
 
     def _count_compiles(self, change: int) -> None:
-        if not self._has_compiled and not self._console.is_interactive:
+        if not self._n_started and not self._console.is_interactive:
             self._console.print(f"{COMPILING}...")
-        self._has_compiled = True
+        self._n_started += change > 0
         self._compiling += change
         self._describe()

@@ -2,7 +2,7 @@
 
 import functools
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,8 @@ from glassfit.runtime.finite import all_finite
 
 _ROWS = 400
 
+Fit = Callable[[], object]
+
 
 def cache_folder() -> str:
     """Where the compiled code goes."""
@@ -26,12 +28,15 @@ def cache_folder() -> str:
 
 
 def rehearse() -> None:
-    tasks = list(_tasks())
-    with collecting_warnings(), warnings.catch_warnings(action="ignore"):
-        for done, task in enumerate(tasks):
-            progress.report("warming up", done, len(tasks))
-            with progress.watching(None):
-                task()
+    fits = list(all_fits())
+    for done, fit in enumerate(fits):
+        progress.report("warming up", done, len(fits))
+        run_quietly(fit)
+
+
+def run_quietly(fit: Fit) -> None:
+    with collecting_warnings(), warnings.catch_warnings(action="ignore"), progress.watching(None):
+        fit()
 
 
 def _tables() -> list[Any]:
@@ -84,20 +89,31 @@ def _classifiers() -> list[Any]:
     ]
 
 
-def _tasks() -> Iterator[Callable[[], object]]:
+def _targets() -> list[Any]:
+    """Amounts, and 2, 3 and 12 classes."""
+    numbers = _tables()[1]
+    signal = numbers[:, 0] + np.sin(3 * numbers[:, 1])
+    return [np.exp(signal / 2), *(signal.argsort().argsort() * k // _ROWS for k in (2, 3, 12))]
+
+
+def study_fits(families: Sequence[str]) -> Iterator[Fit]:
+    """What most studies need. Boosting is first, as it takes the longest to compile."""
+    for y in _targets()[:3]:
+        for family in sorted(families, key=lambda family: family != "boosting"):
+            yield functools.partial(_study, _tables()[0].with_columns(y=y), family)
+
+
+def all_fits() -> Iterator[Fit]:
     tables = _tables()
     yield functools.partial(gf.kernels.check_mercer, gf.kernels.RBF(), tables[1][:5], method="jacobi")
     for dtype in (np.float64, np.float32):  # only a large table is searched for missing values by a loop
         yield functools.partial(all_finite, np.zeros((2**10, 2**10), dtype))
-    signal = tables[1][:, 0] + np.sin(3 * tables[1][:, 1])
-    amounts = np.exp(signal / 2)
-    ranks = signal.argsort().argsort()
-    targets = [(amounts, _regressors), *((ranks * k // _ROWS, _classifiers) for k in (2, 3, 12))]
-    for y, models in targets:
+    for y in _targets():
+        models = _regressors if y.dtype.kind == "f" else _classifiers
         for at, X in enumerate(tables):
             for model in models():
-                yield functools.partial(_use, model, X, y, 1.0 + ranks % 3 if at == 1 else None)
-        yield functools.partial(_study, tables[0].with_columns(y=y), y.dtype.kind == "f")
+                yield functools.partial(_use, model, X, y, 1.0 + np.arange(_ROWS) % 3 if at == 1 else None)
+        yield functools.partial(_study, tables[0].with_columns(y=y), "auto")
 
 
 def _use(model: Any, X: Any, y: Any, weight: Any) -> None:
@@ -114,7 +130,8 @@ def _use(model: Any, X: Any, y: Any, weight: Any) -> None:
         gf.replay(model, X, y, steps=[1], **weights)
 
 
-def _study(table: pl.DataFrame, is_regression: bool) -> None:
-    study = gf.fit(table, "y", task="regression" if is_regression else "classification", folds=1)
+def _study(table: pl.DataFrame, model: str) -> None:
+    task = "regression" if table["y"].dtype.is_float() else "classification"
+    study = gf.fit(table, "y", task=task, model=model, folds=1)
     study.predict(table)
     study.test()

@@ -47,14 +47,17 @@ def command(
         check_output(path, [table])
 
     with console.progress(), collecting_warnings():  # the study's notes repeat them
+        from glassfit.cli.compilers import compiling_ahead
         from glassfit.cli.screens.layout import show_notes
         from glassfit.cli.screens.study import show_study
+        from glassfit.estimators.families import FAMILIES
         from glassfit.report.page import write_report
         from glassfit.study.evaluation.verdict import FAILING
         from glassfit.study.fit import fit
         from glassfit.study.selection.budget import in_a_command
 
-        with in_a_command(time.monotonic() - started):
+        families = [name for name in FAMILIES if name == options.get("model")] or list(FAMILIES)
+        with compiling_ahead(families, options.get("n_jobs", -1)), in_a_command(time.monotonic() - started):
             study = fit(table, target, **options, output=output, **reading)
         progress.report("writing the report", 0, 1)
         write_report(study, report)

@@ -6,26 +6,16 @@ allocation there are no reference counts for threads to fight over, and compilin
 
 import contextlib
 import gc
-import hashlib
 import os
-import pickle
-import re
 from collections.abc import Callable
-from functools import cache
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 from llvmlite import binding
-from numba.core import caching, codegen, compiler, event, serialize
+from numba.core import codegen, compiler, event
 from numba.core.compiler_lock import global_compiler_lock
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-
-_SOURCE_ROOT = Path(__file__).parents[3]
-# A loop sees only its module's globals, so imports inside functions do not count. Parsing each file with
-# `ast` instead would add 0.1 s to every start.
-_IMPORT = re.compile(r"\n(?:from +([\w.]+) +)?import +(\([^)]*|.*)")
 
 if hasattr(
     os, "register_at_fork"
@@ -73,6 +63,7 @@ class _Compiler(compiler.Compiler):  # type: ignore[misc]
 class _PieceCompiler(_Compiler):
     def compile_extra(self, function: Any) -> Any:
         self.state.library = _PieceLibrary(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library.enable_object_caching()  # so that it can be handed to another process
         return super().compile_extra(function)
 
 
@@ -89,7 +80,7 @@ _PIECE_OPTIONS = _OPTIONS | {"no_cpython_wrapper": True, "pipeline_class": _Piec
 
 def loop(function: Function) -> Function:
     """Compile on the first call, and keep the machine code on disk for the next process."""
-    return _cached(numba.njit(**_OPTIONS)(function), function)
+    return cast(Function, _cached(numba.njit(**_OPTIONS)(function)))
 
 
 def summing_loop(function: Function) -> Function:
@@ -97,17 +88,17 @@ def summing_loop(function: Function) -> Function:
 
     The order is fixed at compile time: equal input still gives equal bits.
     """
-    return _cached(numba.njit(fastmath={"reassoc", "contract", "nsz"}, **_OPTIONS)(function), function)
+    return cast(Function, _cached(numba.njit(fastmath={"reassoc", "contract", "nsz"}, **_OPTIONS)(function)))
 
 
 def inline(function: Function) -> Function:
     """A piece of a loop, inlined into its callers. Python cannot call it."""
-    return cast(Function, numba.njit(**_PIECE_OPTIONS | {"forceinline": True})(function))
+    return cast(Function, _cached(numba.njit(**_PIECE_OPTIONS | {"forceinline": True})(function), True))
 
 
 def routine(function: Function) -> Function:
     """A large piece of a loop, never inlined, so it has the registers to itself. Python cannot call it."""
-    return cast(Function, numba.njit(**_PIECE_OPTIONS)(function))
+    return cast(Function, _cached(numba.njit(**_PIECE_OPTIONS)(function), True))
 
 
 def watching_compiles(on_change: Callable[[int], None]) -> contextlib.AbstractContextManager[object]:
@@ -123,63 +114,9 @@ def watching_compiles(on_change: Callable[[int], None]) -> contextlib.AbstractCo
     return event.install_listener("numba:compile", Listener())  # type: ignore[no-any-return]
 
 
-def _cached(dispatcher: Any, function: Function) -> Function:
-    # With no writable folder Numba raises; the loop is then compiled anew in each process.
-    with contextlib.suppress(RuntimeError):
-        dispatcher._cache = store = caching.FunctionCache(function)
-        stamp = _stamp(Path(function.__code__.co_filename))
-        store._cache_file = _CacheFiles(store.cache_path, store._impl.filename_base, stamp)
-    return cast(Function, dispatcher)
+def _cached(dispatcher: Any, is_piece: bool = False) -> Any:
+    # Imported here, so that a change to the cache does not outdate every loop.
+    from glassfit.runtime.jit.cache import DiskCache
 
-
-class _CacheFiles:
-    """Numba's cache, with a file for each signature so that processes cannot mix theirs up.
-
-    Each has a checksum, since damaged machine code could crash the process or give wrong answers.
-    """
-
-    def __init__(self, folder: str, name: str, stamp: str) -> None:
-        self._folder, self._name, self._stamp = folder, name, stamp
-
-    def load(self, key: Any) -> Any:
-        with contextlib.suppress(Exception):  # a damaged pickle can raise anything
-            digest, content = self._file(key).load(key)
-            if hashlib.sha256(content).digest() == digest:
-                return pickle.loads(content)
-        return None
-
-    def save(self, key: Any, compiled: Any) -> None:
-        file, content = self._file(key), serialize.dumps(compiled)
-        with contextlib.suppress(OSError):  # a full disk costs a second compile, not the fit
-            file.flush()  # saving would first read the index, which may be damaged
-            file.save(key, (hashlib.sha256(content).digest(), content))
-
-    def _file(self, key: Any) -> Any:
-        variant = hashlib.sha256(repr((key, numba.config.BOUNDSCHECK)).encode()).hexdigest()[:12]
-        return caching.IndexDataCacheFile(self._folder, f"{self._name}.{variant}", self._stamp)
-
-
-@cache
-def _stamp(file: Path) -> str:
-    """A digest of a file and all that it imports from glassfit.
-
-    Numba watches only the file itself, so a caller would keep an outdated callee.
-    """
-    files = [file]
-    for path in files:
-        files += [imported for imported in _scan(path)[1] if imported not in files]
-    return hashlib.sha256(b"".join(_scan(path)[0] for path in files)).hexdigest()
-
-
-@cache
-def _scan(file: Path) -> tuple[bytes, list[Path]]:
-    """A file's digest, and the files of glassfit that it imports in any form."""
-    source, imported = file.read_bytes(), []
-    for module, listed in _IMPORT.findall("\n" + re.sub(r"#.*|\\\r?\n", " ", source.decode())):
-        n_dots = len(module) - len(module.lstrip("."))
-        if n_dots or "glassfit" in (module or listed):
-            base = (file.parents[n_dots - 1] if n_dots else _SOURCE_ROOT) / module[n_dots:].replace(".", "/")
-            names = re.findall(r"[\w.]+", listed) if base.is_dir() else []  # these may be modules too
-            for path in (base, *(base / name.replace(".", "/") for name in names)):
-                imported.append(path / "__init__.py" if path.is_dir() else path.with_suffix(".py"))
-    return hashlib.sha256(source).digest(), [path for path in dict.fromkeys(imported) if path.is_file()]
+    dispatcher._cache = DiskCache(dispatcher, is_piece)
+    return dispatcher

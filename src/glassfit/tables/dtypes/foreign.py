@@ -38,7 +38,7 @@ def without_extension(cells: "pl.Series", as_stored: bool = False) -> "pl.Series
     """An extension type as the values that it stores; unless `as_stored`, a period as the time it starts."""
     import polars as pl
 
-    if not isinstance(cells.dtype, pl.BaseExtension):
+    if not hasattr(pl, "BaseExtension") or not isinstance(cells.dtype, pl.BaseExtension):
         return cells
     stored = cells.ext.storage()
     if as_stored or cells.dtype.ext_name() != "pandas.period":
