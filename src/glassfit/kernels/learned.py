@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from glassfit.kernels import tiles
 from glassfit.kernels.base import Kernel
 from glassfit.kernels.distance import Laplacian, Matern
 from glassfit.runtime.arrays import Floats, Ints, Matrix
@@ -12,6 +13,7 @@ from glassfit.runtime.storable import require, storable
 
 EUCLIDEAN, MANHATTAN = "Euclidean", "Manhattan"
 FARTHEST = 1e150  # in spreads from the median; its square is still finite
+LEAST_NOISE = 3e-4  # on the Gram matrix's diagonal: with less, float32 cannot factorise it
 
 _LAPLACE = {EUCLIDEAN: Matern(0.5, 1.0), MANHATTAN: Laplacian(1.0)}
 _SLICE_CELLS = 2**20
@@ -75,6 +77,11 @@ class DistanceMetric:
         return _LAPLACE[self.norm]
 
     @property
+    def form(self) -> tiles.KernelForm:
+        assert self.kernel._form is not None
+        return self.kernel._form
+
+    @property
     def lengths(self) -> Floats:
         """How far a unit step in each of `terms` moves a row."""
         return np.asarray(np.linalg.norm(self.weights.reshape(len(self.terms), -1), axis=1))
@@ -121,17 +128,20 @@ class LearnedKernel(Kernel):
         return [metric.embed(scaled) for metric in self.metrics]
 
     def _matrix(self, A: Matrix, B: Matrix, n_threads: int = 1) -> Floats:
-        right = self.embed(B)
-        left = right if A is B else self.embed(A)
         out, step = np.zeros((len(A), len(B))), max(256, _SLICE_CELLS // len(B))
-        for share, metric, rows, columns in zip(self.shares, self.metrics, left, right, strict=True):
+        parts = zip(self.shares, self.metrics, self.embed(A), self.embed(B), strict=True)
+        for share, metric, rows, columns in parts:
             for first in range(0, len(A), step):  # in slices, to need no second matrix
-                wanted = slice(first + step if A is B else None)
-                values = metric.kernel._matrix(rows[first : first + step], columns[wanted], n_threads)
+                values = metric.kernel._matrix(rows[first : first + step], columns, n_threads)
                 values *= share
-                out[first : first + step, wanted] += values
-        for first in range(step, len(A) if A is B else 0, step):
-            out[:first, first : first + step] = out[first : first + step, :first].T
+                out[first : first + step] += values
+        return out
+
+    def single_lower_triangle(self, A: Matrix, n_threads: int) -> Matrix:
+        """What a Cholesky factorisation reads of A's Gram matrix, in float32."""
+        out = np.zeros((len(A), len(A)), np.float32)
+        for share, metric, points in zip(self.shares.tolist(), self.metrics, self.embed(A), strict=True):
+            tiles.add_own_gram(metric.form, points, share, out, n_threads)
         return out
 
     def _diagonal(self, A: Matrix) -> Floats:

@@ -158,3 +158,15 @@ def matrix(form: KernelForm, A: Matrix, B: Matrix, n_threads: int, single: bool 
     layout = plan_layout(form, B, single)
     right = layout.points(B)
     return gram(right if A is B else layout.points(A), np.arange(len(A)), right, np.arange(len(B)), n_threads)
+
+
+def add_own_gram(form: KernelForm, A: Matrix, share: float, out: Matrix, n_threads: int) -> None:
+    """Add `share` times A's Gram matrix to the lower triangle of `out`, in its precision if that is safe."""
+    points, rows = plan_layout(form, A, out.dtype == np.float32).points(A), np.arange(len(A))
+
+    def add(start: int, stop: int) -> None:
+        values = gram(points, rows[start:stop], points, rows[:stop], 1)
+        values *= share
+        out[start:stop, :stop] += values
+
+    map_blocks(add, len(A), 2 * TILE_ROWS, n_threads)

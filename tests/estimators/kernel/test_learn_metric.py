@@ -71,7 +71,8 @@ def test_each_round_is_in_the_trace(model):
         assert kept["validation_loss"] == steps.filter(metric=kept["metric"])["validation_loss"].min()
     X, y = two_of_twenty(500)
     assert steps["train_loss"][0] == pytest.approx(y.var())
-    assert steps["train_loss"][model.trace_.best_step] == pytest.approx(np.mean((model.predict(X) - y) ** 2))
+    errors = np.mean((model.predict(X) - y) ** 2)
+    assert steps["train_loss"][model.trace_.best_step] == pytest.approx(errors, rel=1e-3)
 
 
 def test_the_kernel_is_valid_and_gives_the_predictions(model):
@@ -80,8 +81,15 @@ def test_the_kernel_is_valid_and_gives_the_predictions(model):
     assert gf.kernels.check_mercer(model.kernel_, features[:60]).valid
     expected = model.kernel_(features) @ model.dual_coef_[0] + model.intercept_
     np.testing.assert_allclose(model.predict(X), expected, atol=1e-9)
-    many = np.tile(features, (3, 1))  # enough for several slices, of which half are mirrored
-    np.testing.assert_allclose(model.kernel_(many), model.kernel_(many, many.copy()), atol=1e-12)
+
+
+@pytest.mark.parametrize("alpha", [1e-6, 1e-3])  # in float64, and in float32
+def test_the_last_fit_is_kernel_ridge(alpha):
+    X, y = two_of_twenty(400)
+    fitted = regressor(alpha=alpha).fit(X[:300], y[:300])
+    gram = fitted.kernel_(fitted.model_.features(X))[:, :300]
+    exact = gf.KernelRidgeRegressor("precomputed", alpha=alpha).fit(gram[:300], y[:300])
+    np.testing.assert_allclose(fitted.predict(X[300:]), exact.predict(gram[300:]), atol=1e-4)
 
 
 def test_wild_values_and_missing_ones_do_no_harm():

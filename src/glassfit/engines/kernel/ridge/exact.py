@@ -7,8 +7,9 @@ import numpy as np
 from glassfit.engines.kernel import algebra
 from glassfit.engines.kernel.rows import Batch
 from glassfit.kernels import Kernel
+from glassfit.kernels.learned import LEAST_NOISE, LearnedKernel
 from glassfit.runtime import progress
-from glassfit.runtime.arrays import Floats
+from glassfit.runtime.arrays import Floats, Matrix
 from glassfit.runtime.errors import InputError
 
 
@@ -53,13 +54,28 @@ def factorise(kernel: Kernel, features: Floats, diagonal: Floats, n_threads: int
     )
 
 
+def _factorise_in_single(kernel: Kernel, features: Floats, diagonal: Floats, n_threads: int) -> Matrix | None:
+    """Half the work, for a learned kernel whose penalty is far above float32's rounding; else `None`."""
+    if not isinstance(kernel, LearnedKernel) or not LEAST_NOISE <= diagonal.min() <= diagonal.max() < 1e12:
+        return None
+    progress.report("Factorising the Gram matrix", 0, 1)
+    system = kernel.single_lower_triangle(features, n_threads)
+    np.fill_diagonal(system, 1 + diagonal)
+    try:
+        return algebra.cholesky(system, n_threads)
+    except np.linalg.LinAlgError:
+        return None
+
+
 def solve_exact(kernel: Kernel, table: Batch, alpha: float, intercept: bool, n_threads: int) -> ExactSolution:
     diagonal = alpha / table.weight
-    factor, jitter = factorise(kernel, table.features, diagonal, n_threads)
-    coef = algebra.solve_factored(factor, table.targets)
+    factor, jitter = _factorise_in_single(kernel, table.features, diagonal, n_threads), 0.0
+    if factor is None:
+        factor, jitter = factorise(kernel, table.features, diagonal, n_threads)
+    coef = algebra.solve_factored(factor, table.targets.astype(factor.dtype)).astype(np.float64)
     offsets, ones_coef = np.zeros(coef.shape[1]), None
     if intercept:  # free of the penalty, which makes the coefficients sum to zero
-        ones_coef = algebra.solve_factored(factor, np.ones(len(factor)))
+        ones_coef = algebra.solve_factored(factor, np.ones(len(factor), factor.dtype)).astype(np.float64)
         offsets = coef.sum(axis=0) / ones_coef.sum()
         coef = coef - np.outer(ones_coef, offsets)
     return ExactSolution(np.ascontiguousarray(coef), offsets, factor, diagonal + jitter, jitter, ones_coef)
