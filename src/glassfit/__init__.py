@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from glassfit.estimators.kernel.svm import SVMRegressor as SVMRegressor
     from glassfit.estimators.linear.estimators import LinearClassifier as LinearClassifier
     from glassfit.estimators.linear.estimators import LinearRegressor as LinearRegressor
+    from glassfit.estimators.linear.path import path as path
     from glassfit.export.graph import to_onnx as to_onnx
     from glassfit.inspection.diagnose import diagnose as diagnose
     from glassfit.inspection.explain.contributions import explain as explain
@@ -65,6 +66,7 @@ _HOMES = {
     "explain": "inspection.explain.contributions",
     "fit": "study.fit",
     "load": "study.files",
+    "path": "estimators.linear.path",
     "plot": "report.plot",
     "read_table": "tables.read",
     "replay": "inspection.replay.steps",

@@ -1,15 +1,16 @@
-"""A fit's loss, step by step."""
+"""A fit's loss, step by step, and a linear model's coefficients, penalty by penalty."""
 
 import numpy as np
 import polars as pl
 
+from glassfit.estimators.linear.path import PenaltyPath
 from glassfit.report import charts
 from glassfit.report.charts import Spec
 from glassfit.runtime.arrays import Floats, Ints
 from glassfit.trace.record import Trace
 
 _LOSS_NAMES = {"squared_error": "mean squared error", "absolute_error": "mean absolute error"}
-_FEW_STEPS = 25
+_FEW_STEPS, _MOST_CURVES = 25, 200
 _WIDE_RANGE = 50  # losses that span more than this factor get a logarithmic axis
 
 
@@ -66,3 +67,20 @@ def trace_curve(trace: Trace, most: int = 600) -> Spec:
     name = "stage" if "boosting" in trace.solver else "epoch" if "perceptron" in trace.solver else "step"
     loss = trace.loss.get("name", "loss")
     return training_curve(trace.steps, trace.best_step, loss, step_name=name, most=most)
+
+
+def path_curves(path: PenaltyPath) -> Spec:
+    """The largest coefficients are named in the legend, and the next are grey."""
+    sizes = (path.coef * path.spreads).reshape(len(path.alphas), -1)
+    reach, traces = np.abs(sizes).mean(axis=0), []
+    for rank, at in enumerate(
+        np.argsort(-reach, kind="stable")[: np.clip(np.count_nonzero(reach), 1, _MOST_CURVES)]
+    ):
+        output, term = divmod(int(at), len(path.term_names))
+        name = path.term_names[term] + (f" → {path.outputs[output]}" if path.outputs else "")
+        is_named = rank < len(charts.SERIES)
+        curve = charts.line([], sizes[:, at], name, charts.SERIES[rank] if is_named else charts.GREY)
+        curve |= {"x": path.alphas.tolist(), "showlegend": is_named, "legendrank": rank}
+        traces.append(curve if is_named else curve | {"opacity": 0.5, "line": curve["line"] | {"width": 1}})
+    x = charts.axis("alpha", type="log", autorange="reversed")
+    return charts.figure(traces[::-1], x, charts.axis("coefficient per standard deviation"))

@@ -5,8 +5,9 @@ from typing import Any
 from plotly.graph_objects import Figure
 
 from glassfit.estimators.base import Estimator
-from glassfit.report.charts import label
-from glassfit.report.curves import trace_curve
+from glassfit.estimators.linear.path import PenaltyPath
+from glassfit.report.charts import Spec, label
+from glassfit.report.curves import path_curves, trace_curve
 from glassfit.runtime.errors import InputError
 
 _MOST_STEPS = 20_000
@@ -16,10 +17,10 @@ def plot(model: Any) -> Figure:
     """The training curve of a fitted estimator, or of a study's model, with the kept step marked.
 
     Args:
-        model: A fitted estimator or a `Study`.
+        model: A fitted estimator, a `Study`, or what `path` returned.
 
     Returns:
-        A Plotly figure of the loss at each step.
+        A Plotly figure of the loss at each step; for a path, of the coefficients at each penalty.
 
     Examples:
         >>> import glassfit as gf
@@ -27,16 +28,19 @@ def plot(model: Any) -> Figure:
         >>> type(gf.plot(model)).__name__
         'Figure'
     """
+    if isinstance(model, PenaltyPath):
+        return _titled(path_curves(model), "Coefficients as the penalty falls", "closest")
     estimator = getattr(model, "model", model)
     if not isinstance(estimator, Estimator):
         raise InputError(f"plot needs a fitted glassfit estimator or a study, not a {type(model).__name__}.")
     estimator._check_fitted()
     trace = estimator.trace_
-    figure = Figure(trace_curve(trace, _MOST_STEPS))
-    title = {
-        "text": label(f"{type(estimator).__name__}: {trace.solver}", 110, line=110),
-        "x": 0.01,
-        "font_size": 15,
-    }
-    figure.update_layout(title=title, margin_t=80, template="none", hovermode="x unified")
+    return _titled(
+        trace_curve(trace, _MOST_STEPS), f"{type(estimator).__name__}: {trace.solver}", "x unified"
+    )
+
+
+def _titled(spec: Spec, text: str, hovermode: str) -> Figure:
+    figure, title = Figure(spec), {"text": label(text, 110, line=110), "x": 0.01, "font_size": 15}
+    figure.update_layout(title=title, margin_t=80, template="none", hovermode=hovermode)
     return figure

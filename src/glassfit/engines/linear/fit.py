@@ -60,8 +60,8 @@ def fit_linear(
         problem = make_problem(rows if isinstance(loss, SquaredError) else rows.packed(), terms, loss)
         if problem.is_least_squares and not np.isfinite(problem.target.constant_loss):
             raise InputError("The target is too large for its squared error to be held. Use a larger unit.")
-        is_direct = problem.is_least_squares and terms.smoothing is None and not terms.is_too_wide
-        solve = _solve_least_squares if is_direct else _solve_iteratively
+        needs_steps = settings.l1_ratio or terms.smoothing is not None or terms.is_too_wide
+        solve = _solve_least_squares if problem.is_least_squares and not needs_steps else _solve_iteratively
         descending = settings.solver == "gd"
         reference = LinearSettings(settings.alpha, seed=settings.seed, grouped=settings.grouped)
         solved = solve(problem, reference if descending else settings)
@@ -97,7 +97,8 @@ def _solve_least_squares(problem: LinearProblem, settings: LinearSettings) -> _S
 
 def _search(problem: LinearProblem, objective: Objective, settings: LinearSettings) -> PenaltySearch:
     """The marginal likelihood takes the rows to be independent, which those of a group are not."""
-    if problem.loss.link == "log" and problem.terms.size <= MOST_PARAMETERS and not settings.grouped:
+    is_ridge = not settings.l1_ratio and problem.terms.size <= MOST_PARAMETERS
+    if problem.loss.link == "log" and is_ridge and not settings.grouped:
         return PenaltySearch(
             choose_penalties(problem, settings).alpha or 1.0, "the marginal likelihood", [], []
         )
@@ -106,7 +107,9 @@ def _search(problem: LinearProblem, objective: Objective, settings: LinearSettin
 
 def _solve_iteratively(problem: LinearProblem, settings: LinearSettings) -> _SolverResult:
     terms = problem.terms
-    objective = Objective(problem.rows, terms, problem.loss, settings.alpha or 0.0, terms.total)
+    objective = Objective(
+        problem.rows, terms, problem.loss, settings.alpha or 0.0, terms.total, None, settings.l1_ratio
+    )
     search = _search(problem, objective, settings) if settings.alpha is None else None
     factors = None
     if search:
@@ -181,7 +184,8 @@ def _likely_cause(problem: LinearProblem, solved: _SolverResult, run: SolverRun)
     if not problem.terms.intercept:
         return "It has no intercept: try fit_intercept=True."
     curvature = problem.terms.total * problem.target.slope / problem.target.scale
-    if solved.alpha * penalty_unit(problem.loss, problem.terms) > curvature:
+    is_emptied = solved.alpha and not run.coefficients[:, 1:].any()
+    if is_emptied or solved.alpha * penalty_unit(problem.loss, problem.terms) > curvature:
         return "The penalty leaves nothing of the coefficients: lower it."
     return "No column has a linear effect on the target: try boosting or a kernel model."
 

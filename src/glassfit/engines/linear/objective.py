@@ -15,22 +15,27 @@ from glassfit.engines.linear.kinks import BoundedSlope
 from glassfit.engines.linear.passes.deviance import deviance_pass
 from glassfit.engines.linear.passes.logistic import logistic_gradient
 from glassfit.engines.linear.rows import LinearBlock, LinearRows, block_weight
+from glassfit.engines.linear.solvers.factors import gram_of
 from glassfit.engines.linear.terms import Terms
 from glassfit.losses.base import Loss
 from glassfit.losses.regression import LogMeanLoss
-from glassfit.runtime.arrays import Floats, read_only
+from glassfit.runtime.arrays import Flags, Floats, read_only
 from glassfit.runtime.limits import require_memory
 
 _PIECE_CELLS = 2**16  # few enough for the scores of all classes to stay in the cache
 
 
 class Point(NamedTuple):
-    """`value` is `loss` plus the penalty."""
+    """`value` is `loss` plus the penalty. An L1 penalty adds nothing to the gradient of a zero.
+
+    `sums` are the rows' total loss and its gradient.
+    """
 
     parameters: Floats
     loss: float
     value: float
     gradient: Floats
+    sums: tuple[float, Floats]
 
 
 def derivatives(
@@ -74,10 +79,12 @@ def _block_diagonal(block: LinearBlock, terms: Terms, loss: Loss, parameters: Fl
 
 
 def _block_pair_grams(
-    block: LinearBlock, terms: Terms, loss: Loss, parameters: Floats, of_gradients: bool
+    block: LinearBlock, terms: Terms, loss: Loss, parameters: Floats, of_gradients: bool, chosen: Flags | None
 ) -> Floats:
     """Z'CZ for each pair of outputs k >= l. C holds each row's hessian, or the product of its gradients."""
     _, gradients, hessians = derivatives(block, terms, loss, parameters)
+    if chosen is not None:
+        block, terms = block.select(chosen), terms.select(chosen)
     if loss.n_outputs == 1:
         [curvatures] = gradients**2 * block.unit_weight if of_gradients else hessians
         return products.raw_gram(block, terms, curvatures * block.weight)[None]
@@ -133,16 +140,23 @@ class Objective:
     alpha: float
     total: float
     basis: Floats | None = None
+    l1_ratio: float = 0.0
 
     @cached_property
     def ridge(self) -> Floats:
         """The penalty's second derivatives. It is that of the whole table, also on a part of the rows."""
-        alpha = self.alpha * penalty_unit(self.loss, self.terms)
+        alpha = self.alpha * (1 - self.l1_ratio) * penalty_unit(self.loss, self.terms)
         factor, terms = self.loss.report_factor, self.terms
         return (
             factor * alpha / terms.total * terms.penalty_roots**2
             + factor / terms.total * terms.smoothing_penalties
         )
+
+    @cached_property
+    def lasso(self) -> Floats:
+        """The L1 penalty's factor on the size of each parameter."""
+        alpha = self.alpha * self.l1_ratio * penalty_unit(self.loss, self.terms)
+        return self.loss.report_factor * alpha / self.terms.total * self.terms.penalty_roots
 
     @property
     def is_penalised(self) -> bool:
@@ -152,25 +166,45 @@ class Objective:
         """An estimate of this objective from some of its rows."""
         return self if rows is self.rows else replace(self, rows=rows, total=rows.total(block_weight))
 
-    def at(self, parameters: Floats) -> Point:
+    def _loss_sums(self, parameters: Floats) -> tuple[float, Floats]:
         total, sums = self.rows.total(_block_gradient, self.terms, self.loss, parameters)
+        return total, sums
+
+    def rounding(self, point: Point) -> float:
+        """A change in the value that rounding could hide."""
+        return 1e-13 * point.value
+
+    def at(self, parameters: Floats, known: Point | None = None) -> Point:
+        """`known` is the point at these parameters under another penalty, which saves a pass."""
+        total, sums = known.sums if known else self._loss_sums(parameters)
         factor, penalty_gradient = self.loss.report_factor / self.total, self.ridge * parameters
         loss, penalty = factor * total, float(np.vdot(penalty_gradient, parameters)) / 2
-        return Point(parameters, loss, loss + penalty, self.project(factor * sums + penalty_gradient))
+        if self.l1_ratio:
+            penalty += float(np.abs(parameters).sum(axis=0) @ self.lasso)
+            penalty_gradient += self.lasso * np.sign(parameters)
+        return Point(
+            parameters, loss, loss + penalty, self.project(factor * sums + penalty_gradient), (total, sums)
+        )
 
     def project(self, direction: Floats) -> Floats:
         """Remove what changes no prediction: constant or dependent terms, and a shift of all classes."""
         direction = direction * self.terms.active
         if self.basis is not None:
             direction = direction @ self.basis @ self.basis.T
-        return direction - direction.mean(axis=0) if self.loss.link == "softmax" else direction
+        is_centred = self.loss.link == "softmax" and not self.l1_ratio  # zeros would not survive a shift
+        return direction - direction.mean(axis=0) if is_centred else direction
 
     def diagonal(self, parameters: Floats) -> Floats:
         diagonal: Floats = self.rows.total(_block_diagonal, self.terms, self.loss, parameters)
         return diagonal * (self.loss.report_factor / self.total) + self.ridge
 
+    def loss_hessian(self, parameters: Floats, chosen: Flags | None = None) -> Floats:
+        """Without the penalty, and for only the `chosen` of each output's parameters."""
+        chosen = None if chosen is None or chosen.all() else chosen
+        return self._pair_matrix(parameters, False, chosen) * (self.loss.report_factor / self.total)
+
     def hessian(self, parameters: Floats) -> Floats:
-        hessian = self._pair_matrix(parameters, False) * (self.loss.report_factor / self.total)
+        hessian = self.loss_hessian(parameters)
         hessian[np.diag_indices_from(hessian)] += np.tile(self.ridge, len(parameters))
         return hessian
 
@@ -178,15 +212,44 @@ class Objective:
         """The sum over the rows of each one's gradient times its transpose."""
         return self._pair_matrix(parameters, True)
 
-    def _pair_matrix(self, parameters: Floats, of_gradients: bool) -> Floats:
-        n_outputs, size = parameters.shape
-        what = f"The hessian of {parameters.size:,} parameters"
-        require_memory(40 * parameters.size**2, what, "Use solver='lbfgs'.")
-        grams = self.rows.total(_block_pair_grams, self.terms, self.loss, parameters, of_gradients)
+    def _pair_matrix(self, parameters: Floats, of_gradients: bool, chosen: Flags | None = None) -> Floats:
+        terms = self.terms if chosen is None else self.terms.select(chosen)
+        n_outputs, size = len(parameters), terms.size
+        what = f"The hessian of {n_outputs * size:,} parameters"
+        require_memory(40 * (n_outputs * size) ** 2, what, "Use solver='lbfgs'.")
+        grams = self.rows.total(_block_pair_grams, self.terms, self.loss, parameters, of_gradients, chosen)
         matrix = np.empty((n_outputs, size, n_outputs, size))
         for a, b, gram in zip(*np.tril_indices(n_outputs), grams, strict=True):
-            matrix[a, :, b] = matrix[b, :, a] = products.finish_gram(gram, self.terms)
-        return matrix.reshape(parameters.size, parameters.size)
+            matrix[a, :, b] = matrix[b, :, a] = products.finish_gram(gram, terms)
+        return matrix.reshape(n_outputs * size, -1)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class GramObjective(Objective):
+    """Least squares with no pass over the rows. `gram` is that of `gram_of` with this centre and scale."""
+
+    gram: Floats
+    centre: float
+    scale: float
+
+    def on(self, rows: LinearRows) -> Objective:
+        gram = gram_of(rows, self.terms, self.centre, self.scale)
+        return replace(self, rows=rows, total=float(gram[0, 0]), gram=gram)
+
+    def _loss_sums(self, parameters: Floats) -> tuple[float, Floats]:
+        residual = np.append(parameters, -self.scale)  # as a combination of the Gram matrix's columns
+        residual[0] -= self.centre
+        sums = self.gram @ residual
+        return max(float(residual @ sums), 0.0) / 2, sums[None, :-1]
+
+    def rounding(self, point: Point) -> float:
+        return 1e-13 * max(point.value, float(self.gram[-1, -1]) * self.scale**2 / self.total)
+
+    def loss_hessian(self, parameters: Floats, chosen: Flags | None = None) -> Floats:
+        square = self.gram[:-1, :-1]
+        return (square if chosen is None or chosen.all() else square[np.ix_(chosen, chosen)]) * (
+            2 / self.total
+        )
 
 
 @dataclass(frozen=True, eq=False)

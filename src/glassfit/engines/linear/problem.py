@@ -36,6 +36,7 @@ class LinearSettings:
     tol: float | None = None
     seed: int = 0
     grouped: bool = False
+    l1_ratio: float = 0.0
     watch: StepCallback = ignore
 
 
@@ -54,7 +55,7 @@ class TargetSummary(NamedTuple):
 
 
 class LinearProblem(NamedTuple):
-    """Minimise the weighted sum of `loss` over `rows`, plus alpha / 2 times the squared coefficients."""
+    """Minimise the weighted sum of `loss` over `rows`, plus alpha times the penalty."""
 
     rows: LinearRows
     terms: Terms

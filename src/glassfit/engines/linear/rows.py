@@ -50,6 +50,15 @@ class LinearBlock(NamedTuple):
         own = self.numbers[rows], self.codes[rows], self.target[rows], self.weight[rows]
         return LinearBlock(*own, first, groups, exposure)  # type: ignore[arg-type]
 
+    def select(self, chosen: Flags) -> "LinearBlock":
+        """As `Terms.select`."""
+        numbers, columns = self.numbers, np.flatnonzero(chosen[1 : 1 + self.numbers.shape[1]])
+        numbers = (
+            numbers.select(columns) if isinstance(numbers, SparseNumbers) else numbers.take(columns, axis=1)
+        )
+        codes = np.where(chosen, np.cumsum(chosen) - 2, -1).astype(np.int32)[self.codes + 1]
+        return self._replace(numbers=numbers, codes=codes).packed()
+
     def packed(self) -> "LinearBlock":
         """In the one layout for which the loops are compiled. Copies only what is not in it already."""
         numbers = self.numbers

@@ -33,7 +33,10 @@ def _separating(objective: Objective, parameters: Floats) -> Floats | None:
 
     On separable rows each such step removes a good share of the loss. On others the first rarely does.
     """
-    unpenalised, n_rows = replace(objective, alpha=objective.alpha * 1e-9), objective.rows.n_rows
+    unpenalised, n_rows = (
+        replace(objective, alpha=objective.alpha * 1e-9, l1_ratio=0.0),
+        objective.rows.n_rows,
+    )
     for _ in range(30):
         mistakes = unpenalised.rows.total(_block_mistakes, unpenalised.terms, parameters)
         if not mistakes:

@@ -84,6 +84,20 @@ class Terms:
         """`smoothing` for each parameter."""
         return np.zeros(self.size) if self.smoothing is None else np.append(0.0, self.smoothing)
 
+    def select(self, chosen: Flags) -> "Terms":
+        """The terms of the chosen parameters, among which the intercept must be."""
+        kept = np.flatnonzero(chosen[1:])
+        texts = {
+            name: tuple(getattr(self, name)[at] for at in kept.tolist()) for name in ("names", "columns")
+        }
+        arrays = {
+            name: getattr(self, name)[kept]
+            for name in ("means", "spreads", "centres", "scales", "precisions")
+        }
+        return replace(
+            self, **texts, **arrays, n_numbers=int(kept.searchsorted(self.n_numbers)), smoothing=None
+        )  # type: ignore[arg-type]
+
     def in_user_units(self) -> "Terms":
         return replace(self, centres=np.zeros(len(self.names)), scales=np.ones(len(self.names)))
 

@@ -39,6 +39,7 @@ from glassfit.estimators.training import Training
 from glassfit.losses.base import Loss
 from glassfit.runtime.arrays import Floats, Ints
 from glassfit.runtime.errors import FitWarning, InputError, warn
+from glassfit.runtime.sparse.matrix import SparseMatrix
 from glassfit.runtime.storable import require
 from glassfit.runtime.threads import thread_count
 from glassfit.tables.expansion import FIRST_LEVEL_SLOT, Expansion, plan_expansion, reference_codes
@@ -68,6 +69,7 @@ def settings_of(
         parameters["tol"],
         seed,
         grouped,
+        0.0 if alpha == 0 else float(parameters.get("l1_ratio", 0.0)),
     )
 
 
@@ -86,6 +88,7 @@ class LinearEstimator(Estimator):
     _allows_sparse = True
     _rules: ClassVar[dict[str, Rule]] = {
         "alpha": NON_NEGATIVE | AUTO,
+        "l1_ratio": Rule("a number from 0 to 1", lambda value: NON_NEGATIVE.allows(value) and value <= 1),
         "fit_intercept": BOOLEAN,
         "max_categories": whole(1),
         "reference_levels": instance_of("a dict of levels by column", dict) | NONE,
@@ -118,17 +121,21 @@ class LinearEstimator(Estimator):
         return self._fit(X, y, sample_weight, groups=groups)
 
     def _train(self, training: Training, *extra: Any) -> tuple[LinearModel, Trace]:
-        loss, choices = self._make_loss(training)
-        if training.task.is_regression:
-            check_domain(loss, training.target, training.rows)
-        columns, share = columns_to_bend(self.splines, training.schema, loss), stored_share(training.values)
-        if columns and share is not None:
-            if asks_for_splines(self.splines):
-                raise InputError("splines is not available for a sparse table. Leave it out.")
-            columns, choices = [], choices + straight("a sparse table gets none")
+        loss, choices = self._checked_loss(training)
+        columns, is_sparse = (
+            columns_to_bend(self.splines, training.schema, loss),
+            isinstance(training.values, SparseMatrix),
+        )
+        if columns and is_sparse and asks_for_splines(self.splines):
+            raise InputError("splines is not available for a sparse table. Leave it out.")
+        if columns and (is_sparse or self._has_lasso):
+            columns, choices = (
+                [],
+                choices + straight(f"{'a sparse table' if is_sparse else 'an L1 penalty'} has none"),
+            )
         groups = self._useful_groups(training.metadata.group, bool(columns))
         training = replace(training, metadata=replace(training.metadata, group=groups))
-        design = replace(self._design(training.schema, moments_of(training)), stored_share=share)
+        design = self._design_of(training)
         settings = settings_of(self._parameters(), self._penalty(), training.seed, groups is not None)
         if columns:
             design, settings, bends = bend(design, training, columns, loss, settings)
@@ -151,6 +158,23 @@ class LinearEstimator(Estimator):
         super()._check_parameters()
         if self.solver == "gd" and asks_for_splines(self.splines):
             raise InputError("solver='gd' cannot fit splines. Leave one of the two out.")
+        if self._has_lasso and (self.solver == "gd" or asks_for_splines(self.splines)):
+            other = "solver='gd'" if self.solver == "gd" else "splines"
+            raise InputError(f"l1_ratio is not available with {other}. Leave one of the two out.")
+
+    @property
+    def _has_lasso(self) -> bool:
+        return bool(self.l1_ratio) and self._penalty() != 0
+
+    def _checked_loss(self, training: Training) -> tuple[Loss, tuple[Choice, ...]]:
+        loss, choices = self._make_loss(training)
+        if training.task.is_regression:
+            check_domain(loss, training.target, training.rows)
+        return loss, choices
+
+    def _design_of(self, training: Training) -> Design:
+        design = self._design(training.schema, moments_of(training))
+        return replace(design, stored_share=stored_share(training.values))
 
     def _make_loss(self, training: Training) -> tuple[Loss, tuple[Choice, ...]]:
         return training.task.loss, ()
@@ -206,6 +230,8 @@ class LinearEstimator(Estimator):
 
     def _unused_parameters(self) -> dict[str, str]:
         unused: dict[str, str] = {}
+        if self._penalty() == 0:
+            unused["l1_ratio"] = "without a penalty"
         if self.solver != "gd":
             unused |= dict.fromkeys(("learning_rate", "batch_size"), "unless solver='gd'")
             if self._penalty() == 0:

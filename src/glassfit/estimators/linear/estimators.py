@@ -42,7 +42,9 @@ class LinearRegressor(LinearEstimator, Regressor):
     the deviance, and the prediction is e to the raw score.
 
     Args:
-        alpha: The ridge penalty; 0 is none, and "auto" chooses by cross-validation.
+        alpha: The penalty; 0 is none, and "auto" chooses by cross-validation.
+        l1_ratio: The share of the penalty that is on the coefficients' sizes and not their squares, which
+            makes some exactly zero: 0 is ridge, 1 the lasso, and between is the elastic net.
         loss: "squared_error", "absolute_error", "huber", "quantile", "poisson" for counts, "gamma" for
             positive amounts, or "tweedie" for amounts that are often zero.
         quantile: The quantile that the "quantile" loss predicts; the median by default. A rising list gives
@@ -104,6 +106,7 @@ class LinearRegressor(LinearEstimator, Regressor):
         self,
         alpha: float | str = 0.0,
         *,
+        l1_ratio: float = 0.0,
         loss: str = "squared_error",
         quantile: float | Sequence[float] | None = None,
         huber_delta: float | str = "auto",
@@ -156,7 +159,7 @@ class LinearRegressor(LinearEstimator, Regressor):
         return make_loss(self._parameters(), training)
 
     def _is_direct(self) -> bool:
-        return bool(self.solver == "exact" and self._loss_name == SquaredError.name)
+        return bool(self.solver == "exact" and self._loss_name == SquaredError.name and not self._has_lasso)
 
     def _unused_parameters(self) -> dict[str, str]:
         return super()._unused_parameters() | unused_loss_parameters(self._parameters())
@@ -232,6 +235,8 @@ class LinearClassifier(LinearEstimator, Classifier):
     Args:
         C: The inverse of the penalty, as in scikit-learn's `LogisticRegression`.
         alpha: The penalty itself, in place of `C`; 0 is none, and "auto" chooses on held-out rows.
+        l1_ratio: The share of the penalty that is on the coefficients' sizes and not their squares, which
+            makes some exactly zero: 0 is ridge, 1 the lasso, and between is the elastic net.
         solver: "newton", "lbfgs", "gd", or "auto" for the cheaper of the first two.
         fit_intercept: Whether there is an intercept. It is never penalised.
         standardize: Whether the penalty and gradient descent see number columns with a standard deviation of
@@ -287,6 +292,7 @@ class LinearClassifier(LinearEstimator, Classifier):
         *,
         C: float = 1.0,
         alpha: float | str | None = None,
+        l1_ratio: float = 0.0,
         solver: str = "auto",
         fit_intercept: bool = True,
         standardize: bool = True,
@@ -323,7 +329,7 @@ class LinearClassifier(LinearEstimator, Classifier):
 
     @property
     def coef_(self) -> Floats:
-        """The coefficients: (1, term) for two classes, else (class, term), summing to zero by term."""
+        """The coefficients: (1, term) for two classes, else (class, term)."""
         return self.model_.coef[self.model_.expansion.column_order].T.copy()
 
     @property

@@ -45,7 +45,8 @@ def replay(
     all_rows, terms, states = _solve_again(
         model, training, {*steps, *(min(step + 1, last) for step in steps)}
     )
-    objective = Objective(all_rows, terms, model._loss, model.alpha_, terms.total)
+    l1_ratio = settings_of(trace.settings, model.alpha_, 0).l1_ratio
+    objective = Objective(all_rows, terms, model._loss, model.alpha_, terms.total, None, l1_ratio)
     batches = Batches(all_rows.n_rows, trace.details.get("batch_size", all_rows.n_rows), training.seed)
     units = "original" if trace.solver == "gd" and not terms.standardize else "standardized"
 

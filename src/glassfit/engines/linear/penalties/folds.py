@@ -1,14 +1,18 @@
 """Choosing alpha on held-out folds, by a walk along the candidates. Each fit starts from its neighbour's."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from glassfit.engines.linear.objective import Objective, penalty_unit
+from glassfit.engines.linear.penalties.path import alpha_range
 from glassfit.engines.linear.problem import LinearProblem, LinearSettings
 from glassfit.engines.linear.rows import LinearBlock, LinearRows, block_weight, draws, sample
+from glassfit.engines.linear.solvers.iterative import quickest
 from glassfit.engines.linear.solvers.newton import Inverse, minimise
+from glassfit.engines.linear.solvers.proximal import ProximalSolver
 from glassfit.engines.linear.terms import Terms
 from glassfit.runtime.arrays import Flags, Floats
 from glassfit.runtime.hashing import stream
@@ -18,7 +22,7 @@ FOLDS = 5
 _ENOUGH_HELD_OUT = 3000
 _MOST_SEARCH_ROWS = 100_000  # the best alpha, a prior, hardly depends on the number of rows
 _SEARCH_ROUNDING = 1.0  # of a kink, so that each fit can start from its neighbour's
-_STRIDE = 4.0
+_STRIDE, _LASSO_STRIDE = 4.0, 2.0
 _LOWEST, _HIGHEST = -7, 10  # powers of the stride
 
 
@@ -45,6 +49,9 @@ class _PenaltyFold:
     ) -> None:
         self.weight = held.total(block_weight)
         self._kept = replace(objective, loss=problem.rounded(_SEARCH_ROUNDING).loss).on(kept)
+        self._proximal = ProximalSolver()
+        if objective.l1_ratio:
+            self._kept = quickest(problem, self._kept)
         self._held = replace(objective, rows=held, total=1.0)
         self._start, self._problem = problem.constant_fit(), problem
         self._fits: dict[int, tuple[Floats, Inverse | None]] = {}
@@ -54,9 +61,12 @@ class _PenaltyFold:
         start, inverse = self._fits.get(near, (self._start, None))
         objective = replace(self._kept, alpha=alpha * self._kept.terms.total / self._kept.total)
         tol = 0.03 / self._kept.total**0.75 * self._problem.target.slope
-        descent = minimise(
-            objective, start, tol=tol, max_iter=60, relative=self._problem.has_classes, inverse=inverse
-        )
+        if objective.l1_ratio:
+            tol = min(tol, 0.02 * float(objective.lasso.max()))
+            descent = self._proximal.minimise(objective, start, tol=tol, max_iter=60)
+        else:
+            relative = self._problem.has_classes
+            descent = minimise(objective, start, tol=tol, max_iter=60, relative=relative, inverse=inverse)
         self._fits[power] = descent.point.parameters, descent.inverse
         return self._held.at(descent.point.parameters).loss
 
@@ -85,26 +95,7 @@ def _first_power(terms: Terms) -> int:
     return round(float(np.log(np.clip(variance, 1e-30, np.count_nonzero(used))) / np.log(_STRIDE))) - 2
 
 
-def search_by_folds(problem: LinearProblem, objective: Objective, settings: LinearSettings) -> PenaltySearch:
-    """Walk downhill in strides, then take the lowest point of a parabola through the best.
-
-    The walk starts at 4 times the dispersion: a prior under which a coefficient is about a half.
-    """
-    folds = _folds(problem, objective, settings.seed)
-    unit = problem.target.dispersion / penalty_unit(problem.loss, problem.terms) or 1.0
-    if not folds:
-        return PenaltySearch(unit, "default, as there are too few rows to hold any out", [], [])
-    losses: dict[int, float] = {}
-
-    def loss(power: int) -> float:
-        if power not in losses:
-            report("Choosing the penalty", len(losses), len(losses) + 2)
-            with watching(None), time_limit(time_left() / 4):  # the fit itself needs most of the time
-                total = sum(fold.loss(power, unit * _STRIDE**power) for fold in folds)
-            losses[power] = total / sum(fold.weight for fold in folds)
-        return losses[power]
-
-    first = _first_power(problem.terms)
+def _walk_downhill(loss: Callable[[int], float], first: int) -> None:
     best, step = first + 1, -1 if loss(first + 1) > loss(first) else 1
     while (
         _LOWEST < best - first < _HIGHEST
@@ -112,13 +103,53 @@ def search_by_folds(problem: LinearProblem, objective: Objective, settings: Line
         and loss(best + step) < loss(best) * (1 - 1e-4)
     ):
         best += step
+
+
+def _walk_from_zeros(loss: Callable[[int], float], n_strides: int) -> None:
+    """Down from the penalty that leaves only zeros, until the loss has clearly turned.
+
+    Past `n_strides` it goes on only while that pays.
+    """
+    least, n_worse = loss(0), 0
+    for power in range(-1, -n_strides - 20, -1):
+        if n_worse == 2 or out_of_time():
+            return
+        is_worse = loss(power) > least * (1 + 1e-3 if -power < n_strides else 1 - 1e-3)
+        least, n_worse = min(least, loss(power)), n_worse + 1 if is_worse else 0
+
+
+def search_by_folds(problem: LinearProblem, objective: Objective, settings: LinearSettings) -> PenaltySearch:
+    """Walk in strides, then take the lowest point of a parabola through the best.
+
+    Without an L1 part it starts at 4 times the dispersion: a prior under which a coefficient is about a half.
+    """
+    folds, stride = _folds(problem, objective, settings.seed), _STRIDE
+    unit = default = problem.target.dispersion / penalty_unit(problem.loss, problem.terms) or 1.0
+    if objective.l1_ratio:
+        (unit, default), stride = alpha_range(problem, objective), _LASSO_STRIDE
+    if not folds:
+        return PenaltySearch(default, "default, as there are too few rows to hold any out", [], [])
+    losses: dict[int, float] = {}
+
+    def loss(power: int) -> float:
+        if power not in losses:
+            report("Choosing the penalty", len(losses), len(losses) + 2)
+            with watching(None), time_limit(time_left() / 4):  # the fit itself needs most of the time
+                total = sum(fold.loss(power, unit * stride**power) for fold in folds)
+            losses[power] = total / sum(fold.weight for fold in folds)
+        return losses[power]
+
+    if objective.l1_ratio:
+        _walk_from_zeros(loss, round(np.log(unit / default) / np.log(stride)))
+    else:
+        _walk_downhill(loss, _first_power(problem.terms))
     best, shift = min(losses, key=losses.__getitem__), 0.0
     if best - 1 in losses and best + 1 in losses:
         below, above = losses[best - 1] - losses[best], losses[best + 1] - losses[best]
         shift = (below - above) / (2 * (below + above) or 1.0)
     method = f"{len(folds)} of {FOLDS} held-out folds" + (" of whole groups" if settings.grouped else "")
     powers = sorted(losses)
-    alpha = float(f"{unit * _STRIDE ** (best + shift):.2g}")
+    alpha = float(f"{unit * stride ** (best + shift):.2g}")
     return PenaltySearch(
-        alpha, method, [unit * _STRIDE**power for power in powers], [losses[power] for power in powers]
+        alpha, method, [unit * stride**power for power in powers], [losses[power] for power in powers]
     )

@@ -55,7 +55,7 @@ def _covariance(hessian: Floats, penalty: Floats, terms: Terms) -> Floats:
     return np.asarray((inverse + np.triu(inverse, 1).T) * np.outer(free, free))
 
 
-class _MarginalLikelihood:
+class _SmoothnessSearch:
     """The penalty's second derivatives are `fixed + strengths @ shapes`, beside the loss summed over rows."""
 
     def __init__(self, problem: LinearProblem, settings: LinearSettings) -> None:
@@ -127,7 +127,7 @@ def _straightened(fit: Floats, covariance: Floats, hinges: Flags) -> Floats:
     )
 
 
-def _held_out_gains(search: _MarginalLikelihood, seed: int) -> Floats:
+def _held_out_gains(search: _SmoothnessSearch, seed: int) -> Floats:
     """What each spline saves on held-out folds. A fold's fit is one Newton step from that of all rows."""
     (rows, terms, loss, _), start, key = search.problem, search.parameters, stream(seed, "folds")
     folds = [rows.where(is_held_out, key, fold, None, True) for fold in range(FOLDS)]
@@ -148,7 +148,7 @@ def _held_out_gains(search: _MarginalLikelihood, seed: int) -> Floats:
 
 def choose_penalties(problem: LinearProblem, settings: LinearSettings) -> Penalties:
     """The terms' `smoothing` gives the shape of each spline's penalty, and this finds its strength."""
-    search = _MarginalLikelihood(problem, settings)
+    search = _SmoothnessSearch(problem, settings)
     for step in range(_ROUNDS if len(search.shapes) else 0):
         report("Choosing the penalty", step, _ROUNDS + 1)
         with watching(None):

@@ -4,6 +4,8 @@ For quantiles this is the Frisch-Newton method of Portnoy and Koenker (1997). Ea
 stays strictly between its bounds, and a residual split into `above - below`. A step is one weighted Gram
 matrix and two solves. Every step is feasible, so the duality gap bounds what is left to gain.
 
+An L1 penalty is one more row for each parameter, with a target of zero.
+
 Unlike the other solvers it remembers something of each row, so the rows must be in this process.
 """
 
@@ -68,23 +70,31 @@ class _CentralPath:
             problem.constant_fit()[output],
         )
         self.unit = problem.loss.report_factor * self.scale * loss.spread  # of the objective
-        self.softness = loss.softness * loss.spread / self.scale
         self.ridge = objective.ridge * (self.scale / self.unit) * self.scale
-        self.weight = whole.weight / objective.total
-        self.residuals = (whole.target - self.start[0]) / self.scale
-        self.slopes, self.moved = np.zeros(len(self.weight)), np.zeros((1, len(self.start)))
-        self.to_high = np.full(len(self.weight), loss.highs[output] / loss.spread)
-        self.to_low = np.full(len(self.weight), -loss.lows[output] / loss.spread)
-        room = float(self.weight @ np.abs(self.residuals)) or 1.0
-        self.above, self.below = (
-            np.maximum(self.residuals, 0.0) + room,
-            np.maximum(-self.residuals, 0.0) + room,
-        )
-        self.is_linear = not (self.softness or self.ridge.any())
+        self.is_linear = not (loss.softness or self.ridge.any())
+        self.penalised, self.moved = np.flatnonzero(objective.lasso), np.zeros((1, len(self.start)))
 
-    @property
-    def parameters(self) -> Floats:
-        return np.asarray(self.start + self.scale * self.moved[0])
+        def with_penalty(of_rows: Floats | float, of_parameters: Floats | float) -> Floats:
+            by_row = np.broadcast_to(of_rows, len(whole.target))
+            return np.append(by_row, np.broadcast_to(of_parameters, len(self.penalised)))
+
+        weight, residuals = whole.weight / objective.total, (whole.target - self.start[0]) / self.scale
+        self.weight = with_penalty(weight, 2 * objective.lasso[self.penalised] * self.scale / self.unit)
+        self.residuals, self.slopes = with_penalty(residuals, 0.0), with_penalty(0.0, 0.0)
+        self.softness = with_penalty(loss.softness * loss.spread / self.scale, 0.0)
+        self.to_high = with_penalty(loss.highs[output] / loss.spread, 0.5)
+        self.to_low = with_penalty(-loss.lows[output] / loss.spread, 0.5)
+        room = float(weight @ np.abs(residuals)) or 1.0
+        self.above = np.maximum(self.residuals, 0.0) + room
+        self.below = np.maximum(-self.residuals, 0.0) + room
+
+    def parameters(self, is_optimal: bool) -> Floats:
+        """At the optimum, one whose slope is strictly between its bounds is zero."""
+        moved, own = self.moved[0].copy(), slice(self.objective.rows.n_rows, None)
+        if is_optimal:
+            slack = np.minimum(self.to_high[own], self.to_low[own])
+            moved[self.penalised[slack > np.abs(moved[self.penalised])]] = 0.0
+        return np.asarray(self.start + self.scale * moved)
 
     @property
     def gap(self) -> float:
@@ -94,9 +104,11 @@ class _CentralPath:
         """Newton's step towards `above = push_up` and `below = push_down`, were the slopes to stay."""
         rows, terms = self.objective.rows, self.objective.terms
         aim = self.residuals - self.softness * self.slopes - push_up + push_down
-        pull = rows.total(_block_sums, terms, self.weight * (self.slopes + ease * aim))
+        pulls = self.weight * (self.slopes + ease * aim)
+        pull = rows.total(_block_sums, terms, pulls)
+        pull[0, self.penalised] += pulls[rows.n_rows :]
         step = self.objective.project(inverse(self.objective.project(pull - self.ridge * self.moved)))
-        scores = np.concatenate(rows.total(_block_scores, terms, step))
+        scores = np.concatenate([*rows.total(_block_scores, terms, step), step[0, self.penalised]])
         slopes = ease * (aim - scores)
         above = push_up + self.above * (slopes / self.to_high - 1)
         return _NewtonStep(step, scores, slopes, above, push_down - self.below * (slopes / self.to_low + 1))
@@ -111,7 +123,9 @@ class _CentralPath:
         """Take a step, and return its length."""
         rows, terms, gap = self.objective.rows, self.objective.terms, self.gap
         ease = 1 / (self.softness + self.above / self.to_high + self.below / self.to_low)
-        hessian = products.finish_gram(rows.total(_block_gram, terms, self.weight * ease), terms)
+        curvatures = self.weight * ease
+        hessian = products.finish_gram(rows.total(_block_gram, terms, curvatures), terms)
+        hessian[self.penalised, self.penalised] += curvatures[rows.n_rows :]
         hessian[np.diag_indices_from(hessian)] += self.ridge
         inverse, nothing = inverse_of(hessian, self.objective), np.zeros(1)
         bold = self._direction(inverse, ease, nothing, nothing)
@@ -138,23 +152,23 @@ def solve_by_interior_point(
     """The outputs are independent, and take their steps side by side."""
     paths = [_CentralPath(problem, objective, output) for output in range(problem.loss.n_outputs)]
     tol, max_iter = _TOLERANCE if settings.tol is None else settings.tol, settings.max_iter or _MOST_STEPS
-    result, length = Minimisation(objective.at(problem.constant_fit()), None), np.nan
+    result, length, enough = Minimisation(objective.at(problem.constant_fit()), None), np.nan, 0.0
     for step in range(max_iter + 1):
         settings.watch(step, objective.terms, result.point.parameters)
         gaps = [path.gap for path in paths]
         gap = sum(gaps) * paths[0].unit
         record_step(result.history, train_loss=result.point.loss, objective=result.point.value)
         record_step(result.history, duality_gap=gap, step_length=length)
-        # Outliers may make up nearly all of the objective, and a perfect fit leaves none of it.
-        enough = max(tol * np.clip(result.point.value / paths[0].unit, 1e-3, 1.0), 1e-15)
         if max(gaps) <= enough:
             break
         if step == max_iter or (step and out_of_time()):
             result.stop_reason = "max_iter" if step == max_iter else "time_limit"
             break
         report("Fitting", step, max_iter)
-        length = min(path.advance() for path, own in zip(paths, gaps, strict=True) if own > enough)
-        result.point = objective.at(np.array([path.parameters for path in paths]))
+        # Outliers may make up nearly all of the objective, and a perfect fit leaves none of it.
+        enough = max(tol * float(np.clip(result.point.value / paths[0].unit, 1e-3, 1.0)), 1e-15)
+        length = min((path.advance() for path in paths if path.gap > enough), default=0.0)
+        result.point = objective.at(np.array([path.parameters(path.gap <= enough) for path in paths]))
         result.hessians += 1
     run = run_of("interior-point", objective, result, f"the duality gap is {gap:.2g}")
     run.details["duality_gap"] = gap

@@ -1,14 +1,22 @@
 """A whole fit by Newton's method or L-BFGS: which of them, from where, how far, and how it ended."""
 
-from dataclasses import replace
+from dataclasses import fields, replace
 
 import numpy as np
 
 from glassfit.engines.linear.kinks import BoundedSlope
-from glassfit.engines.linear.objective import Objective, Optimum
+from glassfit.engines.linear.objective import GramObjective, Objective, Optimum
 from glassfit.engines.linear.problem import LinearProblem, LinearSettings, SolverRun
-from glassfit.engines.linear.solvers.factors import Factors
-from glassfit.engines.linear.solvers.newton import Inverse, Minimisation, hessian_cost, minimise, warm_start
+from glassfit.engines.linear.solvers.factors import Factors, gram_of
+from glassfit.engines.linear.solvers.newton import (
+    MOST_HESSIAN_PARAMETERS,
+    Inverse,
+    Minimisation,
+    hessian_cost,
+    minimise,
+    warm_start,
+)
+from glassfit.engines.linear.solvers.proximal import ProximalSolver, lower_bound
 from glassfit.engines.linear.terms import Terms
 from glassfit.runtime.arrays import Floats
 from glassfit.trace.finding import Finding
@@ -19,7 +27,7 @@ _LONG_TABLE_TOLERANCE = 1e-5  # after a warm start each step is a costly pass, a
 _UNPENALISED_TOLERANCE = 1e-9
 _MOST_STEPS = {"newton": 100, "lbfgs": 2000}
 _SMALL_CELLS = 50_000
-_ROUNDING, _ROUNDED_TOLERANCE = 0.1, 1e-5
+ROUNDING, _ROUNDED_TOLERANCE = 0.1, 1e-5
 
 
 def _choose_solver(problem: LinearProblem, objective: Objective) -> Choice:
@@ -44,6 +52,11 @@ def solve_iteratively(
     problem: LinearProblem, objective: Objective, settings: LinearSettings, factors: Factors | None
 ) -> SolverRun:
     """`factors` are those of the Gram matrix, which only an unpenalised fit has."""
+    if objective.l1_ratio:
+        proximal = ProximalSolver(settings.solver)
+        return minimise_with_lasso(
+            problem, quickest(problem, objective), settings, proximal, problem.constant_fit()
+        )
     choices = [_choose_solver(problem, objective)] if settings.solver in ("auto", "exact") else []
     solver, target = choices[0].value if choices else settings.solver, problem.target
     start: Floats = problem.constant_fit()
@@ -78,9 +91,48 @@ def solve_iteratively(
     return run
 
 
+def quickest(problem: LinearProblem, objective: Objective) -> Objective:
+    """For a solver that takes many steps: least squares from its Gram matrix, if that is small."""
+    if (
+        not problem.is_least_squares
+        or problem.terms.size > MOST_HESSIAN_PARAMETERS
+        or isinstance(objective, GramObjective)
+    ):
+        return objective
+    centre, scale = float(problem.constant_fit()[0, 0]), problem.target.scale
+    given = {field.name: getattr(objective, field.name) for field in fields(objective)}
+    gram = gram_of(objective.rows, objective.terms, centre, scale)
+    return GramObjective(**given, gram=gram, centre=centre, scale=scale)
+
+
+def minimise_with_lasso(
+    problem: LinearProblem,
+    objective: Objective,
+    settings: LinearSettings,
+    solver: ProximalSolver,
+    start: Floats,
+) -> SolverRun:
+    """One lower bound, found at the end, gives the duality gap of every step."""
+    tol = _TOLERANCES["newton" if isinstance(objective, GramObjective) else "lbfgs"]
+    tol = (tol if settings.tol is None else settings.tol) * problem.target.slope
+    max_iter = settings.max_iter or _MOST_STEPS["lbfgs"]
+    descent = solver.minimise(objective, start, tol=tol, max_iter=max_iter, watch=settings.watch)
+    if (
+        descent.stop_reason == "stalled"
+        and descent.history["gradient_norm"][-1] < 1e-6 * problem.target.slope
+    ):
+        descent.stop_reason = "converged"
+    gaps = np.maximum(np.array(descent.history["objective"]) - lower_bound(objective, descent.point), 0.0)
+    descent.history["duality_gap"] = gaps.tolist()
+    name = "owl-qn" if solver.lbfgs_steps else "proximal-newton"
+    run = run_of(name, objective, descent, f"the duality gap is {gaps[-1]:.2g}")
+    run.details["duality_gap"] = float(gaps[-1])
+    return run
+
+
 def solve_rounded(problem: LinearProblem, objective: Objective, settings: LinearSettings) -> SolverRun:
     """A loss with a kink, where there can be no hessian. The history is of the loss itself."""
-    rounded, losses = problem.rounded(_ROUNDING), []
+    rounded, losses = problem.rounded(ROUNDING), []
 
     def watch(step: int, terms: Terms, parameters: Floats) -> None:
         settings.watch(step, terms, parameters)
@@ -92,11 +144,17 @@ def solve_rounded(problem: LinearProblem, objective: Objective, settings: Linear
     run.details["objective"] = run.history["objective"][-1]
     if rounded.loss != BoundedSlope.of(problem.loss):
         reason = "the table is too wide for the exact method, so the kink is rounded over this width"
-        run.choices.append(Choice("rounding", _ROUNDING * problem.target.scale, reason))
+        run.choices.append(Choice("rounding", ROUNDING * problem.target.scale, reason))
     return run
 
 
-_NAMES = {"newton": "Newton", "lbfgs": "L-BFGS", "interior-point": "The interior-point method"}
+_NAMES = {
+    "newton": "Newton",
+    "lbfgs": "L-BFGS",
+    "interior-point": "The interior-point method",
+    "proximal-newton": "Proximal Newton",
+    "owl-qn": "OWL-QN",
+}
 
 
 def run_of(solver: str, objective: Objective, descent: Minimisation, state: str) -> SolverRun:

@@ -6,7 +6,7 @@ steps have cost as much as doing so, which is never worse than twice the best ch
 """
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -22,7 +22,7 @@ from glassfit.runtime.progress import out_of_time, report
 Inverse = Callable[[Floats], Floats]
 
 MOST_HESSIAN_PARAMETERS = 2000
-_MEMORY = 12
+MEMORY = 12
 _DIAGONAL_PERIOD = 16
 
 
@@ -98,7 +98,7 @@ def minimise(
     period = 1.0 if newton else max(cost, 4.0)
     result = Minimisation(objective.at(start), inverse)
     tol *= min(1.0, max(2 * result.point.value, 1e-4)) if relative else 1.0
-    memory: deque[tuple[Floats, Floats, float]] = deque(maxlen=_MEMORY)
+    memory: deque[tuple[Floats, Floats, float]] = deque(maxlen=MEMORY)
     age = period if inverse is None and cost < 3 else 0.0
     diagonal, length = np.ones_like(start), np.nan
     for step in range(max_iter + 1):
@@ -121,7 +121,9 @@ def minimise(
             diagonal = objective.diagonal(point.parameters)
             diagonal = np.maximum(diagonal, 1e-10 * diagonal.max() + 1e-200)
         age += 1
-        direction = _direction(point.gradient, memory, result.inverse or partial(np.multiply, 1 / diagonal))
+        direction = quasi_newton_direction(
+            point.gradient, memory, result.inverse or partial(np.multiply, 1 / diagonal)
+        )
         result.point, length = _line_search(objective, point, objective.project(direction))
         if not length:
             result.stop_reason = "stalled"
@@ -132,7 +134,9 @@ def minimise(
     return result
 
 
-def _direction(gradient: Floats, memory: deque[tuple[Floats, Floats, float]], inverse: Inverse) -> Floats:
+def quasi_newton_direction(
+    gradient: Floats, memory: Sequence[tuple[Floats, Floats, float]], inverse: Inverse
+) -> Floats:
     """Nocedal's two-loop recursion; with no memory, the Newton step."""
     vector, shares = -gradient, []
     for moved, change, curvature in reversed(memory):
