@@ -14,7 +14,7 @@ from glassfit.dask.tasks import Tasks
 from glassfit.engines.linear.rows import LinearBlock, LocalRows
 from glassfit.engines.reduction import Merge, add
 from glassfit.estimators.linear.base import LinearEstimator, settings_of
-from glassfit.estimators.linear.design import Design
+from glassfit.estimators.linear.design import LinearDesign
 from glassfit.estimators.linear.model import LinearModel
 from glassfit.estimators.linear.splines import asks_for_splines, columns_to_bend, straight
 from glassfit.estimators.objective import check_domain
@@ -77,7 +77,7 @@ def part_moments(schema: Schema, part: Part) -> Moments:
     return measure(schema, part.values, part.weight, exposure=part.exposure)
 
 
-def _block(design: Design, loss: Loss, part: Part) -> LinearBlock:
+def _block(design: LinearDesign, loss: Loss, part: Part) -> LinearBlock:
     check_domain(loss, part.target, part.rows)
     return design.block_of(part.values, part.metadata, part.place.first_row).packed()
 

@@ -16,7 +16,7 @@ from glassfit.engines.linear.rows import LocalRows
 from glassfit.engines.linear.solvers.extended import residual_sums
 from glassfit.engines.reduction import add
 from glassfit.estimators.linear.base import settings_of
-from glassfit.estimators.linear.design import Design, moments_of
+from glassfit.estimators.linear.design import LinearDesign, moments_of
 from glassfit.estimators.task import Task
 from glassfit.tables.expansion import learn_expansion
 from glassfit.tables.frames import open_frame
@@ -39,7 +39,7 @@ def case(request):
     schema, values, _ = learn_schema(open_frame(table))
     weight = rng.uniform(0.5, 2, 75)
     expansion = learn_expansion(schema, values, weight)
-    design = Design(schema, expansion, measure(schema, values, weight))
+    design = LinearDesign(schema, expansion, measure(schema, values, weight))
     block = design.block_of(values, RowMetadata(rng.normal(size=75), weight)).packed()
     return block, design.terms, np.c_[np.ones(75), expansion.dense(values, standardize=True)]
 
@@ -124,7 +124,7 @@ def test_any_partition_of_the_rows_gives_the_same_model(model):
     y = np.digitize(y + np.random.default_rng(0).normal(0, 2, len(y)), [2, 5])
     expected = model.fit(table, y).model_
     training = model._training_again(table, y)
-    design = Design(training.schema, expected.expansion, moments_of(training))
+    design = LinearDesign(training.schema, expected.expansion, moments_of(training))
     block, settings = design.rows_of(training).whole, settings_of(model.get_params(), model._penalty(), 0)
     rows = Partitions([LocalRows(block.take(slice(a, b))) for a, b in ((0, 3), (3, 3), (3, 100), (100, 240))])
     assert_allclose(model._solve(rows, design, model._loss, settings)[0].coef, expected.coef, rtol=1e-8)

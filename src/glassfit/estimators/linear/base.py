@@ -13,7 +13,7 @@ from glassfit.engines.linear.rows import LinearRows
 from glassfit.engines.linear.statistics import FitStatistics
 from glassfit.estimators.base import Estimator
 from glassfit.estimators.families import LINEAR
-from glassfit.estimators.linear.design import Design, moments_of, stored_share
+from glassfit.estimators.linear.design import LinearDesign, moments_of, stored_share
 from glassfit.estimators.linear.model import LinearModel
 from glassfit.estimators.linear.splines import (
     SPLINES,
@@ -172,7 +172,7 @@ class LinearEstimator(Estimator):
             check_domain(loss, training.target, training.rows)
         return loss, choices
 
-    def _design_of(self, training: Training) -> Design:
+    def _design_of(self, training: Training) -> LinearDesign:
         design = self._design(training.schema, moments_of(training))
         return replace(design, stored_share=stored_share(training.values))
 
@@ -185,7 +185,7 @@ class LinearEstimator(Estimator):
         loss: Loss = self.trace_.details.get("loss", self._task.loss)
         return loss
 
-    def _design(self, schema: Schema, moments: Moments) -> Design:
+    def _design(self, schema: Schema, moments: Moments) -> LinearDesign:
         """Without a penalty each category needs a reference level; with one, all levels shrink alike."""
         penalised = self._penalty() != 0
         sparse = penalised and self.solver in ("auto", "lbfgs")
@@ -198,12 +198,12 @@ class LinearEstimator(Estimator):
             intercept=self.fit_intercept,
             references=reference_codes(schema, self.reference_levels),
         )
-        return Design(schema, expansion, moments, bool(self.fit_intercept), bool(self.standardize))
+        return LinearDesign(schema, expansion, moments, bool(self.fit_intercept), bool(self.standardize))
 
     def _solve(
         self,
         rows: LinearRows,
-        design: Design,
+        design: LinearDesign,
         loss: Loss,
         settings: LinearSettings,
         choices: tuple[Choice, ...] = (),

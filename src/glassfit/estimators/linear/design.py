@@ -27,7 +27,7 @@ def stored_share(values: Matrix) -> float | None:
 
 
 @dataclass(frozen=True, eq=False)
-class Design:
+class LinearDesign:
     """`moments` are those of all the training rows. `smoothing` and `stored_share` are as in `Terms`."""
 
     schema: Schema

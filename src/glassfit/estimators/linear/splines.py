@@ -9,7 +9,8 @@ import numpy as np
 from glassfit.engines.linear.penalties.smoothing import MOST_PARAMETERS, choose_penalties
 from glassfit.engines.linear.problem import LinearSettings, make_problem
 from glassfit.engines.linear.rows import LinearBlock, LinearRows
-from glassfit.estimators.linear.design import Design
+from glassfit.estimators.linear.design import LinearDesign
+from glassfit.estimators.linear.hinges import MOST_KNOTS, Hinge, place_hinges, with_hinges
 from glassfit.estimators.parameters import AUTO, BOOLEAN, Rule
 from glassfit.estimators.training import Training
 from glassfit.losses.base import Loss
@@ -17,7 +18,6 @@ from glassfit.runtime.arrays import Floats
 from glassfit.runtime.blas import one_blas_thread
 from glassfit.runtime.errors import InputError
 from glassfit.tables.schema import Schema, column_position
-from glassfit.tables.splines import MOST_KNOTS, Hinge, place_hinges, with_hinges
 from glassfit.trace.record import Choice
 
 _MOST_HINGES, _FEWEST_KNOTS = 300, 3
@@ -49,7 +49,7 @@ def columns_to_bend(splines: Any, schema: Schema, loss: Loss) -> list[int]:
     return columns
 
 
-def _with(design: Design, hinges: list[Hinge], training: Training) -> Design:
+def _with(design: LinearDesign, hinges: list[Hinge], training: Training) -> LinearDesign:
     """Each hinge's penalty is on its change of slope over its span: a second difference of the curve."""
     weight, n = training.metadata.per_unit().weights, design.expansion.n_numbers
     expansion = with_hinges(design.expansion, training.schema, hinges, training.values, weight)
@@ -63,8 +63,8 @@ def straight(reason: str) -> tuple[Choice]:
 
 
 def bend(
-    design: Design, training: Training, columns: list[int], loss: Loss, settings: LinearSettings
-) -> tuple[Design, LinearSettings, tuple[Choice, ...]]:
+    design: LinearDesign, training: Training, columns: list[int], loss: Loss, settings: LinearSettings
+) -> tuple[LinearDesign, LinearSettings, tuple[Choice, ...]]:
     """The design with the splines that held-out rows support, and the settings with their alpha."""
     room = min(
         _MOST_HINGES,
@@ -103,7 +103,7 @@ def _block_curve_squares(block: LinearBlock, means: Floats, curves: Floats) -> F
     return np.asarray(block.weight @ ((block.numbers - means) @ curves) ** 2)
 
 
-def curve_spreads(rows: LinearRows, design: Design, coef: Floats) -> Floats | None:
+def curve_spreads(rows: LinearRows, design: LinearDesign, coef: Floats) -> Floats | None:
     """The standard deviation of what each column's number terms add to each output, if any column bends."""
     expansion, n = design.expansion, design.expansion.n_numbers
     if expansion.splines is None:

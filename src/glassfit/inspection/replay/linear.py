@@ -17,7 +17,7 @@ from glassfit.engines.linear.rows import LinearBlock, LocalRows
 from glassfit.engines.linear.solvers.descent import Batches, on_batch
 from glassfit.engines.linear.terms import Terms
 from glassfit.estimators.linear.base import LinearEstimator, settings_of
-from glassfit.estimators.linear.design import Design, moments_of, stored_share
+from glassfit.estimators.linear.design import LinearDesign, moments_of, stored_share
 from glassfit.estimators.parameters import NON_NEGATIVE
 from glassfit.estimators.training import Training
 from glassfit.runtime.arrays import Floats, Ints
@@ -89,7 +89,7 @@ def _solve_again(
     """The solver's rows, its scaling of the terms, and its parameters at the wanted steps."""
     given, fitted, states, units = model.trace_.settings, model.model_, {}, []
     scaling = given["fit_intercept"], given["standardize"], fitted.smoothing, stored_share(training.values)
-    design = Design(training.schema, fitted.expansion, moments_of(training), *scaling)
+    design = LinearDesign(training.schema, fitted.expansion, moments_of(training), *scaling)
     rows = design.rows_of(training).packed()
 
     def watch(step: int, terms: Terms, parameters: Floats) -> None:
