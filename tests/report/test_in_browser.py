@@ -7,6 +7,7 @@ import polars as pl
 
 from tests.browser import watched_page
 from tests.report.pages import LEVEL, NAME, Report, quiet_fit, troubled_study
+from tests.study.samples import loans
 
 TEXT_OF = "(selector) => [...document.querySelectorAll(selector)].map((node) => node.textContent)"
 
@@ -79,3 +80,21 @@ def test_long_names_stay_distinct_and_a_printed_report_is_whole(browser, tmp_pat
     if shutil.which("pdftotext"):
         printed = subprocess.check_output(["pdftotext", tmp_path / "report.pdf", "-"], text=True)
         assert "This file needs no network" in printed  # the last line of the last page
+
+
+def test_the_monitoring_page_draws_offline_and_keeps_text_as_text(browser, tmp_path):
+    def table(seed):
+        return loans(1200, seed).rename({"debt": NAME}).with_columns(pl.col("owner").replace("yes", LEVEL))
+
+    later = table(1).with_columns(pl.col(NAME) + 1, week=pl.int_range(pl.len()) // 200)
+    quiet_fit(table(0), "outcome", model="linear").monitor(later, time="week", output=tmp_path / "page.html")
+    address = (tmp_path / "page.html").as_uri()
+    with watched_page(browser, address, offline=True, viewport={"width": 360, "height": 740}) as page:
+        page.goto(address)
+        page.wait_for_selector("body[data-drawn]")
+        assert page.inner_text(".verdict strong") == "Degraded"
+        assert page.locator(".chart:has(.main-svg)").count() == page.locator(".chart").count() == 9
+        assert page.evaluate(TEXT_OF, "#effects .ytick text") == [NAME]
+        assert LEVEL in page.evaluate(TEXT_OF, ".ytick text")
+        assert page.locator("img, i").count() == 0
+        assert page.evaluate("document.documentElement.scrollWidth") == 360

@@ -22,6 +22,7 @@ _COMMANDS = {
     "fit": "Compare the model families on a table, and save the best.",
     "predict": "Score new rows, and flag the unusual ones.",
     "test": "Score the sealed test rows.",
+    "monitor": "Say whether the model still holds on new rows.",
     "trace": "Show a fit's steps and their arithmetic.",
     "compare": "Run settings over several seeds.",
     "export": "Write a model as an ONNX graph.",

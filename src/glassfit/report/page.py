@@ -1,4 +1,4 @@
-"""The reports of `fit`, `test` and `compare`: one HTML file each, which needs nothing else."""
+"""The reports of `fit`, `test`, `compare` and `monitor`: one HTML file each, which needs nothing else."""
 
 from markupsafe import Markup
 
@@ -9,6 +9,7 @@ from glassfit.report.sections.decisions import decisions_section
 from glassfit.report.sections.drivers import drivers_section
 from glassfit.report.sections.errors import errors_section
 from glassfit.report.sections.models import comparison_section, curves_section
+from glassfit.report.sections.monitoring import monitoring_anchor, monitoring_sections, monitoring_summary
 from glassfit.report.sections.record import record_section, steps_section
 from glassfit.report.sections.slices import slices_section
 from glassfit.report.sections.totals import totals_section
@@ -19,6 +20,7 @@ from glassfit.report.variables import TrainingRows
 from glassfit.runtime.atomic import FilePath, write_text
 from glassfit.runtime.errors import collecting_warnings
 from glassfit.study.compare.variation import Variation
+from glassfit.study.monitoring.result import Monitoring
 from glassfit.study.study import Study
 
 
@@ -54,6 +56,13 @@ def write_report(study: Study, path: FilePath) -> None:
 
 def write_variation_report(variation: Variation, path: FilePath) -> None:
     _write(path, variation_summary(variation), variation_sections(variation), None)
+
+
+def write_monitoring_report(study: Study, result: Monitoring, path: FilePath) -> None:
+    sections = monitoring_sections(study, result)
+    present = {block.anchor for section in sections for block in section.blocks}
+    links = [monitoring_anchor(finding, present) for finding in result.findings]
+    _write(path, monitoring_summary(study, result), sections, links)
 
 
 def _write(path: FilePath, summary: Summary, sections: list[Section], links: list[str] | None) -> None:

@@ -4,7 +4,7 @@ import difflib
 import re
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -52,10 +52,11 @@ def collecting_warnings() -> Iterator[list[Warning]]:
         yield collected
 
 
-def renumbered(error: InputError, first_row: int) -> InputError:
-    """An error about part of a table, with its row counted from the start of the whole."""
+def renumbered(error: InputError, rows: int | Sequence[int]) -> InputError:
+    """An error about part of a table, with its row's number in the whole. `rows` is the first, or all."""
+    numbers = range(rows, sys.maxsize) if isinstance(rows, int) else rows
     pattern = r"(?<=, row )\d+(?=: | holds )|(?<= in row )\d+(?=[ .])"
-    return type(error)(re.sub(pattern, lambda row: str(first_row + int(row[0])), str(error), count=1))
+    return type(error)(re.sub(pattern, lambda row: str(numbers[int(row[0])]), str(error), count=1))
 
 
 def listing(names: Iterable[object], most: int = 5) -> str:

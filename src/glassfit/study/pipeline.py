@@ -87,7 +87,7 @@ def run_study(
         settings=options.as_plain(),
         _source=source,
         _design=problem.design,
-        _domain=learn_domain(model.schema_, problem.frame(rows), problem.design.time, options.seed),
+        _domain=learn_domain(model.schema_, problem, rows),
         **assessment,
         seconds=budget.spent,
     )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
@@ -12,11 +12,12 @@ from glassfit.estimators.families import FAMILIES
 from glassfit.estimators.task import Task
 from glassfit.inspection.checks.findings import Findings
 from glassfit.runtime.arrays import Floats, Ints
+from glassfit.runtime.atomic import FilePath, check_output
 from glassfit.runtime.errors import InputError, collecting_warnings
 from glassfit.runtime.processes import require_polars_threads
 from glassfit.runtime.storable import require, storable
 from glassfit.study.data.problem import TEST, TRAINING, Design, Problem
-from glassfit.study.data.source import Source
+from glassfit.study.data.source import Source, is_path
 from glassfit.study.data.target import Transform
 from glassfit.study.evaluation.metrics import METRICS
 from glassfit.study.evaluation.test_checks import TEST_CODES, check_test
@@ -32,6 +33,9 @@ from glassfit.study.serving.guard import TrainingDomain, learn_domain
 from glassfit.study.serving.ranges import range_frame
 from glassfit.study.serving.scoring import Scorer
 from glassfit.study.wording import figure
+
+if TYPE_CHECKING:
+    from glassfit.study.monitoring.result import Monitoring
 
 _SUMMARY = (
     *("verdict", "reason", "target", "task", "classes", "positive", "features", "metric", "chosen"),
@@ -286,6 +290,43 @@ class Study:
         options = reading_options(reading, "predict", ["keep", "explain", "allow_blank"])
         return self._scorer().batches(data, options, column_names(keep), explain, allow_blank)
 
+    def monitor(
+        self,
+        table: Any,
+        *,
+        time: str | None = None,
+        output: FilePath | None = None,
+        strict: bool = False,
+        **reading: Any,
+    ) -> "Monitoring":
+        """Say whether the model still holds on new rows. The study is not changed.
+
+        Args:
+            table: A file's path, or a pandas, Polars or Arrow table. The target may be absent, or blank in
+                some rows. A file or a lazy frame may be larger than memory.
+            time: A column to follow by period. By default, the study's own.
+            output: Write an HTML page there.
+            strict: Raise `InputError` unless the status is `steady` and some row is new.
+            reading: Keywords of `read_table`.
+
+        Returns:
+            The `status` (`steady`, `drifted` or `degraded`) with its `reason`, and the `findings`, `metrics`,
+            `drift` and `periods` behind it.
+        """
+        from glassfit.study.monitoring.pipeline import run_monitor
+
+        options = reading_options(reading, "monitor", ["time", "output", "strict"])
+        if output is not None:
+            check_output(output, [table if is_path(table) else None])
+        result = run_monitor(self, table, time, options)
+        if output is not None:
+            from glassfit.report.page import write_monitoring_report
+
+            write_monitoring_report(self, result, output)
+        if strict and result._failure:
+            raise InputError(f"{result._failure.capitalize()}. {result.reason}")
+        return result
+
     def _scorer(self) -> Scorer:
         """The same one until a part changes, since it keeps what it has prepared."""
         parts, last = (self.calibration, self.intervals, self.policy, self._domain), self._last_scorer
@@ -337,7 +378,7 @@ class Study:
     def _refit(self, problem: Problem) -> None:
         with collecting_warnings():
             model = Candidate(self.chosen, self.model).fit(problem, problem.usable, self.model.n_jobs)
-        domain = learn_domain(model.schema_, problem.frame(problem.usable), self._design.time, self.seed)
+        domain = learn_domain(model.schema_, problem, problem.usable)
         if self.intervals is not None and self._design.time is not None:
             rows = self.test_rows  # the latest forward errors that there are
             later, output = problem.metadata.take(rows), self._scorer().output(problem.frame(rows))

@@ -139,12 +139,7 @@ class Problem:
         """Units, or blocks of time, since the errors of neighbours in time are correlated."""
         if self.metadata.time is None or self.design.group is not None:
             return self.units[rows]
-        times = self.metadata.time[rows]
-        n_blocks = max(_FEWEST_BLOCKS, int(len(rows) ** 0.5))
-        edges = np.quantile(times, np.linspace(0, 1, n_blocks, endpoint=False))
-        blocks = edges.searchsorted(times, "right")
-        # A few periods, such as years, are too few to be the observations.
-        return blocks if len(np.unique(blocks)) >= _FEWEST_BLOCKS else self.units[rows]
+        return time_clusters(self.metadata.time[rows], self.units[rows])
 
     def held_out(self, folds: list[Fold], overlapping: bool = True, policy: Policy | None = None) -> HeldOut:
         rows = np.concatenate([fold.held for fold in folds])
@@ -161,6 +156,14 @@ class Problem:
             policy=policy,
             loss=self.task.loss,
         )
+
+
+def time_clusters(times: Floats, units: Ints) -> Ints:
+    n_blocks = max(_FEWEST_BLOCKS, int(len(times) ** 0.5))
+    edges = np.quantile(times, np.linspace(0, 1, n_blocks, endpoint=False))
+    blocks = edges.searchsorted(times, "right")
+    # A few periods, such as years, are too few to be the observations.
+    return blocks if len(np.unique(blocks)) >= _FEWEST_BLOCKS else units
 
 
 def weights_of(table: pl.DataFrame, name: str | None, rows: Ints) -> Floats | None:

@@ -78,7 +78,7 @@ class Source:
             return f"it lacks {listing(missing)}"
         if table.height != self.n_rows:
             return f"it has {table.height:,} rows, and that had {self.n_rows:,}"
-        if changed := [name for name in columns if _digest(table[name]) != self.fingerprint.get(name)]:
+        if changed := [name for name in columns if column_digest(table[name]) != self.fingerprint.get(name)]:
             return f"the values or their order differ in {listing(changed)}"
         return None
 
@@ -109,7 +109,7 @@ def open_source(
         labels = (*unread, *options.categorical, *([target] if has_classes else []))
         table, typed = _with_types(table, options, labels, target, source_dtypes(data))
         reading = replace(typed, layout=reading.layout if reading else (), options=options)
-    fingerprint = {column.name: _digest(column) for column in table if column.name not in unread}
+    fingerprint = {column.name: column_digest(column) for column in table if column.name not in unread}
     return table, Source(path, table.height, fingerprint, reading, list(unread))
 
 
@@ -135,7 +135,7 @@ def warn_of_file_options(options: ReadOptions) -> None:
     warn(DataWarning, [f"{name}= has no effect: {why}." for name in idle])
 
 
-def _digest(column: pl.Series) -> str:
+def column_digest(column: pl.Series) -> str:
     """Equal for equal values, whichever container or type they came in."""
     if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Object):
         column = pl.Series([str(cell) for cell in column.to_list()])

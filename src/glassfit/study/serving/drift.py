@@ -45,7 +45,7 @@ class ColumnMonitor:
         usual = known.n_missing / n_known
         if usual >= 0.25 or self._n_missing <= (usual + 0.5) * n_rows:
             return []
-        if _chance(self._n_missing, n_rows, known.n_missing + 1, n_known) >= self._level / 100:
+        if chance_of(self._n_missing, n_rows, known.n_missing + 1, n_known) >= self._level / 100:
             return []
         shares = f"{self._n_missing / n_rows:.0%} is missing, against {usual:.0%} in training"
         return [f"Drift in column {column.name!r}: {shares}."]
@@ -92,7 +92,7 @@ class CategoryMonitor(ColumnMonitor):
         if not self._open_ended:
             return False
         usual = min(2 * self._known.singles, self._known.n_values)
-        return _chance(self._n_unseen, self._n_values, usual, self._known.n_values) > self._level
+        return chance_of(self._n_unseen, self._n_values, usual, self._known.n_values) > self._level
 
 
 class NumberMonitor(ColumnMonitor):
@@ -130,7 +130,7 @@ class NumberMonitor(ColumnMonitor):
             return False
         # Of a few rows no count can be significant, but a distance can.
         far_out = beyond > 3 * (known.high - known.low) and 2 * self._n_outside > self._n_values
-        return far_out or _chance(self._n_outside, self._n_values, 2, known.n_values) < self._level
+        return far_out or chance_of(self._n_outside, self._n_values, 2, known.n_values) < self._level
 
     @property
     def _scale(self) -> float:
@@ -165,7 +165,7 @@ class NumberMonitor(ColumnMonitor):
         return drift + super().notices()
 
 
-def _chance(found: int, n: int, seen: int, n_seen: int) -> float:
+def chance_of(found: int, n: int, seen: int, n_seen: int) -> float:
     """The chance of `found` or more in `n`, at a rate known only from `seen` in `n_seen` (beta-binomial)."""
     if found * n_seen <= seen * n:
         return 1.0

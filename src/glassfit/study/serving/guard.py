@@ -4,16 +4,18 @@ It counts across batches, so that a table gets the same notices however it is cu
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import polars as pl
 
-from glassfit.runtime.arrays import Flags, Matrix
+from glassfit.runtime.arrays import Flags, Floats, Ints, Matrix
 from glassfit.runtime.errors import InputError, collecting_warnings, listing
 from glassfit.runtime.keywords import keyword
 from glassfit.runtime.storable import storable
 from glassfit.study.data.conversion import labels_at
+from glassfit.study.data.problem import TEST, Problem
+from glassfit.study.evaluation.metrics import metrics_for
+from glassfit.study.serving.digests import RowDigests
 from glassfit.study.serving.drift import CategoryMonitor, ColumnMonitor, NumberMonitor
 from glassfit.study.serving.novelty import NoveltyDetector, fit_novelty_detector
 from glassfit.study.serving.ranges import Range, learn_range
@@ -23,29 +25,67 @@ from glassfit.tables.schema import Schema
 
 FEWEST_BLANK_ROWS = 20
 _FALSE_ALARM = 0.001  # for a clean table, over all its columns
+_RELATED = 1.1  # rows in the cluster of a typical row
 
 
 @storable("TrainingDomain")
 @dataclass(frozen=True, eq=False)
 class TrainingDomain:
-    """What the training rows covered. `ranges` follows the schema's columns."""
+    """What the training rows covered. `ranges` follows the schema's columns.
+
+    The rest is for monitoring, and a file of the first release has none of it.
+
+    Attributes:
+        training, sealed: Digests of the rows that the model learned from, and of the test set if it has not.
+        constants: The best constant prediction by each loss that a metric's baseline uses.
+    """
 
     ranges: list[Range]
     novelty: NoveltyDetector | None
+    training: RowDigests | None = None
+    sealed: RowDigests | None = None
+    constants: dict[str, Floats] | None = None
 
 
-def learn_domain(schema: Schema, X: Any, time: str | None, seed: int) -> TrainingDomain:
-    """The time column has no range: new rows are expected to come later."""
+def encoded(schema: Schema, cells: list[Cells]) -> Matrix:
+    """The schema's matrix, but with every missing value left missing."""
+    values = np.empty((len(cells[0].values), len(cells)), order="F")
     with collecting_warnings():
-        values = schema.encode(X)
+        for at, (column, own) in enumerate(zip(schema.columns, cells, strict=True)):
+            values[:, at] = column.encode(own, [])
+    return values
+
+
+def if_related(clusters: Ints) -> Ints | None:
+    """`None` where nearly every row is a cluster of its own."""
+    sizes = np.bincount(clusters)
+    return clusters if sizes @ sizes > _RELATED * len(clusters) else None
+
+
+def learn_domain(schema: Schema, problem: Problem, rows: Ints) -> TrainingDomain:
+    """The time column has no range: new rows are expected to come later."""
+
+    def values_of(own: Ints) -> Matrix:
+        return encoded(schema, [cells._replace(values=cells.values[own]) for cells in problem.cells])
+
+    values, time, clusters = values_of(rows), problem.design.time, if_related(problem.clusters(rows))
     numeric = [
         at for at, column in enumerate(schema.columns) if column.kind != "category" and column.name != time
     ]
     ranges = [
-        learn_range(values[:, at], column.kind == "category", max(1, len(numeric)))
+        learn_range(values[:, at], column.kind == "category", max(1, len(numeric)), clusters)
         for at, column in enumerate(schema.columns)
     ]
-    return TrainingDomain(ranges, fit_novelty_detector(values, numeric, seed))
+    test_rows, task, metadata = problem.design.rows(TEST), problem.task, problem.metadata.take(rows)
+    is_sealed = len(test_rows) and test_rows[0] not in rows
+    losses = {(loss := metric.baseline_loss or task.loss).name: loss for metric in metrics_for(task)}
+    return TrainingDomain(
+        ranges,
+        fit_novelty_detector(values, numeric, problem.design.seed),
+        RowDigests.of(values),
+        RowDigests.of(values_of(test_rows)) if is_sealed else None,
+        {name: np.asarray(task.baseline(metadata, own)) for name, own in losses.items()},
+    )
 
 
 class Guard:
@@ -57,14 +97,12 @@ class Guard:
             if column.kind == "category":
                 kind = CategoryMonitor
             self._monitors.append(kind(column, known, _FALSE_ALARM / len(schema.columns)))
-        self._n_rows = self._n_far = 0
+        self._n_rows = self.n_far = 0
 
-    def inspect(self, cells: list[Cells]) -> dict[str, Flags]:
-        """The flags that some row of this batch raises, each with its rows."""
-        values = np.empty((len(cells[0].values), len(cells)), order="F")
+    def inspect(self, cells: list[Cells], values: Matrix) -> dict[str, Flags]:
+        """The flags that some row of this batch raises, each with its rows. `values` is it `encoded`."""
         flags: dict[str, Flags] = {}
         for at, monitor in enumerate(self._monitors):
-            values[:, at] = monitor.column.encode(cells[at], [])
             raised = monitor.update(cells[at], values[:, at])
             flags |= {f"{kind}:{monitor.column.name}": rows for kind, rows in raised.items() if rows.any()}
         self._n_rows += len(values)
@@ -78,7 +116,7 @@ class Guard:
         for flag, rows in flags.items():
             if flag.startswith("extrapolation:"):
                 far &= ~rows
-        self._n_far += int(np.count_nonzero(far))
+        self.n_far += int(np.count_nonzero(far))
         found = {}
         for at in np.unique(maps[far]).tolist():
             pair = novelty.columns[novelty.pairs[at]] if at >= 0 else []
@@ -97,11 +135,15 @@ class Guard:
                 f"rows here. Mend the table, or let it through with {keyword('allow_blank', True)}."
             )
 
+    @property
+    def has_many_far_rows(self) -> bool:
+        return self.n_far >= max(5, 0.1 * self._n_rows)
+
     def notices(self) -> list[str]:
         found = [notice for monitor in self._monitors for notice in monitor.notices()]
-        if self._n_far >= max(5, 0.1 * self._n_rows):
+        if self.has_many_far_rows:
             found.append(
-                f"{count(self._n_far, 'row is', 'rows are')} inside each column's range but far from the "
+                f"{count(self.n_far, 'row is', 'rows are')} inside each column's range but far from the "
                 f"training rows; they are flagged as extrapolation."
             )
         return found

@@ -21,7 +21,7 @@ from glassfit.study.postprocess.calibration import Calibration
 from glassfit.study.postprocess.conformal import Intervals
 from glassfit.study.postprocess.policy import Policy, prediction_columns
 from glassfit.study.postprocess.quantiles import QuantileCalibration
-from glassfit.study.serving.guard import Guard, TrainingDomain, flag_column
+from glassfit.study.serving.guard import Guard, TrainingDomain, encoded, flag_column
 from glassfit.study.serving.reasons import reason_columns
 from glassfit.tables.cells import Cells, polars_cells
 from glassfit.tables.columns import Column
@@ -84,7 +84,7 @@ class Scorer:
         guard = None if self.domain is None else Guard(schema, self.domain, self.time)
         waiting, first_row, context = [], 0, read_context(options, self.reading)
         exposure = [self.target.exposure] if self.target.exposure else []
-        for batch in self._read(data, context.options, keep, exposure):
+        for batch in self.read(data, context.options, keep, exposure):
             try:
                 waiting.append(self._score(batch, context, guard, keep, explain))
             except InputError as error:
@@ -104,19 +104,19 @@ class Scorer:
     def one_row(self, row: dict[Any, Any]) -> pl.DataFrame | None:
         """What `batches` gives for a row on which the guard has nothing to say; for any other, `None`."""
         name, domain = self.target.exposure, self.domain
-        encoded = ordinary_row(self.model.schema_.columns, row)
-        if encoded is None or domain is None or (self.reading and self.reading.options.missing):
+        plain = ordinary_row(self.model.schema_.columns, row)
+        if plain is None or domain is None or (self.reading and self.reading.options.missing):
             return None
         exposure = row.get(name) if name else 1
         if type(exposure) not in (int, float) or not 0 < exposure < 1e300:  # type: ignore[operator]
             return None
-        (below, above), values = self._limits, encoded.values
+        (below, above), values = self._limits, plain.values
         if ((values < below) | (values > above)).any() or (
             domain.novelty and domain.novelty.novel_rows(values)[0][0]
         ):
             return None
         flags: dict[str, Flags] = {}
-        columns = self._predictions(encoded, flags, np.array([exposure], np.float64) if name else None)
+        columns = self._predictions(plain, flags, np.array([exposure], np.float64) if name else None)
         series = [
             own if isinstance(own, pl.Series) else pl.Series(key, own.tolist(), pl.Float64)
             for key, own in columns.items()
@@ -134,32 +134,38 @@ class Scorer:
     def read_whole(self, data: Any, keep: list[str]) -> tuple[pl.DataFrame, Frame]:
         """A table read as for scoring but all at once, and the model's inputs from it."""
         context = read_context(ReadOptions(), self.reading)
-        table = pl.concat(self._read(data, context.options, keep), how="vertical_relaxed")
-        inputs = frame_of_cells(self.schema.names, self._cells(table, context))
+        table = pl.concat(self.read(data, context.options, keep), how="vertical_relaxed")
+        inputs = frame_of_cells(self.schema.names, self.cells(table, context))
         warn(DataWarning, dict.fromkeys(context.notices))
         return table, inputs
 
-    def _cells(self, batch: pl.DataFrame, context: ReadContext) -> list[Cells]:
+    def cells(self, batch: pl.DataFrame, context: ReadContext) -> list[Cells]:
         columns = self.schema.columns
         return [column.conform(polars_cells(batch[column.name], column.name), context) for column in columns]
 
-    def _read(
-        self, data: Any, options: ReadOptions, keep: list[str], also: Sequence[str] = ()
+    def read(
+        self,
+        data: Any,
+        options: ReadOptions,
+        keep: list[str],
+        also: Sequence[str] = (),
+        optional: Sequence[str] = (),
     ) -> Iterator[pl.DataFrame]:
-        """`also` are the columns that are needed besides the model's."""
+        """`also` are the columns needed besides the model's. Those in `optional` are typed, if present."""
         names = [*self.model.schema_.names, *also]
+        typed = [*names, *optional]
         frames: Iterable[pl.DataFrame]
         if not is_path(data):
             warn_of_file_options(options)
         if is_path(data):
-            frames = read_batches(data, options, self.reading, names)
+            frames = read_batches(data, options, self.reading, typed)
         elif isinstance(data, pl.LazyFrame):
             require_polars_threads("A lazy frame")
             frames = data.collect_batches() if data.head(1).collect().height else [data.collect()]
         else:
-            frames = [_in_memory(data, names, keep)]
+            frames = [_in_memory(data, names, [*keep, *optional])]
         for frame in frames:
-            if (spelled := as_known(frame.columns, names)) != frame.columns:
+            if (spelled := as_known(frame.columns, typed)) != frame.columns:
                 frame = frame.rename(dict(zip(frame.columns, spelled, strict=True)))
             require_columns(names, frame.columns)
             size = max(1, _BATCH_CELLS // max(32, len(names)))
@@ -169,9 +175,9 @@ class Scorer:
         self, batch: pl.DataFrame, context: ReadContext, guard: Guard | None, keep: list[str], explain: bool
     ) -> pl.DataFrame:
         names = self.model.schema_.names
-        cells = self._cells(batch, context)
+        cells = self.cells(batch, context)
         X = frame_of_cells(names, cells)
-        flags = {} if guard is None else guard.inspect(cells)
+        flags = {} if guard is None else guard.inspect(cells, encoded(self.model.schema_, cells))
         if guard is None:
             self.model.schema_.encode(X)  # for its notices
         columns = self._predictions(X, flags, self._exposures(batch, context))
