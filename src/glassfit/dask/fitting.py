@@ -24,6 +24,7 @@ from glassfit.estimators.families import BOOSTING, KERNEL_RIDGE, LINEAR, Family
 from glassfit.estimators.linear.base import LinearEstimator
 from glassfit.estimators.training import Training, seed_of, target_name
 from glassfit.runtime.errors import InputError, InputTypeError
+from glassfit.tables.schema import is_auto
 from glassfit.trace.record import Trace
 
 Fitted = TypeVar("Fitted", bound=Estimator)
@@ -110,6 +111,8 @@ def check_estimator(estimator: Any) -> None:
         refuse_lacking(estimator)
     if isinstance(estimator, LinearEstimator):
         refuse_on_cluster(estimator)
+    if not is_auto(text := parameters.get("text_features")) and text is not None and list(text):
+        raise InputError("text_features is not available on a cluster, which cannot learn from words.")
     if parameters.get("kernel") == "precomputed":
         raise InputError("kernel='precomputed' is not available on a cluster. Give the kernel itself.")
     if parameters.get("batch_size") is not None and parameters["solver"] == "gd":

@@ -13,7 +13,7 @@ from glassfit.runtime import limits
 from glassfit.runtime.arrays import Floats, Ints
 from glassfit.runtime.errors import DataWarning, InputError, collecting_warnings, listing, renumbered, warn
 from glassfit.runtime.sums import total_weight
-from glassfit.tables.cells import Cells, Kind
+from glassfit.tables.cells import Cells, Content, Kind
 from glassfit.tables.dtypes.text import LabelCounts, count_labels, estimator_context
 from glassfit.tables.dtypes.zones import common_zone
 from glassfit.tables.frames import Frame, default_names, open_frame, warn_of_misalignment
@@ -49,6 +49,7 @@ class ColumnStats(NamedTuple):
     zone: str
     counts: Counter[Any]
     notices: list[str]
+    content: Content | None = None
 
     def merged(self, other: "ColumnStats", name: str) -> "ColumnStats":
         if len({self.kind, other.kind} - {None}) > 1:
@@ -65,12 +66,21 @@ class ColumnStats(NamedTuple):
         notices = self.notices or other.notices
         loose, declared = self.loose or other.loose, self.declared or other.declared
         zone = common_zone({self.zone, other.zone} - {""})
-        return ColumnStats(self.kind or other.kind, precision, loose, declared, zone, counts, notices)
+        return ColumnStats(
+            self.kind or other.kind,
+            precision,
+            loose,
+            declared,
+            zone,
+            counts,
+            notices,
+            self.content if self.kind else other.content,
+        )
 
     def as_cells(self) -> Cells:
         """Cells of the column's type, without any rows."""
         cells = Cells(self.kind or "number", np.empty(0), list(self.counts), self.precision, self.loose)
-        return cells._replace(zone=self.zone, declared=self.declared)
+        return cells._replace(zone=self.zone, declared=self.declared, content=self.content)
 
 
 class ValueStats(NamedTuple):
@@ -86,7 +96,7 @@ class ValueStats(NamedTuple):
     has_exposure: bool
     notices: list[str]
 
-    def schema(self) -> Schema:
+    def schema(self, finds_text: bool) -> Schema:
         """For now every column may have missing values, so that encoding fills none."""
         columns, categories, notices = {}, {}, list[str]()
         for name, seen in zip(self.names, self.columns, strict=True):
@@ -98,7 +108,12 @@ class ValueStats(NamedTuple):
             else:
                 columns[name] = column_of_values(name, cells)
         with estimator_context(notices) as context:
-            columns |= columns_of_labels(categories, context)
+            columns |= columns_of_labels(categories, context, None if finds_text else ())
+        if texts := [name for name in self.names if columns[name].is_text]:
+            raise InputError(
+                f"Column {listing(texts)} holds text, whose words cannot be learned on a cluster. "
+                f"Leave it out, or read it as labels with text_features=[] or categorical_features."
+            )
         warn(DataWarning, notices)
         ordered = tuple(replace(columns[name], has_missing=True) for name in self.names)
         return Schema(ordered, self.named, self.numbered)
@@ -201,7 +216,9 @@ def _column_stats(frame: Frame, at: int, name: str, is_declared: bool, rows: Int
     for code in met:
         levels[cells.labels[code]] += int(counts[code])
     kind = None if is_blank else cells.kind
-    return ColumnStats(kind, cells.precision, cells.loose, cells.declared, cells.zone or "", levels, notices)
+    return ColumnStats(
+        kind, cells.precision, cells.loose, cells.declared, cells.zone or "", levels, notices, cells.content
+    )
 
 
 def _check_levels(name: str, n_levels: int) -> None:

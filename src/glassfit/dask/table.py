@@ -24,7 +24,7 @@ from glassfit.runtime.errors import DataWarning, InputError, warn
 from glassfit.runtime.sums import exact_sum
 from glassfit.runtime.threads import thread_count
 from glassfit.tables.metadata import RowMetadata
-from glassfit.tables.schema import centre_rows, complete_schema
+from glassfit.tables.schema import centre_rows, complete_schema, is_auto
 from glassfit.tables.summary import MatrixSummary
 
 
@@ -69,7 +69,8 @@ class ClusterTable:
         else:
             task = Task(contents.targets) if request.classifies else REGRESSION
             owner = type(estimator).__name__
-            reader = Reader(contents.schema(), owner, estimator._allows_infinity, name, task, weighted)
+            schema = contents.schema(finds_text=is_auto(estimator.text_features))
+            reader = Reader(schema, owner, estimator._allows_infinity, name, task, weighted)
         starts = accumulate(stats.lengths, initial=0), stats.lengths, accumulate(stats.n_kept, initial=0)
         places, used = list(map(PartPlacement, *starts)), np.flatnonzero(stats.n_kept).tolist()
         parts, places = [parts[at] for at in used], [places[at] for at in used]

@@ -164,12 +164,13 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             schema, values = self.schema_, self.schema_.encode(frame, type(self).__name__, rows, n_threads)
             seen = summarize(values, n_threads)
         else:
-            categorical = getattr(self, "categorical_features", None)
-            schema, values, seen = learn_schema(frame, categorical, rows, n_threads)
+            categorical, text = (getattr(self, f"{kind}_features", None) for kind in ("categorical", "text"))
+            schema, values, seen = learn_schema(frame, categorical, rows, n_threads, text)
         if seen.n_infinite.any() and not self._allows_infinity:
             refuse_infinities(values, schema, rows)
 
-        fingerprint = schema.fingerprint(seen)
+        texts = schema.texts(frame, rows)
+        fingerprint = schema.fingerprint(seen) | schema.text_fingerprint(texts)
         target, task = np.empty(0), self._task if fitted else REGRESSION
         if self._supervised:
             cells, name = open_target(y, frame.n_rows, type(self).__name__), target_name(y)
@@ -191,10 +192,20 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         )
         training = Training(schema, values, metadata, rows, task, seed, n_threads, fingerprint)
         training = replace(training, choices=rescaling_choices(factor), n_table_rows=frame.n_rows)
-        if task.is_regression:
+        if task.is_classification:
+            parameters = self.trace_.settings if fitted else vars(self)  # a replay ignores later set_params
+            training = with_classes_checked(training, parameters.get("class_weight"))
+        if not texts:
             return training
-        parameters = self.trace_.settings if fitted else vars(self)  # a replay ignores later set_params
-        return with_classes_checked(training, parameters.get("class_weight"))
+        from glassfit.estimators.text import learning
+
+        if fitted:
+            return learning.with_text_known(training, texts, self.trace_)
+        return learning.with_text_learned(training, frame, texts, self._takes_terms())
+
+    def _takes_terms(self) -> bool:
+        """Whether the engine gets the terms of free text, as a sparse matrix, in place of its scores."""
+        return False
 
     def _training_again(self, X: Any, y: Any, sample_weight: Any = None, exposure: Any = None) -> Training:
         """The rows of this very fit, for a replay; any other data is refused."""
@@ -221,8 +232,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             seed=training.seed,
             settings={name: _plain(value) for name, value in self._parameters().items()},
             fingerprint=training.fingerprint,
+            details=trace.details | training.details,
         )
-        self.schema_, self.model_, self.trace_ = training.schema, model, trace
+        self.schema_, self.model_, self.trace_ = training.table, model, trace
         if training.task.is_classification:
             self.classes_: NDArray[Any] = training.task.classes
         warn(FitWarning, [str(finding) for finding in trace.findings if finding.severity != "info"])
@@ -277,7 +289,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return EXPOSURE_KEY in self.trace_.fingerprint
 
     def _encode(self, X: Any) -> Matrix:
-        """New rows as the schema's matrix."""
+        """New rows as the matrix of the schema's `inputs`."""
         if type(X) is dict:
             X = ordinary_row(self.schema_.columns, X) or X
         if type(X) is Encoded:
@@ -285,10 +297,14 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         X = python_frame(X) if is_python_table(X) else X
         n_threads = thread_count(self.n_jobs)
         table = X if self.schema_.fits_as_it_is(X) else self._open(X)
-        values = self.schema_.encode(table, type(self).__name__, None, n_threads)
+        values = self.schema_.encode_inputs(table, type(self).__name__, None, n_threads)
         if not self._allows_infinity and not all_finite(stored_values(values), n_threads):
-            refuse_infinities(values, self.schema_)
+            refuse_infinities(values, self.schema_.inputs)
         return values
+
+    def _encode_table(self, frame: Frame) -> Matrix:
+        """The same without the features of text: a value for each of the table's own columns."""
+        return self.schema_.encode(frame, type(self).__name__) if self.schema_.text else self._encode(frame)
 
     def predict_raw(self, X: Any) -> Floats:
         """The raw score, before any link. `trace_.loss` says what it means.
@@ -385,6 +401,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             return estimator
         require(isinstance(state["schema"], Schema), "the estimator has a schema")
         require(isinstance(state["trace"], Trace), "the estimator has a trace")
+        require(len(state["schema"].text) == len(state["schema"].text_positions), "its text has terms")
         estimator.schema_ = state["schema"]
         estimator.model_ = state["model"]
         estimator.trace_ = state["trace"]

@@ -80,6 +80,7 @@ COMMON_RULES = {
     "n_jobs": _THREADS | NONE,
     "random_state": whole(0) | _GENERATOR | NONE,
     "categorical_features": instance_of("a list of names or positions, or a mask", Iterable) | NONE,
+    "text_features": instance_of("'auto', a list of names or positions, or a mask", Iterable) | NONE,
     "class_weight": instance_of("a dict by class", dict) | one_of("balanced", None),
     "standardize": BOOLEAN,
 }

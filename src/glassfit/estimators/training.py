@@ -29,6 +29,9 @@ class Training:
 
     The target is empty for an estimator that has none. The weight is `None` where all are 1, and includes
     any class weights. `n_table_rows` counts the rows that the caller gave, whatever they weigh.
+
+    With text, `schema` and `values` go on to its features, and `table_schema` is of the table alone. Where
+    its scores are held-out ones, a replay also has the values as they are `served`. `details` join the trace.
     """
 
     schema: Schema
@@ -43,6 +46,14 @@ class Training:
     findings: tuple[Finding, ...] = ()
     class_factors: Floats | None = None
     n_table_rows: int = 0
+    table_schema: Schema | None = None
+    served: Matrix | None = None
+    details: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def table(self) -> Schema:
+        """The schema that reads the caller's tables, which the estimator keeps."""
+        return self.table_schema or self.schema
 
     @property
     def target(self) -> Floats:

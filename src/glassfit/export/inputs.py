@@ -63,7 +63,7 @@ def _own_input(graph: Graph, column: Column) -> Value:
         code_of |= dict.fromkeys(column.format.missing, _MISSING)
         code_of |= {label: own[level] for label, level in column.format.spellings if level in own}
     code_of |= own
-    codes = cells.map(np.array(list(code_of), object), int(UNSEEN), list(code_of.values()))
+    codes = cells.map(np.array(list(code_of), object), int(column.other_code), list(code_of.values()))
     return codes.op("Equal", _MISSING).choose(np.nan, codes.cast(DOUBLE))
 
 

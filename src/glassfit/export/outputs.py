@@ -15,7 +15,8 @@ from glassfit.export.builder import BOOL, DOUBLE, STRING, Graph, Value
 from glassfit.export.inputs import encoded, input_names
 from glassfit.losses.classification import SMALLEST_PROBABILITY
 from glassfit.runtime.arrays import Floats
-from glassfit.runtime.errors import InputError
+from glassfit.runtime.errors import InputError, listing
+from glassfit.runtime.keywords import keyword
 from glassfit.study.data.target import LARGEST_LOG, Transform
 from glassfit.study.postprocess.calibration import Calibration
 from glassfit.study.postprocess.conformal import Intervals
@@ -31,6 +32,12 @@ def build(model: Any) -> ModelProto:
             f"Cannot export a {type(estimator).__name__}: it is not a glassfit regressor or classifier."
         )
     estimator._check_fitted()
+    if texts := [estimator.schema_.names[at] for at in estimator.schema_.text_positions]:
+        raise InputError(
+            f"Cannot export a model that learns from the text in {listing(texts)}: ONNX has no standard "
+            f"way to split it into words. Fit with text_features=[], "
+            f"or a study with {keyword('text', 'none')}."
+        )
     scorer = model._scorer() if isinstance(model, Study) else Scorer.of_estimator(estimator)
     graph = Graph([*input_names(estimator.schema_), *filter(None, [scorer.target.exposure])])
     values = encoded(graph, scorer.schema)

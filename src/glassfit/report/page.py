@@ -14,6 +14,7 @@ from glassfit.report.sections.record import record_section, steps_section
 from glassfit.report.sections.slices import slices_section
 from glassfit.report.sections.totals import totals_section
 from glassfit.report.sections.variation import variation_sections, variation_summary
+from glassfit.report.sections.words import words_section
 from glassfit.report.summary import Summary, summarise
 from glassfit.report.templating import plotly_script, renderer
 from glassfit.report.variables import TrainingRows
@@ -36,6 +37,7 @@ def study_sections(study: Study) -> list[Section]:
             errors_section(study, rows),
             slices_section(study),
             drivers_section(study, rows),
+            words_section(study),
             range_section(study),
             steps_section(study, rows),
             record_section(study),
@@ -43,7 +45,7 @@ def study_sections(study: Study) -> list[Section]:
     return [
         section
         for section in sections
-        if section.blocks or section.anchor not in ("slices", "decisions", "totals")
+        if section.blocks or section.anchor not in ("slices", "decisions", "totals", "words")
     ]
 
 

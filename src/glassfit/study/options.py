@@ -113,6 +113,7 @@ class Options:
         exposure: A column of how much of each row was observed, such as years insured. The target is a
             total over it, and models predict a rate.
         quantiles: The quantiles to predict, such as `[0.1, 0.5, 0.9]`, in place of one number.
+        text: The columns whose words are learned, or `none`. By default they are found.
     """
 
     target: str
@@ -204,6 +205,13 @@ class Options:
     )
     exposure: str | None = _option(None, "COLUMN", "What the target is a total over, such as years.", _NAME)
     quantiles: Any = _option(None, "SHARES", "Predict these quantiles, like 0.1,0.5,0.9.", convert=_quantiles)
+    text: Any = _option(
+        None,
+        "COLUMNS",
+        "Learn from the words of just these, or of none. Default: found.",
+        kind=list[str],
+        convert=lambda given, _: None if given is None else column_names(given),
+    )
 
     def __post_init__(self) -> None:
         if not isinstance(self.target, str):

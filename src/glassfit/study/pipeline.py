@@ -11,6 +11,7 @@ from glassfit.estimators.families import FAMILIES
 from glassfit.runtime import progress
 from glassfit.runtime.errors import DataWarning, InputError, collecting_warnings, warn
 from glassfit.runtime.processes import require_polars_threads
+from glassfit.study.data.conversion import categorical_names, source_dtypes
 from glassfit.study.data.prepare import prepare
 from glassfit.study.data.problem import TRAINING, Problem
 from glassfit.study.data.source import Source, open_source
@@ -116,7 +117,7 @@ def open_problem(data: Any, options: Options, reading: ReadOptions) -> tuple[Pro
         if hasattr(data, "iloc") and getattr(data.dtypes.get(options.target), "name", "") == "category":
             options = replace(options, task=options.task or "classification")
         declared = [find_column(name, table.columns, "categorical") for name in reading.categorical]
-        problem = prepare(table, options, declared, notes)
+        problem = prepare(table, options, declared, notes, categorical_names(source_dtypes(data)))
     notices = list(dict.fromkeys(line for warning in caught for line in str(warning).splitlines()))
     warn(DataWarning, notices)
     return problem, source, [*source.reading.describe(), *notices, *notes]

@@ -17,6 +17,9 @@ from glassfit.tables.dtypes.foreign import without_extension
 from glassfit.tables.dtypes.zones import common_zone, zone_name
 
 Kind = Literal["number", "boolean", "date", "category"]
+# What a category's labels are, if they are more than plain ones.
+Content = Literal["", "identifiers", "free text", "untidy labels"]
+TEXT_CONTENTS: tuple[Content, ...] = ("free text", "untidy labels")
 FLOAT64_PRECISION = float(np.finfo(np.float64).eps)
 _FEW_ROWS = 2000  # Python factorizes this many rows faster than Polars can start a query
 _EXACT_LIMIT = 2**53  # a float holds every whole number up to here
@@ -31,7 +34,7 @@ class Cells(NamedTuple):
     untyped container, such as a NumPy string array, where text may stand for numbers. `integers`
     returns the column's exact integers, if their type is one that float64 may round. `zone` is the
     dates' time zone: "" for none, and `None` if they are in a model's terms already. `declared` labels
-    are labels by the caller's word, whatever they look like.
+    are labels by the caller's word, whatever they look like. Their `content` is `None` until it is decided.
     """
 
     kind: Kind
@@ -42,6 +45,7 @@ class Cells(NamedTuple):
     integers: Callable[[], NDArray[Any]] | None = None
     zone: str | None = None
     declared: bool = False
+    content: Content | None = None
 
 
 def rounding_notices(name: str, cells: Cells) -> list[str]:

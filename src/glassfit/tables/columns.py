@@ -12,13 +12,14 @@ from numpy.typing import NDArray
 from glassfit.runtime.arrays import Floats
 from glassfit.runtime.errors import InputError, listing
 from glassfit.runtime.storable import require, storable
-from glassfit.tables.cells import FLOAT64_PRECISION, Cells, Kind, seconds_of
+from glassfit.tables.cells import FLOAT64_PRECISION, TEXT_CONTENTS, Cells, Content, Kind, seconds_of
 from glassfit.tables.dtypes.text import estimator_context, read_text, relabelled, without_markers
 from glassfit.tables.dtypes.zones import in_training_zone, zone_name
 from glassfit.tables.reader.cells.spelling import MARKS
 from glassfit.tables.record import ColumnFormat, ReadContext
 
 UNSEEN = -1.0  # the code of a category that training never met
+OTHER = "(other)"  # the level for all the text or identifiers that have none of their own
 
 _OFFSET = re.compile(r"[T ]\d.*[-+Z]")
 _TRUTH = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
@@ -32,6 +33,7 @@ class Column:
     `centre` replaces a missing value in a column that had none in training. `precision` is the relative
     rounding error of the type that the numbers came in. `zone` is the time zone of dates: "" if they had
     none, and `None` if that was not recorded. `format` is how the column was read, if it came as text.
+    A category with a `content` has levels only for the labels that several rows shared.
     """
 
     name: str
@@ -42,12 +44,28 @@ class Column:
     precision: float = FLOAT64_PRECISION
     zone: str | None = None
     format: ColumnFormat | None = None
+    content: Content = ""
 
     def __post_init__(self) -> None:
         require(self.kind in ("number", "boolean", "date", "category"), "each column has a known kind")
-        require(self.kind == "category" or not self.levels, "only categories have levels")
+        require(self.kind == "category" or not (self.levels or self.content), "only categories have levels")
         require(not self.zone or zone_name(self.zone) == self.zone, "each time zone is a known one")
         require(isinstance(self.format, ColumnFormat | None), "each column's format is one")
+
+    @property
+    def is_text(self) -> bool:
+        """Whether the model learns from its words."""
+        return self.content in TEXT_CONTENTS
+
+    @property
+    def other_code(self) -> float:
+        """The code of a label that is no level."""
+        return self._code_of.get(OTHER, UNSEEN) if self.content else UNSEEN
+
+    def labels_of(self, cells: Cells) -> Cells:
+        """New cells of a category, as the labels that they stand for."""
+        with estimator_context([]) as context:
+            return as_category(self.conform(cells, context))
 
     def show(self, value: float) -> str:
         """An encoded value in the user's terms."""
@@ -108,7 +126,8 @@ class Column:
         if self.kind != "category":
             is_dated = self.kind == "date" and self.zone is not None
             return self.format or ColumnFormat("date" if is_dated else "empty", zone=self.zone)
-        if all(map(_is_shown_value, self.levels)):  # declared numbers, say: 3.0 is then the level 3
+        # Declared numbers, say: 3.0 is then the level 3.
+        if not self.content and all(map(_is_shown_value, self.levels)):
             return ColumnFormat("empty")
         return replace(
             self.format or ColumnFormat("text"), literal=tuple(sorted(MARKS.intersection(self.levels)))
@@ -131,9 +150,9 @@ class Column:
         return {level: float(code) for code, level in enumerate(self.levels)}
 
     def _codes(self, cells: Cells, were_numbers: bool, notices: list[str]) -> Floats:
-        code_of = self._code_of
-        table = np.array([code_of.get(label, UNSEEN) for label in cells.labels] + [np.nan])
-        if (table == UNSEEN).any():
+        code_of, other = self._code_of, self.other_code
+        table = np.array([code_of.get(label, other) for label in cells.labels] + [np.nan])
+        if not self.content and (table == UNSEEN).any():
             present = np.zeros(len(table), bool)
             present[cells.values] = True
             unseen = np.flatnonzero(present & (table == UNSEEN)).tolist()

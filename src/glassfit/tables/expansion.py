@@ -34,6 +34,8 @@ MISSING_SLOT, UNSEEN_SLOT, FIRST_LEVEL_SLOT = 0, 1, 2
 _RARE_WEIGHT, _RARE_SHARE = 5.0, 0.05
 # A smaller mean or spread counts as zero: dividing by it, as a coefficient must, would overflow.
 _SMALLEST = 1e-290
+# A text's terms share one scale, under which a penalty of 1 is near the best for most text.
+_WORD_SCALE = 0.5
 
 
 @loop
@@ -98,6 +100,7 @@ class Expansion:
     `coded` lists the columns that have codes. The codes of `coded[c]` are
     `lookup[starts[c] : starts[c + 1]]`: that of a missing value, that of an unseen level (for a number,
     of any value), then that of each level. A code is a term's position, `NO_TERM` or `CENTRAL`.
+    The last `n_words` number terms are those of free text.
     """
 
     n_columns: int
@@ -110,11 +113,12 @@ class Expansion:
     starts: Ints
     lookup: Int32s
     splines: SplineBasis | None = None
+    n_words: int = 0
 
     def __post_init__(self) -> None:
         shapes = {array.shape for array in (self.sources, self.means, self.spreads)}
         require(shapes == {(self.n_terms,)}, "each term has a source, a mean and a spread")
-        require(0 <= self.n_numbers <= self.n_terms, "the number terms are among the terms")
+        require(0 <= self.n_words <= self.n_numbers <= self.n_terms, "the number terms are among the terms")
         require(self.splines is None or len(self.splines.lows) == self.n_numbers, "each number has its shape")
         indices = (self.sources, self.coded, self.starts, self.lookup)
         require(all(a.ndim == 1 and a.dtype.kind == "i" for a in indices), "positions are whole numbers")
@@ -133,6 +137,7 @@ class Expansion:
     def check(self, schema: Schema) -> None:
         """After loading, refuse an expansion that belongs to another schema."""
         require(self.n_columns == len(schema.columns), "the terms come from the schema's columns")
+        require(self.n_words == schema.n_words, "the terms of text are the schema's")
         sizes = [FIRST_LEVEL_SLOT + len(schema.columns[at].levels) for at in self.coded]
         require(np.diff(self.starts).tolist() == sizes, "each level has a code")
 
@@ -150,6 +155,7 @@ class Expansion:
         """What standardising divides by. Indicators keep their unit: a rare level must not weigh more."""
         scales = np.where(self.spreads > 0, self.spreads, 1.0)
         scales[self.n_numbers :] = 1.0
+        scales[self.n_numbers - self.n_words : self.n_numbers] = _WORD_SCALE
         return scales
 
     @cached_property
@@ -286,6 +292,7 @@ def plan_expansion(
         np.array(coded, np.int64),
         np.cumsum([0, *map(len, tables)]),
         np.concatenate([np.empty(0, np.int32), *tables]),
+        n_words=schema.n_words,
     )
 
 
@@ -335,7 +342,7 @@ def _indicators(
         if len(rare):
             found.append((f"{column.name} is rare", FIRST_LEVEL_SLOT + rare, weights[rare].sum()))
         # A column's only indicator stays, so that it is reported as constant and does not just vanish.
-        if drop_commonest and found and len(found) + column.has_missing > 1:
+        if drop_commonest and found and (len(found) + column.has_missing > 1 or column.is_text):
             found.pop(int(np.argmax([weight for _, _, weight in found])))
     if column.has_missing:
         found.append((f"{column.name} is missing", MISSING_SLOT, moments.total - moments.present[at]))

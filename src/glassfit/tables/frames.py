@@ -3,11 +3,12 @@
 import sys
 from collections import Counter
 from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from glassfit.runtime.arrays import Ints, Matrix
+from glassfit.runtime.arrays import Floats, Ints, Matrix
 from glassfit.runtime.errors import DataWarning, InputError, InputTypeError, listing, warn
 from glassfit.runtime.limits import check_columns
 from glassfit.runtime.processes import require_polars_threads
@@ -23,6 +24,7 @@ class Frame(NamedTuple):
     Unless the table is a caller's, it is `typed`: its text is labels. `numbered` is true for a pandas frame
     whose column labels are 0, 1, 2 and so on, and `row_labels` is any pandas frame's index.
     `sparse` holds the sparse columns, if there are any and the frame was opened to keep them so.
+    A study gives each row's `groups` and `times`, for the folds in which text is scored.
     """
 
     names: list[str] | None
@@ -34,6 +36,8 @@ class Frame(NamedTuple):
     numbered: bool = False
     row_labels: Any = None
     sparse: SparseColumns | None = None
+    groups: Ints | None = None
+    times: Floats | None = None
 
     @property
     def n_dense_columns(self) -> int:
@@ -54,6 +58,10 @@ class Frame(NamedTuple):
             return self
         frame = self.select(kept, [names[at] for at in kept])
         return frame._replace(sparse=self.sparse and self.sparse.select(kept))
+
+    def cached(self) -> "Frame":
+        """The same, with each column read only once."""
+        return self._replace(cells=cache(self.cells))
 
     def select(self, positions: list[int], names: list[str]) -> "Frame":
         """Some columns, to be read one by one."""

@@ -71,6 +71,8 @@ def ordinary_row(columns: Sequence[Column], row: dict[Any, Any]) -> Encoded | No
     try:
         for column in columns:
             given = row[column.name]
+            if column.content and column.is_text:
+                return None
             if type(given) is str:
                 value = column._code_of[given]
             elif type(given) in _PLAIN_TYPES.get(column.kind, ()) and math.isfinite(given):

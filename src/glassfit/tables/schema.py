@@ -2,11 +2,13 @@
 
 In the matrix a missing value is NaN, a date is seconds since 1970, and a category is its code, or
 `UNSEEN`. A number, boolean or date column that had no missing values in training has them imputed.
-The matrix of a table with sparse columns is a `SparseMatrix`.
+The matrix of a table with sparse columns is a `SparseMatrix`. A model's `inputs` are that matrix, and then
+the features of any free text.
 """
 
 import hashlib
-from collections.abc import Sequence
+import zlib
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -20,8 +22,8 @@ from glassfit.runtime.hashing import stream, uniforms
 from glassfit.runtime.limits import require_memory
 from glassfit.runtime.sparse.matrix import SparseMatrix, stored_values
 from glassfit.runtime.storable import require, storable
-from glassfit.tables.cells import Cells, Kind, rounding_notices
-from glassfit.tables.columns import Column, as_category, read_label
+from glassfit.tables.cells import TEXT_CONTENTS, Cells, Content, Kind, rounding_notices
+from glassfit.tables.columns import OTHER, Column, as_category, read_label
 from glassfit.tables.dtypes.text import (
     LabelCounts,
     count_labels,
@@ -35,6 +37,9 @@ from glassfit.tables.names import require_columns
 from glassfit.tables.record import ReadContext, Reading
 from glassfit.tables.sparse import NumberColumns, SparseColumns
 from glassfit.tables.summary import MatrixSummary, summarize
+from glassfit.tables.text.detection import content_notices, settled_content
+from glassfit.tables.text.features import RowTexts, TextFeatures, side_by_side
+from glassfit.tables.text.words import MIN_ROWS
 
 COLUMNS_KEY = "(columns)"
 
@@ -59,16 +64,21 @@ class Schema:
     """`named` is false where the training table had no column names, so that position decides.
 
     `numbered` is true where it had pandas' labels 0, 1, 2 and so on, which a later frame may reorder.
+    `text` has what a fit learned of each column of text. Of `inputs`, the last `n_words` are its terms.
     """
 
     columns: tuple[Column, ...] | NumberColumns
     named: bool
     numbered: bool = False
+    text: tuple[TextFeatures, ...] = ()
+    n_words: int = 0
 
     def __post_init__(self) -> None:
         is_unnamed = isinstance(self.columns, NumberColumns) and not self.columns.names
         n_names = len(self.columns) if is_unnamed else len(set(self.names))
         require(0 < n_names == len(self.columns), "the columns have distinct names")
+        positions = [each.position for each in self.text]
+        require(not positions or positions == self.text_positions, "the terms are those of columns of text")
 
     @cached_property
     def names(self) -> list[str]:
@@ -89,6 +99,84 @@ class Schema:
             np.array([column.centre for column in columns], np.float64),
             np.array([column.precision for column in columns], np.float64),
         )
+
+    @cached_property
+    def text_positions(self) -> list[int]:
+        columns = () if isinstance(self.columns, NumberColumns) else self.columns
+        return [at for at, column in enumerate(columns) if column.is_text]
+
+    @property
+    def inputs(self) -> "Schema":
+        """The columns that the engine sees: the table's own, then a number for each feature of its text."""
+        return self._with_features if self.text else self
+
+    @cached_property
+    def _with_features(self) -> "Schema":
+        columns, taken = list(self.columns), set(self.names)
+        for text in self.text:
+            for feature in text.names:
+                name = f"{self.names[text.position]}: {feature}"
+                while name in taken:
+                    name += "_"
+                taken.add(name)
+                columns.append(Column(name, "number"))
+        return Schema(
+            tuple(columns), self.named, n_words=sum(own.width for own in self.text if not own.labels)
+        )
+
+    @cached_property
+    def sources(self) -> Ints:
+        """For each of the `inputs`, the table's column that it comes from."""
+        features = (np.full(text.width, text.position) for text in self.text)
+        return np.concatenate([np.arange(len(self.columns)), *features])
+
+    def by_column(self, amounts: Floats) -> Floats:
+        """Amounts for the `inputs`, along the last axis, added up for each of the table's columns."""
+        if not self.text:
+            return amounts
+        first = len(self.columns)
+        totals = amounts[..., :first].copy()
+        for text in self.text:
+            totals[..., text.position] += amounts[..., first : first + text.width].sum(axis=-1)
+            first += text.width
+        return totals
+
+    def texts(self, frame: Frame, rows: Ints | None = None) -> list[RowTexts]:
+        """What a table has in each column of text."""
+        if not self.text_positions:
+            return []
+        places = self._find(frame, "the model")
+        columns = ((self.columns[at], int(places[at])) for at in self.text_positions)
+        return [RowTexts.of(column.labels_of(frame.cells(at, column.name)), rows) for column, at in columns]
+
+    def encode_inputs(
+        self, X: Any, owner: str = "the model", rows: Ints | None = None, n_threads: int = 1
+    ) -> Matrix:
+        """What `encode` gives, and then the features of the text."""
+        if not self.text:
+            return self.encode(X, owner, rows, n_threads)
+        frame = open_frame(X).cached()
+        values, texts = self.encode(frame, owner, rows, n_threads), self.texts(frame, rows)
+        return side_by_side(values, [own.encode(each) for own, each in zip(self.text, texts, strict=True)])
+
+    def with_whole_texts(self, frame: Frame, values: Matrix, rows: Ints | None) -> tuple["Schema", Matrix]:
+        """The schema and matrix of some rows, with a level for each of their texts, so that none is lost."""
+        if not self.text_positions:
+            return self, values
+        columns, values = list(self.columns), values.copy("F")
+        for at, texts in zip(self.text_positions, self.texts(frame, rows), strict=True):
+            levels, codes = np.unique(np.array(texts.distinct, object), return_inverse=True)
+            columns[at] = replace(columns[at], levels=tuple(levels))
+            values[:, at] = np.where(np.isnan(values[:, at]), np.nan, codes[texts.codes])
+        return Schema(tuple(columns), self.named, self.numbered), values
+
+    def text_fingerprint(self, texts: list[RowTexts]) -> dict[str, str]:
+        """Digests for the columns of text, to take the place of those of their codes."""
+        digests: dict[str, str] = {}
+        for at, (distinct, codes) in zip(self.text_positions, texts, strict=True):
+            sums = np.array([zlib.crc32(text.encode(errors="replace")) for text in distinct], np.float64)
+            digests |= summarize(sums[codes, None]).fingerprint([self.names[at]])
+        return digests
 
     @cached_property
     def _not_numeric(self) -> list[int]:
@@ -192,11 +280,12 @@ class Schema:
 
 
 def learn_schema(
-    frame: Frame, categorical: Any = None, rows: Ints | None = None, n_threads: int = 1
+    frame: Frame, categorical: Any = None, rows: Ints | None = None, n_threads: int = 1, text: Any = "auto"
 ) -> tuple[Schema, Matrix, MatrixSummary]:
     """The schema of a training table (of `rows` alone, if given), with its matrix and summary.
 
-    `categorical` adds columns to those that hold text: names, positions or a mask.
+    `categorical` adds columns to those that hold labels: names, positions or a mask. `text` settles, in
+    the same way, which are free text.
     """
     frame = frame.without_stored_index()
     if frame.n_columns == 0 or frame.n_rows == 0:
@@ -207,14 +296,15 @@ def learn_schema(
         )
     names = frame.names or default_names(frame.n_columns)
     declared = declared_categories(categorical, names)
+    texts = declared_texts(text, names, declared)
     columns: Sequence[Column]
     if frame.sparse:
-        columns, values = _learn_sparse_columns(frame, frame.sparse, names, declared, rows)
-    elif frame.matrix is not None and not declared:
+        columns, values = _learn_sparse_columns(frame, frame.sparse, names, declared, texts, rows)
+    elif frame.matrix is not None and not declared and not texts:
         values = frame.matrix
         columns = [Column(name, "number", precision=float(np.finfo(values.dtype).eps)) for name in names]
     else:
-        columns, values = _learn_columns(frame, names, declared, rows)
+        columns, values = _learn_columns(frame, names, declared, texts, rows)
     if rows is not None:
         values = values[rows]
     seen = summarize(values, n_threads)
@@ -229,24 +319,32 @@ def training_cells(frame: Frame, at: int, name: str, is_declared: bool) -> tuple
     is_exact = is_declared and cells.values.dtype.kind != "f"  # integers make exact labels
     notices = [] if is_exact else rounding_notices(name, cells)
     if is_declared or (frame.typed and cells.kind == "category"):
-        cells = as_category(cells)._replace(loose=False, declared=True)
+        cells = as_category(cells)._replace(loose=False, declared=True, content=cells.content or "")
     return as_category(cells) if cells.kind == "category" else cells, notices
 
 
+def _declared_text(name: str, cells: Cells) -> Cells:
+    if cells.kind != "category" and not np.isnan(cells.values).all():
+        raise InputError(f"text_features names {name!r}, which holds {cells.kind}s and not text.")
+    return as_category(cells)._replace(loose=False, declared=True, content=cells.content or None)
+
+
 def _learn_columns(
-    frame: Frame, names: list[str], declared: set[int], rows: Ints | None
+    frame: Frame, names: list[str], declared: set[int], texts: set[str] | None, rows: Ints | None
 ) -> tuple[list[Column], Matrix]:
     values = np.empty((frame.n_rows, frame.n_columns), order="F")
     columns, notices, categories = {}, [], {}
     for at, name in enumerate(names):
         cells, rounding = training_cells(frame, at, name, at in declared)
         notices += rounding
+        if texts and name in texts:
+            cells = _declared_text(name, cells)
         if cells.kind == "category":
             categories[name] = (cells, count_labels(cells, rows))
         else:
             columns[name], values[:, at] = column_of_values(name, cells), cells.values
     with estimator_context(notices) as context:
-        columns |= columns_of_labels(categories, context)
+        columns |= columns_of_labels(categories, context, texts)
         for at, name in enumerate(names):
             if name in categories:
                 cells, column = categories[name][0], columns[name]
@@ -258,19 +356,24 @@ def _learn_columns(
 
 
 def _learn_sparse_columns(
-    frame: Frame, sparse: SparseColumns, names: list[str], declared: set[int], rows: Ints | None
+    frame: Frame,
+    sparse: SparseColumns,
+    names: list[str],
+    declared: set[int],
+    texts: set[str] | None,
+    rows: Ints | None,
 ) -> tuple[Sequence[Column], Matrix]:
     """Dense columns and categories are learned as in any table, and then stored beside the sparse ones."""
     unknown = np.zeros(len(names), bool), np.zeros(len(names))
     numbers = NumberColumns(tuple(frame.names or ()), sparse.is_boolean, *unknown, sparse.precisions)
-    if not (others := sorted(declared.union(sparse.others))):
+    if not (others := sorted(declared.union(sparse.others, map(names.index, texts or ())))):
         return numbers, sparse.matrix.as_matrix()
     require_memory(8 * frame.n_rows * len(others), f"Reading {len(others):,} columns in full")
     own_names, own_declared = (
         [names[at] for at in others],
         {k for k, at in enumerate(others) if at in declared},
     )
-    learned, cells = _learn_columns(frame.select(others, own_names), own_names, own_declared, rows)
+    learned, cells = _learn_columns(frame.select(others, own_names), own_names, own_declared, texts, rows)
     columns = list(numbers)
     for at, column in zip(others, learned, strict=True):
         columns[at] = column
@@ -312,8 +415,14 @@ def column_of_values(name: str, cells: Cells) -> Column:
     )
 
 
-def columns_of_labels(found: dict[str, tuple[Cells, LabelCounts]], context: ReadContext) -> dict[str, Column]:
-    """The columns for cells of text, from their labels' counts alone. It reads none of the cells' values."""
+def columns_of_labels(
+    found: Mapping[str, tuple[Cells, LabelCounts]], context: ReadContext, texts: Collection[str] | None = None
+) -> dict[str, Column]:
+    """The columns for cells of text, from their labels' counts alone. It reads none of the cells' values.
+
+    `texts` names those that are free text, unless that is to be found out.
+    """
+    decided: dict[str, Content] = {}
     columns, undeclared = {}, {}
     for name, (cells, counted) in found.items():
         if cells.loose and all(map(_is_plain_number, counted.used)):
@@ -322,17 +431,36 @@ def columns_of_labels(found: dict[str, tuple[Cells, LabelCounts]], context: Read
             undeclared[name] = counted
     loose = [name for name in undeclared if found[name][0].loose]
     formats = infer_formats(undeclared, context, "categorical_features", loose)
-    for name in found.keys() - columns.keys():
-        labels, text = found[name][1].used, formats.get(name)
+    for name in [name for name in found if name not in columns]:
+        (cells, counted), text = found[name], formats.get(name)
         if text and text.kind != "text":
             columns[name] = Column(
                 name, _KIND_OF_FORMAT.get(text.kind, "number"), zone=text.zone, format=text
             )
             continue
+        labels, counts = counted.used, counted.counts[counted.counts > 0]
         if text:
-            labels = list(relabelled(Cells("category", np.empty(0, np.intp), labels), text).labels)
-        columns[name] = Column(name, "category", tuple(sorted(set(labels))), format=text)
+            merged = relabelled(Cells("category", np.arange(len(labels)), labels), text)
+            labels = list(merged.labels)
+            counts = np.bincount(merged.values + 1, counts, len(labels) + 1)[1:].astype(np.int64)
+        if (content := cells.content) is None:
+            content = settled_content(name, labels, counts, texts, cells.declared)
+            if texts is None or content not in TEXT_CONTENTS:
+                decided[name] = content
+        levels = _levels(labels, counts, content)
+        columns[name] = Column(name, "category", levels, format=text, content=content)
+    context.notices.extend(content_notices(decided, "text_features"))
     return columns
+
+
+def _levels(labels: list[str], counts: Ints, content: Content) -> tuple[str, ...]:
+    """Free text has none of its own: a model would learn the target of a text that is merely copied."""
+    if content:
+        is_shared = (counts >= MIN_ROWS) & (content != "free text")
+        labels = [
+            label if shared else OTHER for label, shared in zip(labels, is_shared.tolist(), strict=True)
+        ]
+    return tuple(sorted(set(labels)))
 
 
 def _is_plain_number(label: Any) -> bool:
@@ -341,16 +469,32 @@ def _is_plain_number(label: Any) -> bool:
 
 
 def declared_categories(categorical: Any, names: list[str]) -> set[int]:
-    if categorical is None or (isinstance(categorical, str) and categorical == "from_dtype"):
+    if isinstance(categorical, str) and categorical == "from_dtype":
         return set()
-    given = [categorical] if isinstance(categorical, str) else list(categorical)
+    return _named_columns(categorical, names, "categorical_features")
+
+
+def is_auto(setting: Any) -> bool:
+    return isinstance(setting, str) and setting == "auto"
+
+
+def declared_texts(text: Any, names: list[str], categories: set[int]) -> set[str] | None:
+    """The columns that `text_features` names; `None` for "auto"."""
+    if is_auto(text):
+        return None
+    positions = _named_columns(text, names, "text_features")
+    if both := sorted(positions & categories):
+        raise InputError(f"Column {names[both[0]]!r} is in both text_features and categorical_features.")
+    return {names[at] for at in positions}
+
+
+def _named_columns(columns: Any, names: list[str], setting: str) -> set[int]:
+    given = [] if columns is None else [columns] if isinstance(columns, str) else list(columns)
     if given and all(isinstance(entry, bool | np.bool_) for entry in given):
         if len(given) != len(names):
-            raise InputError(
-                f"categorical_features is a mask of {len(given)} entries for {len(names)} columns."
-            )
+            raise InputError(f"{setting} is a mask of {len(given)} entries for {len(names)} columns.")
         return set(np.flatnonzero(given).tolist())
-    return {column_position(names, entry, "categorical_features") for entry in given}
+    return {column_position(names, entry, setting) for entry in given}
 
 
 def column_position(names: list[str], column: Any, setting: str) -> int:

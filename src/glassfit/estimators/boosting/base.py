@@ -140,7 +140,7 @@ class Boosting(Estimator):
         return stops_early(self.preset, self._given())
 
     def _problem(self, training: Training, loss: Loss) -> BoostingProblem:
-        rows, columns = dataset_of(training.values, training.metadata), self._columns(training.schema)
+        rows, columns = dataset_of(training.values, training.metadata), self._columns(training.table)
         rows = rows.in_units_of(loss._exposure_unit(rows.mean_exposure or 1.0))
         return BoostingProblem(
             rows, columns, loss, training.task.n_classes, training.seed, training.n_threads
@@ -185,10 +185,10 @@ class Boosting(Estimator):
         return self._unused_findings(unused)
 
     def _columns(self, schema: Schema) -> Columns:
-        n_levels = schema.arrays.n_levels
+        n_levels, n_columns = schema.inputs.arrays.n_levels, len(schema.columns)
         given = {} if self.monotonic_cst is None else self.monotonic_cst
-        if not isinstance(given, dict) and len(given) != len(n_levels):
-            raise InputError(f"monotonic_cst has {len(given)} entries for {len(n_levels)} columns.")
+        if not isinstance(given, dict) and len(given) != n_columns:
+            raise InputError(f"monotonic_cst has {len(given)} entries for {n_columns} columns.")
         directions = np.zeros(len(n_levels), np.int64)
         for column, direction in given.items() if isinstance(given, dict) else enumerate(given):
             at = schema.position(column, "monotonic_cst")
@@ -217,7 +217,7 @@ class Boosting(Estimator):
         if not frame.n_rows:
             raise InputError("X_val has no rows.")
         weight, rows, _ = read_weights(arguments.sample_weight_val, frame.n_rows)
-        values = training.schema.encode(frame, type(self).__name__, rows, training.n_threads)
+        values = training.table.encode_inputs(frame, type(self).__name__, rows, training.n_threads)
         cells = open_target(arguments.y_val, frame.n_rows, type(self).__name__)
         target = training.task.encode(cells, "y_val", rows)
         check_domain(loss, target, rows)
@@ -273,13 +273,13 @@ class Boosting(Estimator):
             Indented text, with a line for each branch and leaf.
         """
         return stage_rules(
-            self.model_, self.schema_, list(map(str, self._quantiles or self._task.classes)), step
+            self.model_, self.schema_.inputs, list(map(str, self._quantiles or self._task.classes)), step
         )
 
     @property
     def feature_importances_(self) -> Floats:
         """Each column's share of the gain of all splits."""
-        return self.model_.importances()
+        return self.schema_.by_column(self.model_.importances())
 
     @property
     def n_estimators_(self) -> int:
@@ -293,7 +293,7 @@ class Boosting(Estimator):
         return parameters
 
     def _check_state(self) -> None:
-        forest, columns, n_classes = self.model_, self.schema_.columns, self._task.n_classes
+        forest, columns, n_classes = self.model_, self.schema_.inputs.columns, self._task.n_classes
         n_outputs = len(self._quantiles) or self._task.loss.n_outputs
         require(isinstance(forest, Forest) and forest.n_columns == len(columns), "the trees fit the columns")
         require(len(forest.base) == n_outputs, "the trees fit the classes or quantiles")

@@ -50,6 +50,7 @@ class BoostingRegressor(Boosting, Regressor):
         monotonic_cst: 1 or -1 where the raw score may only rise or only fall: a dict by column, or a list.
         categorical_features: Columns to treat as categories, whatever they look like: names, positions or a
             mask.
+        text_features: The columns whose words are learned, given in the same way; "auto" finds them.
         early_stopping: Whether to stop when validation loss stops falling, and keep the best stage.
         validation_fraction: The share of rows held out for early stopping, unless `X_val` is given.
         n_iter_no_change: How many stages without improvement end the fit.
@@ -97,6 +98,7 @@ class BoostingRegressor(Boosting, Regressor):
         derived_features: bool | str = "auto",
         monotonic_cst: Any = None,
         categorical_features: Any = None,
+        text_features: Any = "auto",
         early_stopping: bool | str = "auto",
         validation_fraction: float | str = "auto",
         n_iter_no_change: int | str = "auto",
@@ -231,6 +233,7 @@ class BoostingClassifier(Boosting, Classifier):
         monotonic_cst: 1 or -1 where the raw score may only rise or only fall: a dict by column, or a list.
         categorical_features: Columns to treat as categories, whatever they look like: names, positions or a
             mask.
+        text_features: The columns whose words are learned, given in the same way; "auto" finds them.
         early_stopping: Whether to stop when validation loss stops falling, and keep the best stage.
         validation_fraction: The share of rows held out for early stopping, unless `X_val` is given.
         n_iter_no_change: How many stages without improvement end the fit.
@@ -280,6 +283,7 @@ class BoostingClassifier(Boosting, Classifier):
         derived_features: bool | str = "auto",
         monotonic_cst: Any = None,
         categorical_features: Any = None,
+        text_features: Any = "auto",
         early_stopping: bool | str = "auto",
         validation_fraction: float | str = "auto",
         n_iter_no_change: int | str = "auto",

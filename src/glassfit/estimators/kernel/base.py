@@ -225,7 +225,7 @@ class KernelEstimator(Estimator):
         if model.expansion is None:
             model.machine.check(len(self.schema_.columns))
         else:
-            model.expansion.check(self.schema_)
+            model.expansion.check(self.schema_.inputs)
             model.machine.check(max(1, model.expansion.n_terms))
         require(model.machine.n_outputs == self._n_outputs(), "the model has its outputs")
 

@@ -35,6 +35,7 @@ class KernelPCA(TransformerMixin, KernelEstimator):  # type: ignore[misc]
         standardize: Whether number and date columns are scaled to mean 0 and standard deviation 1.
         categorical_features: Columns to treat as categories, whatever they look like: names, positions or a
             mask.
+        text_features: The columns whose words are learned, given in the same way; "auto" finds them.
         n_jobs: Threads: -1 is every core, and `None` is one. The model is the same for any number.
         random_state: The seed, or a NumPy generator; `None` draws a seed, which the trace records.
 
@@ -74,6 +75,7 @@ class KernelPCA(TransformerMixin, KernelEstimator):  # type: ignore[misc]
         max_memory: float = 256,
         standardize: bool = True,
         categorical_features: Any = None,
+        text_features: Any = "auto",
         n_jobs: int | None = -1,
         random_state: Any = 0,
     ) -> None:

@@ -76,6 +76,7 @@ class _KernelRidge(KernelEstimator):
         max_iter: int = 50,
         standardize: bool = True,
         categorical_features: Any = None,
+        text_features: Any = "auto",
         n_jobs: int | None = -1,
         random_state: Any = 0,
         learn_metric: bool = False,
@@ -192,6 +193,7 @@ class KernelRidgeRegressor(_KernelRidge, Regressor):
         standardize: Whether number and date columns are scaled to mean 0 and standard deviation 1.
         categorical_features: Columns to treat as categories, whatever they look like: names, positions or a
             mask.
+        text_features: The columns whose words are learned, given in the same way; "auto" finds them.
         n_jobs: Threads: -1 is every core, and `None` is one. The model is the same for any number.
         random_state: The seed, or a NumPy generator; `None` draws a seed, which the trace records.
         learn_metric: Learn which columns and directions matter, from the fit's own gradients. The kernel and
@@ -241,6 +243,7 @@ class KernelRidgeClassifier(_KernelRidge, Classifier):
         standardize: Whether number and date columns are scaled to mean 0 and standard deviation 1.
         categorical_features: Columns to treat as categories, whatever they look like: names, positions or a
             mask.
+        text_features: The columns whose words are learned, given in the same way; "auto" finds them.
         n_jobs: Threads: -1 is every core, and `None` is one. The model is the same for any number.
         random_state: The seed, or a NumPy generator; `None` draws a seed, which the trace records.
         learn_metric: Learn which columns and directions matter, from the fit's own gradients. The kernel and
@@ -285,6 +288,7 @@ class KernelRidgeClassifier(_KernelRidge, Classifier):
         max_iter: int = 50,
         standardize: bool = True,
         categorical_features: Any = None,
+        text_features: Any = "auto",
         n_jobs: int | None = -1,
         random_state: Any = 0,
         learn_metric: bool = False,

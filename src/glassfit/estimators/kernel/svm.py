@@ -74,6 +74,7 @@ class SVMRegressor(_SVM, Regressor):
         standardize: Whether number and date columns, and the target, are scaled to standard deviation 1.
         categorical_features: Columns to treat as categories, whatever they look like: names, positions or a
             mask.
+        text_features: The columns whose words are learned, given in the same way; "auto" finds them.
         n_jobs: Threads: -1 is every core, and `None` is one. The model is the same for any number.
 
     Attributes:
@@ -113,6 +114,7 @@ class SVMRegressor(_SVM, Regressor):
         shrinking: bool = True,
         standardize: bool = True,
         categorical_features: Any = None,
+        text_features: Any = "auto",
         n_jobs: int | None = -1,
     ) -> None:
         self._keep_parameters(locals())
@@ -149,6 +151,7 @@ class SVMClassifier(_SVM, Classifier):
         standardize: Whether number and date columns are scaled to mean 0 and standard deviation 1.
         categorical_features: Columns to treat as categories, whatever they look like: names, positions or a
             mask.
+        text_features: The columns whose words are learned, given in the same way; "auto" finds them.
         n_jobs: Threads: -1 is every core, and `None` is one. The model is the same for any number.
         random_state: Seeds the folds of `probability`; `None` draws a seed, which the trace records.
 
@@ -191,6 +194,7 @@ class SVMClassifier(_SVM, Classifier):
         shrinking: bool = True,
         standardize: bool = True,
         categorical_features: Any = None,
+        text_features: Any = "auto",
         n_jobs: int | None = -1,
         random_state: Any = 0,
     ) -> None:

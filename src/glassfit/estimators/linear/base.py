@@ -23,6 +23,7 @@ from glassfit.estimators.linear.splines import (
     curve_spreads,
     straight,
 )
+from glassfit.estimators.linear.text import measured_importances
 from glassfit.estimators.objective import check_domain
 from glassfit.estimators.parameters import (
     AUTO,
@@ -140,7 +141,18 @@ class LinearEstimator(Estimator):
         if columns:
             design, settings, bends = bend(design, training, columns, loss, settings)
             choices += bends
-        return self._solve(design.rows_of(training), design, loss, settings, choices)
+        model, trace = self._solve(design.rows_of(training), design, loss, settings, choices)
+        if training.table.text:
+            trace = replace(
+                trace, details=trace.details | {"importances": measured_importances(model, training)}
+            )
+        return model, trace
+
+    def _takes_terms(self) -> bool:
+        """Thousands of terms need a penalty, a smooth loss and a solver that forms no Gram matrix."""
+        is_smooth = getattr(self, "loss", None) not in ("absolute_error", "quantile", "huber")
+        is_plain = getattr(self, "quantile", None) is None and not asks_for_splines(self.splines)
+        return self._penalty() != 0 and is_smooth and is_plain and self.solver not in ("gd", "newton")
 
     def _useful_groups(self, groups: Ints | None, bends: bool) -> Ints | None:
         if groups is not None and self._penalty() and not bends:
@@ -244,7 +256,7 @@ class LinearEstimator(Estimator):
 
     def _check_state(self) -> None:
         require(isinstance(self.model_, LinearModel), "the estimator holds a linear model")
-        self.model_.expansion.check(self.schema_)
+        self.model_.expansion.check(self.schema_.inputs)
         require(isinstance(self._loss, Loss), "the trace holds a loss")
         require(self.model_.n_outputs == self._loss.n_outputs, "each class has its coefficients")
 
@@ -269,7 +281,8 @@ class LinearEstimator(Estimator):
         """
         from glassfit.estimators.linear.summary import summarise
 
-        return summarise(self.model_, self.schema_.names, self._output_labels, self._link, level, robust)
+        columns = [self.schema_.names[at] for at in self.schema_.sources.tolist()]
+        return summarise(self.model_, columns, self._output_labels, self._link, level, robust)
 
     @property
     def _output_labels(self) -> dict[str, list[Any]]:
@@ -291,6 +304,8 @@ class LinearEstimator(Estimator):
         Where a column has several terms, `coef_` is longer than the table is wide. Give scikit-learn's
         selectors `importance_getter="feature_importances_"` then.
         """
+        if self.schema_.text:
+            return np.array(self.trace_.details["importances"])
         return self.model_.importances()
 
     @property

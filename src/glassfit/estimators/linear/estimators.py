@@ -59,6 +59,7 @@ class LinearRegressor(LinearEstimator, Regressor):
             1. `coef_` is in the table's units either way.
         categorical_features: Columns to treat as categories, whatever they look like: names, positions or a
             mask.
+        text_features: The columns whose words are learned, given in the same way; "auto" finds them.
         max_categories: The most levels of one column that get their own term; the rest share one.
         reference_levels: For category columns, by name or position, the level that gets no term and against
             which the others are measured. By default it is the commonest, or under a penalty none.
@@ -115,6 +116,7 @@ class LinearRegressor(LinearEstimator, Regressor):
         fit_intercept: bool = True,
         standardize: bool = True,
         categorical_features: Any = None,
+        text_features: Any = "auto",
         max_categories: int = 500,
         reference_levels: dict[Any, Any] | None = None,
         splines: bool | str | Sequence[Any] = False,
@@ -244,6 +246,7 @@ class LinearClassifier(LinearEstimator, Classifier):
         class_weight: A factor on the weights of each class's rows: a dict by class, or "balanced".
         categorical_features: Columns to treat as categories, whatever they look like: names, positions or a
             mask.
+        text_features: The columns whose words are learned, given in the same way; "auto" finds them.
         max_categories: The most levels of one column that get their own term; the rest share one.
         reference_levels: For category columns, by name or position, the level that gets no term and against
             which the others are measured. By default it is the commonest, or under a penalty none.
@@ -298,6 +301,7 @@ class LinearClassifier(LinearEstimator, Classifier):
         standardize: bool = True,
         class_weight: Any = None,
         categorical_features: Any = None,
+        text_features: Any = "auto",
         max_categories: int = 500,
         reference_levels: dict[Any, Any] | None = None,
         splines: bool | str | Sequence[Any] = False,

@@ -34,14 +34,15 @@ def open_case(
     warn_of_misalignment(frame, y=y, sample_weight=sample_weight, exposure=exposure)
     cells = open_target(y, frame.n_rows, "diagnose")
     weight, rows, _ = read_weights(sample_weight, frame.n_rows)
-    values = model._encode(frame) if rows is None else model._encode(frame)[rows]
+    values = model._encode_table(frame) if rows is None else model._encode_table(frame)[rows]
+    schema, values = model.schema_.with_whole_texts(frame, values, rows)
     task = replace(model._task, own_loss=model._metric) if model._task.is_regression else model._task
     metadata = RowMetadata(
         task.encode(cells, name, rows), weight, exposure=read_exposure(exposure, frame.n_rows, rows)
     )
     check_domain(model._metric, metadata.target, rows)
     rows = np.arange(len(metadata)) if rows is None else rows
-    case = Case(model.schema_, values, metadata, rows, task, model._metric, name, model)
+    case = Case(schema, values, metadata, rows, task, model._metric, name, model)
     if (class_weight := model._parameters().get("class_weight")) is None:
         return case
     labels = case.target.astype(np.intp)
@@ -66,6 +67,7 @@ def is_training_data(model: Estimator, case: Case) -> bool:
         return False
     digests = {
         **case.schema.fingerprint(summarize(case.values)),
+        **case.schema.text_fingerprint(case.schema.texts(frame_of(case))),
         TARGET_KEY: vector_digest(case.metadata.target),
     }
     return digests.items() <= model.trace_.fingerprint.items()

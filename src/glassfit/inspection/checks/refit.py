@@ -22,7 +22,8 @@ def frame_of(case: Case) -> Frame:
     def cells(at: int, name: str) -> Cells:
         column, values = case.schema.columns[at], case.values[:, at]
         if column.kind == "category":
-            return Cells("category", np.nan_to_num(values, nan=-1).astype(np.intp), column.levels)
+            codes = np.nan_to_num(values, nan=-1).astype(np.intp)
+            return Cells("category", codes, column.levels, content=column.content)
         return Cells(column.kind, values, precision=column.precision)
 
     return Frame(case.schema.names, len(case), len(case.schema.columns), cells)

@@ -9,6 +9,7 @@ import polars as pl
 
 from glassfit.estimators import families
 from glassfit.estimators.base import Estimator
+from glassfit.estimators.linear.text import column_contributions
 from glassfit.inspection.explain.sampling import Explanation, representatives, sampled_shapley
 from glassfit.inspection.explain.shapley import Shapley
 from glassfit.runtime.arrays import Floats, Ints, Matrix
@@ -16,6 +17,7 @@ from glassfit.runtime.blas import one_blas_thread
 from glassfit.runtime.errors import InputError, collecting_warnings, listing
 from glassfit.runtime.limits import require_memory
 from glassfit.runtime.threads import thread_count
+from glassfit.tables.schema import Schema
 
 # From encoded rows and the numbers of some raw scores to their explanation.
 Explainer = Callable[[Matrix, list[int]], Explanation]
@@ -85,9 +87,9 @@ def explain(
         outputs = _quantile_outputs(model, X, quantile, base_margin)
     has_margin = base_margin is not None or "base_margin" in model.trace_.details
     raw = _raw_scores(model, X, base_margin) if has_margin else None
-    size = f"An explanation of {len(values):,} rows and {values.shape[1]:,} columns"
-    require_memory(32 * len(values) * values.shape[1], size, "Explain fewer rows at a time.")
-    parts = np.zeros((len(values), values.shape[1] + 1), order="F")
+    size = f"An explanation of {len(values):,} rows and {model.n_features_in_:,} columns"
+    require_memory(32 * len(values) * model.n_features_in_, size, "Explain fewer rows at a time.")
+    parts = np.zeros((len(values), model.n_features_in_ + 1), order="F")
     errors = np.full(parts.shape if return_std else 0, np.nan)
     for output in np.unique(outputs).tolist():
         rows = slice(None) if (outputs == output).all() else outputs == output
@@ -117,14 +119,27 @@ def explainer_of(model: Any) -> Explainer:
             f"A {type(model).__name__} cannot be explained. Contributions are for the linear, boosting and "
             f"kernel regressors and classifiers."
         )
-    return _EXPLAINERS[model._family](model)
+    explainer = _EXPLAINERS[model._family](model)
+    return partial(_by_column, explainer, model.schema_) if model.schema_.text else explainer
 
 
-def _each_output(explain_one: Callable[[Matrix, int], tuple[Floats, float]]) -> Explainer:
+def _by_column(explainer: Explainer, schema: Schema, values: Matrix, outputs: list[int]) -> Explanation:
+    """A column of text gets the sum of what its labels and its features add."""
+
+    def summed(parts: Floats) -> Floats:
+        return np.concatenate([schema.by_column(parts[..., :-1]), parts[..., -1:]], axis=-1)
+
+    parts, errors = found = explainer(values, outputs)
+    if parts.shape[-1] == len(schema.columns) + 1:
+        return found
+    return Explanation(summed(parts), None if errors is None else np.sqrt(summed(errors**2)))
+
+
+def _each_output(explain_one: Callable[[Matrix, int], tuple[Floats, float]], n_columns: int) -> Explainer:
     """`explain_one` gives the (row, column) contributions to one output, and their base."""
 
     def explainer(values: Matrix, outputs: list[int]) -> Explanation:
-        parts = np.empty((len(outputs), values.shape[1] + 1, len(values))).swapaxes(1, 2)
+        parts = np.empty((len(outputs), n_columns + 1, len(values))).swapaxes(1, 2)
         with one_blas_thread():
             for own, output in zip(parts, outputs, strict=True):
                 own[:, :-1], own[:, -1] = explain_one(values, output)
@@ -134,11 +149,12 @@ def _each_output(explain_one: Callable[[Matrix, int], tuple[Floats, float]]) -> 
 
 
 def _linear(model: Any) -> Explainer:
-    return _each_output(model.model_.contributions)
+    return _each_output(partial(column_contributions, model.model_, model.schema_), model.n_features_in_)
 
 
 def _boosting(model: Any) -> Explainer:
-    return _each_output(partial(Shapley(model.model_).explain, n_threads=thread_count(model.n_jobs)))
+    explain_one = partial(Shapley(model.model_).explain, n_threads=thread_count(model.n_jobs))
+    return _each_output(explain_one, model.model_.n_columns)
 
 
 def _kernel(model: Any) -> Explainer:

@@ -43,8 +43,11 @@ def replay(
     problem = model._problem(_with_offset(model, training, base_margin), _loss_of(model))
     margin = None if problem.rows.margin is None else problem.rows.margin[rows]
     exposure = 1.0 if problem.rows.exposure is None else problem.rows.exposure[rows, None]
-    serving = _StageScorer(forest, forest.codes(training.values[rows]), len(rows), margin)
+    served = training.values if training.served is None else training.served
+    serving = _StageScorer(forest, forest.codes(served[rows]), len(rows), margin)
     own_codes = _training_codes(forest, problem, trained, rows)
+    if own_codes is None and training.served is not None:
+        own_codes = forest.codes(training.values[rows])
     learning = serving if own_codes is None else _StageScorer(forest, own_codes, len(rows), margin)
 
     frames = []

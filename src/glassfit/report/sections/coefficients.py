@@ -25,7 +25,9 @@ def ranked_coefficients(study: Study) -> pl.DataFrame:
     if study.task == "binary" and model.classes_[0] == study.positive:  # the model scores the other class
         summary = summary.with_columns(-pl.col("coef"), lower=-pl.col("upper"), upper=-pl.col("lower"))
     terms = zip(expansion.sources.tolist(), expansion.names, expansion.spreads.tolist(), strict=True)
-    spreads = {(study.features[source], name): spread for source, name, spread in terms}
+    spreads = {
+        (study.features[model.schema_.sources[source]], name): spread for source, name, spread in terms
+    }
     own = pl.Series([spreads.get(key) for key in summary.select("column", "term").rows()], dtype=pl.Float64)
     summary = summary.with_columns(per_sd=summary["coef"] * own)
     return summary.sort(pl.col("per_sd").abs(), descending=True, nulls_last=True, maintain_order=True)

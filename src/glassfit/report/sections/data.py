@@ -22,7 +22,8 @@ def ranked_features(study: Study) -> list[str]:
 
 def _main_features(study: Study, n_other_charts: int) -> list[str]:
     """Those that matter most and those that a finding is about; then more, to fill the last row of charts."""
-    ranked = ranked_features(study)
+    free = [column.name for column in study.model.schema_.columns if column.content == "free text"]
+    ranked = [name for name in ranked_features(study) if name not in free]
     named = [each.columns[0] for each in study.findings if each.code in RELATION_CODES and each.columns]
     wanted = dict.fromkeys(ranked[:_MAIN_FEATURES] + named)
     main = [name for name in wanted if name in ranked][:_MOST_FEATURES]
@@ -96,9 +97,11 @@ def _copies(rows: TrainingRows) -> Chart:
 
 def range_section(study: Study) -> Section:
     levels = {column.name: column.levels for column in study.model.schema_.columns}
+    words = {study.features[text.position]: len(text.vocabulary) for text in study.model.schema_.text}
     ranges, rows = study.input_range.select("column", "kind", "low", "high", "missing"), []
     for name, kind, low, high, missing in ranges.rows():
         values = _seen(levels[name]) if low is None else f"{low} to {high}"
+        values = f"{words[name]:,} words, pairs and pieces of words" if name in words else values
         rows.append((name, kind, values, f"{missing:.1%}" if missing else "none"))
     lead = "What the model has seen. Beyond this it guesses, and predictions for such rows are flagged."
     headers = "column", "kind", "values", "missing"

@@ -58,8 +58,10 @@ def _leading_features(study: Study, coefficients: pl.DataFrame | None) -> list[s
     if coefficients is not None:
         own = coefficients["column"].drop_nulls().to_list()
     elif study.model._family is BOOSTING:
-        own = [study.features[at] for at in np.argsort(-study.model.model_.importances(), kind="stable")]
-    return list(dict.fromkeys(sure + own + measured))[: 3 if 0 < len(sure) <= 3 else _MOST_EFFECTS]
+        own = [study.features[at] for at in np.argsort(-study.model.feature_importances_, kind="stable")]
+    texts = [study.features[at] for at in study.model.schema_.text_positions]  # which have no effect to draw
+    ranked = [name for name in dict.fromkeys(sure + own + measured) if name not in texts]
+    return ranked[: 3 if 0 < len(sure) <= 3 else _MOST_EFFECTS]
 
 
 def _importance(study: Study) -> Chart:

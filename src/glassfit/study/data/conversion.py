@@ -1,6 +1,7 @@
 """Any table in memory as a Polars frame."""
 
 import io
+import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -81,6 +82,10 @@ def source_dtypes(data: Any) -> dict[str, Any]:
         return dict(zip(names, data.dtypes, strict=True))
     columns = data.items() if isinstance(data, Mapping) else ()
     return {str(name): column.dtype for name, column in columns if hasattr(column, "dtype")}
+
+
+def categorical_names(dtypes: Mapping[str, Any]) -> set[str]:
+    return {name for name, dtype in dtypes.items() if re.match("(?i)categor|dictionary|enum", str(dtype))}
 
 
 def with_categories(table: pl.DataFrame, names: Collection[str], strict: bool = True) -> pl.DataFrame:

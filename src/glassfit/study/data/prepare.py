@@ -1,5 +1,6 @@
 """From a table to a problem: the role of each column, what is set aside, and the rows of the test set."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -10,19 +11,27 @@ from glassfit.runtime.arrays import Ints
 from glassfit.runtime.errors import DataWarning, InputError, InputTypeError, listing, warn
 from glassfit.runtime.keywords import keyword
 from glassfit.study.data.columns import is_constant, is_identifier
+from glassfit.study.data.contents import find_contents
 from glassfit.study.data.problem import BETWEEN, TEST, TRAINING, Design, Problem, weights_of
 from glassfit.study.data.splits import held_share
 from glassfit.study.data.target import learn_target
 from glassfit.study.options import Options
 from glassfit.study.wording import count
-from glassfit.tables.cells import polars_cells, rounding_notices
+from glassfit.tables.cells import TEXT_CONTENTS, polars_cells, rounding_notices
 from glassfit.tables.names import find_column
+from glassfit.tables.text.detection import content_notices
 
 FEWEST_ROWS = 5
 _FEWEST_TO_TEST = 10
 
 
-def prepare(table: pl.DataFrame, options: Options, declared: list[str], notes: list[str]) -> Problem:
+def prepare(
+    table: pl.DataFrame,
+    options: Options,
+    declared: list[str],
+    notes: list[str],
+    categorical_types: Collection[str] = (),
+) -> Problem:
     """Settle the target and the inputs, then hold out the test set. `declared` columns are always inputs."""
     named = named_columns(table.columns, options)
     rows = _usable_rows(table, named["target"], named["weight"])
@@ -35,7 +44,13 @@ def prepare(table: pl.DataFrame, options: Options, declared: list[str], notes: l
         target, features, roles, options.seed, named["weight"], named["group"], named["time"], named["slice"]
     )
     problem = Problem(table, design)
-    wanted = {*named["use"], *declared, design.time}
+    contents = find_contents(problem, options.text, declared, categorical_types)
+    wanted = {
+        *named["use"],
+        *declared,
+        design.time,
+        *(name for name in contents if contents[name] in TEXT_CONTENTS),
+    }
     _set_aside(
         problem, _identifiers(problem, wanted), "an identifier", "identifiers", f"; see {keyword('use', ...)}"
     )
@@ -43,6 +58,10 @@ def prepare(table: pl.DataFrame, options: Options, declared: list[str], notes: l
     training = design.rows(TRAINING)
     constant = [name for name in problem.design.features if is_constant(problem.column(name, training))]
     _set_aside(problem, constant, "constant", "constant")
+    contents = {name: contents[name] for name in problem.design.features if name in contents}
+    problem.design = replace(problem.design, contents=contents)
+    found = {name: own for name, own in contents.items() if options.text is None or own not in TEXT_CONTENTS}
+    warn(DataWarning, content_notices(found, keyword("text", ...)))
     _inspect_cells(problem)
     return problem
 

@@ -16,7 +16,7 @@ from glassfit.study.data.target import Target
 from glassfit.study.data.units import find_units
 from glassfit.study.evaluation.held_out import HeldOut
 from glassfit.study.postprocess.policy import Policy
-from glassfit.tables.cells import Cells, polars_cells
+from glassfit.tables.cells import Cells, Content, polars_cells
 from glassfit.tables.columns import read_labels
 from glassfit.tables.frames import Frame, frame_of_cells
 from glassfit.tables.metadata import RowMetadata
@@ -30,7 +30,10 @@ _MANY_COPIES = 0.05
 @storable("Design")
 @dataclass(frozen=True, eq=False)
 class Design:
-    """The role of each column, and in `roles` that of each row."""
+    """The role of each column, and in `roles` that of each row.
+
+    `contents` has the features that are text or identifiers, so that every fit reads them alike.
+    """
 
     target: Target
     features: list[str]
@@ -40,6 +43,7 @@ class Design:
     group: str | None = None
     time: str | None = None
     slices: list[str] = field(default_factory=list)
+    contents: dict[str, Content] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         require(self.roles.ndim == 1, "each row has one role")
@@ -96,7 +100,10 @@ class Problem:
 
     @cached_property
     def cells(self) -> list[Cells]:
-        return [polars_cells(self.table[name], name) for name in self.design.features]
+        features, contents = self.design.features, self.design.contents
+        return [
+            polars_cells(self.table[name], name)._replace(content=contents.get(name)) for name in features
+        ]
 
     def column(self, name: str, rows: Ints) -> pl.Series:
         """Nameless, because Polars would read a name like ^a$ as a pattern."""
@@ -107,7 +114,10 @@ class Problem:
 
     def frame(self, rows: Ints) -> Frame:
         """The same as `inputs` for an estimator of ours, without reading the text again for every fit."""
-        return frame_of_cells(self.design.features, self.cells, rows)
+        frame = frame_of_cells(self.design.features, self.cells, rows)
+        if not self.design.contents:
+            return frame
+        return frame._replace(groups=self.units[rows], times=self.metadata.take(rows).time)
 
     def fitted_target(self, rows: Ints) -> pl.Series:
         """The labels, or the numbers on the scale that models fit."""

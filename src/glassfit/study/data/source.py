@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,7 +14,7 @@ from glassfit.estimators.training import vector_digest
 from glassfit.runtime.errors import DataWarning, InputError, listing, warn
 from glassfit.runtime.keywords import keyword
 from glassfit.runtime.storable import storable
-from glassfit.study.data.conversion import as_polars, source_dtypes, with_categories
+from glassfit.study.data.conversion import as_polars, categorical_names, source_dtypes, with_categories
 from glassfit.study.data.text_columns import (
     reading_of,
     with_inferred_types,
@@ -118,7 +117,7 @@ def _with_types(
 ) -> tuple[pl.DataFrame, Reading]:
     """Types for the text of a table that came with types, and the notices that a file would get."""
     context, kept = read_context(options, None), set(as_known(list(labels), table.columns))
-    kept |= {name for name, dtype in dtypes.items() if re.match("(?i)categor|dictionary|enum", str(dtype))}
+    kept |= categorical_names(dtypes)
     table, formats = with_inferred_types(table, context, kept, as_known([target], table.columns)[0])
     durations = (name for name, dtype in dtypes.items() if getattr(dtype, "kind", "") == "m")
     formats |= dict.fromkeys(durations, ColumnFormat("duration"))

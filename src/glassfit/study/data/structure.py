@@ -98,12 +98,15 @@ def _likeliest_entity(problem: Problem, names: list[str], rows: Ints) -> str | N
         [_codes(problem.column(name, rows)) for name in names[:_MOST_COMPARED]],
         ranks(problem.y[rows]),
     )
-    entities = [name for name in names if _is_entity(problem.column(name, rows), name, others, y)]
+    labels = [name for name, content in problem.design.contents.items() if content == "untidy labels"]
+    entities = [
+        name for name in names if _is_entity(problem.column(name, rows), name, others, y, name in labels)
+    ]
     shares = {name: round(explained(_codes(problem.column(name, rows)), y).share, 9) for name in entities}
     return max(entities, key=lambda name: (_is_named_as_entity(name), shares[name]), default=None)
 
 
-def _is_entity(column: pl.Series, name: str, others: list[Ints], y: Floats) -> bool:
+def _is_entity(column: pl.Series, name: str, others: list[Ints], y: Floats, has_words: bool) -> bool:
     present, is_named = column.is_not_null().to_numpy(), _is_named_as_entity(name)
     if present.mean() < 0.5 or set(words_of(name)[-1:]) & (_TIME_WORDS | _CYCLE_WORDS):
         return False
@@ -120,7 +123,7 @@ def _is_entity(column: pl.Series, name: str, others: list[Ints], y: Floats) -> b
     if is_number:  # it may be a quantity, most of all if the target follows its order
         return signs >= 3 if _has_trend(codes, y[present]) else signs + column.is_sorted() >= 2
     if len(sizes) >= max(50, len(codes) / 10):
-        return True
+        return not has_words or signs >= 1  # strangers may well write the same short title
     # An ordinary category has large levels of unequal size, and a table may well be sorted by it.
     return signs >= (2 if sizes.mean() > _LARGE_LEVEL and sizes.std() > sizes.mean() / 2 else 1)
 

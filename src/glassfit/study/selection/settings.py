@@ -13,7 +13,12 @@ from glassfit.runtime.keywords import keyword
 from glassfit.study.data.objective import loss_of
 from glassfit.study.selection.candidates import Candidate, reseeded
 
-_OWN_OPTIONS = {"random_state": "seed", "n_jobs": "n_jobs", "categorical_features": "categorical"}
+_OWN_OPTIONS = {
+    "random_state": "seed",
+    "n_jobs": "n_jobs",
+    "categorical_features": "categorical",
+    "text_features": "text",
+}
 
 
 def family_candidates(

@@ -9,7 +9,7 @@ import polars as pl
 from glassfit.estimators.base import Estimator
 from glassfit.inspection.explain.effects import ColumnEffect, LocalEffects
 from glassfit.runtime.arrays import Floats
-from glassfit.runtime.errors import InputError, collecting_warnings
+from glassfit.runtime.errors import InputError, collecting_warnings, listing
 from glassfit.study.data.problem import weights_of
 from glassfit.study.data.target import Target
 from glassfit.study.serving.scoring import Scorer
@@ -32,7 +32,7 @@ def effects(model_or_study: Any, X: Any, columns: Any = None, *, sample_weight: 
     Args:
         model_or_study: A fitted estimator, or a study.
         X: The rows to average over, such as the training table. For a study it may be a path.
-        columns: A column, or a list of them, by name or position. By default, all of the model's.
+        columns: A column, or a list of them, by name or position. By default, all of the model's but text.
         sample_weight: A weight for each row. A study takes its own weight column, if `X` has it.
 
     Returns:
@@ -51,9 +51,15 @@ def effects(model_or_study: Any, X: Any, columns: Any = None, *, sample_weight: 
     """
     scorer = _scorer_of(model_or_study)
     schema = scorer.model.schema_
-    wanted = range(len(schema.names)) if columns is None else columns
+    wordy = schema.text_positions
+    wanted = [at for at in range(len(schema.names)) if at not in wordy] if columns is None else columns
     wanted = wanted if isinstance(wanted, Iterable) and not isinstance(wanted, str) else [wanted]
     positions = list(dict.fromkeys(schema.position(column, "columns") for column in wanted))
+    if refused := [schema.names[at] for at in positions or wordy if at in wordy]:
+        raise InputError(
+            f"Column {listing(refused)} is text, which has no scale or levels to show an effect along. "
+            f"gf.explain gives its contribution, and a study's report its strongest words."
+        )
     if not positions:
         raise InputError("columns is empty. Leave it out to get every column.")
     if isinstance(model_or_study, Study):
@@ -99,7 +105,9 @@ def column_effects(
             return np.asarray(model.predict(rows)[:, None] == target.task.classes, np.float64)
 
     in_log_odds = target.task.is_classification and model._has_probabilities
-    local = LocalEffects(predict, model.schema_, frame, model._encode(frame), weight, budget, in_log_odds)
+    local = LocalEffects(
+        predict, model.schema_, frame, model._encode_table(frame), weight, budget, in_log_odds
+    )
     outputs = slice(None) if target.positive is None else [target.positive]
     return [found._replace(effects=found.effects[:, outputs]) for found in map(local.of, positions)]
 

@@ -3,7 +3,9 @@
 It counts across batches, so that a table gets the same notices however it is cut up.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -19,6 +21,7 @@ from glassfit.study.serving.digests import RowDigests
 from glassfit.study.serving.drift import CategoryMonitor, ColumnMonitor, NumberMonitor
 from glassfit.study.serving.novelty import NoveltyDetector, fit_novelty_detector
 from glassfit.study.serving.ranges import Range, learn_range
+from glassfit.study.serving.unknown_words import TextMonitor
 from glassfit.study.wording import count
 from glassfit.tables.cells import Cells
 from glassfit.tables.schema import Schema
@@ -92,10 +95,13 @@ class Guard:
     def __init__(self, schema: Schema, domain: TrainingDomain, time: str | None) -> None:
         self._schema, self._domain = schema, domain
         self._monitors: list[ColumnMonitor] = []
+        vocabularies = {schema.names[text.position]: text.vocabulary for text in schema.text}
         for column, known in zip(schema.columns, domain.ranges, strict=True):
-            kind: type[ColumnMonitor] = ColumnMonitor if column.name == time else NumberMonitor
-            if column.kind == "category":
-                kind = CategoryMonitor
+            kind: Callable[..., ColumnMonitor] = ColumnMonitor if column.name == time else NumberMonitor
+            if column.is_text:
+                kind = partial(TextMonitor, vocabulary=vocabularies[column.name])
+            elif column.kind == "category":
+                kind = ColumnMonitor if column.content else CategoryMonitor
             self._monitors.append(kind(column, known, _FALSE_ALARM / len(schema.columns)))
         self._n_rows = self.n_far = 0
 

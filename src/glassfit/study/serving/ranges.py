@@ -110,10 +110,10 @@ def range_frame(schema: Schema, ranges: list[Range]) -> pl.DataFrame:
     rows = [
         {
             "column": column.name,
-            "kind": column.kind,
+            "kind": "text" if column.is_text else column.kind,
             "low": None if column.kind == "category" else column.show(own.low),
             "high": None if column.kind == "category" else column.show(own.high),
-            "levels": len(column.levels) if column.kind == "category" else None,
+            "levels": len(column.levels) if column.kind == "category" and not column.is_text else None,
             "missing": own.n_missing / max(1, own.n_missing + own.n_values),
         }
         for column, own in zip(schema.columns, ranges, strict=True)

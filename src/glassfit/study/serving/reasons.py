@@ -2,8 +2,10 @@
 
 For a number they are its largest contributions; of several quantiles, those of the middle one. For a class
 they are the largest that push toward the decision, so that a refusal never lists a point in its favour.
+Text is shown by its words that pushed the same way, such as `review = "itchy", "too small" (+1.2)`.
 """
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -11,12 +13,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from glassfit.runtime.arrays import Floats, Matrix
+from glassfit.runtime.arrays import Floats, Ints, Matrix
 from glassfit.runtime.errors import collecting_warnings
 from glassfit.study.wording import figure, value_text
 from glassfit.tables.cells import Cells
-from glassfit.tables.columns import Column
+from glassfit.tables.columns import Column, as_category
 from glassfit.tables.frames import frame_of_cells
+from glassfit.tables.text.features import RowTexts
 
 if TYPE_CHECKING:
     from glassfit.inspection.explain.contributions import Explainer
@@ -24,7 +27,8 @@ if TYPE_CHECKING:
 # From raw scores, (row, class), and a class's position to how clearly that class is the best decision.
 Lead = Callable[[Floats, int], Floats]
 
-_N_REASONS = 3
+_N_REASONS = _N_WORDS = 3
+_LONGEST_TEXT = 60
 _BATCH_CELLS = 2**22
 
 
@@ -52,11 +56,16 @@ def reason_columns(
             effects[rows, : len(names)], errors[rows, : len(names)] = found
 
     order, columns = np.argsort(-np.abs(effects), axis=1, kind="stable"), {}
+    words = _words(model, cells, effects, order[:, :_N_REASONS], groups)
+
+    def shown(row: int, column: int) -> str:
+        return words.get((row, column)) or _shown(cells[column], row)
+
     for rank in range(_N_REASONS):
         at = np.arange(len(values)), order[:, rank]
         ranked = zip(at[1].tolist(), effects[at].tolist(), errors[at].tolist(), strict=True)
         texts = [
-            f"{names[column]} = {_shown(cells[column], row)} ({_amount(effect, error)})" if effect else None
+            f"{names[column]} = {shown(row, column)} ({_amount(effect, error)})" if effect else None
             for row, (column, effect, error) in enumerate(ranked)
         ]
         columns[f"reason_{rank + 1}"] = pl.Series(texts, dtype=pl.String)
@@ -80,6 +89,38 @@ def _reasons(
         for column in range(effects.shape[1]):
             effects[lead(raw - parts[:, :, column].T, decided) > with_all, column] = 0.0
     return effects, errors
+
+
+def _words(
+    model: Any, cells: list[Cells], effects: Floats, top: Ints, groups: dict[int, Ints]
+) -> dict[tuple[int, int], str]:
+    """How to show each (row, column) of text that is a reason. `groups` has the rows of each decision."""
+    from glassfit.inspection.explain.words import term_weights, words_behind
+
+    shown: dict[tuple[int, int], str] = {}
+    n_classes = model._task.n_classes
+    for text in model.schema_.text:
+        at, weights = text.position, term_weights(model, text)
+        own, is_reason = as_category(cells[at]), (top == at).any(axis=1) & (effects[:, at] != 0)
+        for (decided, group), sign in itertools.product(groups.items(), (1, -1)):
+            rows = group[is_reason[group] & (sign * effects[group, at] > 0) & (own.values[group] >= 0)]
+            is_first_of_two = (n_classes, decided) == (2, 0)
+            toward = weights[:, decided if weights.shape[1] > 1 else 0] * (-1 if is_first_of_two else sign)
+            distinct, codes = RowTexts.of(own, rows)
+            found = words_behind(text.vocabulary, distinct, toward, _N_WORDS)
+            is_label = model.schema_.columns[at].content != "free text"
+            described = [_text_shown(*each, is_label) for each in zip(distinct, found, strict=True)]
+            shown |= {
+                (row, at): described[code] for row, code in zip(rows.tolist(), codes.tolist(), strict=True)
+            }
+    return shown
+
+
+def _text_shown(text: str, words: list[str], is_label: bool) -> str:
+    """A label is a reason in itself too. Free text that has no such word is shown by its start."""
+    quoted, start = ", ".join(f'"{word}"' for word in words), " ".join(text[: 4 * _LONGEST_TEXT].split())
+    start = start if len(start) <= _LONGEST_TEXT else f"{start[: _LONGEST_TEXT - 1]}…"
+    return f"{start}: {quoted}" if is_label and words else quoted or start
 
 
 def _amount(effect: float, error: float) -> str:

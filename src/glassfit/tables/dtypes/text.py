@@ -21,6 +21,7 @@ from glassfit.tables.cells import Cells, polars_cells
 from glassfit.tables.options import ReadOptions
 from glassfit.tables.reader.cells.spelling import MARKS, tidy_label
 from glassfit.tables.record import ColumnFormat, ReadContext
+from glassfit.tables.text.detection import content_of
 
 if TYPE_CHECKING:
     import polars as pl
@@ -107,7 +108,7 @@ def infer_formats(
         elif may_hold_values or not markers.isdisjoint(map(str.strip, column.labels)):
             found[name] = column.in_row_order()
         elif not _are_tidy(column.labels):
-            formats[name] = _with_spellings(ColumnFormat("text"), column.used)
+            formats[name] = _with_spellings(ColumnFormat("text"), column)
     if codes:
         notices.append(
             f"Whole numbers stored as text are read as labels, in {listing(codes)}. "
@@ -148,7 +149,7 @@ def _resolved(
                 raise
             notices[n_notices:] = [f"{error} For now, {name!r} is read as labels."]
             inferred = resolver.format_of(name, True)
-        formats[name] = _with_spellings(inferred, column.labels) if inferred.kind == "text" else inferred
+        formats[name] = _with_spellings(inferred, column) if inferred.kind == "text" else inferred
     return formats
 
 
@@ -190,14 +191,20 @@ def _are_tidy(labels: Sequence[str]) -> bool:
     return joined.isprintable() and unicodedata.is_normalized("NFC", joined)
 
 
-def _with_spellings(column: ColumnFormat, labels: Sequence[str]) -> ColumnFormat:
-    """Labels keep the caller's spelling, unless several are one label to a file's reader."""
+def _with_spellings(column: ColumnFormat, counted: LabelCounts) -> ColumnFormat:
+    """Labels keep the caller's spelling, unless several are one label to a file's reader.
+
+    Text and identifiers always keep it, since the format would hold the cells of single rows.
+    """
+    labels = counted.used
     variants: dict[str | None, list[str]] = {}
     for label in labels:
         tidied = tidy_label(label)
         variants.setdefault(None if tidied in column.missing else tidied, []).append(label)
     missing = variants.pop(None, [])
     merged = {label: own for own, alike in variants.items() if own and alike[1:] for label in alike}
+    if merged and content_of(labels, counted.counts[counted.counts > 0]):
+        merged = {}
     spellings = tuple(sorted((label, own) for label, own in merged.items() if label != own))
     return replace(column, missing=tuple(sorted({*column.missing, *missing})), spellings=spellings)
 

@@ -1,0 +1,1 @@
+"""The penalised linear model that turns the terms of free text into scores."""

@@ -1,0 +1,1 @@
+"""Free text, as every estimator learns it."""

@@ -1,0 +1,52 @@
+"""The guard on a column of text: rows whose words the model mostly does not know, as in another language."""
+
+import numpy as np
+
+from glassfit.runtime.arrays import Flags, Floats
+from glassfit.study.serving.drift import ColumnMonitor, _chance
+from glassfit.study.serving.ranges import Range
+from glassfit.tables.cells import Cells
+from glassfit.tables.columns import Column
+from glassfit.tables.text.features import RowTexts
+from glassfit.tables.text.vocabulary import Vocabulary
+
+_OPEN_ENDED = 0.05  # where more of the training rows were so, one such row is no surprise
+_BLOCK_TEXTS = 4096
+
+
+def mostly_unknown(column: Column, vocabulary: Vocabulary, cells: Cells) -> Flags:
+    distinct, codes = RowTexts.of(column.labels_of(cells))
+    blocks = (
+        distinct[first : first + _BLOCK_TEXTS] for first in range(0, max(1, len(distinct)), _BLOCK_TEXTS)
+    )
+    return np.concatenate([vocabulary.are_mostly_unknown(vocabulary.split(block)) for block in blocks])[codes]
+
+
+class TextMonitor(ColumnMonitor):
+    def __init__(self, column: Column, known: Range, level: float, vocabulary: Vocabulary) -> None:
+        super().__init__(column, known, level)
+        self._vocabulary, self._n_unknown = vocabulary, 0
+        self._usual = vocabulary.n_unusual / max(1, vocabulary.n_rows)
+
+    def update(self, cells: Cells, values: Floats) -> dict[str, Flags]:
+        unknown = mostly_unknown(self.column, self._vocabulary, cells)
+        self._n_unknown += int(np.count_nonzero(unknown))
+        flags = super().update(cells, values)
+        return flags | {"unknown-words": unknown} if self._usual <= _OPEN_ENDED or self._drifts() else flags
+
+    def _drifts(self) -> bool:
+        n_rows, known = self._n_values + self._n_missing, self._vocabulary
+        if 2 * self._n_unknown > n_rows and self._usual <= _OPEN_ENDED:
+            return True
+        usual = round(known.n_rows * min(2 * self._usual, (1 + self._usual) / 2)) + 1
+        return _chance(self._n_unknown, n_rows, usual, known.n_rows) < self._level
+
+    def notices(self) -> list[str]:
+        if not self._drifts():
+            return super().notices()
+        n_rows = self._n_values + self._n_missing
+        return [
+            f"Column {self.column.name!r} is mostly unknown words in {self._n_unknown:,} of {n_rows:,} rows, "
+            f"against {self._usual:.1%} in training. Check its language and its encoding.",
+            *super().notices(),
+        ]

@@ -1,0 +1,1 @@
+"""Free text: telling it from labels and identifiers, and reading it as weighted terms."""
