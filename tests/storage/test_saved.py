@@ -67,6 +67,22 @@ for name in {list(TYPE_BY_NAME)!r}:
     assert python(code).strip() == "[]"
 
 
+def test_loading_and_scoring_import_no_report_command_or_compiler():
+    """The first run may have to compile."""
+    code = f"""
+import gc, sys, sklearn.base, warnings
+before = set(sys.modules)
+import glassfit as gf
+warnings.simplefilter("ignore")
+for name in ("Study-calibrated", "BoostingClassifier-derived"):
+    model = gf.load({str(PRESENT)!r} + f"/{{name}}.glassfit")
+    model.predict(dict.fromkeys(getattr(model, "model", model).schema_.names))
+unwanted = "glassfit.report glassfit.playground glassfit.cli plotly jinja2 typer starlette sklearn.metrics"
+print(gc.isenabled(), sorted({{*unwanted.split(), "numba.np.arraymath"}} & set(sys.modules) - before))
+"""
+    assert "True []" in (python(code).strip() for _ in range(2))
+
+
 def test_only_models_are_saved_and_loaded(tmp_path):
     path = tmp_path / "model.glassfit"
     with pytest.raises(gf.InputError, match="not a dict"):

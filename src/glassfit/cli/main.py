@@ -1,6 +1,7 @@
 """The `glassfit` command: runs one subcommand, and turns its outcome into an exit status."""
 
 import contextlib
+import gc
 import io
 import os
 import signal
@@ -18,6 +19,8 @@ from glassfit.runtime.keywords import naming_flags
 from glassfit.runtime.version import __version__
 
 BAD_INPUT, CHECK_FAILED, INTERRUPTED, PIPE_CLOSED = 2, 3, 130, 141
+# The base of the parser's errors, which is Click's in older releases of Typer and its own in newer ones.
+_PARSER_ERROR: Any = typer.BadParameter.__mro__[-4]
 _COMMANDS = {
     "fit": "Compare the model families on a table, and save the best.",
     "predict": "Score new rows, and flag the unusual ones.",
@@ -92,9 +95,10 @@ def _status(error: BaseException) -> int:
             return CHECK_FAILED
         case InputError():
             message = str(error)
-        case typer.TyperException():
+        case _ if isinstance(error, _PARSER_ERROR):
+            parser_error: Any = error
             command = getattr(getattr(error, "ctx", None), "command_path", "glassfit")
-            message = f"{error.format_message()} See '{command} --help'."
+            message = f"{parser_error.format_message()} See '{command} --help'."
         case MemoryError():
             message = f"Out of memory{f' ({error})' if str(error) else ''}. Use fewer rows or columns."
         case OSError():
@@ -133,10 +137,12 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that unfinished files are removed
+    gc.set_threshold(50_000)  # at Python's 700, collecting takes a sixth of the time of the imports
     status = run(sys.argv[1:])
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # a second Ctrl-C ends it without a traceback
     try:
         sys.stdout.flush()
     except OSError:  # Python would try again as it exits, and complain
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    gc.freeze()  # or Python searches every library's objects for garbage as it exits
     sys.exit(status)

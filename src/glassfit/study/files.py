@@ -1,6 +1,7 @@
 """Saving and loading estimators and studies."""
 
 import contextlib
+import gc
 import io
 import os
 import sys
@@ -110,11 +111,24 @@ def _is_model(value: Any) -> bool:
     )
 
 
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """Imports make objects that all survive, and searching them for garbage slows a scorer's start."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
+
+
 def find_type(name: str) -> type:
     """A stored type by name. Its likeliest home is tried first, so that one family loads no other."""
     if name not in TYPE_BY_NAME:
         for start in sorted(HOMES, key=lambda start: not name.startswith(start)):
-            import_module(f"glassfit.{HOMES[start]}")
+            with _without_collections():
+                import_module(f"glassfit.{HOMES[start]}")
             if name in TYPE_BY_NAME:
                 break
         else:

@@ -211,7 +211,7 @@ def polars_cells(series: Any, name: str) -> Cells:
         return Cells("category", codes.to_numpy(), labels.to_list(), declared=dtype != pl.String)
     if dtype in (pl.Boolean, pl.Null):
         return Cells("boolean" if dtype == pl.Boolean else "number", series.cast(pl.Float64).to_numpy())
-    if dtype in (pl.Decimal, pl.Int128, pl.UInt128):
+    if dtype == pl.Decimal or str(dtype) in ("Int128", "UInt128"):  # older releases lack the last
         floats = series.cast(pl.Float64).to_numpy()
         return Cells("number", floats, integers=lambda: _integers_among(series.to_list()))
     if dtype in (pl.Int64, pl.UInt64):  # with a null, these come out as floats

@@ -3,14 +3,12 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
-import numpy as np
 from numpy.typing import NDArray
-from sklearn.metrics import d2_pinball_score, r2_score
 
 from glassfit.estimators import parameters as rule
 from glassfit.estimators.base import Classifier, Regressor, log_probabilities, totals
 from glassfit.estimators.boosting.base import OWN_LOSS, RULES, Boosting, ValidationArguments
-from glassfit.estimators.objective import LOSS_RULES, make_loss, unused_loss_parameters
+from glassfit.estimators.objective import LOSS_RULES, default_score, make_loss, unused_loss_parameters
 from glassfit.estimators.training import Training
 from glassfit.losses.base import Loss
 from glassfit.losses.choosing import as_loss
@@ -198,14 +196,7 @@ class BoostingRegressor(Boosting, Regressor):
             R squared. For a list of quantiles, the mean share of a constant's pinball loss that each saves.
         """
         warn_of_misalignment(X, y=y, sample_weight=sample_weight)
-        predicted = self.predict(X, exposure=exposure)
-        if not self._quantiles:
-            return float(r2_score(y, predicted, sample_weight=sample_weight))
-        shares = [
-            d2_pinball_score(y, column, sample_weight=sample_weight, alpha=level)
-            for level, column in zip(self._quantiles, predicted.T, strict=True)
-        ]
-        return float(np.mean(shares))
+        return default_score(y, self.predict(X, exposure=exposure), sample_weight, self._quantiles)
 
 
 @storable("BoostingClassifier")
