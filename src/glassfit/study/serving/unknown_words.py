@@ -3,7 +3,7 @@
 import numpy as np
 
 from glassfit.runtime.arrays import Flags, Floats
-from glassfit.study.serving.drift import ColumnMonitor, _chance
+from glassfit.study.serving.drift import ColumnMonitor, chance_of
 from glassfit.study.serving.ranges import Range
 from glassfit.tables.cells import Cells
 from glassfit.tables.columns import Column
@@ -39,7 +39,7 @@ class TextMonitor(ColumnMonitor):
         if 2 * self._n_unknown > n_rows and self._usual <= _OPEN_ENDED:
             return True
         usual = round(known.n_rows * min(2 * self._usual, (1 + self._usual) / 2)) + 1
-        return _chance(self._n_unknown, n_rows, usual, known.n_rows) < self._level
+        return chance_of(self._n_unknown, n_rows, usual, known.n_rows) < self._level
 
     def notices(self) -> list[str]:
         if not self._drifts():
