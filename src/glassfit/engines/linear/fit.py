@@ -15,7 +15,7 @@ from glassfit.engines.linear.rows import LinearRows
 from glassfit.engines.linear.separation import check_separation, check_zeros
 from glassfit.engines.linear.solvers.descent import descend
 from glassfit.engines.linear.solvers.exact import solve_exactly
-from glassfit.engines.linear.solvers.factors import Factors, factorise, gram_of
+from glassfit.engines.linear.solvers.factors import MANY_ROWS, Factors, factorise, gram_of, row_spectrum
 from glassfit.engines.linear.solvers.interior import solve_by_interior_point
 from glassfit.engines.linear.solvers.iterative import solve_iteratively, solve_rounded
 from glassfit.engines.linear.statistics import FitStatistics, measure_fit
@@ -81,17 +81,24 @@ def fit_linear(
     return solution, _trace(problem, solved, run)
 
 
-def _gram_unless_wide(problem: LinearProblem) -> Floats | None:
-    if problem.rows.n_rows < problem.terms.size:
+def _gram_unless_wide(problem: LinearProblem, is_penalised: bool = False) -> Floats | None:
+    """Under a penalty it needs no full rank, and is the quicker way for a table that is nearly square."""
+    n_rows = problem.rows.n_rows
+    if n_rows * (1.25 if is_penalised and n_rows >= MANY_ROWS else 1) < problem.terms.size:
         return None
     return gram_of(problem.rows, problem.terms, float(problem.constant_fit()[0, 0]), problem.target.scale)
 
 
 def _solve_least_squares(problem: LinearProblem, settings: LinearSettings) -> _SolverResult:
-    gram = _gram_unless_wide(problem)
-    search = search_ridge(problem, gram, settings) if settings.alpha is None else None
+    gram = _gram_unless_wide(problem, settings.alpha != 0)
+    spectrum = row_spectrum(problem.rows, problem.terms) if gram is None and settings.alpha != 0 else None
+    search = search_ridge(problem, gram, spectrum, settings) if settings.alpha is None else None
     alpha = search.alpha if search else settings.alpha or 0.0
-    factors = factorise(problem.rows, problem.terms, gram, alpha)
+    factors = (
+        spectrum.factors(problem.terms, alpha)
+        if spectrum
+        else factorise(problem.rows, problem.terms, gram, alpha)
+    )
     return _SolverResult(solve_exactly(problem, factors, gram, alpha, settings.watch), alpha, search, factors)
 
 

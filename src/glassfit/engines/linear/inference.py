@@ -21,6 +21,7 @@ from glassfit.runtime.arrays import Flags, Floats
 from glassfit.runtime.storable import require, storable
 
 _SANDWICH_CONDITION = 1e3  # above it, the terms are whitened before they are multiplied
+_SINGLE_CONDITION = 10.0
 
 
 @storable("linear.Inference")
@@ -70,15 +71,31 @@ def _inflation(terms: Terms, factors: Factors) -> Floats:
     return np.append(np.nan, np.where(factors.dependent, np.inf, inflation)[1:])
 
 
+def _meat_weights(block: LinearBlock, terms: Terms, parameters: Floats, scale: float) -> Floats:
+    residuals = (block.target - products.scores(block, terms, parameters)[0]) / scale
+    return block.weight * block.unit_weight * residuals**2
+
+
+def _block_single_meat(block: LinearBlock, terms: Terms, parameters: Floats, scale: float) -> Floats:
+    weight = _meat_weights(block, terms, parameters, scale)
+    unit = float(weight.mean()) or 1.0
+    return products.single_gram(block, terms, weight / unit) * unit
+
+
+def _singles_suffice(problem: LinearProblem, factors: Factors) -> bool:
+    """Whether the meat is costly, and the terms so well conditioned that its errors keep six digits."""
+    terms = problem.terms
+    is_plain = terms.stored_share is None and not terms.n_coded and terms.intercept and terms.active.all()
+    return bool(
+        is_plain and factors.condition < _SINGLE_CONDITION and problem.rows.n_rows * terms.size**2 > 1e9
+    )
+
+
 def _block_meat(
     block: LinearBlock, terms: Terms, parameters: Floats, scale: float, root: Floats | None
 ) -> Floats:
     """The sandwich's meat Z'WEZ, with the squared residuals in E; given `root`, that of Z @ root."""
-    weight = (
-        block.weight
-        * block.unit_weight
-        * ((block.target - products.scores(block, terms, parameters)[0]) / scale) ** 2
-    )
+    weight = _meat_weights(block, terms, parameters, scale)
     if root is None:
         return products.raw_gram(block, terms, weight)
     meat = np.zeros((root.shape[1], root.shape[1]))
@@ -128,6 +145,8 @@ def least_squares_inference(
         return Inference(errors, errors, *rest, n_groups)
     if factors.condition > _SANDWICH_CONDITION:
         meat = rows.total(_block_meat, terms, parameters, scale, root)
+    elif _singles_suffice(problem, factors):
+        meat = root.T @ rows.total(_block_single_meat, terms, parameters, scale) @ root
     else:
         raw = rows.total(_block_meat, terms, parameters, scale, None)
         meat = root.T @ products.finish_gram(raw, terms) @ root

@@ -174,9 +174,9 @@ class Objective:
         """A change in the value that rounding could hide."""
         return 1e-13 * point.value
 
-    def at(self, parameters: Floats, known: Point | None = None) -> Point:
-        """`known` is the point at these parameters under another penalty, which saves a pass."""
-        total, sums = known.sums if known else self._loss_sums(parameters)
+    def at(self, parameters: Floats, known: tuple[float, Floats] | None = None) -> Point:
+        """`known` has the point's `sums`, if they are at hand."""
+        total, sums = known or self._loss_sums(parameters)
         factor, penalty_gradient = self.loss.report_factor / self.total, self.ridge * parameters
         loss, penalty = factor * total, float(np.vdot(penalty_gradient, parameters)) / 2
         if self.l1_ratio:
@@ -236,11 +236,15 @@ class GramObjective(Objective):
         gram = gram_of(rows, self.terms, self.centre, self.scale)
         return replace(self, rows=rows, total=float(gram[0, 0]), gram=gram)
 
+    def sums_of(self, fits: Floats) -> list[tuple[float, Floats]]:
+        """`Point.sums` for each row of parameters."""
+        residuals = np.column_stack([fits, np.full(len(fits), -self.scale)])  # in the Gram matrix's columns
+        residuals[:, 0] -= self.centre
+        pairs = zip(residuals, residuals @ self.gram, strict=True)
+        return [(max(float(residual @ sums), 0.0) / 2, sums[None, :-1]) for residual, sums in pairs]
+
     def _loss_sums(self, parameters: Floats) -> tuple[float, Floats]:
-        residual = np.append(parameters, -self.scale)  # as a combination of the Gram matrix's columns
-        residual[0] -= self.centre
-        sums = self.gram @ residual
-        return max(float(residual @ sums), 0.0) / 2, sums[None, :-1]
+        return self.sums_of(parameters)[0]
 
     def rounding(self, point: Point) -> float:
         return 1e-13 * max(point.value, float(self.gram[-1, -1]) * self.scale**2 / self.total)

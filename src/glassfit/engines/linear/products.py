@@ -7,11 +7,9 @@ c + 1, so that the code for "none", -1, lands on the intercept's place and needs
 Sparse numbers are centred as indicators are. No solver knows which kind it has.
 """
 
-import math
-
 import numpy as np
 
-from glassfit.engines.linear.passes.gram import LANES, PANEL, add_gram
+from glassfit.engines.linear.passes.gram import LANES, PANEL, add_gram, add_single_gram
 from glassfit.engines.linear.passes.sparse import (
     SparseNumbers,
     add_sparse_gram,
@@ -20,7 +18,7 @@ from glassfit.engines.linear.passes.sparse import (
 )
 from glassfit.engines.linear.rows import LinearBlock
 from glassfit.engines.linear.terms import Terms
-from glassfit.runtime.arrays import Floats, Int32s, read_only
+from glassfit.runtime.arrays import Floats, Int32s, aligned, read_only
 from glassfit.runtime.jit.compile import loop, summing_loop
 from glassfit.runtime.jit.vector import get, put
 
@@ -162,9 +160,7 @@ def dense(block: LinearBlock, terms: Terms, roots: Floats) -> Floats:
 
 def _aligned_zeros(*shape: int) -> Floats:
     """Starting on a cache line, so that no vector straddles two."""
-    size = math.prod(shape)
-    spare = np.zeros(size + LANES)
-    return spare[-spare.ctypes.data // 8 % LANES :][:size].reshape(shape)
+    return aligned(shape, np.float64)
 
 
 def _sparse_gram(block: LinearBlock, terms: Terms, weight: Floats, extra: Floats) -> Floats:
@@ -200,6 +196,8 @@ def raw_gram(block: LinearBlock, terms: Terms, weight: Floats, extra: Floats | N
     rows = block.numbers, block.codes, np.sqrt(weight), np.empty(0) if extra is None else extra
     add_gram(rows, terms.centres, 1 / terms.scales[:d], used - 1, tile, sums)
     lower, cross, pairs = sums[0][:used, :used], sums[1][:, :used], sums[2]
+    if terms.size == 1 + d:
+        return lower
     products = np.where(np.tri(used, dtype=bool), lower, lower.T)
     if not coded:
         products[indicators, indicators] = np.tril(products[indicators, indicators], -1)
@@ -210,11 +208,21 @@ def raw_gram(block: LinearBlock, terms: Terms, weight: Floats, extra: Floats | N
     return pairs
 
 
+def single_gram(block: LinearBlock, terms: Terms, weight: Floats) -> Floats:
+    """Z'WZ to about eight digits, for dense numbers and weights that are not far from 1."""
+    assert isinstance(block.numbers, np.ndarray)
+    width, lower = -(-terms.size // (2 * LANES)) * 2 * LANES, np.zeros((terms.size, terms.size))
+    shapes = ((_TILE_ROWS + 1) * width,), (-(-terms.size // PANEL) * PANEL, width)
+    tile, sums = (aligned(shape, np.float32) for shape in shapes)
+    add_single_gram(block.numbers, np.sqrt(weight), terms.centres, 1 / terms.scales, (tile, sums), lower)
+    return lower + np.tril(lower, -1).T
+
+
 def finish_gram(raw: Floats, terms: Terms) -> Floats:
-    """Fill in the indicators' mirror image and diagonal, and centre them."""
+    """Fill in the mirror image and the indicators' diagonal, and centre them."""
     own = slice(1 + terms.n_numbers, terms.size)
     if own.start == own.stop:
-        return raw
+        return np.where(np.tri(len(raw), dtype=bool), raw, raw.T)
     raw[: own.start, own], raw[own.stop :, own] = raw[own, : own.start].T, raw[own, own.stop :].T
     raw[own, own] += raw[own, own].T + np.diag(raw[own, 0])
     centres = terms.centres[terms.n_numbers :]

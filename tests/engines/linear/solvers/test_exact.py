@@ -11,7 +11,9 @@ from sklearn.linear_model import Ridge, RidgeCV
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
 import glassfit as gf
+from glassfit.engines.linear import fit, inference
 from glassfit.engines.linear.penalties import ridge
+from glassfit.engines.linear.solvers import factors
 from tests.support import DATA, needs_data
 
 NIST = ["Norris", "Pontius", "NoInt1", "NoInt2", "Filip", "Longley", *(f"Wampler{k}" for k in range(1, 6))]
@@ -172,3 +174,27 @@ def test_groups_are_held_out_whole():
     for alpha, loss in list(zip(details["alpha_candidates"], details["alpha_losses"], strict=True))[::12]:
         predicted = cross_val_predict(Ridge(alpha), X, y, cv=PredefinedSplit(groups % 5))
         assert loss == pytest.approx(np.mean((predicted - y) ** 2))
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize(("width", "method"), [(330, "cholesky"), (500, "eigen")])
+def test_the_quick_routes_for_a_wide_table_agree_with_qr(width, method, intercept, monkeypatch):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(310, width)) + rng.normal(size=(310, 1))
+    X[1], y, weight = X[0], X[:, :9].sum(axis=1) + rng.normal(size=310), rng.integers(1, 3, 310)
+    quick = gf.LinearRegressor("auto", fit_intercept=intercept).fit(X, y, weight)
+    for module in (fit, factors):
+        monkeypatch.setattr(module, "MANY_ROWS", 1000)
+    sure = gf.LinearRegressor("auto", fit_intercept=intercept).fit(X, y, weight)
+    assert [model.trace_.details["method"] for model in (quick, sure)] == [method, "qr"]
+    assert quick.alpha_ == sure.alpha_
+    np.testing.assert_allclose(quick.coef_, sure.coef_, atol=1e-11)
+
+
+def test_robust_errors_from_single_precision_keep_six_digits(monkeypatch):
+    rng = np.random.default_rng(0)
+    X = rng.normal(1e6, 1, size=(30_000, 190))
+    y = 1e30 * (X[:, 0] + rng.standard_t(2, len(X)) * (X[:, 1] - 1e6))
+    quick = gf.LinearRegressor().fit(X, y).summary()["robust_std_error"]
+    monkeypatch.setattr(inference, "_SINGLE_CONDITION", 0)
+    assert 0 < (gf.LinearRegressor().fit(X, y).summary()["robust_std_error"] / quick - 1).abs().max() < 1e-6

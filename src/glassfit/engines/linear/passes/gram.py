@@ -3,13 +3,37 @@
 A tile holds the working terms times the roots of the weights, in rows padded to whole vectors.
 """
 
+from typing import Any
+
 import numpy as np
 
 from glassfit.runtime.arrays import Floats, Int32s
 from glassfit.runtime.jit.compile import inline, loop, routine
-from glassfit.runtime.jit.vector import get, load, multiply_add, put, splat, store
+from glassfit.runtime.jit.vector import (
+    Lanes,
+    get,
+    instruction,
+    load,
+    load_lanes,
+    multiply_add,
+    put,
+    splat,
+    store,
+)
 
 LANES, PANEL = 8, 6  # the sums of one panel fill twelve AVX2 registers
+
+
+@instruction
+def _load_line(typing: Any, array: Any, at: Any) -> Any:
+    """A cache line: 8 doubles or 16 singles."""
+    return Lanes(array.dtype, 512 // array.dtype.bitwidth)(array, at), load_lanes
+
+
+@instruction
+def _zero_line(typing: Any, array: Any) -> Any:
+    line = Lanes(array.dtype, 512 // array.dtype.bitwidth)
+    return line(array), lambda context, *_: context.get_constant_null(line)
 
 
 @routine
@@ -17,10 +41,10 @@ def _add_outer_products(tile: Floats, n_rows: int, out: Floats) -> None:
     """Add tile'tile to the lower triangle of `out`, and to a little above it."""
     width = out.shape[1]
     for i in range(0, len(out), PANEL):
-        for j in range(0, min(i + PANEL, width), LANES):
-            a = b = c = d = e = f = splat(0.0, 8)
+        for j in range(0, min(i + PANEL, width), 64 // tile.itemsize):
+            a = b = c = d = e = f = _zero_line(tile)
             for at in range(0, n_rows * width, width):
-                right, left = load(tile, at + j, 8), at + i
+                right, left = _load_line(tile, at + j), at + i
                 a = multiply_add(right, get(tile, left), a)
                 b = multiply_add(right, get(tile, left + 1), b)
                 c = multiply_add(right, get(tile, left + 2), c)
@@ -29,7 +53,7 @@ def _add_outer_products(tile: Floats, n_rows: int, out: Floats) -> None:
                 f = multiply_add(right, get(tile, left + 5), f)
             for k, total in enumerate((a, b, c, d, e, f)):
                 at = (i + k) * width + j
-                store(out, at, load(out, at, 8) + total)
+                store(out, at, _load_line(out, at) + total)
 
 
 @inline
@@ -80,3 +104,35 @@ def add_gram(
             if len(cross):
                 _add_code_products(codes[i], row, cross, pairs)
         _add_outer_products(tile, n_rows, products)
+
+
+@loop
+def add_single_gram(
+    numbers: Floats,
+    roots: Floats,
+    centres: Floats,
+    inverse_scales: Floats,
+    work: tuple[Any, Any],
+    out: Floats,
+) -> None:
+    """The lower triangle for numbers alone, in single precision, at twice the speed.
+
+    `work` has a tile and its products, both of singles. Only a few tiles are summed before `out` takes over.
+    """
+    tile, products = work
+    width = products.shape[1]
+    tile_rows = len(tile) // width - 1
+    for first in range(0, len(roots), tile_rows):
+        n_rows = min(tile_rows, len(roots) - first)
+        for k in range(n_rows):
+            given, root, filled = numbers[first + k], roots[first + k], tile[k * width + 1 :]
+            tile[k * width] = root
+            for j in range(len(given)):
+                filled[j] = (given[j] - centres[j]) * inverse_scales[j] * root
+        _add_outer_products(tile, n_rows, products)
+        if first // tile_rows % 8 == 7 or first + n_rows == len(roots):
+            for i in range(len(out)):
+                totals, own = out[i], products[i]
+                for j in range(i + 1):
+                    totals[j] += own[j]
+                    own[j] = 0.0

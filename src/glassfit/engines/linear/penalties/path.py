@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glassfit.engines.linear.objective import Objective, penalty_unit
+from glassfit.engines.linear.objective import GramObjective, Objective, penalty_unit
 from glassfit.engines.linear.problem import LinearProblem, LinearSettings
 from glassfit.engines.linear.solvers.interior import solve_by_interior_point
 from glassfit.engines.linear.solvers.iterative import ROUNDING, minimise_with_lasso, quickest
-from glassfit.engines.linear.solvers.proximal import ProximalSolver
+from glassfit.engines.linear.solvers.proximal import ProximalSolver, lower_bound, quadratic_at, steepest
 from glassfit.runtime.arrays import Floats
 from glassfit.runtime.progress import report, watching
 
@@ -46,11 +46,40 @@ def alpha_range(problem: LinearProblem, objective: Objective) -> tuple[float, fl
     )
 
 
+def _follow_quadratic(
+    problem: LinearProblem, objective: GramObjective, alphas: Floats, tol: float
+) -> Iterator[PathFit]:
+    """Least squares is its own quadratic, so each point needs one step and no line search."""
+    unit, start, terms = replace(objective, alpha=1.0), problem.constant_fit(), problem.terms
+    quadratic, fits = (
+        quadratic_at(unit, start, np.ones(terms.size, bool)),
+        np.empty((len(alphas), terms.size)),
+    )
+    parameters, gradient = start[0].copy(), unit.at(start).gradient[0]
+    for done, alpha in enumerate(alphas):
+        gradient += alpha * unit.ridge * parameters
+        quadratic.minimise(parameters, gradient, alpha * unit.ridge, alpha * unit.lasso, tol / 2)
+        gradient -= alpha * unit.ridge * parameters
+        fits[done] = parameters
+    for alpha, fit, coefficients, sums in zip(
+        alphas, fits, terms.to_user(fits), unit.sums_of(fits), strict=True
+    ):
+        own = replace(unit, alpha=alpha)
+        point = own.at(fit[None], sums)
+        converged = bool(np.abs(steepest(own, point)).max() <= max(tol, 1e-6 * problem.target.slope))
+        yield PathFit(
+            coefficients[None], point.loss, max(point.value - lower_bound(own, point), 0.0), converged
+        )
+
+
 def follow(
     problem: LinearProblem, objective: Objective, alphas: Floats, settings: LinearSettings
 ) -> Iterator[PathFit]:
     solver, start = ProximalSolver(settings.solver), problem.constant_fit()
     smooth = quickest(problem, replace(objective, loss=problem.rounded(ROUNDING).loss))
+    if isinstance(smooth, GramObjective):
+        yield from _follow_quadratic(problem, smooth, alphas, (settings.tol or 1e-10) * problem.target.slope)
+        return
     for done, alpha in enumerate(alphas.tolist()):
         report("Following the path", done, len(alphas))
         with watching(None):

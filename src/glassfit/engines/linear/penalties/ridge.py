@@ -9,7 +9,7 @@ from glassfit.engines.linear import products
 from glassfit.engines.linear.penalties.folds import FOLDS, PenaltySearch, is_held_out
 from glassfit.engines.linear.problem import LinearProblem, LinearSettings
 from glassfit.engines.linear.rows import LinearBlock
-from glassfit.engines.linear.solvers.factors import gram_of, qr_factor
+from glassfit.engines.linear.solvers.factors import Spectrum, gram_of, qr_factor
 from glassfit.engines.linear.terms import Terms
 from glassfit.engines.ridge_penalty import choose_alpha, likeliest_alpha, paired_evidence
 from glassfit.runtime.arrays import Floats
@@ -26,11 +26,8 @@ def _candidates(terms: Terms) -> Floats:
     return 10 ** (np.arange(np.floor(4 * low), np.ceil(4 * high) + 1) / 4)
 
 
-def _directions(terms: Terms, matrix: Floats, is_factor: bool = False) -> tuple[Floats, Floats]:
-    """Eigenvalues e and rows v such that ridge's inverse is the sum of v'v / (e + alpha).
-
-    `matrix` is the terms' Gram matrix, or a factor of it.
-    """
+def _directions(terms: Terms, matrix: Floats, is_factor: bool = False) -> Spectrum:
+    """`matrix` is the terms' Gram matrix, or a factor of it."""
     used = terms.penalty_roots > 0
     roots = terms.penalty_roots[used]
     if is_factor:
@@ -41,7 +38,7 @@ def _directions(terms: Terms, matrix: Floats, is_factor: bool = False) -> tuple[
         vectors = columns.T
     directions = np.zeros((len(values), terms.size))
     directions[:, used] = vectors / roots
-    return np.maximum(values, 0.0), directions
+    return Spectrum(np.maximum(values, 0.0), directions)
 
 
 def _block_target_sums(block: LinearBlock, terms: Terms, centre: float, scale: float) -> Floats:
@@ -68,7 +65,7 @@ def _left_out(block: LinearBlock, path: _RidgePath) -> Iterator[tuple[Floats, Fl
     One copy of a row is left out at a time, so that weights equal repeats.
     """
     terms, coef = path.terms, path.inverses * path.projections
-    for piece in block.pieces(max(64, 2**17 // terms.size)):
+    for piece in block.pieces(max(256, 2**17 // terms.size)):
         along = products.scores(piece, terms, path.directions)
         residuals = (piece.target - path.centre) / path.scale - coef @ along
         leverages = path.inverses @ np.square(along, out=along) + terms.intercept / terms.total
@@ -84,19 +81,22 @@ def _block_evidence(block: LinearBlock, path: _RidgePath) -> Any:
     return sum(paired_evidence(*piece) for piece in _left_out(block, path))
 
 
-def search_ridge(problem: LinearProblem, gram: Floats | None, settings: LinearSettings) -> PenaltySearch:
+def search_ridge(
+    problem: LinearProblem, gram: Floats | None, spectrum: Spectrum | None, settings: LinearSettings
+) -> PenaltySearch:
     rows, terms, scale = problem.rows, problem.terms, problem.target.scale
     alphas, centre = _candidates(terms), float(problem.constant_fit()[0, 0])
     if gram is None:
-        values, directions = _directions(terms, qr_factor(rows, terms), is_factor=True)
+        values, directions = spectrum or _directions(terms, qr_factor(rows, terms), is_factor=True)
         sums = rows.total(_block_target_sums, terms, centre, scale)
     else:
         (values, directions), sums = _directions(terms, gram[:-1, :-1]), gram[:, -1]
     projections, inverses = directions @ sums[:-1], 1 / (values + alphas[:, None])
     path = _RidgePath(terms, directions, projections, inverses, centre, scale)
+    is_short = rows.n_rows < terms.size or terms.total < 50 * terms.size
     if settings.grouped:
         method, errors = "cross-validation on whole groups", _group_errors(problem, gram, alphas, centre)
-    elif gram is None or rows.n_rows * terms.size <= _LEAVE_ONE_OUT_CELLS or terms.total < 50 * terms.size:
+    elif is_short or rows.n_rows * terms.size <= _LEAVE_ONE_OUT_CELLS:
         method, errors = "leave-one-out cross-validation", rows.total(_block_errors, path)
     else:
         squares = sums[-1] - (inverses * (2 - values * inverses)) @ projections**2

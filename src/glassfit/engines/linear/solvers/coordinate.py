@@ -127,16 +127,16 @@ def _sweep_until(
             worst = max(worst, slope if x[j] else abs(gradient[j]) - lasso[j])
         if not worst > tol:
             return True
-        n_used = n_kept = 0
+        n_used, n_kept, is_first = 0, 0, not spent
         for j in range(len(x)):
             curvature = hessian[j, j] + ridge[j]
             free = curvature * x[j] - gradient[j]
             new = np.copysign(max(abs(free) - lasso[j], 0.0), free) / curvature if curvature > 0 else 0.0
-            if new != x[j]:
+            if new != x[j] and not (x[j] and is_first and len(members)):  # the factor will move those
                 _add_multiple(gradient, new - x[j], hessian[j])
                 gradient[j] += (new - x[j]) * ridge[j]
                 x[j] = new
-            n_used += new != 0
+            n_used += x[j] != 0
         for j in members:
             n_kept += x[j] != 0
         spent += len(x) * (n_used + 20.0)
@@ -152,14 +152,14 @@ class PenalisedQuadratic:
         self._upper, self._members, self._n = np.empty((size, size)), np.empty(size, np.int64), 0
         self._ridge, self._work = np.zeros(size), np.empty((3, size))
 
-    def minimise(self, start: Floats, gradient: Floats, ridge: Floats, lasso: Floats, tol: float) -> Floats:
-        """`gradient` is that at `start` of all but the L1 penalty. `ridge` is added to the diagonal."""
+    def minimise(self, x: Floats, gradient: Floats, ridge: Floats, lasso: Floats, tol: float) -> None:
+        """Move `x`, and with it the `gradient` of all but the L1 penalty. `ridge` adds to the diagonal."""
         if not np.array_equal(ridge, self._ridge):
             self._ridge, self._n = ridge, 0
-        quadratic, x, gradient = (self._hessian, ridge, lasso), start.copy(), gradient.copy()
+        quadratic = self._hessian, ridge, lasso
         for _ in range(_MOST_ROUNDS):
             stop_if_cancelled()
             if _sweep_until(quadratic, x, gradient, self._members[: self._n], tol):
                 break
             self._n = _newton_step(quadratic, x, gradient, self._upper, self._members, self._n, self._work)
-        return np.asarray(x + 0.0)  # no zero is negative
+        x += 0.0  # no zero is negative

@@ -51,7 +51,7 @@ def solve_exactly(
     losses.append(max(0.0, squares - (0.0 if alpha else gain)) / terms.total)
     watch(step + 1, terms, terms.to_working(coefficients[:1]))
 
-    route = "Cholesky" if factors.method == "cholesky" else "QR"
+    route = {"cholesky": "Cholesky", "qr": "QR", "eigen": "an eigendecomposition"}[factors.method]
     times = "once" if step == 1 else f"{step} times"
     message = f"Solved by {route}, then refined {times} in extended precision."
     history = {"train_loss": losses, "correction": changes}

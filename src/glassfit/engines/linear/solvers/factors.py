@@ -18,6 +18,8 @@ from glassfit.runtime.limits import require_memory
 # The least Cholesky pivot (the share of a term's variance unexplained by the others) that is trusted.
 # Standard errors are not refined, so a fit that has them needs more.
 _TRUSTED_PIVOT, _TRUSTED_PENALISED_PIVOT = 1e-7, 1e-11
+MANY_ROWS = 300  # below it QR, the surest route, is quick enough
+_CLEAR_DIRECTION, _NO_DIRECTION = 1e-5, 1e-11  # singular values, as shares of the largest
 
 
 class Factors(NamedTuple):
@@ -41,7 +43,7 @@ class Factors(NamedTuple):
     @property
     def contraction(self) -> float:
         """About the share of an error that is left after one step of refinement."""
-        return float(EPSILON * self.condition ** (2 if self.method == "cholesky" else 1))
+        return float(EPSILON * self.condition ** (1 if self.method == "qr" else 2))
 
 
 def _block_gram(block: LinearBlock, terms: Terms, centre: float, scale: float) -> Floats:
@@ -75,6 +77,44 @@ def qr_factor(rows: LinearRows, terms: Terms) -> Floats:
     require_memory(64 * terms.size * min(terms.size, rows.n_rows), what, "Use fewer columns.")
     factor: Floats = rows.total(_block_factor, terms, merge=_stack)
     return factor
+
+
+class Spectrum(NamedTuple):
+    """Eigenvalues e and rows v such that ridge's inverse is the sum of v'v / (e + alpha)."""
+
+    values: Floats
+    directions: Floats
+
+    def factors(self, terms: Terms, alpha: float) -> Factors:
+        root = np.zeros((terms.size, len(self.values) + terms.intercept))
+        root[:, : len(self.values)] = self.directions.T / np.sqrt(self.values + alpha)
+        root[0, -1] = terms.intercept / terms.total**0.5
+        reason = "there are more terms than rows, so the products of the rows are the smaller matrix"
+        condition = float(self.values.max() / self.values.min()) ** 0.5
+        return Factors("eigen", reason, root, None, condition, _constant(terms))
+
+
+def row_spectrum(rows: LinearRows, terms: Terms) -> Spectrum | None:
+    """For a large table of more terms than rows, from the rows' products, in a quarter of QR's time.
+
+    `None` if those, which square the condition number, would lose a direction.
+    """
+    used = terms.penalty_roots > 0
+    if rows.n_rows < MANY_ROWS or not used.any():
+        return None
+    factor = qr_factor(rows, terms)[:, used] / terms.penalty_roots[used]
+    with np.errstate(over="ignore"):
+        square = factor @ factor.T
+    if not np.isfinite(square).all():
+        return None
+    vectors = scipy.linalg.eigh(square, driver="evd", overwrite_a=True, check_finite=False)[1].T @ factor
+    lengths = np.linalg.norm(vectors, axis=1)
+    kept = lengths > _CLEAR_DIRECTION * lengths.max()
+    if not kept.any() or (lengths[~kept] > _NO_DIRECTION * lengths.max()).any():
+        return None
+    directions = np.zeros((kept.sum(), terms.size))
+    directions[:, used] = vectors[kept] / lengths[kept, None] / terms.penalty_roots[used]
+    return Spectrum(lengths[kept] ** 2, directions)
 
 
 def factorise(rows: LinearRows, terms: Terms, gram: Floats | None, alpha: float) -> Factors:

@@ -113,10 +113,13 @@ def minimise_with_lasso(
     start: Floats,
 ) -> SolverRun:
     """One lower bound, found at the end, gives the duality gap of every step."""
-    tol = _TOLERANCES["newton" if isinstance(objective, GramObjective) else "lbfgs"]
-    tol = (tol if settings.tol is None else settings.tol) * problem.target.slope
+    tol, rough = (
+        problem.target.slope * (own if settings.tol is None else settings.tol) for own in _TOLERANCES.values()
+    )
     max_iter = settings.max_iter or _MOST_STEPS["lbfgs"]
-    descent = solver.minimise(objective, start, tol=tol, max_iter=max_iter, watch=settings.watch)
+    descent = solver.minimise(
+        objective, start, tol=tol, max_iter=max_iter, lbfgs_tol=rough, watch=settings.watch
+    )
     if (
         descent.stop_reason == "stalled"
         and descent.history["gradient_norm"][-1] < 1e-6 * problem.target.slope

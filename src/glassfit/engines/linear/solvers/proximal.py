@@ -37,6 +37,13 @@ def _smooth_gradient(objective: Objective, point: Point) -> Floats:
     return np.asarray(point.gradient - objective.lasso * np.sign(point.parameters))
 
 
+def quadratic_at(objective: Objective, parameters: Floats, chosen: Flags) -> PenalisedQuadratic:
+    hessian = objective.loss_hessian(parameters, chosen)
+    is_fixed = ~np.tile(objective.terms.active[chosen], len(parameters))
+    hessian[is_fixed] = hessian[:, is_fixed] = 0.0
+    return PenalisedQuadratic(hessian)
+
+
 class ProximalSolver:
     """It keeps its hessian from one call to the next, which suits a series of penalties on the same rows.
 
@@ -53,10 +60,17 @@ class ProximalSolver:
         self.lbfgs_steps = 0
 
     def minimise(
-        self, objective: Objective, start: Floats, *, tol: float, max_iter: int, watch: StepCallback = ignore
+        self,
+        objective: Objective,
+        start: Floats,
+        *,
+        tol: float,
+        max_iter: int,
+        lbfgs_tol: float = 0.0,
+        watch: StepCallback = ignore,
     ) -> Minimisation:
-        """Step until no entry of the shortest subgradient is above `tol`."""
-        known = self._end if self._end and self._end.parameters is start else None
+        """Step until the shortest subgradient is within `tol`, or after L-BFGS steps `lbfgs_tol`."""
+        known = self._end.sums if self._end and self._end.parameters is start else None
         result, length, last = Minimisation(objective.at(start, known), None), np.nan, np.inf
         is_quadratic = isinstance(objective.loss, SquaredError)
         self._memory.clear()
@@ -67,7 +81,7 @@ class ProximalSolver:
             record_step(result.history, train_loss=point.loss, objective=point.value)
             record_step(result.history, gradient_norm=float(np.linalg.norm(slopes)), step_length=length)
             record_step(result.history, n_nonzero=int(np.count_nonzero(point.parameters[:, 1:])))
-            if (worst := float(np.abs(slopes).max())) <= tol:
+            if (worst := float(np.abs(slopes).max())) <= max(tol, lbfgs_tol * bool(self._memory)):
                 break
             if step == max_iter or (step and out_of_time()):
                 result.stop_reason = "max_iter" if step == max_iter else "time_limit"
@@ -113,18 +127,14 @@ class ProximalSolver:
             chosen = nearness > np.partition(nearness, -size - 1)[-size - 1]
             chosen[np.flatnonzero(nearness == nearness[~chosen].max())[: 1 + size - chosen.sum()]] = True
         self._working_set = chosen
-        hessian = objective.loss_hessian(point.parameters, chosen)
-        is_fixed = ~np.tile(objective.terms.active[chosen], len(point.parameters))
-        hessian[is_fixed] = hessian[:, is_fixed] = 0.0
-        self._quadratic = PenalisedQuadratic(hessian)
+        self._quadratic = quadratic_at(objective, point.parameters, chosen)
 
     def _newton(self, objective: Objective, point: Point, tol: float) -> Floats:
         assert self._quadratic is not None
         chosen, n_outputs = self._working_set, len(point.parameters)
         start, gradient = point.parameters[:, chosen], _smooth_gradient(objective, point)[:, chosen]
-        penalties = (np.tile(own[chosen], n_outputs) for own in (objective.ridge, objective.lasso))
-        ridge, lasso = penalties
-        end = self._quadratic.minimise(start.ravel(), gradient.ravel(), ridge, lasso, tol)
+        ridge, lasso = (np.tile(own[chosen], n_outputs) for own in (objective.ridge, objective.lasso))
+        self._quadratic.minimise(end := start.flatten(), gradient.flatten(), ridge, lasso, tol)
         direction = np.zeros_like(point.parameters)
         direction[:, chosen] = end.reshape(start.shape) - start
         return direction
