@@ -130,3 +130,16 @@ def test_the_text_option_settles_it():
     ):
         with pytest.raises(gf.InputError, match=message):
             fitted(TABLE, **options)
+
+
+def test_monitoring_knows_rows_by_their_text_and_notices_unknown_words(study):
+    def codes(table):
+        with warnings.catch_warnings(action="ignore"):
+            result = study.monitor(table)
+        return result.status, {finding.code for finding in result.findings}
+
+    rewritten = X.with_columns(review=reviews(450, seed=2)[0]["review"])
+    assert codes(rewritten) == ("steady", set())
+    assert "training-rows" in codes(X)[1]
+    status, found = codes(NEW.with_columns(review=pl.lit("ceci est une autre langue")))
+    assert (status, "unknown-words" in found) == ("drifted", True)

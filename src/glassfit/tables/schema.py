@@ -7,7 +7,6 @@ the features of any free text.
 """
 
 import hashlib
-import zlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -173,9 +172,8 @@ class Schema:
     def text_fingerprint(self, texts: list[RowTexts]) -> dict[str, str]:
         """Digests for the columns of text, to take the place of those of their codes."""
         digests: dict[str, str] = {}
-        for at, (distinct, codes) in zip(self.text_positions, texts, strict=True):
-            sums = np.array([zlib.crc32(text.encode(errors="replace")) for text in distinct], np.float64)
-            digests |= summarize(sums[codes, None]).fingerprint([self.names[at]])
+        for at, own in zip(self.text_positions, texts, strict=True):
+            digests |= summarize(own.checksums()[:, None]).fingerprint([self.names[at]])
         return digests
 
     @cached_property

@@ -19,6 +19,7 @@ from glassfit.study.serving.guard import if_related
 from glassfit.study.serving.ranges import QUANTILES, Range, design_effect
 from glassfit.study.wording import figure, value_text
 from glassfit.tables.columns import UNSEEN, Column
+from glassfit.tables.text.words import MIN_ROWS
 
 LARGE = 0.2  # Cohen's "small": a quarter of a deviation, 50% becoming 60%, or none becoming 1%
 _MATTERS = 0.02  # of the predictions' own mean deviation
@@ -85,7 +86,12 @@ def _level_shares(column: Column, known: Range) -> Floats:
         if known.counts is None
         else np.pad(known.counts, (0, len(column.levels) - len(known.counts)))
     )
-    return np.asarray(np.append(max(known.singles, known.confined), counts) / known.n_values)
+    shares = np.append(max(known.singles, known.confined), counts) / known.n_values
+    if column.content and len(counts):  # without one of its rows, a level of the fewest would be pooled
+        shares[0], other = 0.0, int(column.other_code - UNSEEN)
+        shares *= max(0.01, 1 - shares[1:][counts == MIN_ROWS].sum() / max(1 - shares[other], 1e-9))
+        shares[other] += max(0.0, 1 - shares.sum())
+    return np.asarray(shares)
 
 
 def _shares(column: Column, known: Range, values: Floats) -> _Shares:

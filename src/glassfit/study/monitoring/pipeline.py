@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 _INPUTS_LEVEL, _SCORES_LEVEL, _OTHER_LEVEL = 0.01, 0.01, 0.002
 _LEAST_BUDGET, _MOST_CHARTS, _MOST_FINDINGS = 4_000, 9, 5
 _NEW_CLASS_SHARE = 0.01
-_DRIFT_CODES = ("input-drift", "prediction-drift", "novel-rows")
+_DRIFT_CODES = ("input-drift", "unknown-words", "prediction-drift", "novel-rows")
 _BY_CAUSE = "?"  # the remedy of a finding, until the cause is known
 
 
@@ -127,6 +127,7 @@ class _Review:
         flags = guard.inspect(rows.cells, rows.values)
         self._is_familiar = ~np.any([np.zeros(len(rows.values), bool), *flags.values()], axis=0)
         self.notices += guard.notices()
+        self.findings += guard.unknown_words()
         budget = max(_LEAST_BUDGET, len(rows.inputs) // 4)
         shifts = self._shifts = inputs.compare_inputs(rows, rows.inputs, _INPUTS_LEVEL, self._skipped, budget)
         self._parts["drift"] = inputs.drift_frame(shifts)
@@ -279,7 +280,7 @@ class _Review:
         rows, shifts = self._rows, self._shifts
         if self._since is not None and len(self._since):
             shifts = inputs.compare_inputs(rows, self._since, _INPUTS_LEVEL, self._skipped, _LEAST_BUDGET)
-        has_moved = any(own.code in ("prediction-drift", "novel-rows") for own in self.findings)
+        has_moved = any(own.code in _DRIFT_CODES[1:] for own in self.findings)
         return find_cause(rows, self._worse_rows, shifts, self._is_familiar, has_moved)
 
     def _conclusion(self) -> dict[str, Any]:

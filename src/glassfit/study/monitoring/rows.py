@@ -17,9 +17,9 @@ from glassfit.study.monitoring.known_rows import KnownRows
 from glassfit.study.monitoring.outcomes import numbers_of, outcomes_of
 from glassfit.study.monitoring.periods import times_in
 from glassfit.study.monitoring.sampling import Reservoir, SampledRows
-from glassfit.study.serving.guard import encoded
+from glassfit.study.serving.guard import encoded, identifying
 from glassfit.tables.cells import Cells
-from glassfit.tables.columns import UNSEEN
+from glassfit.tables.columns import UNSEEN, as_category
 from glassfit.tables.frames import frame_of_cells
 from glassfit.tables.metadata import RowMetadata
 from glassfit.tables.names import find_column, near_miss
@@ -68,7 +68,19 @@ class NewRows:
             if column.kind == "category":  # the last label stands for any that training never met
                 codes = np.where(values == UNSEEN, len(column.levels), np.nan_to_num(values, nan=-1))
                 cells[position] = Cells("category", codes.astype(np.intp), [*column.levels, "\0"])
+            if column.is_text:
+                cells[position] = self._with_own_texts(at, position, cells[position], values)
         return self.study.transform.inverse(self.study._scorer().output(frame_of_cells(schema.names, cells)))
+
+    def _with_own_texts(self, at: Ints, position: int, levels: Cells, values: Floats) -> Cells:
+        """A code stands for many texts. A row that keeps its code keeps its text, and others borrow one."""
+        own, now = as_category(self.cells[position]), self.values[:, position]
+        is_pooled = values == self.study.model.schema_.columns[position].other_code
+        codes = np.where(levels.values < 0, -1, levels.values + len(own.labels))
+        if is_pooled.any() and len(donors := np.flatnonzero(now == values[is_pooled][0])):
+            codes[is_pooled] = own.values[np.resize(donors, np.count_nonzero(is_pooled))]
+        codes = np.where(values == now[at], own.values[at], codes)
+        return Cells("category", codes, [*own.labels, *levels.labels])
 
     def clusters(self, at: Ints) -> Ints:
         """The sets of rows that the study would count as one observation."""
@@ -107,7 +119,7 @@ def read_sample(
             cells, has_outcome = scorer.cells(batch, context), np.zeros(batch.height, bool)
             if study.target in batch.columns:
                 has_outcome = ~np.isnan(outcomes_of(batch[study.target], design.target, context)[0])
-            is_known = known.mark(cells, encoded(study.model.schema_, cells))
+            is_known = known.mark(cells, identifying(study.model.schema_, cells))
         except InputError as error:
             raise renumbered(error, reservoir.n_rows) from None
         columns = batch.columns

@@ -25,6 +25,8 @@ from glassfit.study.serving.unknown_words import TextMonitor
 from glassfit.study.wording import count
 from glassfit.tables.cells import Cells
 from glassfit.tables.schema import Schema
+from glassfit.tables.text.features import RowTexts
+from glassfit.trace.finding import Finding
 
 FEWEST_BLANK_ROWS = 20
 _FALSE_ALARM = 0.001  # for a clean table, over all its columns
@@ -59,6 +61,14 @@ def encoded(schema: Schema, cells: list[Cells]) -> Matrix:
     return values
 
 
+def identifying(schema: Schema, cells: list[Cells]) -> Matrix:
+    """What a row's digest is made of: it is `encoded`, with a checksum for each text."""
+    values = encoded(schema, cells)
+    for at in schema.text_positions:
+        values[:, at] = RowTexts.of(schema.columns[at].labels_of(cells[at])).checksums()
+    return values
+
+
 def if_related(clusters: Ints) -> Ints | None:
     """`None` where nearly every row is a cluster of its own."""
     sizes = np.bincount(clusters)
@@ -68,10 +78,14 @@ def if_related(clusters: Ints) -> Ints | None:
 def learn_domain(schema: Schema, problem: Problem, rows: Ints) -> TrainingDomain:
     """The time column has no range: new rows are expected to come later."""
 
-    def values_of(own: Ints) -> Matrix:
-        return encoded(schema, [cells._replace(values=cells.values[own]) for cells in problem.cells])
+    def cells_of(own: Ints) -> list[Cells]:
+        return [cells._replace(values=cells.values[own]) for cells in problem.cells]
 
-    values, time, clusters = values_of(rows), problem.design.time, if_related(problem.clusters(rows))
+    values, time, clusters = (
+        encoded(schema, cells_of(rows)),
+        problem.design.time,
+        if_related(problem.clusters(rows)),
+    )
     numeric = [
         at for at, column in enumerate(schema.columns) if column.kind != "category" and column.name != time
     ]
@@ -85,8 +99,8 @@ def learn_domain(schema: Schema, problem: Problem, rows: Ints) -> TrainingDomain
     return TrainingDomain(
         ranges,
         fit_novelty_detector(values, numeric, problem.design.seed),
-        RowDigests.of(values),
-        RowDigests.of(values_of(test_rows)) if is_sealed else None,
+        RowDigests.of(identifying(schema, cells_of(rows)) if schema.text else values),
+        RowDigests.of(identifying(schema, cells_of(test_rows))) if is_sealed else None,
         {name: np.asarray(task.baseline(metadata, own)) for name, own in losses.items()},
     )
 
@@ -140,6 +154,9 @@ class Guard:
                 f"Column {listing(blank)} was never blank in training, but is blank in all {self._n_rows:,} "
                 f"rows here. Mend the table, or let it through with {keyword('allow_blank', True)}."
             )
+
+    def unknown_words(self) -> list[Finding]:
+        return [found for own in self._monitors if isinstance(own, TextMonitor) for found in own.findings()]
 
     @property
     def has_many_far_rows(self) -> bool:

@@ -1,5 +1,6 @@
 """What a model gets from a column of text, besides its labels: a few scores, or every term."""
 
+import zlib
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -35,6 +36,11 @@ class RowTexts(NamedTuple):
     def n_rows(self) -> Ints:
         """Of each distinct text."""
         return np.bincount(self.codes, minlength=len(self.distinct))
+
+    def checksums(self) -> Floats:
+        """A number for each row that tells its text from others."""
+        sums = [zlib.crc32(text.encode(errors="replace")) for text in self.distinct]
+        return np.array(sums, np.float64)[self.codes]
 
 
 @storable("TextFeatures")
