@@ -35,6 +35,11 @@ def test_the_plain_preset_gives_the_same_bits_and_trace(target):
         ("amount", {"max_leaf_nodes": 300, "min_samples_leaf": 1, "n_estimators": 2}),
         ("binary", {"max_depth": 3, "monotonic_cst": {"a": 1}, "l2_regularization": 2.0, "max_bins": 3}),
         ("kind", {"class_weight": "balanced", "categorical_features": ["count"], "max_leaf_nodes": 6}),
+        (
+            "amount",
+            {"l1_regularization": 5.0, "min_split_gain": 3.0, "min_child_weight": 40, "category_l2": 9},
+        ),
+        ("binary", {"preset": "lightgbm"}),
     ],
 )
 def test_other_settings_give_the_same_bits(target, settings):
@@ -55,6 +60,20 @@ def test_weights_give_the_same_bits_though_a_partition_weighs_nothing(scale):
 def test_losses_with_a_log_link_agree(loss):
     local, spread = both(booster("amount", loss=loss, n_estimators=2), X, np.exp(TARGETS["amount"] / 3))
     np.testing.assert_allclose(spread.predict(X), local.predict(X), rtol=1e-12)
+
+
+def test_the_lightgbm_preset_keeps_small_weights_and_its_own_poisson_steps():
+    model, weight = booster("amount", loss="poisson", preset="lightgbm"), np.linspace(0.1, 0.5, len(X))
+    local, spread = both(model, X, np.exp(TARGETS["amount"] / 3), weight)
+    np.testing.assert_allclose(spread.predict(X), local.predict(X), rtol=1e-9)
+
+
+@pytest.mark.parametrize("name", ["scoring", "warm_start", "interaction_cst", "callbacks"])
+def test_what_needs_one_machine_is_refused_by_name(name):
+    settings = {"scoring": "r2", "warm_start": True, "interaction_cst": "pairwise"}
+    model = booster("amount", **{key: value for key, value in settings.items() if key == name})
+    with pytest.raises(gf.InputError, match=f"{name} is not available on a cluster"):
+        gf.dask.fit(model, da.ones((9, 2)), np.ones(9), callbacks=[print] if name == "callbacks" else None)
 
 
 def test_a_long_table_is_sampled_bundled_and_summed_in_a_tree_alike():

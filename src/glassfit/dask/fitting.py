@@ -34,7 +34,7 @@ _FITS: dict[Family, Callable[..., tuple[Training, Any, Trace]]] = {
     BOOSTING: fit_boosting,
     KERNEL_RIDGE: fit_kernel_ridge,
 }
-_LOCAL_KEYWORDS = ("base_margin", "base_margin_val", "validation_rows", "groups")
+_LOCAL_KEYWORDS = ("base_margin", "base_margin_val", "validation_rows", "groups", "callbacks")
 
 
 def fit(

@@ -99,6 +99,14 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def _parameters(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self._defaults()}
 
+    def _settings(self) -> dict[str, Any]:
+        """The parameters as a trace records them."""
+        return {name: _plain(value) for name, value in self._parameters().items()}
+
+    def _continues(self) -> bool:
+        """Whether the next fit builds on the last, and so keeps its schema and classes."""
+        return False
+
     def _train(self, training: Training, *extra: Any) -> tuple[Any, Trace]:
         """Call the engine. Returns its fitted model and its part of the trace."""
         raise NotImplementedError
@@ -160,7 +168,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         by_row = {"base_margin": base_margin, "groups": groups, "exposure": exposure}
         warn_of_misalignment(frame, y=y, sample_weight=sample_weight, **by_row)
         weight, rows, factor = read_weights(sample_weight, frame.n_rows)
-        if fitted:
+        is_known = fitted or self._continues()
+        if is_known:
             schema, values = self.schema_, self.schema_.encode(frame, type(self).__name__, rows, n_threads)
             seen = summarize(values, n_threads)
         else:
@@ -171,10 +180,10 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
         texts = schema.texts(frame, rows)
         fingerprint = schema.fingerprint(seen) | schema.text_fingerprint(texts)
-        target, task = np.empty(0), self._task if fitted else REGRESSION
+        target, task = np.empty(0), self._task if is_known else REGRESSION
         if self._supervised:
             cells, name = open_target(y, frame.n_rows, type(self).__name__), target_name(y)
-            if is_classifier(self) and not fitted:
+            if is_classifier(self) and not is_known:
                 classes, target = class_labels(cells, name, rows)
                 task = Task(classes)
             else:
@@ -185,7 +194,9 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         if (exposure := read_exposure(exposure, frame.n_rows, rows)) is not None:
             fingerprint[EXPOSURE_KEY] = vector_digest(exposure)
 
-        seed = (self.trace_.seed or 0) if fitted else seed_of(getattr(self, "random_state", 0))
+        random_state = getattr(self, "random_state", 0)
+        keeps_seed = fitted or (is_known and not isinstance(random_state, int | np.integer))
+        seed = (self.trace_.seed or 0) if keeps_seed else seed_of(random_state)
         offset = read_offset(base_margin, frame.n_rows, task.loss.n_outputs, rows)
         metadata = RowMetadata(
             target, weight, offset, read_groups(groups, frame.n_rows, rows), None, exposure
@@ -199,7 +210,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             return training
         from glassfit.estimators.text import learning
 
-        if fitted:
+        if is_known:
             return learning.with_text_known(training, texts, self.trace_)
         return learning.with_text_learned(training, frame, texts, self._takes_terms())
 
@@ -230,7 +241,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             choices=(*training.choices, *trace.choices),
             findings=(*training.findings, *trace.findings, *self._unused_findings(self._unused_parameters())),
             seed=training.seed,
-            settings={name: _plain(value) for name, value in self._parameters().items()},
+            settings=self._settings(),
             fingerprint=training.fingerprint,
             details=trace.details | training.details,
         )

@@ -63,6 +63,11 @@ class Training:
     def weight(self) -> Floats | None:
         return self.metadata.weight
 
+    @property
+    def weight_factor(self) -> float:
+        """What small weights were multiplied by."""
+        return next((choice.value for choice in self.choices if choice.name == "weight_factor"), 1.0)
+
     def weighted(self, weight: Floats) -> "Training":
         return replace(self, metadata=replace(self.metadata, weight=weight))
 
@@ -160,7 +165,7 @@ def with_classes_checked(training: Training, class_weight: Any) -> Training:
         raise InputError(f"The target has only one class, {labels[0]!r}; a classifier needs at least two.")
     limits.check_classes(len(labels))
     totals = class_totals(training.target, training.weight, len(labels))
-    if lone := [label for label, total in zip(labels, totals, strict=True) if total <= 1]:
+    if lone := [label for label, total in zip(labels, totals, strict=True) if 0 < total <= 1]:
         subject = f"Class {listing(lone)}" if len(lone) == 1 else f"Each of the classes {listing(lone)}"
         finding = Finding(
             "lone-class",
@@ -179,7 +184,7 @@ def with_classes_checked(training: Training, class_weight: Any) -> Training:
 
 def class_factors(class_weight: Any, labels: list[Any], totals: Floats) -> Floats:
     if class_weight == "balanced":
-        balanced: Floats = totals.sum() / (len(labels) * totals)
+        balanced: Floats = totals.sum() / (len(labels) * np.where(totals, totals, np.inf))
         return balanced
     unknown = [label for label in class_weight if label not in labels]
     if unknown and not all(label in class_weight for label in labels):

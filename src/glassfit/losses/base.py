@@ -209,6 +209,11 @@ class Loss(ABC):
         values = self.value(y[rows], scores)
         return float(np.sum(values * weight[rows] if len(weight) else values))
 
+    @property
+    def _pass_parameters(self) -> Floats:
+        """What its compiled pass needs to know, as a matrix."""
+        return np.empty((0, 0))
+
     def _curvature(self, y: Floats, raw: Floats) -> Floats:
         """What a tree's split search takes for the hessian."""
         return np.maximum(self.hessian(y, raw), 0.0)

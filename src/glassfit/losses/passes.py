@@ -10,7 +10,9 @@ from glassfit.runtime.jit.compile import inline, loop, summing_loop
 from glassfit.runtime.jit.elementary import exp, log
 from glassfit.runtime.jit.vector import get, lane, load, put, splat
 
-NO_PASS, SQUARED_PASS, BINARY_PASS, MULTINOMIAL_PASS, LOG_MEAN_PASS = range(5)
+NO_PASS, SQUARED_PASS, BINARY_PASS, MULTINOMIAL_PASS, LOG_MEAN_PASS, SMOOTH_PASS = range(6)
+SMOOTH_FIELDS = ("level", "density", "low", "high", "near", "whole", "least", "window", "unit")
+_LEVEL, _DENSITY, _LOW, _HIGH, _NEAR, _WHOLE, _LEAST, _WINDOW, _UNIT = range(len(SMOOTH_FIELDS))
 _TILE = 512
 
 
@@ -79,13 +81,17 @@ def binary_pass(y: Floats, raw: Floats, weight: Floats, out: Floats, values: Flo
 
 
 @loop
-def log_mean_pass(y: Floats, raw: Floats, weight: Floats, out: Floats, values: Floats, power: float) -> float:
-    """Half the deviance of that power. Poisson and gamma are its limits, with formulas of their own."""
+def log_mean_pass(y: Floats, raw: Floats, weight: Floats, out: Floats, values: Floats, own: Floats) -> float:
+    """Half a deviance. `own` has its power, and a factor on the Poisson hessian.
+
+    Poisson and gamma are limits of the others, with formulas of their own.
+    """
+    power, damping = own[0, 0], own[0, 1]
     if power == 1:
         for i in range(len(y)):
             mean = exp(raw[i])
             put(out, 2 * i, mean - y[i])
-            put(out, 2 * i + 1, mean)
+            put(out, 2 * i + 1, mean * damping)
             values[i] = y[i] * (log(y[i] if y[i] > 0 else 1.0) - raw[i] - 1) + mean
     elif power == 2:
         for i in range(len(y)):
@@ -160,8 +166,54 @@ def multinomial_pass(y: Floats, raw: Floats, weight: Floats, out: Floats, start:
 
 
 @inline
+def _smooth_quantile(
+    y: Floats, raw: Floats, start: int, k: int, own: Floats, out: Floats, values: Floats
+) -> None:
+    """The step from 0 to 1 in the pinball's gradient becomes the integral of an Epanechnikov kernel."""
+    scores, first, last = raw[k, start:], raw[0, start:], raw[-1, start:]
+    low, high = raw[int(own[_LOW]), start:], raw[int(own[_HIGH]), start:]
+    level, near, whole, least, unit = own[_LEVEL], own[_NEAR], own[_WHOLE], own[_LEAST], own[_UNIT]
+    by_window, density = 1 / own[_WINDOW], own[_DENSITY] * unit
+    for i in range(len(y)):
+        spread = near * abs(get(high, i) - get(low, i)) + whole * abs(get(last, i) - get(first, i)) + least
+        error, by_spread = get(scores, i) - get(y, i), 1 / spread
+        t = error * by_spread * by_window
+        t = -1.0 if t < -1.0 else t
+        t = 1.0 if t > 1.0 else t
+        put(out, 2 * i, (0.5 + t * (0.75 - 0.25 * t * t) - level) * unit)
+        put(out, 2 * i + 1, density * by_spread)
+    for i in range(len(y)):
+        error = get(scores, i) - get(y, i)
+        put(values, i, get(values, i) + (error if error > 0 else 0.0) - level * error)
+
+
+@loop
+def smooth_pass(
+    y: Floats, raw: Floats, weight: Floats, out: Floats, start: int, work: Floats, parameters: Floats
+) -> float:
+    """`parameters` has the `SMOOTH_FIELDS` of each quantile, which `working.py` explains."""
+    total = 0.0
+    for at in range(0, len(y), _TILE):
+        tile = y[at : at + _TILE]
+        values = work[0, : len(tile)]
+        for i in range(len(tile)):
+            put(values, i, 0.0)
+        for k in range(len(raw)):
+            _smooth_quantile(tile, raw, start + at, k, parameters[k], out[k, start + at :], values)
+        total += _weighted_total(values, weight[at : at + _TILE])
+    return total
+
+
+@inline
 def run_pass(
-    kind: int, power: float, y: Floats, raw: Floats, weight: Floats, out: Floats, start: int, work: Floats
+    kind: int,
+    parameters: Floats,
+    y: Floats,
+    raw: Floats,
+    weight: Floats,
+    out: Floats,
+    start: int,
+    work: Floats,
 ) -> float:
     """`y` and `weight` hold only the rows from `start` that are wanted."""
     stop = start + len(y)
@@ -170,5 +222,7 @@ def run_pass(
     if kind == BINARY_PASS:
         return binary_pass(y, raw[0, start:stop], weight, out[0, start:stop], work[0, : stop - start])
     if kind == LOG_MEAN_PASS:
-        return log_mean_pass(y, raw[0, start:stop], weight, out[0, start:stop], work[0, : len(y)], power)
+        return log_mean_pass(y, raw[0, start:stop], weight, out[0, start:stop], work[0, : len(y)], parameters)
+    if kind == SMOOTH_PASS:
+        return smooth_pass(y, raw, weight, out, start, work, parameters)
     return multinomial_pass(y, raw, weight, out, start, work)

@@ -322,7 +322,11 @@ class LogMeanLoss(Loss):
 
     def _evaluate(self, y: Floats, raw: Floats, weight: Floats, out: Floats, start: int, stop: int) -> float:
         rows, work = slice(start, stop), np.empty(stop - start)
-        return log_mean_pass(y[rows], raw[0, rows], weight[rows], out[0, rows], work, float(self.power))
+        return log_mean_pass(y[rows], raw[0, rows], weight[rows], out[0, rows], work, self._pass_parameters)
+
+    @property
+    def _pass_parameters(self) -> Floats:
+        return np.array([[self.power, 1.0]])
 
     def _leaf_steps(self, gradient: Floats, hessian: Floats) -> Floats:
         steps = np.empty_like(gradient)

@@ -9,9 +9,10 @@ import glassfit as gf
 from glassfit.engines.boosting.features.binning import bin_levels, bin_numbers
 from glassfit.engines.boosting.features.encoding import BinEncoder, code_buffer
 from glassfit.engines.boosting.model import trees
-from glassfit.engines.boosting.tree import leaves
+from glassfit.engines.boosting.settings import BoostingSettings
+from glassfit.engines.boosting.tree import leaves, records
 from glassfit.engines.boosting.tree.quantisation import update_max_abs
-from glassfit.engines.boosting.tree.sketch import sketch
+from glassfit.engines.boosting.tree.sampling import sketch
 from glassfit.losses.base import UNWEIGHTED
 from glassfit.runtime.jit.compile import loop
 from tests.estimators.contract import mixed_table
@@ -53,7 +54,7 @@ def test_a_column_of_flags_is_binned_as_any_other(last, edges):
 
 def test_levels_beyond_the_bins_are_pooled_if_rare_and_else_grouped_by_outcome():
     weight, mean = np.array([0, 0, 1, 2, 50, 50, 50, 50.0]), np.array([0, 0, 9, 1, 0, 10, 1, 9])
-    codes = bin_levels(0, np.array([weight, weight * mean]), 3, 10).level_codes
+    codes = bin_levels(0, np.array([weight, weight * mean]), BoostingSettings(max_bins=3)).level_codes
     assert codes[2:].tolist() == [1, 1, 2, 3, 2, 3]
 
 
@@ -119,14 +120,16 @@ def test_max_abs_holds_the_largest_magnitudes(rng, stop):
 
 
 @loop
-def run_sketch(pairs, key, out):
-    sketch(pairs, key, 0, len(out), out)
+def run_sketch(pairs, rules, out):
+    sketch(pairs, rules[0], 0, len(out), out)
 
 
 def test_a_sketch_adds_half_of_the_gradients_and_subtracts_the_rest(rng):
     pairs, out, mixtures = rng.normal(size=(4, 100, 2)), np.empty((100, 2)), set()
+    rules = np.zeros(1, records.RULES)
     for key in range(40):
-        run_sketch(pairs, key, out)
+        rules["key"] = key
+        run_sketch(pairs, rules, out)
         signs = np.linalg.lstsq(pairs[..., 0].T, out[:, 0])[0].round()
         np.testing.assert_allclose(out.T, [signs @ pairs[..., 0], pairs[..., 1].sum(axis=0)])
         mixtures.add(tuple(signs))

@@ -1,8 +1,10 @@
 import numpy as np
+import polars as pl
 import pytest
 from scipy.stats import norm
 
 import glassfit as gf
+from glassfit.losses.working import SmoothedQuantiles
 
 LEVELS = [0.1, 0.5, 0.9]
 
@@ -73,3 +75,26 @@ def test_onnx_sorts_the_quantiles():
     assert (np.diff(model.predict_raw(X)) < 0).any()
     session = runtime.InferenceSession(gf.to_onnx(model).SerializeToString())
     assert session.run(None, {session.get_inputs()[0].name: X})[0] == pytest.approx(model.predict(X))
+
+
+def test_the_smoothed_gradient_is_the_pinballs_averaged_over_a_window_that_follows_the_rows_spread():
+    loss, random = SmoothedQuantiles(gf.losses.Quantiles(tuple(LEVELS)), 0.5, 1e-9), np.random.default_rng(0)
+    spread = random.uniform(1, 9, (50, 1))
+    raw, y = spread * norm.ppf(LEVELS), spread[:, 0] * random.normal(size=50)
+    offsets = np.linspace(-1, 1, 4001)  # an Epanechnikov kernel of this width has variance 1/5
+    slopes = (raw[..., None] + 0.5 * 5**0.5 * spread[..., None] * offsets > y[:, None, None]) * 1.0
+    expected = np.average(slopes, axis=2, weights=1 - offsets**2) - LEVELS
+    newton = loss.gradient(y, raw) / loss.hessian(y, raw)
+    assert newton * norm.pdf(norm.ppf(LEVELS)) / spread == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_replay_gives_the_smoothed_derivatives_from_which_the_leaves_came(fitted):
+    model, X, y = fitted
+    settings = model.trace_.details["settings"]
+    assert settings["smoothing"] > 0
+    rows = gf.replay(model, X, y, [5]).filter("sampled")
+    leaves = rows.group_by("training_leaf" if "training_leaf" in rows else "leaf", "quantile").agg(
+        newton=pl.sum("pseudo_residual") / (pl.sum("hessian") + settings["l2_regularization"]),
+        taken=pl.median("tree_output"),
+    )
+    assert leaves["newton"].to_numpy() == pytest.approx(leaves["taken"].to_numpy())

@@ -62,7 +62,8 @@ class ClusterBooster:
         return [grower.tree() for grower in growers]
 
     def _fit_leaves(self, tree: Tree, totals: Ints, scales: Floats) -> FittedTree:
-        values, hessians, covers = leaves.solve(totals, scales, self._rules, self._setup.loss)
+        features, loss = self._setup.features, self._setup.loss
+        values, hessians, covers = leaves.solve(tree, features, totals, scales, self._rules, loss)
         if self._directions.any():
             leaves.constrain(tree, self._directions, values, hessians)
         return FittedTree(tree, np.ascontiguousarray(values.T * self._setup.settings.learning_rate), covers)

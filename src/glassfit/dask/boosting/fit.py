@@ -19,7 +19,7 @@ from glassfit.engines.boosting.features.binned import Outcomes
 from glassfit.engines.boosting.fit import make_trace
 from glassfit.engines.boosting.model.assembly import FittedTree, assemble
 from glassfit.engines.boosting.model.forest import Forest
-from glassfit.engines.boosting.problem import BoostingProblem
+from glassfit.engines.boosting.problem import BoostingProblem, working_loss
 from glassfit.engines.boosting.tree.rules import BoosterSetup, make_rules, split_limit
 from glassfit.estimators.boosting.base import Boosting
 from glassfit.estimators.objective import check_domain
@@ -50,13 +50,14 @@ def fit_boosting(
     unit = loss._exposure_unit(measures.mean_exposure or 1.0)
     rows = measures.sample().in_units_of(unit)
     sample = BoostingProblem(rows, columns, loss, outcomes.n_classes, seed, training.n_threads)
+    sample = replace(sample, penalty_factor=estimator._penalty_factor(training))
     plan = plan_fit(estimator, sample, n_rows, bool(validation_pieces))
     settings, features = plan.settings, learn_bins(sample, measures, plan.settings)
     base, weight = starting_constant(loss, training, measures), float(measures.total_weight)
     setup = BoosterSetup(
         features.records(),
         base,
-        loss,
+        working_loss(loss, settings),
         settings,
         seed,
         measures.mean_exposure and measures.mean_exposure / unit,
@@ -76,7 +77,8 @@ def fit_boosting(
         firsts = dict(reversed(measures.class_firsts))
         scored = Holdout(seed, plan.validation_fraction, np.array([*firsts.values()]))
         plan = replace(plan, choices=(*plan.choices, _BY_CHANCE))
-    fitted, trace = _run(start, scored, plan, loss)
+    fitted, trace = _run(start, scored, plan, setup.loss)
+    trace.details["loss"] = loss
     if isinstance(scored, Holdout) and not trace.details["refitted"] and n_rows <= _MAX_RECORDED_ROWS:
         trace.details["held_out"] = np.packbits(np.concatenate([*scored.by_partition(table)]))
     unused = estimator._unused_in_fit(training, bool(validation_pieces), plan.stopping is not None)
@@ -100,7 +102,7 @@ def _run(
         for stage, step in enumerate(again.steps):
             history.steps[stage] = step._replace(validation_loss=history.steps[stage].validation_loss)
     trace = make_trace(history, replace(plan, stopping=stopping), loss)
-    details = trace.details | {"refitted": refits, "loss": loss, "cluster": booster.pool.traffic}
+    details = trace.details | {"refitted": refits, "cluster": booster.pool.traffic}
     kept = [tree for stage in booster.stages[: history.best_stage] for tree in stage]
     return kept, replace(trace, details=details)
 

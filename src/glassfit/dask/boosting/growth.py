@@ -15,6 +15,7 @@ import numpy as np
 from glassfit.dask.boosting.shard import PartitionNode, StartTree
 from glassfit.engines.boosting.model.trees import CATEGORY, CUT, FEATURE, KIND, LEAF, Tree
 from glassfit.engines.boosting.tree import records, splitting
+from glassfit.engines.boosting.tree.categories import SCRATCH_BINS
 from glassfit.engines.boosting.tree.gain import count_of, prepare
 from glassfit.engines.boosting.tree.growth import write_split
 from glassfit.engines.boosting.tree.records import Record
@@ -97,7 +98,7 @@ class ClusterGrower:
     def __init__(self, output: int, rules: Record, features: Record, max_splits: int) -> None:
         self._output, self._rules, self._features, self._max_splits = output, rules, features, max_splits
         self._unlimited = rules[0]["max_leaves"] < 0
-        n, self._in_tree = splitting.SCRATCH_BINS, np.empty(rules[0]["n_in_tree"], np.int64)
+        n, self._in_tree = SCRATCH_BINS, np.empty(rules[0]["n_in_tree"], np.int64)
         scratch = aligned((2, n), np.int64), aligned((2, n + 32), np.int32), aligned((n,), np.float64)
         allowed, best = np.empty(len(features), np.uint8), aligned((1,), records.CANDIDATE)
         self._search = _SplitSearch(features, rules, self._in_tree, allowed, scratch, best)

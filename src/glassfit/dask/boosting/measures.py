@@ -7,7 +7,7 @@ import numpy as np
 
 from glassfit.dask.reader import Part
 from glassfit.engines.boosting.features import binning
-from glassfit.engines.boosting.features.binned import Features, Outcomes, binning_rows
+from glassfit.engines.boosting.features.binned import Features, Outcomes, bin_sample, binning_rows
 from glassfit.engines.boosting.problem import BoostingProblem
 from glassfit.engines.boosting.scores import Dataset
 from glassfit.engines.boosting.settings import BoostingSettings
@@ -68,9 +68,9 @@ def learn_bins(sample: BoostingProblem, measures: Measures, settings: BoostingSe
 
     def bin_column(at: int) -> binning.Binning:
         if at in totals:
-            return binning.bin_levels(at, totals[at], settings.max_bins, settings.min_category_rows)
+            return binning.bin_levels(at, totals[at], settings)
         cells = np.array(sample.rows.values[:, at], np.float64)
-        return binning.bin_numbers(at, cells, sample.rows.weight, settings.max_bins)
+        return bin_sample(at, cells, sample.rows.weight, settings)
 
     return Features(sample.columns, map_tasks(bin_column, range(len(n_levels)), sample.n_threads))
 

@@ -15,6 +15,7 @@ from glassfit.runtime.errors import InputError, listing
 from glassfit.trace.record import Choice
 
 _LACKING = ("derived_features", "vector_leaves")
+_LOCAL = {"scoring": "loss", "warm_start": False, "interaction_cst": None}
 _MIN_ROWS_TO_VALIDATE, _LARGE_TABLE, _ENOUGH_TO_VALIDATE = 100, 100_000, 500_000
 
 
@@ -28,13 +29,16 @@ def refuse_lacking(estimator: Boosting) -> None:
     for name in _LACKING:
         if estimator._given().get(name):
             raise InputError(f"{name}=True is not available on a cluster. Leave it out.")
+    for name, default in _LOCAL.items():
+        if not (type(parameters[name]) is type(default) and parameters[name] == default):
+            raise InputError(f"{name} is not available on a cluster. Leave it out.")
 
 
 def plan_fit(estimator: Boosting, sample: BoostingProblem, n_rows: int, has_validation: bool) -> Plan:
     """The automatic preset grows the trees that one machine would, on a shorter schedule."""
     given = estimator._given()
-    if estimator.preset == "plain":
-        return make_plan(sample, "plain", given, has_validation)
+    if estimator.preset != "auto":
+        return make_plan(sample, estimator.preset, given, has_validation)
     defaults = tree_defaults(sample, n_rows, given) | _schedule_defaults(given, n_rows, has_validation)
     choices = [
         Choice(name, *default) for name, default in defaults.items() if name not in (*given, *_LACKING)

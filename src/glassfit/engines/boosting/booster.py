@@ -43,13 +43,14 @@ class Step(NamedTuple):
     leaves: float
     depth: float
     seconds: float
+    validation_score: float = math.nan
 
 
 class Booster:
     """`steps` begins with the state before any stage; `stages` holds the trees."""
 
     def __init__(self, train: Scores, validation: Scores | None, setup: BoosterSetup, n_threads: int) -> None:
-        started, (features, base, _, settings, seed, _) = time.perf_counter(), setup
+        started, (features, base, _, settings, seed, *_) = time.perf_counter(), setup
         self.train, self.validation, self.settings, self._seed = train, validation, settings, seed
         self.stages: list[list[FittedTree]] = []
         self._directions = np.array(features["direction"])
@@ -81,7 +82,15 @@ class Booster:
         place_side_by_side(layout)
         valid = self.validation.arrays() if self.validation else ScoreArrays.none()
         split_pairs = np.empty((1, n_rows, 2)) if self._width > 1 else train.pairs
-        table = BinnedTable(train.arrays(), valid, layout.groups, layout.lists, features, split_pairs)
+        table = BinnedTable(
+            train.arrays(),
+            valid,
+            layout.groups,
+            layout.lists,
+            features,
+            split_pairs,
+            train.loss._pass_parameters,
+        )
         n_threads = self._threads_per_tree if n_rows * len(features) > _MIN_CELLS_FOR_THREADS else 1
         # Helper threads must not spin between trees if Python needs their cores for passes over the rows.
         spins = _IDLE_SPINS if self._loss_pass != NO_PASS or train.raw.size <= BLOCK_CELLS else 0
@@ -91,9 +100,13 @@ class Booster:
             space = make_workspace(table, rules.copy(), samples, max_splits, n_requests, n_threads)
             space.state["finishes"], space.state["loss_pass"] = self._finishes, self._loss_pass
             space.state["idle_spins"] = spins
-            return Grower(table, space, layout.members)
+            return Grower(table, space, layout.members, setup.feature_groups)
 
         return [make_grower() for _ in range(n_growers)]
+
+    def count_from(self, stage: int) -> None:
+        """Take the present scores to be those after `stage`, so that the next gets its own random draws."""
+        self.stages, self.steps = [[] for _ in range(stage)], self.steps * (stage + 1)
 
     def advance(self, n_stages: int) -> None:
         last = len(self.stages) + n_stages
@@ -148,7 +161,9 @@ class Booster:
         scales = leaves.scales_for(train.max_abs[outputs], rules)
         leaf_of = train.route(tree, n_threads) if grower.leaf_of is None else grower.leaf_of
         totals = train.sum_leaves(leaf_of, len(tree.splits) + 1, outputs, sampled, scales, n_threads)
-        values, hessians, covers = leaves.solve(totals, scales, rules, train.loss)
+        values, hessians, covers = leaves.solve(
+            tree, grower.table.features, totals, scales, rules, train.loss
+        )
         if isinstance(train.loss, KinkedLoss):
             for at, raw in enumerate(train.raw[outputs]):
                 loss = train.loss

@@ -1,9 +1,9 @@
 """Early stopping: whether a fit uses it, which rows it holds out, and the loop that applies it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from glassfit.runtime.arrays import Flags
 from glassfit.runtime.hashing import stream, uniforms
 from glassfit.runtime.threads import map_tasks
 
-STOPPING_PARAMETERS = ("n_iter_no_change", "tol", "validation_fraction", "refit")
+STOPPING_PARAMETERS = ("n_iter_no_change", "tol", "validation_fraction", "refit", "scoring")
 _SECONDS_PER_CHECK = 0.03  # of boosting between checks of the validation loss and the time limit
 
 
@@ -28,7 +28,7 @@ def decide_stopping(
         return bool(given["early_stopping"]), "it was set"
     if any(given.get(name) for name in STOPPING_PARAMETERS):
         return True, "one of its parameters was set"
-    if preset == "plain":
+    if preset != "auto":
         return False, "the plain preset's value"
     if has_validation:
         return True, "X_val was given"
@@ -62,18 +62,22 @@ def draw_folds(problem: BoostingProblem, fraction: float, n_folds: int) -> list[
 
 
 def start_runs(
-    problem: BoostingProblem, recipe: Recipe, settings: BoostingSettings, folds: Sequence[Flags | None]
+    problems: Sequence[BoostingProblem],
+    recipe: Recipe,
+    settings: BoostingSettings,
+    folds: Sequence[Flags | None],
 ) -> list[BoostingRun]:
-    """A run for each fold, on the other rows. For `None`, that is all rows."""
+    """A run for each fold, on the other rows of its problem. For `None`, that is all rows."""
 
     def start(k: int) -> BoostingRun:
-        fold, n_threads = folds[k], max(1, (problem.n_threads + k) // len(folds))
+        problem, fold = problems[k], folds[k]
+        n_threads = max(1, (problem.n_threads + k) // len(folds))
         if fold is None:
             return BoostingRun(replace(problem, n_threads=n_threads), recipe, settings)
         kept, held = problem.on_rows(np.flatnonzero(~fold)), problem.rows.take(np.flatnonzero(fold))
         return BoostingRun(replace(kept, seed=problem.seed + k, n_threads=n_threads), recipe, settings, held)
 
-    return map_tasks(start, range(len(folds)), problem.n_threads)
+    return map_tasks(start, range(len(folds)), problems[0].n_threads)
 
 
 class Staged(Protocol):
@@ -94,35 +98,98 @@ class TrainingHistory:
     stop_reason: str = "n_estimators"
 
 
+class Monitor(NamedTuple):
+    """What the caller adds to each stage.
+
+    Attributes:
+        score: The validation score of the boosters as they stand. Higher is better.
+        callbacks: Each gets the stage's row of the trace, and returns true to stop.
+    """
+
+    score: Callable[[], float] | None = None
+    callbacks: Sequence[Callable[[dict[str, Any]], Any]] = ()
+
+    def asks_to_stop(self, history: TrainingHistory) -> bool:
+        stage = len(history.steps) - 1
+        row = {name: None if math.isnan(cell) else cell for name, cell in history.steps[-1]._asdict().items()}
+        if not self.score:
+            del row["validation_score"]
+        row = {"step": stage, **row, "kept": history.best_stage == stage}
+        answers = [callback(dict(row)) for callback in self.callbacks]  # each hears of the last stage too
+        return any(answers)
+
+
+_UNMONITORED = Monitor()
+
+
 def run_stages(
-    boosters: Sequence[Staged], n_stages: int, stopping: Stopping | None, activity: str, n_threads: int = 1
+    boosters: Sequence[Staged],
+    n_stages: int,
+    stopping: Stopping | None,
+    activity: str,
+    n_threads: int = 1,
+    monitor: Monitor = _UNMONITORED,
+    earlier: Sequence[Step] = (),
 ) -> TrainingHistory:
-    """Advance the boosters together until `n_stages`, or until `stopping` or the time limit ends them.
+    """Advance the boosters together until `n_stages`, or until `stopping`, a callback or time ends them.
 
     The steps are the last booster's, except that the validation loss is the mean over all that have one.
+    A warm start goes on from the last of its `earlier` steps, and keeps at least that stage.
     """
-    history, last_gain, to_beat = TrainingHistory([]), 0, np.inf
-    validated = [booster for booster in boosters if not math.isnan(booster.steps[0].validation_loss)]
+    first = max(len(earlier) - 1, 0)
+    history, last_gain, to_beat, best = TrainingHistory([], first), first, np.inf, np.inf
+    _advance_all(boosters, first, n_threads)
+    earlier = _still_true(earlier, _step_of(boosters, first, monitor))
     for stage in range(n_stages + 1):
         progress.report(activity, stage, n_stages)
         if stage > len(boosters[0].stages):
             earliest_end = min(n_stages, last_gain + stopping.patience) if stopping else n_stages
-            _advance_all(boosters, earliest_end + 1 - stage, n_threads)
-        losses = [booster.steps[stage].validation_loss for booster in validated]
-        loss = sum(losses) / len(losses) if losses else math.nan
-        history.steps.append(boosters[-1].steps[stage]._replace(validation_loss=loss))
-        if stopping is None or loss < history.steps[history.best_stage].validation_loss:
-            history.best_stage = stage
+            ahead = 0 if monitor.score else _stages_between_checks(boosters) - 1
+            _advance_all(boosters, max(stage, min(earliest_end, stage + ahead)), n_threads)
+        step = earlier[stage] if stage <= first else _step_of(boosters, stage, monitor)
+        history.steps.append(step)
+        loss = -step.validation_score if monitor.score else step.validation_loss
+        if stage >= first and (stopping is None or loss < best):
+            history.best_stage, best = stage, loss
         if stopping and loss < to_beat:
             last_gain, to_beat = stage, loss - stopping.tol
-        if stopping and stage - last_gain >= stopping.patience:
+        if stage > first and monitor.callbacks and monitor.asks_to_stop(history):
+            return replace(history, stop_reason="callback")
+        if stage > first and stopping and stage - last_gain >= stopping.patience:
             return replace(history, stop_reason="early_stopping")
-        if 0 < stage < n_stages and progress.out_of_time():
+        if first < stage < n_stages and progress.out_of_time():
             return replace(history, stop_reason="time_limit")
     return history
 
 
-def _advance_all(boosters: Sequence[Staged], max_stages: int, n_threads: int) -> None:
+def _step_of(boosters: Sequence[Staged], stage: int, monitor: Monitor) -> Step:
+    losses = [each.steps[stage].validation_loss for each in boosters if _is_validated(each)]
+    loss = sum(losses) / len(losses) if losses else math.nan
+    score = monitor.score() if monitor.score else math.nan
+    return boosters[-1].steps[stage]._replace(validation_loss=loss, validation_score=score)
+
+
+def _is_validated(booster: Staged) -> bool:
+    return not math.isnan(booster.steps[0].validation_loss)
+
+
+def _still_true(earlier: Sequence[Step], now: Step) -> list[Step]:
+    """The earlier steps, less any figure that other rows or another score have made incomparable."""
+    steps = list(earlier) or [now]
+    for name in ("train_loss", "validation_loss", "validation_score"):
+        if not math.isclose(getattr(steps[-1], name), getattr(now, name), rel_tol=1e-9):
+            figures = [math.nan] * (len(steps) - 1) + [getattr(now, name)]
+            steps = [
+                Step(**step._asdict() | {name: figure}) for step, figure in zip(steps, figures, strict=True)
+            ]
+    return steps
+
+
+def _stages_between_checks(boosters: Sequence[Staged]) -> int:
     seconds = max(booster.steps[-1].seconds for booster in boosters)
-    n_stages = max(1, min(max_stages, int(_SECONDS_PER_CHECK / (seconds or _SECONDS_PER_CHECK))))
-    map_tasks(lambda booster: booster.advance(n_stages), boosters, n_threads)
+    return max(1, int(_SECONDS_PER_CHECK / (seconds or _SECONDS_PER_CHECK)))
+
+
+def _advance_all(boosters: Sequence[Staged], stage: int, n_threads: int) -> None:
+    behind = [booster for booster in boosters if len(booster.stages) < stage]
+    map_tasks(lambda booster: booster.advance(stage - len(booster.stages)), behind, n_threads)

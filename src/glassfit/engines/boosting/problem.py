@@ -1,5 +1,6 @@
 """A problem is what is to be fitted; a recipe says which features to derive for it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from glassfit.engines.boosting.features.derived import (
     Projection,
     compute_derived,
 )
+from glassfit.engines.boosting.features.interactions import UNCONSTRAINED, group_bits
 from glassfit.engines.boosting.features.projection import learn_projections
 from glassfit.engines.boosting.features.target_statistics import Statistics
 from glassfit.engines.boosting.model.assembly import assemble
@@ -23,12 +25,21 @@ from glassfit.engines.boosting.scores import Dataset, Scores
 from glassfit.engines.boosting.settings import BoostingSettings
 from glassfit.engines.boosting.tree.rules import BoosterSetup
 from glassfit.losses.base import Loss
+from glassfit.losses.regression import LogMeanLoss, Quantiles
+from glassfit.losses.working import NewtonLogMean, SmoothedQuantiles
 from glassfit.runtime.arrays import Floats, Ints
 
 
 @dataclass(frozen=True)
 class BoostingProblem:
-    """`n_classes` is 0 for a numeric target."""
+    """`n_classes` is 0 for a numeric target.
+
+    Attributes:
+        interactions: The groups of columns that may share a path; none for no limit.
+        penalty_factor: What the weights were multiplied by, if the user's penalties are for those given.
+        earlier_base: The starting constant of the forest whose scores are the rows' margin, if there is one.
+        earlier_stages: How many stages it has.
+    """
 
     rows: Dataset
     columns: Columns
@@ -36,9 +47,18 @@ class BoostingProblem:
     n_classes: int
     seed: int
     n_threads: int
+    interactions: tuple[tuple[int, ...], ...] = ()
+    penalty_factor: float = 1.0
+    earlier_base: Floats | None = None
+    earlier_stages: int = 0
 
     def on_rows(self, rows: Ints) -> "BoostingProblem":
         return replace(self, rows=self.rows.take(rows))
+
+    def best_constant(self) -> Floats:
+        if self.earlier_base is not None:  # further rows need not have every class
+            return self.earlier_base
+        return self.loss.best_constant(self.rows.target, self.rows.loss_weight)
 
 
 class Recipe(NamedTuple):
@@ -51,17 +71,6 @@ class Recipe(NamedTuple):
     projected: tuple[int, ...] = ()
     outcomes: tuple[int, ...] = ()
     hidden: tuple[int, ...] = ()
-
-    @classmethod
-    def of(cls, derived: tuple[Derived, ...] | list[Derived]) -> "Recipe":
-        """The recipe that gives these features again, in the same order."""
-        projections = [each for each in derived if isinstance(each, Projection)]
-        return cls(
-            tuple(each for each in derived if isinstance(each, Combination | CalendarPart)),
-            tuple((each.columns, each.outcome) for each in derived if isinstance(each, CategoryLookup)),
-            projections[0].columns if projections else (),
-            tuple(each.outcome for each in projections),
-        )
 
     def derive(self, problem: BoostingProblem) -> tuple[list[Derived], Floats]:
         """The features, and their values for the problem's own rows."""
@@ -78,6 +87,30 @@ class Recipe(NamedTuple):
         return [*self.formulas, *(feature for feature, _ in learned)], values.T
 
 
+def training_values(derived: Sequence[Derived], problem: BoostingProblem) -> Floats:
+    """(row, feature): features that were learned from the problem's rows, as training saw them."""
+    rows, n_levels = problem.rows, problem.columns.n_levels
+    values = compute_derived(derived, rows.values)
+    statistics = Statistics(rows, n_levels, problem.n_classes, problem.seed)
+    projections: dict[tuple[int, ...], dict[int, int]] = {}
+    for at, feature in enumerate(derived):
+        if isinstance(feature, CategoryLookup):
+            values[:, at] = statistics.learn(feature.columns, feature.outcome)[1]
+        elif isinstance(feature, Projection):
+            projections.setdefault(feature.columns, {})[at] = feature.outcome
+    for columns, outcomes in projections.items():
+        learned = learn_projections(rows, columns, n_levels, problem.n_classes, list(outcomes.values()))
+        values[:, list(outcomes)] = np.transpose([own for _, own in learned])
+    return values
+
+
+def working_loss(loss: Loss, settings: BoostingSettings) -> Loss:
+    """The loss whose derivatives the trees follow."""
+    if isinstance(loss, Quantiles) and settings.smoothing:
+        return SmoothedQuantiles(loss, settings.smoothing, settings.target_spread)
+    return NewtonLogMean(loss) if isinstance(loss, LogMeanLoss) and settings.lightgbm_rules else loss
+
+
 class BoostingRun:
     """One booster on a problem's rows, with the features and the start that it was given."""
 
@@ -88,7 +121,7 @@ class BoostingRun:
         settings: BoostingSettings,
         validation: Dataset | None = None,
     ) -> None:
-        rows, loss, n_threads = problem.rows, problem.loss, problem.n_threads
+        rows, loss, n_threads = problem.rows, working_loss(problem.loss, settings), problem.n_threads
         how = problem.n_classes, settings, problem.seed, n_threads
         binnings = bin_columns(rows, problem.columns.n_levels, *how)
         derived, derived_values = recipe.derive(problem)
@@ -98,9 +131,7 @@ class BoostingRun:
         binnings = [each for each in binnings if each.source not in recipe.hidden]
         self.problem, self.features = problem, Features(problem.columns, binnings, derived)
         # A margin takes the place of the starting constant.
-        base = np.zeros(loss.n_outputs)
-        if rows.margin is None:
-            base = loss.best_constant(rows.target, rows.loss_weight)
+        base = problem.best_constant() if rows.margin is None else np.zeros(loss.n_outputs)
 
         codes = self.features.hold(rows.values, n_threads, derived_values if derived else None)
         train, held_out = Scores(codes, rows, base, loss, n_threads), None
@@ -108,10 +139,19 @@ class BoostingRun:
             held_out = Scores(
                 self.features.hold(validation.values, n_threads), validation, base, loss, n_threads
             )
+        base = base if problem.earlier_base is None else problem.earlier_base
         self.setup = BoosterSetup(
-            self.features.records(), base, loss, settings, problem.seed, rows.mean_exposure
+            self.features.records(), base, loss, settings, problem.seed, rows.mean_exposure, self._groups()
         )
         self.booster = Booster(train, held_out, self.setup, n_threads)
+
+    def _groups(self) -> Ints:
+        if not self.problem.interactions:
+            return UNCONSTRAINED
+        n_columns = self.problem.rows.values.shape[1]
+        columns = [*((at,) for at in range(n_columns)), *(each.columns for each in self.features.derived)]
+        reads = [columns[each.source] for each in self.features.binnings]
+        return group_bits(self.problem.interactions, n_columns, reads)
 
     def forest(self, n_stages: int) -> Forest:
         fitted = [tree for stage in self.booster.stages[:n_stages] for tree in stage]

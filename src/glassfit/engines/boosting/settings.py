@@ -20,6 +20,15 @@ class BoostingSettings:
     random_thresholds: int = 0
     split_noise: float = 0.0
     vector_leaves: bool = False
+    l1_regularization: float = 0.0
+    min_split_gain: float = 0.0
+    min_child_weight: float = 0.0
+    category_l2: float = 0.0
+    min_samples_category: int = 0
+    lightgbm_rules: bool = False  # for categories, for counting rows, and for a log-link loss's steps
+    penalty_factor: float = 1.0  # what the penalties have been multiplied by, to match rescaled weights
+    smoothing: float = 0.0  # of several quantiles' losses; with `target_spread`, see `SmoothedQuantiles`
+    target_spread: float = 0.0
 
     @property
     def min_category_rows(self) -> int:

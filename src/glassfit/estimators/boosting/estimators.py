@@ -1,13 +1,13 @@
 """Gradient-boosted trees for regression and classification."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 from numpy.typing import NDArray
 
 from glassfit.estimators import parameters as rule
 from glassfit.estimators.base import Classifier, Regressor, log_probabilities, totals
-from glassfit.estimators.boosting.base import OWN_LOSS, RULES, Boosting, ValidationArguments
+from glassfit.estimators.boosting.base import OWN_LOSS, RULES, Boosting, FitArguments
 from glassfit.estimators.objective import LOSS_RULES, default_score, make_loss, unused_loss_parameters
 from glassfit.estimators.training import Training
 from glassfit.losses.base import Loss
@@ -33,11 +33,12 @@ class BoostingRegressor(Boosting, Regressor):
             one model that predicts a column for each, and needs no `loss`.
         huber_delta: The residual beyond which the "huber" loss is linear, in the target's units.
         power: The power of the "tweedie" loss, from 1 (Poisson) to 2 (gamma).
-        preset: "auto" chooses settings from the data; "plain" is the textbook algorithm.
-        n_estimators: The most stages. Setting it turns automatic early stopping off.
+        preset: "auto" chooses settings from the data; "plain" is the textbook algorithm; "lightgbm" adds
+            LightGBM's own rules for categories, counts of rows and log-link losses to that.
+        n_estimators: The most stages. Setting it turns automatic early stopping off, unless `X_val` is given.
         learning_rate: The share of each tree that is added.
         max_leaf_nodes: The most leaves of a tree; `None` is no limit.
-        max_depth: The greatest depth of a tree; `None` is no limit.
+        max_depth: The greatest depth of a tree; `None` or -1 is no limit.
         min_samples_leaf: The fewest rows in a leaf, counted by weight.
         l2_regularization: Added to each leaf's sum of hessians.
         max_bins: The most bins for a column, up to 255; missing values have one more.
@@ -49,13 +50,25 @@ class BoostingRegressor(Boosting, Regressor):
         categorical_features: Columns to treat as categories, whatever they look like: names, positions or a
             mask.
         text_features: The columns whose words are learned, given in the same way; "auto" finds them.
-        early_stopping: Whether to stop when validation loss stops falling, and keep the best stage.
+        early_stopping: Whether to stop when validation stops improving, and keep the best stage.
         validation_fraction: The share of rows held out for early stopping, unless `X_val` is given.
         n_iter_no_change: How many stages without improvement end the fit.
-        tol: The least fall in validation loss that counts as an improvement.
+        tol: The least fall in validation loss, or rise in the score, that counts as an improvement.
         refit: Whether to fit again on all rows once held-out rows have chosen the number of stages.
         n_jobs: Threads: -1 is every core, and `None` is one. The model is the same for any number.
         random_state: The seed, or a NumPy generator; `None` draws a seed, which the trace records.
+        scoring: What early stopping watches: "loss", the name of a scikit-learn scorer such as "roc_auc", or
+            a function of (estimator, X, y) that is higher for a better model.
+        warm_start: Whether `fit` keeps the stages that the model has, and adds more up to `n_estimators`.
+        l1_regularization: Each leaf's sum of gradients moves toward zero by this much.
+        min_split_gain: The least gain of a split, on the scale of `nodes` and of LightGBM.
+        min_child_weight: The least sum of hessians in a leaf.
+        interaction_cst: Which columns may share a path from the root: lists of names or positions,
+            "pairwise" or "no_interactions". The columns that no list has form one more.
+        category_l2: A further L2 penalty on both sides of a split of a category with four levels or more.
+        min_samples_category: The fewest rows on each side of such a split.
+        rescale_weights: Whether weights that average below 1 are rescaled to average 1. If not, penalties
+            meet them as they are, and only the limits on rows still count an average row as one.
 
     Attributes:
         n_estimators_: The number of stages that the model holds.
@@ -104,6 +117,15 @@ class BoostingRegressor(Boosting, Regressor):
         refit: bool | str = "auto",
         n_jobs: int | None = -1,
         random_state: Any = 0,
+        scoring: str | Callable[..., float] = "loss",
+        warm_start: bool = False,
+        l1_regularization: float = 0.0,
+        min_split_gain: float = 0.0,
+        min_child_weight: float = 0.0,
+        interaction_cst: Any = None,
+        category_l2: float | str = "auto",
+        min_samples_category: int | str = "auto",
+        rescale_weights: bool | str = "auto",
     ) -> None:
         self._keep_parameters(locals())
 
@@ -121,6 +143,7 @@ class BoostingRegressor(Boosting, Regressor):
         validation_rows: Any = None,
         exposure: Any = None,
         exposure_val: Any = None,
+        callbacks: Any = None,
     ) -> Self:
         """Fit the trees.
 
@@ -138,14 +161,15 @@ class BoostingRegressor(Boosting, Regressor):
             exposure: How much of each row was observed, such as years insured. `y` is then a total over it,
                 and the model learns the rate for one unit.
             exposure_val: The exposures of `X_val`; needed with `X_val` and `exposure`.
+            callbacks: Functions that get each stage's row of the trace as a dict, and return true to stop.
 
         Returns:
             The estimator itself, fitted.
         """
-        arguments = ValidationArguments(
-            X_val, y_val, sample_weight_val, base_margin_val, validation_rows, exposure_val
+        arguments = FitArguments(
+            X, callbacks, X_val, y_val, sample_weight_val, base_margin_val, validation_rows, exposure_val
         )
-        arguments.warn_of_misalignment(X)
+        arguments.warn_of_misalignment()
         return self._fit(X, y, sample_weight, arguments, base_margin=base_margin, exposure=exposure)
 
     def _make_loss(self, training: Training) -> tuple[Loss, tuple[Choice, ...]]:
@@ -154,33 +178,39 @@ class BoostingRegressor(Boosting, Regressor):
     def _unused_parameters(self) -> dict[str, str]:
         return unused_loss_parameters(self._parameters())
 
-    def predict(self, X: Any, *, base_margin: Any = None, exposure: Any = None) -> Floats:
+    def predict(
+        self, X: Any, *, base_margin: Any = None, exposure: Any = None, n_stages: int | None = None
+    ) -> Floats:
         """Predict what the loss aims at, such as the mean or a quantile.
 
         Args:
             X: New rows. Columns are matched by name, or without names by position.
             base_margin: A raw score for each row to start from. Give it if `fit` was given one.
             exposure: Each row's exposure, for its total. Without it, the prediction is for one unit.
+            n_stages: How many of the model's first stages to use; all by default.
 
         Returns:
             One prediction a row, in the target's units. For a list of quantiles, an array of (row, quantile)
             whose columns never cross.
         """
-        raw = self.predict_raw(X, base_margin=base_margin)
+        raw = self.predict_raw(X, base_margin=base_margin, n_stages=n_stages)
         return totals(INVERSE_LINKS[self.model_.link](raw), X, exposure)
 
-    def staged_predict(self, X: Any, *, base_margin: Any = None, exposure: Any = None) -> Iterator[Floats]:
+    def staged_predict(
+        self, X: Any, *, base_margin: Any = None, exposure: Any = None, n_stages: int | None = None
+    ) -> Iterator[Floats]:
         """The predictions after each stage.
 
         Args:
             X: New rows. Columns are matched by name, or without names by position.
             base_margin: A raw score for each row to start from. Give it if `fit` was given one.
             exposure: Each row's exposure, for its total. Without it, the prediction is for one unit.
+            n_stages: How many of the model's first stages to use; all by default.
 
         Returns:
             An iterator over what `predict` would give with 1, 2, ... stages.
         """
-        stages = self._staged_raw(X, base_margin)
+        stages = self._staged_raw(X, base_margin, n_stages)
         return (totals(INVERSE_LINKS[self.model_.link](raw), X, exposure) for raw in stages)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, exposure: Any = None) -> float:
@@ -209,11 +239,12 @@ class BoostingClassifier(Boosting, Classifier):
         loss: "log_loss", or a `Loss` whose link is "logit" (two classes) or "softmax".
         class_weight: A factor on the weights of each class's rows: a dict by class, or "balanced".
         vector_leaves: With three classes or more, whether one tree a stage serves all of them.
-        preset: "auto" chooses settings from the data; "plain" is the textbook algorithm.
-        n_estimators: The most stages. Setting it turns automatic early stopping off.
+        preset: "auto" chooses settings from the data; "plain" is the textbook algorithm; "lightgbm" adds
+            LightGBM's own rules for categories, counts of rows and log-link losses to that.
+        n_estimators: The most stages. Setting it turns automatic early stopping off, unless `X_val` is given.
         learning_rate: The share of each tree that is added.
         max_leaf_nodes: The most leaves of a tree; `None` is no limit.
-        max_depth: The greatest depth of a tree; `None` is no limit.
+        max_depth: The greatest depth of a tree; `None` or -1 is no limit.
         min_samples_leaf: The fewest rows in a leaf, counted by weight.
         l2_regularization: Added to each leaf's sum of hessians.
         max_bins: The most bins for a column, up to 255; missing values have one more.
@@ -225,13 +256,25 @@ class BoostingClassifier(Boosting, Classifier):
         categorical_features: Columns to treat as categories, whatever they look like: names, positions or a
             mask.
         text_features: The columns whose words are learned, given in the same way; "auto" finds them.
-        early_stopping: Whether to stop when validation loss stops falling, and keep the best stage.
+        early_stopping: Whether to stop when validation stops improving, and keep the best stage.
         validation_fraction: The share of rows held out for early stopping, unless `X_val` is given.
         n_iter_no_change: How many stages without improvement end the fit.
-        tol: The least fall in validation loss that counts as an improvement.
+        tol: The least fall in validation loss, or rise in the score, that counts as an improvement.
         refit: Whether to fit again on all rows once held-out rows have chosen the number of stages.
         n_jobs: Threads: -1 is every core, and `None` is one. The model is the same for any number.
         random_state: The seed, or a NumPy generator; `None` draws a seed, which the trace records.
+        scoring: What early stopping watches: "loss", the name of a scikit-learn scorer such as "roc_auc", or
+            a function of (estimator, X, y) that is higher for a better model.
+        warm_start: Whether `fit` keeps the stages that the model has, and adds more up to `n_estimators`.
+        l1_regularization: Each leaf's sum of gradients moves toward zero by this much.
+        min_split_gain: The least gain of a split, on the scale of `nodes` and of LightGBM.
+        min_child_weight: The least sum of hessians in a leaf.
+        interaction_cst: Which columns may share a path from the root: lists of names or positions,
+            "pairwise" or "no_interactions". The columns that no list has form one more.
+        category_l2: A further L2 penalty on both sides of a split of a category with four levels or more.
+        min_samples_category: The fewest rows on each side of such a split.
+        rescale_weights: Whether weights that average below 1 are rescaled to average 1. If not, penalties
+            meet them as they are, and only the limits on rows still count an average row as one.
 
     Attributes:
         classes_: The class labels, sorted.
@@ -282,6 +325,15 @@ class BoostingClassifier(Boosting, Classifier):
         refit: bool | str = "auto",
         n_jobs: int | None = -1,
         random_state: Any = 0,
+        scoring: str | Callable[..., float] = "loss",
+        warm_start: bool = False,
+        l1_regularization: float = 0.0,
+        min_split_gain: float = 0.0,
+        min_child_weight: float = 0.0,
+        interaction_cst: Any = None,
+        category_l2: float | str = "auto",
+        min_samples_category: int | str = "auto",
+        rescale_weights: bool | str = "auto",
     ) -> None:
         self._keep_parameters(locals())
 
@@ -295,74 +347,84 @@ class BoostingClassifier(Boosting, Classifier):
             )
         return loss, ()
 
-    def decision_function(self, X: Any, *, base_margin: Any = None) -> Floats:
+    def decision_function(self, X: Any, *, base_margin: Any = None, n_stages: int | None = None) -> Floats:
         """The raw score, under scikit-learn's name for it.
 
         Args:
             X: New rows. Columns are matched by name, or without names by position.
             base_margin: A raw score for each row to start from. Give it if `fit` was given one.
+            n_stages: How many of the model's first stages to use; all by default.
 
         Returns:
             For two classes one score a row, positive for the second class; else an array of (row, class).
         """
-        return self.predict_raw(X, base_margin=base_margin)
+        return self.predict_raw(X, base_margin=base_margin, n_stages=n_stages)
 
-    def predict(self, X: Any, *, base_margin: Any = None) -> NDArray[Any]:
+    def predict(self, X: Any, *, base_margin: Any = None, n_stages: int | None = None) -> NDArray[Any]:
         """Predict the most probable class.
 
         Args:
             X: New rows. Columns are matched by name, or without names by position.
             base_margin: A raw score for each row to start from. Give it if `fit` was given one.
+            n_stages: How many of the model's first stages to use; all by default.
 
         Returns:
             One of `classes_` for each row.
         """
-        return self._labels(self.predict_raw(X, base_margin=base_margin))
+        return self._labels(self.predict_raw(X, base_margin=base_margin, n_stages=n_stages))
 
-    def predict_proba(self, X: Any, *, base_margin: Any = None) -> Floats:
+    def predict_proba(self, X: Any, *, base_margin: Any = None, n_stages: int | None = None) -> Floats:
         """The probability of each class.
 
         Args:
             X: New rows. Columns are matched by name, or without names by position.
             base_margin: A raw score for each row to start from. Give it if `fit` was given one.
+            n_stages: How many of the model's first stages to use; all by default.
 
         Returns:
             An array of (row, class), in the order of `classes_`. Each row sums to 1.
         """
-        return class_probabilities(self.predict_raw(X, base_margin=base_margin))
+        return class_probabilities(self.predict_raw(X, base_margin=base_margin, n_stages=n_stages))
 
-    def predict_log_proba(self, X: Any, *, base_margin: Any = None) -> Floats:
+    def predict_log_proba(self, X: Any, *, base_margin: Any = None, n_stages: int | None = None) -> Floats:
         """The natural logarithm of `predict_proba`, exact even where a probability would round to 0 or 1.
 
         Args:
             X: New rows. Columns are matched by name, or without names by position.
             base_margin: A raw score for each row to start from. Give it if `fit` was given one.
+            n_stages: How many of the model's first stages to use; all by default.
 
         Returns:
             An array of (row, class), in the order of `classes_`.
         """
-        return log_probabilities(self.predict_raw(X, base_margin=base_margin))
+        return log_probabilities(self.predict_raw(X, base_margin=base_margin, n_stages=n_stages))
 
-    def staged_predict(self, X: Any, *, base_margin: Any = None) -> Iterator[NDArray[Any]]:
+    def staged_predict(
+        self, X: Any, *, base_margin: Any = None, n_stages: int | None = None
+    ) -> Iterator[NDArray[Any]]:
         """The predicted classes after each stage.
 
         Args:
             X: New rows. Columns are matched by name, or without names by position.
             base_margin: A raw score for each row to start from. Give it if `fit` was given one.
+            n_stages: How many of the model's first stages to use; all by default.
 
         Returns:
             An iterator over what `predict` would give with 1, 2, ... stages.
         """
-        return map(self._labels, self._staged_raw(X, base_margin))
+        return map(self._labels, self._staged_raw(X, base_margin, n_stages))
 
-    def staged_predict_proba(self, X: Any, *, base_margin: Any = None) -> Iterator[Floats]:
+    def staged_predict_proba(
+        self, X: Any, *, base_margin: Any = None, n_stages: int | None = None
+    ) -> Iterator[Floats]:
         """The probabilities after each stage.
 
         Args:
             X: New rows. Columns are matched by name, or without names by position.
             base_margin: A raw score for each row to start from. Give it if `fit` was given one.
+            n_stages: How many of the model's first stages to use; all by default.
 
         Returns:
             An iterator over what `predict_proba` would give with 1, 2, ... stages.
         """
-        return map(class_probabilities, self._staged_raw(X, base_margin))
+        return map(class_probabilities, self._staged_raw(X, base_margin, n_stages))

@@ -7,6 +7,7 @@ import numpy as np
 from glassfit.engines.boosting.features.binning import LEVEL_OFFSET
 from glassfit.engines.boosting.model.forest import Forest
 from glassfit.engines.boosting.model.trees import CATEGORY, MISSING_LEFT
+from glassfit.runtime.arrays import Flags
 from glassfit.runtime.errors import InputError, listing
 from glassfit.tables.columns import Column
 from glassfit.tables.schema import Schema
@@ -53,27 +54,33 @@ def _tree_lines(forest: Forest, schema: Schema, classes: list[str], index: int) 
         ]
 
 
+def feature_column(forest: Forest, schema: Schema, classes: list[str], feature: int) -> Column:
+    """The table's column, or one that describes a derived feature."""
+    source = forest.binnings[feature].source
+    if source < forest.n_columns:
+        return schema.columns[source]
+    derived = forest.derived[source - forest.n_columns]
+    name = derived.describe(schema.names, [] if forest.link == "sort" else classes)
+    has_missing = any(schema.columns[at].has_missing for at in derived.columns)
+    return Column(f"({name})", "number", has_missing=has_missing)
+
+
+def levels_going_left(forest: Forest, feature: int, cut: int) -> tuple[bool, Flags]:
+    """Whether a split of a category sends a missing value left, and whether each level."""
+    goes_left = np.unpackbits(forest.sets[cut], bitorder="little")[forest.binnings[feature].level_codes] > 0
+    return bool(goes_left[0]), goes_left[LEVEL_OFFSET:]
+
+
 def _conditions(
     forest: Forest, schema: Schema, classes: list[str], feature: int, kind: int, cut: int
 ) -> tuple[str, str]:
     """When a row goes left, and when right."""
-    binning = forest.binnings[feature]
-    if binning.source < forest.n_columns:
-        column = schema.columns[binning.source]
-    else:
-        derived = forest.derived[binning.source - forest.n_columns]
-        has_missing = any(schema.columns[at].has_missing for at in derived.columns)
-        column = Column(
-            f"({derived.describe(schema.names, [] if forest.link == 'sort' else classes)})",
-            "number",
-            has_missing=has_missing,
-        )
+    column = feature_column(forest, schema, classes, feature)
     name, missing_left = column.name, kind == MISSING_LEFT
     missing, present = f"{name} is missing", f"{name} is present"
     if kind == CATEGORY:
-        goes_left = np.unpackbits(forest.sets[cut], bitorder="little")[binning.level_codes].astype(bool)
-        levels, missing_left = np.array(column.levels, object), goes_left[0]
-        sides = [levels[side[LEVEL_OFFSET:]] for side in (goes_left, ~goes_left)]
+        missing_left, goes_left = levels_going_left(forest, feature, cut)
+        sides = [np.array(column.levels, object)[side] for side in (goes_left, ~goes_left)]
         if min(map(len, sides)) == 0:
             return (missing, present) if missing_left else (present, missing)
         shorter = min(sides, key=len)

@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from glassfit.engines.boosting.features.binned import Features
-from glassfit.engines.boosting.features.derived import CategoryLookup, Projection
-from glassfit.engines.boosting.model import trees
 from glassfit.engines.boosting.model.forest import Forest
-from glassfit.engines.boosting.problem import BoostingProblem, Recipe
+from glassfit.engines.boosting.problem import working_loss
+from glassfit.engines.boosting.settings import BoostingSettings
 from glassfit.engines.boosting.tree.sampling import draw_sample
+from glassfit.engines.boosting.warm_start import Inherited, trained_rows, training_codes
 from glassfit.estimators.boosting.base import Boosting
 from glassfit.estimators.boosting.rules import check_stage
 from glassfit.estimators.training import Training, read_offset, vector_digest
@@ -34,18 +33,25 @@ def replay(
 ) -> pl.DataFrame:
     """A row for each stage, row and output; with `groups`, for each stage and group. Step 0 is the start."""
     forest, stages = model.model_, [step for step in steps if step]
+    inherited = Inherited.of(model.trace_)
     for step in stages:
         check_stage(forest, step)
-    trained = _trained_rows(model, len(training.target))
+        if step <= inherited.n_stages:
+            raise InputError(
+                f"Stage {step} cannot be replayed: warm_start kept the first {inherited.n_stages:,} from "
+                f"a fit with other rows or settings. Give later steps."
+            )
+    trained = trained_rows(model.trace_, len(training.target))
     if groups is not None:
         return _group_counts(model, training, stages, trained, groups)
 
     problem = model._problem(_with_offset(model, training, base_margin), _loss_of(model))
     margin = None if problem.rows.margin is None else problem.rows.margin[rows]
     exposure = 1.0 if problem.rows.exposure is None else problem.rows.exposure[rows, None]
+    loss = working_loss(problem.loss, BoostingSettings(**model.trace_.details["settings"]))
     served = training.values if training.served is None else training.served
     serving = _StageScorer(forest, forest.codes(served[rows]), len(rows), margin)
-    own_codes = _training_codes(forest, problem, trained, rows)
+    own_codes = training_codes(forest, model.trace_, inherited, problem, rows)
     if own_codes is None and training.served is not None:
         own_codes = forest.codes(training.values[rows])
     learning = serving if own_codes is None else _StageScorer(forest, own_codes, len(rows), margin)
@@ -61,8 +67,8 @@ def replay(
             y, scores = problem.rows.target[rows], model._shaped(trained_before)
             leaf, shrunken = serving.leaves(step)
             stage = {
-                "pseudo_residual": 0.0 - problem.loss.gradient(y, scores).reshape(before.shape) * exposure,
-                "hessian": problem.loss._curvature(y, scores).reshape(before.shape) * exposure,
+                "pseudo_residual": 0.0 - loss.gradient(y, scores).reshape(before.shape) * exposure,
+                "hessian": loss._curvature(y, scores).reshape(before.shape) * exposure,
                 "sampled": np.repeat(_sampled(model, step, trained)[rows], before.shape[1]),
                 "leaf": leaf,
                 "tree_output": shrunken / forest.learning_rate,
@@ -110,11 +116,8 @@ class _StageScorer:
         forest, n_rows = self._forest, len(self._raw)
         found, values = [], []
         for index in range((step - 1) * forest.trees_per_stage, step * forest.trees_per_stage):
-            tree, own = forest.tree(index)
-            leaf_of = trees.leaf_buffer(len(tree.splits), self._codes)
-            trees.route(tree, self._codes, 0, n_rows, leaf_of)
-            found.append(leaf_of[:n_rows].astype(np.int64))
-            values.append(forest.values[own][found[-1]])
+            found.append(forest.leaves_in(index, self._codes, n_rows).astype(np.int64))
+            values.append(forest.values[forest.tree(index)[1]][found[-1]])
         return np.broadcast_to(np.stack(found, axis=1), self._raw.shape), np.hstack(values)
 
 
@@ -132,30 +135,11 @@ def _with_offset(model: Boosting, training: Training, base_margin: Any) -> Train
     return replace(training, metadata=replace(training.metadata, offset=offset))
 
 
-def _trained_rows(model: Boosting, n_rows: int) -> Flags:
-    """All rows, unless some were held out for early stopping and there was no refit."""
-    held_out = model.trace_.details.get("held_out")
-    return np.ones(n_rows, bool) if held_out is None else np.unpackbits(held_out, count=n_rows) == 0
-
-
 def _sampled(model: Boosting, step: int, trained: Flags) -> Flags:
     drawn, sampled = np.empty(int(trained.sum()), np.uint8), trained.copy()
     draw_sample(model.trace_.seed or 0, step, model.trace_.details["settings"]["subsample"], 0, drawn)
     sampled[trained] = drawn
     return sampled
-
-
-def _training_codes(forest: Forest, problem: BoostingProblem, trained: Flags, rows: Ints) -> Bytes | None:
-    """The rows' codes as training saw them, where a row's own target was kept out of a feature."""
-    if not any(isinstance(feature, CategoryLookup | Projection) for feature in forest.derived):
-        return None
-    values = problem.rows.values[rows]
-    features = Features(problem.columns, list(forest.binnings), list(forest.derived))
-    own = Recipe.of(forest.derived).derive(problem.on_rows(np.flatnonzero(trained)))[1]
-    codes = features.encode(values, 1, own[np.maximum(np.cumsum(trained) - 1, 0)[rows]])
-    held = np.flatnonzero(~trained[rows])
-    codes[:, held] = forest.codes(values)[:, held]
-    return codes
 
 
 def _group_counts(

@@ -37,6 +37,8 @@ _PLAIN = {
     "validation_fraction": 0.1,
     "refit": False,
 }
+_LIGHTGBM = {"category_l2": 10.0, "min_samples_category": 100, "lightgbm_rules": True}
+_PENALTIES = ("l1_regularization", "l2_regularization", "category_l2", "min_split_gain", "min_child_weight")
 
 
 @dataclass(frozen=True)
@@ -68,8 +70,16 @@ def make_plan(problem: BoostingProblem, preset: str, given: dict[str, Any], has_
         defaults = tree_defaults(problem, n_rows, given) | _schedule_defaults(problem, given, stops)
     else:
         defaults = {name: (value, "the plain preset's value") for name, value in _PLAIN.items()}
+    trial_tol = defaults["tol"][0]
+    if preset == "lightgbm":
+        defaults |= {name: (value, "as in LightGBM") for name, value in _LIGHTGBM.items()}
     defaults = {"early_stopping": stopping} | defaults
     value = {name: default for name, (default, _) in defaults.items()} | given
+    if "scoring" in given and "tol" not in given:
+        defaults["tol"], value["tol"] = (0.0, "any rise in the score counts"), 0.0
+    for name in (given if automatic else value).keys() & _PENALTIES:
+        value[name] *= problem.penalty_factor
+    value["penalty_factor"] = problem.penalty_factor
 
     tunable = (
         {"learning_rate", "max_leaf_nodes", "n_iter_no_change"} - given.keys()
@@ -78,6 +88,9 @@ def make_plan(problem: BoostingProblem, preset: str, given: dict[str, Any], has_
     )
     if value["derived_features"] and (stops or "derived_features" in given):
         tunable.add("derived_features")
+    has_band = problem.rows.margin is None or problem.earlier_base is not None  # a margin may have no width
+    if automatic and stops and isinstance(problem.loss, Quantiles) and has_band:
+        tunable.add("smoothing")
     unused = ["validation_fraction", "n_folds", "refit"] * (has_validation or not stops)
     unused += ["n_iter_no_change", "tol"] * (not stops) + ["vector_leaves"] * (problem.loss.n_outputs == 1)
     return Plan(
@@ -92,15 +105,16 @@ def make_plan(problem: BoostingProblem, preset: str, given: dict[str, Any], has_
         derived_features=value["derived_features"],
         choices=tuple(Choice(name, *defaults[name]) for name in defaults if name not in (*given, *unused)),
         tunable=frozenset(tunable if n_rows >= _MIN_ROWS_FOR_TRIALS else ()),
-        trial_tol=defaults["tol"][0],
+        trial_tol=trial_tol,
     )
 
 
 def tree_defaults(problem: BoostingProblem, n_rows: int, given: dict[str, Any]) -> dict[str, Default]:
     n_columns = problem.rows.values.shape[1]
     size = f"for {n_rows:,} rows"
+    leaves = 31 if n_rows < 60_000 else 63 if n_rows < 150_000 else 127
     defaults: dict[str, Default] = {
-        "max_leaf_nodes": (31 if n_rows < 60_000 else 63 if n_rows < 150_000 else 127, size),
+        "max_leaf_nodes": (leaves // 2 if isinstance(problem.loss, Quantiles) else leaves, size),
         "min_samples_leaf": (max(1, min(_leaf_rows(problem), n_rows // 30), min(20, n_rows // 4000)), size),
         "max_bins": (63 if n_columns > 100 and n_rows < 20_000 else 255, f"{size} and {n_columns:,} columns"),
     }
@@ -133,9 +147,10 @@ def tree_defaults(problem: BoostingProblem, n_rows: int, given: dict[str, Any]) 
 
 
 def _leaf_rows(problem: BoostingProblem) -> int:
-    """The default `min_samples_leaf`: five, or for a quantile enough to put five in its smaller tail."""
+    """The default `min_samples_leaf`: five, or enough to put five in a quantile's smaller tail. Several
+    quantiles are smoothed, and need only one there."""
     if isinstance(loss := problem.loss, Quantiles):
-        return round(5 / min(loss.quantiles[0], 1 - loss.quantiles[-1]))
+        return max(5, round(1 / min(loss.quantiles[0], 1 - loss.quantiles[-1])))
     quantile = getattr(loss, "quantile", None)
     return 5 if quantile is None else round(5 / min(quantile, 1 - quantile))
 
@@ -153,7 +168,7 @@ def _hessian_unit(problem: BoostingProblem) -> float:
         typical = float(totals.sum()) / max(1, int(np.count_nonzero(totals)))
         if isinstance(problem.loss, Poisson):
             return min(1.0, typical)
-        mean = np.exp(problem.loss.best_constant(rows.target, rows.loss_weight)[0])
+        mean = np.exp(problem.best_constant()[0])
         return float(typical * mean ** (1 - problem.loss.power))
     return min(1.0, 4 / max(problem.n_classes, 1)) if is_built_in(problem.loss) else 0.0
 
@@ -187,5 +202,5 @@ def _constant_loss(problem: BoostingProblem) -> float:
     rows, loss = problem.rows, problem.loss
     some = slice(None, None, len(rows.target) // 10_000 + 1)
     y, exposure = rows.target[some], None if rows.exposure is None else rows.exposure[some]
-    raw = np.tile(loss.best_constant(rows.target, rows.loss_weight), (len(y), 1))
+    raw = np.tile(problem.best_constant(), (len(y), 1))
     return abs(loss.mean(y, raw if loss.n_outputs > 1 else raw[:, 0], exposure))

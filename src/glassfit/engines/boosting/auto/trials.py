@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,8 @@ from glassfit.engines.boosting.early_stopping import run_stages, start_runs
 from glassfit.engines.boosting.model.trees import FEATURE
 from glassfit.engines.boosting.problem import BoostingProblem, BoostingRun, Recipe
 from glassfit.engines.boosting.settings import BoostingSettings, Stopping
+from glassfit.losses.regression import Quantiles
+from glassfit.losses.working import band_spread
 from glassfit.runtime import progress
 from glassfit.runtime.arrays import Flags, Floats, Ints
 from glassfit.runtime.hashing import sample_rows, stream
@@ -24,6 +27,7 @@ _KEPT_COMBINATIONS = 16
 _MIN_IMPROVEMENT = 0.01  # the share of validation loss that a change must save
 _SLOW_STAGES = 160  # a trial that needs more may do better with larger trees
 _TARGET_STAGES = 1000
+_SMOOTHING, _LEAST_SMOOTHING, _MOST_SMOOTHING = 0.45, 0.12, 0.75
 _SKETCH_STAGE_FACTOR = 1.6  # trees grown on sketched gradients are noisier, and need more stages
 
 
@@ -35,6 +39,7 @@ class TrialFit(NamedTuple):
     importances: Floats
     stage_seconds: float
     finished: bool
+    coverage: float  # with smoothing, the share of held-out rows within the outermost quantiles
 
     @property
     def converged(self) -> bool:
@@ -51,10 +56,14 @@ class TrialRunner:
         self.problem, self._folds = problem.on_rows(rows), [fold[rows] for fold in folds]
         self._tol = plan.trial_tol
         self.choices: list[Choice] = []
-        self.best = self._run(recipe, replace(plan.settings, learning_rate=_RATE))
+        settings, loss = replace(plan.settings, learning_rate=_RATE), problem.loss
+        if isinstance(loss, Quantiles) and "smoothing" in plan.tunable:
+            spread = band_spread(loss, problem.best_constant())
+            settings = replace(settings, smoothing=_SMOOTHING if spread else 0.0, target_spread=spread)
+        self.best = self._run(recipe, settings)
 
     def _run(self, recipe: Recipe, settings: BoostingSettings) -> TrialFit:
-        runs = start_runs(self.problem, recipe, settings, self._folds)
+        runs = start_runs([self.problem] * len(self._folds), recipe, settings, self._folds)
         boosters, stopping = [run.booster for run in runs], Stopping(_PATIENCE, self._tol)
         history = run_stages(boosters, _STAGES, stopping, "Trying features", self.problem.n_threads)
         loss = history.steps[history.best_stage].validation_loss
@@ -62,7 +71,35 @@ class TrialRunner:
         stage_seconds = float(np.median([step.seconds for step in history.steps]))
         finished = history.stop_reason != "time_limit"
         importances = forest.by_column(forest.feature_gains)  # rough, but enough to rank the columns
-        return TrialFit(recipe, settings, loss, history.best_stage, importances, stage_seconds, finished)
+        coverage = self._coverage(runs, history.best_stage) if settings.smoothing else math.nan
+        return TrialFit(
+            recipe, settings, loss, history.best_stage, importances, stage_seconds, finished, coverage
+        )
+
+    def _coverage(self, runs: list[BoostingRun], n_stages: int) -> float:
+        shares = []
+        for run, fold in zip(runs, self._folds, strict=True):
+            held = self.problem.rows.take(np.flatnonzero(fold))
+            raw = run.forest(max(n_stages, 1)).predict_raw(held.values, held.margin)
+            inside = (raw.min(axis=1) <= held.target) & (held.target <= raw.max(axis=1))
+            shares.append(np.average(inside, weights=held.loss_weight))
+        return float(np.mean(shares))
+
+    def try_smoothing(self, quantiles: tuple[float, ...]) -> None:
+        """Overfitting narrows the band and smoothing widens it: find the smoothing at which they cancel.
+
+        For a normal target, a smoothing of s widens it by the factor 1 / sqrt(1 - s^2).
+        """
+        first, wanted, z = self.best, quantiles[-1] - quantiles[0], NormalDist().inv_cdf
+        excess = z(0.5 + min(first.coverage, 0.9999) / 2) / z(0.5 + wanted / 2)
+        balanced = math.sqrt(max(1 - (1 - first.settings.smoothing**2) * excess**2, 0.0))
+        smoothing = round(min(max(balanced, _LEAST_SMOOTHING), _MOST_SMOOTHING), 2)
+        if abs(smoothing - first.settings.smoothing) > 0.05 and not progress.out_of_time():
+            trial = self._run(first.recipe, replace(first.settings, smoothing=smoothing))
+            if trial.finished and trial.loss < first.loss * (1 + _MIN_IMPROVEMENT):
+                self.best = trial
+        reason = f"in a trial, the {wanted:.0%} band then held {self.best.coverage:.0%} of held-out rows"
+        self.choices.append(Choice("smoothing", self.best.settings.smoothing, reason))
 
     def attempt(
         self, name: str, value: object, recipe: Recipe, settings: BoostingSettings | None = None
@@ -163,7 +200,9 @@ def run_trials(problem: BoostingProblem, plan: Plan, folds: list[Flags]) -> tupl
             trials.try_larger_trees()
         if "derived_features" in plan.tunable:
             trials.try_features()
-    settings = replace(plan.settings, max_leaf_nodes=trials.best.settings.max_leaf_nodes)
+        if trials.best.settings.smoothing:
+            trials.try_smoothing(problem.loss._quantiles)
+    settings = replace(trials.best.settings, learning_rate=plan.settings.learning_rate)
     stopping, choices = plan.stopping, trials.choices
     if "learning_rate" in plan.tunable:
         choices.append(trials.rate())

@@ -115,6 +115,12 @@ def _stored_counts(values: SparseMatrix, weight: Floats | None) -> Floats:
     return np.bincount(columns, counts, values.shape[1]).astype(np.float64)
 
 
+def bin_sample(source: int, sample: Floats, weight: Floats | None, settings: BoostingSettings) -> Binning:
+    if settings.lightgbm_rules:
+        return binning.bin_around_zero(source, sample, settings)
+    return binning.bin_numbers(source, sample, weight, settings.max_bins)
+
+
 def bin_columns(
     rows: Dataset, n_levels: Ints, n_classes: int, settings: BoostingSettings, seed: int, n_threads: int
 ) -> list[Binning]:
@@ -124,12 +130,18 @@ def bin_columns(
     def bin_category(at: int) -> Binning:
         places, n_places = binning.level_places(rows.values[:, at]), n_levels[at] + binning.LEVEL_OFFSET
         totals = outcomes.totals(places, n_places, rows.target, rows.weight)
-        return binning.bin_levels(at, totals, settings.max_bins, settings.min_category_rows)
+        return binning.bin_levels(at, totals, settings)
 
     if isinstance(rows.values, SparseMatrix):
         sampled = rows.values if len(chosen) == len(rows.target) else SparseMatrix(rows.values.csr[chosen])
+        if settings.lightgbm_rules:  # which need no zeros
+            return [
+                bin_category(at) if n >= 0 else bin_sample(at, sampled.columns.line(at)[1], None, settings)
+                for at, n in enumerate(n_levels.tolist())
+            ]
         numbers = binning.StoredNumbers(sampled, weight, settings.max_bins)
-        can_split = (_stored_counts(rows.values, rows.weight) >= settings.min_samples_leaf).tolist()
+        counts = _stored_counts(rows.values, rows.weight)
+        can_split = (counts >= settings.min_samples_leaf).tolist()
         return [
             bin_category(at) if n >= 0 else numbers.bin(at) if can_split[at] else binning.single_bin(at)
             for at, n in enumerate(n_levels.tolist())
@@ -139,8 +151,7 @@ def bin_columns(
     width = 1 if rows.values.flags.f_contiguous else max(2, min(8, len(n_levels) // 12))
 
     def bin_column(at: int, sample: Floats) -> Binning:
-        is_number = n_levels[at] < 0
-        return binning.bin_numbers(at, sample, weight, settings.max_bins) if is_number else bin_category(at)
+        return bin_sample(at, sample, weight, settings) if n_levels[at] < 0 else bin_category(at)
 
     def bin_neighbours(first: int) -> list[Binning]:
         samples = np.empty((min(width, len(n_levels) - first), len(chosen)))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from glassfit.engines.boosting.settings import BoostingSettings
 from glassfit.runtime.arrays import Bytes, Floats, Int32s, Ints, Matrix
 from glassfit.runtime.jit.compile import loop
 from glassfit.runtime.jit.vector import get
@@ -16,6 +17,7 @@ from glassfit.runtime.storable import require, storable
 SAMPLE_ROWS = 100_000
 LEVEL_OFFSET = 2  # an array indexed by level has two entries first: missing, and an unseen category
 
+_NEAR_ZERO, _MIN_BIN_ROWS = 1e-35, 3  # LightGBM's edges of the bin of zero, and its `min_data_in_bin`
 _NO_EDGES, _NO_LEVELS = np.empty(0), np.empty(0, np.uint8)
 
 
@@ -48,8 +50,13 @@ class Binning:
 
 
 @loop
-def _cut_evenly(ordered: Floats, weight: Floats, max_bins: int, runs: Floats, edges: Floats) -> int:
-    """Edges between sorted values, for bins of about equal weight. Returns how many."""
+def _cut_evenly(
+    ordered: Floats, weight: Floats, max_bins: int, min_rows: int, runs: Floats, edges: Floats
+) -> int:
+    """Edges between sorted values, for bins of about equal weight. Returns how many.
+
+    Spare bins go to single values, unless there is a `min_rows` for a bin.
+    """
     distinct, sizes, n, light, i = runs[0], runs[1], 0, 0.0, 0
     while i < len(ordered):
         first, size = i, 0.0
@@ -59,6 +66,9 @@ def _cut_evenly(ordered: Floats, weight: Floats, max_bins: int, runs: Floats, ed
             size += get(weight, at)
         distinct[n], sizes[n] = ordered[first], size if len(weight) else i - first
         n, light = n + 1, light + sizes[n]
+    has_room, waiting = n <= max_bins, 0.0
+    if min_rows and not has_room:
+        max_bins = max(1, min(max_bins, int(light) // min_rows))
     # A value that would fill a bin gets one to itself, and the others share the remaining bins.
     heavy, light_bins = light / max_bins, max_bins
     for j in range(n):
@@ -69,10 +79,15 @@ def _cut_evenly(ordered: Floats, weight: Floats, max_bins: int, runs: Floats, ed
         filled += sizes[j] if sizes[j] < heavy else 0.0
         share = light / max(light_bins, 1)
         full = sizes[j] >= heavy or filled >= (share / 2 if sizes[j + 1] >= heavy else share)
-        if n_edges < max_bins - 1 and (full or n - 1 - j <= max_bins - 1 - n_edges):
+        waiting += sizes[j]
+        if min_rows:
+            full = waiting >= min_rows if has_room else full
+        else:
+            full = full or n - 1 - j <= max_bins - 1 - n_edges
+        if n_edges < max_bins - 1 and full:
             middle = distinct[j] / 2 + distinct[j + 1] / 2
             edges[n_edges] = middle if distinct[j] <= middle < distinct[j + 1] else distinct[j]
-            n_edges += 1
+            n_edges, waiting = n_edges + 1, 0.0
             light, light_bins, filled = light - filled, light_bins - (filled > 0), 0.0
     return n_edges
 
@@ -103,8 +118,26 @@ def bin_numbers(source: int, sample: Floats, weight: Floats | None, max_bins: in
         order = np.lexsort((weight, sample))
         ordered, weight = sample[order], weight[order]
     n, edges = ordered.searchsorted(np.nan), np.empty(max_bins)
-    n_edges = _cut_evenly(ordered[:n], weight[:n], max_bins, np.empty((2, n)), edges)
+    n_edges = _cut_evenly(ordered[:n], weight[:n], max_bins, 0, np.empty((2, n)), edges)
     return Binning(source, edges[:n_edges] + 0.0, _NO_LEVELS)
+
+
+def bin_around_zero(source: int, sample: Floats, settings: BoostingSettings) -> Binning:
+    """LightGBM's way: zero has its own bin, and the two signs share the others by their numbers of rows."""
+    cells = np.sort(sample[sample != 0]).astype(np.float64)
+    if len(cells) < settings.min_samples_leaf:
+        return single_bin(source)
+    sides = cells[cells < 0], cells[cells > 0]
+    edges: list[float] = []
+    n_signed = len(sides[0]) + len(sides[1])
+    spare = settings.max_bins - 1 - (n_signed < len(cells))
+    share = max(1, int(len(sides[0]) / max(n_signed, 1) * spare))
+    for side, by_zero in zip(sides, (-_NEAR_ZERO, _NEAR_ZERO), strict=True):
+        if len(side) and (room := min(share, spare) if by_zero < 0 else spare - len(edges)) > 0:
+            own = np.empty(room)
+            n_edges = _cut_evenly(side, _NO_EDGES, room, _MIN_BIN_ROWS, np.empty((2, len(side))), own)
+            edges += [*own[:n_edges], by_zero]
+    return Binning(source, np.unique(np.array(edges, np.float64)), _NO_LEVELS)
 
 
 def single_bin(source: int) -> Binning:
@@ -154,13 +187,24 @@ def level_places(codes: Matrix) -> Ints:
     return places
 
 
-def bin_levels(source: int, totals: Floats, max_bins: int, min_rows: float) -> Binning:
+def _bin_common_levels(source: int, weight: Floats, max_bins: int) -> Binning:
+    """LightGBM's way: a level that is too rare for a bin, or unseen, counts as missing."""
+    common = np.argsort(-weight[1:], kind="stable")[: min(max_bins, np.count_nonzero(weight[1:]))] + 1
+    codes = np.zeros(len(weight), np.uint8)
+    codes[np.sort(common)] = np.arange(len(common)) + 1
+    return Binning(source, _NO_EDGES, codes)
+
+
+def bin_levels(source: int, totals: Floats, settings: BoostingSettings) -> Binning:
     """`totals` is (weight, then each outcome's sum) by `level_places`.
 
     Where levels outnumber bins, rare ones are pooled and those with similar outcomes share a bin.
     An unseen category joins the bin whose outcomes are nearest the average, allowing for noise.
     """
     weight, outcomes = totals[0], totals[1:]
+    max_bins, min_rows = settings.max_bins, settings.min_category_rows
+    if settings.lightgbm_rules:
+        return _bin_common_levels(source, weight, max_bins)
     average = outcomes.sum(axis=1, keepdims=True) / weight.sum()
     seen = weight > 0
     seen[0] = False

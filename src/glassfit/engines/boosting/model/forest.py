@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from glassfit.engines.boosting.features.background import estimate_quantiles, shuffled_rows
 from glassfit.engines.boosting.features.binning import Binning
@@ -161,12 +163,14 @@ class Forest:
         raw[:] = self.base if margin is None else self.base + margin
         return raw
 
-    def predict_raw(self, values: Matrix, margin: Floats | None = None, n_threads: int = 1) -> Floats:
-        """Raw scores as (row, output)."""
-        raw = self.start(len(values), margin)
+    def predict_raw(
+        self, values: Matrix, margin: Floats | None = None, n_threads: int = 1, n_stages: int | None = None
+    ) -> Floats:
+        """Raw scores as (row, output), from the first `n_stages` or from all."""
+        raw, last = self.start(len(values), margin), self.n_stages if n_stages is None else n_stages
 
         def predict_block(start: int, stop: int) -> None:
-            self.add_stages(self.codes(values[start:stop]), raw[start:stop], 0, self.n_stages)
+            self.add_stages(self.codes(values[start:stop]), raw[start:stop], 0, last)
 
         map_blocks(predict_block, len(values), self._block_rows(len(values), n_threads), n_threads)
         return raw
@@ -214,9 +218,27 @@ class Forest:
         )
         return min(2**16, -(-max(rows, 1) // 512) * 512)
 
-    def staged_raw(self, values: Matrix, margin: Floats | None = None) -> Iterator[Floats]:
+    def leaves(self, values: Matrix, n_threads: int, n_stages: int) -> Int32s:
+        """Each row's leaf in the trees of the first stages, as (row, tree)."""
+        found = np.empty((n_stages * self.trees_per_stage, len(values)), np.int32)
+
+        def route_block(start: int, stop: int) -> None:
+            codes = self.codes(values[start:stop])
+            for index, own in enumerate(found):
+                own[start:stop] = self.leaves_in(index, codes, stop - start)
+
+        map_blocks(route_block, len(values), 2**14, n_threads)
+        return found.T
+
+    def leaves_in(self, index: int, codes: Bytes, n_rows: int) -> NDArray[Any]:
+        tree = self.tree(index)[0]
+        leaf_of = trees.leaf_buffer(len(tree.splits), codes)
+        trees.route(tree, codes, 0, n_rows, leaf_of)
+        return leaf_of[:n_rows]
+
+    def staged_raw(self, values: Matrix, margin: Floats | None, n_stages: int) -> Iterator[Floats]:
         codes, raw = self.codes(values), self.start(len(values), margin)
-        for stage in range(self.n_stages):
+        for stage in range(n_stages):
             self.add_stages(codes, raw, stage, stage + 1)
             yield raw.copy()
 

@@ -39,6 +39,8 @@ def _fit_leaves(table: BinnedTable, space: TreeWorkspace, values: Floats, covers
     for thread in range(1, n_threads):
         for at in range(totals[0].size):
             put(totals, at, get(totals, at) + get(totals[thread], at))
+    splits = space.splits[space.state.n_grown, : space.state.n_splits]
+    leaves.penalise_leaves(splits, table.features, space.rules, covers)
     leaves.read_totals(totals[0], space.scales, space.rules, sums, covers)
     for output in range(width):
         for leaf in range(len(covers)):

@@ -4,8 +4,8 @@ The gain is the drop in second-order loss:
 
     G_left^2 / (H_left + l2) + G_right^2 / (H_right + l2) - G^2 / (H + l2)
 
-Sums are read straight from the leaf's histogram. In a narrow one, the gradient and the hessian come from the
-same packed integer.
+An L1 penalty first moves each G toward zero by its size. Sums are read straight from the leaf's histogram.
+In a narrow one, the gradient and the hessian come from the same packed integer.
 """
 
 import numpy as np
@@ -13,7 +13,7 @@ import numpy as np
 from glassfit.engines.boosting.tree.quantisation import PACKED_COUNT_BITS, packed_shift
 from glassfit.engines.boosting.tree.records import Record
 from glassfit.runtime.arrays import Floats, Ints
-from glassfit.runtime.jit.compile import inline
+from glassfit.runtime.jit.compile import inline, routine
 from glassfit.runtime.jit.elementary import ROUNDER, ROUNDER_BITS
 from glassfit.runtime.jit.vector import (
     Vector,
@@ -31,10 +31,13 @@ from glassfit.runtime.jit.vector import (
 )
 
 _ROUNDING_GAIN = 1e-13  # as a share of the leaf's own score
+_FEW_BINS = 4  # three levels, and missing values
 _SIGN = np.int64(-(2**63))  # AVX2 has no signed 64-bit shift; with this added, an unsigned one does
 
 # A histogram, the position and number of one feature's sums in it, and 1 if the missing rows go right.
 FeatureSums = tuple[Ints, int, int, int]
+# A monotonic direction, a further L2 penalty, and the least and the most count on the left.
+CutLimits = tuple[int, float, int, int]
 
 
 @inline
@@ -43,14 +46,21 @@ def count_of(hessian_sum: int, rules: Record) -> int:
 
 
 @inline
-def step_of(gradient: int, hessian_sum: int, rules: Record) -> float:
+def has_many_levels(feature: Record) -> bool:
+    """Such a category has so many subsets that one may gain by chance."""
+    return feature.is_category != 0 and feature.n_bins > _FEW_BINS  # type: ignore[no-any-return]
+
+
+@inline
+def step_of(gradient: float, hessian_sum: int, rules: Record) -> float:
     """The Newton step, on the quantised scale."""
     return -gradient / ((hessian_sum >> rules.count_bits) + rules.l2 + 1e-9)  # type: ignore[no-any-return]
 
 
 @inline
 def bounded_step(leaf: Record, rules: Record) -> float:
-    return min(max(step_of(leaf.gradient, leaf.hessian_sum, rules), leaf.lower), leaf.upper)
+    gradient = leaf.gradient - min(max(leaf.gradient, -rules.l1), rules.l1)
+    return min(max(step_of(gradient, leaf.hessian_sum, rules), leaf.lower), leaf.upper)
 
 
 @inline
@@ -59,11 +69,13 @@ def prepare(leaf: Record, rules: Record) -> None:
     leaf.gradient_shift = shift = packed_shift(rules) if leaf.narrow else 0
     leaf.count_bits = PACKED_COUNT_BITS if leaf.narrow else rules.count_bits
     leaf.hessian_mask = (1 << (shift - PACKED_COUNT_BITS)) - 1 if leaf.narrow else -1
+    n_rows = count_of(leaf.hessian_sum, rules) / rules.count_scale
+    leaf.rows_per_hessian = n_rows / max(leaf.hessian_sum >> rules.count_bits, 1)
     l2, least, step = rules.l2, rules.l2 + rules.min_hessian, bounded_step(leaf, rules)
     leaf.hessian = hessian = (leaf.hessian_sum >> rules.count_bits) + 2 * l2
     leaf.mean = mean = leaf.gradient / hessian
     leaf.smallest_product = least * (hessian - least) if hessian >= 2 * least else np.inf
-    leaf.own_score = -step * (2 * leaf.gradient + step * (hessian - l2))
+    leaf.own_score = -step * (2 * leaf.gradient + step * (hessian - l2)) - 2 * rules.l1 * abs(step)
     leaf.gain_offset = mean * mean * hessian * l2 / (hessian - l2)
 
 
@@ -109,25 +121,37 @@ def _bounded(step: Vector, leaf: Record) -> Vector:
 
 
 @inline
-def _constrained_gains(left_g: Vector, left_h: Vector, direction: int, leaf: Record) -> Vector:
-    """With both sides' steps held within the leaf's bounds; zero where they are in the wrong order."""
+def _step_and_loss(g: Vector, h: Vector, leaf: Record, l1: float) -> tuple[Vector, Vector]:
+    step = _bounded((select(g > l1, l1, select(g < -l1, -l1, g)) - g) / h, leaf)
+    return step, step * (2.0 * g + step * h) + select(step < 0.0, 0.0 - step, step) * (2 * l1)
+
+
+@inline
+def _constrained_gains(left_g: Vector, left_h: Vector, limits: CutLimits, leaf: Record, l1: float) -> Vector:
+    """With every penalty, and steps held within the leaf's bounds; zero where they are in the wrong order."""
+    direction, more_l2 = limits[0], limits[1]
     right_g, right_h = float(leaf.gradient) - left_g, leaf.hessian - left_h
-    left, right = _bounded((0.0 - left_g) / left_h, leaf), _bounded((0.0 - right_g) / right_h, leaf)
-    losses = left * (2.0 * left_g + left * left_h) + right * (2.0 * right_g + right * right_h)
-    return select((right - left) * direction >= 0.0, (-leaf.own_score) - losses, 0.0)
+    left, left_loss = _step_and_loss(left_g, left_h + more_l2, leaf, l1)
+    right, right_loss = _step_and_loss(right_g, right_h + more_l2, leaf, l1)
+    return select((right - left) * direction >= 0.0, (-leaf.own_score) - (left_loss + right_loss), 0.0)
 
 
 @inline
 def _highest_score(
-    feature_sums: FeatureSums, direction: int, leaf: Record, rules: Record, scores: Floats, constrained: int
+    feature_sums: FeatureSums,
+    limits: CutLimits,
+    leaf: Record,
+    rules: Record,
+    scores: Floats,
+    constrained: int,
 ) -> tuple[float, int]:
     """Score the cuts that might be allowed. Returns the highest score, and where those cuts begin."""
     sums, first, n, moved = feature_sums
     hessians_at = first + hessian_offset(sums, leaf)
     count_bits, shift = leaf.count_bits & 63, leaf.gradient_shift & 63
     moved_gradient, moved_hessian = get(sums, first) * moved, get(sums, hessians_at) * moved
-    count_mask, hessian_mask, min_count = (1 << count_bits) - 1, leaf.hessian_mask, rules.min_count
-    most, low, high = count_of(leaf.hessian_sum, rules) - min_count, 0, n
+    count_mask, hessian_mask, min_count = (1 << count_bits) - 1, leaf.hessian_mask, limits[2]
+    most, low, high = limits[3], 0, n
     if n > 32 and most < 16 * min_count:  # in a small leaf, many cuts leave too few rows on one side
         low = count_below(sums, hessians_at, n, min_count + (moved_hessian & count_mask), leaf) & -4
         high = count_below(sums, hessians_at, n, most + (moved_hessian & count_mask) + 1, leaf) + 1
@@ -140,7 +164,7 @@ def _highest_score(
         left_h = _floats(_shifted(hessian_sum, count_bits) & hessian_mask) + l2
         count, product = hessian_sum & count_mask, left_h * (hessian - left_h)
         if constrained:
-            score = _constrained_gains(left_g, left_h, direction, leaf)
+            score = _constrained_gains(left_g, left_h, limits, leaf, rules.l1)
         else:
             # The gain, rearranged so that no large terms cancel, is a constant plus this times the hessian.
             excess = multiply_add(left_h, -mean, left_g)
@@ -153,17 +177,54 @@ def _highest_score(
 
 
 @inline
+def estimated_rows(packed_hessian: int, leaf: Record) -> int:
+    """LightGBM keeps no counts: it takes a bin's share of the leaf's hessian for its share of the rows."""
+    return int((packed_hessian >> leaf.count_bits & leaf.hessian_mask) * leaf.rows_per_hessian + 0.5)
+
+
+@routine
+def _counts_by_estimate(feature_sums: FeatureSums, leaf: Record, rules: Record) -> tuple[int, int]:
+    """The least and most true count on the left at which both sides seem to have enough rows.
+
+    Estimates are added up on the side that does not get the missing values.
+    """
+    sums, first, n, moved = feature_sums
+    at, count_mask = first + hessian_offset(sums, leaf), (1 << leaf.count_bits) - 1
+    n_rows, rows, low, high = count_of(leaf.hessian_sum, rules) / rules.count_scale, 0, n, 0
+    for step in range(1, n):
+        b = step if moved else n - step
+        rows += estimated_rows(get(sums, at + b) - get(sums, at + b - 1), leaf)
+        if n_rows - rows < rules.min_estimated_rows:
+            break
+        if rows >= rules.min_estimated_rows:
+            low, high = min(low, b - 1 + moved), max(high, b - 1 + moved)
+    if low > high:
+        return 1, 0
+    missing = get(sums, at) * moved
+    least, most = (get(sums, at + low) - missing) & count_mask, (get(sums, at + high) - missing) & count_mask
+    return max(least, 1), min(most, count_of(leaf.hessian_sum, rules) - 1)
+
+
+@inline
 def best_cut(
-    feature_sums: FeatureSums, direction: int, leaf: Record, rules: Record, to_beat: float, scores: Floats
+    feature_sums: FeatureSums, feature: Record, leaf: Record, rules: Record, to_beat: float, scores: Floats
 ) -> tuple[float, int]:
     """The highest gain and the earliest cut that has it; or 0, if that is no more than `to_beat`."""
-    if rules.constrained:  # tested here, so that the usual loop prepares nothing for constraints
-        top, low = _highest_score(feature_sums, direction, leaf, rules, scores, int64(1))
+    many = has_many_levels(feature)
+    least = rules.min_category_side if many else rules.min_count
+    most = count_of(leaf.hessian_sum, rules) - least
+    if rules.estimates_rows and not feature.is_category:
+        least, most = _counts_by_estimate(feature_sums, leaf, rules)
+    elif rules.lightgbm_rules and feature.is_category:  # its subsets are all allowed, and in no order
+        least, most = 1, 2**62
+    limits = feature.direction, rules.category_l2 * many, least, most
+    if rules.constrained or limits[1]:  # tested here, so that the usual loop prepares nothing for constraints
+        top, low = _highest_score(feature_sums, limits, leaf, rules, scores, int64(1))
         gain = top
     else:
-        top, low = _highest_score(feature_sums, direction, leaf, rules, scores, int64(0))
+        top, low = _highest_score(feature_sums, limits, leaf, rules, scores, int64(0))
         gain = top * leaf.hessian - leaf.gain_offset
-    if not gain > max(to_beat, _ROUNDING_GAIN * abs(leaf.own_score)):
+    if not gain > max(to_beat, rules.min_gain, _ROUNDING_GAIN * abs(leaf.own_score)):
         return 0.0, 0
     while not mask_bits(load(scores, low, 4) == top):
         low += 4

@@ -44,8 +44,9 @@ class GrownTree(NamedTuple):
 class Grower:
     """Grows trees. The booster sets `finishes`, `loss_pass` and `idle_spins` in the workspace's state."""
 
-    def __init__(self, table: BinnedTable, space: TreeWorkspace, members: Ints) -> None:
-        self.table, self.space, self.grower_state = table, space, workspace.make_grower_state(space, members)
+    def __init__(self, table: BinnedTable, space: TreeWorkspace, members: Ints, feature_groups: Ints) -> None:
+        self.table, self.space = table, space
+        self.grower_state = workspace.make_grower_state(space, members, feature_groups)
         n_threads, is_large = len(space.scratch.counters), len(self.grower_state.ordered_rows) > 0
         self._helpers: list[Future[bool] | None] = [None] * (n_threads - 1)
         space.state["min_by_rows"] = _NEVER if is_large else _min_by_rows(table, n_threads)

@@ -8,6 +8,7 @@ and has it built again if its turn comes.
 
 import numpy as np
 
+from glassfit.engines.boosting.features.interactions import choose_permitted_features, pass_down
 from glassfit.engines.boosting.features.layout import select_members
 from glassfit.engines.boosting.features.stored import fill_column
 from glassfit.engines.boosting.model import trees
@@ -125,6 +126,8 @@ def _begin_tree(table: BinnedTable, space: TreeWorkspace, grower: GrowerState) -
     _run_picking_job(table, space, int64(workspace.ROOT), n_rows)
     root.gradient, root.hessian_sum = totals[workspace.GRADIENT], totals[workspace.HESSIAN]
     root.key, root.depth = rules.key, 0
+    for word in range(grower.leaf_groups.shape[1]):
+        grower.leaf_groups[0, word] = -1
     root.start, root.stop, root.lower, root.upper = 0, totals[N_PICKED], -np.inf, np.inf
     request.n_sampled, request.depth = totals[N_PICKED], 0
     for i in range(totals[N_PICKED] if len(grower.ordered_rows) else 0):
@@ -171,6 +174,7 @@ def _split_leaf(
     left_sums = resolve_split(sums, feature, left, rules, scratch, split, goes_left)
     write_split(split, chosen, feature, goes_left, space.splits[at, k], space.sets[at], state.n_sets)
     make_children(left, right, left_sums, feature.direction, rules)
+    pass_down(grower.leaf_groups, chosen, k + 1, grower.feature_groups, split.feature)
     right.slot, right.narrow = left.slot, left.narrow  # the larger child keeps these
     is_last = k + 1 == space.splits.shape[1]
     grower.gains[at, k] = split.gain * rules.gain_unit
@@ -214,7 +218,13 @@ def _search_new_leaves(table: BinnedTable, space: TreeWorkspace, grower: GrowerS
     for child in range(n_leaves):
         new_leaf = space.leaves[state.larger if child else state.smaller]
         prepare(new_leaf, rules)
-        if rules.n_per_split < len(grower.in_tree):
+        if grower.leaf_groups.size:
+            groups, allowed = (
+                grower.leaf_groups[state.larger if child else state.smaller],
+                space.allowed[child],
+            )
+            choose_permitted_features(grower.in_tree, grower.feature_groups, groups, new_leaf, rules, allowed)
+        elif rules.n_per_split < len(grower.in_tree):
             choose_split_features(grower.in_tree, new_leaf, rules, space.allowed[child])
     run_job(table, space, workspace.SEARCH if state.by_rows else workspace.BUILD, n_parts)
     for thread in range(len(space.scratch.counters) if state.by_rows else 0):

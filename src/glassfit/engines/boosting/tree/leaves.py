@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from glassfit.engines.boosting.model.trees import FEATURE, LEAF, Tree
+from glassfit.engines.boosting.tree.gain import has_many_levels
 from glassfit.engines.boosting.tree.quantisation import rounded
 from glassfit.engines.boosting.tree.records import Record
 from glassfit.losses.base import Loss
@@ -29,14 +30,28 @@ def set_scales(max_abs: Floats, all_rules: Record, scales: Floats) -> None:
 
 
 @loop
+def penalise_leaves(splits: Int32s, features: Record, all_rules: Record, l2: Floats) -> None:
+    """Each leaf's L2 penalty, which is higher just below a split of a category of many levels."""
+    rules = all_rules[0]
+    l2[0] = rules.leaf_l2
+    for k in range(len(splits)):
+        more = rules.leaf_category_l2 * has_many_levels(features[splits[k, FEATURE]])
+        l2[splits[k, LEAF]] = l2[k + 1] = rules.leaf_l2 + more
+
+
+@loop
 def read_totals(totals: Ints, scales: Floats, all_rules: Record, sums: Floats, covers: Floats) -> None:
-    """From quantised totals to `covers`, and to `sums`: (gradient and penalised hessian, output, leaf)."""
+    """From quantised totals to `covers`, and to `sums`: (penalised gradient and hessian, output, leaf).
+
+    `covers` comes in holding the leaves' L2 penalties.
+    """
     rules, unit = all_rules[0], scales[-1, 1]
     for leaf in range(len(covers)):
         for output in range(len(totals) - 1):
-            sums[0, output, leaf] = totals[output, leaf, 0] / (scales[output, 0] * unit)
+            gradient = totals[output, leaf, 0] / (scales[output, 0] * unit)
+            sums[0, output, leaf] = gradient - min(max(gradient, -rules.leaf_l1), rules.leaf_l1)
             hessian = totals[output, leaf, 1] / (scales[output, 1] * unit)
-            sums[1, output, leaf] = max(hessian + rules.leaf_l2, rules.leaf_min_hessian)
+            sums[1, output, leaf] = max(hessian + covers[leaf], rules.leaf_min_hessian)
         covers[leaf] = (totals[-1, leaf, 0] + totals[-1, leaf, 1]) / (scales[-1, 0] * unit)
 
 
@@ -46,9 +61,12 @@ def scales_for(max_abs: Floats, rules: Record) -> Floats:
     return scales
 
 
-def solve(totals: Ints, scales: Floats, rules: Record, loss: Loss) -> tuple[Floats, Floats, Floats]:
+def solve(
+    tree: Tree, features: Record, totals: Ints, scales: Floats, rules: Record, loss: Loss
+) -> tuple[Floats, Floats, Floats]:
     """Steps and hessians by (output, leaf), and each leaf's weight."""
     sums, covers = np.empty((2, len(totals) - 1, totals.shape[1])), np.empty(totals.shape[1])
+    penalise_leaves(tree.splits, features, rules, covers)
     read_totals(totals, scales, rules, sums, covers)
     return loss._leaf_steps(sums[0], sums[1]), sums[1], covers
 

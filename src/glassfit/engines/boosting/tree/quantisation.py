@@ -44,7 +44,8 @@ def plan_precision(
     weight_scale = 2.0 ** min(0, max(26, n_rows.bit_length() + 2) - math.ceil(math.log2(total_weight)))
     total_bits = math.ceil(total_weight * weight_scale).bit_length()
     count_scale = _FRACTIONAL_COUNT if weights == "fractional" else 1.0
-    counted = min(total_weight, n_rows * settings.min_samples_leaf)
+    cap = max(settings.min_samples_leaf, settings.min_samples_category)
+    counted = n_rows if settings.lightgbm_rules else min(total_weight, n_rows * cap)
     most_counted = counted * count_scale + n_rows * (count_scale > 1)
     count_bits = max(20, math.ceil(most_counted).bit_length())
 
@@ -123,12 +124,13 @@ def quantise(
             hessian_sum += (hessian << count_bits | 1) & taken
         return gradient_sum, hessian_sum
     weight_scale, count_scale, count_cap = rules.weight_scale, rules.count_scale, rules.count_cap
+    count_floor = rules.count_floor
     for i in range(len(pairs)):
         repeats = get(weight, i) if len(weight) else 1.0
         gradient = rounded(np.rint(get(pairs, 2 * i) * gradient_scale) * (repeats * weight_scale))
         hessian = rounded(np.rint(get(pairs, 2 * i + 1) * hessian_scale) * (repeats * weight_scale))
         # A weight above `min_samples_leaf` passes that limit anyway, so the count is capped there.
-        with_count = hessian << count_bits | rounded(min(repeats, count_cap) * count_scale)
+        with_count = hessian << count_bits | rounded(min(max(repeats, count_floor), count_cap) * count_scale)
         put(gradients, i, gradient)
         put(hessians, i, with_count)
         taken = -int64(get(sampled, i)) if len(sampled) else -1

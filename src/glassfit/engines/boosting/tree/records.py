@@ -24,9 +24,12 @@ FEATURE = _record("offset n_bins is_category direction group column first_code m
 # The parameters of one tree; `rules.py` fills them in and explains them.
 RULES = _record(
     "max_leaves max_depth min_count min_category_count constrained n_in_tree n_per_split n_thresholds "
-    "packed hessian_bits count_bits sample_limit key sample_key output random_thresholds",
+    "packed hessian_bits count_bits sample_limit key sample_key output random_thresholds "
+    "min_parent_count min_category_side min_category_step lightgbm_rules estimates_rows",
     "rate leaf_l2 leaf_min_hessian split_noise gradient_levels hessian_levels leaf_levels weight_scale "
-    "count_scale count_cap gradient_scale hessian_scale l2 min_hessian gain_unit power",
+    "count_scale count_cap gradient_scale hessian_scale l2 min_hessian gain_unit power "
+    "spread_share leaf_l1 l1 min_split_gain min_gain min_child_weight leaf_category_l2 category_l2 "
+    "count_floor min_estimated_rows hessian_unit penalty_factor",
 )
 
 # A leaf's `hessian_sum` has its row count in the low bits. Its random `key` depends only on the path from
@@ -35,7 +38,7 @@ RULES = _record(
 # follows from these, and is set by `gain.prepare`.
 LEAF = _record(
     "gradient hessian_sum key depth slot narrow start stop gradient_shift count_bits hessian_mask",
-    "lower upper hessian mean smallest_product own_score gain_offset",
+    "lower upper hessian mean smallest_product own_score gain_offset rows_per_hessian",
 )
 
 # The grower's progress. The first eight fields, which every task reads, fill one cache line: the current

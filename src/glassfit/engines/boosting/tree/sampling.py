@@ -1,10 +1,10 @@
-"""Which rows a stage uses, and which features a tree and each of its splits may choose from."""
+"""A tree's random draws: its rows, the features that each split may use, and its mixture of outputs."""
 
 from glassfit.engines.boosting.tree.records import Record
-from glassfit.runtime.arrays import Bytes, Ints
+from glassfit.runtime.arrays import Bytes, Floats, Ints
 from glassfit.runtime.hashing import draw, mix, stream
 from glassfit.runtime.jit.compile import inline, loop
-from glassfit.runtime.jit.vector import put
+from glassfit.runtime.jit.vector import get, put
 
 
 def sample_key(seed: int, stage: int) -> int:
@@ -50,3 +50,26 @@ def choose_split_features(in_tree: Ints, leaf: Record, rules: Record, allowed: B
         taken = is_drawn(leaf.key, at, len(in_tree), needed)
         allowed[in_tree[at]] = taken
         needed -= taken
+
+
+@inline
+def sketch(pairs: Floats, rules: Record, start: int, stop: int, out: Floats) -> None:
+    """Write a random mixture of the outputs' gradients and hessians for some rows to `out`, as (row, 2).
+
+    One tree, grown on it, then serves every output (SketchBoost; Iosipoi and Vakhrushev, 2022).
+    Half of the classes enter it with a plus sign, and the others with a minus. Quantiles all move together,
+    except in a `spread_share` of the trees, which set the high ones against the low.
+    """
+    block, needed = out[start:stop], len(pairs) // 2
+    key, of_spread = rules.key, draw(mix(rules.key, -6), 0) < rules.spread_share
+    for at in range(block.size):
+        put(block, at, 0.0)
+    for output in range(len(pairs)):
+        taken = is_drawn(mix(key, -5), output, len(pairs), needed)
+        needed -= taken
+        source, sign = pairs[output, start:], 1.0 if taken else -1.0
+        if rules.spread_share:
+            sign = 2 * output / (len(pairs) - 1) - 1 if of_spread else 1.0
+        for i in range(len(block)):
+            put(block, 2 * i, get(block, 2 * i) + sign * get(source, 2 * i))
+            put(block, 2 * i + 1, get(block, 2 * i + 1) + sign * sign * get(source, 2 * i + 1))

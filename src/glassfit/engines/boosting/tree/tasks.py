@@ -13,8 +13,7 @@ from glassfit.engines.boosting.tree.partition import gather, pick
 from glassfit.engines.boosting.tree.quantisation import PACKED_ROWS, quantise, update_max_abs
 from glassfit.engines.boosting.tree.records import Record
 from glassfit.engines.boosting.tree.row_lists import ListedSums
-from glassfit.engines.boosting.tree.sampling import mark_sample
-from glassfit.engines.boosting.tree.sketch import sketch
+from glassfit.engines.boosting.tree.sampling import mark_sample, sketch
 from glassfit.engines.boosting.tree.splitting import can_split, search
 from glassfit.engines.boosting.tree.workspace import BUILD, HAS_PARTIAL, SEARCH, BinnedTable, TreeWorkspace
 from glassfit.losses.passes import NO_PASS, run_pass
@@ -68,9 +67,9 @@ def run_tasks(table: BinnedTable, space: TreeWorkspace, thread: int) -> None:
 
 @inline
 def _sketch_rows(table: BinnedTable, space: TreeWorkspace, thread: int, start: int, stop: int) -> None:
-    pairs, key = table.train.pairs, space.rules[0].key
+    pairs, rules = table.train.pairs, space.rules[0]
     for first in range(start, stop, _SKETCH_ROWS):
-        sketch(pairs, key, first, min(stop, first + _SKETCH_ROWS), table.split_pairs[0])
+        sketch(pairs, rules, first, min(stop, first + _SKETCH_ROWS), table.split_pairs[0])
     update_max_abs(table.split_pairs, start, stop, space.scratch.max_abs[thread])
 
 
@@ -238,9 +237,9 @@ def _update_block(table: BinnedTable, space: TreeWorkspace, thread: int, block: 
             sweep_stored(splits, sets, rows.stored, start, stop - start, leaf_of)
     leaves.add_leaf_values(space.leaf_sums[0], leaf_of, rows.raw[space.rules[0].output :], start, stop)
     if state.loss_pass != NO_PASS:
-        y, weight, power = rows.target[start:stop], rows.loss_weight[start:stop], space.rules[0].power
+        y, weight = rows.target[start:stop], rows.loss_weight[start:stop]
         space.block_losses[block] = run_pass(
-            state.loss_pass, power, y, rows.raw, weight, rows.pairs, start, own.work[thread]
+            state.loss_pass, table.loss_parameters, y, rows.raw, weight, rows.pairs, start, own.work[thread]
         )
         if not is_validation:
             apply_exposure(rows.pairs, rows.exposure[start:stop], start)

@@ -9,12 +9,12 @@ from glassfit.engines.boosting.features.stored import StoredCodes
 from glassfit.engines.boosting.model.trees import MAX_SWEPT_SPLITS
 from glassfit.engines.boosting.scores import ScoreArrays
 from glassfit.engines.boosting.tree import records
+from glassfit.engines.boosting.tree.categories import SCRATCH_BINS
 from glassfit.engines.boosting.tree.histogram import BIN_SUMS_SIZE
 from glassfit.engines.boosting.tree.partition import SLACK
 from glassfit.engines.boosting.tree.quantisation import PACKED_ROWS
 from glassfit.engines.boosting.tree.records import Record
 from glassfit.engines.boosting.tree.row_lists import RowLists
-from glassfit.engines.boosting.tree.splitting import SCRATCH_BINS
 from glassfit.losses.passes import work_size
 from glassfit.runtime.arrays import Bytes, Floats, Int32s, Ints, aligned
 from glassfit.runtime.jit import task_queue
@@ -40,6 +40,7 @@ class BinnedTable(NamedTuple):
     lists: RowLists
     features: Record
     split_pairs: Floats
+    loss_parameters: Floats
 
 
 class ThreadScratch(NamedTuple):
@@ -96,6 +97,8 @@ class GrowerState(NamedTuple):
     free_slots: Ints
     in_order: Ints  # all features, group by group
     in_tree: Ints  # the features that this tree may use
+    feature_groups: Ints  # this and `leaf_groups` are empty without interaction constraints
+    leaf_groups: Ints
     goes_left: Bytes
     ordered_rows: Int32s  # empty unless the tree is too large for `TreeWorkspace.leaf_of`
 
@@ -170,7 +173,7 @@ def make_workspace(
     )
 
 
-def make_grower_state(space: TreeWorkspace, in_order: Ints) -> GrowerState:
+def make_grower_state(space: TreeWorkspace, in_order: Ints, feature_groups: Ints) -> GrowerState:
     (n_requests, max_splits, _), (_, width, n_leaves) = space.splits.shape, space.leaf_sums.shape
     return GrowerState(
         requests=aligned((n_requests,), records.TREE_REQUEST),
@@ -181,6 +184,8 @@ def make_grower_state(space: TreeWorkspace, in_order: Ints) -> GrowerState:
         free_slots=np.empty(len(space.histograms), np.int64),
         in_order=in_order,
         in_tree=np.empty(space.rules[0]["n_in_tree"], np.int64),
+        feature_groups=feature_groups,
+        leaf_groups=np.empty((max_splits + 1, feature_groups.shape[1]), np.int64),
         goes_left=np.empty(256, np.uint8),
         ordered_rows=np.empty(space.quantised.shape[1] if max_splits > MAX_SWEPT_SPLITS else 0, np.int32),
     )
