@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+import scipy.sparse
 
 import glassfit as gf
 from glassfit.runtime import progress, sums
@@ -65,6 +66,7 @@ def _regressors() -> list[Any]:
         *(trees(loss=loss) for loss in ("huber", "absolute_error", "poisson")),
         gf.LinearRegressor(),
         gf.LinearRegressor(alpha="auto"),
+        gf.LinearRegressor(alpha=1.0, l1_ratio=0.5),
         gf.LinearRegressor(solver="gd", max_iter=3, batch_size=64),
         gf.SVMRegressor(),
         *(
@@ -83,6 +85,7 @@ def _classifiers() -> list[Any]:
         trees(early_stopping=True, vector_leaves=True, derived_features=True),
         trees(preset="plain"),
         *(gf.LinearClassifier(solver=solver, max_iter=3) for solver in ("newton", "lbfgs", "gd")),
+        gf.LinearClassifier(l1_ratio=0.5),
         gf.SVMClassifier(probability=True),
         gf.KernelRidgeClassifier(),
         gf.KernelPerceptron(max_iter=3),
@@ -114,6 +117,31 @@ def all_fits() -> Iterator[Fit]:
             for model in models():
                 yield functools.partial(_use, model, X, y, 1.0 + np.arange(_ROWS) % 3 if at == 1 else None)
         yield functools.partial(_study, tables[0].with_columns(y=y), "auto")
+    yield from _rarer_fits()
+
+
+def _rarer_fits() -> Iterator[Fit]:
+    """Other losses, splines, sparse tables and text."""
+    rng, mixed, (amounts, two, three, _) = np.random.default_rng(0), _tables()[0], _targets()
+    words = rng.integers(0, 300, (_ROWS, 12)) + 40 * two[:, None]
+    texts = mixed.with_columns(text=pl.Series([" ".join(f"word{at}" for at in row) for row in words]))
+    cells = np.column_stack([amounts, rng.random((_ROWS, 300))])
+    sparse = scipy.sparse.csr_matrix(cells * (rng.random(cells.shape) < [0.5, *[0.03] * 300]))
+    trees: dict[str, Any] = {"n_estimators": 3, "early_stopping": True, "min_samples_leaf": 2}
+    uses: list[tuple[Any, Any, Any]] = [
+        *((gf.LinearRegressor(loss=loss), mixed, amounts) for loss in ("poisson", "tweedie", "huber")),
+        (gf.BoostingRegressor(loss="tweedie", n_estimators=3, monotonic_cst={0: 1}), mixed, amounts),
+        (gf.LinearRegressor(splines=True), mixed, amounts),
+        (gf.KernelRidgeRegressor(learn_metric=True), mixed, amounts),
+    ]
+    for X in (sparse, sparse.astype(np.float32), texts):
+        uses += [(gf.LinearRegressor(alpha=alpha), X, amounts) for alpha in (0.0, 1.0)]
+        uses += [(gf.LinearRegressor(alpha=1.0, l1_ratio=1.0), X, amounts)]
+        uses += [(gf.BoostingRegressor(**trees), X, amounts)]
+        uses += [(gf.LinearClassifier(), X, y) for y in (two, three)]
+    for model, X, y in uses:
+        yield functools.partial(_use, model, X, y, 1 + rng.random(_ROWS))
+    yield lambda: gf.LinearRegressor(loss="tweedie").fit(mixed, amounts).summary()
 
 
 def _use(model: Any, X: Any, y: Any, weight: Any) -> None:

@@ -103,7 +103,7 @@ def from_a_wheel(tmp_path, monkeypatch):
 
     def call_on(target, folder):
         monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path / folder))
-        monkeypatch.setattr(cache.DiskCache, "_target", target)
+        monkeypatch.setattr(cache, "own_target", lambda: target)
         triple = compiling.loop(_triple)
         assert triple(2) == 6
         return bool(triple.stats.cache_hits)

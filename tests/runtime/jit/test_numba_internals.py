@@ -48,6 +48,7 @@ NAMES = {
     "numba.core.cgutils:voidptr_t": None,
     "numba.core.config:BOUNDSCHECK": None,
     "numba.core.event:install_listener": "kind listener",
+    "numba.core.registry:cpu_target.target_context": None,
     "numba.core.runtime:rtsys.initialize": "ctx",
     "numba.core.targetconfig:ConfigStack.top_or_none": "",
     "numba.core.typed_passes:type_inference_stage": "typingctx targetctx interp args return_type",

@@ -12,7 +12,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
-from numba.core import caching, compiler, config, serialize
+from numba.core import caching, compiler, config, registry, serialize
 from numba.core.runtime import rtsys
 
 PRECOMPILED = Path(__file__).with_name("precompiled")
@@ -39,6 +39,10 @@ class Sharing(Protocol):
 
     def obtain(self, cache: "DiskCache", signature: Any) -> Any: ...
     def release(self, name: str) -> None: ...
+
+
+def own_target() -> Target:
+    return registry.cpu_target.target_context.codegen().magic_tuple()  # type: ignore[no-any-return]
 
 
 def can_run_common_code(target: Target) -> bool:
@@ -75,7 +79,7 @@ class DiskCache(caching.NullCache):  # type: ignore[misc]
         return found
 
     def load(self, signature: Any) -> Any:
-        own = self._target
+        own = own_target()
         places = [(self._own_folder, own)]
         if not self.is_piece:
             places.append((str(PRECOMPILED), own))
@@ -88,7 +92,7 @@ class DiskCache(caching.NullCache):  # type: ignore[misc]
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        key = self._key(signature, self._target)
+        key = self._key(signature, own_target())
         if (folder := self._own_folder) and not compiled.library.has_dynamic_globals:  # those are addresses
             file, content = self._file(folder, key), serialize.dumps(compiled._reduce())
             with contextlib.suppress(OSError):  # a full disk costs a second compile, not the fit
@@ -98,15 +102,11 @@ class DiskCache(caching.NullCache):  # type: ignore[misc]
             self.sharing.release(self._name(key))
 
     def name(self, signature: Any) -> str:
-        return self._name(self._key(signature, self._target))
+        return self._name(self._key(signature, own_target()))
 
     @property
     def _own_folder(self) -> str | None:
         return self.sharing.folder if self.is_piece and self.sharing else self.cache_path
-
-    @property
-    def _target(self) -> Target:
-        return self.dispatcher.targetctx.codegen().magic_tuple()  # type: ignore[no-any-return]
 
     def _key(self, signature: Any, target: Target) -> Any:
         signature, _, code = caching.Cache._index_key(self, signature, self.dispatcher.targetctx.codegen())
