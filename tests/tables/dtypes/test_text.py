@@ -135,4 +135,5 @@ def test_integer_column_labels_are_matched():
 
 
 def test_the_widest_integers():
-    assert learned(pl.DataFrame({"a": [1, 2**100]}, {"a": pl.UInt128}))[1].tolist() == [[1], [2.0**100]]
+    widest = getattr(pl, "UInt128", pl.Int128)
+    assert learned(pl.DataFrame({"a": [1, 2**100]}, {"a": widest}))[1].tolist() == [[1], [2.0**100]]

@@ -123,7 +123,7 @@ def to_datetimes(parts: pl.DataFrame, order: str, in_utc: bool = True) -> pl.Ser
     year = pl.when(digits == 4).then(year).when(digits == 2).then(year + century)
     month = pl.col("month").replace({name: str(number) for name, number in _MONTHS.items()})
     day = pl.format("{}-{}-{}", year, month, "day").str.to_date("%Y-%m-%d", strict=False)
-    sign = 1 - 2 * pl.col("east").str.starts_with("-")
+    sign = 1 - 2 * pl.col("east").str.starts_with("-").cast(pl.Int64)  # older Polars needs the cast
     east = (60 * _whole("east") + sign * _whole("east_minutes").fill_null(0)).fill_null(0) * int(in_utc)
     instant = day.cast(pl.Datetime("us")) + (_microseconds() - 60 * 10**6 * east).cast(pl.Duration("us"))
     return parts.with_columns(_year_month_day(order)).select(instant).to_series()

@@ -80,6 +80,8 @@ def _scan(file: Any) -> pl.LazyFrame:
     if not isinstance(file, Path):  # Polars moved the descriptor, and a seek within Python's buffer would not
         file.seek(0, os.SEEK_END)
         file.seek(0)
+    if b"pandas.period" in arrow_schema and not hasattr(pl, "BaseExtension"):
+        raise InputError(f"Polars {pl.__version__} cannot read a column of pandas periods. Upgrade it.")
     if not _PART_HOUR_OFFSET.search(arrow_schema):
         return pl.scan_parquet(file, glob=False, hive_partitioning=False)
     parquet = needing("pyarrow.parquet", "A time zone with an offset in minutes")
