@@ -1,17 +1,26 @@
-"""Least squares and logistic regression beside scikit-learn, and the digits on NIST's reference sets."""
+"""Least squares, the lasso and logistic regression beside scikit-learn, and the digits on NIST's sets."""
 
 import json
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
-from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
+from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge, RidgeCV, lasso_path
 from sklearn.metrics import log_loss
 from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
 import glassfit as gf
-from benchmarks.harness import THREADS, best_seconds, peak_megabytes, print_table, real_split, table_index
+from benchmarks.harness import (
+    THREADS,
+    best_in_turns,
+    best_seconds,
+    peak_megabytes,
+    print_table,
+    real_split,
+    table_index,
+)
 
 SHAPE = (500_000, 100)
 EQUAL = 1e-6  # two objectives this close, as a share, count as equal
@@ -55,13 +64,39 @@ def least_squares():
             }
         )
     print_table(
-        "Least squares, 500,000 x 100 (target: 5x; glassfit's time includes robust standard errors)", rows
+        "Least squares, 500,000 x 100 (targets: 5x and 1.5x; only glassfit's includes standard errors)", rows
     )
     memory = {name: peak_megabytes(prepare_least_squares, name) for name in ("glassfit", "scikit-learn")}
     rows = [
         {"library": name, "extra MB": mb, "share of X": mb * 2**20 / X.nbytes} for name, mb in memory.items()
     ]
     print_table("Extra memory of that fit (target: under 0.25 of X)", rows)
+
+
+def lasso_paths(shape=(10_000, 500)):
+    """Both get the same centred table and penalties, and both times include the Gram matrix."""
+    shared = synthetic(*shape)[0] + np.random.default_rng(1).standard_normal((shape[0], 1))
+    tables = {f"neighbours, {rho}": synthetic(*shape, rho)[0] for rho in (0.5, 0.9)} | {"all, 0.5": shared}
+    ours, rows = gf.LinearRegressor(l1_ratio=1, standardize=False, n_jobs=THREADS), []
+    for name, X in tables.items():
+        X, rng = X - X.mean(axis=0), np.random.default_rng(2)
+        y = X[:, ::20] @ rng.standard_normal(X[:, ::20].shape[1]) + 3 * rng.standard_normal(len(X))
+        own = partial(gf.path, ours, X, y - y.mean())
+        peer = partial(lasso_path, X, y - y.mean(), alphas=own().alphas / len(X), precompute=True)
+        own_seconds, seconds = best_in_turns([own, peer])
+        times = {"glassfit s": own_seconds, "scikit-learn s": seconds, "ratio": seconds / own_seconds}
+        rows.append({"correlation": name, **times, "largest gap": np.abs(own().coef - peer()[1].T).max()})
+    print_table("A lasso path of 100 penalties, {:,} x {} (target: 1x)".format(*shape), rows)
+
+
+def wide_search(shapes=((2000, 2000), (1000, 5000))):
+    rows = []
+    for shape in shapes:
+        (X, y), ours = synthetic(*shape), gf.LinearRegressor("auto", n_jobs=THREADS)
+        peer = RidgeCV(ours.fit(X, y).trace_.details["alpha_candidates"])
+        own_seconds, seconds = best_in_turns([partial(ours.fit, X, y), partial(peer.fit, X, y)], 2)
+        rows.append({"table": "{:,} x {:,}".format(*shape), "glassfit s": own_seconds, "RidgeCV s": seconds})
+    print_table("alpha='auto' on a wide table, with the same candidates", rows)
 
 
 def objective(model, X, y):
@@ -139,4 +174,6 @@ def run(data):
         if (data / "nist").is_dir():
             nist(data / "nist")
         least_squares()
+        lasso_paths()
+        wide_search()
         logistic(data)

@@ -142,6 +142,8 @@ def _rarer_fits() -> Iterator[Fit]:
     for model, X, y in uses:
         yield functools.partial(_use, model, X, y, 1 + rng.random(_ROWS))
     yield lambda: gf.LinearRegressor(loss="tweedie").fit(mixed, amounts).summary()
+    large = rng.normal(size=(12_000, 301))  # its robust errors have a loop of their own
+    yield lambda: gf.LinearRegressor().fit(large[:, 1:], large[:, 0])
 
 
 def _use(model: Any, X: Any, y: Any, weight: Any) -> None:

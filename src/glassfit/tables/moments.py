@@ -8,6 +8,7 @@ import numpy as np
 
 from glassfit.runtime.arrays import Floats, Matrix, read_only
 from glassfit.runtime.jit.compile import loop
+from glassfit.runtime.jit.vector import put
 from glassfit.runtime.sparse.matrix import Compressed, SparseMatrix
 from glassfit.runtime.threads import map_blocks
 from glassfit.tables.schema import Schema
@@ -67,6 +68,23 @@ class Moments:
             _add_levels(self.levels, other.levels),
             self.counts and self.rows + other.rows,
         )
+
+
+@loop
+def _copy_by_rows(columns: Floats, start: int, out: Floats) -> None:
+    for first in range(0, len(out), 64):
+        for j in range(len(columns)):
+            cells = columns[j, start + first :]
+            for i in range(min(64, len(out) - first)):
+                put(out, (first + i) * len(columns) + j, cells[i])
+
+
+def row_major(values: Matrix, start: int, stop: int) -> Floats:
+    """Those rows as doubles in row order. From a frame's column order, NumPy takes several times as long."""
+    if values.flags.c_contiguous or not values.flags.f_contiguous or values.dtype != np.float64:
+        return np.ascontiguousarray(values[start:stop], np.float64)
+    _copy_by_rows(read_only(values.T), start, out := np.empty(values[start:stop].shape))
+    return out
 
 
 @loop
@@ -159,7 +177,7 @@ def measure(
     shares = copies if exposure is None else copies * exposure
 
     def measure_block(start: int, stop: int) -> Moments:
-        return _measure_block(np.ascontiguousarray(values[start:stop], np.float64), shares[start:stop])
+        return _measure_block(row_major(values, start, stop), shares[start:stop])
 
     if isinstance(values, SparseMatrix):
         blocks = [_measure_sparse(values, shares)]

@@ -73,7 +73,7 @@ def _inflation(terms: Terms, factors: Factors) -> Floats:
 
 def _meat_weights(block: LinearBlock, terms: Terms, parameters: Floats, scale: float) -> Floats:
     residuals = (block.target - products.scores(block, terms, parameters)[0]) / scale
-    return block.weight * block.unit_weight * residuals**2
+    return np.asarray(block.weight * block.unit_weight * residuals**2)
 
 
 def _block_single_meat(block: LinearBlock, terms: Terms, parameters: Floats, scale: float) -> Floats:

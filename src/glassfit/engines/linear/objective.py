@@ -13,7 +13,7 @@ import numpy as np
 from glassfit.engines.linear import products
 from glassfit.engines.linear.kinks import BoundedSlope
 from glassfit.engines.linear.passes.deviance import deviance_pass
-from glassfit.engines.linear.passes.logistic import logistic_gradient
+from glassfit.engines.linear.passes.fused import fused_gradient
 from glassfit.engines.linear.rows import LinearBlock, LinearRows, block_weight
 from glassfit.engines.linear.solvers.factors import gram_of
 from glassfit.engines.linear.terms import Terms
@@ -59,8 +59,9 @@ def derivatives_at(block: LinearBlock, loss: Loss, raw: Floats) -> tuple[float, 
 
 
 def _block_gradient(block: LinearBlock, terms: Terms, loss: Loss, parameters: Floats) -> tuple[float, Floats]:
-    if loss.link == "logit" and not block.codes.size and terms.stored_share is None:
-        return logistic_gradient(block, terms, parameters)
+    if loss.link in ("logit", "log") and terms.stored_share is None:
+        with np.errstate(over="ignore", invalid="ignore"):
+            return fused_gradient(block, terms, getattr(loss, "power", 0.0), parameters)
     total, sums = 0.0, np.zeros_like(parameters)
     with np.errstate(over="ignore", invalid="ignore"):  # the line search shortens a step that overflows
         for piece in block.pieces(max(256, _PIECE_CELLS // loss.n_outputs)):
@@ -236,15 +237,16 @@ class GramObjective(Objective):
         gram = gram_of(rows, self.terms, self.centre, self.scale)
         return replace(self, rows=rows, total=float(gram[0, 0]), gram=gram)
 
-    def sums_of(self, fits: Floats) -> list[tuple[float, Floats]]:
+    def sums_of(self, fits: Floats) -> tuple[Floats, Floats]:
         """`Point.sums` for each row of parameters."""
         residuals = np.column_stack([fits, np.full(len(fits), -self.scale)])  # in the Gram matrix's columns
         residuals[:, 0] -= self.centre
-        pairs = zip(residuals, residuals @ self.gram, strict=True)
-        return [(max(float(residual @ sums), 0.0) / 2, sums[None, :-1]) for residual, sums in pairs]
+        sums = residuals @ self.gram
+        return np.maximum((residuals * sums).sum(axis=1), 0.0) / 2, sums[:, :-1]
 
     def _loss_sums(self, parameters: Floats) -> tuple[float, Floats]:
-        return self.sums_of(parameters)[0]
+        totals, sums = self.sums_of(parameters)
+        return float(totals[0]), sums
 
     def rounding(self, point: Point) -> float:
         return 1e-13 * max(point.value, float(self.gram[-1, -1]) * self.scale**2 / self.total)

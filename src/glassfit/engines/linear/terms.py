@@ -6,6 +6,7 @@ units, with the intercept first. A model without an intercept keeps that place a
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -87,16 +88,15 @@ class Terms:
     def select(self, chosen: Flags) -> "Terms":
         """The terms of the chosen parameters, among which the intercept must be."""
         kept = np.flatnonzero(chosen[1:])
-        texts = {
-            name: tuple(getattr(self, name)[at] for at in kept.tolist()) for name in ("names", "columns")
+        own: dict[str, Any] = {"n_numbers": int(kept.searchsorted(self.n_numbers)), "smoothing": None}
+        own |= {
+            name: tuple(map(getattr(self, name).__getitem__, kept.tolist())) for name in ("names", "columns")
         }
-        arrays = {
+        own |= {
             name: getattr(self, name)[kept]
             for name in ("means", "spreads", "centres", "scales", "precisions")
         }
-        return replace(
-            self, **texts, **arrays, n_numbers=int(kept.searchsorted(self.n_numbers)), smoothing=None
-        )  # type: ignore[arg-type]
+        return replace(self, **own)
 
     def in_user_units(self) -> "Terms":
         return replace(self, centres=np.zeros(len(self.names)), scales=np.ones(len(self.names)))

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from glassfit.runtime.arrays import Floats, Matrix
 from glassfit.runtime.sparse.matrix import SparseMatrix
 from glassfit.tables.expansion import NO_TERM, Expansion
 from glassfit.tables.metadata import RowMetadata
-from glassfit.tables.moments import Moments, measure
+from glassfit.tables.moments import Moments, measure, row_major
 from glassfit.tables.schema import Schema
 
 
@@ -61,9 +62,11 @@ class LinearDesign:
         )
 
     def block_of(self, values: Matrix, metadata: RowMetadata, first_row: int = 0) -> LinearBlock:
-        numbers: Matrix | SparseNumbers = self.expansion.numbers(values)
+        numbers: Any = self.expansion.numbers(values)
         if isinstance(numbers, SparseMatrix):
             numbers = SparseNumbers.of(numbers, self.terms.centres[: self.expansion.n_numbers])
+        elif numbers is not values:  # a copy already
+            numbers = row_major(numbers, 0, len(values))
         codes = np.maximum(self.expansion.codes(values), NO_TERM)
         groups = NO_GROUPS if metadata.group is None else metadata.group
         block = LinearBlock(numbers, codes, metadata.target, metadata.weights, first_row, groups)

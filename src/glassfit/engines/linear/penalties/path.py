@@ -10,7 +10,7 @@ from glassfit.engines.linear.objective import GramObjective, Objective, penalty_
 from glassfit.engines.linear.problem import LinearProblem, LinearSettings
 from glassfit.engines.linear.solvers.interior import solve_by_interior_point
 from glassfit.engines.linear.solvers.iterative import ROUNDING, minimise_with_lasso, quickest
-from glassfit.engines.linear.solvers.proximal import ProximalSolver, lower_bound, quadratic_at, steepest
+from glassfit.engines.linear.solvers.proximal import ProximalSolver, dual_values, quadratic_at
 from glassfit.runtime.arrays import Floats
 from glassfit.runtime.progress import report, watching
 
@@ -56,20 +56,19 @@ def _follow_quadratic(
         np.empty((len(alphas), terms.size)),
     )
     parameters, gradient = start[0].copy(), unit.at(start).gradient[0]
-    for done, alpha in enumerate(alphas):
-        gradient += alpha * unit.ridge * parameters
-        quadratic.minimise(parameters, gradient, alpha * unit.ridge, alpha * unit.lasso, tol / 2)
-        gradient -= alpha * unit.ridge * parameters
-        fits[done] = parameters
-    for alpha, fit, coefficients, sums in zip(
-        alphas, fits, terms.to_user(fits), unit.sums_of(fits), strict=True
+    ridges, lassos = np.outer(alphas, unit.ridge), np.outer(alphas, unit.lasso)
+    for done, (change, ridge, lasso) in enumerate(
+        zip(np.diff(ridges, axis=0, prepend=0), ridges, lassos, strict=True)
     ):
-        own = replace(unit, alpha=alpha)
-        point = own.at(fit[None], sums)
-        converged = bool(np.abs(steepest(own, point)).max() <= max(tol, 1e-6 * problem.target.slope))
-        yield PathFit(
-            coefficients[None], point.loss, max(point.value - lower_bound(own, point), 0.0), converged
-        )
+        gradient += change * parameters
+        quadratic.minimise(parameters, gradient, ridge, lasso, tol / 2)
+        fits[done] = parameters
+    losses, gradients = (sums * (2 / unit.total) for sums in unit.sums_of(fits))
+    values = losses + (ridges * fits**2 / 2 + lassos * np.abs(fits)).sum(axis=1)
+    own = (array[:, terms.penalty_roots > 0] for array in (gradients, fits, ridges, lassos))
+    gaps = np.maximum(values - dual_values(losses, *own, is_squared=True), 0.0)  # type: ignore[misc]
+    for coefficients, loss, gap in zip(terms.to_user(fits), losses.tolist(), gaps.tolist(), strict=True):
+        yield PathFit(coefficients[None], loss, gap, gap <= max(tol * problem.target.scale, 1e-4 * values[0]))
 
 
 def follow(

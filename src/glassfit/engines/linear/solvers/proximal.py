@@ -147,7 +147,9 @@ class ProximalSolver:
         self.lbfgs_steps += 1
         free, direction = np.flatnonzero((point.parameters != 0) | (slopes != 0)), np.zeros(slopes.size)
         pairs = [(moved[free], change[free]) for moved, change in self._memory]
-        memory = [(moved, change, curvature) for moved, change in pairs if (curvature := moved @ change) > 0]
+        memory = [
+            (moved, change, curvature) for moved, change in pairs if (curvature := float(moved @ change)) > 0
+        ]
         scaled = partial(np.multiply, 1 / self._diagonal[free])
         direction[free] = quasi_newton_direction(slopes.ravel()[free], memory, scaled)
         return direction.reshape(slopes.shape)
@@ -194,16 +196,24 @@ def lower_bound(objective: Objective, point: Point) -> float:
         point = objective.at(point.parameters - np.outer(move / max(1.0, gain / point.value), intercept))
     else:
         return 0.0
-    own = terms.active & ~intercept
-    gradient = (_smooth_gradient(objective, point) - objective.ridge * point.parameters)[:, own]
-    ridge, lasso, along = (
-        objective.ridge[own],
-        objective.lasso[own],
-        np.vdot(gradient, point.parameters[:, own]),
+    own, n_outputs = terms.active & ~intercept, len(point.parameters)
+    gradient = point.sums[1][:, own].ravel() * (objective.loss.report_factor / objective.total)
+    ridge, lasso = (np.tile(penalty[own], n_outputs) for penalty in (objective.ridge, objective.lasso))
+    is_squared = isinstance(objective.loss, SquaredError)
+    return float(
+        dual_values(point.loss, gradient, point.parameters[:, own].ravel(), ridge, lasso, is_squared)
     )
-    share = float(np.min(lasso / np.maximum(np.abs(gradient), 1e-300), initial=1.0))
-    kept = share * (2 - share) if isinstance(objective.loss, SquaredError) else share
-    bounds = [0.0, kept * point.loss - share * along]
-    if ridge.all():
-        bounds.append(point.loss - along - (np.maximum(np.abs(gradient) - lasso, 0.0) ** 2 / ridge).sum() / 2)
-    return float(max(bounds))
+
+
+def dual_values(
+    loss: Floats | float, gradient: Floats, slopes: Floats, ridge: Floats, lasso: Floats, is_squared: bool
+) -> Floats:
+    """`lower_bound`, once the intercept is optimal. The last axis runs over the other parameters."""
+    along, sizes = (gradient * slopes).sum(axis=-1), np.maximum(np.abs(gradient), 1e-300)
+    share = np.min(np.minimum(lasso, sizes) / sizes, axis=-1, initial=1.0)
+    bound = np.maximum((share * (2 - share) if is_squared else share) * loss - share * along, 0.0)
+    if not ridge.all():
+        return np.asarray(bound)
+    return np.asarray(
+        np.maximum(bound, loss - along - (np.maximum(sizes - lasso, 0.0) ** 2 / ridge).sum(axis=-1) / 2)
+    )
