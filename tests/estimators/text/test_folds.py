@@ -42,6 +42,7 @@ def test_the_products_are_scipys():
 @pytest.mark.parametrize("link", ["identity", "logit", "softmax"])
 def test_each_fit_is_scikit_learns_on_its_own_rows(link, monkeypatch):
     monkeypatch.setattr(engine, "_prior_variances", lambda *_: np.float32(1))
+    monkeypatch.setattr("glassfit.engines.text.newton._LEAST_GAIN", 1e-4)
     signal = TERMS @ RNG.normal(size=40) + RNG.normal(size=300)
     y = signal if link == "identity" else np.digitize(signal, [0] if link == "logit" else [-1, 1])
     target = np.eye(3)[y] if link == "softmax" else 1.0 * y[:, None]

@@ -215,6 +215,9 @@ def test_only_the_start_of_a_huge_cell_is_read():
     model, start = gf.LinearRegressor(alpha=1.0).fit(X, Y), "superb " * 20_000
     huge = NEW[[0, 0]].with_columns(review=pl.Series([start + "awful " * 2_000_000, start]))
     assert np.ptp(model.predict(huge)) == 0
+    texts = pl.Series([huge["review"][0], "", "NA", *X["review"][3:]])
+    with pytest.warns(gf.DataWarning, match="read as a missing value"):
+        assert model.fit(X.with_columns(review=texts), Y).score(NEW, NEW_Y) > 0.85
 
 
 def test_diagnose_refits_on_the_words():

@@ -10,9 +10,9 @@ from glassfit.engines.text.products import N_FITS, Lines, Singles
 from glassfit.runtime.arrays import Floats
 from glassfit.runtime.progress import stop_if_cancelled
 
-_MOST_STEPS, _MOST_PRODUCTS, _MOST_HALVINGS = 20, 60, 12
-_INNER_TOLERANCE = 0.1
-_LEAST_GAIN = 2e-3  # the share of the objective by which a step must lower it, for another to follow
+_MOST_STEPS, _MOST_PRODUCTS, _MOST_HALVINGS = 8, 25, 12
+_INNER_TOLERANCE = 0.25
+_LEAST_GAIN = 0.02  # the share of the objective by which a step must lower it, for another to follow
 _DIAGONAL_SHARE = np.float32(0.1)
 _TINY = np.float32(1e-30)
 
@@ -32,6 +32,7 @@ class RidgeFits:
     def __init__(self, rows: Lines, columns: Lines, target: Singles, weights: Singles, link: str) -> None:
         self._rows, self._columns, self._squares = rows, columns, columns.to_power(2)
         self._target, self._weights, self._link = target, weights, link
+        self.n_iterations = 0
         self.coef = np.zeros((len(columns.starts) - 1, target.shape[1], N_FITS), np.float32)
         self.raw = np.zeros((len(target), target.shape[1], N_FITS), np.float32)
 
@@ -90,6 +91,7 @@ class RidgeFits:
         size = first_size = _dots(residual, direction)
         for _ in range(_MOST_PRODUCTS):
             stop_if_cancelled()
+            self.n_iterations += 1
             moved = self._rows.times(direction)
             if self._link == "softmax":
                 moved = self._weights * means * (moved - (means * moved).sum(axis=1, keepdims=True))

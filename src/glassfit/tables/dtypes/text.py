@@ -106,7 +106,12 @@ def infer_formats(
             if np.count_nonzero(column.counts) > FEW_LABELS:
                 codes.append(name)
         elif may_hold_values or not markers.isdisjoint(map(str.strip, column.labels)):
-            found[name] = column.in_row_order()
+            content = content_of(column.used, column.counts[column.counts > 0])
+            if content == "free text" or (content == "untidy labels" and not may_hold_values):
+                marks = tuple(markers.intersection(map(str.strip, column.used)))
+                formats[name] = _with_spellings(ColumnFormat("text", missing=marks), column)
+            else:
+                found[name] = column.in_row_order()
         elif not _are_tidy(column.labels):
             formats[name] = _with_spellings(ColumnFormat("text"), column)
     if codes:
@@ -197,14 +202,15 @@ def _with_spellings(column: ColumnFormat, counted: LabelCounts) -> ColumnFormat:
     Text and identifiers always keep it, since the format would hold the cells of single rows.
     """
     labels = counted.used
+    if content_of(labels, counted.counts[counted.counts > 0]):
+        blank = (label for label in labels if label.strip() in ("", *column.missing))
+        return replace(column, missing=tuple(sorted({*column.missing, *blank})))
     variants: dict[str | None, list[str]] = {}
     for label in labels:
         tidied = tidy_label(label)
         variants.setdefault(None if tidied in column.missing else tidied, []).append(label)
     missing = variants.pop(None, [])
     merged = {label: own for own, alike in variants.items() if own and alike[1:] for label in alike}
-    if merged and content_of(labels, counted.counts[counted.counts > 0]):
-        merged = {}
     spellings = tuple(sorted((label, own) for label, own in merged.items() if label != own))
     return replace(column, missing=tuple(sorted({*column.missing, *missing})), spellings=spellings)
 

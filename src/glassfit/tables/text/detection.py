@@ -32,17 +32,19 @@ def content_of(labels: list[str], counts: Ints, is_categorical: bool = False) ->
     rare = counts[counts < MIN_ROWS].sum() / counts.sum()
     if is_categorical and rare < 0.5:
         return ""
-    sample, is_unique = _sample(labels), len(labels) >= _NEARLY_ALL * counts.sum()
-    if _are_sentences(sample):
-        return "free text"
-    if len(labels) >= _MANY_LABELS or rare >= 0.3:
-        texts = list(map(_plain_words, sample))
-        lengths = np.array(list(map(len, texts)))
-        # People's names are two words or so, and nearly all differ.
-        if np.mean(lengths > 1) >= 0.5 and (lengths.mean() > 2.5 or not is_unique) and _share_words(texts):
+    is_unique, joined = len(labels) >= _NEARLY_ALL * counts.sum(), "".join(labels)
+    if " " in joined or not (joined.isascii() and joined.isprintable()):
+        sample = _sample(labels)
+        if _are_sentences(sample):
+            return "free text"
+        if (len(labels) >= _MANY_LABELS or rare >= 0.3) and _are_phrases(sample, is_unique):
             return "untidy labels"
-    are_long_codes = np.mean([len(text) >= _LONG_CODE and " " not in text for text in sample]) >= 0.5
-    return "identifiers" if (is_unique and not is_categorical) or (rare >= 0.5 and are_long_codes) else ""
+    if is_unique and not is_categorical:
+        return "identifiers"
+    are_codes = rare >= 0.5 and 2 * sum(len(own) >= _LONG_CODE and " " not in own for own in labels) >= len(
+        labels
+    )
+    return "identifiers" if are_codes else ""
 
 
 def settled_content(
@@ -73,6 +75,15 @@ def content_notices(contents: Mapping[str, Content], how: str) -> list[str]:
 def _are_sentences(sample: list[str]) -> bool:
     texts = [_parts(text) for text in sample]
     return bool(np.mean(list(map(len, texts))) >= _SENTENCE_WORDS) and _share_words(texts)
+
+
+def _are_phrases(sample: list[str], is_unique: bool) -> bool:
+    """People's names are not: they have two words or so, and nearly all differ."""
+    texts = list(map(_plain_words, sample))
+    lengths = np.array(list(map(len, texts)))
+    return bool(
+        np.mean(lengths > 1) >= 0.5 and (lengths.mean() > 2.5 or not is_unique) and _share_words(texts)
+    )
 
 
 def _share_words(texts: list[list[str]]) -> bool:
