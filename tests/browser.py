@@ -1,4 +1,4 @@
-"""Headless Chromium, and a playground server for it to visit."""
+"""Headless Chromium or Firefox, and a playground server for it to visit."""
 
 import contextlib
 import os
@@ -16,6 +16,7 @@ _OFFLINE = (
     *("--disable-background-networking", "--disable-component-update"),
 )
 _NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
+IS_FIREFOX = "firefox" in os.environ.get("GLASSFIT_BROWSER", "")
 NO_BROWSER = "no Chromium on PATH: install it, or name it in GLASSFIT_BROWSER"
 
 
@@ -24,14 +25,19 @@ def find_chromium():
     return next(filter(None, map(shutil.which, names)), None)
 
 
+def _launch(playwright):
+    if not IS_FIREFOX:
+        return playwright.chromium.launch(executable_path=find_chromium(), args=_OFFLINE)
+    # An ordinary Firefox, driven through WebDriver BiDi.
+    offline = {"network.dns.disabled": True}
+    return playwright.firefox.launch(
+        channel="moz-firefox", executable_path=find_chromium(), firefox_user_prefs=offline
+    )
+
+
 @contextlib.contextmanager
 def chromium():
-    with (
-        sync_playwright() as playwright,
-        contextlib.closing(
-            playwright.chromium.launch(executable_path=find_chromium(), args=_OFFLINE)
-        ) as launched,
-    ):
+    with sync_playwright() as playwright, contextlib.closing(_launch(playwright)) as launched:
         yield launched
 
 

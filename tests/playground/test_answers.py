@@ -146,6 +146,8 @@ def test_a_stage_shows_its_residuals_sample_and_tree(stage, capsys):
     names, _ = run_code(answer, capsys)
     X, y = names["X"][~names["held"]], names["y"][~names["held"]]
     rows = gf.replay(names["model"], X, y, [stage])
+    for _, leaf in rows.filter("sampled").group_by("leaf"):  # as the tree's caption says
+        assert leaf["tree_output"][0] == pytest.approx(leaf["pseudo_residual"].mean(), abs=1e-3)
     sampled, left_out, tree = residuals["figure"]["data"]
     np.testing.assert_allclose(sampled["y"], rows.filter("sampled")["pseudo_residual"], atol=1e-5)
     assert len(sampled["y"]) + len(left_out["y"]) == len(y)
@@ -189,4 +191,11 @@ def test_an_awkward_table_is_answered_for_every_choice_of_columns(tmp_path):
 def test_a_table_of_measurements_alone_gets_classes_from_a_median(tmp_path):
     path = tmp_path / "numbers.csv"
     pl.DataFrame({"a": range(41), "b": np.arange(41) ** 2}).write_csv(path)
-    assert ask(open_table(str(path), {}))[0]["classes"] == ("up to 20", "over 20")
+    assert ask(open_table(str(path), {}), by="0")[0]["classes"] == ("up to 20", "over 20")
+
+
+def test_without_a_target_the_first_class_is_one_that_the_axes_show(tmp_path):
+    table = pl.read_csv(PENGUINS, null_values="NA").select("sex", "island", pl.exclude("sex", "island"))
+    table.write_csv(tmp_path / "penguins.csv")
+    opened = open_table(str(tmp_path / "penguins.csv"), {})
+    assert opened.splits[opened.opening[2]].column == "species"

@@ -30,7 +30,10 @@ def answer_for(state: State, table: UserTable | None) -> dict[str, Any]:
     classes = points.classes if points else None
     return {
         **vars(answer),
+        "status": f"{answer.status} {points.note if points else ''}".strip(),
+        "view": state["view"],
         "places": places,
+        "original": points.n_original if points else 0,
         "classes": classes,
         "labels": distinct_labels(classes or (), 16),
     }

@@ -80,13 +80,13 @@ def _data_knobs(table: UserTable | None) -> list[Knob]:
     if table is not None:
         columns = {str(at): name for at, name in enumerate(table.numbers)}
         classes = {str(at): split.label for at, split in enumerate(table.splits)}
-        own = {"data": tuple(_TABLE_DATA)}
+        own, (across, up, by) = {"data": tuple(_TABLE_DATA)}, map(str, table.opening)
         knobs += [
-            Knob("x", "Across", "0", columns, when=own, control="menu"),
-            Knob("y", "Up", "1", columns, when=own, control="menu"),
+            Knob("x", "Across", across, columns, when=own, control="menu"),
+            Knob("y", "Up", up, columns, when=own, control="menu"),
         ]
         if classes:
-            knobs.append(Knob("by", "Class", "0", classes, when={"data": ("table-classes",)}, control="menu"))
+            knobs.append(Knob("by", "Class", by, classes, when={"data": ("table-classes",)}, control="menu"))
     built_in = {"data": (*CLASS_DATA, *NUMBER_DATA)}
     return [
         *knobs,

@@ -25,6 +25,7 @@ class Points:
         window: The range of each axis. Edits leave it alone, so that a drag never shifts the chart.
         n_original: How many points there were before any was added.
         code: The Python that makes X and y.
+        note: How the points differ from a plain sample of the table, if they do.
     """
 
     X: Floats
@@ -35,6 +36,7 @@ class Points:
     n_original: int
     own_units: bool
     code: list[str]
+    note: str = ""
 
     @property
     def places(self) -> Floats:
@@ -53,13 +55,13 @@ def _original(table: UserTable | None, data: str, n: int, noise: float, columns:
     own_units = table is not None and data.startswith("table")
     if table is not None and own_units:
         across, up, by = columns
-        X, y, code = table.select(n, across, up, by if data == "table-classes" else None)
+        X, y, code, note = table.select(n, across, up, by if data == "table-classes" else None)
         axes = table.numbers[across], table.numbers[up]
         classes = table.splits[by].names if data == "table-classes" else None
         if len(y) < _FEWEST:
             raise InputError(f"Fewer than {_FEWEST} rows have all of these columns. Choose others.")
     else:
-        X, y, code = generate(data, n, noise)
+        (X, y, code), note = generate(data, n, noise), ""
         axes, classes = (("x₁", "x₂"), ("A", "B")) if X.shape[1] == 2 else (("x", "y"), None)
     places = X if classes else np.column_stack([X[:, 0], y])
     low, high = places.min(axis=0), places.max(axis=0)
@@ -71,7 +73,8 @@ def _original(table: UserTable | None, data: str, n: int, noise: float, columns:
     if not own_units:  # round ends, so that the axes seldom move with the noise knob
         low, high = np.floor(4 * low) / 4, np.ceil(4 * high) / 4
     reach = _MARGIN * np.where(high > low, high - low, np.maximum(np.abs(high), 1.0))
-    return Points(X, y, axes, classes, np.column_stack([low - reach, high + reach]), len(y), own_units, code)
+    window = np.column_stack([low - reach, high + reach])
+    return Points(X, y, axes, classes, window, len(y), own_units, code, note)
 
 
 @lru_cache(16)

@@ -16,8 +16,11 @@ function showControls() {
       if (input.type === "radio") {
         input.checked = input.value === state[name];
       } else if (input.type === "range") {
-        input.value = stops.findIndex((stop) => stop >= Number(state[name]));
-        input.ariaValueText = box.querySelector("output").textContent = state[name];
+        const last = box.matches(".timeline-knob") ? timelineEnds(name)[1] : stops.at(-1);
+        const value = Number(state[name]) > last ? last : state[name];
+        input.max = stops.findLastIndex((stop) => stop <= last);
+        input.value = stops.findIndex((stop) => stop >= Number(value));
+        input.ariaValueText = box.querySelector("output").textContent = value;
       } else {
         input.value = state[name];
       }
@@ -30,7 +33,7 @@ function showControls() {
 
 function timelineEnds(name) {
   const { stops } = setup.knobs[name];
-  return [stops[0], shown?.last ?? stops.at(-1)]; // a run that diverges ends early
+  return [stops[0], (shown?.view === state.view ? shown.last : null) ?? stops.at(-1)]; // a run that diverges ends early
 }
 
 function moveTimeline(name, by) {
@@ -73,7 +76,11 @@ document.addEventListener("click", ({ target }) => {
   }
 });
 
-document.getElementById("restore").addEventListener("click", () => update({ added: "", moved: "" }));
+document.getElementById("restore").addEventListener("click", () => {
+  checkpoint();
+  update({ added: "", moved: "" });
+  showNotice("Your points are removed. The browser’s Back brings them back.");
+});
 
 document.getElementById("copy").addEventListener("click", async ({ target }) => {
   await navigator.clipboard.writeText(document.getElementById("code").textContent);

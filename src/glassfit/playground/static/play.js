@@ -49,6 +49,7 @@ function isNews(target, content) {
 async function show(answer) {
   shown = answer;
   showText(answer);
+  showControls(); // the answer says where the timeline ends
   for (const layer of document.querySelectorAll(".layer")) {
     const figure = answer.layers[layer.id];
     if (!isNews(layer, figure)) continue;
@@ -114,4 +115,5 @@ async function showPanel(card, panel) {
 
 document.querySelector("[name=brush]").checked = true;
 showControls();
+saveUrl();
 redraw();

@@ -5,6 +5,9 @@ const chart = document.getElementById("chart");
 const cursor = document.getElementById("cursor");
 const REACH = { mouse: 7, other: 14, keyboard: 40 }; // how near a point must be to be picked up
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
+const HOLD = 300; // milliseconds for which a finger must rest on a point to pick it up
+const SLOP = { touch: 8, other: 3 }; // how far a press may wander and still be a click
+let holdTimer = null;
 let held = -1; // the point being dragged
 let pressedAt = null;
 let cursorAt = null;
@@ -51,10 +54,30 @@ function addAt(spot) {
   addPoint(label, placeOf(spot));
 }
 
+function spotOfPoint(index) {
+  return axes().map((axis, i) => axis.l2p(shown.places[i][index]) + axis._offset);
+}
+
+function showCursor([left, top]) {
+  Object.assign(cursor.style, { left: `${left}px`, top: `${top}px` });
+}
+
+function pickUp(index) {
+  held = index;
+  checkpoint();
+  showCursor((cursorAt = spotOfPoint(index)));
+  board.classList.add("dragging", "holding");
+}
+
 board.addEventListener("pointerdown", (event) => {
   if (event.button !== 0 || !isInside(spotOf(event))) return;
   pressedAt = spotOf(event);
-  held = pointNear(pressedAt, REACH[event.pointerType] ?? REACH.other);
+  const near = pointNear(pressedAt, REACH[event.pointerType] ?? REACH.other);
+  if (event.pointerType !== "touch") {
+    held = near;
+  } else if (near >= 0) {
+    holdTimer = setTimeout(() => pickUp(near), HOLD);
+  }
   board.setPointerCapture(event.pointerId);
 });
 
@@ -62,16 +85,24 @@ board.addEventListener("pointermove", (event) => {
   const spot = spotOf(event);
   if (!pressedAt) {
     board.classList.toggle("over-point", pointNear(spot, REACH.mouse) >= 0);
-  } else if (board.classList.contains("dragging") || Math.hypot(spot[0] - pressedAt[0], spot[1] - pressedAt[1]) > 3) {
-    board.classList.add("dragging");
-    if (held >= 0) movePoint(held, placeOf(spot));
+    return;
   }
+  if (!board.classList.contains("dragging")) {
+    if (Math.hypot(spot[0] - pressedAt[0], spot[1] - pressedAt[1]) <= (SLOP[event.pointerType] ?? SLOP.other)) return;
+    clearTimeout(holdTimer);
+    board.classList.add("dragging");
+    if (held >= 0) pickUp(held);
+  }
+  if (held < 0) return;
+  showCursor((cursorAt = clamped(spot)));
+  movePoint(held, placeOf(spot));
 });
 
 function release() {
   held = -1;
   pressedAt = null;
-  board.classList.remove("dragging");
+  clearTimeout(holdTimer);
+  board.classList.remove("dragging", "holding");
 }
 
 board.addEventListener("pointerup", () => {
@@ -83,6 +114,7 @@ board.addEventListener("blur", release);
 
 // A finger scrolls the page, unless it has hold of a point.
 board.addEventListener("touchmove", (event) => held >= 0 && event.preventDefault(), { passive: false });
+board.addEventListener("contextmenu", (event) => pressedAt && event.preventDefault());
 
 board.addEventListener("keydown", (event) => {
   if (!shown?.places.length) return;
@@ -95,14 +127,13 @@ board.addEventListener("keydown", (event) => {
   } else if (event.key === "Enter") {
     addAt(cursorAt);
   } else if (event.key === " " && held < 0) {
-    held = pointNear(cursorAt, REACH.keyboard);
-    if (held >= 0) cursorAt = axes().map((axis, i) => axis.l2p(shown.places[i][held]) + axis._offset);
-    board.classList.toggle("dragging", held >= 0);
+    const near = pointNear(cursorAt, REACH.keyboard);
+    if (near >= 0) pickUp(near);
   } else if (event.key === " " || event.key === "Escape") {
     release();
   } else {
     return;
   }
   event.preventDefault();
-  Object.assign(cursor.style, { left: `${cursorAt[0]}px`, top: `${cursorAt[1]}px` });
+  showCursor(cursorAt);
 });

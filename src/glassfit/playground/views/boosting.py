@@ -2,11 +2,13 @@
 
 import re
 import textwrap
+from collections import Counter
 from functools import lru_cache
 from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
+import polars as pl
 
 from glassfit.estimators.boosting.estimators import BoostingClassifier, BoostingRegressor
 from glassfit.inspection.replay.steps import replay
@@ -82,7 +84,8 @@ def answer(state: State, points: Points) -> Answer:
     status = (
         f"Stage {number} grew a tree on {history['rows'][number]:.0f} of the {np.sum(~run.held)} "
         f"training points, and added {state['learning_rate']:g} of it to F. "
-        "Hollow points are held out for validation."
+        f"The other {np.sum(run.held)} of the {len(run.held)} points, the hollow ones, are held out for "
+        "validation."
     )
     code = program(
         points,
@@ -99,17 +102,27 @@ def panels(state: State, points: Points) -> list[Panel]:
     run, stage = _run_and_stage(state, points)
     trace = run.model.trace_
     curve = training_curve(trace.steps, stage.number, trace.loss["name"], step_name="stage", word="now")
+    rows = replay(run.model, points.X[~run.held], points.y[~run.held], [stage.number])
+    counted = "Each leaf was fitted to its sampled points, and moves F for all of its training points."
     return [
-        _residuals(run, points, stage),
+        _residuals(run, points, stage, rows),
         Panel("Training and validation", "Once validation loss turns up, stages only memorise.", curve),
-        Panel(f"The tree of stage {stage.number}", "", text=_rules(run.model, points, stage.number)),
+        Panel(
+            f"The tree of stage {stage.number}", counted, text=_rules(run.model, points, stage.number, rows)
+        ),
     ]
 
 
-def _rules(model: Any, points: Points, number: int) -> str:
-    """With the axes' names, and thresholds cut to a readable length."""
+def _rules(model: Any, points: Points, number: int, rows: pl.DataFrame) -> str:
+    """With the axes' names, thresholds cut to a readable length, and each leaf's share of the sample."""
     text = textwrap.dedent(model.rules(number).partition("\n")[2])
     text = re.sub(r"\d+\.\d{4,}(?=:)", lambda match: f"{float(match[0]):.6g}", text)
+    sampled = Counter(rows.filter("sampled")["leaf"].to_list())
+    text = re.sub(
+        r"(leaf (\d+) .*)\(([\d,]+) rows?\)",
+        lambda leaf: f"{leaf[1]}({sampled[int(leaf[2])]} of {leaf[3]} sampled)",
+        text,
+    )
     axes = distinct_labels(points.axes, 32)
     return re.sub(r"\bx([01])\b", lambda match: axes[int(match[1])], text)
 
@@ -131,34 +144,41 @@ def _ensemble(run: BoostingDemo, points: Points, stage: Stage) -> dict[str, Spec
     return layers(points, [before, after], shown)
 
 
-def _residuals(run: BoostingDemo, points: Points, stage: Stage) -> Panel:
+def _residuals(run: BoostingDemo, points: Points, stage: Stage, rows: pl.DataFrame) -> Panel:
     X, title = points.X[~run.held], "Pseudo-residuals and the new tree"
-    rows = replay(run.model, X, points.y[~run.held], [stage.number])
     tree = (stage.after - stage.before) / run.parameters["learning_rate"]
     residuals, sampled = (rows[name].to_numpy() for name in ("pseudo_residual", "sampled"))
     if points.classes:
         traces = [
             charts.heatmap([], _PALE, zmid=0, hoverinfo="z") | over_grid(points, tree),
-            _sized_dots(X[sampled], residuals[sampled], "sampled", "circle"),
-            _sized_dots(X[~sampled], residuals[~sampled], "left out", "circle-open"),
+            _sized_dots(X, residuals, sampled & (residuals <= 0), "F too high", charts.BLUE, "circle"),
+            _sized_dots(X, residuals, sampled & (residuals > 0), "F too low", charts.ORANGE, "diamond"),
+            _sized_dots(X, residuals, ~sampled, "not sampled", charts.GREY, "x-thin-open"),
         ]
-        caption = "A point's size is |y - p|. The shading is the new tree, grown on the sampled points alone."
-        return Panel(title, caption, plane(points, traces))
+        caption = (
+            "A point's size is |y - p|. The shading is the new tree, grown on the coloured points alone."
+        )
+        figure = plane(points, traces)
+        figure["layout"]["legend"]["itemsizing"] = "constant"
+        return Panel(title, caption, figure)
     x, blue = X[:, 0], charts.translucent(charts.BLUE, 0.7)
     traces = [
         charts.points(x[sampled], residuals[sampled], "sampled", blue, size=5),
         charts.points(
-            x[~sampled], residuals[~sampled], "left out", charts.GREY, size=5, symbol="x-thin-open"
+            x[~sampled], residuals[~sampled], "not sampled", charts.GREY, size=5, symbol="x-thin-open"
         ),
-        charts.line(grid_of(points)[:, 0], tree, "tree", charts.RED, width=2.5),
+        charts.line(grid_of(points)[:, 0], tree, "new tree", charts.RED, width=2.5),
     ]
     caption = (
         "What F still gets wrong, as the loss's negative gradient. The tree sees only the sampled points."
     )
+    if run.parameters["loss"] != "squared_error":
+        caption += " The dots choose its splits, but its heights are the best steps for F, in the units of y."
     return Panel(title, caption, plane(points, traces, "pseudo-residual", shapes=[charts.rule(y=0)]))
 
 
-def _sized_dots(X: Floats, residuals: Floats, name: str, symbol: str) -> Spec:
-    colours = np.where(residuals > 0, charts.ORANGE, charts.BLUE).tolist()
-    sizes, edge = charts.numbers(3 + 11 * np.abs(residuals)), {"width": 1, "color": colours}
-    return charts.points(X[:, 0], X[:, 1], name, colours, symbol=symbol, opacity=1, line=edge, size=sizes)
+def _sized_dots(X: Floats, residuals: Floats, among: Flags, name: str, colour: str, symbol: str) -> Spec:
+    sizes, edge = charts.numbers(3 + 11 * np.abs(residuals[among])), {"width": 1, "color": colour}
+    return charts.points(
+        X[among, 0], X[among, 1], name, colour, symbol=symbol, opacity=1, line=edge, size=sizes
+    )

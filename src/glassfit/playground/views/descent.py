@@ -1,5 +1,6 @@
 """The gradient descent view: the line, its path over the loss, and each step's arithmetic."""
 
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from glassfit.runtime.arrays import Floats
 from glassfit.runtime.errors import InputError
 
 _ROWS_SHOWN = 3
+_LEAST_SHOWN = 0.5  # of the line's length
 _CONTOURS = np.array([1.9, 1.55, 1.25, 1.0, 0.75, 0.55, 0.38, 0.24, 0.13, 0.05])  # 1 passes through the start
 
 
@@ -69,6 +71,7 @@ def _run_and_step(state: State, points: Points) -> tuple[DescentDemo, int]:
 def answer(state: State, points: Points) -> Answer:
     run, step = _run_and_step(state, points)
     trace, ends = run.model.trace_, points.window[0]
+    framed = _framing(points, run.predict(run.path[step], np.linspace(ends[0], ends[1], 21)))
     lines = [
         charts.line(ends, run.predict(run.best, ends), "exact solution", charts.INK, dash="dot", width=1.5),
         charts.line(ends, run.predict(run.path[step], ends), "this step", charts.RED, width=3),
@@ -84,8 +87,44 @@ def answer(state: State, points: Points) -> Answer:
         f"print(f\"loss {{model.trace_.steps['train_loss'][{step}]:.4g}}\")",
         f"print(gf.replay(model, X, y, steps=[{step}]))",
     )
-    drawn, diverged = layers(points, lines, dots(points, size=6)), trace.stop_reason == "diverged"
-    return Answer(drawn, figures, trace.stop_message, code, diverged, len(run.path) - 1)
+    status = _status(run, step) + " The chart is zoomed out to show the line." * (framed is not points)
+    is_unstable = state["rate"] > trace.details["stable_limit"]
+    return Answer(
+        layers(framed, lines, dots(points, size=6)), figures, status, code, is_unstable, len(run.path) - 1
+    )
+
+
+def _framing(points: Points, line: Floats) -> Points:
+    """The points in a window that also holds the line, if little of it would show in their own."""
+    low, high = points.window[1]
+    if np.mean((low <= line) & (line <= high)) >= _LEAST_SHOWN or not np.isfinite(line).all():
+        return points
+    low, high = min(low, line.min()), max(high, line.max())
+    return replace(
+        points, window=np.array([points.window[0], [low - (high - low) / 30, high + (high - low) / 30]])
+    )
+
+
+def _status(run: DescentDemo, step: int) -> str:
+    """Of the step that is shown; then of the run, if its rate dooms it."""
+    trace, last = run.model.trace_, len(run.path) - 1
+    losses, least = trace.history["train_loss"], trace.details["exact_loss"]
+    now, before = (f"{losses[at]:.4g}" for at in (step, max(0, step - 1)))
+    if step == 0:
+        text = "Step 0 is the start: the line y = 0."
+    elif now == f"{least:.4g}":
+        text = f"By step {step} the loss is the least possible, to four digits."
+    elif now == before:
+        text = f"Step {step} hardly changed the loss, {now}."
+    else:
+        text = (
+            f"Step {step} {'lowered' if losses[step] < losses[step - 1] else 'raised'} the loss from "
+            f"{before} to {now}."
+        )
+    if run.parameters["learning_rate"] <= trace.details["stable_limit"]:
+        return text
+    text += " The rate is above the highest stable one, so each step overshoots by more."
+    return text + f" The run diverged, and was stopped at step {last}." * (trace.stop_reason == "diverged")
 
 
 def panels(state: State, points: Points) -> list[Panel]:

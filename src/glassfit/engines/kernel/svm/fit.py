@@ -197,7 +197,13 @@ def _trace(solutions: list[DualSolution], total: float, constant_loss: float) ->
     iterations, gap = int(history["iterations"][-1]), float(history["duality_gap"][-1])
     share = gap / (history["dual_objective"][-1] + gap) if gap else 0.0
     ending = "Reached the limit on work" if reason == "max_iter" else ENDINGS[reason]
-    message = f"{ending} after {iterations:,} iterations, with a duality gap of {100 * share:.2g}%."
+    percent = f"{share:.0%}" if share >= 0.1 else f"{100 * share:.2g}%"
+    message = f"{ending} after {iterations:,} iterations, with a duality gap of {percent}."
+    if reason == "converged" and share >= 0.1:  # the classes lie apart, so the objective is next to nothing
+        message = (
+            f"Met the tolerance on every margin after {iterations:,} iterations. The duality gap is still "
+            f"{percent}, since a C this large for the kernel magnifies what the tolerance leaves."
+        )
     cause = "The columns may not vary, C may be too small, or the kernel too wide."
     findings = check_beats_constant(float(history["train_loss"][-1]), constant_loss / total, cause)
     if reason != "converged":
