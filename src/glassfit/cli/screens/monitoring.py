@@ -82,12 +82,11 @@ def _show_periods(study: Study, result: Monitoring) -> None:
 
 def _show_findings(result: Monitoring) -> None:
     """Those that neither the reason nor a table has told."""
-    told = ("input-drift", "worse-slice", "harmless-shift")
+    told = ("worse-than-promised", "low-coverage", "input-drift", "worse-slice", "harmless-shift")
     rest = [
         finding
         for finding in result.findings
-        if finding.message not in result.reason
-        and (finding.code not in told or finding.message[:5] == "Since")
+        if finding.message not in result.reason and (finding.code not in told or "since" in finding.evidence)
     ]
     lacking = {code: why for code, why in result.skipped_checks.items() if code != "worse-than-promised"}
     if rest or lacking:

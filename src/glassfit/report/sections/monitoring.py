@@ -343,7 +343,7 @@ def _inputs(study: Study, result: Monitoring) -> Section:
                 caption,
             )
         )
-        blocks[0].height = max(300, blocks[0].height)  # type: ignore[union-attr]
+        blocks[0].width = "full"
     if (shares := result._prediction_histogram) is not None:
         traces = [
             charts.bars(shares[key], name, colour, at=shares["value"])
@@ -353,9 +353,7 @@ def _inputs(study: Study, result: Monitoring) -> Section:
             _output_name(study, result), **{"tickformat": "~%"} if study._task.is_classification else {}
         )
         chart = charts.figure(traces, across, charts.axis("share of rows", tickformat="~%"))
-        blocks.append(
-            Chart("prediction-shares", "The predictions", chart, width="half" if blocks else "full")
-        )
+        blocks.append(Chart("prediction-shares", "The predictions", chart, width="full"))
     drift = result.drift.to_dicts()
     blocks += [
         _histogram(at, row, result._histograms[row["column"]])

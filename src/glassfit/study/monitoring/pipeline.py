@@ -10,6 +10,7 @@ from glassfit.inspection.checks.findings import Findings
 from glassfit.runtime import progress
 from glassfit.runtime.arrays import Ints
 from glassfit.runtime.errors import DataWarning, collecting_warnings, listing, warn
+from glassfit.runtime.keywords import keyword
 from glassfit.runtime.processes import require_polars_threads
 from glassfit.study.evaluation.verdict import FAILING
 from glassfit.study.monitoring import calibration, inputs, performance, predictions, slices, timeline
@@ -171,9 +172,12 @@ class _Review:
         )
         if len(self._rows.outcomes) >= FEWEST_OUTCOMES:
             remedy = f"Check the units and the source of {shift.column!r}."
+        if self._study.model.schema_.columns[shift.position].kind == "date":
+            remedy = f"To predict later dates, fit with {keyword('time', shift.column)}, or drop the column."
         evidence = {
             key: getattr(shift, key) for key in ("size", "p_value", "prediction_change", "prediction_shift")
         }
+        evidence |= {"since": start} if start else {}
         return Finding("input-drift", "warning", message, remedy, (shift.column,), evidence)
 
     def _compare_predictions(self) -> None:

@@ -6,6 +6,7 @@ from scipy.special import ndtri
 
 from glassfit.runtime.arrays import Floats, Ints
 from glassfit.study.evaluation.held_out import HeldOut
+from glassfit.study.evaluation.slices import FEWEST_ROWS
 from glassfit.study.monitoring.inputs import LARGE, held_out_outputs, output_names, outputs_of
 from glassfit.study.monitoring.rows import NewRows
 from glassfit.study.serving.ranges import variance_ratio
@@ -48,7 +49,7 @@ def compare_predictions(rows: NewRows, at: Ints, level: float) -> pl.DataFrame:
             if study._task.is_regression
             else np.sqrt(before.mean() * (1 - before.mean()))
         )
-        is_shift = abs(change) > max(margin, LARGE * spread, _NEGLIGIBLE * error)
+        is_shift = len(now) >= FEWEST_ROWS and abs(change) > max(margin, LARGE * spread, _NEGLIGIBLE * error)
         found.append((name, before.mean(), now.mean(), abs(change) / max(spread, 1e-300), bool(is_shift)))
     frame = pl.DataFrame(found, PREDICTION_COLUMNS, orient="row")
     return frame.sort("shifted", "size", descending=True, maintain_order=True)

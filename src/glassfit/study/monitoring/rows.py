@@ -111,7 +111,7 @@ def read_sample(
     scorer, design = study._scorer(), study._design
     wanted = [name for name in dict.fromkeys([*design.columns, time]) if name is not None]
     typed = [name for name in wanted if name not in (*design.features, design.group) or name == time]
-    reservoir, columns = Reservoir(len(wanted) + study._task.n_classes), []
+    reservoir, columns = Reservoir(len(wanted), study._task.n_classes or 1), []
     for batch in scorer.read(data, context.options, wanted, optional=typed):
         if time not in (None, design.time):
             find_column(str(time), batch.columns, "time")

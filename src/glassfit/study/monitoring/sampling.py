@@ -9,6 +9,7 @@ from glassfit.runtime.arrays import Flags, Floats, Ints
 
 MOST_ROWS = 200_000
 _FEWEST_ROWS, _MOST_CELLS = 10_000, 2**23
+_MOST_OUTPUTS = 400_000  # rows times classes, since each class's probabilities are ranked
 _KNOWN, _HAS_OUTCOME = 1, 2  # the bits of a stratum
 
 
@@ -34,8 +35,10 @@ class Reservoir:
     Each stratum has room of its own, so that the few rows which have outcomes, or are new, are all kept.
     """
 
-    def __init__(self, n_columns: int) -> None:
-        self.size = min(MOST_ROWS, max(_FEWEST_ROWS, _MOST_CELLS // n_columns))
+    def __init__(self, n_columns: int, n_outputs: int) -> None:
+        self.size = min(
+            MOST_ROWS, max(_FEWEST_ROWS, min(_MOST_CELLS // n_columns, _MOST_OUTPUTS // n_outputs))
+        )
         self.n_rows = 0
         self._counts, self._limits = np.zeros(4, np.int64), np.ones(4)
         self._rng = np.random.default_rng(0)
