@@ -56,6 +56,16 @@ def test_an_outlier_and_a_missing_value_are_told_of(path):
     assert "A few rows reach 900, off the chart" in report.card("effect-0")
 
 
+def test_a_column_that_bends_has_one_bar_for_its_whole_curve(path):
+    rng = np.random.default_rng(0)
+    table = pl.DataFrame({"age": rng.uniform(-2, 2, 800), "other": rng.normal(size=800)})
+    table = table.with_columns(y=rng.poisson(np.exp(table["age"].abs() + 0.1 * table["other"])))
+    study = quiet_fit(table, "y", loss="poisson", model="linear", folds=2)
+    chart = Report(path, study).figures["coefficients"]
+    assert [name.split()[0] for name in chart["layout"]["yaxis"]["ticktext"]] == ["age", "other"]
+    assert chart["data"][0]["x"][0] == pytest.approx(table["age"].abs().std(), abs=0.05)
+
+
 def test_a_rare_level_does_not_lead_the_coefficients(path):
     rng, n = np.random.default_rng(0), 2_000
     x, is_rare = rng.normal(size=n), np.arange(n) % 150 == 0

@@ -128,12 +128,12 @@ def test_a_model_with_the_wrong_number_of_classes_is_refused_on_loading():
 def test_pooled_levels_and_a_column_left_with_none_are_reported():
     x = np.linspace(0, 1, 100)
     table = pl.DataFrame(
-        {"x": x, "id": [f"row {i}" for i in range(100)], "kind": ["a", "b"] * 49 + ["c", "d"]}
+        {"x": x, "id": [f"row {i // 4}" for i in range(100)], "kind": ["a", "b"] * 49 + ["c", "d"]}
     )
     with pytest.warns(gf.FitWarning, match="constant term.*'id is rare'"):
         model = gf.LinearRegressor().fit(table, x)
     assert [(choice.name, choice.value) for choice in model.trace_.choices[:2]] == [
-        ("pooled levels of id", 100),
+        ("pooled levels of id", 25),
         ("pooled levels of kind", 2),
     ]
 

@@ -2,11 +2,14 @@
 
 from typing import Any
 
+import numpy as np
 import polars as pl
 
+from glassfit.estimators.linear.model import LinearModel
 from glassfit.report import charts
 from glassfit.report.blocks import Chart, Table, list_chart
 from glassfit.report.phrases import raw_score_name
+from glassfit.runtime.arrays import Floats
 from glassfit.study.study import Study
 
 _MOST_BARS = 12
@@ -18,6 +21,7 @@ def ranked_coefficients(study: Study) -> pl.DataFrame:
     """The model's summary with `per_sd`: the coefficient times its term's standard deviation.
 
     A level's indicator hardly varies if the level is rare, so a large coefficient alone does not lead.
+    The terms of a column that bends offset each other, so they have `curve` instead: the spread of their sum.
     """
     model: Any = study.model
     summary: pl.DataFrame = model.summary()
@@ -29,22 +33,45 @@ def ranked_coefficients(study: Study) -> pl.DataFrame:
         (study.features[model.schema_.sources[source]], name): spread for source, name, spread in terms
     }
     own = pl.Series([spreads.get(key) for key in summary.select("column", "term").rows()], dtype=pl.Float64)
-    summary = summary.with_columns(per_sd=summary["coef"] * own)
-    return summary.sort(pl.col("per_sd").abs(), descending=True, nulls_last=True, maintain_order=True)
+    summary = summary.with_columns(curve=pl.Series(_curve_spreads(model.model_), nan_to_null=True))
+    summary = summary.with_columns(per_sd=pl.when(pl.col("curve").is_null()).then(summary["coef"] * own))
+    size = pl.coalesce("curve", pl.col("per_sd").abs())
+    return summary.sort(size, descending=True, nulls_last=True, maintain_order=True)
+
+
+def _curve_spreads(model: LinearModel) -> Floats:
+    """For each row of the summary; NaN for a term that is no part of a curve."""
+    expansion, spreads = model.expansion, np.full((1 + model.expansion.n_terms, model.n_outputs), np.nan)
+    if model.curve_spreads is not None:
+        sources = expansion.sources[: expansion.n_numbers]
+        bent = np.flatnonzero(np.bincount(sources)[sources] > 1)
+        spreads[1 + bent] = model.curve_spreads[sources[bent]]
+    return spreads[np.append(0, 1 + expansion.column_order)[int(not model.has_intercept) :]].T.ravel()
 
 
 def coefficient_chart(study: Study, ranked: pl.DataFrame) -> Chart:
-    top = ranked.drop_nulls("column").head(_MOST_BARS).to_dicts()
+    is_curve, key = pl.col("curve").is_not_null(), pl.struct("column", "curve")
+    bars = ranked.drop_nulls("column").filter(~is_curve | key.is_first_distinct()).head(_MOST_BARS)
+    top = bars.with_columns(
+        term=pl.when(is_curve).then(pl.col("column") + " (curve)").otherwise("term")
+    ).to_dicts()
     names = [" → ".join(str(row[key]) for key in ("term", "class", "quantile") if key in row) for row in top]
-    sizes = [row["per_sd"] for row in top]
+    sizes = [row["per_sd"] if row["curve"] is None else row["curve"] for row in top]
     hover = [
         f"{name}: {row['per_sd']:+.4g} per standard deviation; its coefficient is {row['coef']:+.4g}"
+        if row["curve"] is None
+        else f"{name}: its effect has a standard deviation of {row['curve']:.4g}"
         for name, row in zip(names, top, strict=True)
     ]
-    colours = [charts.ORANGE if size > 0 else charts.BLUE for size in sizes]
+    colours = [
+        charts.GREY if row["per_sd"] is None else charts.ORANGE if row["per_sd"] > 0 else charts.BLUE
+        for row in top
+    ]
     trace = charts.bars(sizes, "", colours, hover, across=True)
     across = f"change in {raw_score_name(study)}"
     caption = "Each coefficient times its term's standard deviation, so a rare level counts for little."
+    if bars["curve"].is_not_null().any():
+        caption += " A curve has no one direction: its bar is the standard deviation of its effect."
     return list_chart("coefficients", "Strongest terms", [trace], across, names, caption)
 
 
@@ -52,5 +79,9 @@ def coefficient_table(study: Study, ranked: pl.DataFrame) -> Table:
     shown = [name for name in _HEADERS if name in ranked.columns and ranked[name].is_not_null().any()]
     cells = ranked.select(shown).with_columns(pl.col({"term", "class"} & set(shown)).cast(pl.String)).rows()
     caption = f"Each is a change in {raw_score_name(study)}."
+    if ranked["curve"].is_not_null().any():
+        caption += (
+            " A term with “above” or “below” counts the units beyond that value, so it changes the slope."
+        )
     caption += "" if "lower" in shown else f" Intervals are {ranked['note'][0]}."
     return Table("coefficient-table", "All coefficients", [_HEADERS[name] for name in shown], cells, caption)
