@@ -129,7 +129,13 @@ def test_a_new_family_passes_through_a_study(table, tmp_path):
 def test_a_new_family_joins_the_comparison_and_is_refused_what_it_cannot_do(table):
     FAMILIES["neighbours"] = Neighbours._family
     study = gf.fit(table, "y", metric="mae", set={"n_estimators": 3, "kernel.alpha": 1e3})
-    assert study.comparison["model"].to_list() == ["baseline", "linear", "boosting", "kernel", "neighbours"]
+    assert study.comparison["model"].to_list()[:5] == [
+        "baseline",
+        "linear",
+        "boosting",
+        "kernel",
+        "neighbours",
+    ]
     assert study.chosen == "neighbours"
     X, y, _, _ = study.training_data()
     for attempt in (

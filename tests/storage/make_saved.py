@@ -46,12 +46,14 @@ ESTIMATORS = {
         lambda: gf.KernelRidgeRegressor(kernel=gf.kernels.RBF() * gf.kernels.Laplacian()),
     ),
     "KernelRidgeClassifier": ("species", lambda: gf.KernelRidgeClassifier(n_centers=30)),
+    "KernelRidgeClassifier-learned": ("species", lambda: gf.KernelRidgeClassifier(learn_metric=True)),
     "KernelPCA": (MASS, lambda: gf.KernelPCA()),
     "GaussianProcessRegressor": (MASS, lambda: gf.GaussianProcessRegressor()),
 }
 STUDIES = {
     "Study-regression": (MASS, {"model": "linear", "log_target": True}),
     "Study-calibrated": ("species", {"model": "boosting", "set": {"n_estimators": 3, "learning_rate": 0.05}}),
+    "Study-blend": (MASS, {"model": "blend", "folds": 2, "set": {"n_estimators": 60}}),
     "Study-classification": ("sex", {"model": "linear", "cost": {"fn": 5, "fp": 1}, "review_cost": 0.3}),
 }
 

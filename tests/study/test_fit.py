@@ -32,7 +32,7 @@ def study():
 def test_a_linear_truth_gets_the_linear_model(study):
     assert (study.chosen, study.verdict, study.task) == ("linear", "usable", "regression")
     rows = {row["model"]: row for row in study.comparison.to_dicts()}
-    assert list(rows) == ["baseline", "linear", "boosting", "kernel"]
+    assert list(rows) == ["baseline", "linear", "boosting", "kernel", "blend"]
     assert rows["linear"]["score"] == pytest.approx(15, rel=0.1)
     assert (rows["boosting"]["trees"], rows["linear"]["training_rows"]) == (30, 256)
     assert rows["boosting"]["mean_depth"] > 1
@@ -212,7 +212,7 @@ def test_limits_rule_models_out():
     free = gf.fit(curved(), "y", set=QUICK)
     limit = 1.5 * free.comparison["size_bytes"][1]
     study = gf.fit(curved(), "y", set=QUICK, max_size=limit)
-    assert study.comparison["status"].to_list()[2:] == ["ruled out"] * 2
+    assert study.comparison["status"].to_list()[2:] == ["ruled out"] * 3
     assert (study.chosen, saved_size(study.model) <= limit) == ("linear", True)
     assert "Kernel is ruled out" in study.choice_reason
     with pytest.raises(gf.InputError, match=r"Every model is ruled out.*over the limit of 0.001 ms"):
@@ -227,7 +227,7 @@ def test_the_final_model_meets_the_size_limit_too():
 
 def test_a_time_limit_still_leaves_a_model():
     study = gf.fit(houses(), "price", time_limit=1e-4)
-    assert study.comparison["status"].to_list() == ["worse", "best", "skipped", "skipped"]
+    assert study.comparison["status"].to_list() == ["worse", "best", "skipped", "skipped", "skipped"]
     assert "Boosting ran out of time" in study.choice_reason
 
 

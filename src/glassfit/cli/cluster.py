@@ -13,6 +13,7 @@ from glassfit.cli import console, flags
 from glassfit.cli.screens.cluster import show_cluster_fit
 from glassfit.cli.screens.layout import show_notes
 from glassfit.estimators.base import Estimator
+from glassfit.estimators.families import FAMILIES
 from glassfit.runtime import progress
 from glassfit.runtime.atomic import check_output
 from glassfit.runtime.errors import InputError, listing
@@ -96,7 +97,7 @@ def _refuse_flags(options: Options, others: list[str]) -> None:
     names = [name for name, value in vars(options).items() if name not in _TAKEN and value != usual[name]]
     if refused := [flag(name) for name in (*names, *others)]:
         raise InputError(f"{joined(refused)} cannot be used with --scheduler, which runs no study.")
-    if options.model == "auto":
+    if options.model not in FAMILIES:
         raise InputError("--scheduler fits one family: add --model boosting, linear or kernel.")
 
 

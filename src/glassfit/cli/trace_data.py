@@ -40,14 +40,16 @@ class ReplayData(NamedTuple):
     exposure: Any = None
 
 
-def open_training(saved: Any, data: str | None, roles: ColumnRoles, reading: dict[str, Any]) -> ReplayData:
-    estimator = getattr(saved, "model", saved)
+def open_training(
+    saved: Any, estimator: Estimator, data: str | None, roles: ColumnRoles, reading: dict[str, Any]
+) -> ReplayData:
+    """`estimator` is what was saved, or a study's model, or a member of either."""
     check_replayable(estimator)
     if estimator._family is not BOOSTING and (roles.group or roles.base_margin):
         flag = "--group" if roles.group else "--base-margin"
         raise InputError(f"{flag} is for boosting, and this model is a {type(estimator).__name__}.")
     if isinstance(saved, Estimator):
-        return _of_estimator(saved, data, roles, reading)
+        return _of_estimator(estimator, data, roles, reading)
     if roles.target or roles.weight or roles.base_margin or roles.exposure:
         raise InputError(
             "A study knows its own columns. Leave out --target, --weight, --exposure and --base-margin."

@@ -1,7 +1,7 @@
 """The result of `glassfit trace`, as one dict that is printed as JSON or drawn on the screen."""
 
 import re
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
@@ -9,6 +9,7 @@ import polars as pl
 from glassfit.cli import console
 from glassfit.cli.trace_data import ReplayData
 from glassfit.estimators.base import Estimator
+from glassfit.estimators.blend import Blend, members_of, traced_member
 from glassfit.estimators.families import BOOSTING, KERNEL_RIDGE, LINEAR
 from glassfit.inspection.replay.steps import first_steps, replay
 from glassfit.runtime.arrays import Ints
@@ -20,6 +21,9 @@ _TRACE_FACTS = ("solver", "n_rows", "best_step", "stop_reason", "stop_message", 
 
 def overview(model: Estimator) -> dict[str, Any]:
     facts = {name: getattr(model.trace_, name) for name in _TRACE_FACTS}
+    if isinstance(model, Blend):
+        facts["weights"] = model.weights_
+        facts["members"] = {name: overview(member) for name, member in members_of(model).items()}
     if model._family is KERNEL_RIDGE and hasattr(model, "feature_importances_"):
         facts["feature_importances"] = dict(
             zip(model.schema_.names, model.feature_importances_.tolist(), strict=True)
@@ -27,7 +31,25 @@ def overview(model: Estimator) -> dict[str, Any]:
     return {"model": type(model).__name__, **facts, "steps": model.trace_.steps}
 
 
+def asked_for(model: Estimator, member: str | None, replays: bool) -> Estimator:
+    """The model or its member. A blend has no arithmetic of its own, so a replay is always of a member."""
+    members = members_of(model)
+    if member in members:
+        return cast(Estimator, members[member])
+    if member is not None:
+        own = f"its members are {listing(members)}" if isinstance(model, Blend) else "the model is no blend"
+        raise InputError(f"--member asks for {member!r}, but {own}.")
+    if replays and isinstance(model, Blend):
+        model = traced_member(model)
+        console.notice(
+            f"This is the blend's {model._family.name} member. --member picks from {listing(members)}."
+        )
+    return model
+
+
 def further_flags(model: Estimator) -> str:
+    if isinstance(model, Blend):
+        return f"Add --member {traced_member(model)._family.name} for one member, or --json for every step."
     if not model._family.can_replay:
         return "Add --json for every step."
     return "Add --steps 1,2 for the arithmetic of those steps, or --json for every step."

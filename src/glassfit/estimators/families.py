@@ -138,6 +138,16 @@ class _KernelRidgeFamily(_KernelFamily):
         return "validation_rows"
 
 
+class _BlendFamily(Family):
+    def repeats_splits(self, estimator: Any, n_rows: int) -> bool:
+        return any(member._family.repeats_splits(member, n_rows) for _, member in estimator.estimators)
+
+    def shape(self, model: Any) -> dict[str, Any]:
+        return {
+            key: size for member in model.estimators_ for key, size in member._family.shape(member).items()
+        }
+
+
 _ALL: dict[str, Any] = dict.fromkeys(("can_replay", "can_explain", "can_export", "can_distribute"), True)
 
 LINEAR = _LinearFamily("linear", **_ALL, time_share=1.0)
@@ -148,6 +158,7 @@ KERNEL_RIDGE = _KernelRidgeFamily(
 SVM = _KernelFamily("svm", can_explain=True, can_export=True)
 PERCEPTRON = _KernelFamily("perceptron", can_replay=True, can_explain=True, can_export=True)
 GAUSSIAN_PROCESS = _KernelFamily("gaussian process", can_explain=True, can_export=True)
+BLEND = _BlendFamily("blend", can_explain=True, can_export=True)  # of `FAMILIES`, and less simple than any
 
 # Those that a study compares. Among tied models it chooses the first, so the simplest goes first.
 FAMILIES: dict[str, Family] = {family.name: family for family in (LINEAR, BOOSTING, KERNEL_RIDGE)}

@@ -9,6 +9,7 @@ from glassfit.engines.kernel.ridge.calibration import RidgeCalibration
 from glassfit.engines.kernel.svm.pairs import PairCalibration
 from glassfit.estimators.base import Estimator
 from glassfit.estimators.families import (
+    BLEND,
     BOOSTING,
     GAUSSIAN_PROCESS,
     KERNEL_RIDGE,
@@ -42,16 +43,25 @@ def _raw(values: Value, estimator: Estimator) -> Value:
         raise InputError(f"Cannot export a {type(estimator).__name__}.")
     if "base_margin" in estimator.trace_.details:
         raise InputError("Cannot export a model fitted with base_margin: the graph has no input for it.")
+    if estimator._family is BLEND:
+        parts: list[Value] = [_in_order(values, own) * weight for weight, own in estimator.model_.weighted]
+        return sum(parts[1:], parts[0])
     raw = _SCORES[estimator._family](values, estimator.model_)
     if estimator._family is KERNEL_RIDGE and estimator._link != "identity":
         return ridge_log_odds(raw, estimator.model_.extra, estimator._task.name == "binary")
     return raw
 
 
+def _in_order(values: Value, estimator: Estimator) -> Value:
+    """The raw scores, sorted if they are quantiles."""
+    raw = _raw(values, estimator)
+    return raw.sorted_rows(len(estimator._quantiles)) if estimator._quantiles else raw
+
+
 def numbers(values: Value, estimator: Estimator) -> Value:
     """A regressor's predictions, for one unit of any exposure. Quantiles are (row, quantile)."""
     if estimator._quantiles:
-        return _raw(values, estimator).sorted_rows(len(estimator._quantiles))
+        return _in_order(values, estimator)
     raw, link = _raw(values, estimator).columns(0), estimator._link
     if link == "logit":
         return _both_sides(raw.as_column(), 0.5).op("Softmax", axis=1).columns(1)

@@ -5,6 +5,7 @@ from typing import Any
 from plotly.graph_objects import Figure
 
 from glassfit.estimators.base import Estimator
+from glassfit.estimators.blend import heaviest_member
 from glassfit.estimators.linear.path import PenaltyPath
 from glassfit.report.charts import Spec, label
 from glassfit.report.curves import path_curves, trace_curve
@@ -17,7 +18,7 @@ def plot(model: Any) -> Figure:
     """The training curve of a fitted estimator, or of a study's model, with the kept step marked.
 
     Args:
-        model: A fitted estimator, a `Study`, or what `path` returned.
+        model: A fitted estimator, a `Study`, or what `path` returned. A blend's heaviest member is drawn.
 
     Returns:
         A Plotly figure of the loss at each step; for a path, of the coefficients at each penalty.
@@ -34,6 +35,7 @@ def plot(model: Any) -> Figure:
     if not isinstance(estimator, Estimator):
         raise InputError(f"plot needs a fitted glassfit estimator or a study, not a {type(model).__name__}.")
     estimator._check_fitted()
+    estimator = heaviest_member(estimator)
     trace = estimator.trace_
     return _titled(
         trace_curve(trace, _MOST_STEPS), f"{type(estimator).__name__}: {trace.solver}", "x unified"

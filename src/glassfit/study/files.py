@@ -21,6 +21,7 @@ HOMES = {
     "Study": "study.study",
     "Boosting": "estimators.boosting.estimators",
     "Linear": "estimators.linear.estimators",
+    "Blend": "estimators.blend",
     "SVM": "estimators.kernel.svm",
     "KernelRidge": "estimators.kernel.ridge",
     "KernelPerceptron": "estimators.kernel.perceptron",

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from glassfit.estimators.families import BLEND
 from glassfit.runtime import progress
 from glassfit.runtime.atomic import FilePath, check_output
 from glassfit.runtime.errors import InputError
@@ -50,7 +51,8 @@ def fit(
     options, read_options = split_keywords(fit, target, keywords)
     if output is not None:
         check_output(output, [table if is_path(table) else None])
-    budget = TimeBudget(options.time_limit, n_final_fits=1 + options.refit)
+    n_members = 2 if options.model == BLEND.name else 1  # a linear one takes next to no time
+    budget = TimeBudget(options.time_limit, n_final_fits=n_members * (1 + options.refit))
     with budget.not_counting_compiles():
         study = run_study(table, options, read_options, challengers, budget)
         # The test must know which look it is. Any that are taken meanwhile are added on saving.

@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from glassfit.estimators import parameters as rules
-from glassfit.estimators.families import FAMILIES
+from glassfit.estimators.families import BLEND, FAMILIES
 from glassfit.runtime.errors import InputError, suggestion
 from glassfit.runtime.keywords import keyword
 from glassfit.tables.options import ReadOptions
@@ -83,7 +83,7 @@ class Options:
     Limits become seconds, milliseconds and bytes. The lines below also document `fit` and `compare`.
 
     Args:
-        model: `auto` compares `linear`, `boosting` and `kernel`; or one of those.
+        model: `auto` compares `linear`, `boosting`, `kernel` and their `blend`; or one of those.
         task: `regression` or `classification`; inferred if not given.
         positive: The class that counts as positive, of two.
         drop: Columns to leave out.
@@ -118,7 +118,10 @@ class Options:
 
     target: str
     model: str = _option(
-        "auto", "NAME", "auto (default), linear, boosting or kernel.", rules.AUTO | rules.named_in(FAMILIES)
+        "auto",
+        "NAME",
+        "auto (default), linear, boosting, kernel or blend.",
+        rules.AUTO | rules.named_in(FAMILIES) | rules.one_of(BLEND.name),
     )
     task: str | None = _option(None, "TASK", "regression or classification; inferred if not given.", _TASKS)
     positive: Any = _option(None, "CLASS", "The positive one of two classes.")

@@ -1,5 +1,6 @@
 """The steps of a study, in order: hold out the test set, cross-validate, choose, refit, calibrate, check."""
 
+import itertools
 from dataclasses import replace
 from typing import Any
 
@@ -7,9 +8,10 @@ import numpy as np
 from sklearn.base import clone
 
 from glassfit.estimators.base import Estimator
-from glassfit.estimators.families import FAMILIES
+from glassfit.estimators.families import BLEND, FAMILIES
 from glassfit.runtime import progress
 from glassfit.runtime.errors import DataWarning, InputError, collecting_warnings, warn
+from glassfit.runtime.keywords import keyword
 from glassfit.runtime.processes import require_polars_threads
 from glassfit.study.data.conversion import categorical_names, source_dtypes
 from glassfit.study.data.prepare import prepare
@@ -23,10 +25,17 @@ from glassfit.study.evaluation.time_limit import blaming_time
 from glassfit.study.evaluation.verdict import judge
 from glassfit.study.options import Options
 from glassfit.study.postprocess.policy import make_policy
+from glassfit.study.selection.blending import beside_families, blend_entries, first_within
 from glassfit.study.selection.budget import MORE_ROWS, TimeBudget
 from glassfit.study.selection.candidates import Baseline, Candidate
 from glassfit.study.selection.challengers import challengers_of
-from glassfit.study.selection.cross_validation import CrossValidation, Entry, measure, ran_out_of_time
+from glassfit.study.selection.cross_validation import (
+    OUT_OF_TIME,
+    CrossValidation,
+    Entry,
+    measure,
+    ran_out_of_time,
+)
 from glassfit.study.selection.forecasts import naive_forecasts
 from glassfit.study.selection.leaderboard import Leaderboard, ServingLimits
 from glassfit.study.selection.settings import family_candidates
@@ -45,7 +54,7 @@ def run_study(
     target, rows = problem.target, problem.design.rows(TRAINING)
     metric = find_metric(options.metric, target.task)
     policy = make_policy(options.cost, options.review_cost, target)
-    families = list(FAMILIES) if options.model == "auto" else [options.model]
+    families = list(FAMILIES) if options.model in ("auto", BLEND.name) else [options.model]
     own = family_candidates(families, options.settings, target.task, len(rows), options.seed)
     candidates = [
         Baseline(loss=metric.baseline_loss),
@@ -58,7 +67,8 @@ def run_study(
     budget.reserve_for_checks(budget.spent - budget.compile_seconds)  # they cost about what preparing did
     validation = CrossValidation(problem, planned, policy, options.n_jobs, budget)
     is_limited = options.max_latency or options.max_size  # a limit may yet rule out the leader
-    entries, folds = validation.run(candidates, race_by=None if is_limited else metric), validation.folds
+    wants_all = is_limited or options.model == BLEND.name
+    entries, folds = validation.run(candidates, race_by=None if wants_all else metric), validation.folds
     if len(folds) < len(planned):
         notes.append(f"The time limit left room for {len(folds)} of {len(planned)} folds.")
     held = problem.held_out(folds, policy=policy)
@@ -161,9 +171,22 @@ def _choose(
     The final model has more rows than a fold's, so it is held to the limits again.
     """
     limits = ServingLimits(options.max_latency, options.max_size)
+    only_blend = options.model == BLEND.name
+    blends = blend_entries(entries, problem, held, metric, only_blend)
+    blend = None if options.model in FAMILIES else first_within(blends, limits)
     while True:
-        leaderboard = Leaderboard(entries, held, metric, problem.target.task, limits)
+        leaderboard = Leaderboard(
+            beside_families(entries, blend), held, metric, problem.target.task, limits, only_blend
+        )
         chosen = leaderboard.chosen
+        if only_blend and blend is None:
+            raise InputError(
+                f"None of the families can be blended here. Use {keyword('model', chosen.name)}."
+            )
+        needed = budget.n_final_fits * MORE_ROWS * (chosen.fit_seconds or 0.0)
+        if chosen is blend and not only_blend and needed > budget.left_for_fits:
+            blend = Entry(chosen.candidate, fault=OUT_OF_TIME)
+            continue
         progress.report(f"fitting {chosen.name} on all training rows", 0, 1)
         candidate, allowance = _final_fit(chosen, budget)
         with collecting_warnings(), progress.time_limit(allowance):
@@ -175,7 +198,10 @@ def _choose(
         final = replace(chosen, latency_ms=latency, size_bytes=size)
         if not limits.breach(final):
             return leaderboard, model, was_cut_short
-        entries = [final if entry is chosen else entry for entry in entries]
+        if chosen is blend:
+            blend = first_within(itertools.chain([final], blends), limits)
+        else:
+            entries = [final if entry is chosen else entry for entry in entries]
 
 
 def _final_fit(chosen: Entry, budget: TimeBudget) -> tuple[Candidate, float]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from glassfit.estimators.base import Estimator
-from glassfit.estimators.families import FAMILIES
+from glassfit.estimators.families import BLEND, FAMILIES
 from glassfit.estimators.task import Task
 from glassfit.inspection.checks.findings import Findings
 from glassfit.runtime.arrays import Floats, Ints
@@ -57,12 +57,12 @@ class Study:
     Attributes:
         verdict: `usable`, `caution`, `do-not-use` or `too-little-data`.
         reason: The sentence that decided the verdict.
-        chosen: The family of `model`.
+        chosen: The family of `model`, or `blend`.
         choice_reason: Why it was chosen.
         tied: The families that cannot be told from the best; empty if one is clearly ahead.
         metric: The name of the metric that decided.
         model: The fitted estimator.
-        comparison: The leaderboard: a row for the baseline, each family and each challenger.
+        comparison: The leaderboard: a row for the baseline, each family, their blend and each challenger.
         metrics: Every metric of the chosen model on held-out rows, with its interval and the baseline's.
         findings: What the checks found, the most important first.
         slices: The score within each value of some columns.
@@ -132,7 +132,9 @@ class Study:
     def __post_init__(self) -> None:
         names, classes = self.model.schema_.names, self._task.class_names
         novelty, calibration = self._domain.novelty, self.calibration
-        require(self.chosen in FAMILIES and self.metric in METRICS, "the model and the metric are known")
+        require(
+            self.chosen in (*FAMILIES, BLEND.name) and self.metric in METRICS, "model and metric are known"
+        )
         require(names == self.features and len(self._domain.ranges) == len(names), "the columns agree")
         require(len(self._design.roles) == self._source.n_rows, "each row has a role")
         own = set(self.model._task.class_names)

@@ -33,6 +33,10 @@ def command(
         str | None, option("--base-margin", "COLUMNS", "A saved estimator's starting scores.")
     ] = None,
     exposure: Annotated[str | None, option("--exposure", "COLUMN", "A saved estimator's exposure.")] = None,
+    member: Annotated[
+        str | None,
+        option("--member", "FAMILY", "Of a blend, the member to show: linear, boosting or kernel."),
+    ] = None,
     as_json: console.Json = False,
     *,
     reading: dict[str, Any],
@@ -40,17 +44,17 @@ def command(
     """Show how a fit went; with --steps, the arithmetic of those steps, row by row."""
     from glassfit.cli.screens.trace import show_trace
     from glassfit.cli.trace_data import ColumnRoles, open_training
-    from glassfit.cli.tracing import further_flags, overview, replayed
+    from glassfit.cli.tracing import asked_for, further_flags, overview, replayed
     from glassfit.study.files import load
 
     saved = load(model)
-    estimator = getattr(saved, "model", saved)
-    result = overview(estimator)
     roles = ColumnRoles(target, weight, base_margin, group, exposure)
     replays = any(flag is not None for flag in (steps, rows, data, h, *roles))
+    estimator = asked_for(getattr(saved, "model", saved), member, replays)
+    result = overview(estimator)
     if replays:
         with console.progress():
-            training = open_training(saved, data, roles, reading)
+            training = open_training(saved, estimator, data, roles, reading)
             result |= replayed(estimator, training, steps, rows, h, few_rows=not as_json)
     if as_json:
         console.print_json(result)

@@ -30,6 +30,8 @@ _SHOWN_ELSEWHERE = ("mse", "cost", "review_share", "precision", "recall")
 
 
 def _shape(row: Row, brief: bool) -> str:
+    if row["trees"] is not None and row["support_vectors"] is not None:  # a blend
+        return f"{row['trees']:,} trees{'+' if brief else ', '}{row['support_vectors']:,} vectors"
     if row["trees"] is not None:
         return f"{row['trees']:,} trees{' d' if brief else ', depth '}{row['mean_depth']:.0f}"
     return "" if row["support_vectors"] is None else f"{row['support_vectors']:,} vectors"

@@ -27,6 +27,10 @@ def show_trace(result: dict[str, Any]) -> None:
             console.say(f"Loss: {result['loss']['name']}. The raw score is {result['loss']['raw_score']}.")
         for rows in result["replay"].partition_by("step"):
             _show_step(result, rows)
+    elif "members" in result:
+        for name, member in result["members"].items():
+            console.say(f"\n{name}, with weight {result['weights'][name]:.0%}", style="bold")
+            show_trace(member)
     elif "missed" not in result:
         _show_overview(result)
     if "missed" in result:

@@ -170,7 +170,7 @@ class _KernelRidge(KernelEstimator):
         if expansion is None or not isinstance(kernel, LearnedKernel):
             raise AttributeError("feature_importances_ is defined only after a fit with learn_metric=True.")
         shares = np.bincount(expansion.sources, kernel.importances[: expansion.n_terms], expansion.n_columns)
-        return np.asarray(shares / (shares.sum() or 1.0))
+        return self.schema_.by_column(shares / (shares.sum() or 1.0))
 
 
 @storable("KernelRidgeRegressor")

@@ -17,6 +17,7 @@ from glassfit.runtime.blas import one_blas_thread
 from glassfit.runtime.errors import InputError, collecting_warnings, listing
 from glassfit.runtime.limits import require_memory
 from glassfit.runtime.threads import thread_count
+from glassfit.tables.rows import Encoded
 from glassfit.tables.schema import Schema
 
 # From encoded rows and the numbers of some raw scores to their explanation.
@@ -58,7 +59,7 @@ def explain(
 
     A linear model gets coefficient times deviation from the training mean. Boosting gets TreeSHAP values,
     with a derived feature's value shared by what each of its columns did in that row. A kernel model gets
-    estimates of its Shapley values, by seeded sampling.
+    estimates of its Shapley values, by seeded sampling. A blend gets the weighted sum of its members'.
 
     Args:
         model: A fitted regressor or classifier, unless its kernel is precomputed.
@@ -181,7 +182,39 @@ def _kernel(model: Any) -> Explainer:
     return explainer
 
 
-_EXPLAINERS = {
+def _blend(model: Any) -> Explainer:
+    """The weighted sum of the members' contributions, since the raw score is that of theirs."""
+    members = [(weight, _as_blended(member)) for weight, member in model.model_.weighted]
+
+    def explainer(values: Matrix, outputs: list[int]) -> Explanation:
+        found = [
+            (weight, own(inputs, outputs))
+            for (weight, own), inputs in zip(members, model.model_.inputs(values), strict=True)
+        ]
+        errors = [weight * own.errors for weight, own in found if own.errors is not None]
+        parts = np.asarray(sum(weight * own.parts for weight, own in found))
+        return Explanation(parts, np.hypot.reduce(errors, axis=0) if errors else None)
+
+    return explainer
+
+
+def _as_blended(member: Any) -> Explainer:
+    """A member's explainer. Its quantiles are in order in a blend, so an output is a rank among them."""
+    explainer = explainer_of(member)
+
+    def by_rank(values: Matrix, ranks: list[int]) -> Explanation:
+        outputs = member.predict_raw(Encoded(values)).argsort(axis=1, kind="stable")[:, ranks].T
+        parts = np.empty((len(ranks), len(values), member.n_features_in_ + 1))
+        for output in np.unique(outputs).tolist():
+            at, rows = np.nonzero(outputs == output)
+            parts[at, rows] = explainer(values[rows], [output]).parts[0]
+        return Explanation(parts)
+
+    return by_rank if member._link == "sort" else explainer
+
+
+_EXPLAINERS: dict[families.Family, Callable[[Any], Explainer]] = {
+    families.BLEND: _blend,
     families.LINEAR: _linear,
     families.BOOSTING: _boosting,
     families.KERNEL_RIDGE: _kernel,

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from glassfit.estimators.blend import heaviest_member
 from glassfit.estimators.linear.text import word_weights
 from glassfit.runtime.arrays import Floats
 from glassfit.tables.text.features import TextFeatures
@@ -19,6 +20,7 @@ _LEAST_SHARE = 0.1  # of the strongest word's push, for another to be named
 
 def term_weights(model: Any, text: TextFeatures) -> Floats:
     """(term, score): what a unit of each term adds. Of two classes, the score is the second's."""
+    model = heaviest_member(model)  # whose schema a blend has
     if text.labels:
         return text.coef.astype(np.float64)
     return word_weights(model.model_, model.schema_, text.position)

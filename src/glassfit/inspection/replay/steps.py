@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from glassfit.estimators.base import Estimator
+from glassfit.estimators.families import BLEND
 from glassfit.estimators.parameters import whole
 from glassfit.estimators.training import Training
 from glassfit.runtime.arrays import Ints
@@ -78,6 +79,8 @@ def check_replayable(model: Any) -> None:
     if not isinstance(model, Estimator):
         hint = " Pass study.model, with study.training_data()." if hasattr(model, "model") else ""
         raise InputError(f"replay needs a fitted glassfit estimator, not a {type(model).__name__}.{hint}")
+    if model._family is BLEND:
+        raise InputError("A blend has no steps of its own. Replay a member, from its named_estimators_.")
     if not model._family.can_replay:
         raise InputError(
             f"A {type(model).__name__} has no replay row by row; its steps are in trace_.steps. "

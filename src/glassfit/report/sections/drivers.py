@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from glassfit.estimators.families import BOOSTING, LINEAR
+from glassfit.estimators.families import BLEND, BOOSTING, LINEAR
 from glassfit.inspection.explain.contributions import explain
 from glassfit.report import charts
 from glassfit.report.blocks import Block, Chart, Section, list_chart
@@ -99,6 +99,10 @@ def _not_significant(study: Study, drawn: list[str]) -> str:
 
 def _explained_rows(model: Any) -> int:
     """As many as take a second or two; none where even a few would take long."""
+    if model._family is BLEND:
+        return min(
+            _EXPLAINED_ROWS if own._family is LINEAR else _explained_rows(own) for own in model.estimators_
+        )
     if "trees" in model._family.shape(model):
         return int(np.clip(_EXPLAINED_LEAVES // max(1, len(model.model_.values)), 30, _EXPLAINED_ROWS))
     n_centres, n_terms = model.model_.machine.centres.shape

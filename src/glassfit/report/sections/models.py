@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from glassfit.estimators.blend import Blend, members_of
 from glassfit.estimators.families import KERNEL_RIDGE
 from glassfit.report import charts
 from glassfit.report.blocks import Block, Chart, Section, Table, list_chart
@@ -51,7 +52,23 @@ def comparison_section(study: Study) -> Section:
     folds = "one validation split" if study.n_folds == 1 else f"the same {study.n_folds} folds"
     lead = f"The models met on {folds}. {study.choice_reason}"
     blocks: list[Block] = [_scores(study, scored), differences, _leaderboard(study), _metrics(study)]
+    if isinstance(study.model, Blend):
+        blocks.insert(3, _weights(study.model))
     return Section("comparison", "Comparison", lead, blocks)
+
+
+def _weights(blend: Blend) -> Table:
+    rows = [(name, f"{blend.weights_[name]:.0%}") for name in members_of(blend)]
+    scale = {
+        "log": "the logarithms of their predictions",
+        "logit": "their log odds",
+        "softmax": "their class scores",
+    }
+    caption = (
+        f"The blend is the weighted mean of {scale.get(blend._link, 'their predictions')}. These weights "
+        "suit the held-out rows best. For its score, each row's weights were chosen without that row's fold."
+    )
+    return Table("weights", "The blend's members", ("member", "weight"), rows, caption, figures=["weight"])
 
 
 def _scores(study: Study, rows: list[Row]) -> Chart:
@@ -72,9 +89,9 @@ def _scores(study: Study, rows: list[Row]) -> Chart:
 
 
 def _shape(row: Row) -> str:
-    if row["trees"] is not None:
-        return f"{row['trees']:,} trees, depth {row['mean_depth'] or 0:.1f}"
-    return "" if row["support_vectors"] is None else f"{row['support_vectors']:,} kept rows"
+    trees = "" if row["trees"] is None else f"{row['trees']:,} trees, depth {row['mean_depth'] or 0:.1f}"
+    kept = "" if row["support_vectors"] is None else f"{row['support_vectors']:,} kept rows"
+    return "; ".join(filter(None, (trees, kept)))
 
 
 def _leaderboard(study: Study) -> Table:
@@ -124,18 +141,21 @@ def _metrics(study: Study) -> Table:
 
 
 def curves_section(study: Study) -> Section:
-    trace = study.model.trace_
-    title = f"{study.chosen}: the final fit"
-    blocks: list[Block] = [Chart("curve", title, trace_curve(trace), trace.stop_message, "third", 270)]
+    members, blocks = members_of(study.model), list[Block]()
+    for name, member in members.items():
+        anchor, trace = f"curve-{name}" if blocks else "curve", member.trace_
+        blocks.append(
+            Chart(anchor, f"{name}: the final fit", trace_curve(trace), trace.stop_message, "third", 270)
+        )
     objectives = dict(study.comparison.select("model", "objective").iter_rows())
     for at, (name, steps) in enumerate(study.curves.items()):
-        if name != study.chosen:
+        if name not in (study.chosen, *members):
             step_name = "stage" if "leaves" in steps.columns else "step"
             chart = training_curve(steps, _kept(steps), objectives.get(name) or "loss", step_name=step_name)
             blocks.append(Chart(f"curve-{at}", f"{name}: one fold", chart, "", "third", 270))
-    blocks += _learned_metric(study.model)
     if len(blocks) < 3:
         blocks[0].width = blocks[-1].width = "half" if len(blocks) == 2 else "full"
+    blocks += [chart for member in members.values() for chart in _learned_metric(member)]
     lead = "The loss after each step of a fit. A direct solver needs only a step or two."
     if study.transform.kind != "identity":
         lead += " Losses are on the logarithm of the target."
@@ -151,7 +171,9 @@ def _learned_metric(model: Any) -> list[Block]:
     bars = charts.bars(shares, "", charts.BLUE, across=True) | charts.bar_text(shares, texts)
     caption = "The kernel predicts from similar rows. This is how much each column counts in being similar."
     across = "share of the distance between rows, %"
-    return [list_chart("metric", "kernel: the learned metric", [bars], across, names, caption)]
+    chart = list_chart("metric", "kernel: the learned metric", [bars], across, names, caption)
+    chart.width = "full"
+    return [chart]
 
 
 def _kept(steps: pl.DataFrame) -> int:

@@ -4,6 +4,7 @@ from typing import Any
 
 import polars as pl
 
+from glassfit.estimators.blend import traced_member
 from glassfit.estimators.families import BOOSTING, LINEAR
 from glassfit.inspection.replay.steps import replay
 from glassfit.report.blocks import Block, Section, Table, Text
@@ -20,18 +21,23 @@ _ROW_COLUMNS = (
 
 
 def steps_section(study: Study, rows: TrainingRows) -> Section:
-    trace, family = study.model.trace_, study.model._family
+    model = traced_member(study.model)
+    trace, family = model.trace_, model._family
+    whose = "" if model is study.model else f"These are the steps of the blend's {family.name} member. "
     if not family.can_replay:
         steps = trace.steps.head(_MOST_LINES)
-        lead = f"This model is solved for all rows at once, by {trace.solver}, so it has no steps row by row."
+        lead = f"{whose}The model is solved for all rows at once, by {trace.solver}, "
+        lead += "so it has no steps row by row."
         if "metric" in steps.columns:
             lead += (
                 " Each step between the constant and the final fit tries one metric on a sample of the rows."
             )
         return Section("steps", "First steps", lead, [_table("replay", "The solver's steps", steps)])
-    lead = "Recomputed from the training rows. The command “glassfit trace” shows any step for any row."
+    lead = (
+        f"{whose}Recomputed from the training rows. The command “glassfit trace” shows any step for any row."
+    )
     try:
-        blocks = {BOOSTING: _boosting, LINEAR: _linear}[family](study, rows)
+        blocks = {BOOSTING: _boosting, LINEAR: _linear}[family](model, rows)
     except InputError as error:  # rounding on another processor can change the steps
         return Section("steps", "First steps", f"They could not be replayed. {error}")
     return Section("steps", "First steps", lead, blocks)
@@ -46,11 +52,11 @@ def _table(anchor: str, title: str, frame: pl.DataFrame, caption: str = "") -> T
     return Table(anchor, title, headers, frame.rows(), caption, figures=["row"], most=_MOST_LINES)
 
 
-def _replayed(study: Study, rows: TrainingRows, steps: list[int], **options: Any) -> pl.DataFrame:
+def _replayed(model: Any, rows: TrainingRows, steps: list[int], **options: Any) -> pl.DataFrame:
     """The first few rows, under the table's own numbers. With many classes, each row's own class."""
     first = range(min(_ROWS, len(rows.numbers)))
     frame = replay(
-        study.model,
+        model,
         rows.X,
         rows.y,
         steps,
@@ -73,14 +79,13 @@ def _by_row(frame: pl.DataFrame, caption: str) -> Table:
     return _table("replay", "Row by row", shown, caption)
 
 
-def _boosting(study: Study, rows: TrainingRows) -> list[Block]:
-    model: Any = study.model
+def _boosting(model: Any, rows: TrainingRows) -> list[Block]:
     steps = list(range(1, min(2, model.n_estimators_) + 1))
     caption = (
         "A stage fits a tree to the pseudo-residuals of the sampled rows, shrinks its output by the "
         "learning rate, and adds that to the score."
     )
-    blocks: list[Block] = [_by_row(_replayed(study, rows, steps or [0]), caption)]
+    blocks: list[Block] = [_by_row(_replayed(model, rows, steps or [0]), caption)]
     if steps:
         lines = model.rules(1).splitlines()
         if (more := len(lines) - _MOST_LINES) > 0:
@@ -89,9 +94,8 @@ def _boosting(study: Study, rows: TrainingRows) -> list[Block]:
     return blocks
 
 
-def _linear(study: Study, rows: TrainingRows) -> list[Block]:
-    model: Any = study.model
-    frame = _replayed(study, rows, [step for step in (0, 1) if step <= model.trace_.steps["step"][-1]], h=0)
+def _linear(model: Any, rows: TrainingRows) -> list[Block]:
+    frame = _replayed(model, rows, [step for step in (0, 1) if step <= model.trace_.steps["step"][-1]], h=0)
     start = frame.row(0, named=True)
     terms: list[tuple[Any, ...]] = [("intercept", start["b"], start["db"], start["b_update"])]
     updates = start["W_update"] or [None] * len(start["W"])

@@ -2,6 +2,7 @@
 
 from itertools import zip_longest
 
+from glassfit.estimators.blend import heaviest_member
 from glassfit.inspection.explain.words import ColumnWords, term_weights
 from glassfit.report.blocks import Block, Section, Table
 from glassfit.report.phrases import class_label, rate_name
@@ -35,7 +36,9 @@ def words_section(study: Study) -> Section:
             most=_MOST_CLASSES,
         )
         blocks.append(table)
-    return Section("words", "Words", _LEAD, blocks)
+    member = heaviest_member(study.model)
+    whose = "" if member is study.model else f" They are those of the blend's {member._family.name} member."
+    return Section("words", "Words", _LEAD + whose, blocks)
 
 
 def _by_direction(study: Study, words: ColumnWords) -> tuple[list[str], list[list[str]]]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from glassfit.estimators.families import FAMILIES
+from glassfit.estimators.families import BLEND, FAMILIES
 from glassfit.estimators.parameters import named_in
 from glassfit.runtime import progress
 from glassfit.runtime.errors import InputError, listing
@@ -182,6 +182,10 @@ def _candidate(varied: dict[str, Any], options: Options, problem: Problem, fold:
     family = settings.pop("model", options.model)
     if family == "auto":
         family = family_for(list(settings), task)
+    if family == BLEND.name:
+        raise InputError(
+            f"compare varies one family's fit, so it has no blend. Use fit with {keyword('model', family)}."
+        )
     if not named_in(FAMILIES).allows(family):
         raise InputError(f"model must be one of {listing(FAMILIES)}, not {family!r}.")
     (candidate,) = family_candidates([family], settings, task, len(fold.training), options.seed)

@@ -1,13 +1,15 @@
 """The models that a study compares, behind one interface: a constant, and our own estimators."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
 
 from glassfit.estimators.base import Estimator
+from glassfit.estimators.blend import Blend
 from glassfit.losses.base import Loss
+from glassfit.runtime import progress
 from glassfit.runtime.arrays import Floats, Ints
 from glassfit.runtime.errors import InputError
 from glassfit.storage.archive import saved_size
@@ -52,8 +54,22 @@ class Candidate:
 
     def fit(self, problem: Problem, rows: Ints, n_jobs: int | None) -> Any:
         model = clone(self.estimator).set_params(n_jobs=n_jobs)
+        if isinstance(model, Blend):
+            return model._hold(self._fit_members(model, problem, rows))
         keywords = self._holdout(model, problem, rows)
         return model.fit(**problem.fit_arguments(rows, model), **keywords)
+
+    def _fit_members(self, blend: Blend, problem: Problem, rows: Ints) -> dict[str, Any]:
+        """Each is fitted as it would be alone, with its share of any time limit."""
+        members = [
+            replace(self, name=name, estimator=each) for name, each in blend._unfitted_members().items()
+        ]
+        fitted = {}
+        for at, member in enumerate(members):
+            share = member.time_share / sum(later.time_share for later in members[at:])
+            with progress.time_limit(share * progress.time_left()):
+                fitted[member.name] = member.fit(problem, rows, blend.n_jobs)
+        return fitted
 
     def _holdout(self, model: Estimator, problem: Problem, rows: Ints) -> dict[str, Any]:
         """The keywords by which the study, and not chance, picks the rows that an estimator holds out."""

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from glassfit.estimators.base import Estimator
+from glassfit.estimators.blend import Blend
 from glassfit.runtime import progress
 from glassfit.runtime.arrays import Floats
 from glassfit.runtime.blas import one_blas_thread
@@ -68,6 +69,10 @@ class Entry:
     @property
     def estimator(self) -> Estimator | None:
         return own_estimator(self.model)
+
+    @property
+    def is_blend(self) -> bool:
+        return isinstance(self.candidate.estimator, Blend) and not isinstance(self.candidate, Challenger)
 
 
 def ran_out_of_time(model: Estimator | None) -> bool:

@@ -52,10 +52,19 @@ class ServingLimits:
 
 
 class Leaderboard:
-    """The entries, compared. The constant is first, then any naive forecasts, then our families."""
+    """The entries, compared. The constant is first, then any naive forecasts, then our families.
+
+    A blend competes only once it is measurably better than the best family, or alone with `only_blend`.
+    """
 
     def __init__(
-        self, entries: list[Entry], held: HeldOut, metric: Metric, task: Task, limits: ServingLimits
+        self,
+        entries: list[Entry],
+        held: HeldOut,
+        metric: Metric,
+        task: Task,
+        limits: ServingLimits,
+        only_blend: bool = False,
     ) -> None:
         self.entries, self._held, self._metric, self._limits = entries, held, metric, limits
         self._losses: dict[str, Floats] = {
@@ -65,7 +74,9 @@ class Leaderboard:
         }
         self._task = task
         self._negligible = negligible_loss(metric, held, self._losses["baseline"], task)
-        families = [entry for entry in entries if entry.name in FAMILIES]
+        self._baselines = {entry.name for entry in entries if isinstance(entry.candidate, Baseline)}
+        blend = next((entry for entry in entries if entry.is_blend), None)
+        families = [blend] if blend and only_blend else [entry for entry in entries if entry.name in FAMILIES]
         self._eligible = [entry for entry in families if not (self._obstacle(entry) or entry.dropout)]
         if not self._eligible:
             if len({entry.fault for entry in families}) == 1 and families[0].fault:
@@ -73,7 +84,8 @@ class Leaderboard:
             causes = (f"{entry.name}: {str(self._obstacle(entry)).rstrip('.')}" for entry in families)
             raise InputError(f"Every model is ruled out ({'; '.join(causes)}).")
         self.best = min(self._eligible, key=lambda entry: self.mean_loss(entry.name))
-        self._baselines = {entry.name for entry in entries if isinstance(entry.candidate, Baseline)}
+        if blend and not self._obstacle(blend) and self.difference(self.best.name, blend.name).worse:
+            self._eligible, self.best = [*self._eligible, blend], blend
 
     def mean_loss(self, name: str) -> float:
         return self._held.mean(self._losses[name])
@@ -123,16 +135,35 @@ class Leaderboard:
 
     def reason(self) -> str:
         sentences = [self._main_reason()]
+        if self.chosen.is_blend:
+            sentences.append(f"It is {self.chosen.candidate.note}.")
         for entry in self.entries[1:]:
-            if entry.name in FAMILIES and entry.fault is None and (breach := self._limits.breach(entry)):
+            if (
+                (entry.name in FAMILIES or entry.is_blend)
+                and entry.fault is None
+                and (breach := self._limits.breach(entry))
+            ):
                 sentences.append(f"{entry.name.capitalize()} is ruled out: {breach}.")
             elif entry.fault == OUT_OF_TIME or entry.was_cut_short:
                 sentences.append(f"{entry.name.capitalize()} ran out of time.")
-        for name in self._losses:
-            if name not in ("baseline", *FAMILIES) and self.difference(name, self.chosen.name).better:
-                kind = "naive forecast" if name in self._baselines else "challenger"
-                sentences.append(f"The {kind} {name} does measurably better.")
+        competing = {entry.name for entry in self._eligible}
+        others = [entry for entry in self.entries[1:] if entry.name not in competing]
+        for entry in others:
+            is_out = (entry.name in FAMILIES or entry.is_blend) and self._obstacle(entry)
+            if (
+                not is_out
+                and entry.name in self._losses
+                and self.difference(entry.name, self.chosen.name).better
+            ):
+                sentences.append(f"{self._subject(entry)} does measurably better.")
         return " ".join(sentences)
+
+    def _subject(self, entry: Entry) -> str:
+        if entry.is_blend:
+            return "The blend"
+        if entry.name in FAMILIES:
+            return f"{entry.name.capitalize()} alone"
+        return f"The {'naive forecast' if entry.name in self._baselines else 'challenger'} {entry.name}"
 
     def _main_reason(self) -> str:
         chosen, label = self.chosen.name, self._metric.label
@@ -209,6 +240,9 @@ class Leaderboard:
         if entry is not self.best:
             return "worse" if difference.worse else "better" if difference.better else "tied"
         others = [name for name in self._losses if name != entry.name]
-        admitted = {other.name for other in self.entries if not self._limits.breach(other)}
+        # A blend that is mostly the best family is bound to tie with it.
+        admitted = {
+            other.name for other in self.entries if not (self._limits.breach(other) or other.is_blend)
+        }
         ahead = all(self.difference(name, entry.name).worse for name in others if name in admitted)
         return "best" if ahead else "tied"
