@@ -18,7 +18,8 @@ N_FOLDS = N_FITS - 1  # the last fit has every row
 
 _FIRST_ALPHA = {"identity": 32.0, "logit": 8.0, "softmax": 8.0}
 _ALPHA_STEP, _MOST_ALPHAS, _LEAST_GAIN = 2.5, 10, 0.005
-_ENOUGH_ITERATIONS = 120  # a longer table needs more, and would take more than its share of time
+# A longer table needs more iterations. It stops at these, so that its time stays in proportion.
+_ENOUGH_ITERATIONS, _ENOUGH_PRODUCTS = 120, 300_000_000
 _INTERCEPT_PENALTY = 1e-3  # enough to keep it finite where a fit has only one class
 _PRIOR_ROWS, _LEAST_VARIANCE = 3.0, 0.3
 
@@ -77,12 +78,13 @@ def fit_terms(
     fits = RidgeFits(Lines.of(X, n_threads), columns, outcomes, weights, link)
     own = np.arange(n_rows), slice(None), folds.numbers
     weight = weight * weights.any(axis=(0, 1))[folds.numbers]  # a fit to no rows judges no penalty
+    enough = max(_ENOUGH_ITERATIONS, _ENOUGH_PRODUCTS / (X.nnz * target.shape[1]))
     least, coef, chosen = np.inf, fits.coef, 0
     for step in range(n_alphas or _MOST_ALPHAS):
         progress.report("learning from the text", step, _MOST_ALPHAS)
         fits.solve(penalty * np.float32(_FIRST_ALPHA[link] / _ALPHA_STEP**step))
         loss = float((fits.losses(fits.raw)[own][:, 0] * weight).sum())
-        gains_more = loss < (1 - _LEAST_GAIN) * least and fits.n_iterations < _ENOUGH_ITERATIONS
+        gains_more = loss < (1 - _LEAST_GAIN) * least and fits.n_iterations < enough
         if loss < least:
             least, coef, chosen = loss, fits.coef, step
         if not n_alphas and (not gains_more or progress.out_of_time()):
