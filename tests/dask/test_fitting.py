@@ -12,6 +12,7 @@ import glassfit as gf
 from glassfit.dask import statistics, tasks
 from glassfit.dask.partitions import RawPart
 from tests.dask.tables import awkward, both, cut
+from tests.estimators.text.reviews import reviews
 
 pytestmark = pytest.mark.usefixtures("client")
 X, TARGETS = awkward()
@@ -203,3 +204,20 @@ def test_a_linear_model_takes_an_exposure():
     local = gf.LinearRegressor(loss="poisson").fit(table, y, exposure=days)
     spread = gf.dask.fit(gf.LinearRegressor(loss="poisson"), cut(table), y, exposure=days)
     np.testing.assert_allclose(spread.predict(table), local.predict(table), rtol=1e-7)
+
+
+@pytest.mark.filterwarnings("ignore::glassfit.DataWarning")
+def test_text_is_refused_by_name_and_identifiers_are_read_as_locally():
+    table, y = reviews(200)
+    table, y = table.to_pandas().assign(id=[uuid.uuid4().hex for _ in y]), pd.Series(y)
+    for settings, message in (
+        ({}, "'review' holds text"),
+        ({"text_features": ["shop"]}, "text_features is not"),
+    ):
+        with pytest.raises(gf.InputError, match=message):
+            gf.dask.fit(gf.LinearRegressor(1.0, **settings), cut(table, [90]), cut(y, [90]))
+    for settings in ({"text_features": []}, {"categorical_features": ["review"]}):
+        local, spread = both(gf.LinearRegressor(1.0, **settings), table, y, at=[90])
+        assert spread.schema_ == local.schema_
+    model = gf.LinearRegressor(1.0).fit(table, y)
+    np.testing.assert_allclose(gf.dask.predict(model, cut(table, [90])).compute(), model.predict(table))

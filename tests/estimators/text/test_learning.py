@@ -224,3 +224,24 @@ def test_diagnose_refits_on_the_words():
     model = quick().fit(X, Y)
     codes = {finding.code for finding in gf.diagnose(model, X, Y)}
     assert not codes & {"no-better-than-baseline", "duplicate-rows", "target-leak"}
+
+
+def test_a_warm_start_keeps_the_terms():
+    model = quick(n_estimators=3, warm_start=True).fit(X, Y).set_params(n_estimators=6).fit(X, Y)
+    np.testing.assert_array_equal(model.predict(NEW), quick(n_estimators=6).fit(X, Y).predict(NEW))
+    vocabulary = model.schema_.text[0].vocabulary
+    model.set_params(n_estimators=8).fit(NEW, NEW_Y)
+    assert model.schema_.text[0].vocabulary is vocabulary
+    np.testing.assert_array_equal(gf.replay(model, NEW, NEW_Y, steps=[8])["score_after"], model.predict(NEW))
+
+
+def test_a_learned_metric_gives_the_column_one_share():
+    shares = gf.KernelRidgeRegressor(learn_metric=True, n_jobs=1).fit(X[:200], Y[:200]).feature_importances_
+    assert (len(shares), shares.argmax(), shares.sum()) == (3, 0, pytest.approx(1))
+
+
+def test_a_lasso_keeps_the_words_that_matter():
+    model = gf.LinearRegressor(30.0, l1_ratio=1).fit(X, Y)
+    kept = " ".join(np.array(model.term_names_)[model.coef_ != 0])
+    assert all(word[1:4] in kept for word in (*GOOD, *BAD))
+    assert np.count_nonzero(model.coef_) < 100
