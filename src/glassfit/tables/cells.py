@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from glassfit.runtime.arrays import Floats
+from glassfit.runtime.arrays import Floats, read_only
 from glassfit.runtime.errors import InputError, InputTypeError
 from glassfit.runtime.processes import polars_has_threads
 from glassfit.tables.dtypes.foreign import without_extension
@@ -166,12 +166,26 @@ def _integers_among(objects: list[Any]) -> NDArray[Any]:
     return np.array([int(cell) for cell in finite if cell == int(cell)], object)
 
 
+def pandas_column_cells(frame: Any, position: int, name: str) -> Cells:
+    """Making a Series takes longer than reading thousands of rows, so plain columns go without one."""
+    array = frame._get_column_array(position) if hasattr(type(frame), "_get_column_array") else None
+    if type(array) is np.ndarray and array.dtype.kind in "fiub":
+        return numpy_cells(read_only(array), name)
+    if type(array).__name__ == "Categorical":
+        return _categorical_cells(array)
+    return pandas_cells(frame.iloc[:, position], name)
+
+
+def _categorical_cells(array: Any) -> Cells:
+    return Cells("category", array.codes, array.categories.tolist(), declared=True)
+
+
 def pandas_cells(series: Any, name: str) -> Cells:
     dtype = series.dtype
     if dtype.name.startswith("Sparse["):
         return pandas_cells(series.sparse.to_dense(), name)
     if dtype.name == "category":
-        return Cells("category", series.array.codes, dtype.categories.tolist(), declared=True)
+        return _categorical_cells(series.array)
     if isinstance(dtype, np.dtype) and dtype.kind != "O":
         return numpy_cells(series.to_numpy(), name)
     if dtype.kind in "iu":  # here and below, the nullable and Arrow-backed types

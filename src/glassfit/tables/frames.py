@@ -3,7 +3,7 @@
 import sys
 from collections import Counter
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from glassfit.runtime.arrays import Floats, Ints, Matrix
 from glassfit.runtime.errors import DataWarning, InputError, InputTypeError, listing, warn
 from glassfit.runtime.limits import check_columns
 from glassfit.runtime.processes import require_polars_threads
-from glassfit.tables.cells import Cells, numpy_cells, pandas_cells, polars_cells
+from glassfit.tables.cells import Cells, numpy_cells, pandas_cells, pandas_column_cells, polars_cells
 from glassfit.tables.dtypes.foreign import with_named_zones
 from glassfit.tables.names import is_stored_index
 from glassfit.tables.sparse import SparseColumns, pandas_columns, scipy_columns, stored_cells
@@ -101,7 +101,7 @@ def open_frame(X: Any, sparse: bool = False) -> Frame:
 
 def _open(X: Any, sparse: bool = False) -> Frame:
     if _is_from("pandas", "DataFrame", X):
-        return _pandas_frame(X)._replace(sparse=pandas_columns(X) if sparse else None)
+        return _pandas_frame(X, sparse)
     if _is_from("polars", "DataFrame", X):
         return Frame(X.columns, X.height, X.width, lambda at, name: polars_cells(X.to_series(at), name))
     if hasattr(X, "tocsr"):
@@ -127,7 +127,7 @@ def _scipy_frame(X: Any, is_accepted: bool) -> Frame:
     return Frame(None, *columns.matrix.shape, lambda at, _: stored_cells(columns, at), sparse=columns)
 
 
-def _pandas_frame(X: Any) -> Frame:
+def _pandas_frame(X: Any, sparse: bool) -> Frame:
     names = X.columns.tolist()
     named = names != list(range(len(names)))
     dtypes = set(X.dtypes.tolist())
@@ -136,10 +136,11 @@ def _pandas_frame(X: Any) -> Frame:
         [str(name) for name in names] if named else None,
         len(X),
         len(names),
-        lambda position, name: pandas_cells(X[names[position]], name),
+        partial(pandas_column_cells, X),
         matrix,
         numbered=not named,
         row_labels=X.index,
+        sparse=pandas_columns(X, dtypes) if sparse else None,
     )
 
 

@@ -109,9 +109,9 @@ def _leaves_out_zeros(dtype: Any) -> bool:
     return isinstance(fill, int | float | np.number | np.bool_) and fill == 0 and dtype.kind in "biuf"
 
 
-def pandas_columns(X: Any) -> SparseColumns | None:
+def pandas_columns(X: Any, dtypes: set[Any]) -> SparseColumns | None:
     """`None` if the frame has no sparse columns. One with another fill value counts as dense."""
-    if not any(map(_leaves_out_zeros, set(X.dtypes.tolist()))):
+    if not any(map(_leaves_out_zeros, dtypes)):
         return None
     rows: list[NDArray[Any]] = []
     values: list[NDArray[Any]] = []

@@ -20,6 +20,7 @@ from glassfit.runtime.storable import require, storable
 from glassfit.runtime.threads import map_blocks
 
 _BLOCK_STEPS = 2**26  # splits times rows in one task: a few milliseconds
+_BLOCK_UNIT = 256  # rows; with fewer, starting on a split costs more than applying it
 _IMPORTANCE_REPEATS = 32
 
 
@@ -210,13 +211,13 @@ class Forest:
         )
 
     def _block_rows(self, n_rows: int, n_threads: int) -> int:
-        if n_rows <= SWEEP_ROWS:
-            return SWEEP_ROWS
-        steps_per_row = len(self.splits) + 64 * len(self.binnings) + 1
+        if n_rows <= _BLOCK_UNIT:
+            return _BLOCK_UNIT
+        steps_per_row = len(self.splits) + 16 * self.n_trees + 64 * len(self.binnings) + 1
         rows = max(
             min(_BLOCK_STEPS // steps_per_row, n_rows // n_threads + 1), _BLOCK_STEPS // 16 // steps_per_row
         )
-        return min(2**16, -(-max(rows, 1) // 512) * 512)
+        return min(2**16, -(-max(rows, 1) // _BLOCK_UNIT) * _BLOCK_UNIT)
 
     def leaves(self, values: Matrix, n_threads: int, n_stages: int) -> Int32s:
         """Each row's leaf in the trees of the first stages, as (row, tree)."""
