@@ -146,3 +146,13 @@ def test_trials_take_only_a_share_of_a_time_limit(monkeypatch):
         model = gf.BoostingRegressor(n_jobs=1).fit(X, X[:, 0] * X[:, 1])
     assert model.score(X, X[:, 0] * X[:, 1]) > 0.8
     assert "combinations" not in choices_of(model)
+
+
+@pytest.mark.parametrize(("strength", "is_small"), [(0.2, True), (30, False)])
+def test_rare_claims_get_small_trees_and_frequent_ones_with_interactions_do_not(strength, is_small):
+    rng = np.random.default_rng(0)
+    X, years = rng.uniform(-1, 1, (3000, 4)), rng.uniform(0.2, 1, 3000)
+    signal = X[:, 0] if is_small else X[:, :3].prod(axis=1) * 3
+    model = gf.BoostingRegressor("poisson", derived_features=False)
+    model.fit(X, rng.poisson(strength * years * np.exp(signal)), exposure=years)
+    assert (model.trace_.details["settings"]["max_leaf_nodes"] == 5) is is_small

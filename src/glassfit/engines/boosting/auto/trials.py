@@ -13,7 +13,7 @@ from glassfit.engines.boosting.early_stopping import run_stages, start_runs
 from glassfit.engines.boosting.model.trees import FEATURE
 from glassfit.engines.boosting.problem import BoostingProblem, BoostingRun, Recipe
 from glassfit.engines.boosting.settings import BoostingSettings, Stopping
-from glassfit.losses.regression import Quantiles
+from glassfit.losses.regression import Quantiles, Tweedie
 from glassfit.losses.working import band_spread
 from glassfit.runtime import progress
 from glassfit.runtime.arrays import Flags, Floats, Ints
@@ -26,6 +26,7 @@ _RANKING_ROWS, _RANKING_STAGES = 15_000, 60
 _KEPT_COMBINATIONS = 16
 _MIN_IMPROVEMENT = 0.01  # the share of validation loss that a change must save
 _SLOW_STAGES = 160  # a trial that needs more may do better with larger trees
+_FEW_LEAVES = 5
 _TARGET_STAGES = 1000
 _SMOOTHING, _LEAST_SMOOTHING, _MOST_SMOOTHING = 0.45, 0.12, 0.75
 _SKETCH_STAGE_FACTOR = 1.6  # trees grown on sketched gradients are noisier, and need more stages
@@ -156,6 +157,18 @@ class TrialRunner:
         if could_help and settings.max_leaf_nodes != leaves:
             self.attempt("max_leaf_nodes", leaves, self.best.recipe, replace(settings, max_leaf_nodes=leaves))
 
+    def try_smaller_trees(self) -> None:
+        """Claims are mostly chance, and large trees learn more of that than of the few real effects."""
+        first = self.best
+        if first.n_stages <= _SLOW_STAGES and not progress.out_of_time():
+            trial = self._run(first.recipe, replace(first.settings, max_leaf_nodes=_FEW_LEAVES))
+            if trial.finished and trial.loss < first.loss:
+                change = f"changed validation loss by {trial.loss / first.loss - 1:+.2%}"
+                self.choices.append(
+                    Choice("max_leaf_nodes", _FEW_LEAVES, f"in a trial, {_FEW_LEAVES} leaves {change}")
+                )
+                self.best = trial
+
     def rate(self) -> Choice:
         """The rate at which about `_TARGET_STAGES` stages match the best trial's rate times stages."""
         distance = self.best.n_stages * _RATE * math.sqrt(self.n_rows / len(self.problem.rows.target))
@@ -198,6 +211,8 @@ def run_trials(problem: BoostingProblem, plan: Plan, folds: list[Flags]) -> tupl
         # Tree size comes first: derived features speed up a slow trial, and would be kept for that alone.
         if "max_leaf_nodes" in plan.tunable:
             trials.try_larger_trees()
+            if problem.rows.exposure is not None or isinstance(problem.loss, Tweedie):
+                trials.try_smaller_trees()
         if "derived_features" in plan.tunable:
             trials.try_features()
         if trials.best.settings.smoothing:
