@@ -10,7 +10,7 @@ from glassfit.runtime.jit.compile import inline, loop, summing_loop
 from glassfit.runtime.jit.elementary import exp, log
 from glassfit.runtime.jit.vector import get, lane, load, put, splat
 
-NO_PASS, SQUARED_PASS, BINARY_PASS, MULTINOMIAL_PASS, LOG_MEAN_PASS, SMOOTH_PASS = range(6)
+NO_PASS, SQUARED_PASS, BINARY_PASS, MULTINOMIAL_PASS, LOG_MEAN_PASS, SMOOTH_PASS, PINBALL_PASS = range(7)
 SMOOTH_FIELDS = ("level", "density", "low", "high", "near", "whole", "least", "window", "unit")
 _LEVEL, _DENSITY, _LOW, _HIGH, _NEAR, _WHOLE, _LEAST, _WINDOW, _UNIT = range(len(SMOOTH_FIELDS))
 _TILE = 512
@@ -30,6 +30,18 @@ def squared_pass(y: Floats, raw: Floats, weight: Floats, out: Floats) -> float:
         put(out, 2 * i + 1, 1.0)
         total += error * error * (weight[i] if len(weight) else 1.0)
     return total / 2
+
+
+@summing_loop
+def pinball_pass(y: Floats, raw: Floats, weight: Floats, out: Floats, slopes: Floats) -> float:
+    """`slopes` has the gradient of a score above its target, and of one below."""
+    total, above, below = 0.0, slopes[0, 0], slopes[0, 1]
+    for i in range(len(y)):
+        gradient = above if raw[i] > y[i] else below if raw[i] < y[i] else 0.0
+        put(out, 2 * i, gradient)
+        put(out, 2 * i + 1, 1.0)
+        total += (raw[i] - y[i]) * gradient * (weight[i] if len(weight) else 1.0)
+    return total
 
 
 @inline
@@ -219,6 +231,8 @@ def run_pass(
     stop = start + len(y)
     if kind == SQUARED_PASS:
         return squared_pass(y, raw[0, start:stop], weight, out[0, start:stop])
+    if kind == PINBALL_PASS:
+        return pinball_pass(y, raw[0, start:stop], weight, out[0, start:stop], parameters)
     if kind == BINARY_PASS:
         return binary_pass(y, raw[0, start:stop], weight, out[0, start:stop], work[0, : stop - start])
     if kind == LOG_MEAN_PASS:

@@ -7,7 +7,15 @@ from typing import TypeVar
 import numpy as np
 
 from glassfit.losses.base import Chosen, Loss, Parameters
-from glassfit.losses.passes import LOG_MEAN_PASS, SQUARED_PASS, log_mean_pass, log_mean_steps, squared_pass
+from glassfit.losses.passes import (
+    LOG_MEAN_PASS,
+    PINBALL_PASS,
+    SQUARED_PASS,
+    log_mean_pass,
+    log_mean_steps,
+    pinball_pass,
+    squared_pass,
+)
 from glassfit.runtime.arrays import Flags, Floats
 from glassfit.runtime.errors import InputError
 from glassfit.runtime.jit.compile import summing_loop
@@ -87,6 +95,15 @@ class PinballLoss(KinkedLoss):
     """A loss whose best prediction is a quantile of the target."""
 
     quantile: float
+    _pass = PINBALL_PASS
+
+    @property
+    def _pass_parameters(self) -> Floats:
+        return self.gradient(np.zeros(2), np.array([1.0, -1.0]))[None]
+
+    def _evaluate(self, y: Floats, raw: Floats, weight: Floats, out: Floats, start: int, stop: int) -> float:
+        rows = slice(start, stop)
+        return pinball_pass(y[rows], raw[0, rows], weight[rows], out[0, rows], self._pass_parameters)
 
     def hessian(self, y: Floats, raw: Floats) -> Floats:
         return np.zeros_like(raw)

@@ -61,9 +61,9 @@ class Booster:
         self._threads_per_tree = n_threads // n_growers
         max_splits = split_limit(settings, train.n_rows, train.total_weight)
         # Where it can, the grower also sets the leaf values, updates the scores and evaluates the loss.
-        self._finishes = (
-            train.loss._pass != NO_PASS and max_splits <= MAX_SWEPT_SPLITS and not self._directions.any()
-        )
+        has_pass = train.loss._pass != NO_PASS
+        has_pass = has_pass and not (isinstance(train.loss, KinkedLoss) and len(train.loss_weight))
+        self._finishes = has_pass and max_splits <= MAX_SWEPT_SPLITS and not self._directions.any()
         self._loss_pass = train.loss._pass if self._finishes and self._n_trees == 1 else NO_PASS
         self._growers = self._make_growers(setup, max_splits, n_growers)
         self.steps = [make_step(self._evaluate(), 0, [], [], started)]
@@ -78,7 +78,8 @@ class Booster:
 
         rules = make_rules(setup, n_rows, train.total_weight, kind_of_weights(train.weight))
         codes = train.codes if len(train.codes) else train.stored
-        layout = lay_out(features, codes, n_rows, n_growers * self._threads_per_tree)
+        tree_share = rules[0]["n_in_tree"] / len(features)
+        layout = lay_out(features, codes, n_rows, n_growers * self._threads_per_tree, tree_share)
         place_side_by_side(layout)
         valid = self.validation.arrays() if self.validation else ScoreArrays.none()
         split_pairs = np.empty((1, n_rows, 2)) if self._width > 1 else train.pairs

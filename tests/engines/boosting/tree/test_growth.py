@@ -10,6 +10,8 @@ import glassfit as gf
 from glassfit.engines.boosting import booster
 from glassfit.engines.boosting.features import layout
 from glassfit.engines.boosting.tree import grower
+from glassfit.losses.passes import NO_PASS
+from glassfit.losses.regression import PinballLoss
 
 
 def left_sides(column, categorical):
@@ -160,3 +162,38 @@ def test_finishing_a_tree_in_compiled_code_or_pass_by_pass_gives_the_same_fit(
     by_passes = fit()
     np.testing.assert_array_equal(compiled[0], by_passes[0])
     np.testing.assert_allclose(compiled[1], by_passes[1], rtol=1e-12)
+
+
+@pytest.mark.parametrize("weight", [None, 0.5 + np.arange(6000) % 3])
+def test_joint_columns_and_bundles_change_no_tree(weight, monkeypatch):
+    rng = np.random.default_rng(0)
+    few = rng.integers(0, [2, 2, 2, 3, 3, 5, 9], (6000, 7)).astype(float)
+    few[rng.random(6000) < 0.1, 3] = np.nan
+    X = np.c_[few, np.eye(6)[rng.integers(0, 6, 6000)], rng.normal(size=(6000, 12))]
+    y = np.nan_to_num(X) @ rng.normal(size=25) + rng.normal(size=6000)
+    model, records, join = (
+        gf.BoostingRegressor(preset="plain", n_estimators=4, max_features=0.7),
+        [],
+        layout._join,
+    )
+    monkeypatch.setattr(
+        layout, "_join", lambda features, *rest: records.append(features) or join(features, *rest)
+    )
+    nodes = model.fit(X, y, weight).nodes()
+    assert (records[0]["radix"] > 0).sum() >= 5
+    assert (records[0]["most_freq_bin"] >= 0).sum() == 6
+    monkeypatch.setattr(layout, "_MAX_BUNDLED_BINS", 0)
+    assert model.fit(X, y, weight).nodes().equals(nodes)
+
+
+@pytest.mark.parametrize("loss", [{"loss": "absolute_error"}, {"loss": "quantile", "quantile": 0.8}])
+def test_leaf_quantiles_are_the_same_inside_the_compiled_call(loss, monkeypatch):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(9000, 3))
+    y, model = (
+        (X[:, 0] + rng.normal(size=9000)).round(1),
+        gf.BoostingRegressor(**loss, n_estimators=5, n_jobs=2),
+    )
+    nodes = model.fit(X, y).nodes()
+    monkeypatch.setattr(PinballLoss, "_pass", NO_PASS)
+    assert model.fit(X, y).nodes().equals(nodes)

@@ -189,7 +189,8 @@ def level_places(codes: Matrix) -> Ints:
 
 def _bin_common_levels(source: int, weight: Floats, max_bins: int) -> Binning:
     """LightGBM's way: a level that is too rare for a bin, or unseen, counts as missing."""
-    common = np.argsort(-weight[1:], kind="stable")[: min(max_bins, np.count_nonzero(weight[1:]))] + 1
+    n_common = max(int((weight[1:] >= _MIN_BIN_ROWS).sum()), min(2, int(np.count_nonzero(weight[1:]))))
+    common = np.argsort(-weight[1:], kind="stable")[: min(max_bins, n_common)] + 1
     codes = np.zeros(len(weight), np.uint8)
     codes[np.sort(common)] = np.arange(len(common)) + 1
     return Binning(source, _NO_EDGES, codes)

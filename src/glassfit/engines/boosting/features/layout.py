@@ -1,8 +1,9 @@
 """Where each feature lies in a histogram, and in the row-major copy of the codes from which it is built.
 
 Features that never leave their most frequent bin in the same row, such as one-hot columns, share one column
-of that copy: exclusive feature bundling (Ke et al., 2017). Of a sparse table, the features that would leave
-such a column nearly empty go in row lists instead. A layout affects only speed, never the trees.
+of that copy: exclusive feature bundling (Ke et al., 2017). Features of a few bins each share a *joint*
+column, as the digits of its code. Of a sparse table, the features that would leave a column nearly empty go
+in row lists instead. A layout affects only speed, never the trees.
 """
 
 import math
@@ -26,6 +27,8 @@ _SHARED_BINS = 4  # a bundle's first codes, for rows in which every member is in
 _MAX_BUNDLED_BINS = 64
 _OPEN_BUNDLES = 16  # a feature tries only the latest, which keeps the search linear
 _MIN_ROWS_TO_BUNDLE = 2000
+_NODE_SHARE, _MOST_NODE_ROWS = 0.1, 2000  # about how many of the rows a histogram sums between two flushes
+_DIGIT_COST = 10  # of reading one more digit's sum from a joint column, in additions
 _MIN_FILL = 1 / 4  # the share of rows with a stored value from which a column beats a row list
 _FILL_ROWS = 2**13
 _LIST_BINS = 2**15  # whose sums stay in the L2 cache
@@ -86,6 +89,33 @@ def _bundle(
     return columns
 
 
+def _join(features: Record, columns: list[list[int]], codes: Bytes, node_rows: float) -> list[list[int]]:
+    """Join lone features for as long as adding a node's rows costs more than reading the joint cells."""
+    few = features["n_bins"] <= _MAX_BUNDLED_BINS
+    lone = [members[0] for members in columns if len(members) == 1 and few[members[0]]]
+    ranges = {f: (int(codes[f].min(initial=255)), int(codes[f].max(initial=0))) for f in lone}
+    radix = {f: max(high - low + 1, 1) for f, (low, high) in ranges.items()}
+    joints: list[list[int]] = []
+    n_codes = math.inf
+    for f in sorted(lone, key=radix.__getitem__):
+        members, grown = joints[-1] if joints else [], n_codes * radix[f]
+        digits = radix[f] + (radix[members[0]] if len(members) == 1 else 0)
+        if (
+            grown > 256
+            or (len(members) + 1) * grown - len(members) * n_codes + _DIGIT_COST * digits > node_rows
+        ):
+            joints.append([])
+            grown = radix[f]
+        joints[-1].append(f)
+        n_codes = grown
+    for members in (members for members in joints if len(members) > 1):
+        sizes = [radix[f] for f in members]
+        features["radix"][members], features["n_codes"][members] = sizes, math.prod(sizes)
+        features["place_value"][members] = np.cumprod([1, *sizes[:-1]])
+        features["first_code"][members] = [ranges[f][0] for f in members]
+    return [members for members in columns if members[0] not in radix] + joints
+
+
 @loop
 def _fill_group(codes: Bytes, features: Record, members: Ints, n_rows: int, block: Bytes, out: Bytes) -> None:
     """Copy each member's codes to its column of `out`, by way of `block`, which is (column, row)."""
@@ -96,13 +126,11 @@ def _fill_group(codes: Bytes, features: Record, members: Ints, n_rows: int, bloc
             keep, width = 255 * (column < width), column + 1
             for i in range(0, n, 32):
                 code, at = load(codes, f * codes.shape[1] + first + i, 32), column * block.shape[1] + i
-                store(
-                    block,
-                    at,
-                    select(code == most_freq, load(block, at, 32) & keep, code + shift)
-                    if most_freq >= 0
-                    else code,
-                )
+                if features[f].radix:
+                    code = (load(block, at, 32) & keep) + (code - shift) * features[f].place_value
+                elif most_freq >= 0:
+                    code = select(code == most_freq, load(block, at, 32) & keep, code + shift)
+                store(block, at, code)
         for column in range(width):
             for i in range(n):
                 put(out, (first + i) * out.shape[1] + column, get(block, column * block.shape[1] + i))
@@ -114,26 +142,34 @@ def _make_groups(features: Record, columns: list[list[int]], n_rows: int) -> tup
     # Round robin by the cost of searching them, so that no group gets all the costly ones.
     costs = features["cost"].tolist()
     columns.sort(key=lambda members: -sum(costs[f] for f in members))
-    places, in_groups = np.zeros((3, len(features)), np.int64), []
+    places, in_groups, is_digit = np.zeros((4, len(features)), np.int64), [], features["radix"] > 0
     for group in range(n_groups):
         own = columns[group::n_groups]
         own = own[::2] + own[1::2]  # and so that neither half of a group does
         for column, members in enumerate(own):
             code = _SHARED_BINS if len(members) > 1 else 0
             for f in members:
-                places[:, f] = group, column, code
+                places[:3, f] = group, column, code
                 code += n_bins[f]
+            if len(members) > 1:
+                places[3, members] = code
         in_groups.append(np.concatenate(own))
-    features["group"], features["column"], features["first_code"] = places
+    features["group"], features["column"] = places[:2]
+    features["first_code"][~is_digit], features["n_codes"][~is_digit] = places[2:, ~is_digit]
     width = math.ceil(len(columns) / max(n_groups, 1))
     # Spare rows, because a row's codes are read as a whole vector.
     return aligned((n_groups, n_rows + GROUP_WIDTH, width), np.uint8), in_groups
 
 
-def lay_out(features: Record, codes: Bytes | StoredCodes, n_rows: int, n_threads: int) -> HistogramLayout:
+def lay_out(
+    features: Record, codes: Bytes | StoredCodes, n_rows: int, n_threads: int, tree_share: float = 1.0
+) -> HistogramLayout:
+    """`tree_share` is the share of the features that each tree uses."""
     if isinstance(codes, StoredCodes):
         return _lay_out_stored(features, codes, n_rows, n_threads)
     columns = _bundle(features, range(len(features)), codes.__getitem__, n_rows)
+    node_rows = min(_NODE_SHARE * n_rows, _MOST_NODE_ROWS) * tree_share
+    columns = _join(features, columns, codes[:, :n_rows], node_rows)
     groups, in_groups = _make_groups(features, columns, n_rows)
 
     def fill(group: int) -> None:

@@ -1,15 +1,23 @@
 """Finishing a tree without leaving compiled code: its leaves' values, the new scores, and their loss.
 
-This is the common case of a small tree without constraints, whose leaves follow from sums. `Booster` does
-the same for any other, pass by pass, from the same loops.
+This is the common case of a small tree without constraints, whose leaves follow from sums or are plain
+quantiles. `Booster` does the same for any other, pass by pass, from the same loops.
 """
 
 import numpy as np
 
 from glassfit.engines.boosting.tree import leaves
+from glassfit.engines.boosting.tree.gain import count_of
 from glassfit.engines.boosting.tree.quantisation import larger_magnitude
 from glassfit.engines.boosting.tree.tasks import run_job, run_row_job
-from glassfit.engines.boosting.tree.workspace import SUM, UPDATE, BinnedTable, GrowerState, TreeWorkspace
+from glassfit.engines.boosting.tree.workspace import (
+    SELECT,
+    SUM,
+    UPDATE,
+    BinnedTable,
+    GrowerState,
+    TreeWorkspace,
+)
 from glassfit.losses.passes import NO_PASS, log_mean_step
 from glassfit.runtime.arrays import Floats
 from glassfit.runtime.jit.compile import inline
@@ -29,6 +37,16 @@ def collect_max_abs(space: TreeWorkspace, out: Floats) -> None:
 
 
 @inline
+def _find_quantiles(table: BinnedTable, space: TreeWorkspace, n_leaves: int) -> None:
+    """Put each leaf's quantile of its residuals in the place of its gradient."""
+    start = 0
+    for leaf in space.leaves[:n_leaves]:
+        leaf.start = start
+        start += count_of(leaf.hessian_sum, space.rules[0])
+    run_job(table, space, int64(SELECT), n_leaves)
+
+
+@inline
 def _fit_leaves(table: BinnedTable, space: TreeWorkspace, values: Floats, covers: Floats) -> None:
     rules, totals, sums = space.rules[0], space.scratch.totals, space.leaf_sums
     n_threads, width = len(totals), sums.shape[1]
@@ -42,10 +60,15 @@ def _fit_leaves(table: BinnedTable, space: TreeWorkspace, values: Floats, covers
     splits = space.splits[space.state.n_grown, : space.state.n_splits]
     leaves.penalise_leaves(splits, table.features, space.rules, covers)
     leaves.read_totals(totals[0], space.scales, space.rules, sums, covers)
+    if rules.quantile:
+        _find_quantiles(table, space, len(covers))
     for output in range(width):
         for leaf in range(len(covers)):
             gradient, hessian = sums[0, output, leaf], sums[1, output, leaf]
-            step = log_mean_step(gradient, hessian, rules.power) if rules.power else -gradient / hessian
+            if rules.quantile:
+                step = gradient * (1 - min(rules.leaf_l2 / hessian, 1.0))
+            else:
+                step = log_mean_step(gradient, hessian, rules.power) if rules.power else -gradient / hessian
             sums[0, output, leaf] = step * rules.rate
             values[leaf, output] = sums[0, output, leaf]
 

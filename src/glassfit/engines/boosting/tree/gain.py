@@ -15,6 +15,7 @@ from glassfit.engines.boosting.tree.records import Record
 from glassfit.runtime.arrays import Floats, Ints
 from glassfit.runtime.jit.compile import inline, routine
 from glassfit.runtime.jit.elementary import ROUNDER, ROUNDER_BITS
+from glassfit.runtime.jit.shuffles import lanes_before
 from glassfit.runtime.jit.vector import (
     Vector,
     get,
@@ -115,6 +116,12 @@ def _floats(integers: Vector) -> Vector:
 
 
 @inline
+def _signed_floats(with_sign: Vector, shift: int) -> Vector:
+    """Integers to which `_SIGN` was added, shifted right."""
+    return reinterpret(_shifted(with_sign, shift) + (ROUNDER_BITS + (_SIGN >> shift)), np.float64) - ROUNDER
+
+
+@inline
 def _bounded(step: Vector, leaf: Record) -> Vector:
     step = select(step < leaf.lower, leaf.lower, step)
     return select(step > leaf.upper, leaf.upper, step)
@@ -159,8 +166,7 @@ def _highest_score(
     l2, best = rules.l2, splat(0.0, 4)
     for vector in range(low >> 2, (high + 3) >> 2):
         hessian_sum = load(sums, hessians_at + 4 * vector, 4) - moved_hessian
-        gradient = _shifted(load(sums, first + 4 * vector, 4) + (_SIGN - moved_gradient), shift)
-        left_g = reinterpret(gradient + (ROUNDER_BITS + (_SIGN >> shift)), np.float64) - ROUNDER
+        left_g = _signed_floats(load(sums, first + 4 * vector, 4) + (_SIGN - moved_gradient), shift)
         left_h = _floats(_shifted(hessian_sum, count_bits) & hessian_mask) + l2
         count, product = hessian_sum & count_mask, left_h * (hessian - left_h)
         if constrained:
@@ -174,6 +180,25 @@ def _highest_score(
         store(scores, 4 * vector, score)
         best = select(score > best, score, best)
     return max(max(lane(best, 0), lane(best, 1)), max(lane(best, 2), lane(best, 3))), low
+
+
+@inline
+def gain_bound(histogram: Ints, feature: Record, leaf: Record) -> float:
+    """The gain of giving each bin a leaf of its own, with no penalty. No subset of them gains more."""
+    first, hessians_at = feature.offset, feature.offset + hessian_offset(histogram, leaf)
+    count_bits, shift, hessian_mask = leaf.count_bits & 63, leaf.gradient_shift & 63, leaf.hessian_mask
+    scores, gradients, hessians = splat(0.0, 4), splat(0, 4), splat(0, 4)
+    for vector in range(feature.n_bins >> 2):
+        before = gradients, hessians
+        gradients, hessians = (
+            load(histogram, first + 4 * vector, 4),
+            load(histogram, hessians_at + 4 * vector, 4),
+        )
+        g = _signed_floats(gradients - lanes_before(before[0], gradients) + _SIGN, shift)
+        h = _floats(_shifted(hessians - lanes_before(before[1], hessians), count_bits) & hessian_mask)
+        scores = scores + g * g / (h + 1e-9)
+    total = (lane(scores, 0) + lane(scores, 1)) + (lane(scores, 2) + lane(scores, 3))
+    return total * (1 + 1e-6) - leaf.own_score  # type: ignore[no-any-return]
 
 
 @inline

@@ -5,7 +5,7 @@ histogram is still the parent's minus this one. A *wide* histogram has a plane o
 hessian sums. A *narrow* one, for at most `PACKED_ROWS` rows, has both packed in the first plane.
 
 Rows are first added into `bin_sums`, a group of columns at a time. That table is small enough to stay in the
-L1 cache, and is then flushed to the histogram.
+L1 cache, and is then flushed to the histogram. Its cells have a `width` of one packed integer, or of a pair.
 """
 
 from typing import NamedTuple
@@ -16,9 +16,9 @@ from glassfit.engines.boosting.tree.quantisation import PACKED_COUNT_BITS, PACKE
 from glassfit.engines.boosting.tree.records import Record
 from glassfit.runtime.arrays import Bytes, Int32s, Ints
 from glassfit.runtime.jit.compile import inline, routine
+from glassfit.runtime.jit.shuffles import concatenate, even_lanes, odd_lanes
 from glassfit.runtime.jit.vector import (
     Vector,
-    convert,
     get,
     int64,
     lane,
@@ -36,7 +36,9 @@ from glassfit.runtime.jit.vector import (
 
 GROUP_WIDTH = 16  # a row of a group is one vector, and its bin sums about fill the L1 cache
 _COLUMN_STRIDE = 280  # more than 256, so that the low bins of different columns use different cache sets
-_COLUMNS_AT = GROUP_WIDTH * _COLUMN_STRIDE  # after the sums: which column each of the 16 places holds
+_CACHED_WORDS = 256 * GROUP_WIDTH
+_SPARE = GROUP_WIDTH * _COLUMN_STRIDE  # the first cell of one more place
+_COLUMNS_AT = 2 * (_SPARE + _COLUMN_STRIDE)  # after the sums: which column each of the 16 places holds
 BIN_SUMS_SIZE = _COLUMNS_AT + 8
 _LOOK_AHEAD = 24
 _NUMBERS = np.arange(GROUP_WIDTH, dtype=np.uint8)
@@ -60,28 +62,45 @@ class HistogramOutput(NamedTuple):
 
 
 @inline
-def _accumulate_run(codes: int, places: int, first: int, n: int, value: int, bin_sums: Ints) -> None:
+def _accumulate_run(
+    codes: int, places: int, first: int, n: int, pair: Vector, width: int, bin_sums: Ints
+) -> None:
     if places & 1 << first:
         for place in range(first, first + n):
-            cell = place * _COLUMN_STRIDE + (codes >> 8 * (place & 7) & 255)
-            put(bin_sums, cell, get(bin_sums, cell) + value)
+            cell = width * (place * _COLUMN_STRIDE + (codes >> 8 * (place & 7) & 255))
+            if width == 1:
+                put(bin_sums, cell, get(bin_sums, cell) + lane(pair, 0))
+            else:
+                store(bin_sums, cell, load(bin_sums, cell, 2) + pair)
 
 
-@routine
-def _accumulate(codes: Bytes, places: int, rows: Int32s, quantised: Ints, bin_sums: Ints) -> None:
+@inline
+def _accumulate(codes: Bytes, places: int, batch: RowBatch, first: int, width: int, bin_sums: Ints) -> None:
     """Add each row's quantised gradient to its bin in every place's column: the hottest loop of a fit."""
+    rows, quantised, stop = batch
     stride, columns = codes.shape[1], reinterpret(load(bin_sums, _COLUMNS_AT, 2), np.uint8)
-    for i in range(len(quantised)):
+    for i in range(first, stop):
         ahead = get(rows, i + _LOOK_AHEAD) * stride
         prefetch(codes, ahead)
         prefetch(codes, ahead + GROUP_WIDTH - 1)  # a row may straddle two cache lines
         row = reinterpret(look_up(load(codes, get(rows, i) * stride, 16), columns), np.int64)
-        low, high, value = lane(row, 0), lane(row, 1), get(quantised, i)
-        _accumulate_run(low, places, int64(0), int64(8), value, bin_sums)
-        _accumulate_run(high, places, int64(8), int64(4), value, bin_sums)
-        _accumulate_run(high, places, int64(12), int64(2), value, bin_sums)
-        _accumulate_run(high, places, int64(14), int64(1), value, bin_sums)
-        _accumulate_run(high, places, int64(15), int64(1), value, bin_sums)
+        low, high = lane(row, 0), lane(row, 1)
+        pair = concatenate(load(quantised, i, 1), load(quantised, (width - 1) * quantised.shape[1] + i, 1))
+        _accumulate_run(low, places, int64(0), int64(8), pair, width, bin_sums)
+        _accumulate_run(high, places, int64(8), int64(4), pair, width, bin_sums)
+        _accumulate_run(high, places, int64(12), int64(2), pair, width, bin_sums)
+        _accumulate_run(high, places, int64(14), int64(1), pair, width, bin_sums)
+        _accumulate_run(high, places, int64(15), int64(1), pair, width, bin_sums)
+
+
+@routine
+def _accumulate_packed(codes: Bytes, places: int, batch: RowBatch, first: int, bin_sums: Ints) -> None:
+    _accumulate(codes, places, batch, first, int64(1), bin_sums)
+
+
+@routine
+def _accumulate_pairs(codes: Bytes, places: int, batch: RowBatch, bin_sums: Ints) -> None:
+    _accumulate(codes, places, batch, int64(0), int64(2), bin_sums)
 
 
 @inline
@@ -108,58 +127,94 @@ def unpack(quantised: Vector, rules: Record) -> tuple[Vector, Vector]:
 
 
 @inline
-def _flush(
-    bin_sums: Ints, source: int, feature: Record, rules: Record, target: HistogramOutput, plane: int
+def _write(out: Ints, at: int, sums: Vector, keep: bool) -> None:
+    store(out, at, sums + load(out, at, 4) if keep else sums)
+
+
+@inline
+def _flush_packed(
+    bin_sums: Ints, source: int, feature: Record, rules: Record, target: HistogramOutput
 ) -> None:
     """Move a feature's bin sums into a histogram, leaving them zero."""
-    out, narrow, keep = target
-    widens, stride, carried = rules.packed != 0 and not narrow, out.shape[1], splat(0, 4)
-    first = feature.offset + plane * stride
+    (out, narrow, keep), first, carried = target, feature.offset, splat(0, 4)
     for vector in range(feature.n_bins >> 2):
         sums, at = running_sum(load(bin_sums, source + 4 * vector, 4)), first + 4 * vector
         store(bin_sums, source + 4 * vector, splat(0, 4))
         sums, carried = sums + carried, carried + lane(sums, 3)
-        if widens:
+        if not narrow:
             sums, hessian_sum = unpack(sums, rules)
-            store(out, stride + at, hessian_sum + load(out, stride + at, 4) if keep else hessian_sum)
-        store(out, at, sums + load(out, at, 4) if keep else sums)
+            _write(out, out.shape[1] + at, hessian_sum, keep)
+        _write(out, at, sums, keep)
 
 
 @inline
-def _fill_most_freq_bin(bin_sums: Ints, source: int, feature: Record, total: int) -> None:
-    """A bundle has no code for a feature's most frequent bin, which gets the rest of the `total`."""
+def _flush_pairs(bin_sums: Ints, source: int, feature: Record, target: HistogramOutput) -> None:
+    (out, _, keep), first, fourth = target, feature.offset, splat(0, 2)
     for vector in range(feature.n_bins >> 2):
-        total -= lane(running_sum(load(bin_sums, source + 4 * vector, 4)), 3)
-    at = source + (feature.most_freq_bin & -4)
-    most_freq = convert(load(_NUMBERS, 0, 4), np.int64) == feature.most_freq_bin & 3
-    store(bin_sums, at, select(most_freq, total, load(bin_sums, at, 4)))
+        at = source + 8 * vector
+        one = fourth + load(bin_sums, at, 2)
+        two = one + load(bin_sums, at + 2, 2)
+        three = two + load(bin_sums, at + 4, 2)
+        fourth = three + load(bin_sums, at + 6, 2)
+        store(bin_sums, at, splat(0, 8))
+        odd, even = concatenate(one, three), concatenate(two, fourth)
+        _write(out, first + 4 * vector, even_lanes(odd, even), keep)
+        _write(out, out.shape[1] + first + 4 * vector, odd_lanes(odd, even), keep)
+
+
+@inline
+def _total(bin_sums: Ints, first: int, n_cells: int, width: int) -> tuple[int, int]:
+    """The sum of whole vectors of cells: of the first integer of each, and of the last."""
+    sums = splat(0, 4)
+    for vector in range(width * n_cells >> 2):
+        sums = sums + load(bin_sums, first + 4 * vector, 4)
+    even, odd = lane(sums, 0) + lane(sums, 2), lane(sums, 1) + lane(sums, 3)
+    return (even + odd, even + odd) if width == 1 else (even, odd)
+
+
+@inline
+def _sum_by_digit(bin_sums: Ints, first: int, feature: Record, width: int) -> None:
+    """From the cells of a joint column to one of its features' own bin sums, in the spare place."""
+    step, n_words = width * feature.place_value, width * feature.n_codes
+    for digit in range(feature.radix):
+        total, start = splat(0, 2), digit * step
+        while start < n_words:
+            at = start
+            while at < start + step:
+                total, at = total + load(bin_sums, first + at, 2), at + width
+            start += step * feature.radix
+        cell = width * (_SPARE + feature.first_code + digit)
+        put(bin_sums, cell + width - 1, lane(total, 1))
+        put(bin_sums, cell, lane(total, 0))
 
 
 @inline
 def _flush_members(
-    bin_sums: Ints,
-    places: int,
-    features: Record,
-    members: Ints,
-    rules: Record,
-    target: HistogramOutput,
-    plane: int,
+    bin_sums: Ints, places: int, features: Record, members: Ints, rules: Record, target: HistogramOutput
 ) -> None:
-    total = 0
+    width, whole = 1 if rules.packed else 2, (0, 0)
     for at in range(len(members)):
-        feature, first = features[members[at]], lowest_bit(places) * _COLUMN_STRIDE
-        source = first + feature.first_code
-        if feature.most_freq_bin >= 0:
+        feature, first = features[members[at]], width * lowest_bit(places) * _COLUMN_STRIDE
+        source = first + width * feature.first_code
+        if feature.radix:
+            _sum_by_digit(bin_sums, first, feature, width)
+            source = width * _SPARE
+        elif feature.most_freq_bin >= 0:  # a bundle has no code for this bin, which gets the other rows
             if at == 0 or features[members[at - 1]].column != feature.column:
-                total = 0
-                for code in range(256):
-                    total += get(bin_sums, first + code)
-            _fill_most_freq_bin(bin_sums, source, feature, total)
-        _flush(bin_sums, source, feature, rules, target, plane)
+                whole = _total(bin_sums, first, feature.n_codes, width)
+            own, cell = (
+                _total(bin_sums, source, feature.n_bins, width),
+                source + width * feature.most_freq_bin,
+            )
+            put(bin_sums, cell + width - 1, whole[1] - own[1])
+            put(bin_sums, cell, whole[0] - own[0])
+        if rules.packed:
+            _flush_packed(bin_sums, source, feature, rules, target)
+        else:
+            _flush_pairs(bin_sums, source, feature, target)
         if at + 1 == len(members) or features[members[at + 1]].column != feature.column:
             places &= places - 1
-            # Clear what the bundle's other features left.
-            for vector in range(64 if feature.most_freq_bin >= 0 else 0):
+            for vector in range((width * feature.n_codes + 3) >> 2):  # what a shared column still holds
                 store(bin_sums, first + 4 * vector, splat(0, 4))
 
 
@@ -174,16 +229,23 @@ def build(
     target: HistogramOutput,
 ) -> None:
     """The histogram of a batch of rows for `members`: some features of one group, in order of column."""
-    if not len(members):
-        return
-    codes, (rows, quantised, n_rows) = groups[features[members[0]].group], batch
-    step, places = PACKED_ROWS if rules.packed else n_rows + 1, _place_columns(features, members, bin_sums)
-    for plane in range(len(quantised)):
+    (rows, quantised, n_rows), done = batch, 0
+    step = PACKED_ROWS if rules.packed else n_rows + 1
+    while done < len(members):
+        first_member, n_words = done, 0
+        while done < len(members) and n_words < _CACHED_WORDS:
+            n_words, done = n_words + len(quantised) * features[members[done]].n_bins, done + 1
+        own = members[first_member:done]
+        codes, places = groups[features[own[0]].group], _place_columns(features, own, bin_sums)
         for first in range(0, max(n_rows, 1), step):
-            values = quantised[plane, first : min(n_rows, first + step)]
-            _accumulate(codes, places, rows[first:], values, bin_sums)
+            if rules.packed:
+                _accumulate_packed(
+                    codes, places, (rows, quantised, min(n_rows, first + step)), first, bin_sums
+                )
+            else:
+                _accumulate_pairs(codes, places, batch, bin_sums)
             now = HistogramOutput(target.histogram, target.narrow, target.keep or first > 0)
-            _flush_members(bin_sums, places, features, members, rules, now, plane)
+            _flush_members(bin_sums, places, features, own, rules, now)
 
 
 @inline

@@ -13,7 +13,7 @@ from glassfit.losses.base import Loss
 from glassfit.losses.regression import AbsoluteError, Quantile
 from glassfit.runtime.arrays import Bytes, Floats, Int32s, Ints
 from glassfit.runtime.hashing import mix
-from glassfit.runtime.jit.compile import inline, loop
+from glassfit.runtime.jit.compile import inline, loop, routine
 from glassfit.runtime.jit.elementary import ROUNDER, ROUNDER_BITS
 from glassfit.runtime.jit.vector import get, int64, load, multiply_add, put, reinterpret, store
 
@@ -147,18 +147,23 @@ def _select(values: Floats, rank: int) -> None:
                 return
 
 
+@routine
+def quantile_of(run: Floats, quantile: float) -> float:
+    """`weighted_quantile` without weights, or 0 for no values. It reorders them."""
+    if not len(run):
+        return 0.0
+    rank = min(int(quantile * len(run)), len(run) - 1)
+    _select(run, rank)
+    lower = -np.inf if rank == quantile * len(run) else run[rank]
+    for i in range(rank if lower < run[rank] else 0):
+        lower = max(lower, run[i])
+    return (lower + run[rank]) / 2  # type: ignore[no-any-return]
+
+
 @loop
 def _run_quantiles(runs: Floats, ends: Ints, quantile: float, out: Floats) -> None:
-    """`weighted_quantile` of each unweighted run."""
     for leaf in range(len(out)):
-        run = runs[ends[leaf - 1] if leaf else 0 : ends[leaf]]
-        if len(run):
-            rank = min(int(quantile * len(run)), len(run) - 1)
-            _select(run, rank)
-            lower = -np.inf if rank == quantile * len(run) else run[rank]
-            for i in range(rank if lower < run[rank] else 0):
-                lower = max(lower, run[i])
-            out[leaf] = (lower + run[rank]) / 2
+        out[leaf] = quantile_of(runs[ends[leaf - 1] if leaf else 0 : ends[leaf]], quantile)
 
 
 def best_shifts(

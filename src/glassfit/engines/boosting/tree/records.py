@@ -15,11 +15,14 @@ def _record(integers: str, floats: str = "") -> np.dtype[np.void]:
 
 
 # A feature's `offset` in a histogram, its monotonic `direction` (-1, 0 or 1) and the `cost` of searching it.
-# Its codes are in one `column` of a feature `group`. If it shares that column with others (a bundle), its
-# bins begin at `first_code` and it has a `most_freq_bin`, which is otherwise -1. In a row list, `column`
-# numbers it among all the listed features, and `most_freq_bin` is the bin of zero. The cost comes last,
-# so that building and searching read one cache line.
-FEATURE = _record("offset n_bins is_category direction group column first_code most_freq_bin cost")
+# Its codes are in one `column` of a feature `group`; one that it shares with others has `n_codes` in all.
+# In a bundle, its bins begin at `first_code` and it has a `most_freq_bin`, which is otherwise -1. In a joint
+# column, its bins from `first_code` are a digit with that `radix` and `place_value`. In a row list, `column`
+# numbers it among all the listed features, and `most_freq_bin` is the bin of zero. The first eight fields
+# are one cache line, and all that a row list reads.
+FEATURE = _record(
+    "offset n_bins is_category direction group column first_code most_freq_bin cost n_codes radix place_value"
+)
 
 # The parameters of one tree; `rules.py` fills them in and explains them.
 RULES = _record(
@@ -29,7 +32,7 @@ RULES = _record(
     "rate leaf_l2 leaf_min_hessian split_noise gradient_levels hessian_levels leaf_levels weight_scale "
     "count_scale count_cap gradient_scale hessian_scale l2 min_hessian gain_unit power "
     "spread_share leaf_l1 l1 min_split_gain min_gain min_child_weight leaf_category_l2 category_l2 "
-    "count_floor min_estimated_rows hessian_unit penalty_factor",
+    "quantile count_floor min_estimated_rows hessian_unit penalty_factor",
 )
 
 # A leaf's `hessian_sum` has its row count in the low bits. Its random `key` depends only on the path from

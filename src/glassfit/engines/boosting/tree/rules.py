@@ -15,7 +15,7 @@ from glassfit.engines.boosting.tree.records import Record
 from glassfit.engines.boosting.tree.sampling import sample_limit
 from glassfit.losses.base import Loss
 from glassfit.losses.choosing import is_built_in
-from glassfit.losses.regression import KinkedLoss, LogMeanLoss, SquaredError
+from glassfit.losses.regression import KinkedLoss, LogMeanLoss, PinballLoss, SquaredError
 from glassfit.runtime.arrays import Floats, Ints, aligned
 from glassfit.runtime.hashing import stream
 from glassfit.runtime.jit.compile import inline
@@ -102,6 +102,7 @@ def make_rules(setup: BoosterSetup, n_rows: int, total_weight: float, weights: s
         "min_split_gain": settings.min_split_gain,
         "spread_share": _SPREAD_SHARE if loss.link == "sort" else 0.0,
         "leaf_min_hessian": _MIN_HESSIAN * _hessian_unit(setup),
+        "quantile": loss.quantile if isinstance(loss, PinballLoss) else 0.0,
         "power": loss.power if isinstance(loss, LogMeanLoss) and not settings.lightgbm_rules else 0.0,
     }
     rules = aligned((1,), records.RULES)

@@ -11,6 +11,7 @@ from glassfit.engines.boosting.tree.gain import (
     count_below,
     count_of,
     decode,
+    gain_bound,
     hessian_offset,
 )
 from glassfit.engines.boosting.tree.records import Record
@@ -49,12 +50,14 @@ def search(
     feature, key = features[f], leaf.key + 1 + f
     source, first, n = histogram, feature.offset, feature.n_bins
     drawn = 0 < rules.random_thresholds < n // 2 and not feature.is_category
+    noise = 1 + rules.split_noise * (2 * draw(key, 1) - 1) if rules.split_noise else 1.0
     if feature.is_category:
+        if gain_bound(histogram, feature, leaf) * noise < 0.999 * best.gain:
+            return  # ranking the levels costs far more than the bound
         source, first, n = sums, 0, list_subsets(histogram, feature, leaf, rules, sums, order)
     elif drawn:
         source, first, n = sums, 0, _draw_cuts(histogram, feature, leaf, rules, key, sums, order)
     has_missing = not feature.is_category and get(source, first + hessian_offset(source, leaf)) != 0
-    noise = 1 + rules.split_noise * (2 * draw(key, 1) - 1) if rules.split_noise else 1.0
     for moved in range(1 + has_missing):
         gain, cut = best_cut(
             (source, first, n, moved), feature, leaf, rules, 0.999 * best.gain / noise, scores
@@ -110,7 +113,10 @@ def resolve_split(
 
 @inline
 def can_split(leaf: Record, rules: Record) -> bool:
-    return leaf.depth < rules.max_depth and count_of(leaf.hessian_sum, rules) >= rules.min_parent_count  # type: ignore[no-any-return]
+    has_rows = count_of(leaf.hessian_sum, rules) >= rules.min_parent_count
+    # With room for the rounding of the search's own test of each side.
+    has_hessian = (leaf.hessian_sum >> rules.count_bits) + 1 + 1e-12 * rules.l2 >= 2 * rules.min_hessian
+    return leaf.depth < rules.max_depth and has_rows and has_hessian  # type: ignore[no-any-return]
 
 
 @inline

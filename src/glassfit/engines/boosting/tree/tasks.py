@@ -59,6 +59,8 @@ def run_tasks(table: BinnedTable, space: TreeWorkspace, thread: int) -> None:
             _search_features(table, space, thread, task)
         elif job == workspace.SUM:
             _sum_leaves(table.train, space, thread, start, stop)
+        elif job == workspace.SELECT:
+            _find_leaf_quantile(table.train, space, thread, task)
         else:
             _update_block(table, space, thread, task)
         counters[SEARCH if job == BUILD else job] += clock() - started
@@ -217,6 +219,17 @@ def _sum_leaves(train: ScoreArrays, space: TreeWorkspace, thread: int, start: in
     pairs = train.pairs[space.rules[0].output :][: len(space.scales) - 1]
     totals = space.scratch.totals[thread]
     leaves.add_by_leaf(pairs, space.leaf_of, train.weight, space.sampled, start, stop, space.scales, totals)
+
+
+@inline
+def _find_leaf_quantile(train: ScoreArrays, space: TreeWorkspace, thread: int, leaf: int) -> None:
+    rows, run, n = space.scratch.rows[thread], space.residuals[space.leaves[leaf].start :], 0
+    for first in range(0, len(train.target), workspace.CHUNK):
+        size = min(workspace.CHUNK, len(train.target) - first)
+        for row in rows[: pick(space.leaf_of, leaf, space.sampled, first, size, rows)]:
+            put(run, n, get(train.target, row) - get(train.raw, row))
+            n += 1
+    space.leaf_sums[0, 0, leaf] = leaves.quantile_of(run[:n], space.rules[0].quantile)
 
 
 @inline

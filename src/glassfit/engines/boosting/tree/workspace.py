@@ -24,8 +24,17 @@ MAX_REQUESTS = 32  # trees in one compiled call
 _HISTOGRAM_BYTES_A_VALUE, _MIN_HISTOGRAM_BYTES, _MIN_HISTOGRAMS = 48, 2**25, 4
 
 # The jobs that the threads share. `ROOT` and `PICK` may also build histograms, and `BUILD` also searches.
-PHASES = ("sketch", "quantisation", "partition", "histograms", "split search", "leaf sums", "scores and loss")
-SKETCH, ROOT, PICK, BUILD, SEARCH, SUM, UPDATE = range(len(PHASES))
+PHASES = (
+    "sketch",
+    "quantisation",
+    "partition",
+    "histograms",
+    "split search",
+    "leaf sums",
+    "scores and loss",
+    "leaf quantiles",
+)
+SKETCH, ROOT, PICK, BUILD, SEARCH, SUM, UPDATE, SELECT = range(len(PHASES))
 CELLS, HAS_PARTIAL = len(PHASES), len(PHASES) + 1  # further positions in `ThreadScratch.counters`
 N_PICKED, GRADIENT, HESSIAN = range(3)  # positions in `TreeWorkspace.job_totals`
 
@@ -82,6 +91,7 @@ class TreeWorkspace(NamedTuple):
     list_counts: Ints
     scales: Floats
     leaf_sums: Floats  # (gradient and hessian, output, leaf); the gradients become the values
+    residuals: Floats  # leaf by leaf, where their values are quantiles
     block_losses: Floats
     scratch: ThreadScratch
 
@@ -168,6 +178,7 @@ def make_workspace(
         list_counts=aligned((n_slots, len(table.lists.firsts)), np.int64),
         scales=np.empty((width + 1, 2)),
         leaf_sums=np.empty((2, width, n_leaves)),
+        residuals=np.empty(n_rows if rules[0]["quantile"] else 0),
         block_losses=np.empty(n_blocks),
         scratch=_make_scratch(n_threads, n_planes, width, n_leaves),
     )
