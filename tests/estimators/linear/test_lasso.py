@@ -165,3 +165,12 @@ def test_bad_requests_are_refused(call, message):
 def test_a_ratio_without_a_penalty_is_said_to_be_idle():
     with pytest.warns(gf.FitWarning, match="l1_ratio=1 has no effect without a penalty"):
         gf.LinearRegressor(l1_ratio=1).fit(*correlated())
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_target_far_from_zero_and_a_wide_table_with_few_rows_near_the_fit_converge():
+    X, y = correlated()
+    far, near = (gf.LinearRegressor(5.0, l1_ratio=1).fit(X, y + offset) for offset in (1e12, 0))
+    assert_allclose(far.coef_, near.coef_, atol=1e-4)
+    wide = sparse.random_array((200, 2500), density=0.01, rng=0)
+    assert gf.LinearRegressor(2.0, l1_ratio=1, loss="huber").fit(wide, y).trace_.details["duality_gap"] < 1e-4

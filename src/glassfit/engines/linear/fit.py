@@ -90,8 +90,9 @@ def _gram_unless_wide(problem: LinearProblem, is_penalised: bool = False) -> Flo
 
 
 def _solve_least_squares(problem: LinearProblem, settings: LinearSettings) -> _SolverResult:
-    gram = _gram_unless_wide(problem, settings.alpha != 0)
-    spectrum = row_spectrum(problem.rows, problem.terms) if gram is None and settings.alpha != 0 else None
+    is_quick = settings.alpha != 0 and not settings.wide_by_qr
+    gram = _gram_unless_wide(problem, is_quick)
+    spectrum = row_spectrum(problem.rows, problem.terms) if gram is None and is_quick else None
     search = search_ridge(problem, gram, spectrum, settings) if settings.alpha is None else None
     alpha = search.alpha if search else settings.alpha or 0.0
     factors = (

@@ -45,14 +45,19 @@ class BoundedSlope(Loss):
         """Quadratic over at least that width of residuals."""
         return replace(self, softness=max(self.softness, width / self.spread))
 
-    def _parts(self, y: Floats, raw: Floats) -> tuple[Floats, Floats, Floats]:
-        """The value, gradient and hessian, as (output, row) like `raw`."""
+    def _parts(self, y: Floats, raw: Floats, floor: float = 0.0) -> tuple[Floats, Floats, Floats]:
+        """The value, gradient and hessian, as (output, row) like `raw`.
+
+        Where the loss is linear, Newton's step would be endless. So there the hessian is `floor` times the
+        weight of reweighted least squares.
+        """
         lows, highs = np.array(self.lows)[:, None], np.array(self.highs)[:, None]
         middles, residuals = (lows + highs) / 2, y - raw
         free = residuals / self.softness + middles
         slopes = np.clip(free, lows, highs)
         values = slopes * (residuals - self.softness * (slopes / 2 - middles))
-        return values, -slopes, (slopes == free) / self.softness
+        outside = floor * self.spread / np.maximum(2 * np.abs(free - middles), self.spread)
+        return values, -slopes, np.where(slopes == free, 1.0, outside) / self.softness
 
     def value(self, y: Floats, raw: Floats) -> Floats:
         return np.asarray(self._parts(y, raw.T)[0].sum(axis=0))

@@ -16,12 +16,13 @@ from glassfit.engines.linear.passes.deviance import deviance_pass
 from glassfit.engines.linear.passes.fused import fused_gradient
 from glassfit.engines.linear.rows import LinearBlock, LinearRows, block_weight
 from glassfit.engines.linear.solvers.factors import gram_of
-from glassfit.engines.linear.terms import Terms
+from glassfit.engines.linear.terms import EPSILON, Terms
 from glassfit.losses.base import Loss
 from glassfit.losses.regression import LogMeanLoss
 from glassfit.runtime.arrays import Flags, Floats, read_only
 from glassfit.runtime.limits import require_memory
 
+_LEAST_CURVATURE = 0.05
 _PIECE_CELLS = 2**16  # few enough for the scores of all classes to stay in the cache
 
 
@@ -51,7 +52,7 @@ def derivatives_at(block: LinearBlock, loss: Loss, raw: Floats) -> tuple[float, 
         deviance_pass(read_only(block.target), raw[0], loss.power, out)
         return max(float(out[0] @ block.weight), 0.0), out[1:2], out[2:]
     if isinstance(loss, BoundedSlope):
-        values, gradients, hessians = loss._parts(block.target, raw)
+        values, gradients, hessians = loss._parts(block.target, raw, _LEAST_CURVATURE)
         return float(values.sum(axis=0) @ block.weight), gradients, hessians
     out = np.empty((*raw.shape, 2))
     total = loss._evaluate(block.target, raw, block.weight, out, 0, len(block.target))
@@ -242,6 +243,9 @@ class GramObjective(Objective):
         residuals = np.column_stack([fits, np.full(len(fits), -self.scale)])  # in the Gram matrix's columns
         residuals[:, 0] -= self.centre
         sums = residuals @ self.gram
+        sums[np.abs(sums[:, 0]) <= 2 * EPSILON * abs(self.centre) * self.total, 0] = (
+            0.0  # as near as a float gets
+        )
         return np.maximum((residuals * sums).sum(axis=1), 0.0) / 2, sums[:, :-1]
 
     def _loss_sums(self, parameters: Floats) -> tuple[float, Floats]:

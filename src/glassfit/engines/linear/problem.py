@@ -26,7 +26,10 @@ def ignore(step: int, terms: Terms, parameters: Floats) -> None:
 
 @dataclass(frozen=True)
 class LinearSettings:
-    """`None` leaves a setting to the solver. `grouped` says that the blocks carry groups."""
+    """`None` leaves a setting to the solver. `grouped` says that the blocks carry groups.
+
+    `wide_by_qr` keeps ridge on a table of more terms than rows from the quicker routes.
+    """
 
     alpha: float | None = 0.0
     solver: str = "auto"
@@ -37,6 +40,7 @@ class LinearSettings:
     seed: int = 0
     grouped: bool = False
     l1_ratio: float = 0.0
+    wide_by_qr: bool = False
     watch: StepCallback = ignore
 
 

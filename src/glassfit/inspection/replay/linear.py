@@ -99,7 +99,9 @@ def _solve_again(
         if len(states) == len(wanted):
             raise _StopSolver
 
-    settings = replace(settings_of(given, model.alpha_, training.seed), watch=watch)
+    # The first release had no other route, and its models must replay their own steps.
+    by_qr = any(each.value == "qr" and "more terms than rows" in each.reason for each in model.trace_.choices)
+    settings = replace(settings_of(given, model.alpha_, training.seed), wide_by_qr=by_qr, watch=watch)
     with contextlib.suppress(_StopSolver):
         fit_linear(rows, design.terms, model._loss, settings)
         raise InputError(
