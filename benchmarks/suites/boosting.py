@@ -4,7 +4,15 @@ import warnings
 from functools import partial
 from statistics import geometric_mean
 
-from benchmarks.boosters import glassfit_model, lightgbm_model, splits, xgboost_model
+from benchmarks.boosters import (
+    LEAVES,
+    STAGES,
+    glassfit_model,
+    lightgbm_model,
+    short_splits,
+    splits,
+    xgboost_model,
+)
 from benchmarks.harness import best_seconds, print_table, real_split, synthetic_split, table_index
 
 
@@ -22,6 +30,8 @@ def _beside(table, unit, scale, times):
 
 
 def _print_with_mean(title, rows):
+    if not rows:
+        return
     mean = dict.fromkeys(rows[0], "") | {"table": "geometric mean"}
     print_table(title, [*rows, mean | {"speed-up": geometric_mean(row["speed-up"] for row in rows)}])
 
@@ -40,15 +50,16 @@ def _one_row(split, models):
     }
 
 
-def _fits_and_predictions(data):
+def _fits_and_predictions(tables, title, n_stages, n_leaves):
     fits, batches, singles = [], [], []
-    for split in splits(data):
+    for split in tables:
         glassfit_model(split.task, n_estimators=1).fit(split.X, split.y).predict(split.X_test)
+        theirs = {"n_estimators": n_stages, "num_leaves": n_leaves}
         models = {
-            "glassfit": glassfit_model(split.task),
-            "LightGBM": lightgbm_model(split.task),
-            "XGBoost": xgboost_model(split.task),
-            "quantised LightGBM": lightgbm_model(split.task, use_quantized_grad=True),
+            "glassfit": glassfit_model(split.task, n_estimators=n_stages, max_leaf_nodes=n_leaves),
+            "LightGBM": lightgbm_model(split.task, **theirs),
+            "XGBoost": xgboost_model(split.task, n_estimators=n_stages, max_leaves=n_leaves),
+            "quantised LightGBM": lightgbm_model(split.task, **theirs, use_quantized_grad=True),
         }
         times = {name: best_seconds(partial(model.fit, split.X, split.y)) for name, model in models.items()}
         relative_loss = split.loss(models["glassfit"]) / split.loss(models["LightGBM"])
@@ -61,9 +72,9 @@ def _fits_and_predictions(data):
         batches.append(_beside(split.name, "ms", 1e3, times))
         if not hasattr(split.X, "columns"):
             singles.append(_beside(split.name, "us", 1e6, _one_row(split, models)))
-    _print_with_mean("Fit", fits)
-    _print_with_mean("Prediction of the test rows", batches)
-    _print_with_mean("Prediction of one NumPy row", singles)
+    _print_with_mean(f"{title}: fit", fits)
+    _print_with_mean(f"{title}: prediction of the test rows", batches)
+    _print_with_mean(f"{title}: prediction of one NumPy row", singles)
 
 
 def _other_losses(split):
@@ -87,7 +98,8 @@ def _other_losses(split):
 
 def run(data):
     warnings.simplefilter("ignore")
-    _fits_and_predictions(data)
+    _fits_and_predictions(splits(data), "Long and synthetic tables", STAGES, LEAVES)
+    _fits_and_predictions(short_splits(data), "Short tables from frames", 200, 31)
     tables = [synthetic_split(200_000, 28, "regression")]
     tables += [real_split(data, name) for name in ["california_housing"] if name in table_index(data)]
     print_table("Quantile (0.9) and absolute loss", (row for split in tables for row in _other_losses(split)))

@@ -64,6 +64,7 @@ def _regressors() -> list[Any]:
         ),
         trees(preset="plain", max_leaf_nodes=350, min_samples_leaf=1),
         *(trees(loss=loss) for loss in ("huber", "absolute_error", "poisson")),
+        trees(preset="plain", quantile=[0.1, 0.9]),
         gf.LinearRegressor(),
         gf.LinearRegressor(alpha="auto"),
         gf.LinearRegressor(alpha=1.0, l1_ratio=0.5),
@@ -131,6 +132,12 @@ def _rarer_fits() -> Iterator[Fit]:
     uses: list[tuple[Any, Any, Any]] = [
         *((gf.LinearRegressor(loss=loss), mixed, amounts) for loss in ("poisson", "tweedie", "huber")),
         (gf.BoostingRegressor(loss="tweedie", n_estimators=3, monotonic_cst={0: 1}), mixed, amounts),
+        (gf.BoostingRegressor(quantile=[0.1, 0.9], **trees), mixed, amounts),
+        (
+            gf.BoostingRegressor(preset="plain", max_leaf_nodes=350, min_samples_leaf=1, n_estimators=1),
+            sparse,
+            amounts,
+        ),
         (gf.LinearRegressor(splines=True), mixed, amounts),
         (gf.KernelRidgeRegressor(learn_metric=True), mixed, amounts),
     ]

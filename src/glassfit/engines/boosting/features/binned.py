@@ -148,15 +148,16 @@ def bin_columns(
         ]
 
     # Adjacent columns of a row-major table are sampled together, but only a small share of them at once.
-    width = 1 if rows.values.flags.f_contiguous else max(2, min(8, len(n_levels) // 12))
+    is_row_major = rows.values.flags.c_contiguous and not rows.values.flags.f_contiguous
+    width = max(2, min(8, len(n_levels) // 12)) if is_row_major else 1
 
     def bin_column(at: int, sample: Floats) -> Binning:
         return bin_sample(at, sample, weight, settings) if n_levels[at] < 0 else bin_category(at)
 
     def bin_neighbours(first: int) -> list[Binning]:
         samples = np.empty((min(width, len(n_levels) - first), len(chosen)))
-        if len(chosen) == len(rows.target) and width == 1:
-            samples[0] = rows.values[:, first]
+        if width == 1:
+            samples[0] = rows.values[slice(None) if len(chosen) == len(rows.target) else chosen, first]
         elif (n_levels[first : first + width] < 0).any():
             _take_columns(read_only(rows.values), chosen, first, samples)
         return [bin_column(first + k, sample) for k, sample in enumerate(samples)]
