@@ -17,6 +17,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Learning from the words")
 
 X, Y = reviews()
 NEW, NEW_Y = reviews(200, seed=1)
+X[7, "price"] = NEW[7, "price"] = X[8, "shop"] = NEW[8, "shop"] = None
 KINDS = {
     "boosting": gf.BoostingRegressor(n_estimators=60, learning_rate=0.15),
     "terms": gf.LinearRegressor(alpha=1.0),

@@ -28,10 +28,11 @@ def column_contributions(
         return schema.by_column(parts), base
     words = slice(expansion.n_numbers - expansion.n_words, expansion.n_numbers)
     parts, base = _without(model, words).contributions(values[:, :n_columns], output)
+    terms = values.csr[:, n_columns:]
     for position in schema.text_positions:
         coef = model.coef[words, output] * (schema.sources[n_columns:] == position)
         mean = float(expansion.means[words] @ coef)
-        parts[:, position] += values.csr @ np.append(np.zeros(n_columns), coef) - mean
+        parts[:, position] += terms @ coef - mean
         base += mean
     return parts, base
 
