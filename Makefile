@@ -6,8 +6,10 @@ DATA ?= ../shared/data
 SUITES ?=
 # The oldest release that docs/onnx.md promises.
 OLDEST_ONNXRUNTIME := 1.21.0
+# The manual's examples need other libraries, which have floors of their own.
+FLOOR_TESTS ?= tests --ignore tests/test_docs.py
 
-.PHONY: demo test test-bounds test-onnx lint check-wheel bench clean
+.PHONY: demo test test-bounds test-onnx test-floors lint check-wheel bench clean
 
 demo: $(VENV)/.core
 	mkdir -p build/demo
@@ -22,6 +24,9 @@ test-bounds: $(VENV)/.test
 
 test-onnx: $(VENV)/.test build/onnxruntime-$(OLDEST_ONNXRUNTIME)
 	PYTHONPATH=build/onnxruntime-$(OLDEST_ONNXRUNTIME) GLASSFIT_ONNXRUNTIME=$(OLDEST_ONNXRUNTIME) $(BIN)/pytest -q tests/export
+
+test-floors: build/floors/.installed
+	NUMBA_CACHE_DIR=$(CURDIR)/build/floors/cache build/floors/bin/pytest -q -n 2 --dist loadfile $(FLOOR_TESTS)
 
 check-wheel: $(VENV)/.core
 	rm -rf build/wheel
@@ -39,6 +44,13 @@ bench: $(VENV)/.test $(VENV)/.bench
 
 clean:
 	rm -rf $(VENV) build dist
+
+# The floors have wheels for Python 3.11 and 3.12 only.
+build/floors/.installed: pyproject.toml tools/floors.py
+	$(PYTHON) -m venv --clear build/floors
+	$(PYTHON) tools/floors.py > build/floors/requirements.txt
+	build/floors/bin/python -m pip install --quiet --requirement build/floors/requirements.txt --editable .
+	touch $@
 
 build/onnxruntime-%: | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --no-deps --target $@ onnxruntime==$*
