@@ -66,7 +66,7 @@ def _precompile(scratch: Path) -> str:
         if not name.startswith("NUMBA_") or name.startswith("NUMBA_CPU_")
     }
     environment = inherited | {
-        "PYTHONPATH": os.pathsep.join(sys.path),
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT / "src"), os.environ.get("PYTHONPATH")])),
         "NUMBA_CACHE_DIR": str(scratch),
         "OMP_NUM_THREADS": str(max(1, thread_count(-1) // len(targets))),
     }
