@@ -66,6 +66,8 @@ def browser():
 @contextlib.contextmanager
 def watched_page(browser, home, **context):
     """A page that may log no error, open no dialog and ask for nothing that does not start with `home`."""
+    if IS_FIREFOX:  # Playwright cannot emulate these there
+        context = {key: value for key, value in context.items() if key not in ("offline", "has_touch")}
     page = browser.new_page(**{"viewport": {"width": 1280, "height": 720}} | context)
     page.set_default_timeout(PATIENCE)
     faults = []

@@ -136,7 +136,8 @@ def test_boosting_is_scrubbed_at_phone_width(browser, address):
         assert float(last[0][0]) < float(first[0][0]) / 2
         assert last[1] != first[1]
         assert "The tree of stage 100" in page.inner_text("#panels")
-        page.locator("#board").tap(position={"x": 100, "y": 50})
+        board = page.locator("#board")
+        (board.click if IS_FIREFOX else board.tap)(position={"x": 100, "y": 50})
         page.wait_for_url("**/*added=*")
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
 

@@ -4,8 +4,9 @@ import subprocess
 
 import numpy as np
 import polars as pl
+import pytest
 
-from tests.browser import watched_page
+from tests.browser import IS_FIREFOX, watched_page
 from tests.report.pages import LEVEL, NAME, Report, quiet_fit, troubled_study
 from tests.study.samples import loans
 
@@ -65,6 +66,8 @@ def test_long_names_stay_distinct_and_a_printed_report_is_whole(browser, tmp_pat
         ticks = page.evaluate(TEXT_OF, ":is(.xtick, .ytick) text")
         assert not [tick for tick in ticks if re.fullmatch(r"\W?[\d.]+[kMGTµnpf]", tick)]
 
+        if IS_FIREFOX:
+            pytest.skip("The names are checked; Playwright prints only through Chromium.")
         wide = page.locator("#scores .main-svg").first.bounding_box()["width"]
         page.evaluate(MEASURE_IN_PRINT)
         page.pdf(path=tmp_path / "report.pdf", format="A4")
