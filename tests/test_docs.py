@@ -1,5 +1,7 @@
 """The README and the docs run as written, and their links lead somewhere."""
 
+import asyncio
+import json
 import re
 import shlex
 import shutil
@@ -22,6 +24,20 @@ CONTAINED = {
 }
 
 
+def post(app, row):
+    """The status and the JSON with which an ASGI application answers a row."""
+    sent = []
+
+    async def receive():
+        return {"type": "http.request", "body": json.dumps(row).encode()}
+
+    async def send(message):
+        sent.append(message)
+
+    asyncio.run(app({"type": "http", "method": "POST", "path": "/score", "headers": []}, receive, send))
+    return sent[0]["status"], json.loads(sent[1]["body"])
+
+
 # The penguins have gaps, which is worth a notice; but no example should show a fit in trouble unawares.
 @pytest.mark.filterwarnings("ignore::glassfit.DataWarning", "error::glassfit.FitWarning")
 @pytest.mark.parametrize("page", WITH_EXAMPLES, ids=lambda page: page.name)
@@ -36,6 +52,12 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
             exec(compile(code, page.name, "exec"), namespace)
         for line in re.findall(r"^\$ glassfit (.*)", code.replace("\\\n", ""), re.MULTILINE):
             assert run(shlex.split(line, comments=True)) == 0, line
+    if page.name == "recipes.md":
+        status, answer = post(namespace["app"], {"review": "soft and lovely"})
+        assert (status, round(answer["prediction"])) == (200, 5)
+        status, answer = post(namespace["app"], {"title": "soft"})
+        assert status == 422
+        assert "review" in answer["error"]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -18,6 +18,7 @@ from glassfit.report.phrases import (
     cost_cells,
     interval_text,
     rate_name,
+    raw_score_name,
     score_text,
     spread_text,
 )
@@ -53,20 +54,15 @@ def comparison_section(study: Study) -> Section:
     lead = f"The models met on {folds}. {study.choice_reason}"
     blocks: list[Block] = [_scores(study, scored), differences, _leaderboard(study), _metrics(study)]
     if isinstance(study.model, Blend):
-        blocks.insert(3, _weights(study.model))
+        blocks.insert(3, _weights(study, study.model))
     return Section("comparison", "Comparison", lead, blocks)
 
 
-def _weights(blend: Blend) -> Table:
+def _weights(study: Study, blend: Blend) -> Table:
     rows = [(name, f"{blend.weights_[name]:.0%}") for name in members_of(blend)]
-    scale = {
-        "log": "the logarithms of their predictions",
-        "logit": "their log odds",
-        "softmax": "their class scores",
-    }
     caption = (
-        f"The blend is the weighted mean of {scale.get(blend._link, 'their predictions')}. These weights "
-        "suit the held-out rows best. For its score, each row's weights were chosen without that row's fold."
+        f"What is averaged: {raw_score_name(study)}. These weights suit the held-out rows best. "
+        "For the blend's score, each row's weights were chosen without that row's fold."
     )
     return Table("weights", "The blend's members", ("member", "weight"), rows, caption, figures=["weight"])
 
