@@ -53,7 +53,7 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
         for line in re.findall(r"^\$ glassfit (.*)", code.replace("\\\n", ""), re.MULTILINE):
             assert run(shlex.split(line, comments=True)) == 0, line
     if page.name == "recipes.md":
-        status, answer = post(namespace["app"], {"review": "soft and lovely"})
+        status, answer = post(namespace["app"], {"review": "the fabric is very soft and it is lovely"})
         assert (status, round(answer["prediction"])) == (200, 5)
         status, answer = post(namespace["app"], {"title": "soft"})
         assert status == 422

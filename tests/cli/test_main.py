@@ -57,7 +57,7 @@ def test_commands_are_listed_in_the_order_of_use(capsys):
     lines = capsys.readouterr().out.split("Commands:\n")[1].splitlines()
     assert not [line for line in lines if line.endswith("...")]
     listed = [line.split()[0] for line in lines]
-    assert listed == ["fit", "predict", "test", "trace", "compare", "export", "play", "warmup"]
+    assert listed == ["fit", "predict", "test", "monitor", "trace", "compare", "export", "play", "warmup"]
 
 
 @pytest.mark.parametrize(

@@ -216,7 +216,15 @@ def test_what_cannot_be_diagnosed_is_refused():
 
 
 def test_the_reference_lists_every_code_and_no_other():
-    sources = "".join(path.read_text() for path in (ROOT / "src").rglob("*.py"))
+    def raised(is_monitoring):
+        after_fit = {"monitoring", "serving"}
+        paths = [
+            path for path in (ROOT / "src").rglob("*.py") if bool(after_fit & {*path.parts}) == is_monitoring
+        ]
+        return set(re.findall(r'Finding\(\s*"([a-z-]+)"', "".join(path.read_text() for path in paths)))
+
     page = (ROOT / "docs" / "findings.md").read_text()
-    raised = set(re.findall(r'Finding\(\s*"([a-z-]+)"', sources))
-    assert set(re.findall(r"^\| `([a-z-]+)` \| (?:critical|warning|info)", page, re.MULTILINE)) == raised
+    assert set(re.findall(r"^\| `([a-z-]+)` \| (?:critical|warning|info)", page, re.MULTILINE)) == raised(
+        False
+    )
+    assert raised(True) <= set(re.findall(r"`([a-z-]+)`", (ROOT / "docs" / "monitoring.md").read_text()))

@@ -127,7 +127,7 @@ def _rarer_fits() -> Iterator[Fit]:
     words = rng.integers(0, 300, (_ROWS, 12)) + 40 * two[:, None]
     texts = mixed.with_columns(text=pl.Series([" ".join(f"word{at}" for at in row) for row in words]))
     cells = np.column_stack([amounts, rng.random((_ROWS, 300))])
-    sparse = scipy.sparse.csr_matrix(cells * (rng.random(cells.shape) < [0.5, *[0.03] * 300]))
+    sparse = scipy.sparse.csr_matrix(cells * (rng.random(cells.shape) < np.r_[0.5, [0.03] * 300]))
     trees: dict[str, Any] = {"n_estimators": 3, "early_stopping": True, "min_samples_leaf": 2}
     uses: list[tuple[Any, Any, Any]] = [
         *((gf.LinearRegressor(loss=loss), mixed, amounts) for loss in ("poisson", "tweedie", "huber")),

@@ -36,7 +36,8 @@ class TableSplit(NamedTuple):
     def of(self, rows: pl.DataFrame) -> Floats:
         """Each row's class, or NaN."""
         cells = _cells(rows, self.column)
-        return (cells > self.value if self.above else cells == self.value).cast(pl.Float64).to_numpy()
+        chosen: pl.Series = cells > self.value if self.above else cells == self.value
+        return chosen.cast(pl.Float64).to_numpy()
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,10 +65,11 @@ class UserTable:
             f"values = np.column_stack([{', '.join(sources)}]).astype(float)",
             f"values = values[(abs(values) < {_LARGEST:g}).all(axis=1)]  # rows without gaps",
         ]
-        y, least, note = values[:, -1], max(4, n // 10), ""
-        rarer = int(2 * y.sum() < len(y))
-        if split is not None and np.sum(y[:n] == rarer) < min(least, np.sum(y == rarer)):
-            is_first = (y == rarer) & (np.cumsum(y == rarer) <= least)
+        least, note = max(4, n // 10), ""
+        rarer = int(values[:, -1].sum() < len(values) / 2)
+        is_rare = values[:, -1] == rarer
+        if split is not None and is_rare[:n].sum() < min(least, is_rare.sum()):
+            is_first = is_rare & (np.cumsum(is_rare) <= least)
             values = values[np.sort(np.argsort(~is_first, kind="stable")[:n])]
             code += [
                 f"rare = values[:, -1] == {rarer}",
@@ -75,8 +77,7 @@ class UserTable:
                 f'values = values[np.sort(np.argsort(~first, kind="stable")[:{n}])]',
             ]
             note = (
-                f"“{clipped(self.splits[split].names[rarer], 40)}” is {100 * np.mean(y == rarer):.2g}% of "
-                "the "
+                f"“{clipped(self.splits[split].names[rarer], 40)}” is {100 * is_rare.mean():.2g}% of the "
                 f"table, but {np.mean(values[:, -1] == rarer):.0%} of this sample, so that it shows."
             )
         values = values[:n].copy()

@@ -178,10 +178,8 @@ def _still_true(earlier: Sequence[Step], now: Step) -> list[Step]:
     steps = list(earlier) or [now]
     for name in ("train_loss", "validation_loss", "validation_score"):
         if not math.isclose(getattr(steps[-1], name), getattr(now, name), rel_tol=1e-9):
-            figures = [math.nan] * (len(steps) - 1) + [getattr(now, name)]
-            steps = [
-                Step(**step._asdict() | {name: figure}) for step, figure in zip(steps, figures, strict=True)
-            ]
+            figures: list[Any] = [math.nan] * (len(steps) - 1) + [getattr(now, name)]
+            steps = [step._replace(**{name: figure}) for step, figure in zip(steps, figures, strict=True)]
     return steps
 
 

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.metrics import get_scorer, get_scorer_names
 from sklearn.utils import _safe_indexing
 
 from glassfit.engines.boosting.fit import Score
@@ -34,10 +33,13 @@ def check_scoring(scoring: Any) -> None:
         raise InputError(
             "The model's scoring function was not saved. Give it back with set_params(scoring=...)."
         )
-    if isinstance(scoring, str) and scoring != "loss" and scoring not in (names := get_scorer_names()):
-        raise InputError(
-            f"scoring={scoring!r} is not one of scikit-learn's scorers. {suggestion(scoring, names)}"
-        )
+    if isinstance(scoring, str) and scoring != "loss":
+        from sklearn.metrics import get_scorer_names  # slow to import, and a loaded model never needs it
+
+        if scoring not in (names := get_scorer_names()):
+            raise InputError(
+                f"scoring={scoring!r} is not one of scikit-learn's scorers. {suggestion(scoring, names)}"
+            )
     if callable(scoring) and not _takes(scoring, "estimator", "X", "y"):
         raise InputError(
             "A scoring function takes (estimator, X, y), and returns a number that is higher for a better "
@@ -111,6 +113,8 @@ def make_score(
             raise InputError(f"The scoring {name} needs both classes among the validation rows.")
         rank = _RANKING_SCORES[scoring]
         return lambda raw, _: rank(*_class_weights_from_top(metadata.target, raw[:, 0], metadata.weights))
+
+    from sklearn.metrics import get_scorer
 
     scorer = get_scorer(scoring) if isinstance(scoring, str) else scoring
     X, y = _take(scored.X, scored.rows), task.decode(metadata.target)

@@ -46,7 +46,8 @@ def _curve_spreads(model: LinearModel) -> Floats:
         sources = expansion.sources[: expansion.n_numbers]
         bent = np.flatnonzero(np.bincount(sources)[sources] > 1)
         spreads[1 + bent] = model.curve_spreads[sources[bent]]
-    return spreads[np.append(0, 1 + expansion.column_order)[int(not model.has_intercept) :]].T.ravel()
+    order = np.append(0, 1 + expansion.column_order)[int(not model.has_intercept) :]
+    return spreads.take(order, axis=0).T.ravel()
 
 
 def coefficient_chart(study: Study, ranked: pl.DataFrame) -> Chart:

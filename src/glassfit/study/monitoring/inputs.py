@@ -212,7 +212,8 @@ def held_out_outputs(rows: NewRows) -> Floats:
 def moved_back(rows: NewRows, position: int, at: Ints) -> Floats:
     """A column's values, changed as little as gives them the distribution that they had in training."""
     column, known = rows.study.model.schema_.columns[position], rows.study._domain.ranges[position]
-    values, rng = rows.values[at, position].copy(), np.random.default_rng(position)
+    values: Floats = rows.values[at, position].copy()
+    rng = np.random.default_rng(position)
     missing, usual = np.isnan(values), known.n_missing / (known.n_values + known.n_missing)
     surplus = round(missing.sum() - usual * len(values))
     values[rng.permutation(np.flatnonzero(~missing))[: max(0, -surplus)]] = np.nan

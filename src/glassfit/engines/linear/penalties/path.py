@@ -65,8 +65,9 @@ def _follow_quadratic(
         fits[done] = parameters
     losses, gradients = (sums * (2 / unit.total) for sums in unit.sums_of(fits))
     values = losses + (ridges * fits**2 / 2 + lassos * np.abs(fits)).sum(axis=1)
-    own = (array[:, terms.penalty_roots > 0] for array in (gradients, fits, ridges, lassos))
-    gaps = np.maximum(values - dual_values(losses, *own, is_squared=True), 0.0)  # type: ignore[misc]
+    own = terms.penalty_roots > 0
+    duals = dual_values(losses, gradients[:, own], fits[:, own], ridges[:, own], lassos[:, own], True)
+    gaps = np.maximum(values - duals, 0.0)
     for coefficients, loss, gap in zip(terms.to_user(fits), losses.tolist(), gaps.tolist(), strict=True):
         yield PathFit(coefficients[None], loss, gap, gap <= max(tol * problem.target.scale, 1e-4 * values[0]))
 

@@ -22,7 +22,7 @@ _HIGH, _VERY_HIGH = 0.5, 0.9  # of the baseline's loss
 _TINY_ROWS, _SAMPLE_ROWS = 32, 4000
 _MEMORISED = 0.2
 _CLEARLY_LOWER = 0.8
-_UNREGULARISED = {"min_samples_leaf": 1, "early_stopping": False}
+_UNREGULARISED: dict[str, Any] = {"min_samples_leaf": 1, "early_stopping": False}
 _CAUSES = {
     "labels": (
         "the labels are at fault",

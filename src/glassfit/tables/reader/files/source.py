@@ -70,7 +70,7 @@ class InputFile:
     def utf8(self, encoding: str, as_it_is: bool) -> Iterator[IO[bytes]]:
         """The same in UTF-8. `as_it_is` spares the copying for a file that needs no change."""
         with self.text(encoding) as text:
-            yield self.stream() if as_it_is else io.BufferedReader(_Encoded(text))
+            yield self.stream() if as_it_is else io.BufferedReader(_Utf8Stream(text))
 
     @contextlib.contextmanager
     def _decoding_errors(self, encoding: str) -> Iterator[None]:
@@ -97,7 +97,7 @@ class InputFile:
             raise InputError(f"{self.name} is {diagnosis} ({cause}).") from error
 
 
-class _Encoded(io.RawIOBase):
+class _Utf8Stream(io.RawIOBase):
     def __init__(self, text: IO[str]) -> None:
         self._text, self._waiting = text, memoryview(b"")
 
