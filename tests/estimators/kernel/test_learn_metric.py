@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 from scipy.spatial.distance import cdist
 from scipy.special import expit
-from sklearn.metrics import r2_score
+from sklearn.metrics import log_loss, r2_score
 
 import glassfit as gf
 from glassfit.engines.kernel.metric import updates
@@ -115,6 +115,17 @@ def test_probabilities_are_calibrated_and_the_raw_score_is_their_log_odds(n_cent
         assert p[tenth].mean() == pytest.approx(chance[1000:][tenth].mean(), abs=0.08)
     parts = gf.explain(fitted, X[:2]).to_numpy()
     np.testing.assert_allclose(parts.sum(axis=1), fitted.predict_raw(X[:2]))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_copied_rows_do_not_spoil_the_probabilities_of_classes_without_noise(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.uniform(0, 1, (1200, 16))
+    y = np.digitize(X[:, 0] + X[:, 1], [0.7, 1, 1.3]) + 4 * (X[:, 2] > 0.5)
+    rows = np.r_[:800, :300]
+    plain, copied = (classifier().fit(X[at], y[at]) for at in (slice(800), rows))
+    losses = [log_loss(y[800:], each.predict_proba(X[800:])) for each in (plain, copied)]
+    assert losses[1] < 1.3 * losses[0]
 
 
 def test_a_table_of_few_distinct_rows_gets_their_rates():

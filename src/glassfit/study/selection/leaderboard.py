@@ -54,7 +54,8 @@ class ServingLimits:
 class Leaderboard:
     """The entries, compared. The constant is first, then any naive forecasts, then our families.
 
-    A blend competes only once it is measurably better than the best family, or alone with `only_blend`.
+    A blend competes only once it is measurably better than the family that would win, or alone with
+    `only_blend`.
     """
 
     def __init__(
@@ -84,8 +85,12 @@ class Leaderboard:
             causes = (f"{entry.name}: {str(self._obstacle(entry)).rstrip('.')}" for entry in families)
             raise InputError(f"Every model is ruled out ({'; '.join(causes)}).")
         self.best = min(self._eligible, key=lambda entry: self.mean_loss(entry.name))
-        if blend and not self._obstacle(blend) and self.difference(self.best.name, blend.name).worse:
+        if blend and not self._obstacle(blend) and self._overtakes(blend):
             self._eligible, self.best = [*self._eligible, blend], blend
+
+    def _overtakes(self, blend: Entry) -> bool:
+        is_lowest = self.mean_loss(blend.name) < self.mean_loss(self.best.name)
+        return is_lowest and self.difference(self._find_tied()[0].name, blend.name).worse
 
     def mean_loss(self, name: str) -> float:
         return self._held.mean(self._losses[name])
@@ -104,6 +109,9 @@ class Leaderboard:
     @cached_property
     def tied(self) -> list[Entry]:
         """The best, and the families that cannot be told from it."""
+        return self._find_tied()
+
+    def _find_tied(self) -> list[Entry]:
         return [entry for entry in self._eligible if not self.difference(entry.name, self.best.name).worse]
 
     @cached_property

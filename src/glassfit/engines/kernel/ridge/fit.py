@@ -14,7 +14,7 @@ from glassfit.engines.kernel.metric.scaling import TermKinds
 from glassfit.engines.kernel.model import Machine
 from glassfit.engines.kernel.ridge import low_rank
 from glassfit.engines.kernel.ridge.exact import ExactSolution, solve_exact
-from glassfit.engines.kernel.ridge.held_out import HeldOutScores, leave_one_out
+from glassfit.engines.kernel.ridge.held_out import HeldOutScores, leave_one_out, merge_copies
 from glassfit.engines.kernel.ridge.search import TuningSample, search_width
 from glassfit.engines.kernel.rows import Batch, KernelRows
 from glassfit.engines.kernel.stopping import ENDINGS
@@ -144,10 +144,10 @@ def _fit_exact(rows: KernelRows, tuned: _Tuned, settings: RidgeSettings) -> Ridg
     order = np.argsort(uniforms(stream(rows.seed, "scored"), rows.n_rows)) if shuffle else table.row_numbers
     if unseen := tuned.unseen:
         order = np.concatenate([np.setdiff1d(order, unseen.rows.row_numbers), unseen.rows.row_numbers])
-    shuffled = table.take(order)
+    shuffled = merge_copies(table.take(order), len(unseen.unit_weight)) if unseen else table.take(order)
     solution = solve_exact(kernel, shuffled, tuned.alpha, settings.intercept, rows.n_threads)
-    coef = solution.coef[np.argsort(order)]
-    machine = Machine(kernel, table.features, coef, solution.intercept, table.row_numbers)
+    support, coef = np.sort(shuffled.row_numbers), solution.coef[np.argsort(shuffled.row_numbers)]
+    machine = Machine(kernel, table.features[support], coef, solution.intercept, support)
     held_out = None
     if settings.scored:
         count = len(unseen.unit_weight) if unseen else min(rows.n_rows, _SCORED_ROWS)

@@ -26,6 +26,19 @@ def find_duplicates(*columns: Floats) -> tuple[Ints, Ints]:
     return first, group
 
 
+def merge_copies(table: Batch, n_scored: int) -> Batch:
+    """Move the weight of exact copies of the last `n_scored` rows to those rows, which changes no fit.
+
+    Holding out two copies divides by 1 less twice a leverage near a half, which float32 cannot resolve.
+    """
+    group, n_rows = find_duplicates(table.features, table.targets)[1], len(table.weight)
+    scored = np.full(n_rows, -1)
+    scored[group[-n_scored:]] = np.arange(n_rows - n_scored, n_rows)
+    home = np.arange(n_rows)
+    home[:-n_scored] = np.maximum(home, scored[group])[:-n_scored]
+    return table._replace(weight=np.bincount(home, table.weight, n_rows)).take(np.unique(home))
+
+
 def held_weight(sample: Batch) -> Floats:
     """How much weight to hold out to score each row.
 
