@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 Holdout = Literal["validation_rows", "groups", "X_val"]
 
+_STUDY_SMOOTHING = 0.65
 _MIN_ROWS_FOR_ONE_SPLIT = 400  # with fewer, one set of held-out rows is too small to choose by
 _EXACT_KERNEL_ROWS = 5_000
 _FIXED_KERNEL_SETTINGS = {"kernel", "gamma", "alpha", "degree", "coef0", "standardize"}
@@ -95,6 +96,13 @@ class _LinearFamily(Family):
 class _BoostingFamily(Family):
     def default_estimator(self, task: "Task", n_rows: int) -> Any:
         return _estimator("Boosting", task)
+
+    def configure(self, estimator: Any, settings: Mapping[str, Any]) -> None:
+        """Quantiles are calibrated on the folds, which holds for the final model only if all smooth alike."""
+        super().configure(estimator, settings)
+        is_open = getattr(estimator, "smoothing", None) == "auto"
+        if is_open and "smoothing" not in estimator._unused_parameters():
+            estimator.set_params(smoothing=_STUDY_SMOOTHING)
 
     def minimises(self, loss: "Loss") -> bool:
         return True

@@ -157,6 +157,7 @@ def test_staged_predictions_follow_the_trace():
     [
         {"quantile": 0.9},
         {"huber_delta": 2.0},
+        {"quantile": [0.1, 0.9], "smoothing": 0.5},
         {"early_stopping": False, "n_iter_no_change": 5},
         {"early_stopping": False, "tol": 0.1},
     ],

@@ -32,6 +32,16 @@ def test_the_default_model_finds_the_true_quantiles(fitted):
     assert 0.4 < fitted[0].score(X, y) < 0.6
 
 
+def test_more_smoothing_widens_the_band_and_a_study_fixes_it():
+    X, y, _ = spreading(1000)
+    narrow, wide = (gf.BoostingRegressor(quantile=LEVELS, smoothing=each).fit(X, y) for each in (0.2, 0.7))
+    assert wide.trace_.details["settings"]["smoothing"] == 0.7
+    assert np.ptp(wide.predict(X), axis=1).mean() > 1.15 * np.ptp(narrow.predict(X), axis=1).mean()
+    table = pl.DataFrame(X).with_columns(y=y)
+    study = gf.fit(table, "y", quantiles=LEVELS, model="boosting", folds=2)
+    assert study.model.trace_.details["settings"]["smoothing"] == 0.65
+
+
 def test_the_plain_preset_is_the_separate_models_in_order():
     X, y, _ = spreading(300)
     plain, levels = {"preset": "plain", "n_estimators": 20, "min_samples_leaf": 3}, [0.45, 0.5, 0.55]

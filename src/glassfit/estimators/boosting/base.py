@@ -80,6 +80,7 @@ _PLANNED = {
     "min_child_weight": rule.NON_NEGATIVE,
     "category_l2": rule.NON_NEGATIVE | rule.AUTO,
     "min_samples_category": rule.whole(0) | rule.AUTO,
+    "smoothing": rule.PROPER_SHARE | rule.AUTO,
 }
 RULES = _PLANNED | {
     "preset": rule.one_of("auto", "plain", "lightgbm"),

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
+import numpy as np
 from numpy.typing import NDArray
 
 from glassfit.estimators import parameters as rule
@@ -69,6 +70,8 @@ class BoostingRegressor(Boosting, Regressor):
         min_samples_category: The fewest rows on each side of such a split.
         rescale_weights: Whether weights that average below 1 are rescaled to average 1. If not, penalties
             meet them as they are, and only the limits on rows still count an average row as one.
+        smoothing: For a list of quantiles with early stopping, the window over which their losses are
+            smoothed, as a share of the row's spread. More of it widens the band.
 
     Attributes:
         n_estimators_: The number of stages that the model holds.
@@ -126,6 +129,7 @@ class BoostingRegressor(Boosting, Regressor):
         category_l2: float | str = "auto",
         min_samples_category: int | str = "auto",
         rescale_weights: bool | str = "auto",
+        smoothing: float | str = "auto",
     ) -> None:
         self._keep_parameters(locals())
 
@@ -176,7 +180,10 @@ class BoostingRegressor(Boosting, Regressor):
         return make_loss(self._parameters(), training)
 
     def _unused_parameters(self) -> dict[str, str]:
-        return unused_loss_parameters(self._parameters())
+        unused = unused_loss_parameters(self._parameters())
+        if np.size(self.quantile) < 2 or self.preset != "auto":
+            unused["smoothing"] = "without a list of quantiles and preset='auto'"
+        return unused
 
     def predict(
         self, X: Any, *, base_margin: Any = None, exposure: Any = None, n_stages: int | None = None

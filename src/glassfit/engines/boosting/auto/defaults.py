@@ -59,6 +59,7 @@ class Plan:
     choices: tuple[Choice, ...]
     tunable: frozenset[str]
     trial_tol: float
+    smoothing: float | None = None  # the user's, which takes the place of a search
 
 
 def make_plan(problem: BoostingProblem, preset: str, given: dict[str, Any], has_validation: bool) -> Plan:
@@ -75,6 +76,7 @@ def make_plan(problem: BoostingProblem, preset: str, given: dict[str, Any], has_
         defaults |= {name: (value, "as in LightGBM") for name, value in _LIGHTGBM.items()}
     defaults = {"early_stopping": stopping} | defaults
     value = {name: default for name, (default, _) in defaults.items()} | given
+    smoothing = value.pop("smoothing", None)  # the trials set it, with the target's spread
     if "scoring" in given and "tol" not in given:
         defaults["tol"], value["tol"] = (0.0, "any rise in the score counts"), 0.0
     for name in (given if automatic else value).keys() & _PENALTIES:
@@ -106,6 +108,7 @@ def make_plan(problem: BoostingProblem, preset: str, given: dict[str, Any], has_
         choices=tuple(Choice(name, *defaults[name]) for name in defaults if name not in (*given, *unused)),
         tunable=frozenset(tunable if n_rows >= _MIN_ROWS_FOR_TRIALS else ()),
         trial_tol=trial_tol,
+        smoothing=smoothing,
     )
 
 

@@ -60,7 +60,8 @@ class TrialRunner:
         settings, loss = replace(plan.settings, learning_rate=_RATE), problem.loss
         if isinstance(loss, Quantiles) and "smoothing" in plan.tunable:
             spread = band_spread(loss, problem.best_constant())
-            settings = replace(settings, smoothing=_SMOOTHING if spread else 0.0, target_spread=spread)
+            smoothing = (plan.smoothing or _SMOOTHING) if spread else 0.0
+            settings = replace(settings, smoothing=smoothing, target_spread=spread)
         self.best = self._run(recipe, settings)
 
     def _run(self, recipe: Recipe, settings: BoostingSettings) -> TrialFit:
@@ -215,7 +216,7 @@ def run_trials(problem: BoostingProblem, plan: Plan, folds: list[Flags]) -> tupl
                 trials.try_smaller_trees()
         if "derived_features" in plan.tunable:
             trials.try_features()
-        if trials.best.settings.smoothing:
+        if trials.best.settings.smoothing and plan.smoothing is None:
             trials.try_smoothing(problem.loss._quantiles)
     settings = replace(trials.best.settings, learning_rate=plan.settings.learning_rate)
     stopping, choices = plan.stopping, trials.choices

@@ -36,7 +36,8 @@ def merge_copies(table: Batch, n_scored: int) -> Batch:
     scored[group[-n_scored:]] = np.arange(n_rows - n_scored, n_rows)
     home = np.arange(n_rows)
     home[:-n_scored] = np.maximum(home, scored[group])[:-n_scored]
-    return table._replace(weight=np.bincount(home, table.weight, n_rows)).take(np.unique(home))
+    weight = np.asarray(np.bincount(home, table.weight, n_rows), np.float64)
+    return table._replace(weight=weight).take(np.unique(home))
 
 
 def held_weight(sample: Batch) -> Floats:
