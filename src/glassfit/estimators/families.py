@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 Holdout = Literal["validation_rows", "groups", "X_val"]
 
 _STUDY_SMOOTHING = 0.65
+_MIN_ROWS_FOR_HIGH_RATE = 8000
 _MIN_ROWS_FOR_ONE_SPLIT = 400  # with fewer, one set of held-out rows is too small to choose by
 _EXACT_KERNEL_ROWS = 5_000
 _FIXED_KERNEL_SETTINGS = {"kernel", "gamma", "alpha", "degree", "coef0", "standardize"}
@@ -59,6 +60,10 @@ class Family:
     def repeats_splits(self, estimator: Any, n_rows: int) -> bool:
         """Whether it validates on several sets of rows where one, as `validation_rows`, would nearly do."""
         return False
+
+    def quicker(self, estimator: Any, n_rows: int) -> dict[str, Any]:
+        """Settings for a fit that is only scored, which save much time at nearly the same loss."""
+        return {}
 
     def same_steps(self, model: Any) -> dict[str, Any]:
         """Settings that make a new fit stop where time stopped this one. Without any, the clock does."""
@@ -115,6 +120,13 @@ class _BoostingFamily(Family):
         is_automatic = estimator.preset == "auto" and estimator.validation_fraction == "auto"
         return is_automatic and n_rows >= _MIN_ROWS_FOR_ONE_SPLIT and bool(estimator._stops_early())
 
+    def quicker(self, estimator: Any, n_rows: int) -> dict[str, Any]:
+        """About twice the rate that it would choose. On a small table that would cost too much loss."""
+        is_open = estimator.preset == estimator.learning_rate == estimator.n_estimators == "auto"
+        if not is_open or n_rows < _MIN_ROWS_FOR_HIGH_RATE or not estimator._stops_early():
+            return {}
+        return {"learning_rate": round(min(max(n_rows**0.5 / 4500, 0.08), 0.2), 2)}
+
     def shape(self, model: Any) -> dict[str, Any]:
         steps, depths = model.trace_.history["step"], model.trace_.history["depth"]
         kept = depths[(steps > 0) & (steps <= model.trace_.best_step)]
@@ -129,9 +141,9 @@ class _KernelFamily(Family):
 class _KernelRidgeFamily(_KernelFamily):
     def default_estimator(self, task: "Task", n_rows: int) -> Any:
         n_centers = None if n_rows <= _EXACT_KERNEL_ROWS else 1000 if n_rows <= 20_000 else 500
-        return _estimator(
-            "KernelRidge", task, gamma="search", alpha="auto", n_centers=n_centers, learn_metric=True
-        )
+        # The passes over the rows that come after this tolerance change no test loss.
+        own: dict[str, Any] = {"n_centers": n_centers, "tol": 1e-3} if n_centers else {"n_centers": None}
+        return _estimator("KernelRidge", task, gamma="search", alpha="auto", learn_metric=True, **own)
 
     def configure(self, estimator: Any, settings: Mapping[str, Any]) -> None:
         if _FIXED_KERNEL_SETTINGS & settings.keys():

@@ -71,6 +71,8 @@ def run_study(
     entries, folds = validation.run(candidates, race_by=None if wants_all else metric), validation.folds
     if len(folds) < len(planned):
         notes.append(f"The time limit left room for {len(folds)} of {len(planned)} folds.")
+    if not budget.is_limited:
+        notes += _short_cuts(own, len(folds[-1].training))
     held = problem.held_out(folds, policy=policy)
     leaderboard, model, was_cut_short = _choose(entries, problem, held, metric, options, budget)
     notes += [note for entry in entries if (note := _note_on(entry, leaderboard))]
@@ -213,6 +215,14 @@ def _final_fit(chosen: Entry, budget: TimeBudget) -> tuple[Candidate, float]:
     steps = scored._family.same_steps(scored)
     candidate = replace(chosen.candidate, estimator=clone(chosen.candidate.estimator).set_params(**steps))
     return candidate, budget.for_final_fit(seconds) if steps else MORE_ROWS * seconds
+
+
+def _short_cuts(candidates: list[Candidate], n_rows: int) -> list[str]:
+    return [
+        f"To save time, the folds fit {each.name} with {name}={value}. A final fit may be larger and better."
+        for each in candidates
+        for name, value in each.estimator._family.quicker(each.estimator, n_rows).items()
+    ]
 
 
 def _note_on(entry: Entry, leaderboard: Leaderboard) -> str | None:

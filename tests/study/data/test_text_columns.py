@@ -134,6 +134,7 @@ def test_a_target_of_text():
         y = [labels[int(value > 20)] for value in x]
         assert set(predictions(quick_fit({"x": x, "y": y}, "y"), {"x": x})) == set(labels)
     assert quick_fit({"x": x, "y": list(map(str, 3 * x))}, "y").task == "regression"
+    assert quick_fit({"x": x, "y": list(map(str, x))}, "y").task == "multiclass"
 
 
 @pytest.mark.parametrize("zone", ["America/Denver", "+05:30"])

@@ -49,9 +49,24 @@ def test_a_family_far_behind_is_fitted_once_and_its_score_is_near_the_full_one(t
     assert raced.metrics.equals(full.metrics)
 
 
+@pytest.mark.parametrize(
+    ("settings", "rates"), [({}, [0.08, 0.08, "auto"]), ({"learning_rate": 0.3}, [0.3] * 3)]
+)
+def test_large_folds_learn_at_a_higher_rate_unless_one_is_set(settings, rates, monkeypatch):
+    seen, holdout = [], Candidate._holdout
+    monkeypatch.setattr(
+        Candidate, "_holdout", lambda *own: seen.append(own[1].learning_rate) or holdout(*own)
+    )
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=21_000)
+    study = gf.fit({"x": x, "y": x + rng.normal(size=len(x))}, "y", model="boosting", folds=2, set=settings)
+    assert seen == rates
+    assert any("learning_rate=0.08" in note for note in study.notes) == (not settings)
+
+
 def test_families_that_are_level_run_every_fold(table):
     noisy = table.with_columns(pl.col("y") + pl.Series(np.random.default_rng(1).normal(0, 6, table.height)))
-    assert not any("dropped" in note for note in gf.fit(noisy, "y", set=QUICK).notes)
+    assert not any("dropped" in note for note in gf.fit(noisy, "y").notes)
 
 
 def test_folds_choose_on_one_split_and_the_final_model_is_the_default_one(table, fits):

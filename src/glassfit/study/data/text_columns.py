@@ -7,7 +7,14 @@ import polars as pl
 
 from glassfit.study.data.conversion import series_of
 from glassfit.tables.cells import Cells, polars_cells
-from glassfit.tables.dtypes.text import FEW_LABELS, count_labels, infer_formats, read_labels_as, relabelled
+from glassfit.tables.dtypes.text import (
+    FEW_LABELS,
+    LabelCounts,
+    count_labels,
+    infer_formats,
+    read_labels_as,
+    relabelled,
+)
 from glassfit.tables.reader.cells.spelling import TRUTH, mask_missing
 from glassfit.tables.reader.cells.values import mask_missing_numbers
 from glassfit.tables.record import ColumnFormat, ReadContext, Reading
@@ -22,11 +29,18 @@ def with_inferred_types(
     classes = cells[target].labels if target in cells else ()
     if target in cells and all(label.casefold() in TRUTH for label in classes):
         del cells[target]  # predictions come back in the caller's own words
-    amounts = [target] if len(classes) > FEW_LABELS else []  # too many whole numbers to be classes
     counts = {name: count_labels(own) for name, own in cells.items()}
+    amounts = [target] if len(classes) > FEW_LABELS and not _are_class_numbers(counts[target]) else []
     formats = infer_formats(counts, context, "categorical", amounts)
     read = {name: _read(name, cells[name], found, context, False) for name, found in formats.items()}
     return _replacing(table, read), formats
+
+
+def _are_class_numbers(column: LabelCounts) -> bool:
+    """Counted from 0 or 1, and all in regular use, where amounts would have gaps or a thin tail."""
+    counts = column.counts[column.counts > 0]
+    are_counted = any({*column.used} == {str(first + k) for k in range(len(counts))} for first in (0, 1))
+    return are_counted and bool(counts.min() >= max(5, counts.mean() / 5))
 
 
 def with_trained_types(table: pl.DataFrame, context: ReadContext, names: Collection[str]) -> pl.DataFrame:

@@ -25,7 +25,8 @@ class Candidate:
 
     With `eval_rows`, a booster stops early on the same split under every seed; or, if it does not stop
     early, has a validation curve from those rows. With `one_split`, it makes its choices on one set of
-    held-out rows where it would use several. `sits_out` says why it takes no part.
+    held-out rows where it would use several, and takes its family's other short cuts.
+    `sits_out` says why it takes no part.
     """
 
     name: str
@@ -56,6 +57,8 @@ class Candidate:
         model = clone(self.estimator).set_params(n_jobs=n_jobs)
         if isinstance(model, Blend):
             return model._hold(self._fit_members(model, problem, rows))
+        if self.one_split and progress.time_left() == np.inf:  # under a limit, a fit sets its own pace
+            model.set_params(**model._family.quicker(model, len(rows)))
         keywords = self._holdout(model, problem, rows)
         return model.fit(**problem.fit_arguments(rows, model), **keywords)
 

@@ -221,8 +221,10 @@ class CrossValidation:
 
     def _fit_all(self, candidates: list[Candidate], folds: list[Fold]) -> dict[str, list[FoldFit | None]]:
         tasks = [(candidate, fold) for candidate in candidates for fold in folds]
-        n_at_once = self._n_in_memory if len(folds) > 1 else 1
-        n_jobs = max(1, self._n_threads // min(n_at_once, max(1, len(folds))))
+        n_at_once = self._n_in_memory if len(self.folds) > 1 else 1
+        # The linear model is quick, so a single fold keeps the other two families busy.
+        n_busy = max(len(folds), sum(not isinstance(each, Baseline) for each in candidates) - 1, 1)
+        n_jobs = max(1, self._n_threads // min(n_at_once, n_busy))
         with one_blas_thread() if n_at_once > 1 else contextlib.nullcontext():
             fits = map_tasks(lambda task: self._fit(*task, n_jobs), tasks, n_at_once)
         return {

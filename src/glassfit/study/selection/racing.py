@@ -12,7 +12,7 @@ from glassfit.study.evaluation.held_out import HeldOut
 from glassfit.study.evaluation.metrics import Metric
 from glassfit.study.evaluation.uncertainty import negligible_loss, paired_difference
 
-_FAR = 1.2  # times the leader's mean loss
+_FAR = 1.1  # times the leader's mean loss
 _LEVEL = 0.99  # stricter than the comparison's, because the race looks more than once
 
 
