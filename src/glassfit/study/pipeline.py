@@ -64,7 +64,8 @@ def run_study(
         *challengers_of(challengers, problem),
     ]
     planned = make_folds(problem, options.folds, notes)
-    budget.reserve_for_checks(budget.spent - budget.compile_seconds)  # they cost about what preparing did
+    # With measuring the models and learning the guard, they cost about twice what preparing did.
+    budget.reserve_for_checks(2 * (budget.spent - budget.compile_seconds))
     validation = CrossValidation(problem, planned, policy, options.n_jobs, budget)
     is_limited = options.max_latency or options.max_size  # a limit may yet rule out the leader
     wants_all = is_limited or options.model == BLEND.name
