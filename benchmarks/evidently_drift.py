@@ -8,13 +8,20 @@ import sys
 from pathlib import Path
 
 import pandas as pd
-from evidently import Report
+from evidently import DataDefinition, Dataset, Report
 from evidently.metrics import DriftedColumnsCount
 
+
+def drifted_share(batch, training):
+    """It refuses an empty column, and left to guess takes labels with many levels for free text."""
+    columns = training.columns[batch.notna().any() & training.notna().any()]
+    numbers = list(training[columns].select_dtypes("number"))
+    kinds = DataDefinition(numerical_columns=numbers, categorical_columns=list(columns.drop(numbers)))
+    tables = (Dataset.from_pandas(each[columns], kinds) for each in (batch, training))
+    return Report([DriftedColumnsCount()]).run(*tables).dict()["metrics"][0]["value"]["share"]
+
+
 if __name__ == "__main__":
-    folder, shares = Path(sys.argv[1]), []
-    training = pd.read_parquet(folder / "training.parquet")
-    for path in sorted(folder.glob("[0-9]*.parquet")):
-        result = Report([DriftedColumnsCount()]).run(pd.read_parquet(path), training)
-        shares.append(result.dict()["metrics"][0]["value"]["share"])
-    print(json.dumps(shares))
+    folder = Path(sys.argv[1])
+    training, batches = pd.read_parquet(folder / "training.parquet"), sorted(folder.glob("[0-9]*.parquet"))
+    print(json.dumps([drifted_share(pd.read_parquet(path), training) for path in batches]))

@@ -124,7 +124,7 @@ def evidently_shares(training, batches):
             batch.select(training.columns).write_parquet(Path(folder, f"{at:04}.parquet"))
         command = [os.environ["EVIDENTLY_PYTHON"], Path(__file__).parents[1] / "evidently_drift.py", folder]
         environment = {"DO_NOT_TRACK": "1", "OMP_NUM_THREADS": "1"}
-        printed = subprocess.run(command, capture_output=True, text=True, check=True, env=environment).stdout
+        printed = subprocess.check_output(command, text=True, env=environment)
     return json.loads(printed.splitlines()[-1])
 
 
