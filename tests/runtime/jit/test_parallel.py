@@ -3,6 +3,7 @@
 import threading
 
 import pytest
+from numba.core.errors import TypingError
 
 from glassfit.runtime.jit import parallel
 from glassfit.runtime.jit.compile import inline, loop, routine, summing_loop
@@ -21,6 +22,18 @@ def add_one(x):
 @loop
 def whole(x):
     return add_one(double(x))
+
+@routine
+def inner(x):
+    return double(x)
+
+@loop
+def outer(x):
+    return inner(x)
+
+@loop
+def faulty(x):
+    return x.no_such_field
 """
 
 
@@ -63,3 +76,27 @@ def test_a_process_that_waits_takes_over_from_an_owner_that_ends(program, tmp_pa
     with parallel.Claims(str(tmp_path)).in_force():
         assert program()["whole"](3) == 7
         assert not owner._held
+
+
+def test_looking_for_pieces_does_not_spoil_the_compile_around_it(program, tmp_path):
+    owner = claimed_by_another(program()["inner"], tmp_path)
+    [name] = owner._held
+    threading.Timer(1, owner.release, [name]).start()
+    with parallel.Claims(str(tmp_path)).in_force():
+        assert program()["outer"](3) == 6
+
+
+def test_a_compile_that_fails_gives_up_its_claim(program, tmp_path):
+    claims = parallel.Claims(str(tmp_path))
+    with claims.in_force():
+        with pytest.raises(TypingError, match="no_such_field"):
+            program()["faulty"](3)
+        assert not claims._held
+
+
+def test_no_process_waits_for_ever(program, tmp_path, monkeypatch):
+    monkeypatch.setattr(parallel, "_MOST_WAITING_SECONDS", 0.1)
+    owner = claimed_by_another(program()["whole"], tmp_path)
+    with parallel.Claims(str(tmp_path)).in_force():
+        assert program()["whole"](3) == 7
+    owner.release(*owner._held)

@@ -13,18 +13,19 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from numba.core import compiler, errors, event, targetconfig, typed_passes
+from numba.core import compiler, config, errors, event, targetconfig, typed_passes
 
 from glassfit.runtime.jit.cache import DiskCache
 
 IS_SUPPORTED = sys.platform != "win32"
+_MOST_WAITING_SECONDS = 120  # then the owner is taken to be stuck, and the function is compiled twice
 
 
 class Claimed(BaseException):
     """Another process is compiling what this work needs. `Exception` would be taken for a typing error."""
 
 
-class Claims:
+class Claims(event.Listener):  # type: ignore[misc]
     """This process's part. `folder` is common to all, and `on_miss` is called for each missing loop."""
 
     def __init__(self, folder: str, on_miss: Callable[[], object] = lambda: None) -> None:
@@ -38,7 +39,8 @@ class Claims:
     def in_force(self) -> Iterator[None]:
         before, DiskCache.sharing = DiskCache.sharing, self
         try:
-            yield
+            with event.install_listener("numba:compile", self):
+                yield
         finally:
             DiskCache.sharing = before
             for name in list(self._held):
@@ -47,14 +49,22 @@ class Claims:
     @contextlib.contextmanager
     def unless_claimed(self) -> Iterator[None]:
         """Leave the block, rather than wait, if it needs what another process is compiling."""
-        n_held, before, self._waits_from = len(self._held), self._waits_from, len(self._held) + 1
+        before, self._waits_from = self._waits_from, len(self._held) + 1
         try:
             with contextlib.suppress(Claimed):
                 yield
         finally:
             self._waits_from = before
-            for name in list(self._held)[n_held:]:  # a compile that failed
-                self.release(name)
+
+    def on_start(self, _: Any) -> None:
+        pass
+
+    def on_end(self, ended: Any) -> None:
+        """A compile that fails gives up its claim here, and one that succeeds once it is saved."""
+        if ended.data and isinstance(cache := ended.data["dispatcher"]._cache, DiskCache):
+            types = tuple(ended.data["args"])
+            if types not in cache.dispatcher.overloads:
+                self.release(cache.name(types))
 
     def obtain(self, cache: DiskCache, signature: Any) -> Any:
         """What another process has compiled; or `None`, and then it is this one's to compile."""
@@ -69,7 +79,8 @@ class Claims:
         if not self._claim(name):
             with event.trigger_event("numba:compile"):  # so the bar and the time limit count it as compiling
                 self._compile_callees(cache.dispatcher, signature)
-                while not self._claim(name):
+                deadline = time.monotonic() + _MOST_WAITING_SECONDS
+                while not self._claim(name) and time.monotonic() < deadline:
                     if len(self._held) < self._waits_from:
                         raise Claimed
                     time.sleep(0.02)
@@ -113,6 +124,8 @@ class Claims:
         """The calls to uncompiled functions whose arguments' types can be inferred so far."""
         contexts, outer = (dispatcher.typingctx, dispatcher.targetctx), (self._callees, self._listing_depth)
         self._callees, self._listing_depth = [], len(dispatcher.typingctx.callstack) + 1
+        # Numba would remember the errors that `obtain` raises, and repeat them in a real compile.
+        setting, config.DISABLE_TYPEINFER_FAIL_CACHE = config.DISABLE_TYPEINFER_FAIL_CACHE, True
         try:
             with contextlib.suppress(Exception):  # it is only a guess: the owner reports any real fault
                 code = compiler.run_frontend(dispatcher.py_func)
@@ -120,3 +133,4 @@ class Claims:
             return list(dict.fromkeys(self._callees))
         finally:
             self._callees, self._listing_depth = outer
+            config.DISABLE_TYPEINFER_FAIL_CACHE = setting
