@@ -19,7 +19,13 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 ROOT = Path(__file__).resolve().parents[1]
 _MOST_SECONDS = 1800
-_WARM_UP = "import sys; from glassfit.cli.main import run; sys.exit(run(['warmup']))"
+# Not by PYTHONPATH: pip's isolation drops a folder from it that an editable install names too.
+_WARM_UP = f"""
+import sys
+sys.path.insert(0, {str(ROOT / "src")!r})
+from glassfit.cli.main import run
+sys.exit(run(["warmup"]))
+"""
 
 
 def _is_wanted() -> bool:
@@ -66,7 +72,6 @@ def _precompile(scratch: Path) -> str:
         if not name.startswith("NUMBA_") or name.startswith("NUMBA_CPU_")
     }
     environment = inherited | {
-        "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT / "src"), os.environ.get("PYTHONPATH")])),
         "NUMBA_CACHE_DIR": str(scratch),
         "OMP_NUM_THREADS": str(max(1, thread_count(-1) // len(targets))),
     }
