@@ -13,9 +13,9 @@ from glassfit.inspection.checks.case import Case
 from glassfit.inspection.checks.errors import curvature, dominance, slices, spread
 from glassfit.inspection.checks.fit import baseline
 from glassfit.losses.links import sigmoid
+from glassfit.tables.dtypes.inference import learn_schema
 from glassfit.tables.frames import open_frame
 from glassfit.tables.metadata import RowMetadata
-from glassfit.tables.schema import learn_schema
 
 
 def _columns(rng, n):

@@ -9,8 +9,8 @@ import pytest
 
 import glassfit as gf
 from glassfit.cli.main import run
-from glassfit.estimators.base import Regressor
 from glassfit.estimators.families import FAMILIES, Family
+from glassfit.estimators.predictors import Regressor
 from glassfit.losses.regression import REGRESSION_LOSSES, regression_loss
 from glassfit.runtime.storable import NAME_BY_TYPE, TYPE_BY_NAME, storable
 from glassfit.trace.record import Trace

@@ -5,10 +5,10 @@ import polars as pl
 import pytest
 
 import glassfit as gf
+from glassfit.tables.dtypes.inference import learn_schema
 from glassfit.tables.expansion import learn_expansion, plan_expansion
 from glassfit.tables.frames import open_frame
 from glassfit.tables.moments import measure
-from glassfit.tables.schema import learn_schema
 from tests.estimators.contract import mixed_table
 
 

@@ -7,8 +7,8 @@ import polars as pl
 import pytest
 
 import glassfit as gf
+from glassfit.tables.dtypes.inference import learn_schema
 from glassfit.tables.frames import open_frame
-from glassfit.tables.schema import learn_schema
 from glassfit.tables.summary import summarize
 from glassfit.tables.targets import read_weights
 

@@ -24,7 +24,7 @@ from glassfit.estimators.families import BOOSTING, KERNEL_RIDGE, LINEAR, Family
 from glassfit.estimators.linear.base import LinearEstimator
 from glassfit.estimators.training import Training, seed_of, target_name
 from glassfit.runtime.errors import InputError, InputTypeError
-from glassfit.tables.schema import is_auto
+from glassfit.tables.dtypes.inference import is_auto
 from glassfit.trace.record import Trace
 
 Fitted = TypeVar("Fitted", bound=Estimator)

@@ -14,16 +14,16 @@ from glassfit.runtime.arrays import Floats, Ints
 from glassfit.runtime.errors import DataWarning, InputError, collecting_warnings, listing, renumbered, warn
 from glassfit.runtime.sums import total_weight
 from glassfit.tables.cells import Cells, Content, Kind
-from glassfit.tables.dtypes.text import LabelCounts, count_labels, estimator_context
-from glassfit.tables.dtypes.zones import common_zone
-from glassfit.tables.frames import Frame, default_names, open_frame, warn_of_misalignment
-from glassfit.tables.schema import (
-    Schema,
+from glassfit.tables.dtypes.inference import (
     column_of_values,
     columns_of_labels,
     declared_categories,
     training_cells,
 )
+from glassfit.tables.dtypes.text import LabelCounts, count_labels, estimator_context
+from glassfit.tables.dtypes.zones import common_zone
+from glassfit.tables.frames import Frame, default_names, open_frame, warn_of_misalignment
+from glassfit.tables.schema import Schema
 from glassfit.tables.targets import checked_weights, class_labels, finite_numbers, read_column, read_exposure
 
 _MOST_NOTICES = 5  # each partition may give its own example

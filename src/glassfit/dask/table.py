@@ -23,8 +23,8 @@ from glassfit.runtime import progress
 from glassfit.runtime.errors import DataWarning, InputError, warn
 from glassfit.runtime.sums import exact_sum
 from glassfit.runtime.threads import thread_count
+from glassfit.tables.dtypes.inference import centre_rows, complete_schema, is_auto
 from glassfit.tables.metadata import RowMetadata
-from glassfit.tables.schema import centre_rows, complete_schema, is_auto
 from glassfit.tables.summary import MatrixSummary
 
 

@@ -9,9 +9,10 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.utils.validation import has_fit_parameter
 
-from glassfit.estimators.base import Classifier, Estimator, Regressor, totals
+from glassfit.estimators.base import Estimator
 from glassfit.estimators.families import BLEND, FAMILIES, KERNEL_RIDGE
 from glassfit.estimators.parameters import POSITIVE
+from glassfit.estimators.predictors import Classifier, Regressor, totals
 from glassfit.estimators.training import open_target, target_name
 from glassfit.losses.links import INVERSE_LINKS
 from glassfit.runtime.arrays import Floats, Matrix

@@ -18,11 +18,11 @@ from glassfit.engines.reduction import add
 from glassfit.estimators.linear.base import settings_of
 from glassfit.estimators.linear.design import LinearDesign, moments_of
 from glassfit.estimators.task import Task
+from glassfit.tables.dtypes.inference import learn_schema
 from glassfit.tables.expansion import learn_expansion
 from glassfit.tables.frames import open_frame
 from glassfit.tables.metadata import RowMetadata
 from glassfit.tables.moments import measure
-from glassfit.tables.schema import learn_schema
 from tests.estimators.contract import mixed_table
 
 rng = np.random.default_rng(0)

@@ -7,9 +7,9 @@ import polars as pl
 
 from glassfit.estimators.task import Task
 from glassfit.inspection.checks.case import Case
+from glassfit.tables.dtypes.inference import learn_schema
 from glassfit.tables.frames import open_frame
 from glassfit.tables.metadata import RowMetadata
-from glassfit.tables.schema import learn_schema
 
 
 def case_of(columns, y, *, classes=False, **fields):

@@ -9,8 +9,8 @@ import pytest
 import glassfit as gf
 from glassfit.cli.main import run
 from glassfit.runtime.errors import collecting_warnings
+from glassfit.tables.dtypes.inference import learn_schema
 from glassfit.tables.frames import open_frame
-from glassfit.tables.schema import learn_schema
 from tests.export.runtime import run as run_onnx
 from tests.study.samples import quick_fit
 from tests.support import DATA, needs_data, real_table

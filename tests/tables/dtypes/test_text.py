@@ -11,8 +11,8 @@ import pytest
 
 import glassfit as gf
 from glassfit.runtime.errors import collecting_warnings
+from glassfit.tables.dtypes.inference import learn_schema
 from glassfit.tables.frames import open_frame
-from glassfit.tables.schema import learn_schema
 
 CONTAINERS = {
     "pandas": pd.DataFrame,
@@ -116,7 +116,7 @@ def test_a_saved_model_keeps_its_types(tmp_path):
 def test_numbers_and_ordinary_labels_need_no_polars():
     code = (
         "import sys, numpy as np; from glassfit.tables.frames import open_frame\n"
-        "from glassfit.tables.schema import learn_schema\n"
+        "from glassfit.tables.dtypes.inference import learn_schema\n"
         "learn_schema(open_frame(np.array([[1.5, 'red', 'c1', '7'], [2.0, '빨강', 'c2', '8']], object)))\n"
         "assert 'polars' not in sys.modules"
     )

@@ -9,8 +9,8 @@ import pytest
 
 import glassfit as gf
 from glassfit.runtime.errors import collecting_warnings
+from glassfit.tables.dtypes.inference import learn_schema
 from glassfit.tables.frames import open_frame
-from glassfit.tables.schema import learn_schema
 from tests.support import needs_extension_types
 
 CLOCK = pd.Series(

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from glassfit.tables.columns import OTHER
+from glassfit.tables.dtypes.inference import learn_schema
 from glassfit.tables.frames import open_frame
-from glassfit.tables.schema import learn_schema
 from tests.estimators.text.reviews import FILLER, reviews
 
 pytestmark = pytest.mark.filterwarnings("ignore::glassfit.DataWarning")

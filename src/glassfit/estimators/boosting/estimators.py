@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from glassfit.estimators import parameters as rule
-from glassfit.estimators.base import Classifier, Regressor, log_probabilities, totals
 from glassfit.estimators.boosting.base import OWN_LOSS, RULES, Boosting, FitArguments
 from glassfit.estimators.objective import LOSS_RULES, default_score, make_loss, unused_loss_parameters
+from glassfit.estimators.predictors import Classifier, Regressor, log_probabilities, totals
 from glassfit.estimators.training import Training
 from glassfit.losses.base import Loss
 from glassfit.losses.choosing import as_loss

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.utils import _safe_indexing
 
 from glassfit.engines.boosting.fit import Score
-from glassfit.estimators.base import Classifier, Regressor
+from glassfit.estimators.predictors import Classifier, Regressor
 from glassfit.estimators.task import Task
 from glassfit.losses.links import INVERSE_LINKS, class_probabilities
 from glassfit.runtime.arrays import Floats, Ints, Matrix

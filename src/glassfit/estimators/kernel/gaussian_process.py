@@ -7,11 +7,11 @@ import numpy as np
 
 from glassfit.engines.kernel.gaussian_process import Posterior, fit_process
 from glassfit.engines.kernel.model import Machine
-from glassfit.estimators.base import Regressor
 from glassfit.estimators.families import GAUSSIAN_PROCESS
 from glassfit.estimators.kernel.base import KernelEstimator
 from glassfit.estimators.kernel.setup import KERNEL_RULES, Setup
 from glassfit.estimators.parameters import AUTO, NON_NEGATIVE, one_of
+from glassfit.estimators.predictors import Regressor
 from glassfit.estimators.training import Training
 from glassfit.kernels import Kernel
 from glassfit.runtime.arrays import Floats

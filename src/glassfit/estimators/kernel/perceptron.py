@@ -6,11 +6,11 @@ import numpy as np
 
 from glassfit.engines.kernel.model import Machine
 from glassfit.engines.kernel.perceptron import PerceptronProblem, fit_perceptron
-from glassfit.estimators.base import Classifier
 from glassfit.estimators.families import PERCEPTRON
 from glassfit.estimators.kernel.base import KernelEstimator
 from glassfit.estimators.kernel.setup import KERNEL_RULES, Setup
 from glassfit.estimators.parameters import BOOLEAN, whole
+from glassfit.estimators.predictors import Classifier
 from glassfit.estimators.training import Training
 from glassfit.runtime.storable import storable
 from glassfit.trace.record import Trace

@@ -11,11 +11,11 @@ from glassfit.engines.kernel.model import Machine
 from glassfit.engines.kernel.ridge.calibration import RidgeCalibration, calibrate_ridge
 from glassfit.engines.kernel.ridge.fit import RidgeSettings, fit_ridge
 from glassfit.engines.kernel.rows import KernelRows
-from glassfit.estimators.base import Classifier, Regressor
 from glassfit.estimators.families import KERNEL_RIDGE
 from glassfit.estimators.kernel.base import KernelEstimator
 from glassfit.estimators.kernel.setup import KERNEL_RULES, Setup, open_kernel
 from glassfit.estimators.parameters import AUTO, BOOLEAN, NON_NEGATIVE, POSITIVE, one_of, whole
+from glassfit.estimators.predictors import Classifier, Regressor
 from glassfit.estimators.training import Training, read_validation_rows
 from glassfit.kernels.distance import DistanceKernel
 from glassfit.kernels.learned import LearnedKernel

@@ -11,11 +11,11 @@ from glassfit.engines.kernel.model import Machine
 from glassfit.engines.kernel.svm.fit import SVMProblem, fit_classes, fit_regression
 from glassfit.engines.kernel.svm.pairs import PairCalibration, class_scores
 from glassfit.engines.kernel.svm.smo import SMOLimits
-from glassfit.estimators.base import Classifier, Regressor
 from glassfit.estimators.families import SVM
 from glassfit.estimators.kernel.base import KernelEstimator
 from glassfit.estimators.kernel.setup import KERNEL_RULES, Setup
 from glassfit.estimators.parameters import BOOLEAN, NON_NEGATIVE, NONE, POSITIVE, one_of, whole
+from glassfit.estimators.predictors import Classifier, Regressor
 from glassfit.estimators.training import Training
 from glassfit.losses.regression import AbsoluteError
 from glassfit.runtime.arrays import Floats, Ints

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from glassfit.estimators.base import Classifier, Regressor, totals
 from glassfit.estimators.families import LINEAR_LOSSES
 from glassfit.estimators.linear.base import LinearEstimator
 from glassfit.estimators.objective import (
@@ -17,6 +16,7 @@ from glassfit.estimators.objective import (
     unused_loss_parameters,
 )
 from glassfit.estimators.parameters import AUTO, NON_NEGATIVE, NONE, POSITIVE, Rule, one_of
+from glassfit.estimators.predictors import Classifier, Regressor, totals
 from glassfit.estimators.training import Training
 from glassfit.losses.base import Loss
 from glassfit.losses.links import INVERSE_LINKS, class_probabilities

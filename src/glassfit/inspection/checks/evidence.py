@@ -12,9 +12,9 @@ from glassfit.estimators.training import class_factors, open_target, target_name
 from glassfit.inspection.checks.case import Case, Curve
 from glassfit.inspection.checks.refit import as_predicted, folds_of, frame_of, loss_on, predict, refit
 from glassfit.runtime.errors import InputError, collecting_warnings
+from glassfit.tables.dtypes.inference import learn_schema
 from glassfit.tables.frames import frame_of_cells, open_column, open_frame, warn_of_misalignment
 from glassfit.tables.metadata import RowMetadata
-from glassfit.tables.schema import learn_schema
 from glassfit.tables.summary import summarize
 from glassfit.tables.targets import read_exposure, read_weights
 

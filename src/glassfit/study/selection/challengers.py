@@ -18,9 +18,9 @@ from glassfit.runtime.errors import InputError
 from glassfit.study.data.problem import Problem
 from glassfit.study.selection.candidates import Candidate, reseeded
 from glassfit.study.selection.forecasts import BASELINES
+from glassfit.tables.dtypes.inference import learn_schema
 from glassfit.tables.expansion import learn_expansion
 from glassfit.tables.frames import open_frame
-from glassfit.tables.schema import learn_schema
 
 
 @dataclass

@@ -8,7 +8,8 @@ from typing import Any, cast
 import numpy as np
 import polars as pl
 
-from glassfit.estimators.base import Classifier, Estimator
+from glassfit.estimators.base import Estimator
+from glassfit.estimators.predictors import Classifier
 from glassfit.runtime import progress
 from glassfit.runtime.arrays import Flags, Floats
 from glassfit.runtime.errors import DataWarning, InputError, collecting_warnings, listing, renumbered, warn
