@@ -78,4 +78,4 @@ def watched_page(browser, home, **context):
     page.on("request", lambda request: request.url.startswith(own) or faults.append(request.url))
     with contextlib.closing(page):
         yield page
-    assert faults == []
+    assert faults == [], faults

@@ -12,7 +12,7 @@ DATA = Path(os.environ.get("GLASSFIT_DATA", ROOT.parent / "shared" / "data"))
 PENGUINS = ROOT / "examples" / "penguins.csv"
 
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="no folder of real tables: set GLASSFIT_DATA")
-needs_extension_types = pytest.mark.skipif(not hasattr(pl, "BaseExtension"), reason="needs a newer Polars")
+needs_recent_polars = pytest.mark.skipif(not hasattr(pl, "BaseExtension"), reason="needs a newer Polars")
 
 
 def real_table(name):

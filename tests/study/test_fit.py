@@ -16,6 +16,7 @@ import glassfit as gf
 from glassfit.storage.archive import saved_size
 from glassfit.study.selection import cross_validation
 from tests.study.samples import QUICK, houses, loans, quick_fit
+from tests.support import needs_recent_polars
 
 
 def curved(n=500):
@@ -104,7 +105,13 @@ def test_long_whole_numbers_get_a_note_or_stay_exact_as_categories():
     assert levels.item() == 3
 
 
-@pytest.mark.parametrize("cells", [[b"a", b"b"], [{"a": 1}, {"a": 2}], [[1], [2]]])
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [b"a", b"b"],
+        *(pytest.param(nested, marks=needs_recent_polars) for nested in ([{"a": 1}, {"a": 2}], [[1], [2]])),
+    ],
+)
 def test_a_column_that_no_model_can_read_is_named(cells):
     table = houses(60).with_columns(odd=pl.Series(cells * 30))
     with pytest.raises(gf.InputError, match=r"'odd', row 0.*drop="):

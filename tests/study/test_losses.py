@@ -212,7 +212,7 @@ def test_the_hint_names_the_loss_for_counts_and_claims_only():
 def test_the_commands_carry_the_exposure(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     table = policies(1000).drop("cost", "rate")
-    table.write_csv("p.csv", separator=";", decimal_comma=True)
+    table.to_pandas().to_csv("p.csv", sep=";", decimal=",", index=False)
     fit = "fit p.csv -t claims --loss poisson --exposure Years --model boosting --set n_estimators=20 --refit"
     for line in (fit, "trace p.glassfit --steps 1", "predict p.glassfit p.csv -o out.csv --explain"):
         assert run(line.split()) == 0, line

@@ -79,8 +79,9 @@ def _other_spellings(level: str) -> list[str]:
     number = _number_of(level)
     if number is None:
         return []
-    # Python writes 1e-05 and 1e-07, where Polars writes 0.00001 and 1e-7.
-    spellings = [str(number), str(number).replace("e-0", "e-"), np.format_float_positional(number, trim="0")]
+    # Python writes 1e-05, 1e-07 and 1e+21, where Polars writes 0.00001, 1e-7 and, in older releases, 1e21.
+    short = str(number).replace("e-0", "e-")
+    spellings = [str(number), short, short.replace("e+", "e"), np.format_float_positional(number, trim="0")]
     return spellings if number else [*spellings, "-0.0"]
 
 

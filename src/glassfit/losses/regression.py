@@ -52,6 +52,13 @@ def weighted_quantile(y: Floats, weight: Floats | None, quantile: float) -> floa
     return float(y[order[ends]].mean())
 
 
+def _lower_quantiles(y: Floats, weight: Floats | None, quantiles: float | tuple[float, ...]) -> Floats:
+    """NumPy's "inverted_cdf", which takes weights only from NumPy 2."""
+    order = np.argsort(y)
+    below = np.arange(1.0, len(y) + 1) if weight is None else np.cumsum(weight[order])
+    return np.asarray(y[order[np.searchsorted(below[:-1], np.multiply(quantiles, below[-1]))]])
+
+
 @regression_loss
 @dataclass(frozen=True)
 class SquaredError(Loss):
@@ -119,7 +126,7 @@ class PinballLoss(KinkedLoss):
         return np.asarray(self.quantile - (y < predicted) - 0.5 * (y == predicted))
 
     def _baseline(self, y: Floats, weight: Floats | None) -> Floats:
-        return np.asarray(np.quantile(y, self.quantile, weights=weight, method="inverted_cdf"))
+        return _lower_quantiles(y, weight, self.quantile)
 
 
 @regression_loss
@@ -301,7 +308,7 @@ class Quantiles(KinkedLoss):
         return np.asarray(np.array(self.quantiles) - below - 0.5 * at)
 
     def _baseline(self, y: Floats, weight: Floats | None) -> Floats:
-        return np.asarray(np.quantile(y, self.quantiles, weights=weight, method="inverted_cdf"))
+        return _lower_quantiles(y, weight, self.quantiles)
 
 
 class LogMeanLoss(Loss):

@@ -11,6 +11,7 @@ import uvicorn
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.requests import ClientDisconnect, Request
@@ -60,13 +61,22 @@ def _fixed(text: str, media_type: str) -> Callable[[Request], Awaitable[Response
     return endpoint
 
 
+async def _body(request: Request) -> bytes:
+    """Starlette's own limit is newer than the releases that many environments hold."""
+    body = b""
+    async for chunk in request.stream():
+        if len(body := body + chunk) > LARGEST_REQUEST:
+            raise HTTPException(413, headers=_HEADERS)
+    return body
+
+
 def create_app(table: UserTable | None = None) -> Starlette:
     """Every file is read here, once; no request names one."""
     controls, turn = Controls(table), asyncio.Lock()
 
     async def respond(work: Callable[[State, UserTable | None], object], request: Request) -> Response:
         try:
-            state = controls.read(json.loads(await request.body()))
+            state = controls.read(json.loads(await _body(request)))
         except InputError as error:
             return PlainTextResponse(str(error), 400, _HEADERS)
         except (ValueError, RecursionError, ClientDisconnect):
@@ -87,7 +97,7 @@ def create_app(table: UserTable | None = None) -> Starlette:
         Middleware(TrustedHostMiddleware, allowed_hosts=[HOST, "localhost"]),
         Middleware(SameOriginOnly),
     ]
-    return Starlette(routes=routes, middleware=guards, max_body_size=LARGEST_REQUEST)
+    return Starlette(routes=routes, middleware=guards)
 
 
 def listen(port: int | None) -> socket.socket:

@@ -58,7 +58,7 @@ def test_more_stages_equal_one_longer_fit_after_saving(estimator, target, tmp_pa
 
 
 def test_a_sparse_table_and_a_drawn_seed_continue_too():
-    X = sparse.random_array((300, 30), density=0.3, rng=0).tocsr()
+    X = sparse.random_array((300, 30), density=0.3, random_state=0).tocsr()
     y = X @ np.arange(30.0)
     model = R(preset="plain", n_estimators=4, subsample=0.8, warm_start=True, random_state=None).fit(X, y)
     longer = clone(model).set_params(n_estimators=9, random_state=model.trace_.seed).fit(X, y)

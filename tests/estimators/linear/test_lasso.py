@@ -64,7 +64,7 @@ def test_each_loss_reaches_its_optimum_with_exact_zeros(name, l1_ratio, shape, i
 def test_a_sparse_table_too_wide_for_a_hessian_reaches_it_too(name, monkeypatch):
     monkeypatch.setattr(proximal, "_MOST_NON_ZERO", 0)
     model, X, y = case(name, alpha=5.0, l1_ratio=0.9, standardize=False, tol=1e-7)
-    X = sparse.hstack([X, sparse.random_array((200, 2100), density=0.01, rng=0)], "csr")
+    X = sparse.hstack([X, sparse.random_array((200, 2100), density=0.01, random_state=0)], "csr")
     assert_optimal(model.fit(X, y), X, y)
     assert model.trace_.solver == "owl-qn"
 
@@ -172,5 +172,5 @@ def test_a_target_far_from_zero_and_a_wide_table_with_few_rows_near_the_fit_conv
     X, y = correlated()
     far, near = (gf.LinearRegressor(5.0, l1_ratio=1).fit(X, y + offset) for offset in (1e12, 0))
     assert_allclose(far.coef_, near.coef_, atol=1e-4)
-    wide = sparse.random_array((200, 2500), density=0.01, rng=0)
+    wide = sparse.random_array((200, 2500), density=0.01, random_state=0)
     assert gf.LinearRegressor(2.0, l1_ratio=1, loss="huber").fit(wide, y).trace_.details["duality_gap"] < 1e-4

@@ -63,8 +63,8 @@ def test_pandas_sparse_columns_may_stand_beside_text():
 @pytest.fixture(scope="module")
 def wide():
     rng = np.random.default_rng(0)
-    X = sparse.random_array((1500, 20_000), density=0.001, rng=rng, format="csr")
-    X = sparse.hstack([sparse.random_array((1500, 5), density=0.5, rng=rng), X], "csr")
+    X = sparse.random_array((1500, 20_000), density=0.001, random_state=rng, format="csr")
+    X = sparse.hstack([sparse.random_array((1500, 5), density=0.5, random_state=rng), X], "csr")
     return X, X[:, :5] @ [3, -3, 2, 0, 1] + rng.normal(size=1500)
 
 

@@ -39,6 +39,8 @@ def test_the_tweedie_likelihood_at_any_power_and_dispersion(power, shape):
     _, design, _, _ = claims("gamma", 100)
     y = np.random.default_rng(0).gamma(shape, np.exp(design[:, 2]))
     fit = sm.GLM(y, design, sm.families.Tweedie(LOG, power)).fit(tol=1e-12)
+    if np.isinf(fit.aic):
+        pytest.skip("older SciPy overflows in the oracle's likelihood")
     model = gf.LinearRegressor(loss="tweedie", power=power).fit(design[:, 1:], y)
     assert model.aic_ == pytest.approx(fit.aic, rel=1e-7)
 

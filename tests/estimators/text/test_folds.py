@@ -8,7 +8,7 @@ from glassfit.engines.text.products import N_FITS, Lines
 from glassfit.estimators.text.folds import make_folds
 
 RNG = np.random.default_rng(0)
-TERMS = sparse.random_array((300, 40), density=0.2, rng=RNG, format="csr")
+TERMS = sparse.random_array((300, 40), density=0.2, random_state=RNG, format="csr")
 NO_OTHERS, ROWS = sparse.csr_array((300, 0)), np.arange(300)
 
 

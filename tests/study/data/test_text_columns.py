@@ -13,7 +13,7 @@ from glassfit.tables.dtypes.inference import learn_schema
 from glassfit.tables.frames import open_frame
 from tests.export.runtime import run as run_onnx
 from tests.study.samples import quick_fit
-from tests.support import DATA, needs_data, real_table
+from tests.support import DATA, needs_data, needs_recent_polars, real_table
 
 
 def written(n=120):
@@ -178,6 +178,7 @@ def test_integer_labels_and_a_stored_index():
     assert model.feature_names_in_.tolist() == ["a", "b"]
 
 
+@needs_recent_polars
 def test_a_study_takes_the_widest_integers():
     table = pl.DataFrame({"x": pl.Series(np.arange(60) % 7).cast(pl.UInt128), "y": np.arange(60) % 7 + 0.5})
     np.testing.assert_allclose(predictions(quick_fit(table, "y"), table), table["y"], atol=0.01)

@@ -40,6 +40,12 @@ def of_decisions(score):
     )
 
 
+def brier(y, p, **weights):
+    """Class by class, which every release of scikit-learn can do."""
+    scores = [oracle.brier_score_loss(y == k, column, **weights) for k, column in enumerate(p.T)]
+    return scores[1] if len(scores) == 2 else sum(scores)
+
+
 ORACLES = {
     "rmse": oracle.root_mean_squared_error,
     "mse": oracle.mean_squared_error,
@@ -47,7 +53,7 @@ ORACLES = {
     "r2": oracle.r2_score,
     "log_loss": oracle.log_loss,
     "auc": lambda y, p, **kw: oracle.roc_auc_score(y, squeeze(p), multi_class="ovr", **kw),
-    "brier": lambda y, p, **kw: oracle.brier_score_loss(y, squeeze(p), **kw),
+    "brier": brier,
     "accuracy": lambda y, p, **kw: oracle.accuracy_score(y, p.argmax(axis=1), **kw),
     "balanced_accuracy": lambda y, p, **kw: oracle.balanced_accuracy_score(y, p.argmax(axis=1), **kw),
     "average_precision": lambda y, p, **kw: oracle.average_precision_score(y, squeeze(p), **kw),

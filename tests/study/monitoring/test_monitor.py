@@ -197,8 +197,8 @@ def test_a_table_larger_than_the_sample_keeps_its_few_outcomes_however_it_is_cut
 
 def test_training_rows_are_left_out_in_any_order_and_after_a_spreadsheet(study, later, tmp_path):
     mixed = pl.concat([study.read()[study.training_rows], later.drop("day").head(400)])
-    mixed.sample(fraction=1, shuffle=True, seed=0).write_csv(
-        tmp_path / "all.csv", separator=";", decimal_comma=True, float_precision=13
+    mixed.sample(fraction=1, shuffle=True, seed=0).to_pandas().to_csv(
+        tmp_path / "all.csv", sep=";", decimal=",", float_format="%.13f", index=False
     )
     result = study.monitor(tmp_path / "all.csv")
     assert (result.n_training_rows, result.n_outcomes, codes(result)) == (1200, 400, ["training-rows"])

@@ -2,6 +2,7 @@
 
 import datetime
 import warnings
+from inspect import signature
 
 import numpy as np
 import polars as pl
@@ -9,6 +10,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import glassfit as gf
+
+_RELATIVE = "rel_tol" if "rel_tol" in signature(assert_frame_equal).parameters else "rtol"  # older Polars
 
 pytestmark = pytest.mark.filterwarnings("ignore::glassfit.DataWarning")
 
@@ -55,7 +58,7 @@ def test_a_dict_gives_what_a_table_of_one_row_gives(options):
         (short, said), (long, told) = outcome(study.predict, row), outcome(study.predict, [row])
         assert said == told
         if short is not None:
-            assert_frame_equal(short, long, rel_tol=1e-12)
+            assert_frame_equal(short, long, **{_RELATIVE: 1e-12})
 
 
 def test_no_row_builds_a_query(monkeypatch):

@@ -11,7 +11,7 @@ import glassfit as gf
 from glassfit.runtime.errors import collecting_warnings
 from glassfit.tables.dtypes.inference import learn_schema
 from glassfit.tables.frames import open_frame
-from tests.support import needs_extension_types
+from tests.support import needs_recent_polars
 
 CLOCK = pd.Series(
     pd.to_datetime(["2024-01-15 12:00", "2024-03-10 01:30", "2024-03-10 03:00", "2024-07-15 12:00", None])
@@ -71,7 +71,7 @@ def test_times_with_and_without_a_zone_in_one_column():
         learn_schema(open_frame(pd.DataFrame({"t": list(map(str, cells))})))
 
 
-@needs_extension_types
+@needs_recent_polars
 @pytest.mark.parametrize("frequency", ["M", "Q", "D"])
 def test_a_period_is_the_time_that_it_starts(frequency):
     periods = pd.DataFrame({"t": pd.PeriodIndex(["2024-04-01", None], freq=frequency)})

@@ -34,7 +34,9 @@ def finding(model, code):
 def test_nists_certified_digits(name):
     certified = json.loads((DATA / "nist" / "certified.json").read_text())[name]
     table = np.loadtxt(DATA / "nist" / f"{name}.csv", delimiter=",", skiprows=1)
-    X = table[:, 1:] if name == "Longley" else table[:, 1:] ** np.arange(1, certified["degree"] + 1)
+    X = table[:, 1:]
+    if name != "Longley":  # Python's powers, since NumPy's can be a few bits out
+        X = np.array([[x**power for power in range(1, certified["degree"] + 1)] for x in X[:, 0].tolist()])
     summary = gf.LinearRegressor(fit_intercept=certified["intercept"]).fit(X, table[:, 0]).summary()
     assert_allclose(
         summary["coef"], np.array(certified["coefficients"], float), 1e-7 if name == "Filip" else 1e-12

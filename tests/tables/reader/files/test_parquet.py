@@ -7,7 +7,7 @@ import pytest
 from glassfit.runtime.errors import InputError
 from glassfit.tables.read import read_batches
 from glassfit.tables.record import ColumnFormat, Reading
-from tests.support import needs_extension_types
+from tests.support import needs_recent_polars
 
 TABLE = pd.DataFrame(
     {"x": [3.0, 1.0, 2.0, 5.0], "year": [2022, 2021, 2021, 2022], "city": ["a/b", "c", "c", "c"]}
@@ -58,7 +58,7 @@ def test_partitions_come_in_natural_order_with_typed_keys(read, tmp_path):
         read.file(tmp_path / "t")
 
 
-@needs_extension_types
+@needs_recent_polars
 def test_periods_and_offsets_that_polars_lacks(read, tmp_path):
     times = pd.to_datetime(["2024-01-31 12:00+05:30", None])
     months = pd.PeriodIndex(["2020-03", None], freq="M")

@@ -82,7 +82,7 @@ def _formula(case: Case, names: tuple[str, ...], cells: Floats, scale: str) -> l
     cells = cells[_regular_rows(np.log(cells) if is_log else cells)]
     table, steps = (np.log(cells), steps * np.mean(cells**-2, axis=0) ** 0.5) if is_log else (cells, steps)
     parts, target = table[:, :-1], table[:, -1]
-    fitted = np.linalg.lstsq(parts - parts.mean(axis=0), target - target.mean())[0]
+    fitted = np.linalg.lstsq(parts - parts.mean(axis=0), target - target.mean(), rcond=None)[0]
     signs, is_mean = np.sign(fitted), fitted.min() > 0 and abs(fitted.sum() - 1) < _COARSEST
     # A sum or difference, a mean, one part of a mean, or a multiple of a sum. Powers are whole or half, to 3.
     plain = [signs, signs / len(names), np.where(signs > 0, len(names), -1.0), signs * np.abs(fitted).mean()]
@@ -108,7 +108,7 @@ def _mostly_a_sum(case: Case, names: tuple[str, ...], cells: Floats) -> list[Fin
     """A total that other charges sometimes join. With so many exceptions, the rest must agree exactly."""
     cells = cells[np.isfinite(cells).all(axis=1)]
     regular = standardised(cells[_regular_rows(cells, _MOST)])
-    signs = np.sign(np.linalg.lstsq(regular[:, :-1], regular[:, -1])[0])
+    signs = np.sign(np.linalg.lstsq(regular[:, :-1], regular[:, -1], rcond=None)[0])
     agrees = are_equal(cells[:, :-1] @ signs, cells[:, -1])
     # Few distinct values agree by chance, and a part that is nearly always 0 is no part.
     if agrees.mean() < _MOST or min(len(np.unique(column)) for column in cells[agrees].T) < LEAST_ROWS // 2:
