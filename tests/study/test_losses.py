@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
+from scipy.integrate import trapezoid
 from sklearn.linear_model import PoissonRegressor
 from sklearn.metrics import mean_absolute_error, mean_tweedie_deviance
 
@@ -96,9 +97,7 @@ def test_actual_against_expected_adds_up_and_the_gini_is_the_true_one(study):
     _, gini, low, high, _ = study.metrics.filter(metric="gini").row(0)
     assert low < truth < high < low + 0.15
     curve = study.lorenz_curve
-    assert gini == pytest.approx(
-        1 - 2 * np.trapezoid(curve["target_share"], curve["exposure_share"]), abs=2e-3
-    )
+    assert gini == pytest.approx(1 - 2 * trapezoid(curve["target_share"], curve["exposure_share"]), abs=2e-3)
 
 
 def test_the_report_shows_them(study):

@@ -155,6 +155,7 @@ def test_a_study_matches_clock_times(zone, trained_with_zone, tmp_path):
             np.testing.assert_allclose(study.predict(other)["prediction"], naive["y"], atol=0.1)
 
 
+@needs_recent_polars
 def test_periods_and_durations_score_from_a_file(tmp_path):
     hours = np.arange(60) * 7 % 50
     columns = {"month": pd.period_range("2015-01", periods=60, freq="M"), "wait": pd.to_timedelta(hours, "h")}

@@ -162,7 +162,10 @@ class Scorer:
             frames = read_batches(data, options, self.reading, typed)
         elif isinstance(data, pl.LazyFrame):
             require_polars_threads("A lazy frame")
-            frames = data.collect_batches() if data.head(1).collect().height else [data.collect()]
+            in_batches = (
+                hasattr(data, "collect_batches") and data.head(1).collect().height
+            )  # not in old Polars
+            frames = data.collect_batches() if in_batches else [data.collect()]
         else:
             frames = [_in_memory(data, names, [*keep, *optional])]
         for frame in frames:
