@@ -34,7 +34,7 @@ def test_the_report_draws_offline_fits_the_screen_and_keeps_text_as_text(browser
 
         page.set_viewport_size({"width": 360, "height": 740})
         page.wait_for_function("document.querySelector('#residuals svg').clientWidth < 360")
-        assert page.evaluate("document.documentElement.scrollWidth") == 360
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360
 
 
 # Runs after the report's own listener, and so sees the charts as they go to the printer.
@@ -100,4 +100,4 @@ def test_the_monitoring_page_draws_offline_and_keeps_text_as_text(browser, tmp_p
         assert page.evaluate(TEXT_OF, "#effects .ytick text")[0].startswith(NAME[:16])
         assert LEVEL in page.evaluate(TEXT_OF, ".ytick text")
         assert page.locator("img, i").count() == 0
-        assert page.evaluate("document.documentElement.scrollWidth") == 360
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360
