@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from glassfit.losses.averages import lower_quantiles, weighted_mean, weighted_quantile
 from glassfit.losses.base import Chosen, Loss, Parameters
 from glassfit.losses.passes import (
     LOG_MEAN_PASS,
@@ -20,7 +21,6 @@ from glassfit.runtime.arrays import Flags, Floats
 from glassfit.runtime.errors import InputError
 from glassfit.runtime.jit.compile import summing_loop
 from glassfit.runtime.storable import storable
-from glassfit.runtime.sums import total_weight, weighted_sum
 
 LossClass = TypeVar("LossClass", bound=type[Loss])
 
@@ -33,30 +33,6 @@ def regression_loss(cls: LossClass) -> LossClass:
     """Register a dataclass of a loss, so that estimators take its name and model files can hold it."""
     REGRESSION_LOSSES[cls.name] = cls
     return storable(f"losses.{cls.__name__}")(cls)
-
-
-def weighted_mean(y: Floats, weight: Floats | None) -> float:
-    return float(weighted_sum(y, weight) / total_weight(len(y), weight))
-
-
-def weighted_quantile(y: Floats, weight: Floats | None, quantile: float) -> float:
-    """The value with that share of the weight at or below it; the midpoint, if a whole interval does."""
-    if weight is None:
-        rank = quantile * len(y)
-        upper = min(int(rank), len(y) - 1)
-        parted = np.partition(y, upper)
-        return float((parted[:upper].max() + parted[upper]) / 2 if rank == upper else parted[upper])
-    order = np.argsort(y)
-    below = np.cumsum(weight[order])
-    ends = [np.searchsorted(below[:-1], quantile * below[-1], side) for side in ("left", "right")]
-    return float(y[order[ends]].mean())
-
-
-def _lower_quantiles(y: Floats, weight: Floats | None, quantiles: float | tuple[float, ...]) -> Floats:
-    """NumPy's "inverted_cdf", which takes weights only from NumPy 2."""
-    order = np.argsort(y)
-    below = np.arange(1.0, len(y) + 1) if weight is None else np.cumsum(weight[order])
-    return np.asarray(y[order[np.searchsorted(below[:-1], np.multiply(quantiles, below[-1]))]])
 
 
 @regression_loss
@@ -126,7 +102,7 @@ class PinballLoss(KinkedLoss):
         return np.asarray(self.quantile - (y < predicted) - 0.5 * (y == predicted))
 
     def _baseline(self, y: Floats, weight: Floats | None) -> Floats:
-        return _lower_quantiles(y, weight, self.quantile)
+        return lower_quantiles(y, weight, self.quantile)
 
 
 @regression_loss
@@ -308,7 +284,7 @@ class Quantiles(KinkedLoss):
         return np.asarray(np.array(self.quantiles) - below - 0.5 * at)
 
     def _baseline(self, y: Floats, weight: Floats | None) -> Floats:
-        return _lower_quantiles(y, weight, self.quantiles)
+        return lower_quantiles(y, weight, self.quantiles)
 
 
 class LogMeanLoss(Loss):

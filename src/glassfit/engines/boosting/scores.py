@@ -10,8 +10,8 @@ from glassfit.engines.boosting.model import trees
 from glassfit.engines.boosting.tree import leaves
 from glassfit.engines.boosting.tree.leaves import Leaves
 from glassfit.engines.boosting.tree.quantisation import update_max_abs
+from glassfit.losses.averages import weighted_mean
 from glassfit.losses.base import UNWEIGHTED, Loss
-from glassfit.losses.regression import weighted_mean
 from glassfit.runtime.arrays import Bytes, Floats, Ints, Matrix, aligned
 from glassfit.runtime.jit.compile import loop
 from glassfit.runtime.jit.vector import get, load, store

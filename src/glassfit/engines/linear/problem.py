@@ -10,8 +10,9 @@ from glassfit.engines.linear.kinks import BoundedSlope
 from glassfit.engines.linear.objective import Optimum, derivatives_at
 from glassfit.engines.linear.rows import LinearBlock, LinearRows, LocalRows
 from glassfit.engines.linear.terms import Terms
+from glassfit.losses.averages import weighted_mean, weighted_quantile
 from glassfit.losses.base import Loss
-from glassfit.losses.regression import KinkedLoss, LogMeanLoss, SquaredError, weighted_mean, weighted_quantile
+from glassfit.losses.regression import KinkedLoss, LogMeanLoss, SquaredError
 from glassfit.runtime.arrays import Floats
 from glassfit.trace.finding import Finding
 from glassfit.trace.record import Choice

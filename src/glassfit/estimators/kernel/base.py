@@ -15,7 +15,7 @@ from glassfit.estimators.kernel.setup import KERNEL_RULES, Setup
 from glassfit.estimators.training import Training
 from glassfit.kernels import Kernel, Linear, Polynomial
 from glassfit.kernels.base import Custom, as_kernel
-from glassfit.losses.regression import weighted_mean
+from glassfit.losses.averages import weighted_mean
 from glassfit.runtime.arrays import Flags, Floats, Ints, Matrix
 from glassfit.runtime.errors import InputError
 from glassfit.runtime.storable import require, storable

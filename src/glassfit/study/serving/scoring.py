@@ -162,9 +162,8 @@ class Scorer:
             frames = read_batches(data, options, self.reading, typed)
         elif isinstance(data, pl.LazyFrame):
             require_polars_threads("A lazy frame")
-            in_batches = (
-                hasattr(data, "collect_batches") and data.head(1).collect().height
-            )  # not in old Polars
+            # Older releases of Polars can only collect a lazy frame whole.
+            in_batches = hasattr(data, "collect_batches") and data.head(1).collect().height
             frames = data.collect_batches() if in_batches else [data.collect()]
         else:
             frames = [_in_memory(data, names, [*keep, *optional])]

@@ -13,6 +13,7 @@ from scipy.sparse import csc_array
 from glassfit.engines.boosting.features.binning import LEVEL_OFFSET, Binning
 from glassfit.engines.boosting.features.derived import CategoryLookup, Derived
 from glassfit.engines.boosting.scores import Dataset
+from glassfit.losses.averages import lower_quantiles
 from glassfit.runtime.arrays import Floats, Matrix
 from glassfit.runtime.hashing import sample_rows, stream, uniforms
 from glassfit.runtime.sparse.matrix import SparseMatrix
@@ -75,7 +76,4 @@ def shuffled_rows(quantiles: Floats, repeats: int = 1) -> Matrix:
 
 def _quantiles(cells: NDArray[Any], weight: Floats | None) -> Floats:
     """The middles of `N_QUANTILES` slices of equal weight."""
-    order = np.argsort(cells, kind="stable")
-    below = np.arange(1, len(cells) + 1) if weight is None else weight[order].cumsum()
-    middles = (np.arange(N_QUANTILES) + 0.5) / N_QUANTILES * below[-1]
-    return np.asarray(cells[order[below.searchsorted(middles)]], np.float64)
+    return lower_quantiles(cells, weight, (np.arange(N_QUANTILES) + 0.5) / N_QUANTILES)

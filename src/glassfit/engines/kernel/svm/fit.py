@@ -14,7 +14,7 @@ from glassfit.engines.kernel.ridge.calibration import fit_sigmoid
 from glassfit.engines.kernel.stopping import ENDINGS
 from glassfit.engines.kernel.svm.smo import COLUMNS, DualSolution, SMOLimits, solve_dual
 from glassfit.kernels import Kernel, Linear
-from glassfit.losses.regression import weighted_quantile
+from glassfit.losses.averages import weighted_quantile
 from glassfit.runtime import progress
 from glassfit.runtime.arrays import Floats, Ints
 from glassfit.runtime.blas import one_blas_thread
