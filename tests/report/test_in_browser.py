@@ -10,6 +10,7 @@ from tests.browser import IS_FIREFOX, watched_page
 from tests.report.pages import LEVEL, NAME, Report, quiet_fit, troubled_study
 from tests.study.samples import loans
 
+SCROLL_BAR = 12 if IS_FIREFOX else 0  # pixels
 TEXT_OF = "(selector) => [...document.querySelectorAll(selector)].map((node) => node.textContent)"
 
 
@@ -34,7 +35,7 @@ def test_the_report_draws_offline_fits_the_screen_and_keeps_text_as_text(browser
 
         page.set_viewport_size({"width": 360, "height": 740})
         page.wait_for_function("document.querySelector('#residuals svg').clientWidth < 360")
-        assert page.evaluate("document.documentElement.scrollWidth") <= 360
+        assert page.evaluate("document.documentElement.scrollWidth") == 360 - SCROLL_BAR
 
 
 # Runs after the report's own listener, and so sees the charts as they go to the printer.
@@ -97,7 +98,7 @@ def test_the_monitoring_page_draws_offline_and_keeps_text_as_text(browser, tmp_p
         page.wait_for_selector("body[data-drawn]")
         assert page.inner_text(".verdict strong") == "Degraded"
         assert page.locator(".chart:has(.main-svg)").count() == page.locator(".chart").count() == 9
-        assert page.evaluate(TEXT_OF, "#effects .ytick text")[0].startswith(NAME[:16])
+        assert page.evaluate(TEXT_OF, "#effects .ytick text") == ["</script><img src=x o…=alert(1)>"]
         assert LEVEL in page.evaluate(TEXT_OF, ".ytick text")
         assert page.locator("img, i").count() == 0
-        assert page.evaluate("document.documentElement.scrollWidth") <= 360
+        assert page.evaluate("document.documentElement.scrollWidth") == 360 - SCROLL_BAR
