@@ -12,6 +12,7 @@ from glassfit.engines.boosting.booster import Step, check_finite, make_step
 from glassfit.engines.boosting.model.assembly import FittedTree
 from glassfit.engines.boosting.model.trees import Tree
 from glassfit.engines.boosting.tree import leaves
+from glassfit.engines.boosting.tree.histogram import histogram_size
 from glassfit.engines.boosting.tree.records import Record
 from glassfit.engines.boosting.tree.rules import BoosterSetup, tree_key
 from glassfit.runtime import progress
@@ -29,7 +30,7 @@ class ClusterBooster:
         self._growers = [
             ClusterGrower(output, rules.copy(), features, max_splits) for output in range(n_outputs)
         ]
-        self._max_partitions = max(1, _REPLY_BYTES // (16 * int(features["n_bins"].sum()) * n_outputs))
+        self._max_partitions = max(1, _REPLY_BYTES // (16 * histogram_size(features) * n_outputs))
         self._record(0, [], time.perf_counter())
 
     def advance(self, n_stages: int) -> None:

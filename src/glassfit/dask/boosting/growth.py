@@ -16,7 +16,7 @@ from glassfit.dask.boosting.shard import PartitionNode, StartTree
 from glassfit.engines.boosting.model.trees import CATEGORY, CUT, FEATURE, KIND, LEAF, Tree
 from glassfit.engines.boosting.tree import records, splitting
 from glassfit.engines.boosting.tree.categories import SCRATCH_BINS
-from glassfit.engines.boosting.tree.gain import count_of, prepare
+from glassfit.engines.boosting.tree.gain import count_of
 from glassfit.engines.boosting.tree.growth import write_split
 from glassfit.engines.boosting.tree.records import Record
 from glassfit.engines.boosting.tree.rules import begin_tree
@@ -56,11 +56,12 @@ def _examine(
     best.gain = 0.0
     if not splitting.can_split(left, rules):
         return _NO_SPLIT
-    prepare(left, rules)
+    splitting.prepare(left, rules)
     choose_split_features(in_tree, left, rules, allowed)
-    for f in in_tree:
-        if allowed[f]:
-            splitting.search(histogram, features, f, left, rules, scratch, best)
+    for at in range(0, len(in_tree), splitting.BATCH):
+        splitting.search(
+            histogram, features, in_tree[at : at + splitting.BATCH], allowed, left, rules, scratch, best
+        )
     if not best.gain:
         return _NO_SPLIT
     feature = features[best.feature]

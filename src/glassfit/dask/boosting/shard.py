@@ -15,6 +15,7 @@ from glassfit.engines.boosting.features.layout import lay_out, select_members
 from glassfit.engines.boosting.model.assembly import FittedTree
 from glassfit.engines.boosting.model.trees import Tree
 from glassfit.engines.boosting.scores import Dataset, Scores
+from glassfit.engines.boosting.tree.histogram import histogram_size
 from glassfit.engines.boosting.tree.leaves import Leaves
 from glassfit.engines.boosting.tree.partition import SLACK
 from glassfit.engines.boosting.tree.records import Record
@@ -194,7 +195,7 @@ class ShardState:
     def histograms(self, scratch: ShardScratch, totals: Ints | None, nodes: list[tuple[int, int]]) -> Ints:
         """The histogram of each (output, node)."""
         if totals is None:
-            totals = np.zeros((len(nodes), 2, self._setup.features["n_bins"].sum()), np.int64)
+            totals = np.zeros((len(nodes), 2, histogram_size(self._setup.features)), np.int64)
         for node, total in zip(nodes if self._train else (), totals, strict=False):
             loops.add_histogram(self._layout, self._trees[node[0]], *self._spans[node], scratch, total)
         return totals

@@ -48,9 +48,23 @@ class _PieceLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
         passes.run(self._final_module, self._codegen._function_pass_manager()[1])
 
 
+class _LoopLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
+    def _optimize_final_module(self) -> None:
+        """Make the callees private, so that LLVM drops the arguments that they do not use. A workspace is
+        passed as hundreds of words, and copying those can take longer than the call's own work."""
+        for function in self._final_module.functions:
+            if not function.is_declaration and function.linkage == binding.Linkage.linkonce_odr:
+                function.linkage = binding.Linkage.internal
+        super()._optimize_final_module()
+
+
 class _Compiler(compiler.Compiler):  # type: ignore[misc]
+    library_class: Any = _LoopLibrary
+
     def compile_extra(self, function: Any) -> Any:
-        """Pause the garbage collector: it would spend a tenth of the time on objects that all survive."""
+        self.state.library = self.library_class(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library.enable_object_caching()  # so that it can be handed to another process
+        # The garbage collector would spend a tenth of the time on objects that all survive.
         collecting = gc.isenabled()
         gc.disable()
         try:
@@ -61,10 +75,7 @@ class _Compiler(compiler.Compiler):  # type: ignore[misc]
 
 
 class _PieceCompiler(_Compiler):
-    def compile_extra(self, function: Any) -> Any:
-        self.state.library = _PieceLibrary(self.state.targetctx.codegen(), function.__qualname__)
-        self.state.library.enable_object_caching()  # so that it can be handed to another process
-        return super().compile_extra(function)
+    library_class = _PieceLibrary
 
 
 _OPTIONS = {

@@ -1,38 +1,108 @@
 """Vector instructions that move lanes about."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from llvmlite import ir
 
-from glassfit.runtime.jit.vector import Lanes, instruction
+from glassfit.runtime.jit.vector import Lanes, call_llvm, has_feature, instruction
+
+_INT32 = ir.IntType(32)
 
 
-def _shuffle(first: Lanes, second: Lanes, positions: list[int]) -> Any:
+def _shuffled(builder: Any, first: Any, second: Any, positions: Iterable[int]) -> Any:
+    """Positions count the lanes of `first`, and then those of `second`."""
+    listed = list(positions)
+    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_INT32, len(listed)), listed))
+
+
+def _shuffle(first: Lanes, second: Lanes, positions: range) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        mask = ir.Constant(ir.VectorType(ir.IntType(32), len(positions)), positions)
-        return builder.shuffle_vector(*arguments, mask)
+        return _shuffled(builder, arguments[0], arguments[1], positions)
 
     return Lanes(first.dtype, len(positions))(first, second), generate
 
 
 @instruction
 def concatenate(typing: Any, first: Any, second: Any) -> Any:
-    return _shuffle(first, second, list(range(2 * first.count)))
+    return _shuffle(first, second, range(2 * first.count))
 
 
 @instruction
 def even_lanes(typing: Any, first: Any, second: Any) -> Any:
-    """Lane 0 of each of two vectors, then lane 2 of each, and so on."""
-    return _shuffle(first, second, [at + k * first.count for at in range(0, first.count, 2) for k in (0, 1)])
+    """Lanes 0, 2, 4 and so on of the first vector, and then of the second."""
+    return _shuffle(first, second, range(0, 2 * first.count, 2))
 
 
 @instruction
 def odd_lanes(typing: Any, first: Any, second: Any) -> Any:
-    """The same for lanes 1, 3 and so on."""
-    return _shuffle(first, second, [at + k * first.count for at in range(1, first.count, 2) for k in (0, 1)])
+    """The same for lanes 1, 3, 5 and so on."""
+    return _shuffle(first, second, range(1, 2 * first.count, 2))
 
 
 @instruction
 def lanes_before(typing: Any, first: Any, second: Any) -> Any:
     """For each lane of the second vector the one before it, starting with the last of the first."""
-    return _shuffle(first, second, list(range(first.count - 1, 2 * first.count - 1)))
+    return _shuffle(first, second, range(first.count - 1, 2 * first.count - 1))
+
+
+@instruction
+def part(typing: Any, vector: Any, first: Any, count: Any) -> Any:
+    """`count` lanes from the `first`. Both are constants."""
+    positions = range(first.literal_value, first.literal_value + count.literal_value)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _shuffled(builder, arguments[0], arguments[0], positions)
+
+    return Lanes(vector.dtype, len(positions))(vector, first, count), generate
+
+
+@instruction
+def repeat_last(typing: Any, vector: Any, count: Any) -> Any:
+    """The last `count` lanes, a constant number, again and again."""
+    n = count.literal_value
+    positions = [vector.count - n + at % n for at in range(vector.count)]
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _shuffled(builder, arguments[0], arguments[0], positions)
+
+    return vector(vector, count), generate
+
+
+@instruction
+def running_sum(typing: Any, vector: Any, step: Any) -> Any:
+    """Each integer lane plus every `step`-th lane before it. The step is a constant power of two."""
+    n = step.literal_value
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        sums, zeros, size = arguments[0], ir.Constant(arguments[0].type, None), n
+        while size < vector.count:  # the upper half of each block of 2 * size gets the lower half's total
+            ends = (
+                at // size * size - n + at % n if at & size else vector.count for at in range(vector.count)
+            )
+            sums, size = builder.add(sums, _shuffled(builder, sums, zeros, ends)), 2 * size
+        return sums
+
+    return vector(vector, step), generate
+
+
+@instruction
+def look_up(typing: Any, table: Any, indices: Any) -> Any:
+    """`table[index]` for 16 or 64 byte indices below 16, from a table of 16 bytes."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        entries, wanted = arguments
+        if not has_feature(context, "avx2"):
+            out = wanted
+            for index in map(_INT32, range(indices.count)):
+                entry = builder.extract_element(entries, builder.extract_element(wanted, index))
+                out = builder.insert_element(out, entry, index)
+            return out
+        n = min(indices.count, 64 if has_feature(context, "avx512bw") else 32)
+        name = {16: "ssse3.pshuf.b.128", 32: "avx2.pshuf.b", 64: "avx512.pshuf.b.512"}[n]
+        entries = _shuffled(builder, entries, entries, (at % 16 for at in range(n)))
+        parts = (_shuffled(builder, wanted, wanted, range(at, at + n)) for at in range(0, indices.count, n))
+        found = [call_llvm(builder, f"llvm.x86.{name}", entries.type, entries, each) for each in parts]
+        return _shuffled(builder, found[0], found[-1], range(indices.count))
+
+    return indices(table, indices), generate

@@ -173,30 +173,18 @@ def convert(typing: Any, vector: Any, dtype: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         out = ir.Constant(context.get_value_type(result), None)
-        if all(isinstance(kind, types.Integer) for kind in (vector.dtype, result.dtype)) and (
-            result.dtype.bitwidth < vector.dtype.bitwidth
-        ):
-            return builder.trunc(arguments[0], out.type)
+        if isinstance(vector.dtype, types.Integer):
+            if isinstance(result.dtype, types.Float):
+                return (builder.sitofp if vector.dtype.signed else builder.uitofp)(arguments[0], out.type)
+            if result.dtype.bitwidth < vector.dtype.bitwidth:
+                return builder.trunc(arguments[0], out.type)
+            return (builder.sext if vector.dtype.signed else builder.zext)(arguments[0], out.type)
         for index in map(_INT32, range(vector.count)):
             value = builder.extract_element(arguments[0], index)
             out = builder.insert_element(out, context.cast(builder, value, vector.dtype, result.dtype), index)
         return out
 
     return result(vector, dtype), generate
-
-
-@instruction
-def running_sum(typing: Any, vector: Any) -> Any:
-    """Each of four integer lanes plus all those before it."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        sums, zeros = arguments[0], ir.Constant(arguments[0].type, None)
-        for lanes in ([4, 0, 4, 2], [4, 4, 1, 1]):  # lane 4 is the first of the zeros
-            moved = builder.shuffle_vector(sums, zeros, ir.Constant(ir.VectorType(_INT32, 4), lanes))
-            sums = builder.add(sums, moved)
-        return sums
-
-    return vector(vector), generate
 
 
 @instruction
@@ -229,24 +217,15 @@ def lowest_bit(typing: Any, bits: Any) -> Any:
 
 
 @instruction
-def look_up(typing: Any, table: Any, indices: Any) -> Any:
-    """`table[index]` for 16 or 32 byte indices below 16, from a table of 16 bytes."""
+def unpredictable(typing: Any, condition: Any, chosen: Any, otherwise: Any) -> Any:
+    """One of two integers, without the branch that the compiler would otherwise prefer."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        entries, wanted = arguments
-        if has_feature(context, "avx2"):
-            if indices.count == 16:
-                return call_llvm(builder, "llvm.x86.ssse3.pshuf.b.128", wanted.type, entries, wanted)
-            twice = ir.Constant(ir.VectorType(_INT32, 32), [*range(16), *range(16)])
-            both_halves = builder.shuffle_vector(entries, entries, twice)
-            return call_llvm(builder, "llvm.x86.avx2.pshuf.b", wanted.type, both_halves, wanted)
-        out = wanted
-        for index in map(_INT32, range(indices.count)):
-            entry = builder.extract_element(entries, builder.extract_element(wanted, index))
-            out = builder.insert_element(out, entry, index)
-        return out
+        choice = builder.select(*arguments)
+        choice.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return choice
 
-    return indices(table, indices), generate
+    return types.int64(types.boolean, types.int64, types.int64), generate
 
 
 @instruction

@@ -190,4 +190,4 @@ class TableEncoder:
 
 def code_buffer(n_features: int, n_rows: int) -> Bytes:
     """Room for codes as (feature, row): whole vectors, in an odd number of cache lines to avoid conflicts."""
-    return np.zeros((n_features, ((n_rows + 63) // 64 | 1) * 64), np.uint8)
+    return aligned((n_features, ((n_rows + 63) // 64 | 1) * 64), np.uint8)

@@ -15,7 +15,7 @@ import numpy as np
 from glassfit.engines.boosting.features.encoding import code_buffer
 from glassfit.engines.boosting.features.stored import StoredCodes, fill_columns
 from glassfit.engines.boosting.tree import records
-from glassfit.engines.boosting.tree.histogram import GROUP_WIDTH
+from glassfit.engines.boosting.tree.histogram import GROUP_WIDTH, room_for
 from glassfit.engines.boosting.tree.records import Record
 from glassfit.engines.boosting.tree.row_lists import UNUSED_BINS, RowLists
 from glassfit.runtime.arrays import Bytes, Flags, Int32s, Ints, aligned
@@ -51,7 +51,7 @@ def describe_features(n_bins: Ints, is_category: Flags, directions: Ints) -> Rec
     """Each feature's place in a histogram, in whole vectors of four bins."""
     features = aligned((len(n_bins),), records.FEATURE)
     features["n_bins"] = padded = (n_bins + 3) // 4 * 4
-    features["offset"] = np.cumsum(padded) - padded
+    features["offset"] = np.cumsum(room_for(padded)) - room_for(padded)
     features["is_category"], features["direction"], features["most_freq_bin"] = is_category, directions, -1
     features["cost"] = (padded + 64) * (1 + 4 * is_category)
     return features
@@ -255,9 +255,9 @@ def place_side_by_side(layout: HistogramLayout) -> None:
     A cluster keeps the original offsets, which are the same in every shard.
     A listed feature is searched in a histogram of its own.
     """
-    n_bins = layout.features["n_bins"][layout.members]
+    room = room_for(layout.features["n_bins"][layout.members])
     is_listed = layout.features["group"][layout.members] >= len(layout.groups)
-    layout.features["offset"][layout.members] = np.where(is_listed, 0, np.cumsum(n_bins) - n_bins)
+    layout.features["offset"][layout.members] = np.where(is_listed, 0, np.cumsum(room) - room)
 
 
 @loop

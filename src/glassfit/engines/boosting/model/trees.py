@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from glassfit.runtime.arrays import Bytes, Floats, Int32s
 from glassfit.runtime.jit.compile import inline, loop, routine
-from glassfit.runtime.jit.vector import get, int64, load, look_up, put, reinterpret, select, splat, store
+from glassfit.runtime.jit.shuffles import look_up
+from glassfit.runtime.jit.vector import get, int64, load, put, reinterpret, select, splat, store
 
 LEAF, FEATURE, KIND, CUT = range(4)
 MISSING_LEFT, MISSING_RIGHT, CATEGORY = range(3)
@@ -31,34 +32,34 @@ class Tree(NamedTuple):
 
 @inline
 def apply_split(splits: Int32s, k: int, sets: Bytes, codes: Bytes, first: int, n: int, leaves: Bytes) -> None:
-    """Move to leaf k + 1 those of the `n` rows from `first` that split k sends there, 32 at a time.
+    """Move to leaf k + 1 those of the `n` rows from `first` that split k sends there, 64 at a time.
 
-    `codes` is (feature, row). Both it and `leaves` must have room for a last, partial 32.
+    `codes` is (feature, row). Both it and `leaves` must have room for a last, partial 64.
     """
     leaf, kind, cut = get(splits, 4 * k + LEAF), get(splits, 4 * k + KIND), get(splits, 4 * k + CUT)
     column = get(splits, 4 * k + FEATURE) * codes.shape[1] + first
     if kind == CATEGORY:
         low, high, bit_of = load(sets, 32 * cut, 16), load(sets, 32 * cut + 16, 16), load(_BIT_OF, 0, 16)
-        for step in range((n + 31) >> 5):
-            code, at = load(codes, column + 32 * step, 32), load(leaves, 32 * step, 32)
+        for step in range((n + 63) >> 6):
+            code, at = load(codes, column + 64 * step, 64), load(leaves, 64 * step, 64)
             byte = select(code < 128, look_up(low, code >> 3 & 15), look_up(high, code >> 3 & 15))
             store(
-                leaves, 32 * step, select((at == leaf) & (byte & look_up(bit_of, code & 7) == 0), k + 1, at)
+                leaves, 64 * step, select((at == leaf) & (byte & look_up(bit_of, code & 7) == 0), k + 1, at)
             )
     else:
         # Subtracting 1 wraps a missing value round to the top; 128 more makes the comparison signed.
         shift = 128 + kind
-        for step in range((n + 31) >> 5):
-            code = reinterpret(load(codes, column + 32 * step, 32) - shift, np.int8)
-            at = load(leaves, 32 * step, 32)
-            store(leaves, 32 * step, select((at == leaf) & (code > cut - shift), k + 1, at))
+        for step in range((n + 63) >> 6):
+            code = reinterpret(load(codes, column + 64 * step, 64) - shift, np.int8)
+            at = load(leaves, 64 * step, 64)
+            store(leaves, 64 * step, select((at == leaf) & (code > cut - shift), k + 1, at))
 
 
 @routine
 def sweep(splits: Int32s, sets: Bytes, codes: Bytes, first: int, n: int, leaves: Bytes) -> None:
     """Find the leaves of `n` rows from `first` by applying each split to all of them."""
-    for i in range(0, n, 32):
-        store(leaves, i, splat(np.uint8(0), 32))
+    for i in range(0, n, 64):
+        store(leaves, i, splat(np.uint8(0), 64))
     for k in range(len(splits)):
         apply_split(splits, k, sets, codes, first, n, leaves)
 
@@ -119,7 +120,7 @@ def leaf_buffer(n_splits: int, codes: Bytes) -> NDArray[Any]:
 
 
 def route(tree: Tree, codes: Bytes, start: int, stop: int, leaves: NDArray[Any]) -> None:
-    """Write the leaf of each row from `start`, a multiple of 32, to `stop` into a `leaf_buffer`."""
+    """Write the leaf of each row from `start`, a multiple of 64, to `stop` into a `leaf_buffer`."""
     if leaves.dtype == np.uint8:
         _sweep_rows(tree.splits, tree.sets, codes, start, stop, leaves)
     else:

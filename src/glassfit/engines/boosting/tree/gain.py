@@ -15,7 +15,6 @@ from glassfit.engines.boosting.tree.records import Record
 from glassfit.runtime.arrays import Floats, Ints
 from glassfit.runtime.jit.compile import inline, routine
 from glassfit.runtime.jit.elementary import ROUNDER, ROUNDER_BITS
-from glassfit.runtime.jit.shuffles import lanes_before
 from glassfit.runtime.jit.vector import (
     Vector,
     get,
@@ -29,11 +28,12 @@ from glassfit.runtime.jit.vector import (
     select,
     splat,
     store,
+    unpredictable,
 )
 
 _ROUNDING_GAIN = 1e-13  # as a share of the leaf's own score
 _FEW_BINS = 4  # three levels, and missing values
-_SIGN = np.int64(-(2**63))  # AVX2 has no signed 64-bit shift; with this added, an unsigned one does
+SIGN = np.int64(-(2**63))  # AVX2 has no signed 64-bit shift; with this added, an unsigned one does
 
 # A histogram, the position and number of one feature's sums in it, and 1 if the missing rows go right.
 FeatureSums = tuple[Ints, int, int, int]
@@ -65,7 +65,7 @@ def bounded_step(leaf: Record, rules: Record) -> float:
 
 
 @inline
-def prepare(leaf: Record, rules: Record) -> None:
+def prepare_gain(leaf: Record, rules: Record) -> None:
     """Precompute the terms of the gain that are the same for all of a leaf's cuts."""
     leaf.gradient_shift = shift = packed_shift(rules) if leaf.narrow else 0
     leaf.count_bits = PACKED_COUNT_BITS if leaf.narrow else rules.count_bits
@@ -100,25 +100,25 @@ def count_below(sums: Ints, first: int, n: int, count: int, leaf: Record) -> int
     """How many of `n` cumulative hessian sums from `first`, the last aside, count fewer rows than `count`."""
     at, count_mask = first, (1 << leaf.count_bits) - 1
     while n > 1:
-        at += (n >> 1) & -int64(get(sums, at + (n >> 1) - 1) & count_mask < count)
+        at = unpredictable(get(sums, at + (n >> 1) - 1) & count_mask < count, at + (n >> 1), at)
         n -= n >> 1
     return at - first
 
 
 @inline
-def _shifted(integers: Vector, bits: int) -> Vector:
+def shifted(integers: Vector, bits: int) -> Vector:
     return reinterpret(reinterpret(integers, np.uint64) >> bits, np.int64)
 
 
 @inline
-def _floats(integers: Vector) -> Vector:
+def floats(integers: Vector) -> Vector:
     return reinterpret(integers + ROUNDER_BITS, np.float64) - ROUNDER
 
 
 @inline
-def _signed_floats(with_sign: Vector, shift: int) -> Vector:
-    """Integers to which `_SIGN` was added, shifted right."""
-    return reinterpret(_shifted(with_sign, shift) + (ROUNDER_BITS + (_SIGN >> shift)), np.float64) - ROUNDER
+def signed_floats(with_sign: Vector, shift: int) -> Vector:
+    """Integers to which `SIGN` was added, shifted right."""
+    return reinterpret(shifted(with_sign, shift) + (ROUNDER_BITS + (SIGN >> shift)), np.float64) - ROUNDER
 
 
 @inline
@@ -166,8 +166,8 @@ def _highest_score(
     l2, best = rules.l2, splat(0.0, 4)
     for vector in range(low >> 2, (high + 3) >> 2):
         hessian_sum = load(sums, hessians_at + 4 * vector, 4) - moved_hessian
-        left_g = _signed_floats(load(sums, first + 4 * vector, 4) + (_SIGN - moved_gradient), shift)
-        left_h = _floats(_shifted(hessian_sum, count_bits) & hessian_mask) + l2
+        left_g = signed_floats(load(sums, first + 4 * vector, 4) + (SIGN - moved_gradient), shift)
+        left_h = floats(shifted(hessian_sum, count_bits) & hessian_mask) + l2
         count, product = hessian_sum & count_mask, left_h * (hessian - left_h)
         if constrained:
             score = _constrained_gains(left_g, left_h, limits, leaf, rules.l1)
@@ -180,25 +180,6 @@ def _highest_score(
         store(scores, 4 * vector, score)
         best = select(score > best, score, best)
     return max(max(lane(best, 0), lane(best, 1)), max(lane(best, 2), lane(best, 3))), low
-
-
-@inline
-def gain_bound(histogram: Ints, feature: Record, leaf: Record) -> float:
-    """The gain of giving each bin a leaf of its own, with no penalty. No subset of them gains more."""
-    first, hessians_at = feature.offset, feature.offset + hessian_offset(histogram, leaf)
-    count_bits, shift, hessian_mask = leaf.count_bits & 63, leaf.gradient_shift & 63, leaf.hessian_mask
-    scores, gradients, hessians = splat(0.0, 4), splat(0, 4), splat(0, 4)
-    for vector in range(feature.n_bins >> 2):
-        before = gradients, hessians
-        gradients, hessians = (
-            load(histogram, first + 4 * vector, 4),
-            load(histogram, hessians_at + 4 * vector, 4),
-        )
-        g = _signed_floats(gradients - lanes_before(before[0], gradients) + _SIGN, shift)
-        h = _floats(_shifted(hessians - lanes_before(before[1], hessians), count_bits) & hessian_mask)
-        scores = scores + g * g / (h + 1e-9)
-    total = (lane(scores, 0) + lane(scores, 1)) + (lane(scores, 2) + lane(scores, 3))
-    return total * (1 + 1e-6) - leaf.own_score  # type: ignore[no-any-return]
 
 
 @inline

@@ -15,14 +15,20 @@ from glassfit.engines.boosting.model import trees
 from glassfit.engines.boosting.scores import ScoreArrays
 from glassfit.engines.boosting.tree import workspace
 from glassfit.engines.boosting.tree.finishing import collect_max_abs, finish_tree
-from glassfit.engines.boosting.tree.gain import count_of, prepare
+from glassfit.engines.boosting.tree.gain import count_of
 from glassfit.engines.boosting.tree.partition import gather, partition
 from glassfit.engines.boosting.tree.quantisation import PACKED_ROWS
 from glassfit.engines.boosting.tree.records import Record
 from glassfit.engines.boosting.tree.row_lists import cumulate
 from glassfit.engines.boosting.tree.rules import begin_tree
 from glassfit.engines.boosting.tree.sampling import choose_split_features, choose_tree_features
-from glassfit.engines.boosting.tree.splitting import can_split, is_better, make_children, resolve_split
+from glassfit.engines.boosting.tree.splitting import (
+    can_split,
+    is_better,
+    make_children,
+    prepare,
+    resolve_split,
+)
 from glassfit.engines.boosting.tree.tasks import listed_sums, run_job, run_row_job, run_tasks
 from glassfit.engines.boosting.tree.workspace import N_PICKED, BinnedTable, GrowerState, TreeWorkspace
 from glassfit.runtime.arrays import Bytes, Int32s, Ints
@@ -226,16 +232,19 @@ def _search_new_leaves(table: BinnedTable, space: TreeWorkspace, grower: GrowerS
             choose_permitted_features(grower.in_tree, grower.feature_groups, groups, new_leaf, rules, allowed)
         elif rules.n_per_split < len(grower.in_tree):
             choose_split_features(grower.in_tree, new_leaf, rules, space.allowed[child])
+    n_threads = len(space.scratch.counters)
+    for found in space.found[: 2 * n_threads]:
+        found.gain = 0.0
     run_job(table, space, workspace.SEARCH if state.by_rows else workspace.BUILD, n_parts)
-    for thread in range(len(space.scratch.counters) if state.by_rows else 0):
+    for thread in range(n_threads if state.by_rows else 0):
         space.scratch.counters[thread, workspace.HAS_PARTIAL] = 0
 
     for child in range(n_leaves):
         leaf = state.larger if child else state.smaller
         top = best[leaf]
         top.gain = 0.0
-        for part in range(n_parts):
-            found = space.found[2 * part + child]
+        for thread in range(n_threads):
+            found = space.found[2 * thread + child]
             if is_better(found.gain, found.feature, top):
                 top.gain, top.feature = found.gain, found.feature
                 top.cut, top.missing_left = found.cut, found.missing_left

@@ -16,19 +16,25 @@ from glassfit.engines.boosting.tree.quantisation import PACKED_COUNT_BITS, PACKE
 from glassfit.engines.boosting.tree.records import Record
 from glassfit.runtime.arrays import Bytes, Int32s, Ints
 from glassfit.runtime.jit.compile import inline, routine
-from glassfit.runtime.jit.shuffles import concatenate, even_lanes, odd_lanes
+from glassfit.runtime.jit.shuffles import (
+    concatenate,
+    even_lanes,
+    look_up,
+    odd_lanes,
+    part,
+    repeat_last,
+    running_sum,
+)
 from glassfit.runtime.jit.vector import (
     Vector,
     get,
     int64,
     lane,
     load,
-    look_up,
     lowest_bit,
     prefetch,
     put,
     reinterpret,
-    running_sum,
     select,
     splat,
     store,
@@ -41,7 +47,7 @@ _SPARE = GROUP_WIDTH * _COLUMN_STRIDE  # the first cell of one more place
 _COLUMNS_AT = 2 * (_SPARE + _COLUMN_STRIDE)  # after the sums: which column each of the 16 places holds
 BIN_SUMS_SIZE = _COLUMNS_AT + 8
 _LOOK_AHEAD = 24
-_NUMBERS = np.arange(GROUP_WIDTH, dtype=np.uint8)
+_NUMBERS, _LANES = np.arange(GROUP_WIDTH, dtype=np.uint8), np.arange(8)
 # A bit mask of the places in `bin_sums` that 0 to 16 columns take. They come in runs of 8, 4, 2, 1 and 1,
 # so that the hottest loop tests for five runs and not for every column.
 _PLACES = np.array(
@@ -51,6 +57,16 @@ _PLACES = np.array(
 
 # A list of rows, their quantised gradients as (plane, position in the list), and how many of them to use.
 RowBatch = tuple[Int32s, Ints, int]
+
+
+def room_for(n_bins: Ints) -> Ints:
+    """A feature's sums are written eight at a time. Those after its last bin mean nothing."""
+    return (n_bins + 7) & -8
+
+
+def histogram_size(features: Record) -> int:
+    """The length of a plane. Its sums are read sixteen at a time."""
+    return int(room_for(features["n_bins"]).sum()) + 8
 
 
 class HistogramOutput(NamedTuple):
@@ -128,64 +144,79 @@ def unpack(quantised: Vector, rules: Record) -> tuple[Vector, Vector]:
 
 @inline
 def _write(out: Ints, at: int, sums: Vector, keep: bool) -> None:
-    store(out, at, sums + load(out, at, 4) if keep else sums)
+    store(out, at, sums + load(out, at, 8) if keep else sums)
 
 
 @inline
 def _flush_packed(
-    bin_sums: Ints, source: int, feature: Record, rules: Record, target: HistogramOutput
+    bin_sums: Ints, source: int, zeroed: int, feature: Record, rules: Record, target: HistogramOutput
 ) -> None:
-    """Move a feature's bin sums into a histogram, leaving them zero."""
-    (out, narrow, keep), first, carried = target, feature.offset, splat(0, 4)
-    for vector in range(feature.n_bins >> 2):
-        sums, at = running_sum(load(bin_sums, source + 4 * vector, 4)), first + 4 * vector
-        store(bin_sums, source + 4 * vector, splat(0, 4))
-        sums, carried = sums + carried, carried + lane(sums, 3)
+    """Move a feature's bin sums into a histogram, and set as many cells from `zeroed` to zero."""
+    (out, narrow, keep), first, carried = target, feature.offset, splat(0, 8)
+    for at in range(0, feature.n_bins, 8):
+        sums = running_sum(load(bin_sums, source + at, 8), 1)
+        store(bin_sums, zeroed + at, splat(0, 8))
+        sums, carried = sums + carried, carried + repeat_last(sums, 1)
         if not narrow:
             sums, hessian_sum = unpack(sums, rules)
-            _write(out, out.shape[1] + at, hessian_sum, keep)
-        _write(out, at, sums, keep)
+            _write(out, out.shape[1] + first + at, hessian_sum, keep)
+        _write(out, first + at, sums, keep)
 
 
 @inline
-def _flush_pairs(bin_sums: Ints, source: int, feature: Record, target: HistogramOutput) -> None:
-    (out, _, keep), first, fourth = target, feature.offset, splat(0, 2)
-    for vector in range(feature.n_bins >> 2):
-        at = source + 8 * vector
-        one = fourth + load(bin_sums, at, 2)
-        two = one + load(bin_sums, at + 2, 2)
-        three = two + load(bin_sums, at + 4, 2)
-        fourth = three + load(bin_sums, at + 6, 2)
-        store(bin_sums, at, splat(0, 8))
-        odd, even = concatenate(one, three), concatenate(two, fourth)
-        _write(out, first + 4 * vector, even_lanes(odd, even), keep)
-        _write(out, out.shape[1] + first + 4 * vector, odd_lanes(odd, even), keep)
+def _flush_pairs(bin_sums: Ints, source: int, zeroed: int, feature: Record, target: HistogramOutput) -> None:
+    (out, _, keep), first, carried = target, feature.offset, splat(0, 8)
+    for at in range(0, feature.n_bins, 8):
+        low = running_sum(load(bin_sums, source + 2 * at, 8), 2)
+        high = running_sum(load(bin_sums, source + 2 * at + 8, 8), 2) + repeat_last(low, 2)
+        store(bin_sums, zeroed + 2 * at, splat(0, 16))
+        low, high, carried = low + carried, high + carried, carried + repeat_last(high, 2)
+        _write(out, first + at, even_lanes(low, high), keep)
+        _write(out, out.shape[1] + first + at, odd_lanes(low, high), keep)
+
+
+@inline
+def _add_lanes(sums: Vector, width: int) -> tuple[int, int]:
+    """The sum of a vector's cells: of the first integer of each, and of the last."""
+    four = part(sums, 0, 4) + part(sums, 4, 4)
+    even, odd = lane(four, 0) + lane(four, 2), lane(four, 1) + lane(four, 3)
+    return (even + odd, even + odd) if width == 1 else (even, odd)
+
+
+@inline
+def _add_runs(bin_sums: Ints, first: int, stop: int, stride: int, n_words: int) -> Vector:
+    """The sum of the vectors at a `stride`, of which only the first `n_words` lanes count."""
+    sums = splat(0, 8)
+    while first < stop:
+        sums, first = sums + load(bin_sums, first, 8), first + stride
+    return select(load(_LANES, 0, 8) < n_words, sums, 0)
 
 
 @inline
 def _total(bin_sums: Ints, first: int, n_cells: int, width: int) -> tuple[int, int]:
-    """The sum of whole vectors of cells: of the first integer of each, and of the last."""
+    """For a multiple of four cells."""
     sums = splat(0, 4)
     for vector in range(width * n_cells >> 2):
         sums = sums + load(bin_sums, first + 4 * vector, 4)
-    even, odd = lane(sums, 0) + lane(sums, 2), lane(sums, 1) + lane(sums, 3)
-    return (even + odd, even + odd) if width == 1 else (even, odd)
+    return _add_lanes(concatenate(sums, splat(0, 4)), width)
 
 
 @inline
 def _sum_by_digit(bin_sums: Ints, first: int, feature: Record, width: int) -> None:
     """From the cells of a joint column to one of its features' own bin sums, in the spare place."""
-    step, n_words = width * feature.place_value, width * feature.n_codes
+    run, stop = width * feature.place_value, first + width * feature.n_codes
+    stride, out = run * feature.radix, width * (_SPARE + feature.first_code)
+    if feature.place_value == 1:  # neighbouring cells are neighbouring bins
+        for at in range(0, stride, 8):
+            store(bin_sums, out + at, _add_runs(bin_sums, first + at, stop, stride, stride - at))
+        return
     for digit in range(feature.radix):
-        total, start = splat(0, 2), digit * step
-        while start < n_words:
-            at = start
-            while at < start + step:
-                total, at = total + load(bin_sums, first + at, 2), at + width
-            start += step * feature.radix
-        cell = width * (_SPARE + feature.first_code + digit)
-        put(bin_sums, cell + width - 1, lane(total, 1))
-        put(bin_sums, cell, lane(total, 0))
+        sums = splat(0, 8)
+        for at in range(0, run, 8):
+            sums = sums + _add_runs(bin_sums, first + digit * run + at, stop, stride, run - at)
+        total = _add_lanes(sums, width)
+        put(bin_sums, out + width * digit + width - 1, total[1])
+        put(bin_sums, out + width * digit, total[0])
 
 
 @inline
@@ -208,14 +239,16 @@ def _flush_members(
             )
             put(bin_sums, cell + width - 1, whole[1] - own[1])
             put(bin_sums, cell, whole[0] - own[0])
+        # A whole vector may reach into the cells of a bundle's next feature, which must stay.
+        zeroed = source if feature.most_freq_bin < 0 else width * _SPARE
         if rules.packed:
-            _flush_packed(bin_sums, source, feature, rules, target)
+            _flush_packed(bin_sums, source, zeroed, feature, rules, target)
         else:
-            _flush_pairs(bin_sums, source, feature, target)
+            _flush_pairs(bin_sums, source, zeroed, feature, target)
         if at + 1 == len(members) or features[members[at + 1]].column != feature.column:
             places &= places - 1
-            for vector in range((width * feature.n_codes + 3) >> 2):  # what a shared column still holds
-                store(bin_sums, first + 4 * vector, splat(0, 4))
+            for cell in range(first, first + width * feature.n_codes, 8):  # what a shared column still holds
+                store(bin_sums, cell, splat(0, 8))
 
 
 @routine
@@ -254,19 +287,17 @@ def add(target: HistogramOutput, other: Ints, feature: Record) -> None:
     out = target.histogram
     for plane in range(1 if target.narrow else 2):
         first = plane * out.shape[1] + feature.offset
-        for vector in range(feature.n_bins >> 2):
-            at = first + 4 * vector
-            store(out, at, load(other, at, 4) + load(out, at, 4) if target.keep else load(other, at, 4))
+        for at in range(first, first + feature.n_bins, 8):
+            _write(out, at, load(other, at, 8), target.keep)
 
 
 @inline
 def subtract(parent: Ints, child: Ints, feature: Record, n_narrow: int, rules: Record) -> None:
     """Take one feature of a child from its parent. `n_narrow` is 1 if only the child is narrow."""
     first, stride = feature.offset, parent.shape[1]
-    for vector in range(feature.n_bins >> 2):
-        at = first + 4 * vector
-        sums = load(child, at, 4)
+    for at in range(first, first + feature.n_bins, 8):
+        sums = load(child, at, 8)
         if n_narrow < 2:
-            sums, hessian_sum = unpack(sums, rules) if n_narrow else (sums, load(child, stride + at, 4))
-            store(parent, stride + at, load(parent, stride + at, 4) - hessian_sum)
-        store(parent, at, load(parent, at, 4) - sums)
+            sums, hessian_sum = unpack(sums, rules) if n_narrow else (sums, load(child, stride + at, 8))
+            store(parent, stride + at, load(parent, stride + at, 8) - hessian_sum)
+        store(parent, at, load(parent, at, 8) - sums)

@@ -6,7 +6,8 @@ a time. A large tree, for which that would be too many scans, keeps its rows ord
 
 from glassfit.runtime.arrays import Bytes, Int32s, Ints
 from glassfit.runtime.jit.compile import routine
-from glassfit.runtime.jit.vector import count_true, get, load, lowest_bit, mask_bits, put
+from glassfit.runtime.jit.positions import write_positions
+from glassfit.runtime.jit.vector import count_true, get, load, put
 
 SLACK = 64  # a list of rows needs this much room after its end
 
@@ -23,15 +24,8 @@ def pick(leaves: Bytes, leaf: int, sampled: Bytes, first: int, n: int, out: Int3
         here = load(leaves, row, 64) == leaf
         if len(sampled):
             here = here & (load(sampled, row, 64) != 0)
-        bits, end = mask_bits(here), found + count_true(here)
-        while True:  # four at a time, needed or not, so that the branch is predictable
-            for k in range(4):
-                put(out, found + k, row + lowest_bit(bits))
-                bits &= bits - 1
-            found += 4
-            if found >= end:
-                break
-        found = end
+        write_positions(here, row, out, found)
+        found += count_true(here)
     while found and get(out, found - 1) >= first + n:
         found -= 1
     return found

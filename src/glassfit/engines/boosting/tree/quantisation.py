@@ -38,7 +38,7 @@ def plan_precision(
     """The fields of the rules that say how to quantise. `weights` is from `kind_of_weights`.
 
     The largest gradient and hessian become `gradient_levels` and `hessian_levels` in a split search, and
-    `leaf_levels` in a leaf's totals.
+    `leaf_levels` in a leaf's totals. `gradient_bits` hold any sum of gradients; `hessian_bits`, one hessian.
     """
     # Huge weights are counted in larger units, so that they leave bits for the gradients.
     weight_scale = 2.0 ** min(0, max(26, n_rows.bit_length() + 2) - math.ceil(math.log2(total_weight)))
@@ -61,6 +61,7 @@ def plan_precision(
         "leaf_levels": 2.0 ** (51 - total_bits) - 1,
         "packed": coarse and weights == "none",
         "hessian_bits": hessian_bits,
+        "gradient_bits": gradient_bits + total_bits,
         "count_bits": count_bits,
         "count_scale": count_scale,
         "weight_scale": weight_scale,

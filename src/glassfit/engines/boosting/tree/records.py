@@ -28,7 +28,7 @@ FEATURE = _record(
 RULES = _record(
     "max_leaves max_depth min_count min_category_count constrained n_in_tree n_per_split n_thresholds "
     "packed hessian_bits count_bits sample_limit key sample_key output random_thresholds "
-    "min_parent_count min_category_side min_category_step lightgbm_rules estimates_rows",
+    "min_parent_count min_category_side min_category_step lightgbm_rules estimates_rows gradient_bits",
     "rate leaf_l2 leaf_min_hessian split_noise gradient_levels hessian_levels leaf_levels weight_scale "
     "count_scale count_cap gradient_scale hessian_scale l2 min_hessian gain_unit power "
     "spread_share leaf_l1 l1 min_split_gain min_gain min_child_weight leaf_category_l2 category_l2 "
@@ -38,10 +38,12 @@ RULES = _record(
 # A leaf's `hessian_sum` has its row count in the low bits. Its random `key` depends only on the path from
 # the root. `lower` and `upper` bound its value under monotonic constraints. In a large tree, it owns
 # `start` to `stop` of the ordered rows. `slot` holds its histogram, which may be `narrow`. The rest
-# follows from these, and is set by `gain.prepare`.
+# follows from these, and is set by `splitting.prepare`.
 LEAF = _record(
-    "gradient hessian_sum key depth slot narrow start stop gradient_shift count_bits hessian_mask",
-    "lower upper hessian mean smallest_product own_score gain_offset rows_per_hessian",
+    "gradient hessian_sum key depth slot narrow start stop gradient_shift count_bits hessian_mask "
+    "gradient_drop hessian_drop",
+    "lower upper hessian mean smallest_product own_score gain_offset rows_per_hessian "
+    "low_l2 low_product low_mean root_scale root_error",
 )
 
 # The grower's progress. The first eight fields, which every task reads, fill one cache line: the current

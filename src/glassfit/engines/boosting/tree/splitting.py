@@ -4,6 +4,15 @@ Bin 0 holds missing values. Numbers are cut at a bin, with the missing rows trie
 For a category, each of the subsets from `categories.py` counts as a cut.
 """
 
+import numpy as np
+
+from glassfit.engines.boosting.tree.bounds import (
+    LANES,
+    cut_bound,
+    few_cuts_bound,
+    prepare_bound,
+    subset_bound,
+)
 from glassfit.engines.boosting.tree.categories import SCRATCH_BINS, bin_entry, list_subsets, mark_subset
 from glassfit.engines.boosting.tree.gain import (
     best_cut,
@@ -11,15 +20,17 @@ from glassfit.engines.boosting.tree.gain import (
     count_below,
     count_of,
     decode,
-    gain_bound,
     hessian_offset,
+    prepare_gain,
 )
 from glassfit.engines.boosting.tree.records import Record
 from glassfit.runtime.arrays import Bytes, Floats, Int32s, Ints
 from glassfit.runtime.hashing import draw, mix
 from glassfit.runtime.jit.compile import inline, routine
-from glassfit.runtime.jit.vector import get, int64, put
+from glassfit.runtime.jit.lanes import largest
+from glassfit.runtime.jit.vector import get, int64, load, lowest_bit, mask_bits, put, select, splat
 
+BATCH = 16  # features whose bounds are one vector
 Scratch = tuple[Ints, Int32s, Floats]  # cumulative sums, an order of bins, and scores
 
 
@@ -42,21 +53,80 @@ def _draw_cuts(
 
 
 @inline
+def prepare(leaf: Record, rules: Record) -> None:
+    prepare_gain(leaf, rules)
+    prepare_bound(leaf, rules)
+
+
+@inline
+def _noise(f: int, leaf: Record, rules: Record) -> float:
+    return 1 + rules.split_noise * (2 * draw(leaf.key + 1 + f, 1) - 1) if rules.split_noise else 1.0  # type: ignore[no-any-return]
+
+
+@inline
+def _has_drawn_cuts(feature: Record, rules: Record) -> bool:
+    return 0 < rules.random_thresholds < feature.n_bins // 2 and not feature.is_category
+
+
+@inline
+def _bound(histogram: Ints, features: Record, f: int, leaf: Record, rules: Record, scratch: Scratch) -> float:
+    """No split of feature `f` gains more."""
+    (sums, order, _), feature, bound = scratch, features[f], 0.0
+    if feature.is_category:
+        return subset_bound(histogram, feature, leaf) * _noise(f, leaf, rules)
+    if not leaf.root_scale:
+        return np.inf
+    n_ways = 1 + (get(histogram, feature.offset + hessian_offset(histogram, leaf)) != 0)
+    if _has_drawn_cuts(feature, rules):
+        n = _draw_cuts(histogram, feature, leaf, rules, leaf.key + 1 + f, sums, order)
+        for moved in range(n_ways):
+            bound = max(bound, few_cuts_bound((sums, int64(0), n, moved), leaf, rules))
+    else:
+        for moved in range(n_ways):
+            bound = max(bound, cut_bound((histogram, feature.offset, feature.n_bins, moved), leaf, rules))
+    return bound * _noise(f, leaf, rules)
+
+
+@inline
 def search(
+    histogram: Ints,
+    features: Record,
+    members: Ints,
+    allowed: Bytes,
+    leaf: Record,
+    rules: Record,
+    scratch: Scratch,
+    best: Record,
+) -> None:
+    """Replace `best` if an allowed one of up to `BATCH` features has a split of higher gain.
+
+    They are searched from the highest bound down, which seldom gets far. The earliest feature wins a tie.
+    """
+    bounds, lanes = splat(np.float32(0), BATCH), load(LANES, 0, BATCH)
+    for at in range(len(members)):
+        if get(allowed, get(members, at)):
+            bound = _bound(histogram, features, get(members, at), leaf, rules, scratch)
+            bounds = select(lanes == at, 1.001 * bound, bounds)
+    for _ in members:
+        top = largest(bounds)
+        if top <= best.gain:
+            return
+        at = lowest_bit(mask_bits(bounds == top))
+        bounds = select(lanes == at, 0.0, bounds)
+        _search_feature(histogram, features, get(members, at), leaf, rules, scratch, best)
+
+
+@routine
+def _search_feature(
     histogram: Ints, features: Record, f: int, leaf: Record, rules: Record, scratch: Scratch, best: Record
 ) -> None:
-    """Replace `best` if feature `f` has a split of higher gain. The earliest feature wins a tie."""
-    sums, order, scores = scratch
-    feature, key = features[f], leaf.key + 1 + f
+    (sums, order, scores), feature = scratch, features[f]
     source, first, n = histogram, feature.offset, feature.n_bins
-    drawn = 0 < rules.random_thresholds < n // 2 and not feature.is_category
-    noise = 1 + rules.split_noise * (2 * draw(key, 1) - 1) if rules.split_noise else 1.0
+    drawn, noise = _has_drawn_cuts(feature, rules), _noise(f, leaf, rules)
     if feature.is_category:
-        if gain_bound(histogram, feature, leaf) * noise < 0.999 * best.gain:
-            return  # ranking the levels costs far more than the bound
         source, first, n = sums, 0, list_subsets(histogram, feature, leaf, rules, sums, order)
     elif drawn:
-        source, first, n = sums, 0, _draw_cuts(histogram, feature, leaf, rules, key, sums, order)
+        source, first, n = sums, 0, _draw_cuts(histogram, feature, leaf, rules, leaf.key + 1 + f, sums, order)
     has_missing = not feature.is_category and get(source, first + hessian_offset(source, leaf)) != 0
     for moved in range(1 + has_missing):
         gain, cut = best_cut(

@@ -14,7 +14,7 @@ from glassfit.engines.boosting.tree.quantisation import PACKED_ROWS, quantise, u
 from glassfit.engines.boosting.tree.records import Record
 from glassfit.engines.boosting.tree.row_lists import ListedSums
 from glassfit.engines.boosting.tree.sampling import mark_sample, sketch
-from glassfit.engines.boosting.tree.splitting import can_split, search
+from glassfit.engines.boosting.tree.splitting import BATCH, can_split, search
 from glassfit.engines.boosting.tree.workspace import BUILD, HAS_PARTIAL, SEARCH, BinnedTable, TreeWorkspace
 from glassfit.losses.passes import NO_PASS, run_pass
 from glassfit.runtime.arrays import Int32s, Ints
@@ -175,7 +175,7 @@ def _search_features(table: BinnedTable, space: TreeWorkspace, thread: int, task
         _build_listed(table, space, thread, group - len(table.groups), members, batch)
     elif space.state.job == BUILD:
         _build(table, space, thread, members, batch)
-    _search(table.features, space, thread, members, is_listed, space.found[2 * task :])
+    _search(table.features, space, thread, members, is_listed, space.found[2 * thread :])
 
 
 @inline
@@ -193,7 +193,7 @@ def _add_partial_sums(features: Record, space: TreeWorkspace, members: Ints, lea
 def _search(
     features: Record, space: TreeWorkspace, thread: int, members: Ints, is_listed: bool, found: Record
 ) -> None:
-    """Complete both children's histograms for some features, and find each child's best split of those."""
+    """Complete both children's histograms for some features, and improve on each child's `found` split."""
     state, rules, own = space.state, space.rules[0], space.scratch
     scratch = own.sums[thread], own.orders[thread], own.scores[thread]
     smaller = space.leaves[state.smaller]
@@ -202,16 +202,15 @@ def _search(
         _add_partial_sums(features, space, members, smaller)
     for child in range(2 if state.larger >= 0 else 1):
         leaf, best = space.leaves[state.larger if child else state.smaller], found[child]
-        best.gain, listed = 0.0, listed_sums(space, leaf.slot)
+        listed, allowed, step = listed_sums(space, leaf.slot), space.allowed[child], 1 if is_listed else BATCH
         sums = own.histogram[thread] if is_listed else space.histograms[leaf.slot]
-        for f in members[: len(members) if can_split(leaf, rules) else 0]:
-            is_allowed = space.allowed[child, f] != 0
-            if is_listed:
-                is_allowed = is_allowed and row_lists.cumulate(listed, features[f], leaf, rules, sums)
-            elif child:
+        for at in range(0, len(members) if can_split(leaf, rules) else 0, step):
+            f, batch = members[at], members[at : at + step]
+            if is_listed and not (allowed[f] and row_lists.cumulate(listed, features[f], leaf, rules, sums)):
+                continue
+            for f in batch[: len(batch) if child and not is_listed else 0]:
                 histogram.subtract(sums, built, features[f], leaf.narrow + smaller.narrow, rules)
-            if is_allowed:
-                search(sums, features, f, leaf, rules, scratch, best)
+            search(sums, features, batch, allowed, leaf, rules, scratch, best)
 
 
 @inline

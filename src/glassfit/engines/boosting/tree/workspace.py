@@ -10,7 +10,7 @@ from glassfit.engines.boosting.model.trees import MAX_SWEPT_SPLITS
 from glassfit.engines.boosting.scores import ScoreArrays
 from glassfit.engines.boosting.tree import records
 from glassfit.engines.boosting.tree.categories import SCRATCH_BINS
-from glassfit.engines.boosting.tree.histogram import BIN_SUMS_SIZE
+from glassfit.engines.boosting.tree.histogram import BIN_SUMS_SIZE, histogram_size
 from glassfit.engines.boosting.tree.partition import SLACK
 from glassfit.engines.boosting.tree.quantisation import PACKED_ROWS
 from glassfit.engines.boosting.tree.records import Record
@@ -75,7 +75,7 @@ class TreeWorkspace(NamedTuple):
     job_totals: Ints  # added to atomically by the tasks of a job
     rules: Record
     leaves: Record
-    found: Record  # the best split of each (part of a group, child), then of each leaf
+    found: Record  # the best split of each (thread, child), then of each leaf
     splits: Int32s  # this and `sets` have a row for each requested tree
     sets: Bytes
     members: Ints  # the features whose histograms are built, group by group
@@ -154,7 +154,10 @@ def make_workspace(
     # Where there are few groups, each is divided into parts, so that the threads get equal numbers of tasks.
     n_parts = min(n_threads // math.gcd(n_threads, n_groups), 4) if n_groups < 4 * n_threads else 1
     n_parts = 1 if len(table.lists.starts) else n_parts  # each part of a list would read all of it
-    state, n_listed_bins = aligned((1,), records.STATE)[0], int(table.lists.sizes.sum())
+    state, grouped = (
+        aligned((1,), records.STATE)[0],
+        table.features[table.features["group"] < len(table.groups)],
+    )
     state["block"] = block
     return TreeWorkspace(
         queue=aligned((task_queue.QUEUE_SIZE,), np.int64),
@@ -162,7 +165,7 @@ def make_workspace(
         job_totals=aligned((8,), np.int64),
         rules=rules,
         leaves=aligned((max_splits + 1,), records.LEAF),
-        found=aligned((2 * n_groups * n_parts + max_splits + 1,), records.CANDIDATE),
+        found=aligned((2 * n_threads + max_splits + 1,), records.CANDIDATE),
         splits=np.empty((n_requests, max_splits, 4), np.int32),
         sets=np.empty((n_requests, max_splits, 32), np.uint8),
         members=np.empty(n_features, np.int64),
@@ -173,7 +176,7 @@ def make_workspace(
         quantised=aligned((n_planes, n_rows), np.int64),
         picked_rows=aligned((n_rows + SLACK,), np.int32),
         picked_gradients=aligned((n_planes, n_rows), np.int64),
-        histograms=aligned((n_slots, 2, int(table.features["n_bins"].sum()) - n_listed_bins), np.int64),
+        histograms=aligned((n_slots, 2, histogram_size(grouped)), np.int64),
         list_sums=aligned((n_slots, 2 * table.lists.firsts.max(initial=0)), np.int64),
         list_counts=aligned((n_slots, len(table.lists.firsts)), np.int64),
         scales=np.empty((width + 1, 2)),
