@@ -12,12 +12,12 @@ from glassfit.engines.boosting.model.assembly import FittedTree
 from glassfit.engines.boosting.model.trees import MAX_SWEPT_SPLITS, Tree
 from glassfit.engines.boosting.scores import BLOCK_CELLS, ScoreArrays, Scores
 from glassfit.engines.boosting.tree import leaves
-from glassfit.engines.boosting.tree.grower import Grower, GrownTree, TreeRequest
+from glassfit.engines.boosting.tree.grower import Grower, TreeRequest, grow_stages, share_stages
 from glassfit.engines.boosting.tree.quantisation import kind_of_weights
+from glassfit.engines.boosting.tree.records import Record
 from glassfit.engines.boosting.tree.rules import BoosterSetup, make_rules, split_limit, tree_key
 from glassfit.engines.boosting.tree.sampling import sample_key
 from glassfit.engines.boosting.tree.workspace import (
-    MAX_REQUESTS,
     BinnedTable,
     make_workspace,
     most_histograms,
@@ -31,6 +31,7 @@ from glassfit.runtime.errors import InputError
 from glassfit.runtime.threads import map_tasks
 
 _MIN_CELLS_FOR_THREADS = 2000
+_STAGES_A_CALL, _LEAVES_A_CALL = 100, 2**15  # the most whose results are held in compiled code
 _IDLE_SPINS = 4000  # helper threads wait for about a millisecond, which outlasts the Python between two trees
 
 
@@ -64,7 +65,7 @@ class Booster:
         has_pass = train.loss._pass != NO_PASS
         has_pass = has_pass and not (isinstance(train.loss, KinkedLoss) and len(train.loss_weight))
         self._finishes = has_pass and max_splits <= MAX_SWEPT_SPLITS and not self._directions.any()
-        self._loss_pass = train.loss._pass if self._finishes and self._n_trees == 1 else NO_PASS
+        self._stages_a_call = max(1, min(_STAGES_A_CALL, _LEAVES_A_CALL // (len(base) * max_splits)))
         self._growers = self._make_growers(setup, max_splits, n_growers)
         self.steps = [make_step(self._evaluate(), 0, [], [], started)]
 
@@ -94,16 +95,22 @@ class Booster:
         )
         n_threads = self._threads_per_tree if n_rows * len(features) > _MIN_CELLS_FOR_THREADS else 1
         # Helper threads must not spin between trees if Python needs their cores for passes over the rows.
-        spins = _IDLE_SPINS if self._loss_pass != NO_PASS or train.raw.size <= BLOCK_CELLS else 0
-        samples, n_requests = settings.subsample < 1, MAX_REQUESTS if self._finishes else 1
+        spins = _IDLE_SPINS if self._finishes or train.raw.size <= BLOCK_CELLS else 0
+        n_trees, n_stages = (self._n_trees, self._stages_a_call) if self._finishes else (1, 1)
 
         def make_grower() -> Grower:
-            space = make_workspace(table, rules.copy(), samples, max_splits, n_requests, n_threads)
-            space.state["finishes"], space.state["loss_pass"] = self._finishes, self._loss_pass
+            space = make_workspace(
+                table, rules.copy(), settings.subsample < 1, max_splits, n_trees * n_stages, n_threads
+            )
+            space.state["finishes"], space.state["loss_pass"] = self._finishes, train.loss._pass
+            space.state["n_trees"], space.state["n_shares"] = n_trees, n_growers if n_trees > 1 else 0
             space.state["idle_spins"] = spins
             return Grower(table, space, layout.members, setup.feature_groups)
 
-        return [make_grower() for _ in range(n_growers)]
+        growers = [make_grower() for _ in range(n_growers)]
+        if n_trees > 1:
+            share_stages(growers)
+        return growers
 
     def count_from(self, stage: int) -> None:
         """Take the present scores to be those after `stage`, so that the next gets its own random draws."""
@@ -113,47 +120,50 @@ class Booster:
         last = len(self.stages) + n_stages
         while len(self.stages) < last:
             progress.stop_if_cancelled()
-            if self._loss_pass == NO_PASS:
-                self._add_stage()
+            if self._finishes:
+                self._add_stages_at_once(min(last - len(self.stages), self._stages_a_call))
             else:
-                self._add_stages_at_once(min(last - len(self.stages), MAX_REQUESTS))
+                self._add_stage()
 
-    def _request(self, stage: int, output: int) -> TreeRequest:
+    def _requests(self, stage: int) -> list[TreeRequest]:
         rows_key = sample_key(self._seed, stage) if self.settings.subsample < 1 else 0
-        return TreeRequest(output, tree_key(self._seed, stage, output), rows_key)
+        return [TreeRequest(k, tree_key(self._seed, stage, k), rows_key) for k in range(self._n_trees)]
 
     def _add_stages_at_once(self, n_stages: int) -> None:
-        """In one compiled call, so that parallel boosters do not wait for the GIL after each tree."""
-        first, started, valid = len(self.stages) + 1, time.perf_counter(), self.validation
-        grown = self._growers[0].grow([self._request(stage, 0) for stage in range(first, first + n_stages)])
-        seconds = (time.perf_counter() - started) / len(grown)
-        for each in grown:
-            train_loss = self.train.mean_loss(each.train_loss)
-            valid_loss = valid.mean_loss(each.valid_loss) if valid else math.nan
-            n_leaves = len(each.fitted.covers)
-            self.stages.append([each.fitted])
-            self.steps.append(Step(train_loss, valid_loss, each.n_sampled, n_leaves, each.depth, seconds))
+        """In one compiled call, so that no thread waits for the GIL after each tree."""
+        first, started, valid, n_trees = (
+            len(self.stages) + 1,
+            time.perf_counter(),
+            self.validation,
+            self._n_trees,
+        )
+        requests = chain.from_iterable(map(self._requests, range(first, first + n_stages)))
+        fitted, outcomes = grow_stages(self._growers, list(requests))
+        by_stage = outcomes.reshape(-1, n_trees)
+        totals = by_stage[:, 0][["train_loss", "valid_loss", "n_sampled"]].tolist()
+        n_leaves = (by_stage["n_splits"].sum(axis=1) + n_trees) / n_trees
+        shapes = zip(n_leaves.tolist(), (by_stage["depth"].sum(axis=1) / n_trees).tolist(), strict=True)
+        seconds = (time.perf_counter() - started) / len(totals)
+        self.stages += [fitted[at : at + n_trees] for at in range(0, len(fitted), n_trees)]
+        for (train_loss, valid_loss, n_rows), shape in zip(totals, shapes, strict=True):
+            losses = self.train.mean_loss(train_loss), valid.mean_loss(valid_loss) if valid else math.nan
+            self.steps.append(Step(*losses, n_rows, *shape, seconds))
         check_finite(self.train.loss, self.steps[-1].train_loss, self.train.max_abs, len(self.stages))
 
     def _add_stage(self) -> None:
         started, idle = time.perf_counter(), list(self._growers)
-        requests = [self._request(len(self.stages) + 1, output) for output in range(self._n_trees)]
 
-        def add_trees(requests: list[TreeRequest]) -> list[GrownTree]:
+        def add_tree(request: TreeRequest) -> tuple[FittedTree, Record]:
             grower = idle.pop()
-            grown = grower.grow(requests)
-            if not self._finishes:
-                fitted = self._finish(grown[0].fitted.tree, grower, requests[0].output)
-                grown = [grown[0]._replace(fitted=fitted)]
+            (grown,), (outcome,) = grow_stages([grower], [request])
+            fitted = self._finish(grown.tree, grower, request.output)
             idle.append(grower)
-            return grown
+            return fitted, outcome
 
-        size = min(max(1, len(requests) // (4 * len(idle))), len(idle[0].grower_state.requests))
-        batches = [requests[at : at + size] for at in range(0, len(requests), size)]
-        grown = list(chain(*map_tasks(add_trees, batches, len(idle))))
-        self.stages.append([each.fitted for each in grown])
-        losses, depths = self._evaluate(), [each.depth for each in grown]
-        self.steps.append(make_step(losses, grown[0].n_sampled, self.stages[-1], depths, started))
+        added = map_tasks(add_tree, self._requests(len(self.stages) + 1), len(idle))
+        self.stages.append([fitted for fitted, _ in added])
+        depths, n_rows = [int(outcome["depth"]) for _, outcome in added], int(added[0][1]["n_sampled"])
+        self.steps.append(make_step(self._evaluate(), n_rows, self.stages[-1], depths, started))
 
     def _finish(self, tree: Tree, grower: Grower, output: int) -> FittedTree:
         """Give a tree its values and add it to the scores."""

@@ -154,9 +154,9 @@ class Scores:
         pairs = self.pairs[outputs]
 
         def sum_block(start: int, stop: int) -> Ints:
-            totals = np.zeros((len(pairs) + 1, n_leaves, 2), np.int64)
+            totals = np.zeros((len(pairs) + 1, n_leaves, leaves.TOTAL_COPIES, 2), np.int64)
             leaves.add_by_leaf(pairs, leaf_of, self.weight, sampled, start, stop, scales, totals)
-            return totals
+            return totals.sum(axis=2, keepdims=True)  # type: ignore[no-any-return]
 
         first, *others = map_blocks(sum_block, self.n_rows, 2 * self._block(len(pairs)), n_threads)
         return sum(others, first)

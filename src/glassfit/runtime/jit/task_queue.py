@@ -33,7 +33,7 @@ def fetch_add(typing: Any, array: Any, at: Any, amount: Any) -> Any:
 
 
 @instruction
-def _replace(typing: Any, array: Any, at: Any, old: Any, new: Any) -> Any:
+def compare_and_set(typing: Any, array: Any, at: Any, old: Any, new: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         pointer = address(context, builder, signature, arguments)
         return builder.extract_value(builder.cmpxchg(pointer, *arguments[2:], "acq_rel", "acquire"), 1)
@@ -42,7 +42,7 @@ def _replace(typing: Any, array: Any, at: Any, old: Any, new: Any) -> Any:
 
 
 @instruction
-def _read(typing: Any, array: Any, at: Any) -> Any:
+def read_shared(typing: Any, array: Any, at: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.load_atomic(address(context, builder, signature, arguments), "acquire", 8)
 
@@ -91,23 +91,33 @@ def post(queue: Ints, n_tasks: int) -> None:
 
 
 @inline
+def wait(tries: int) -> None:
+    """Between two looks at what another thread must write."""
+    if tries < _SPINS_BEFORE_YIELDING:
+        _pause()
+    else:
+        _yield_thread()
+
+
+@inline
 def next_task(queue: Ints, leader: bool, idle_spins: int) -> int:
     """Wait for a task. The leader gets -1 once all are finished, and a helper once the queue is
     closed and it has polled `idle_spins` times."""
     tries = 0
     while True:
-        claims = _read(queue, _UNCLAIMED)
+        claims = read_shared(queue, _UNCLAIMED)
         front, back = claims >> 32, claims & 0xFFFFFFFF
         if front < back:
-            if _replace(queue, _UNCLAIMED, claims, claims + (1 << 32) if leader else claims - 1):
+            if compare_and_set(queue, _UNCLAIMED, claims, claims + (1 << 32) if leader else claims - 1):
                 return int(front if leader else back - 1)
-        elif _read(queue, _UNFINISHED) == 0 if leader else tries >= idle_spins and not _read(queue, _IS_OPEN):
+        elif (
+            read_shared(queue, _UNFINISHED) == 0
+            if leader
+            else tries >= idle_spins and not read_shared(queue, _IS_OPEN)
+        ):
             return -1
         tries += 1
-        if tries < _SPINS_BEFORE_YIELDING:
-            _pause()
-        else:
-            _yield_thread()
+        wait(tries)
 
 
 @inline

@@ -9,6 +9,7 @@ import numpy as np
 from glassfit.engines.boosting.tree import leaves
 from glassfit.engines.boosting.tree.gain import count_of
 from glassfit.engines.boosting.tree.quantisation import larger_magnitude
+from glassfit.engines.boosting.tree.records import Record
 from glassfit.engines.boosting.tree.tasks import run_job, run_row_job
 from glassfit.engines.boosting.tree.workspace import (
     SELECT,
@@ -18,7 +19,7 @@ from glassfit.engines.boosting.tree.workspace import (
     GrowerState,
     TreeWorkspace,
 )
-from glassfit.losses.passes import NO_PASS, log_mean_step
+from glassfit.losses.passes import log_mean_step
 from glassfit.runtime.arrays import Floats
 from glassfit.runtime.jit.compile import inline
 from glassfit.runtime.jit.vector import get, int64, put
@@ -27,13 +28,13 @@ _SPAN_ROWS = 2**15
 
 
 @inline
-def collect_max_abs(space: TreeWorkspace, out: Floats) -> None:
+def collect_max_abs(by_thread: Floats, out: Floats) -> None:
     """The maximum over the threads' `max_abs`, which are then reset to zero."""
     for at in range(out.size):
         put(out, at, 0.0)
-        for thread in range(len(space.scratch.max_abs)):
-            put(out, at, larger_magnitude(get(out, at), get(space.scratch.max_abs[thread], at)))
-            put(space.scratch.max_abs[thread], at, 0.0)
+        for own in by_thread:
+            put(out, at, larger_magnitude(get(out, at), get(own, at)))
+            put(own, at, 0.0)
 
 
 @inline
@@ -57,7 +58,7 @@ def _fit_leaves(table: BinnedTable, space: TreeWorkspace, values: Floats, covers
     for thread in range(1, n_threads):
         for at in range(totals[0].size):
             put(totals, at, get(totals, at) + get(totals[thread], at))
-    splits = space.splits[space.state.n_grown, : space.state.n_splits]
+    splits = space.splits[space.state.request, : space.state.n_splits]
     leaves.penalise_leaves(splits, table.features, space.rules, covers)
     leaves.read_totals(totals[0], space.scales, space.rules, sums, covers)
     if rules.quantile:
@@ -74,15 +75,17 @@ def _fit_leaves(table: BinnedTable, space: TreeWorkspace, values: Floats, covers
 
 
 @inline
-def finish_tree(table: BinnedTable, space: TreeWorkspace, grower: GrowerState) -> bool:
-    """Returns whether another tree may follow: not once the loss or a derivative has overflowed."""
-    at = space.state.n_grown
+def finish_tree(table: BinnedTable, space: TreeWorkspace, grower: GrowerState) -> None:
+    at = space.state.request
     _fit_leaves(table, space, grower.values[at], grower.covers[at, : space.state.n_splits + 1])
+    space.state.first_block = 0
     run_job(table, space, int64(UPDATE), len(space.block_losses))
-    if space.state.loss_pass == NO_PASS:
-        return True
-    collect_max_abs(space, table.train.max_abs)
-    request = grower.requests[at]
+
+
+@inline
+def finish_stage(table: BinnedTable, space: TreeWorkspace, grower: GrowerState, request: Record) -> bool:
+    """Returns whether another stage may follow: not once the loss or a derivative has overflowed."""
+    collect_max_abs(grower.max_abs, table.train.max_abs)
     request.train_loss = request.valid_loss = 0.0
     for block in range(len(space.block_losses)):  # in order, whichever thread did each
         if block * space.state.block < len(table.train.target):

@@ -1,6 +1,6 @@
 """Leaf-wise growth: split the leaf of highest gain, again and again.
 
-Trees grow in compiled code, several to a call. The leader thread chooses the splits, and shares the heavy
+The leader thread chooses the splits, and shares the heavy
 steps with the helper threads as jobs. Only the smaller child's histogram is built: the larger's comes by
 subtraction from the parent's. If memory for histograms runs out, a small leaf gives up its own,
 and has it built again if its turn comes.
@@ -14,7 +14,7 @@ from glassfit.engines.boosting.features.stored import fill_column
 from glassfit.engines.boosting.model import trees
 from glassfit.engines.boosting.scores import ScoreArrays
 from glassfit.engines.boosting.tree import workspace
-from glassfit.engines.boosting.tree.finishing import collect_max_abs, finish_tree
+from glassfit.engines.boosting.tree.finishing import collect_max_abs
 from glassfit.engines.boosting.tree.gain import count_of
 from glassfit.engines.boosting.tree.partition import gather, partition
 from glassfit.engines.boosting.tree.quantisation import PACKED_ROWS
@@ -29,15 +29,14 @@ from glassfit.engines.boosting.tree.splitting import (
     prepare,
     resolve_split,
 )
-from glassfit.engines.boosting.tree.tasks import listed_sums, run_job, run_row_job, run_tasks
+from glassfit.engines.boosting.tree.tasks import listed_sums, run_job, run_row_job
 from glassfit.engines.boosting.tree.workspace import N_PICKED, BinnedTable, GrowerState, TreeWorkspace
 from glassfit.runtime.arrays import Bytes, Int32s, Ints
-from glassfit.runtime.jit.compile import inline, loop
+from glassfit.runtime.jit.compile import inline
 from glassfit.runtime.jit.vector import int64
 
 _SPAN_ROWS = 2**15  # the most rows in a task that only scans them
 _SPAN_PICKS = 3800  # rows picked by a task that also sums them: nearly always within `PACKED_ROWS`
-_CELLS_PER_CALL = 2**28  # then return to Python, to notice Ctrl-C
 
 
 @inline
@@ -77,6 +76,19 @@ def _free_histogram(state: Record, grower: GrowerState, slot: int) -> None:
 
 
 @inline
+def _close_worst_leaf(space: TreeWorkspace, grower: GrowerState, best: Record) -> None:
+    """With more open leaves than splits left, its turn cannot come. Fewer histograms fit a faster cache."""
+    state, open_leaves, at = space.state, grower.open_leaves, 0
+    for i in range(1, state.n_open):
+        if (best[open_leaves[i]].gain, -open_leaves[i]) < (best[open_leaves[at]].gain, -open_leaves[at]):
+            at = i
+    if space.leaves[open_leaves[at]].slot >= 0:
+        _free_histogram(state, grower, space.leaves[open_leaves[at]].slot)
+    state.n_open -= 1
+    open_leaves[at] = open_leaves[state.n_open]
+
+
+@inline
 def _evict_histogram(space: TreeWorkspace, grower: GrowerState) -> None:
     """Free the histogram that is quickest to build again: the smallest open leaf's."""
     leaves, loser, fewest = space.leaves, 0, 2**62
@@ -112,15 +124,15 @@ def _run_picking_job(table: BinnedTable, space: TreeWorkspace, job: int, n_rows:
 
 
 @inline
-def _begin_tree(table: BinnedTable, space: TreeWorkspace, grower: GrowerState) -> None:
+def begin_root(table: BinnedTable, space: TreeWorkspace, grower: GrowerState) -> None:
     state, rules, root, n_rows = space.state, space.rules[0], space.leaves[0], len(table.train.target)
-    request, totals = grower.requests[state.n_grown], space.job_totals
+    request, totals = grower.requests[state.request], space.job_totals
     rules.output, rules.key, rules.sample_key = request.output, request.key, request.sample_key
     max_abs = table.train.max_abs[rules.output :]
     if len(table.split_pairs) < len(table.train.pairs):
         run_row_job(table, space, int64(workspace.SKETCH), len(space.scratch.counters))
         max_abs = space.scales[:1]
-        collect_max_abs(space, max_abs)
+        collect_max_abs(grower.max_abs, max_abs)
     begin_tree(rules, max_abs[0])
     choose_tree_features(len(table.features), rules, grower.in_tree)
     select_members(table.features, grower.in_order, grower.in_tree, space.allowed, space.members, space.spans)
@@ -171,7 +183,7 @@ def _split_leaf(
     """Make a split. `smaller` is then -1, unless its children may be split in turn."""
     state, rules, k = space.state, space.rules[0], space.state.n_splits
     left, right, split = space.leaves[chosen], space.leaves[k + 1], best[chosen]
-    feature, at, goes_left = table.features[split.feature], state.n_grown, grower.goes_left
+    feature, at, goes_left = table.features[split.feature], state.request, grower.goes_left
     scratch = space.scratch.sums[0], space.scratch.orders[0], space.scratch.scores[0]
     sums = space.histograms[left.slot]
     if feature.group >= len(table.groups):
@@ -198,7 +210,7 @@ def _split_leaf(
 
 
 @inline
-def _split_best_leaf(table: BinnedTable, space: TreeWorkspace, grower: GrowerState, best: Record) -> None:
+def split_best_leaf(table: BinnedTable, space: TreeWorkspace, grower: GrowerState, best: Record) -> None:
     """Split the next leaf and pick its smaller child's rows; or its own, if it has lost its histogram."""
     state, rules, n_rows = space.state, space.rules[0], 0
     chosen = _take_next_leaf(space.leaves, best, grower.open_leaves, state.n_open, rules.max_leaves < 0)
@@ -217,7 +229,7 @@ def _split_best_leaf(table: BinnedTable, space: TreeWorkspace, grower: GrowerSta
 
 
 @inline
-def _search_new_leaves(table: BinnedTable, space: TreeWorkspace, grower: GrowerState, best: Record) -> None:
+def search_new_leaves(table: BinnedTable, space: TreeWorkspace, grower: GrowerState, best: Record) -> None:
     """Complete the histograms of the root or of two new leaves, and queue those that have a split."""
     state, rules, n_parts = space.state, space.rules[0], space.spans.size - len(space.spans)
     n_leaves = 2 if state.larger >= 0 else 1
@@ -253,34 +265,5 @@ def _search_new_leaves(table: BinnedTable, space: TreeWorkspace, grower: GrowerS
             state.n_open += 1
         else:
             _free_histogram(state, grower, space.leaves[leaf].slot)
-
-
-@inline
-def _end_tree(table: BinnedTable, space: TreeWorkspace, grower: GrowerState) -> None:
-    state, at = space.state, space.state.n_grown
-    grower.requests[at].n_splits, grower.requests[at].n_sets = state.n_splits, state.n_sets
-    if state.finishes and not finish_tree(table, space, grower):
-        state.n_requested = at + 1
-    state.n_grown, state.n_splits, state.smaller, space.job_totals[N_PICKED] = at + 1, -1, -1, 0
-
-
-@loop
-def grow(table: BinnedTable, space: TreeWorkspace, grower: GrowerState, thread: int) -> bool:
-    """Grow the requested trees, or help to. The leader, thread 0, returns whether they are
-    complete; if not, it is called again. A new tree begins with `state.n_splits` at -1."""
-    if thread:
-        run_tasks(table, space, thread)
-        return True
-    state, best, work = space.state, space.found[-len(space.leaves) :], 0
-    while work < _CELLS_PER_CALL and state.n_grown < state.n_requested:
-        if state.n_splits < 0:
-            _begin_tree(table, space, grower)
-        elif state.n_open:
-            _split_best_leaf(table, space, grower, best)
-        else:
-            _end_tree(table, space, grower)
-        if state.smaller >= 0:
-            _search_new_leaves(table, space, grower, best)
-        space.scratch.counters[0, workspace.CELLS] += space.job_totals[N_PICKED] * len(grower.in_tree)
-        work += (space.job_totals[N_PICKED] + 1024) * len(grower.in_tree) + len(space.leaf_of) // 16
-    return state.n_grown == state.n_requested  # type: ignore[no-any-return]
+    while rules.max_leaves > 0 and state.n_open > space.splits.shape[1] - state.n_splits:
+        _close_worst_leaf(space, grower, best)

@@ -18,6 +18,7 @@ from glassfit.runtime.jit.elementary import ROUNDER, ROUNDER_BITS
 from glassfit.runtime.jit.vector import get, int64, load, multiply_add, put, reinterpret, store
 
 Leaves = NDArray[Any]  # each row's leaf
+TOTAL_COPIES = 4  # rows take turns with these, so that a run of one leaf does not wait for each addition
 
 
 @loop
@@ -39,6 +40,14 @@ def penalise_leaves(splits: Int32s, features: Record, all_rules: Record, l2: Flo
         l2[splits[k, LEAF]] = l2[k + 1] = rules.leaf_l2 + more
 
 
+@inline
+def _add_copies(copies: Ints) -> tuple[int, int]:
+    first = second = 0
+    for copy in copies:
+        first, second = first + copy[0], second + copy[1]
+    return first, second
+
+
 @loop
 def read_totals(totals: Ints, scales: Floats, all_rules: Record, sums: Floats, covers: Floats) -> None:
     """From quantised totals to `covers`, and to `sums`: (penalised gradient and hessian, output, leaf).
@@ -48,11 +57,12 @@ def read_totals(totals: Ints, scales: Floats, all_rules: Record, sums: Floats, c
     rules, unit = all_rules[0], scales[-1, 1]
     for leaf in range(len(covers)):
         for output in range(len(totals) - 1):
-            gradient = totals[output, leaf, 0] / (scales[output, 0] * unit)
+            whole = _add_copies(totals[output, leaf])
+            gradient, hessian = whole[0] / (scales[output, 0] * unit), whole[1] / (scales[output, 1] * unit)
             sums[0, output, leaf] = gradient - min(max(gradient, -rules.leaf_l1), rules.leaf_l1)
-            hessian = totals[output, leaf, 1] / (scales[output, 1] * unit)
             sums[1, output, leaf] = max(hessian + covers[leaf], rules.leaf_min_hessian)
-        covers[leaf] = (totals[-1, leaf, 0] + totals[-1, leaf, 1]) / (scales[-1, 0] * unit)
+        even, odd = _add_copies(totals[-1, leaf])
+        covers[leaf] = (even + odd) / (scales[-1, 0] * unit)
 
 
 def scales_for(max_abs: Floats, rules: Record) -> Floats:
@@ -84,7 +94,7 @@ def add_by_leaf(
 ) -> None:
     """Add up quantised values, for rows `start` to `stop`.
 
-    `totals` is (output, leaf, 2): the sampled rows' gradient and hessian for each output of `pairs`,
+    `totals` is (output, leaf, copy, 2): the sampled rows' gradient and hessian for each output of `pairs`,
     then one more plane for the weight of all rows.
     """
     n_outputs, unit = len(pairs), scales[-1, 1]
@@ -94,13 +104,16 @@ def add_by_leaf(
             quantised = multiply_add(load(source, 2 * i, 2), scale, ROUNDER)
             if len(weight):
                 quantised = multiply_add(quantised - ROUNDER, get(weight, i) * unit, ROUNDER)
-            whole, at = reinterpret(quantised, np.int64) - ROUNDER_BITS, 2 * get(leaves, i)
+            whole, at = (
+                reinterpret(quantised, np.int64) - ROUNDER_BITS,
+                2 * (TOTAL_COPIES * get(leaves, i) + i % TOTAL_COPIES),
+            )
             if len(sampled):
                 whole = whole & -int64(get(sampled, i))
             store(sums, at, load(sums, at, 2) + whole)
     covers, per_row = totals[n_outputs], scales[-1, 0] * unit
     for i in range(start, stop):
-        at = 2 * get(leaves, i) + (i & 1)  # two counters in turn, so that a run of one leaf does not stall
+        at = 2 * TOTAL_COPIES * get(leaves, i) + i % (2 * TOTAL_COPIES)
         put(covers, at, get(covers, at) + rounded(get(weight, i) * per_row if len(weight) else per_row))
 
 

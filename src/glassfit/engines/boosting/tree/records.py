@@ -48,13 +48,13 @@ LEAF = _record(
 
 # The grower's progress. The first eight fields, which every task reads, fill one cache line: the current
 # `job`, its rows a task (`span`), the two newest leaves, and whether their histogram is built `by_rows`.
-# The last four are fixed for the fit.
+# `request` numbers the tree. The last six are fixed for the fit.
 STATE = _record(
-    "job span smaller larger by_rows n_splits n_grown idle_spins n_requested n_sets n_open n_free n_slots "
-    "min_by_rows finishes loss_pass block"
+    "job span smaller larger by_rows n_splits request idle_spins first_block n_sets n_open n_free n_slots "
+    "min_by_rows finishes loss_pass block n_trees n_shares"
 )
 
-# One tree that a grower is asked for, and then how it turned out. The losses are totals.
+# One tree that a grower is asked for, and then how it turned out. A stage's first has its total losses.
 TREE_REQUEST = _record("output key sample_key n_splits n_sets depth n_sampled", "train_loss valid_loss")
 
 # The best split found for a leaf. Numbers go left up to bin `cut`; sorted categories, up to that rank.

@@ -16,38 +16,44 @@ from glassfit.engines.boosting.tree.row_lists import ListedSums
 from glassfit.engines.boosting.tree.sampling import mark_sample, sketch
 from glassfit.engines.boosting.tree.splitting import BATCH, can_split, search
 from glassfit.engines.boosting.tree.workspace import BUILD, HAS_PARTIAL, SEARCH, BinnedTable, TreeWorkspace
-from glassfit.losses.passes import NO_PASS, run_pass
+from glassfit.losses.passes import run_pass
 from glassfit.runtime.arrays import Int32s, Ints
 from glassfit.runtime.jit.compile import inline, routine
 from glassfit.runtime.jit.task_queue import clock, fetch_add, finish_task, next_task, post
 from glassfit.runtime.jit.vector import get, int64, put
 
 _SKETCH_ROWS = 1024  # their sketch stays in the L1 cache while every class is added
+_MIN_SCANNED_ROWS = 2**13  # fewer take less time than handing them to another thread
 
 
 @inline
 def run_job(table: BinnedTable, space: TreeWorkspace, job: int, n_tasks: int) -> None:
     """Post a job, and work on it until it is done."""
-    space.state.job = job
-    post(space.queue, n_tasks)
-    run_tasks(table, space, int64(0))
+    space.state.job, is_shared = job, n_tasks > 1 and len(space.scratch.counters) > 1
+    if is_shared:
+        post(space.queue, n_tasks)
+    run_tasks(table, space, int64(0), -1 if is_shared else n_tasks)
 
 
 @inline
 def run_row_job(table: BinnedTable, space: TreeWorkspace, job: int, n_spans: int) -> None:
     """The same for the training rows, in about `n_spans` tasks."""
     n_rows = len(table.train.target)
-    space.state.span = span = max(workspace.CHUNK // 2, (n_rows // n_spans + 64) & -64)
+    only_scans = job == workspace.PICK and not space.state.by_rows
+    space.state.span = span = max(
+        _MIN_SCANNED_ROWS if only_scans else workspace.CHUNK // 2, (n_rows // n_spans + 64) & -64
+    )
     run_job(table, space, job, -(-n_rows // span))
 
 
 @routine
-def run_tasks(table: BinnedTable, space: TreeWorkspace, thread: int) -> None:
-    """Do tasks: the leader until the posted job is done, a helper until the queue is closed."""
-    counters = space.scratch.counters[thread]
+def run_tasks(table: BinnedTable, space: TreeWorkspace, thread: int, n_own: int) -> None:
+    """Do the first `n_own` tasks. With -1, take them from the queue: the leader until the posted job is
+    done, a helper until the queue is closed."""
+    counters, task = space.scratch.counters[thread], -1
     while True:
-        task = next_task(space.queue, thread == 0, space.state.idle_spins)
-        if task < 0:
+        task = next_task(space.queue, thread == 0, space.state.idle_spins) if n_own < 0 else task + 1
+        if task < 0 or task == n_own:
             return
         job, started, start = space.state.job, clock(), task * space.state.span
         stop = min(start + space.state.span, len(table.train.target))
@@ -62,9 +68,10 @@ def run_tasks(table: BinnedTable, space: TreeWorkspace, thread: int) -> None:
         elif job == workspace.SELECT:
             _find_leaf_quantile(table.train, space, thread, task)
         else:
-            _update_block(table, space, thread, task)
+            _update_block(table, space, thread, space.state.first_block + task)
         counters[SEARCH if job == BUILD else job] += clock() - started
-        finish_task(space.queue)
+        if n_own < 0:
+            finish_task(space.queue)
 
 
 @inline
@@ -99,7 +106,7 @@ def _pick_rows(table: BinnedTable, space: TreeWorkspace, thread: int, start: int
             _enter_root(table, space, first, first + n)
         else:
             latest, codes = state.n_splits - 1, table.train.codes
-            splits, sets = space.splits[state.n_grown], space.sets[state.n_grown]
+            splits, sets = space.splits[state.request], space.sets[state.request]
             if len(codes):
                 trees.apply_split(splits, latest, sets, codes, first, n, space.leaf_of[first:])
             else:
@@ -233,7 +240,10 @@ def _find_leaf_quantile(train: ScoreArrays, space: TreeWorkspace, thread: int, l
 
 @inline
 def _update_block(table: BinnedTable, space: TreeWorkspace, thread: int, block: int) -> None:
-    """Add the finished tree to a block of rows, and evaluate the loss. Validation blocks come last."""
+    """Add the finished tree to a block of rows, or evaluate the loss, or both if the tree is a whole stage.
+
+    Validation blocks come last.
+    """
     state, own, start = space.state, space.scratch, block * space.state.block
     is_validation = start >= len(table.train.target)
     rows = table.valid if is_validation else table.train
@@ -241,14 +251,15 @@ def _update_block(table: BinnedTable, space: TreeWorkspace, thread: int, block: 
         start -= (len(table.train.target) + state.block - 1) // state.block * state.block
     stop = min(start + state.block, len(rows.target))
     leaf_of = own.leaves[thread] if is_validation else space.leaf_of[start:]
-    if is_validation:
-        splits, sets = space.splits[state.n_grown, : state.n_splits], space.sets[state.n_grown]
+    if is_validation and state.job == workspace.UPDATE:
+        splits, sets = space.splits[state.request, : state.n_splits], space.sets[state.request]
         if len(rows.codes):
             trees.sweep(splits, sets, rows.codes, start, stop - start, leaf_of)
         else:
             sweep_stored(splits, sets, rows.stored, start, stop - start, leaf_of)
-    leaves.add_leaf_values(space.leaf_sums[0], leaf_of, rows.raw[space.rules[0].output :], start, stop)
-    if state.loss_pass != NO_PASS:
+    if state.job == workspace.UPDATE:
+        leaves.add_leaf_values(space.leaf_sums[0], leaf_of, rows.raw[space.rules[0].output :], start, stop)
+    if state.job == workspace.LOSS or state.n_trees == 1:
         y, weight = rows.target[start:stop], rows.loss_weight[start:stop]
         space.block_losses[block] = run_pass(
             state.loss_pass, table.loss_parameters, y, rows.raw, weight, rows.pairs, start, own.work[thread]

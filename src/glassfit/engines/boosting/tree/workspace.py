@@ -11,6 +11,7 @@ from glassfit.engines.boosting.scores import ScoreArrays
 from glassfit.engines.boosting.tree import records
 from glassfit.engines.boosting.tree.categories import SCRATCH_BINS
 from glassfit.engines.boosting.tree.histogram import BIN_SUMS_SIZE, histogram_size
+from glassfit.engines.boosting.tree.leaves import TOTAL_COPIES
 from glassfit.engines.boosting.tree.partition import SLACK
 from glassfit.engines.boosting.tree.quantisation import PACKED_ROWS
 from glassfit.engines.boosting.tree.records import Record
@@ -20,7 +21,6 @@ from glassfit.runtime.arrays import Bytes, Floats, Int32s, Ints, aligned
 from glassfit.runtime.jit import task_queue
 
 CHUNK = 4096  # rows that pass through a split at a time
-MAX_REQUESTS = 32  # trees in one compiled call
 _HISTOGRAM_BYTES_A_VALUE, _MIN_HISTOGRAM_BYTES, _MIN_HISTOGRAMS = 48, 2**25, 4
 
 # The jobs that the threads share. `ROOT` and `PICK` may also build histograms, and `BUILD` also searches.
@@ -33,8 +33,9 @@ PHASES = (
     "leaf sums",
     "scores and loss",
     "leaf quantiles",
+    "loss of a stage",
 )
-SKETCH, ROOT, PICK, BUILD, SEARCH, SUM, UPDATE, SELECT = range(len(PHASES))
+SKETCH, ROOT, PICK, BUILD, SEARCH, SUM, UPDATE, SELECT, LOSS = range(len(PHASES))
 CELLS, HAS_PARTIAL = len(PHASES), len(PHASES) + 1  # further positions in `ThreadScratch.counters`
 N_PICKED, GRADIENT, HESSIAN = range(3)  # positions in `TreeWorkspace.job_totals`
 
@@ -97,12 +98,17 @@ class TreeWorkspace(NamedTuple):
 
 
 class GrowerState(NamedTuple):
-    """What only the leader thread touches. The first four have a row for each requested tree."""
+    """What only a leader thread touches. The first four have a row for each requested tree.
+
+    Growers that share a stage share those, `progress` and `max_abs`, which has all their threads' rows.
+    """
 
     requests: Record
     gains: Floats
     values: Floats
     covers: Floats
+    progress: Ints
+    max_abs: Floats
     open_leaves: Ints  # those that could still be split
     free_slots: Ints
     in_order: Ints  # all features, group by group
@@ -121,7 +127,7 @@ def most_histograms(features: Record, stored: StoredCodes) -> int:
     return max(_MIN_HISTOGRAMS, room // (16 * int(features["n_bins"].sum()) + 1))
 
 
-def _make_scratch(n_threads: int, n_planes: int, width: int, n_leaves: int) -> ThreadScratch:
+def _make_scratch(n_threads: int, n_planes: int, n_outputs: int, width: int, n_leaves: int) -> ThreadScratch:
     return ThreadScratch(
         rows=aligned((n_threads, PACKED_ROWS + 1 + CHUNK + SLACK), np.int32),
         quantised=aligned((n_threads, n_planes, PACKED_ROWS + 1), np.int64),
@@ -130,10 +136,10 @@ def _make_scratch(n_threads: int, n_planes: int, width: int, n_leaves: int) -> T
         sums=aligned((n_threads, 2, SCRATCH_BINS), np.int64),
         orders=aligned((n_threads, 2, SCRATCH_BINS + 32), np.int32),
         scores=aligned((n_threads, SCRATCH_BINS), np.float64),
-        totals=aligned((n_threads, width + 1, -(-n_leaves // 4) * 4, 2), np.int64),
-        max_abs=aligned((n_threads, width + 8, 2), np.float64),
+        totals=aligned((n_threads, width + 1, n_leaves, TOTAL_COPIES, 2), np.int64),
+        max_abs=aligned((n_threads, n_outputs + 8, 2), np.float64),
         leaves=aligned((n_threads, CHUNK), np.uint8),
-        work=aligned((n_threads, *work_size(width, CHUNK)), np.float64),
+        work=aligned((n_threads, *work_size(n_outputs, CHUNK)), np.float64),
         counters=aligned((n_threads, 16), np.int64),
     )
 
@@ -149,7 +155,7 @@ def make_workspace(
     n_planes, width = 1 if rules[0]["packed"] else 2, len(table.train.raw) // len(table.split_pairs)
     n_slots = n_threads + (min(max_splits, 128) if rules[0]["max_leaves"] < 0 else max_splits)
     n_slots = min(n_slots, n_threads - 1 + most_histograms(table.features, table.train.stored))
-    n_leaves, block = min(max_splits, MAX_SWEPT_SPLITS) + 1, CHUNK // (2 if width == 1 else 8)
+    n_leaves, block = min(max_splits, MAX_SWEPT_SPLITS) + 1, CHUNK // (2 if len(table.train.raw) == 1 else 8)
     n_blocks = sum(-(-len(rows.target) // block) for rows in (table.train, table.valid))
     # Where there are few groups, each is divided into parts, so that the threads get equal numbers of tasks.
     n_parts = min(n_threads // math.gcd(n_threads, n_groups), 4) if n_groups < 4 * n_threads else 1
@@ -183,7 +189,7 @@ def make_workspace(
         leaf_sums=np.empty((2, width, n_leaves)),
         residuals=np.empty(n_rows if rules[0]["quantile"] else 0),
         block_losses=np.empty(n_blocks),
-        scratch=_make_scratch(n_threads, n_planes, width, n_leaves),
+        scratch=_make_scratch(n_threads, n_planes, len(table.train.raw), width, n_leaves),
     )
 
 
@@ -194,6 +200,8 @@ def make_grower_state(space: TreeWorkspace, in_order: Ints, feature_groups: Ints
         gains=np.empty((n_requests, max_splits)),
         values=np.empty((n_requests, n_leaves, width)),
         covers=np.empty((n_requests, n_leaves)),
+        progress=aligned((task_queue.QUEUE_SIZE,), np.int64),
+        max_abs=space.scratch.max_abs,
         open_leaves=np.empty(max_splits + 1, np.int64),
         free_slots=np.empty(len(space.histograms), np.int64),
         in_order=in_order,
