@@ -88,7 +88,7 @@ def running_sum(typing: Any, vector: Any, step: Any) -> Any:
 
 @instruction
 def look_up(typing: Any, table: Any, indices: Any) -> Any:
-    """`table[index]` for 16 or 64 byte indices below 16, from a table of 16 bytes."""
+    """`table[index]` for 64 byte indices below 16, from a table of 16 bytes."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         entries, wanted = arguments
@@ -98,8 +98,7 @@ def look_up(typing: Any, table: Any, indices: Any) -> Any:
                 entry = builder.extract_element(entries, builder.extract_element(wanted, index))
                 out = builder.insert_element(out, entry, index)
             return out
-        n = min(indices.count, 64 if has_feature(context, "avx512bw") else 32)
-        name = {16: "ssse3.pshuf.b.128", 32: "avx2.pshuf.b", 64: "avx512.pshuf.b.512"}[n]
+        n, name = (64, "avx512.pshuf.b.512") if has_feature(context, "avx512bw") else (32, "avx2.pshuf.b")
         entries = _shuffled(builder, entries, entries, (at % 16 for at in range(n)))
         parts = (_shuffled(builder, wanted, wanted, range(at, at + n)) for at in range(0, indices.count, n))
         found = [call_llvm(builder, f"llvm.x86.{name}", entries.type, entries, each) for each in parts]

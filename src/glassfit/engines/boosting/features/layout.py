@@ -15,7 +15,8 @@ import numpy as np
 from glassfit.engines.boosting.features.encoding import code_buffer
 from glassfit.engines.boosting.features.stored import StoredCodes, fill_columns
 from glassfit.engines.boosting.tree import records
-from glassfit.engines.boosting.tree.histogram import GROUP_WIDTH, room_for
+from glassfit.engines.boosting.tree.accumulation import N_PLACES
+from glassfit.engines.boosting.tree.histogram import room_for
 from glassfit.engines.boosting.tree.records import Record
 from glassfit.engines.boosting.tree.row_lists import UNUSED_BINS, RowLists
 from glassfit.runtime.arrays import Bytes, Flags, Int32s, Ints, aligned
@@ -138,7 +139,7 @@ def _fill_group(codes: Bytes, features: Record, members: Ints, n_rows: int, bloc
 
 def _make_groups(features: Record, columns: list[list[int]], n_rows: int) -> tuple[Bytes, list[Ints]]:
     """Divide the columns into as few equal groups as will hold them. Returns room and their members."""
-    n_groups, n_bins = math.ceil(len(columns) / GROUP_WIDTH), features["n_bins"].tolist()
+    n_groups, n_bins = math.ceil(len(columns) / N_PLACES), features["n_bins"].tolist()
     # Round robin by the cost of searching them, so that no group gets all the costly ones.
     costs = features["cost"].tolist()
     columns.sort(key=lambda members: -sum(costs[f] for f in members))
@@ -157,8 +158,7 @@ def _make_groups(features: Record, columns: list[list[int]], n_rows: int) -> tup
     features["group"], features["column"] = places[:2]
     features["first_code"][~is_digit], features["n_codes"][~is_digit] = places[2:, ~is_digit]
     width = math.ceil(len(columns) / max(n_groups, 1))
-    # Spare rows, because a row's codes are read as a whole vector.
-    return aligned((n_groups, n_rows + GROUP_WIDTH, width), np.uint8), in_groups
+    return aligned((n_groups, n_rows, width), np.uint8), in_groups
 
 
 def lay_out(

@@ -4,7 +4,7 @@ Its sums are cumulative over each feature's bins. That is what a split search re
 histogram is still the parent's minus this one. A *wide* histogram has a plane of gradient sums and one of
 hessian sums. A *narrow* one, for at most `PACKED_ROWS` rows, has both packed in the first plane.
 
-Rows are first added into `bin_sums`, a group of columns at a time. That table is small enough to stay in the
+Rows are first added into `bin_sums`, a few columns at a time. That table is small enough to stay in the
 L1 cache, and is then flushed to the histogram. Its cells have a `width` of one packed integer, or of a pair.
 """
 
@@ -12,14 +12,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from glassfit.engines.boosting.tree.accumulation import (
+    MOST_SCATTERED,
+    N_PLACES,
+    PLACE_CELLS,
+    RowBatch,
+    accumulate,
+)
 from glassfit.engines.boosting.tree.quantisation import PACKED_COUNT_BITS, PACKED_ROWS, packed_shift
 from glassfit.engines.boosting.tree.records import Record
-from glassfit.runtime.arrays import Bytes, Int32s, Ints
+from glassfit.runtime.arrays import Bytes, Ints
 from glassfit.runtime.jit.compile import inline, routine
 from glassfit.runtime.jit.shuffles import (
     concatenate,
     even_lanes,
-    look_up,
     odd_lanes,
     part,
     repeat_last,
@@ -27,36 +33,20 @@ from glassfit.runtime.jit.shuffles import (
 )
 from glassfit.runtime.jit.vector import (
     Vector,
-    get,
-    int64,
     lane,
     load,
-    lowest_bit,
-    prefetch,
     put,
-    reinterpret,
     select,
     splat,
     store,
 )
 
-GROUP_WIDTH = 16  # a row of a group is one vector, and its bin sums about fill the L1 cache
-_COLUMN_STRIDE = 280  # more than 256, so that the low bins of different columns use different cache sets
-_CACHED_WORDS = 256 * GROUP_WIDTH
-_SPARE = GROUP_WIDTH * _COLUMN_STRIDE  # the first cell of one more place
-_COLUMNS_AT = 2 * (_SPARE + _COLUMN_STRIDE)  # after the sums: which column each of the 16 places holds
-BIN_SUMS_SIZE = _COLUMNS_AT + 8
-_LOOK_AHEAD = 24
-_NUMBERS, _LANES = np.arange(GROUP_WIDTH, dtype=np.uint8), np.arange(8)
-# A bit mask of the places in `bin_sums` that 0 to 16 columns take. They come in runs of 8, 4, 2, 1 and 1,
-# so that the hottest loop tests for five runs and not for every column.
-_PLACES = np.array(
-    [n // 8 * 0xFF + n // 4 % 2 * 0xF00 + n // 2 % 2 * 0x3000 + n % 2 * 0x4000 for n in range(16)] + [0xFFFF]
-)
-
-
-# A list of rows, their quantised gradients as (plane, position in the list), and how many of them to use.
-RowBatch = tuple[Int32s, Ints, int]
+_CACHED_WORDS = 256 * N_PLACES  # about the L1 cache
+_SPARE = N_PLACES * PLACE_CELLS  # the first cell of one more place
+_COLUMNS_AT = 2 * (_SPARE + PLACE_CELLS)  # after the sums: which column each place holds
+BIN_SUMS_SIZE = _COLUMNS_AT + N_PLACES
+_PAIRED_ROWS = 2**13  # whose codes stay in the L2 cache from one pass to the next
+_LANES = np.arange(8)
 
 
 def room_for(n_bins: Ints) -> Ints:
@@ -75,63 +65,6 @@ class HistogramOutput(NamedTuple):
     histogram: Ints
     narrow: bool
     keep: bool
-
-
-@inline
-def _accumulate_run(
-    codes: int, places: int, first: int, n: int, pair: Vector, width: int, bin_sums: Ints
-) -> None:
-    if places & 1 << first:
-        for place in range(first, first + n):
-            cell = width * (place * _COLUMN_STRIDE + (codes >> 8 * (place & 7) & 255))
-            if width == 1:
-                put(bin_sums, cell, get(bin_sums, cell) + lane(pair, 0))
-            else:
-                store(bin_sums, cell, load(bin_sums, cell, 2) + pair)
-
-
-@inline
-def _accumulate(codes: Bytes, places: int, batch: RowBatch, first: int, width: int, bin_sums: Ints) -> None:
-    """Add each row's quantised gradient to its bin in every place's column: the hottest loop of a fit."""
-    rows, quantised, stop = batch
-    stride, columns = codes.shape[1], reinterpret(load(bin_sums, _COLUMNS_AT, 2), np.uint8)
-    for i in range(first, stop):
-        ahead = get(rows, i + _LOOK_AHEAD) * stride
-        prefetch(codes, ahead)
-        prefetch(codes, ahead + GROUP_WIDTH - 1)  # a row may straddle two cache lines
-        row = reinterpret(look_up(load(codes, get(rows, i) * stride, 16), columns), np.int64)
-        low, high = lane(row, 0), lane(row, 1)
-        pair = concatenate(load(quantised, i, 1), load(quantised, (width - 1) * quantised.shape[1] + i, 1))
-        _accumulate_run(low, places, int64(0), int64(8), pair, width, bin_sums)
-        _accumulate_run(high, places, int64(8), int64(4), pair, width, bin_sums)
-        _accumulate_run(high, places, int64(12), int64(2), pair, width, bin_sums)
-        _accumulate_run(high, places, int64(14), int64(1), pair, width, bin_sums)
-        _accumulate_run(high, places, int64(15), int64(1), pair, width, bin_sums)
-
-
-@routine
-def _accumulate_packed(codes: Bytes, places: int, batch: RowBatch, first: int, bin_sums: Ints) -> None:
-    _accumulate(codes, places, batch, first, int64(1), bin_sums)
-
-
-@routine
-def _accumulate_pairs(codes: Bytes, places: int, batch: RowBatch, bin_sums: Ints) -> None:
-    _accumulate(codes, places, batch, int64(0), int64(2), bin_sums)
-
-
-@inline
-def _place_columns(features: Record, members: Ints, bin_sums: Ints) -> int:
-    """Give each column that holds one of the features a place in `bin_sums`, in order. Returns the mask."""
-    wanted, n_columns, columns = 0, 0, splat(np.uint8(0), 16)
-    for f in members:
-        n_columns += 1 - (wanted >> features[f].column & 1)
-        wanted |= 1 << features[f].column
-    free = places = get(_PLACES, n_columns)
-    while wanted:
-        columns = select(load(_NUMBERS, 0, 16) == lowest_bit(free), lowest_bit(wanted), columns)
-        wanted, free = wanted & (wanted - 1), free & (free - 1)
-    store(bin_sums, _COLUMNS_AT, columns)
-    return places  # type: ignore[no-any-return]
 
 
 @inline
@@ -221,11 +154,11 @@ def _sum_by_digit(bin_sums: Ints, first: int, feature: Record, width: int) -> No
 
 @inline
 def _flush_members(
-    bin_sums: Ints, places: int, features: Record, members: Ints, rules: Record, target: HistogramOutput
+    bin_sums: Ints, features: Record, members: Ints, rules: Record, target: HistogramOutput
 ) -> None:
-    width, whole = 1 if rules.packed else 2, (0, 0)
+    width, whole, first = 1 if rules.packed else 2, (0, 0), 0
     for at in range(len(members)):
-        feature, first = features[members[at]], width * lowest_bit(places) * _COLUMN_STRIDE
+        feature = features[members[at]]
         source = first + width * feature.first_code
         if feature.radix:
             _sum_by_digit(bin_sums, first, feature, width)
@@ -246,9 +179,24 @@ def _flush_members(
         else:
             _flush_pairs(bin_sums, source, zeroed, feature, target)
         if at + 1 == len(members) or features[members[at + 1]].column != feature.column:
-            places &= places - 1
             for cell in range(first, first + width * feature.n_codes, 8):  # what a shared column still holds
                 store(bin_sums, cell, splat(0, 8))
+            first += width * PLACE_CELLS
+
+
+@inline
+def _place_columns(features: Record, members: Ints, width: int, columns: Ints) -> tuple[int, int]:
+    """List the columns of as many members as one pass over the rows can sum. Returns how many of each."""
+    n_members = n_columns = n_words = 0
+    for f in members:
+        column = features[f].column
+        if not n_columns or column != columns[n_columns - 1]:
+            is_full = n_columns == N_PLACES or n_words >= _CACHED_WORDS
+            if is_full or (n_columns >= MOST_SCATTERED and column != columns[0] + n_columns):
+                break
+            columns[n_columns], n_columns = column, n_columns + 1
+        n_members, n_words = n_members + 1, n_words + width * features[f].n_bins
+    return n_members, n_columns
 
 
 @routine
@@ -262,23 +210,16 @@ def build(
     target: HistogramOutput,
 ) -> None:
     """The histogram of a batch of rows for `members`: some features of one group, in order of column."""
-    (rows, quantised, n_rows), done = batch, 0
-    step = PACKED_ROWS if rules.packed else n_rows + 1
-    while done < len(members):
-        first_member, n_words = done, 0
-        while done < len(members) and n_words < _CACHED_WORDS:
-            n_words, done = n_words + len(quantised) * features[members[done]].n_bins, done + 1
-        own = members[first_member:done]
-        codes, places = groups[features[own[0]].group], _place_columns(features, own, bin_sums)
-        for first in range(0, max(n_rows, 1), step):
-            if rules.packed:
-                _accumulate_packed(
-                    codes, places, (rows, quantised, min(n_rows, first + step)), first, bin_sums
-                )
-            else:
-                _accumulate_pairs(codes, places, batch, bin_sums)
-            now = HistogramOutput(target.histogram, target.narrow, target.keep or first > 0)
-            _flush_members(bin_sums, places, features, own, rules, now)
+    (rows, quantised, n_rows), columns = batch, bin_sums[_COLUMNS_AT:]
+    step = PACKED_ROWS if rules.packed else _PAIRED_ROWS
+    for first in range(0, max(n_rows, 1), step):
+        now, done = HistogramOutput(target.histogram, target.narrow, target.keep or first > 0), 0
+        while done < len(members):
+            n_members, n_columns = _place_columns(features, members[done:], len(quantised), columns)
+            codes, some = groups[features[members[done]].group], (rows, quantised, min(n_rows, first + step))
+            accumulate(codes, columns, n_columns, some, first, bin_sums)
+            _flush_members(bin_sums, features, members[done : done + n_members], rules, now)
+            done += n_members
 
 
 @inline

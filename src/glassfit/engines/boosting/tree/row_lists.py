@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glassfit.engines.boosting.tree.histogram import RowBatch, unpack
+from glassfit.engines.boosting.tree.accumulation import RowBatch
+from glassfit.engines.boosting.tree.histogram import unpack
 from glassfit.engines.boosting.tree.records import Record
 from glassfit.runtime.arrays import Int32s, Ints
 from glassfit.runtime.jit.compile import inline, routine

@@ -8,7 +8,8 @@ from glassfit.engines.boosting.features.stored import apply_stored_split, sweep_
 from glassfit.engines.boosting.model import trees
 from glassfit.engines.boosting.scores import ScoreArrays, apply_exposure
 from glassfit.engines.boosting.tree import histogram, leaves, row_lists, workspace
-from glassfit.engines.boosting.tree.histogram import HistogramOutput, RowBatch
+from glassfit.engines.boosting.tree.accumulation import RowBatch
+from glassfit.engines.boosting.tree.histogram import HistogramOutput
 from glassfit.engines.boosting.tree.partition import gather, pick
 from glassfit.engines.boosting.tree.quantisation import PACKED_ROWS, quantise, update_max_abs
 from glassfit.engines.boosting.tree.records import Record
