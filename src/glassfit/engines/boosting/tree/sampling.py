@@ -3,7 +3,7 @@
 from glassfit.engines.boosting.tree.records import Record
 from glassfit.runtime.arrays import Bytes, Floats, Ints
 from glassfit.runtime.hashing import draw, mix, stream
-from glassfit.runtime.jit.compile import inline, loop
+from glassfit.runtime.jit.compile import inline, loop, routine
 from glassfit.runtime.jit.vector import get, put
 
 
@@ -52,7 +52,7 @@ def choose_split_features(in_tree: Ints, leaf: Record, rules: Record, allowed: B
         needed -= taken
 
 
-@inline
+@routine
 def sketch(pairs: Floats, rules: Record, start: int, stop: int, out: Floats) -> None:
     """Write a random mixture of the outputs' gradients and hessians for some rows to `out`, as (row, 2).
 
