@@ -56,7 +56,9 @@ class _LoopLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
             if not function.is_declaration and function.linkage == binding.Linkage.linkonce_odr:
                 function.linkage = binding.Linkage.internal
                 # LLVM would fold a private loop into its only caller, where it loses registers.
-                if function.name.startswith("_ZN8glassfit") and b"alwaysinline" not in b" ".join(function.attributes):
+                if function.name.startswith("_ZN8glassfit") and b"alwaysinline" not in b" ".join(
+                    function.attributes
+                ):
                     function.add_function_attribute("noinline")
         super()._optimize_final_module()
 

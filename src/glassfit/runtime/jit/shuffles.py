@@ -10,7 +10,7 @@ from glassfit.runtime.jit.vector import Lanes, call_llvm, has_feature, instructi
 _INT32 = ir.IntType(32)
 
 
-def _shuffled(builder: Any, first: Any, second: Any, positions: Iterable[int]) -> Any:
+def shuffled(builder: Any, first: Any, second: Any, positions: Iterable[int]) -> Any:
     """Positions count the lanes of `first`, and then those of `second`."""
     listed = list(positions)
     return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_INT32, len(listed)), listed))
@@ -18,7 +18,7 @@ def _shuffled(builder: Any, first: Any, second: Any, positions: Iterable[int]) -
 
 def _shuffle(first: Lanes, second: Lanes, positions: range) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _shuffled(builder, arguments[0], arguments[1], positions)
+        return shuffled(builder, arguments[0], arguments[1], positions)
 
     return Lanes(first.dtype, len(positions))(first, second), generate
 
@@ -52,7 +52,7 @@ def part(typing: Any, vector: Any, first: Any, count: Any) -> Any:
     positions = range(first.literal_value, first.literal_value + count.literal_value)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _shuffled(builder, arguments[0], arguments[0], positions)
+        return shuffled(builder, arguments[0], arguments[0], positions)
 
     return Lanes(vector.dtype, len(positions))(vector, first, count), generate
 
@@ -64,7 +64,7 @@ def repeat_last(typing: Any, vector: Any, count: Any) -> Any:
     positions = [vector.count - n + at % n for at in range(vector.count)]
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _shuffled(builder, arguments[0], arguments[0], positions)
+        return shuffled(builder, arguments[0], arguments[0], positions)
 
     return vector(vector, count), generate
 
@@ -80,7 +80,7 @@ def running_sum(typing: Any, vector: Any, step: Any) -> Any:
             ends = (
                 at // size * size - n + at % n if at & size else vector.count for at in range(vector.count)
             )
-            sums, size = builder.add(sums, _shuffled(builder, sums, zeros, ends)), 2 * size
+            sums, size = builder.add(sums, shuffled(builder, sums, zeros, ends)), 2 * size
         return sums
 
     return vector(vector, step), generate
@@ -99,9 +99,9 @@ def look_up(typing: Any, table: Any, indices: Any) -> Any:
                 out = builder.insert_element(out, entry, index)
             return out
         n, name = (64, "avx512.pshuf.b.512") if has_feature(context, "avx512bw") else (32, "avx2.pshuf.b")
-        entries = _shuffled(builder, entries, entries, (at % 16 for at in range(n)))
-        parts = (_shuffled(builder, wanted, wanted, range(at, at + n)) for at in range(0, indices.count, n))
+        entries = shuffled(builder, entries, entries, (at % 16 for at in range(n)))
+        parts = (shuffled(builder, wanted, wanted, range(at, at + n)) for at in range(0, indices.count, n))
         found = [call_llvm(builder, f"llvm.x86.{name}", entries.type, entries, each) for each in parts]
-        return _shuffled(builder, found[0], found[-1], range(indices.count))
+        return shuffled(builder, found[0], found[-1], range(indices.count))
 
     return indices(table, indices), generate

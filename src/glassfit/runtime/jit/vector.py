@@ -173,6 +173,9 @@ def convert(typing: Any, vector: Any, dtype: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         out = ir.Constant(context.get_value_type(result), None)
+        if all(isinstance(kind, types.Float) for kind in (vector.dtype, result.dtype)):
+            narrows = result.dtype.bitwidth < vector.dtype.bitwidth
+            return (builder.fptrunc if narrows else builder.fpext)(arguments[0], out.type)
         if isinstance(vector.dtype, types.Integer):
             if isinstance(result.dtype, types.Float):
                 return (builder.sitofp if vector.dtype.signed else builder.uitofp)(arguments[0], out.type)

@@ -11,14 +11,18 @@ from glassfit.engines.boosting.features.derived import Derived, compute_derived
 from glassfit.engines.boosting.features.stored import StoredCodes, fill_columns
 from glassfit.runtime.arrays import Bytes, Floats, Int32s, Matrix, aligned, read_only
 from glassfit.runtime.finite import cells_are_finite
+from glassfit.runtime.jit.avx512 import has_avx512, permute
 from glassfit.runtime.jit.compile import inline, loop
 from glassfit.runtime.jit.elementary import ROUNDER
 from glassfit.runtime.jit.vector import (
+    Vector,
     convert,
     count_true,
     get,
     load,
     load_strided,
+    lowest_bit,
+    mask_bits,
     prefetch,
     put,
     reinterpret,
@@ -28,19 +32,41 @@ from glassfit.runtime.jit.vector import (
 )
 from glassfit.runtime.sparse.matrix import Compressed, SparseMatrix
 
-SOURCE, _ROW, _TABLE, _N_LEVELS, _N_EDGES = range(5)
+SOURCE, _ROW, _TABLE, _N_LEVELS, _N_EDGES, _DEPTH = range(6)
 _TILE = 32  # rows at a time where a row's cells are neighbours, so that they stay in the cache
 _COLUMN_TILE = 1024
-_FEW_EDGES = 16
+_FEW_EDGES = 15
+_NO_LEVELS = np.empty(0, np.uint8)
 _EDGE_TABLE = 16 + 256  # every sixteenth edge, then all of them
 
 
 class ThresholdSearch(NamedTuple):
-    """`plan` has a row a feature: its source, its row of codes, where its table starts, and its size."""
+    """`plan` has a row a feature: its source, its row of codes, where its table starts, and its sizes.
+
+    `nodes` has the edges again in float32, as binary trees in which node k has the children 2k and 2k + 1.
+    """
 
     plan: Int32s
     edges: Floats
     level_codes: Bytes
+    nodes: Matrix
+
+
+@loop
+def _fill_tables(listed: Floats, search: ThresholdSearch) -> None:
+    """From all the features' edges, one after another. The tables begin as infinities."""
+    plan, edges, _, nodes = search
+    for f in range(len(plan)):
+        table, n_edges, depth = plan[f, _TABLE], plan[f, _N_EDGES], plan[f, _DEPTH]
+        first = table + 16 * (n_edges > _FEW_EDGES)
+        for at in range(n_edges):
+            edges[first + at] = listed[at]
+        for at in range(first - table):
+            edges[table + at] = edges[first + 16 * at + 15]
+        for level in range(depth):
+            for at in range(1 << level):
+                nodes[table + (1 << level) + at] = edges[first + ((2 * at + 1) << (depth - 1 - level)) - 1]
+        listed = listed[n_edges:]
 
 
 @inline
@@ -62,9 +88,41 @@ def code_of(value: float, plan: Int32s, f: int, edges: Floats, level_codes: Byte
     return code + (value == value)
 
 
+@inline
+def _descend(cells: Vector, nodes: Matrix, depth: int) -> tuple[Vector, int]:
+    """The codes of 32 cells, and a bit for each that rounding to float32 has made equal to an edge."""
+    node, ties, top = splat(np.int32(1), 32), cells != cells, load(nodes, 0, 32)
+    is_missing = ties
+    for level in range(depth):
+        if level < 6:
+            edge = permute(top if level < 5 else load(nodes, 32, 32), node)
+        else:
+            first = 1 << level
+            edge = permute(load(nodes, first, 32), node)
+            for at in range(first + 32, 2 * first, 32):
+                edge = select(node >= at, permute(load(nodes, at, 32), node), edge)
+        node, ties = select(cells > edge, node + node + 1, node + node), ties | (cells == edge)
+    codes = select(is_missing, 0, node + (1 - (1 << depth)))
+    return convert(codes, np.uint8), mask_bits(ties ^ is_missing)
+
+
+@inline
+def _encode_by_tree(column: Matrix, search: ThresholdSearch, f: int, out: Bytes, at: int) -> int:
+    """Returns how many cells were written: all the whole vectors."""
+    plan, edges, level_codes, nodes = search
+    depth, own = plan[f, _DEPTH], nodes[plan[f, _TABLE] :]
+    for i in range(0, len(column) - 31, 32):
+        codes, ties = _descend(convert(load_strided(column, i, 32), np.float32), own, depth)
+        store(out, at + i, codes)
+        while ties:
+            row, ties = i + lowest_bit(ties), ties & (ties - 1)
+            put(out, at + row, code_of(column[row], plan, f, edges, level_codes))
+    return len(column) & -32
+
+
 @loop
 def _encode(values: Matrix, search: ThresholdSearch, out: Bytes, first: int, validate: bool) -> bool:
-    plan, edges, level_codes = search
+    plan, edges, level_codes, _ = search
     step = _TILE if values.strides[0] > values.strides[1] else _COLUMN_TILE
     # While one tile is encoded, the next is fetched: a few cache lines with each feature.
     line = 64 // values.itemsize
@@ -81,6 +139,9 @@ def _encode(values: Matrix, search: ThresholdSearch, out: Bytes, first: int, val
             if n_levels:
                 for i in range(n):
                     put(out, at + i, _level_code(column[i], level_codes, table, n_levels))
+            elif has_avx512():
+                for i in range(_encode_by_tree(column[:n], search, f, out, at), n):
+                    put(out, at + i, code_of(column[i], plan, f, edges, level_codes))
             elif n_edges > _FEW_EDGES:
                 index = load(edges, table, 16)
                 for i in range(n):
@@ -102,7 +163,7 @@ def _encode(values: Matrix, search: ThresholdSearch, out: Bytes, first: int, val
 
 @loop
 def _encode_stored(columns: Compressed, search: ThresholdSearch, out: StoredCodes) -> None:
-    plan, edges, level_codes = search
+    plan, edges, level_codes, _ = search
     n = 0
     for f in range(len(plan)):
         out.zero_codes[f] = zero_code = code_of(0.0, plan, f, edges, level_codes)
@@ -122,26 +183,25 @@ class BinEncoder:
 
     @cached_property
     def search(self) -> ThresholdSearch:
-        plan, edges, levels, n_edges, n_levels = [], [np.full(16, np.inf)], [np.empty(0, np.uint8)], 16, 0
-        for f, binning in enumerate(self._binnings):
-            if binning.source not in self._sources:
-                continue
-            if not (len(binning.edges) or binning.is_category):  # these share the first table
-                plan.append((binning.source - self._sources.start, f, 0, 0, 0))
-                continue
-            start, indexed = n_levels if binning.is_category else n_edges, len(binning.edges) > _FEW_EDGES
-            plan.append(
-                (binning.source - self._sources.start, f, start, len(binning.level_codes), len(binning.edges))
-            )
-            table = np.full(_EDGE_TABLE if indexed else 16, np.inf)
-            table[16 * indexed :][: len(binning.edges)] = binning.edges
-            if indexed:
-                table[:16] = table[31::16]
-            edges.append(table)
-            levels.append(binning.level_codes)
-            n_edges, n_levels = n_edges + len(table), n_levels + len(binning.level_codes)
-        all_edges = np.concatenate(edges, out=aligned((n_edges,), np.float64))
-        return ThresholdSearch(np.array(plan, np.int32).reshape(-1, 5), all_edges, np.concatenate(levels))
+        places = [f for f, binning in enumerate(self._binnings) if binning.source in self._sources]
+        own, plan = [self._binnings[f] for f in places], np.empty((len(places), 6), np.int32)
+        plan[:, SOURCE], plan[:, _ROW] = [each.source - self._sources.start for each in own], places
+        plan[:, _N_LEVELS] = n_levels = np.array([len(each.level_codes) for each in own], np.int64)
+        plan[:, _N_EDGES] = n_edges = np.array([len(each.edges) for each in own], np.int64)
+        sizes = np.where(n_edges > _FEW_EDGES, _EDGE_TABLE, 16 * (n_edges > 0))
+        # Numbers without edges share the first table.
+        plan[:, _TABLE] = np.where(
+            n_levels, n_levels.cumsum() - n_levels, (16 + sizes.cumsum() - sizes) * (sizes > 0)
+        )
+        plan[:, _DEPTH] = np.frexp(n_edges)[1]
+        level_codes, size = (
+            np.concatenate([_NO_LEVELS, *(each.level_codes for each in own)]),
+            (32 + sizes.sum(),),
+        )
+        search = ThresholdSearch(plan, aligned(size, np.float64), level_codes, aligned(size, np.float32))
+        search.edges[:] = np.inf
+        _fill_tables(np.concatenate([np.empty(0), *(each.edges for each in own)]), search)
+        return search
 
     def write(self, values: Matrix, out: Bytes, first: int = 0, validate: bool = False) -> bool:
         """Encode `values` into a `code_buffer`, from row `first`, a multiple of 16.

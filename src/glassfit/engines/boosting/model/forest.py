@@ -15,7 +15,7 @@ from glassfit.engines.boosting.features.encoding import TableEncoder, code_buffe
 from glassfit.engines.boosting.model import prediction, trees
 from glassfit.engines.boosting.model.trees import CATEGORY, CUT, FEATURE, KIND, LEAF, SWEEP_ROWS, Tree
 from glassfit.losses.links import INVERSE_LINKS
-from glassfit.runtime.arrays import Bytes, Floats, Int32s, Ints, Matrix
+from glassfit.runtime.arrays import Bytes, Floats, Int32s, Ints, Matrix, aligned
 from glassfit.runtime.storable import require, storable
 from glassfit.runtime.threads import map_blocks
 
@@ -154,7 +154,7 @@ class Forest:
         span = first * self.trees_per_stage, last * self.trees_per_stage
         arrays = self.sets, self.tree_starts, self.values, *span
         if len(raw) >= prediction.MIN_SWEPT_ROWS and self._sweepable:
-            scratch = np.empty(SWEEP_ROWS, np.uint8), np.empty(SWEEP_ROWS)
+            scratch = aligned((SWEEP_ROWS,), np.uint8), aligned((SWEEP_ROWS,), np.float64)
             prediction.add_swept(self.splits, *arrays, codes, raw, *scratch)
         else:
             prediction.add_walked(self.splits, self.children, *arrays, codes, raw)
@@ -202,7 +202,7 @@ class Forest:
     @cached_property
     def _arrays(self) -> tuple[Int32s, Floats, Bytes, Int32s, Int32s, Bytes, Int32s, Floats]:
         return (
-            *self._encoder.columns.search,
+            *self._encoder.columns.search[:3],
             self.splits,
             self.children,
             self.sets,

@@ -2,7 +2,7 @@
 takes one row from root to leaf, which is quicker for a few rows or a very large tree."""
 
 from glassfit.engines.boosting.features.encoding import SOURCE, code_of
-from glassfit.engines.boosting.model.trees import SWEEP_ROWS, sweep, walk
+from glassfit.engines.boosting.model.trees import SWEEP_ROWS, add_values, sweep, walk
 from glassfit.runtime.arrays import Bytes, Floats, Int32s, Matrix
 from glassfit.runtime.finite import cells_are_finite
 from glassfit.runtime.jit.compile import loop
@@ -59,8 +59,10 @@ def add_swept(
                 sweep(splits[starts[tree] : starts[tree + 1]], sets, codes, first, len(block), leaves)
                 table = values[starts[tree] + tree :]
                 if width == 1:
-                    for i in range(len(block)):
-                        put(sums, i, get(sums, i) + get(table, get(leaves, i)))
+                    # Whole vectors: the rows after the last have leaves too, and their sums go unused.
+                    add_values(
+                        table, starts[tree + 1] - starts[tree] + 1, leaves, sums[: len(block) + 63 & -64]
+                    )
                     continue
                 for i in range(len(block)):
                     at, row = get(leaves, i) * width, i * width

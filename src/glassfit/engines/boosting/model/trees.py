@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from glassfit.runtime.arrays import Bytes, Floats, Int32s
+from glassfit.runtime.jit.avx512 import has_avx512, look_up_floats
 from glassfit.runtime.jit.compile import inline, loop, routine
 from glassfit.runtime.jit.shuffles import look_up
 from glassfit.runtime.jit.vector import get, int64, load, put, reinterpret, select, splat, store
@@ -62,6 +63,24 @@ def sweep(splits: Int32s, sets: Bytes, codes: Bytes, first: int, n: int, leaves:
         store(leaves, i, splat(np.uint8(0), 64))
     for k in range(len(splits)):
         apply_split(splits, k, sets, codes, first, n, leaves)
+
+
+@routine
+def add_values(table: Floats, n_leaves: int, leaves: Bytes, scores: Floats) -> None:
+    """Add to each score its leaf's value. It is quicker if `table` goes on to 64 or 128 entries."""
+    whole = len(scores) & -64 if has_avx512() else 0
+    if n_leaves <= 64 <= table.size:
+        few = load(table, 0, 64)
+        for i in range(0, whole, 64):
+            store(scores, i, load(scores, i, 64) + look_up_floats(few, load(leaves, i, 64)))
+    elif n_leaves <= 128 <= table.size:
+        many = load(table, 0, 128)
+        for i in range(0, whole, 64):
+            store(scores, i, load(scores, i, 64) + look_up_floats(many, load(leaves, i, 64)))
+    else:
+        whole = 0
+    for i in range(whole, len(scores)):
+        put(scores, i, get(scores, i) + get(table, get(leaves, i)))
 
 
 @loop

@@ -15,7 +15,19 @@ from glassfit.runtime.arrays import Bytes, Floats, Int32s, Ints
 from glassfit.runtime.hashing import mix
 from glassfit.runtime.jit.compile import inline, loop, routine
 from glassfit.runtime.jit.elementary import ROUNDER, ROUNDER_BITS
-from glassfit.runtime.jit.vector import get, int64, load, multiply_add, put, reinterpret, store
+from glassfit.runtime.jit.shuffles import concatenate, part
+from glassfit.runtime.jit.vector import (
+    Vector,
+    convert,
+    get,
+    int64,
+    load,
+    multiply_add,
+    put,
+    reinterpret,
+    select,
+    store,
+)
 
 Leaves = NDArray[Any]  # each row's leaf
 TOTAL_COPIES = 4  # rows take turns with these, so that a run of one leaf does not wait for each addition
@@ -81,6 +93,12 @@ def solve(
     return loss._leaf_steps(sums[0], sums[1]), sums[1], covers
 
 
+@inline
+def _add_pair(sums: Ints, leaf: int, copy: int, pair: Vector) -> None:
+    at = 2 * (TOTAL_COPIES * leaf + copy)
+    store(sums, at, load(sums, at, 2) + pair)
+
+
 @loop
 def add_by_leaf(
     pairs: Floats,
@@ -97,20 +115,32 @@ def add_by_leaf(
     `totals` is (output, leaf, copy, 2): the sampled rows' gradient and hessian for each output of `pairs`,
     then one more plane for the weight of all rows.
     """
-    n_outputs, unit = len(pairs), scales[-1, 1]
+    n_outputs, unit, in_fours = len(pairs), scales[-1, 1], start + ((stop - start) & -TOTAL_COPIES)
     for output in range(n_outputs):
         source, sums, scale = pairs[output], totals[output], load(scales, 2 * output, 2)
-        for i in range(start, stop):
+        four_scales = concatenate(concatenate(scale, scale), concatenate(scale, scale))
+        first = start if len(weight) else in_fours
+        for i in range(start, first, TOTAL_COPIES):
+            four = (
+                reinterpret(multiply_add(load(source, 2 * i, 8), four_scales, ROUNDER), np.int64)
+                - ROUNDER_BITS
+            )
+            if len(sampled):  # each row's flag, twice
+                four = select(
+                    reinterpret(convert(load(sampled, i, 4), np.int16) * 257, np.uint8) != 0, four, 0
+                )
+            _add_pair(sums, get(leaves, i), 0, part(four, 0, 2))
+            _add_pair(sums, get(leaves, i + 1), 1, part(four, 2, 2))
+            _add_pair(sums, get(leaves, i + 2), 2, part(four, 4, 2))
+            _add_pair(sums, get(leaves, i + 3), 3, part(four, 6, 2))
+        for i in range(first, stop):
             quantised = multiply_add(load(source, 2 * i, 2), scale, ROUNDER)
             if len(weight):
                 quantised = multiply_add(quantised - ROUNDER, get(weight, i) * unit, ROUNDER)
-            whole, at = (
-                reinterpret(quantised, np.int64) - ROUNDER_BITS,
-                2 * (TOTAL_COPIES * get(leaves, i) + i % TOTAL_COPIES),
-            )
+            whole = reinterpret(quantised, np.int64) - ROUNDER_BITS
             if len(sampled):
                 whole = whole & -int64(get(sampled, i))
-            store(sums, at, load(sums, at, 2) + whole)
+            _add_pair(sums, get(leaves, i), i % TOTAL_COPIES, whole)
     covers, per_row = totals[n_outputs], scales[-1, 0] * unit
     for i in range(start, stop):
         at = 2 * TOTAL_COPIES * get(leaves, i) + i % (2 * TOTAL_COPIES)

@@ -4,12 +4,43 @@ A small tree keeps one byte a row for its leaf, and scans those: the scan reads 
 a time. A large tree, for which that would be too many scans, keeps its rows ordered by leaf.
 """
 
+import numpy as np
+
 from glassfit.runtime.arrays import Bytes, Int32s, Ints
-from glassfit.runtime.jit.compile import routine
-from glassfit.runtime.jit.positions import write_positions
-from glassfit.runtime.jit.vector import count_true, get, load, put
+from glassfit.runtime.jit.avx512 import has_avx512, true_lanes
+from glassfit.runtime.jit.compile import inline, routine
+from glassfit.runtime.jit.shuffles import part
+from glassfit.runtime.jit.vector import (
+    Vector,
+    convert,
+    count_true,
+    get,
+    load,
+    lowest_bit,
+    mask_bits,
+    put,
+    store,
+)
 
 SLACK = 64  # a list of rows needs this much room after its end
+
+
+@inline
+def _list_rows(here: Vector, first: int, out: Int32s, at: int) -> None:
+    """Write more than is needed, so that the branches are predictable."""
+    if has_avx512():
+        store(out, at, convert(part(true_lanes(here), 0, 16), np.int32) + first)
+        if count_true(here) > 16:
+            store(out, at, convert(true_lanes(here), np.int32) + first)
+        return
+    bits = mask_bits(here)
+    while True:
+        for k in range(4):
+            put(out, at + k, first + lowest_bit(bits))
+            bits &= bits - 1
+        at += 4
+        if not bits:
+            break
 
 
 @routine
@@ -24,7 +55,7 @@ def pick(leaves: Bytes, leaf: int, sampled: Bytes, first: int, n: int, out: Int3
         here = load(leaves, row, 64) == leaf
         if len(sampled):
             here = here & (load(sampled, row, 64) != 0)
-        write_positions(here, row, out, found)
+        _list_rows(here, row, out, found)
         found += count_true(here)
     while found and get(out, found - 1) >= first + n:
         found -= 1

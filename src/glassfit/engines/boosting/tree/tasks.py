@@ -259,7 +259,9 @@ def _update_block(table: BinnedTable, space: TreeWorkspace, thread: int, block: 
         else:
             sweep_stored(splits, sets, rows.stored, start, stop - start, leaf_of)
     if state.job == workspace.UPDATE:
-        leaves.add_leaf_values(space.leaf_sums[0], leaf_of, rows.raw[space.rules[0].output :], start, stop)
+        values, raw = space.leaf_sums[0], rows.raw[space.rules[0].output :]
+        for output in range(len(values)):
+            trees.add_values(values[output], state.n_splits + 1, leaf_of, raw[output, start:stop])
     if state.job == workspace.LOSS or state.n_trees == 1:
         y, weight = rows.target[start:stop], rows.loss_weight[start:stop]
         space.block_losses[block] = run_pass(

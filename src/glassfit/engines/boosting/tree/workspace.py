@@ -186,7 +186,7 @@ def make_workspace(
         list_sums=aligned((n_slots, 2 * table.lists.firsts.max(initial=0)), np.int64),
         list_counts=aligned((n_slots, len(table.lists.firsts)), np.int64),
         scales=np.empty((width + 1, 2)),
-        leaf_sums=np.empty((2, width, n_leaves)),
+        leaf_sums=aligned((2, width, -(-n_leaves // 64) * 64), np.float64),
         residuals=np.empty(n_rows if rules[0]["quantile"] else 0),
         block_losses=np.empty(n_blocks),
         scratch=_make_scratch(n_threads, n_planes, len(table.train.raw), width, n_leaves),
@@ -194,7 +194,8 @@ def make_workspace(
 
 
 def make_grower_state(space: TreeWorkspace, in_order: Ints, feature_groups: Ints) -> GrowerState:
-    (n_requests, max_splits, _), (_, width, n_leaves) = space.splits.shape, space.leaf_sums.shape
+    (n_requests, max_splits, _), width = space.splits.shape, space.leaf_sums.shape[1]
+    n_leaves = space.scratch.totals.shape[2]
     return GrowerState(
         requests=aligned((n_requests,), records.TREE_REQUEST),
         gains=np.empty((n_requests, max_splits)),
