@@ -25,6 +25,7 @@ class Frame(NamedTuple):
     whose column labels are 0, 1, 2 and so on, and `row_labels` is any pandas frame's index.
     `sparse` holds the sparse columns, if there are any and the frame was opened to keep them so.
     A study gives each row's `groups` and `times`, for the folds in which text is scored.
+    `as_floats` converts a table of plain numbers in one call.
     """
 
     names: list[str] | None
@@ -38,6 +39,7 @@ class Frame(NamedTuple):
     sparse: SparseColumns | None = None
     groups: Ints | None = None
     times: Floats | None = None
+    as_floats: Callable[[], Matrix] | None = None
 
     @property
     def n_dense_columns(self) -> int:
@@ -130,7 +132,9 @@ def _scipy_frame(X: Any, is_accepted: bool) -> Frame:
 def _pandas_frame(X: Any, sparse: bool) -> Frame:
     names = X.columns.tolist()
     named = names != list(range(len(names)))
-    dtypes = set(X.dtypes.tolist())
+    # Comparing two categories' types takes longer than reading their columns.
+    dtypes = {"category" if hasattr(dtype, "categories") else dtype for dtype in X.dtypes.tolist()}
+    are_numbers = all(isinstance(dtype, np.dtype) and dtype.kind in "fiu" for dtype in dtypes)
     matrix = X.to_numpy() if dtypes in ({np.dtype(np.float64)}, {np.dtype(np.float32)}) else None
     return Frame(
         [str(name) for name in names] if named else None,
@@ -141,6 +145,7 @@ def _pandas_frame(X: Any, sparse: bool) -> Frame:
         numbered=not named,
         row_labels=X.index,
         sparse=pandas_columns(X, dtypes) if sparse else None,
+        as_floats=partial(X.to_numpy, np.float64) if are_numbers else None,
     )
 
 

@@ -227,9 +227,11 @@ class Schema:
         return np.arange(frame.n_columns)
 
     def _gather(self, frame: Frame, positions: Ints, notices: list[str]) -> Matrix:
+        is_in_order = np.array_equal(positions, np.arange(frame.n_columns))
         if frame.matrix is not None and self._all_numeric:
-            is_in_order = np.array_equal(positions, np.arange(frame.n_columns))
             return frame.matrix if is_in_order else frame.matrix[:, positions]
+        if frame.as_floats and self._all_numeric and is_in_order:
+            return np.asfortranarray(frame.as_floats())
         if not frame.sparse:
             return self._read(frame, positions, range(len(positions)), notices)
         others = sorted(

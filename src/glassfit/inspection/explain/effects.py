@@ -9,7 +9,6 @@ in probability would miss the change altogether.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -70,7 +69,7 @@ class LocalEffects:
             values,
             weight / weight.max(),
         )
-        self._frame, self._budget = frame._replace(cells=cache(frame.cells), matrix=None), budget
+        self._frame, self._budget = frame.cached()._replace(matrix=None, as_floats=None), budget
         # Every list of rows is in this order, so that its first few are a random sample.
         order = np.random.default_rng(0).permutation(len(values))
         self._rows = order[weight[order] > 0]

@@ -88,7 +88,7 @@ def running_sum(typing: Any, vector: Any, step: Any) -> Any:
 
 @instruction
 def look_up(typing: Any, table: Any, indices: Any) -> Any:
-    """`table[index]` for 64 byte indices below 16, from a table of 16 bytes."""
+    """`table[index]` for a multiple of 64 byte indices below 16, from a table of 16 bytes."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         entries, wanted = arguments
@@ -102,6 +102,9 @@ def look_up(typing: Any, table: Any, indices: Any) -> Any:
         entries = shuffled(builder, entries, entries, (at % 16 for at in range(n)))
         parts = (shuffled(builder, wanted, wanted, range(at, at + n)) for at in range(0, indices.count, n))
         found = [call_llvm(builder, f"llvm.x86.{name}", entries.type, entries, each) for each in parts]
-        return shuffled(builder, found[0], found[-1], range(indices.count))
+        while len(found) > 1:
+            pairs = zip(found[::2], found[1::2], strict=True)
+            found = [shuffled(builder, low, high, range(2 * low.type.count)) for low, high in pairs]
+        return found[0]
 
     return indices(table, indices), generate

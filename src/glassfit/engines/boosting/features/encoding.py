@@ -19,6 +19,7 @@ from glassfit.runtime.jit.vector import (
     convert,
     count_true,
     get,
+    int64,
     load,
     load_strided,
     lowest_bit,
@@ -35,7 +36,7 @@ from glassfit.runtime.sparse.matrix import Compressed, SparseMatrix
 SOURCE, _ROW, _TABLE, _N_LEVELS, _N_EDGES, _DEPTH = range(6)
 _TILE = 32  # rows at a time where a row's cells are neighbours, so that they stay in the cache
 _COLUMN_TILE = 1024
-_FEW_EDGES = 15
+_FEW_EDGES, _LEAST_DEPTH = 15, 4
 _NO_LEVELS = np.empty(0, np.uint8)
 _EDGE_TABLE = 16 + 256  # every sixteenth edge, then all of them
 
@@ -63,7 +64,7 @@ def _fill_tables(listed: Floats, search: ThresholdSearch) -> None:
             edges[first + at] = listed[at]
         for at in range(first - table):
             edges[table + at] = edges[first + 16 * at + 15]
-        for level in range(depth):
+        for level in range(depth if n_edges else 0):
             for at in range(1 << level):
                 nodes[table + (1 << level) + at] = edges[first + ((2 * at + 1) << (depth - 1 - level)) - 1]
         listed = listed[n_edges:]
@@ -101,7 +102,8 @@ def _descend(cells: Vector, nodes: Matrix, depth: int) -> tuple[Vector, int]:
             edge = permute(load(nodes, first, 32), node)
             for at in range(first + 32, 2 * first, 32):
                 edge = select(node >= at, permute(load(nodes, at, 32), node), edge)
-        node, ties = select(cells > edge, node + node + 1, node + node), ties | (cells == edge)
+        is_above = reinterpret(reinterpret(edge - cells, np.uint32) >> 31, np.int32)  # sooner than a mask
+        node, ties = node + node + is_above, ties | (cells == edge)
     codes = select(is_missing, 0, node + (1 - (1 << depth)))
     return convert(codes, np.uint8), mask_bits(ties ^ is_missing)
 
@@ -112,7 +114,13 @@ def _encode_by_tree(column: Matrix, search: ThresholdSearch, f: int, out: Bytes,
     plan, edges, level_codes, nodes = search
     depth, own = plan[f, _DEPTH], nodes[plan[f, _TABLE] :]
     for i in range(0, len(column) - 31, 32):
-        codes, ties = _descend(convert(load_strided(column, i, 32), np.float32), own, depth)
+        cells = convert(load_strided(column, i, 32), np.float32)
+        # A constant depth is unrolled, with no branch to mispredict from one feature to the next.
+        codes, ties = (
+            _descend(cells, own, int64(_LEAST_DEPTH))
+            if depth == _LEAST_DEPTH
+            else _descend(cells, own, depth)
+        )
         store(out, at + i, codes)
         while ties:
             row, ties = i + lowest_bit(ties), ties & (ties - 1)
@@ -193,13 +201,13 @@ class BinEncoder:
         plan[:, _TABLE] = np.where(
             n_levels, n_levels.cumsum() - n_levels, (16 + sizes.cumsum() - sizes) * (sizes > 0)
         )
-        plan[:, _DEPTH] = np.frexp(n_edges)[1]
+        plan[:, _DEPTH] = np.maximum(np.frexp(n_edges)[1], _LEAST_DEPTH)
         level_codes, size = (
             np.concatenate([_NO_LEVELS, *(each.level_codes for each in own)]),
             (32 + sizes.sum(),),
         )
         search = ThresholdSearch(plan, aligned(size, np.float64), level_codes, aligned(size, np.float32))
-        search.edges[:] = np.inf
+        search.edges[:] = search.nodes[:] = np.inf
         _fill_tables(np.concatenate([np.empty(0), *(each.edges for each in own)]), search)
         return search
 

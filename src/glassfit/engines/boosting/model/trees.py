@@ -15,13 +15,14 @@ from glassfit.runtime.arrays import Bytes, Floats, Int32s
 from glassfit.runtime.jit.avx512 import has_avx512, look_up_floats
 from glassfit.runtime.jit.compile import inline, loop, routine
 from glassfit.runtime.jit.shuffles import look_up
-from glassfit.runtime.jit.vector import get, int64, load, put, reinterpret, select, splat, store
+from glassfit.runtime.jit.vector import Vector, get, int64, load, put, reinterpret, select, splat, store
 
 LEAF, FEATURE, KIND, CUT = range(4)
 MISSING_LEFT, MISSING_RIGHT, CATEGORY = range(3)
 
 MAX_SWEPT_SPLITS = 255  # leaf numbers must fit in a byte
 SWEEP_ROWS = 1024
+_HELD_ROWS = 512  # whose leaves stay in registers through a whole tree
 _BIT_OF = np.array([1 << (k % 8) for k in range(16)], np.uint8)
 
 
@@ -32,37 +33,48 @@ class Tree(NamedTuple):
 
 
 @inline
+def _test_of(splits: Int32s, k: int) -> tuple[int, int, int]:
+    return get(splits, 4 * k + LEAF), get(splits, 4 * k + KIND), get(splits, 4 * k + CUT)
+
+
+@inline
+def _after_split(split: tuple[int, int, int], k: int, sets: Bytes, code: Vector, leaves: Vector) -> Vector:
+    """The leaves of a vector of rows, once split k has moved some of them to leaf k + 1."""
+    leaf, kind, cut = split
+    if kind == CATEGORY:
+        low, high, bit_of = load(sets, 32 * cut, 16), load(sets, 32 * cut + 16, 16), load(_BIT_OF, 0, 16)
+        byte = select(code < 128, look_up(low, code >> 3 & 15), look_up(high, code >> 3 & 15))
+        return select((byte & look_up(bit_of, code & 7) == 0) & (leaves == leaf), k + 1, leaves)
+    # Subtracting 1 wraps a missing value round to the top; 128 more makes the comparison signed.
+    shift = 128 + kind
+    return select((reinterpret(code - shift, np.int8) > cut - shift) & (leaves == leaf), k + 1, leaves)
+
+
+@inline
 def apply_split(splits: Int32s, k: int, sets: Bytes, codes: Bytes, first: int, n: int, leaves: Bytes) -> None:
-    """Move to leaf k + 1 those of the `n` rows from `first` that split k sends there, 64 at a time.
+    """Apply split k to the `n` rows from `first`, 64 at a time.
 
     `codes` is (feature, row). Both it and `leaves` must have room for a last, partial 64.
     """
-    leaf, kind, cut = get(splits, 4 * k + LEAF), get(splits, 4 * k + KIND), get(splits, 4 * k + CUT)
-    column = get(splits, 4 * k + FEATURE) * codes.shape[1] + first
-    if kind == CATEGORY:
-        low, high, bit_of = load(sets, 32 * cut, 16), load(sets, 32 * cut + 16, 16), load(_BIT_OF, 0, 16)
-        for step in range((n + 63) >> 6):
-            code, at = load(codes, column + 64 * step, 64), load(leaves, 64 * step, 64)
-            byte = select(code < 128, look_up(low, code >> 3 & 15), look_up(high, code >> 3 & 15))
-            store(
-                leaves, 64 * step, select((at == leaf) & (byte & look_up(bit_of, code & 7) == 0), k + 1, at)
-            )
-    else:
-        # Subtracting 1 wraps a missing value round to the top; 128 more makes the comparison signed.
-        shift = 128 + kind
-        for step in range((n + 63) >> 6):
-            code = reinterpret(load(codes, column + 64 * step, 64) - shift, np.int8)
-            at = load(leaves, 64 * step, 64)
-            store(leaves, 64 * step, select((at == leaf) & (code > cut - shift), k + 1, at))
+    column, split = get(splits, 4 * k + FEATURE) * codes.shape[1] + first, _test_of(splits, k)
+    for at in range(0, n, 64):
+        store(leaves, at, _after_split(split, k, sets, load(codes, column + at, 64), load(leaves, at, 64)))
 
 
 @routine
 def sweep(splits: Int32s, sets: Bytes, codes: Bytes, first: int, n: int, leaves: Bytes) -> None:
     """Find the leaves of `n` rows from `first` by applying each split to all of them."""
-    for i in range(0, n, 64):
-        store(leaves, i, splat(np.uint8(0), 64))
-    for k in range(len(splits)):
-        apply_split(splits, k, sets, codes, first, n, leaves)
+    n_held = (n + 63) & -_HELD_ROWS if has_avx512() else 0
+    for at in range(0, n_held, _HELD_ROWS):
+        held = splat(np.uint8(0), _HELD_ROWS)
+        for k in range(len(splits)):
+            code = load(codes, get(splits, 4 * k + FEATURE) * codes.shape[1] + first + at, _HELD_ROWS)
+            held = _after_split(_test_of(splits, k), k, sets, code, held)
+        store(leaves, at, held)
+    for at in range(n_held, n, 64):
+        store(leaves, at, splat(np.uint8(0), 64))
+    for k in range(len(splits) if n_held < n else 0):
+        apply_split(splits, k, sets, codes, first + n_held, n - n_held, leaves[n_held:])
 
 
 @routine
