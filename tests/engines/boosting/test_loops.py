@@ -10,7 +10,7 @@ from glassfit.engines.boosting.features.binning import bin_levels, bin_numbers
 from glassfit.engines.boosting.features.encoding import BinEncoder, code_buffer
 from glassfit.engines.boosting.model import trees
 from glassfit.engines.boosting.settings import BoostingSettings
-from glassfit.engines.boosting.tree import leaves, records
+from glassfit.engines.boosting.tree import leaves
 from glassfit.engines.boosting.tree.quantisation import update_max_abs
 from glassfit.engines.boosting.tree.sampling import sketch
 from glassfit.losses.base import UNWEIGHTED
@@ -104,9 +104,11 @@ def test_prediction_adds_one_leaf_from_each_tree(vector_leaves, n_rows):
 def test_leaf_totals_are_sums_over_the_sampled_rows(rng, weighted):
     pairs, leaf_of = rng.uniform(-1, 1, (2, 500, 2)), rng.integers(0, 4, 500, np.uint8)
     weight, sampled = rng.uniform(1, 3, 500) if weighted else UNWEIGHTED, rng.integers(0, 2, 500, np.uint8)
-    totals, scales = np.zeros((3, 4, 2), np.int64), np.full((3, 2), 2.0**36)
+    totals, scales = np.zeros((3, 4, leaves.TOTAL_COPIES, 2), np.int64), np.full((3, 2), 2.0**36)
     scales[-1, 1] = 1.0
-    leaves.add_by_leaf(pairs, leaf_of, weight, sampled, 0, 500, scales, totals)
+    leaves.add_by_leaf(pairs, leaf_of, weight, sampled, 0, 253, scales, totals)
+    leaves.add_by_leaf(pairs, leaf_of, weight, sampled, 253, 500, scales, totals)
+    totals = totals.sum(axis=2)
     members = (leaf_of == np.arange(4)[:, None]) * (weight if weighted else 1.0)
     np.testing.assert_allclose(totals[:2] / 2**36, (members * sampled) @ pairs, atol=1e-8)
     np.testing.assert_allclose(totals[2].sum(axis=1) / 2**36, members.sum(axis=1))
@@ -120,16 +122,14 @@ def test_max_abs_holds_the_largest_magnitudes(rng, stop):
 
 
 @loop
-def run_sketch(pairs, rules, out):
-    sketch(pairs, rules[0], 0, len(out), out)
+def run_sketch(pairs, key, out):
+    sketch(pairs, key, 0.0, 0, len(out), out)
 
 
 def test_a_sketch_adds_half_of_the_gradients_and_subtracts_the_rest(rng):
     pairs, out, mixtures = rng.normal(size=(4, 100, 2)), np.empty((100, 2)), set()
-    rules = np.zeros(1, records.RULES)
     for key in range(40):
-        rules["key"] = key
-        run_sketch(pairs, rules, out)
+        run_sketch(pairs, key, out)
         signs = np.linalg.lstsq(pairs[..., 0].T, out[:, 0])[0].round()
         np.testing.assert_allclose(out.T, [signs @ pairs[..., 0], pairs[..., 1].sum(axis=0)])
         mixtures.add(tuple(signs))

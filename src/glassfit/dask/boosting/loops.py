@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from glassfit.engines.boosting.features.layout import HistogramLayout
-from glassfit.engines.boosting.tree.histogram import BIN_SUMS_SIZE, HistogramOutput, build
+from glassfit.engines.boosting.tree.histogram import ADD, BIN_SUMS_SIZE, SKIP, HistogramOutput, build
 from glassfit.engines.boosting.tree.partition import SLACK, gather, partition
 from glassfit.engines.boosting.tree.quantisation import quantise
 from glassfit.engines.boosting.tree.records import Record
 from glassfit.runtime.arrays import Bytes, Floats, Int32s, Ints, aligned
 from glassfit.runtime.jit.compile import loop
-from glassfit.runtime.jit.vector import get, put
+from glassfit.runtime.jit.vector import get, int64, put
 
 _CHUNK = 2**15  # rows whose quantised gradients stay in the cache while every group is summed
 
@@ -60,7 +60,8 @@ def add_histogram(
     layout: HistogramLayout, tree: ShardTree, start: int, stop: int, scratch: ShardScratch, total: Ints
 ) -> None:
     """Add the histogram of the tree's rows from `start` to `stop` to `total`."""
-    picked, target = scratch.picked_gradients[: len(tree.quantised)], HistogramOutput(total, False, True)
+    picked = scratch.picked_gradients[: len(tree.quantised)]
+    target = HistogramOutput(total, False, int64(ADD)), HistogramOutput(total, False, int64(SKIP))
     for first in range(start, stop, _CHUNK):
         n = min(_CHUNK, stop - first)
         gather(tree.rows[first : first + n], tree.quantised, 0, picked)

@@ -10,7 +10,6 @@ from glassfit.runtime.jit.shuffles import concatenate
 from glassfit.runtime.jit.vector import get, int64, lane, load, prefetch, put, store
 
 N_PLACES = 16
-MOST_SCATTERED = 8  # columns that are not neighbours take a register each
 PLACE_CELLS = 280  # more than 256, so that the low bins of different columns use different cache sets
 _LOOK_AHEAD = 24
 
@@ -53,26 +52,30 @@ def _one_of_four(work: _Pass, n_columns: int, least: int) -> None:
 
 
 @inline
-def _one_of_eight(work: _Pass, n_columns: int, least: int) -> None:
-    if n_columns < least + 4:
-        _one_of_four(work, n_columns, least)
+def _one_of_sixteen(work: _Pass, n_columns: int) -> None:
+    if n_columns <= 4:
+        _one_of_four(work, n_columns, int64(1))
+    elif n_columns <= 8:
+        _one_of_four(work, n_columns, int64(5))
+    elif n_columns <= 12:
+        _one_of_four(work, n_columns, int64(9))
     else:
-        _one_of_four(work, n_columns, least + 4)
+        _one_of_four(work, n_columns, int64(13))
 
 
 @inline
 def _of_width(
     codes: Bytes, columns: Ints, n: int, batch: RowBatch, first: int, bin_sums: Ints, width: int
 ) -> None:
-    if n <= MOST_SCATTERED:
-        _one_of_eight((codes, columns, batch, first, bin_sums, width, int64(0)), n, int64(1))
+    if columns[n - 1] - columns[0] == n - 1:  # others take a register each
+        _one_of_sixteen((codes, columns, batch, first, bin_sums, width, int64(1)), n)
     else:
-        _one_of_eight((codes, columns, batch, first, bin_sums, width, int64(1)), n, int64(9))
+        _one_of_sixteen((codes, columns, batch, first, bin_sums, width, int64(0)), n)
 
 
 @routine
 def accumulate(codes: Bytes, columns: Ints, n: int, batch: RowBatch, first: int, bin_sums: Ints) -> None:
-    """Add the batch's rows from `first` for `n` columns. More than `MOST_SCATTERED` must be neighbours."""
+    """Add the batch's rows from `first`, for `n` columns in rising order."""
     if len(batch[1]) == 1:
         _of_width(codes, columns, n, batch, first, bin_sums, int64(1))
     else:

@@ -29,6 +29,7 @@ from glassfit.runtime.jit.vector import (
     get,
     lane,
     load,
+    mask_bits,
     multiply_add,
     reinterpret,
     select,
@@ -36,6 +37,7 @@ from glassfit.runtime.jit.vector import (
 )
 
 LANES = np.arange(16, dtype=np.int32)
+NO_SPLIT = -1.0  # any other bound is at least 0
 _KEPT_BITS = 30  # of a sum; its sign and a difference of two then fit in 32
 _ROUNDING = 2.0**-20  # a few roundings in float32, as a share
 
@@ -79,7 +81,7 @@ def cut_bound(feature_sums: FeatureSums, leaf: Record, rules: Record) -> float:
     least = rules.min_count + (get(sums, hessians_at) * moved & count_mask)
     spread = count_of(leaf.hessian_sum, rules) - 2 * rules.min_count
     total = leaf.hessian_sum >> rules.count_bits >> leaf.hessian_drop
-    l2, mean, smallest, best = leaf.low_l2, leaf.low_mean, leaf.low_product, splat(np.float32(0), 16)
+    l2, mean, smallest, best = leaf.low_l2, leaf.low_mean, leaf.low_product, splat(np.float32(NO_SPLIT), 16)
     for at in range(0, n, 16):
         gradient = (_bits(sums, first + at, gradient_shift) >> fraction) - moved_gradient
         hessian = (_bits(sums, hessians_at + at, hessian_shift) & hessian_mask) - moved_hessian
@@ -88,10 +90,11 @@ def cut_bound(feature_sums: FeatureSums, leaf: Record, rules: Record) -> float:
         product = left * (convert(total - hessian, np.float32) + l2)
         excess = multiply_add(left, -mean, convert(gradient, np.float32))
         allowed = (load(LANES, 0, 16) < n - at) & (count <= spread) & (product >= smallest)
-        score = select(allowed, excess * excess / product, 0.0)
+        score = select(allowed, excess * excess / product, NO_SPLIT)
         best = select(score > best, score, best)
-    root = math.sqrt(largest(best)) * leaf.root_scale + leaf.root_error
-    return root * root - leaf.gain_offset  # type: ignore[no-any-return]
+    top = largest(best)
+    root = math.sqrt(abs(top)) * leaf.root_scale + leaf.root_error
+    return NO_SPLIT if top < 0 else max(root * root - leaf.gain_offset, 0.0)
 
 
 @inline
@@ -107,15 +110,16 @@ def few_cuts_bound(feature_sums: FeatureSums, leaf: Record, rules: Record) -> fl
         excess = abs(gradient - leaf.mean * left) + _ROUNDING * abs(gradient)
         score = excess * excess / max(left * (leaf.hessian - left), leaf.smallest_product)
         best = max(best, score)
-    return best * leaf.hessian * (1 + _ROUNDING) - leaf.gain_offset  # type: ignore[no-any-return]
+    return max(best * leaf.hessian * (1 + _ROUNDING) - leaf.gain_offset, 0.0)  # type: ignore[no-any-return]
 
 
 @inline
-def subset_bound(histogram: Ints, feature: Record, leaf: Record) -> float:
+def subset_bound(histogram: Ints, feature: Record, leaf: Record, rules: Record) -> float:
     """The gain of giving each bin a leaf of its own, with no penalty. No subset of them gains more."""
     first, hessians_at = feature.offset, feature.offset + hessian_offset(histogram, leaf)
     count_bits, shift, hessian_mask = leaf.count_bits & 63, leaf.gradient_shift & 63, leaf.hessian_mask
     scores, gradients, hessians = splat(0.0, 4), splat(0, 4), splat(0, 4)
+    too_many, crowded = count_of(leaf.hessian_sum, rules) - rules.min_count, 0
     for vector in range(feature.n_bins >> 2):
         before = gradients, hessians
         gradients, hessians = (
@@ -123,7 +127,10 @@ def subset_bound(histogram: Ints, feature: Record, leaf: Record) -> float:
             load(histogram, hessians_at + 4 * vector, 4),
         )
         g = signed_floats(gradients - lanes_before(before[0], gradients) + SIGN, shift)
-        h = floats(shifted(hessians - lanes_before(before[1], hessians), count_bits) & hessian_mask)
+        own = hessians - lanes_before(before[1], hessians)
+        h = floats(shifted(own, count_bits) & hessian_mask)
+        crowded |= mask_bits(own & ((1 << count_bits) - 1) > too_many)
         scores = scores + g * g / (h + 1e-9)
     total = (lane(scores, 0) + lane(scores, 1)) + (lane(scores, 2) + lane(scores, 3))
-    return total * (1 + 1e-6) - leaf.own_score  # type: ignore[no-any-return]
+    is_spent = crowded and not rules.lightgbm_rules  # which count rows in their own way
+    return NO_SPLIT if is_spent else max(total * (1 + 1e-6) - leaf.own_score, 0.0)

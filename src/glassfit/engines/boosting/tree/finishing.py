@@ -28,13 +28,13 @@ _SPAN_ROWS = 2**15
 
 
 @inline
-def collect_max_abs(by_thread: Floats, out: Floats) -> None:
-    """The maximum over the threads' `max_abs`, which are then reset to zero."""
+def collect_max_abs(by_thread: Floats, first: int, out: Floats) -> None:
+    """The maximum over the threads' `max_abs` from row `first`, which are then reset to zero."""
     for at in range(out.size):
         put(out, at, 0.0)
         for own in by_thread:
-            put(out, at, larger_magnitude(get(out, at), get(own, at)))
-            put(own, at, 0.0)
+            put(out, at, larger_magnitude(get(out, at), get(own, 2 * first + at)))
+            put(own, 2 * first + at, 0.0)
 
 
 @inline
@@ -85,7 +85,7 @@ def finish_tree(table: BinnedTable, space: TreeWorkspace, grower: GrowerState) -
 @inline
 def finish_stage(table: BinnedTable, space: TreeWorkspace, grower: GrowerState, request: Record) -> bool:
     """Returns whether another stage may follow: not once the loss or a derivative has overflowed."""
-    collect_max_abs(grower.max_abs, table.train.max_abs)
+    collect_max_abs(grower.max_abs, int64(0), table.train.max_abs)
     request.train_loss = request.valid_loss = 0.0
     for block in range(len(space.block_losses)):  # in order, whichever thread did each
         if block * space.state.block < len(table.train.target):

@@ -130,9 +130,11 @@ def begin_root(table: BinnedTable, space: TreeWorkspace, grower: GrowerState) ->
     rules.output, rules.key, rules.sample_key = request.output, request.key, request.sample_key
     max_abs = table.train.max_abs[rules.output :]
     if len(table.split_pairs) < len(table.train.pairs):
-        run_row_job(table, space, int64(workspace.SKETCH), len(space.scratch.counters))
+        if not state.sketches_ahead:
+            state.sketch_key = rules.key
+            run_row_job(table, space, int64(workspace.SKETCH), len(space.scratch.counters))
         max_abs = space.scales[:1]
-        collect_max_abs(grower.max_abs, max_abs)
+        collect_max_abs(grower.max_abs, len(table.train.pairs), max_abs)
     begin_tree(rules, max_abs[0])
     choose_tree_features(len(table.features), rules, grower.in_tree)
     select_members(table.features, grower.in_order, grower.in_tree, space.allowed, space.members, space.spans)

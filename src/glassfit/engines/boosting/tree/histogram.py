@@ -13,7 +13,6 @@ from typing import NamedTuple
 import numpy as np
 
 from glassfit.engines.boosting.tree.accumulation import (
-    MOST_SCATTERED,
     N_PLACES,
     PLACE_CELLS,
     RowBatch,
@@ -45,7 +44,6 @@ _CACHED_WORDS = 256 * N_PLACES  # about the L1 cache
 _SPARE = N_PLACES * PLACE_CELLS  # the first cell of one more place
 _COLUMNS_AT = 2 * (_SPARE + PLACE_CELLS)  # after the sums: which column each place holds
 BIN_SUMS_SIZE = _COLUMNS_AT + N_PLACES
-_PAIRED_ROWS = 2**13  # whose codes stay in the L2 cache from one pass to the next
 _LANES = np.arange(8)
 
 
@@ -59,12 +57,19 @@ def histogram_size(features: Record) -> int:
     return int(room_for(features["n_bins"]).sum()) + 8
 
 
+SKIP, REPLACE, ADD, SUBTRACT = range(4)
+
+
 class HistogramOutput(NamedTuple):
-    """Where sums go. Without `keep`, they replace what the histogram held."""
+    """Where sums go, and which of the four things above is done with them."""
 
     histogram: Ints
     narrow: bool
-    keep: bool
+    action: int
+
+
+# A leaf's own histogram, and its parent's, which becomes its sibling's as the same sums are subtracted.
+Outputs = tuple[HistogramOutput, HistogramOutput]
 
 
 @inline
@@ -76,36 +81,55 @@ def unpack(quantised: Vector, rules: Record) -> tuple[Vector, Vector]:
 
 
 @inline
-def _write(out: Ints, at: int, sums: Vector, keep: bool) -> None:
-    store(out, at, sums + load(out, at, 8) if keep else sums)
+def _write(target: HistogramOutput, at: int, sums: Vector) -> None:
+    out, _, action = target
+    if action == SUBTRACT:
+        store(out, at, load(out, at, 8) - sums)
+    elif action == ADD:
+        store(out, at, load(out, at, 8) + sums)
+    elif action == REPLACE:
+        store(out, at, sums)
+
+
+@inline
+def _write_wide(target: HistogramOutput, at: int, gradients: Vector, hessians: Vector) -> None:
+    _write(target, at, gradients)
+    _write(target, target.histogram.shape[1] + at, hessians)
+
+
+@inline
+def _write_packed(target: HistogramOutput, at: int, sums: Vector, rules: Record) -> None:
+    if target.narrow:
+        _write(target, at, sums)
+    else:
+        gradients, hessians = unpack(sums, rules)
+        _write_wide(target, at, gradients, hessians)
 
 
 @inline
 def _flush_packed(
-    bin_sums: Ints, source: int, zeroed: int, feature: Record, rules: Record, target: HistogramOutput
+    bin_sums: Ints, source: int, zeroed: int, feature: Record, rules: Record, outputs: Outputs
 ) -> None:
-    """Move a feature's bin sums into a histogram, and set as many cells from `zeroed` to zero."""
-    (out, narrow, keep), first, carried = target, feature.offset, splat(0, 8)
+    """Move a feature's bin sums into the histograms, and set as many cells from `zeroed` to zero."""
+    first, carried = feature.offset, splat(0, 8)
     for at in range(0, feature.n_bins, 8):
         sums = running_sum(load(bin_sums, source + at, 8), 1)
         store(bin_sums, zeroed + at, splat(0, 8))
         sums, carried = sums + carried, carried + repeat_last(sums, 1)
-        if not narrow:
-            sums, hessian_sum = unpack(sums, rules)
-            _write(out, out.shape[1] + first + at, hessian_sum, keep)
-        _write(out, first + at, sums, keep)
+        _write_packed(outputs[0], first + at, sums, rules)
+        _write_packed(outputs[1], first + at, sums, rules)
 
 
 @inline
-def _flush_pairs(bin_sums: Ints, source: int, zeroed: int, feature: Record, target: HistogramOutput) -> None:
-    (out, _, keep), first, carried = target, feature.offset, splat(0, 8)
+def _flush_pairs(bin_sums: Ints, source: int, zeroed: int, feature: Record, outputs: Outputs) -> None:
+    first, carried = feature.offset, splat(0, 8)
     for at in range(0, feature.n_bins, 8):
         low = running_sum(load(bin_sums, source + 2 * at, 8), 2)
         high = running_sum(load(bin_sums, source + 2 * at + 8, 8), 2) + repeat_last(low, 2)
         store(bin_sums, zeroed + 2 * at, splat(0, 16))
         low, high, carried = low + carried, high + carried, carried + repeat_last(high, 2)
-        _write(out, first + at, even_lanes(low, high), keep)
-        _write(out, out.shape[1] + first + at, odd_lanes(low, high), keep)
+        _write_wide(outputs[0], first + at, even_lanes(low, high), odd_lanes(low, high))
+        _write_wide(outputs[1], first + at, even_lanes(low, high), odd_lanes(low, high))
 
 
 @inline
@@ -153,9 +177,7 @@ def _sum_by_digit(bin_sums: Ints, first: int, feature: Record, width: int) -> No
 
 
 @inline
-def _flush_members(
-    bin_sums: Ints, features: Record, members: Ints, rules: Record, target: HistogramOutput
-) -> None:
+def _flush_members(bin_sums: Ints, features: Record, members: Ints, rules: Record, outputs: Outputs) -> None:
     width, whole, first = 1 if rules.packed else 2, (0, 0), 0
     for at in range(len(members)):
         feature = features[members[at]]
@@ -175,9 +197,9 @@ def _flush_members(
         # A whole vector may reach into the cells of a bundle's next feature, which must stay.
         zeroed = source if feature.most_freq_bin < 0 else width * _SPARE
         if rules.packed:
-            _flush_packed(bin_sums, source, zeroed, feature, rules, target)
+            _flush_packed(bin_sums, source, zeroed, feature, rules, outputs)
         else:
-            _flush_pairs(bin_sums, source, zeroed, feature, target)
+            _flush_pairs(bin_sums, source, zeroed, feature, outputs)
         if at + 1 == len(members) or features[members[at + 1]].column != feature.column:
             for cell in range(first, first + width * feature.n_codes, 8):  # what a shared column still holds
                 store(bin_sums, cell, splat(0, 8))
@@ -191,8 +213,7 @@ def _place_columns(features: Record, members: Ints, width: int, columns: Ints) -
     for f in members:
         column = features[f].column
         if not n_columns or column != columns[n_columns - 1]:
-            is_full = n_columns == N_PLACES or n_words >= _CACHED_WORDS
-            if is_full or (n_columns >= MOST_SCATTERED and column != columns[0] + n_columns):
+            if n_words >= _CACHED_WORDS:
                 break
             columns[n_columns], n_columns = column, n_columns + 1
         n_members, n_words = n_members + 1, n_words + width * features[f].n_bins
@@ -207,13 +228,14 @@ def build(
     batch: RowBatch,
     rules: Record,
     bin_sums: Ints,
-    target: HistogramOutput,
+    outputs: Outputs,
 ) -> None:
     """The histogram of a batch of rows for `members`: some features of one group, in order of column."""
     (rows, quantised, n_rows), columns = batch, bin_sums[_COLUMNS_AT:]
-    step = PACKED_ROWS if rules.packed else _PAIRED_ROWS
+    step = PACKED_ROWS if rules.packed else n_rows + 1
     for first in range(0, max(n_rows, 1), step):
-        now, done = HistogramOutput(target.histogram, target.narrow, target.keep or first > 0), 0
+        (own, narrow, action), done = outputs[0], 0
+        now = HistogramOutput(own, narrow, ADD if first and action == REPLACE else action), outputs[1]
         while done < len(members):
             n_members, n_columns = _place_columns(features, members[done:], len(quantised), columns)
             codes, some = groups[features[members[done]].group], (rows, quantised, min(n_rows, first + step))
@@ -223,22 +245,10 @@ def build(
 
 
 @inline
-def add(target: HistogramOutput, other: Ints, feature: Record) -> None:
-    """Add one feature of a histogram of the same width."""
-    out = target.histogram
-    for plane in range(1 if target.narrow else 2):
-        first = plane * out.shape[1] + feature.offset
-        for at in range(first, first + feature.n_bins, 8):
-            _write(out, at, load(other, at, 8), target.keep)
-
-
-@inline
-def subtract(parent: Ints, child: Ints, feature: Record, n_narrow: int, rules: Record) -> None:
-    """Take one feature of a child from its parent. `n_narrow` is 1 if only the child is narrow."""
-    first, stride = feature.offset, parent.shape[1]
-    for at in range(first, first + feature.n_bins, 8):
-        sums = load(child, at, 8)
-        if n_narrow < 2:
-            sums, hessian_sum = unpack(sums, rules) if n_narrow else (sums, load(child, stride + at, 8))
-            store(parent, stride + at, load(parent, stride + at, 8) - hessian_sum)
-        store(parent, at, load(parent, at, 8) - sums)
+def transfer(source: Ints, is_narrow: bool, feature: Record, rules: Record, target: HistogramOutput) -> None:
+    """Do the target's action with one feature of another histogram, which is no wider."""
+    for at in range(feature.offset, feature.offset + feature.n_bins, 8):
+        if is_narrow:
+            _write_packed(target, at, load(source, at, 8), rules)
+        else:
+            _write_wide(target, at, load(source, at, 8), load(source, source.shape[1] + at, 8))

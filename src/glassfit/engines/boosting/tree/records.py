@@ -50,8 +50,8 @@ LEAF = _record(
 # `job`, its rows a task (`span`), the two newest leaves, and whether their histogram is built `by_rows`.
 # `request` numbers the tree. The last six are fixed for the fit.
 STATE = _record(
-    "job span smaller larger by_rows n_splits request idle_spins first_block n_sets n_open n_free n_slots "
-    "min_by_rows finishes loss_pass block n_trees n_shares"
+    "job span smaller larger by_rows n_splits request idle_spins first_block sketch_key sketches_ahead "
+    "n_sets n_open n_free n_slots min_by_rows finishes loss_pass block n_trees n_shares"
 )
 
 # One tree that a grower is asked for, and then how it turned out. A stage's first has its total losses.

@@ -53,7 +53,7 @@ def choose_split_features(in_tree: Ints, leaf: Record, rules: Record, allowed: B
 
 
 @routine
-def sketch(pairs: Floats, rules: Record, start: int, stop: int, out: Floats) -> None:
+def sketch(pairs: Floats, key: int, spread_share: float, start: int, stop: int, out: Floats) -> None:
     """Write a random mixture of the outputs' gradients and hessians for some rows to `out`, as (row, 2).
 
     One tree, grown on it, then serves every output (SketchBoost; Iosipoi and Vakhrushev, 2022).
@@ -61,14 +61,14 @@ def sketch(pairs: Floats, rules: Record, start: int, stop: int, out: Floats) -> 
     except in a `spread_share` of the trees, which set the high ones against the low.
     """
     block, needed = out[start:stop], len(pairs) // 2
-    key, of_spread = rules.key, draw(mix(rules.key, -6), 0) < rules.spread_share
+    of_spread = draw(mix(key, -6), 0) < spread_share
     for at in range(block.size):
         put(block, at, 0.0)
     for output in range(len(pairs)):
         taken = is_drawn(mix(key, -5), output, len(pairs), needed)
         needed -= taken
         source, sign = pairs[output, start:], 1.0 if taken else -1.0
-        if rules.spread_share:
+        if spread_share:
             sign = 2 * output / (len(pairs) - 1) - 1 if of_spread else 1.0
         for i in range(len(block)):
             put(block, 2 * i, get(block, 2 * i) + sign * get(source, 2 * i))

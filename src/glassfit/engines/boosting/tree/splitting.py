@@ -8,6 +8,7 @@ import numpy as np
 
 from glassfit.engines.boosting.tree.bounds import (
     LANES,
+    NO_SPLIT,
     cut_bound,
     few_cuts_bound,
     prepare_bound,
@@ -37,8 +38,11 @@ Scratch = tuple[Ints, Int32s, Floats]  # cumulative sums, an order of bins, and 
 @inline
 def _draw_cuts(
     histogram: Ints, feature: Record, leaf: Record, rules: Record, key: int, sums: Ints, cuts: Int32s
-) -> int:
-    """Copy the missing bin and a few random cuts, spread over the leaf's range, to `sums`."""
+) -> bool:
+    """Copy the missing bin and a few random cuts, spread over the leaf's range, to `sums`.
+
+    Returns whether any cut leaves enough rows on both sides, with the missing ones on the left.
+    """
     n, hessians_at = rules.random_thresholds, feature.offset + hessian_offset(histogram, leaf)
     low = count_below(histogram, hessians_at, feature.n_bins, rules.min_count, leaf)
     too_many = count_of(leaf.hessian_sum, rules) - rules.min_count + 1
@@ -49,7 +53,7 @@ def _draw_cuts(
         put(cuts, k, cut)
         put(sums, k, get(histogram, feature.offset + cut))
         put(sums, SCRATCH_BINS + k, get(histogram, hessians_at + cut))
-    return n + 1  # type: ignore[no-any-return]
+    return spacing > 0  # type: ignore[no-any-return]
 
 
 @inline
@@ -70,17 +74,18 @@ def _has_drawn_cuts(feature: Record, rules: Record) -> bool:
 
 @inline
 def _bound(histogram: Ints, features: Record, f: int, leaf: Record, rules: Record, scratch: Scratch) -> float:
-    """No split of feature `f` gains more."""
-    (sums, order, _), feature, bound = scratch, features[f], 0.0
-    if feature.is_category:
-        return subset_bound(histogram, feature, leaf) * _noise(f, leaf, rules)
-    if not leaf.root_scale:
-        return np.inf
+    """No split of feature `f` gains more. It is `NO_SPLIT` if none is allowed."""
+    (sums, order, _), feature, bound = scratch, features[f], NO_SPLIT
     n_ways = 1 + (get(histogram, feature.offset + hessian_offset(histogram, leaf)) != 0)
-    if _has_drawn_cuts(feature, rules):
-        n = _draw_cuts(histogram, feature, leaf, rules, leaf.key + 1 + f, sums, order)
-        for moved in range(n_ways):
-            bound = max(bound, few_cuts_bound((sums, int64(0), n, moved), leaf, rules))
+    if feature.is_category:
+        bound = subset_bound(histogram, feature, leaf, rules)
+    elif not leaf.root_scale:
+        return np.inf
+    elif _has_drawn_cuts(feature, rules):
+        has_room = _draw_cuts(histogram, feature, leaf, rules, leaf.key + 1 + f, sums, order)
+        for moved in range(n_ways if has_room or n_ways > 1 else 0):
+            drawn = sums, int64(0), rules.random_thresholds + 1, moved
+            bound = max(bound, few_cuts_bound(drawn, leaf, rules))
     else:
         for moved in range(n_ways):
             bound = max(bound, cut_bound((histogram, feature.offset, feature.n_bins, moved), leaf, rules))
@@ -97,10 +102,11 @@ def search(
     rules: Record,
     scratch: Scratch,
     best: Record,
-) -> None:
+) -> int:
     """Replace `best` if an allowed one of up to `BATCH` features has a split of higher gain.
 
     They are searched from the highest bound down, which seldom gets far. The earliest feature wins a tie.
+    Returns a bit for each that has too few rows on one side of every split, as it will in any leaf below.
     """
     bounds, lanes = splat(np.float32(0), BATCH), load(LANES, 0, BATCH)
     for at in range(len(members)):
@@ -110,10 +116,11 @@ def search(
     for _ in members:
         top = largest(bounds)
         if top <= best.gain:
-            return
+            break
         at = lowest_bit(mask_bits(bounds == top))
         bounds = select(lanes == at, 0.0, bounds)
         _search_feature(histogram, features, get(members, at), leaf, rules, scratch, best)
+    return mask_bits(bounds < 0.0)  # type: ignore[no-any-return]
 
 
 @routine
@@ -126,7 +133,8 @@ def _search_feature(
     if feature.is_category:
         source, first, n = sums, 0, list_subsets(histogram, feature, leaf, rules, sums, order)
     elif drawn:
-        source, first, n = sums, 0, _draw_cuts(histogram, feature, leaf, rules, leaf.key + 1 + f, sums, order)
+        _draw_cuts(histogram, feature, leaf, rules, leaf.key + 1 + f, sums, order)
+        source, first, n = sums, 0, rules.random_thresholds + 1
     has_missing = not feature.is_category and get(source, first + hessian_offset(source, leaf)) != 0
     for moved in range(1 + has_missing):
         gain, cut = best_cut(

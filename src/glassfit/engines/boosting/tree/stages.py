@@ -47,6 +47,9 @@ def _end_tree(table: BinnedTable, space: TreeWorkspace, grower: GrowerState) -> 
     state, request = space.state, grower.requests[space.state.request]
     request.n_splits, request.n_sets = state.n_splits, state.n_sets
     if state.finishes:
+        has_next = state.request + 1 < grower.progress[STAGES]
+        state.sketches_ahead = has_next and len(table.split_pairs) < len(table.train.pairs)
+        state.sketch_key = grower.requests[state.request + state.sketches_ahead].key
         finish_tree(table, space, grower)
     state.n_splits, state.smaller, space.job_totals[N_PICKED] = -1, -1, 0
 

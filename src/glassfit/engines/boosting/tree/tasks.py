@@ -7,16 +7,31 @@ histogram of its own. For any other leaf, the picked rows are pooled and each th
 from glassfit.engines.boosting.features.stored import apply_stored_split, sweep_stored
 from glassfit.engines.boosting.model import trees
 from glassfit.engines.boosting.scores import ScoreArrays, apply_exposure
-from glassfit.engines.boosting.tree import histogram, leaves, row_lists, workspace
+from glassfit.engines.boosting.tree import leaves, row_lists, workspace
 from glassfit.engines.boosting.tree.accumulation import RowBatch
-from glassfit.engines.boosting.tree.histogram import HistogramOutput
+from glassfit.engines.boosting.tree.histogram import (
+    ADD,
+    REPLACE,
+    SKIP,
+    SUBTRACT,
+    HistogramOutput,
+    build,
+    transfer,
+)
 from glassfit.engines.boosting.tree.partition import gather, pick
 from glassfit.engines.boosting.tree.quantisation import PACKED_ROWS, quantise, update_max_abs
 from glassfit.engines.boosting.tree.records import Record
 from glassfit.engines.boosting.tree.row_lists import ListedSums
 from glassfit.engines.boosting.tree.sampling import mark_sample, sketch
 from glassfit.engines.boosting.tree.splitting import BATCH, can_split, search
-from glassfit.engines.boosting.tree.workspace import BUILD, HAS_PARTIAL, SEARCH, BinnedTable, TreeWorkspace
+from glassfit.engines.boosting.tree.workspace import (
+    BUILD,
+    CANDIDATE_GAP,
+    HAS_PARTIAL,
+    SEARCH,
+    BinnedTable,
+    TreeWorkspace,
+)
 from glassfit.losses.passes import run_pass
 from glassfit.runtime.arrays import Int32s, Ints
 from glassfit.runtime.jit.compile import inline, routine
@@ -77,10 +92,10 @@ def run_tasks(table: BinnedTable, space: TreeWorkspace, thread: int, n_own: int)
 
 @inline
 def _sketch_rows(table: BinnedTable, space: TreeWorkspace, thread: int, start: int, stop: int) -> None:
-    pairs, rules = table.train.pairs, space.rules[0]
+    pairs, key, spread_share = table.train.pairs, space.state.sketch_key, space.rules[0].spread_share
     for first in range(start, stop, _SKETCH_ROWS):
-        sketch(pairs, rules, first, min(stop, first + _SKETCH_ROWS), table.split_pairs[0])
-    update_max_abs(table.split_pairs, start, stop, space.scratch.max_abs[thread])
+        sketch(pairs, key, spread_share, first, min(stop, first + _SKETCH_ROWS), table.split_pairs[0])
+    update_max_abs(table.split_pairs, start, stop, space.scratch.max_abs[thread, len(pairs) :])
 
 
 @inline
@@ -143,11 +158,15 @@ def _collect_rows(table: BinnedTable, space: TreeWorkspace, thread: int, rows: I
 
 @inline
 def _build(table: BinnedTable, space: TreeWorkspace, thread: int, members: Ints, batch: RowBatch) -> None:
-    leaf, counters, started = space.leaves[space.state.smaller], space.scratch.counters[thread], clock()
-    slot = thread - 1 if thread and space.state.by_rows else leaf.slot
-    target = HistogramOutput(space.histograms[slot], leaf.narrow != 0, counters[HAS_PARTIAL] != 0)
-    features, bin_sums = table.features, space.scratch.bin_sums[thread]
-    histogram.build(table.groups, features, members, batch, space.rules[0], bin_sums, target)
+    state, rules, counters, started = space.state, space.rules[0], space.scratch.counters[thread], clock()
+    leaf, parent = space.leaves[state.smaller], space.leaves[max(state.larger, 0)]
+    if state.by_rows:
+        partial = space.histograms[thread - 1 if thread else leaf.slot]
+        own = HistogramOutput(partial, leaf.narrow != 0, ADD if counters[HAS_PARTIAL] else REPLACE)
+    else:  # half of all leaves are too small to split, and need no histogram
+        own = _output(space, leaf, REPLACE if can_split(leaf, rules) else SKIP)
+    outputs = own, _output(space, parent, SKIP if state.by_rows or state.larger < 0 else SUBTRACT)
+    build(table.groups, table.features, members, batch, rules, space.scratch.bin_sums[thread], outputs)
     spent = clock() - started
     counters[BUILD] += spent
     counters[SEARCH if space.state.job == BUILD else space.state.job] -= spent
@@ -174,51 +193,79 @@ def _build_listed(
 
 
 @inline
+def _output(space: TreeWorkspace, leaf: Record, action: int) -> HistogramOutput:
+    return HistogramOutput(space.histograms[leaf.slot], leaf.narrow != 0, int64(action))
+
+
+@inline
+def _candidates_at(space: TreeWorkspace, task: int) -> int:
+    """Where a slot has how many of a task's features may yet split its leaf, and then those."""
+    n_parts = space.spans.shape[1] - 1
+    return space.spans[task // n_parts, task % n_parts] + CANDIDATE_GAP * task  # type: ignore[no-any-return]
+
+
+@inline
 def _search_features(table: BinnedTable, space: TreeWorkspace, thread: int, task: int) -> None:
-    group, part = divmod(task, space.spans.shape[1] - 1)
+    (group, part), state = divmod(task, space.spans.shape[1] - 1), space.state
     members = space.members[space.spans[group, part] : space.spans[group, part + 1]]
     batch = space.picked_rows, space.picked_gradients, space.job_totals[workspace.N_PICKED]
     is_listed = group >= len(table.groups)
     if is_listed:
         _build_listed(table, space, thread, group - len(table.groups), members, batch)
-    elif space.state.job == BUILD:
-        _build(table, space, thread, members, batch)
-    _search(table.features, space, thread, members, is_listed, space.found[2 * thread :])
+    else:
+        if state.larger >= 0:
+            inherited = space.candidates[space.leaves[state.larger].slot, _candidates_at(space, task) :]
+            members = inherited[1 : 1 + inherited[0]]
+        if state.by_rows:
+            _finish_partial_sums(table.features, space, members)
+        else:
+            _build(table, space, thread, members, batch)
+    _search(table.features, space, thread, task, members, is_listed)
 
 
-@inline
-def _add_partial_sums(features: Record, space: TreeWorkspace, members: Ints, leaf: Record) -> None:
+@routine
+def _finish_partial_sums(features: Record, space: TreeWorkspace, members: Ints) -> None:
     """The leader summed into the leaf's own slot, if at all, and each helper into its own."""
-    keep = space.scratch.counters[0, HAS_PARTIAL] != 0
-    for helper in range(1, len(space.scratch.counters)):
-        if space.scratch.counters[helper, HAS_PARTIAL]:
-            target, keep = HistogramOutput(space.histograms[leaf.slot], leaf.narrow != 0, keep), True
-            for f in members:
-                histogram.add(target, space.histograms[helper - 1], features[f])
+    leaf, larger, rules = space.leaves[space.state.smaller], space.state.larger, space.rules[0]
+    for f in members:
+        action = ADD if space.scratch.counters[0, HAS_PARTIAL] else REPLACE
+        for helper in range(1, len(space.scratch.counters)):
+            if space.scratch.counters[helper, HAS_PARTIAL]:
+                transfer(
+                    space.histograms[helper - 1],
+                    leaf.narrow != 0,
+                    features[f],
+                    rules,
+                    _output(space, leaf, action),
+                )
+                action = ADD
+        if larger >= 0:
+            parent = _output(space, space.leaves[larger], int64(SUBTRACT))
+            transfer(space.histograms[leaf.slot], leaf.narrow != 0, features[f], rules, parent)
 
 
 @routine
 def _search(
-    features: Record, space: TreeWorkspace, thread: int, members: Ints, is_listed: bool, found: Record
+    features: Record, space: TreeWorkspace, thread: int, task: int, members: Ints, is_listed: bool
 ) -> None:
-    """Complete both children's histograms for some features, and improve on each child's `found` split."""
+    """Improve on this thread's `found` split of each child, and drop the features that cannot split it."""
     state, rules, own = space.state, space.rules[0], space.scratch
     scratch = own.sums[thread], own.orders[thread], own.scores[thread]
-    smaller = space.leaves[state.smaller]
-    built = space.histograms[smaller.slot]
-    if state.by_rows:
-        _add_partial_sums(features, space, members, smaller)
-    for child in range(2 if state.larger >= 0 else 1):
-        leaf, best = space.leaves[state.larger if child else state.smaller], found[child]
+    for child in range(2 if state.larger >= 0 else 1):  # the larger comes last, as `members` may be its list
+        leaf, best = space.leaves[state.larger if child else state.smaller], space.found[2 * thread + child]
         listed, allowed, step = listed_sums(space, leaf.slot), space.allowed[child], 1 if is_listed else BATCH
         sums = own.histogram[thread] if is_listed else space.histograms[leaf.slot]
+        kept, n_kept = space.candidates[leaf.slot, _candidates_at(space, task) :], 0
         for at in range(0, len(members) if can_split(leaf, rules) else 0, step):
             f, batch = members[at], members[at : at + step]
             if is_listed and not (allowed[f] and row_lists.cumulate(listed, features[f], leaf, rules, sums)):
                 continue
-            for f in batch[: len(batch) if child and not is_listed else 0]:
-                histogram.subtract(sums, built, features[f], leaf.narrow + smaller.narrow, rules)
-            search(sums, features, batch, allowed, leaf, rules, scratch, best)
+            spent = search(sums, features, batch, allowed, leaf, rules, scratch, best)
+            for k in range(0 if is_listed else len(batch)):
+                put(kept, 1 + n_kept, get(batch, k))
+                n_kept += 1 - (spent >> k & 1)
+        if not is_listed:
+            kept[0] = n_kept
 
 
 @inline
@@ -270,3 +317,5 @@ def _update_block(table: BinnedTable, space: TreeWorkspace, thread: int, block: 
         if not is_validation:
             apply_exposure(rows.pairs, rows.exposure[start:stop], start)
             update_max_abs(rows.pairs, start, stop, own.max_abs[thread])
+            if state.sketches_ahead:  # while the block is in the cache
+                _sketch_rows(table, space, thread, start, stop)

@@ -21,6 +21,7 @@ from glassfit.runtime.arrays import Bytes, Floats, Int32s, Ints, aligned
 from glassfit.runtime.jit import task_queue
 
 CHUNK = 4096  # rows that pass through a split at a time
+CANDIDATE_GAP = 9  # between two tasks' candidates: their count, and a cache line
 _HISTOGRAM_BYTES_A_VALUE, _MIN_HISTOGRAM_BYTES, _MIN_HISTOGRAMS = 48, 2**25, 4
 
 # The jobs that the threads share. `ROOT` and `PICK` may also build histograms, and `BUILD` also searches.
@@ -64,7 +65,7 @@ class ThreadScratch(NamedTuple):
     orders: Int32s
     scores: Floats
     totals: Ints
-    max_abs: Floats
+    max_abs: Floats  # of each output, and then of their sketch
     leaves: Bytes
     work: Floats
     counters: Ints  # clock cycles in each of `PHASES`; cells summed; whether it holds a partial histogram
@@ -88,6 +89,7 @@ class TreeWorkspace(NamedTuple):
     picked_rows: Int32s  # the rows of the leaf whose histogram is to be built
     picked_gradients: Ints
     histograms: Ints  # the first slots hold the helpers' partial sums
+    candidates: Ints  # for each slot and task, the features that may yet split the leaf
     list_sums: Ints  # with `list_counts`, each slot's `ListedSums`
     list_counts: Ints
     scales: Floats
@@ -183,6 +185,7 @@ def make_workspace(
         picked_rows=aligned((n_rows + SLACK,), np.int32),
         picked_gradients=aligned((n_planes, n_rows), np.int64),
         histograms=aligned((n_slots, 2, histogram_size(grouped)), np.int64),
+        candidates=np.empty((n_slots, len(grouped) + CANDIDATE_GAP * n_groups * n_parts), np.int64),
         list_sums=aligned((n_slots, 2 * table.lists.firsts.max(initial=0)), np.int64),
         list_counts=aligned((n_slots, len(table.lists.firsts)), np.int64),
         scales=np.empty((width + 1, 2)),
