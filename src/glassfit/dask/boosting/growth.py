@@ -14,13 +14,14 @@ import numpy as np
 
 from glassfit.dask.boosting.shard import PartitionNode, StartTree
 from glassfit.engines.boosting.model.trees import CATEGORY, CUT, FEATURE, KIND, LEAF, Tree
-from glassfit.engines.boosting.tree import records, splitting
-from glassfit.engines.boosting.tree.categories import SCRATCH_BINS
-from glassfit.engines.boosting.tree.gain import count_of
+from glassfit.engines.boosting.tree import records
 from glassfit.engines.boosting.tree.growth import write_split
 from glassfit.engines.boosting.tree.records import Record
 from glassfit.engines.boosting.tree.rules import begin_tree
 from glassfit.engines.boosting.tree.sampling import choose_split_features, choose_tree_features
+from glassfit.engines.boosting.tree.search import splitting
+from glassfit.engines.boosting.tree.search.categories import SCRATCH_BINS
+from glassfit.engines.boosting.tree.search.gain import count_of
 from glassfit.runtime.arrays import Bytes, Floats, Int32s, Ints, aligned
 from glassfit.runtime.jit.compile import loop
 

@@ -7,9 +7,9 @@ quantiles. `Booster` does the same for any other, pass by pass, from the same lo
 import numpy as np
 
 from glassfit.engines.boosting.tree import leaves
-from glassfit.engines.boosting.tree.gain import count_of
 from glassfit.engines.boosting.tree.quantisation import larger_magnitude
 from glassfit.engines.boosting.tree.records import Record
+from glassfit.engines.boosting.tree.search.gain import count_of
 from glassfit.engines.boosting.tree.tasks import run_job, run_row_job
 from glassfit.engines.boosting.tree.workspace import (
     SELECT,

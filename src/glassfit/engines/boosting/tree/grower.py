@@ -103,7 +103,7 @@ def grow_stages(growers: Sequence[Grower], requests: list[TreeRequest]) -> Grown
 
 def _used_parts(sizes: Ints, *tables: NDArray[Any]) -> Iterator[list[NDArray[Any]]]:
     """The start of each row of each table, as views of one copy: a small tree grows in a few microseconds."""
-    is_used, ends = np.arange(tables[0].shape[1]) < sizes[:, None], sizes.cumsum().tolist()
+    used, ends = np.flatnonzero(np.arange(tables[0].shape[1]) < sizes[:, None]), sizes.cumsum().tolist()
     parts = list(map(slice, [0, *ends], ends))
     for table in tables:
-        yield list(map(table[: len(sizes)][is_used].__getitem__, parts))
+        yield list(map(table.reshape(-1, *table.shape[2:]).take(used, axis=0).__getitem__, parts))

@@ -15,14 +15,14 @@ from glassfit.engines.boosting.model import trees
 from glassfit.engines.boosting.scores import ScoreArrays
 from glassfit.engines.boosting.tree import workspace
 from glassfit.engines.boosting.tree.finishing import collect_max_abs
-from glassfit.engines.boosting.tree.gain import count_of
 from glassfit.engines.boosting.tree.partition import gather, partition
 from glassfit.engines.boosting.tree.quantisation import PACKED_ROWS
 from glassfit.engines.boosting.tree.records import Record
 from glassfit.engines.boosting.tree.row_lists import cumulate
 from glassfit.engines.boosting.tree.rules import begin_tree
 from glassfit.engines.boosting.tree.sampling import choose_split_features, choose_tree_features
-from glassfit.engines.boosting.tree.splitting import (
+from glassfit.engines.boosting.tree.search.gain import count_of
+from glassfit.engines.boosting.tree.search.splitting import (
     can_split,
     is_better,
     make_children,

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from glassfit.engines.boosting.model.trees import FEATURE, LEAF, Tree
-from glassfit.engines.boosting.tree.gain import has_many_levels
 from glassfit.engines.boosting.tree.quantisation import rounded
 from glassfit.engines.boosting.tree.records import Record
+from glassfit.engines.boosting.tree.search.gain import has_many_levels
 from glassfit.losses.base import Loss
 from glassfit.losses.regression import AbsoluteError, Quantile
 from glassfit.runtime.arrays import Bytes, Floats, Int32s, Ints

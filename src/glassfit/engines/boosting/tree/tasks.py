@@ -23,7 +23,7 @@ from glassfit.engines.boosting.tree.quantisation import PACKED_ROWS, quantise, u
 from glassfit.engines.boosting.tree.records import Record
 from glassfit.engines.boosting.tree.row_lists import ListedSums
 from glassfit.engines.boosting.tree.sampling import mark_sample, sketch
-from glassfit.engines.boosting.tree.splitting import BATCH, can_split, search
+from glassfit.engines.boosting.tree.search.splitting import BATCH, can_split, search
 from glassfit.engines.boosting.tree.workspace import (
     BUILD,
     CANDIDATE_GAP,

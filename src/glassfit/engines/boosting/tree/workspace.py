@@ -9,13 +9,13 @@ from glassfit.engines.boosting.features.stored import StoredCodes
 from glassfit.engines.boosting.model.trees import MAX_SWEPT_SPLITS
 from glassfit.engines.boosting.scores import ScoreArrays
 from glassfit.engines.boosting.tree import records
-from glassfit.engines.boosting.tree.categories import SCRATCH_BINS
 from glassfit.engines.boosting.tree.histogram import BIN_SUMS_SIZE, histogram_size
 from glassfit.engines.boosting.tree.leaves import TOTAL_COPIES
 from glassfit.engines.boosting.tree.partition import SLACK
 from glassfit.engines.boosting.tree.quantisation import PACKED_ROWS
 from glassfit.engines.boosting.tree.records import Record
 from glassfit.engines.boosting.tree.row_lists import RowLists
+from glassfit.engines.boosting.tree.search.categories import SCRATCH_BINS
 from glassfit.losses.passes import work_size
 from glassfit.runtime.arrays import Bytes, Floats, Int32s, Ints, aligned
 from glassfit.runtime.jit import task_queue

@@ -8,7 +8,8 @@ import math
 
 import numpy as np
 
-from glassfit.engines.boosting.tree.gain import (
+from glassfit.engines.boosting.tree.records import Record
+from glassfit.engines.boosting.tree.search.gain import (
     SIGN,
     FeatureSums,
     count_of,
@@ -18,7 +19,6 @@ from glassfit.engines.boosting.tree.gain import (
     shifted,
     signed_floats,
 )
-from glassfit.engines.boosting.tree.records import Record
 from glassfit.runtime.arrays import Ints
 from glassfit.runtime.jit.compile import inline
 from glassfit.runtime.jit.lanes import largest
@@ -110,7 +110,7 @@ def few_cuts_bound(feature_sums: FeatureSums, leaf: Record, rules: Record) -> fl
         excess = abs(gradient - leaf.mean * left) + _ROUNDING * abs(gradient)
         score = excess * excess / max(left * (leaf.hessian - left), leaf.smallest_product)
         best = max(best, score)
-    return max(best * leaf.hessian * (1 + _ROUNDING) - leaf.gain_offset, 0.0)  # type: ignore[no-any-return]
+    return max(best * leaf.hessian * (1 + _ROUNDING) - leaf.gain_offset, 0.0)
 
 
 @inline

@@ -6,7 +6,8 @@ For a category, each of the subsets from `categories.py` counts as a cut.
 
 import numpy as np
 
-from glassfit.engines.boosting.tree.bounds import (
+from glassfit.engines.boosting.tree.records import Record
+from glassfit.engines.boosting.tree.search.bounds import (
     LANES,
     NO_SPLIT,
     cut_bound,
@@ -14,8 +15,13 @@ from glassfit.engines.boosting.tree.bounds import (
     prepare_bound,
     subset_bound,
 )
-from glassfit.engines.boosting.tree.categories import SCRATCH_BINS, bin_entry, list_subsets, mark_subset
-from glassfit.engines.boosting.tree.gain import (
+from glassfit.engines.boosting.tree.search.categories import (
+    SCRATCH_BINS,
+    bin_entry,
+    list_subsets,
+    mark_subset,
+)
+from glassfit.engines.boosting.tree.search.gain import (
     best_cut,
     bounded_step,
     count_below,
@@ -24,7 +30,6 @@ from glassfit.engines.boosting.tree.gain import (
     hessian_offset,
     prepare_gain,
 )
-from glassfit.engines.boosting.tree.records import Record
 from glassfit.runtime.arrays import Bytes, Floats, Int32s, Ints
 from glassfit.runtime.hashing import draw, mix
 from glassfit.runtime.jit.compile import inline, routine
@@ -64,7 +69,7 @@ def prepare(leaf: Record, rules: Record) -> None:
 
 @inline
 def _noise(f: int, leaf: Record, rules: Record) -> float:
-    return 1 + rules.split_noise * (2 * draw(leaf.key + 1 + f, 1) - 1) if rules.split_noise else 1.0  # type: ignore[no-any-return]
+    return 1 + rules.split_noise * (2 * draw(leaf.key + 1 + f, 1) - 1) if rules.split_noise else 1.0
 
 
 @inline

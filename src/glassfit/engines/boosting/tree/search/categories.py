@@ -7,7 +7,8 @@ LightGBM's rules try fewer of them. Either way, candidate k has its gradient and
 
 import numpy as np
 
-from glassfit.engines.boosting.tree.gain import (
+from glassfit.engines.boosting.tree.records import Record
+from glassfit.engines.boosting.tree.search.gain import (
     count_of,
     decode,
     estimated_rows,
@@ -15,7 +16,6 @@ from glassfit.engines.boosting.tree.gain import (
     hessian_offset,
     step_of,
 )
-from glassfit.engines.boosting.tree.records import Record
 from glassfit.runtime.arrays import Bytes, Int32s, Ints
 from glassfit.runtime.jit.compile import inline, routine
 from glassfit.runtime.jit.vector import count_true, get, int64, load, put, reinterpret, splat, store

@@ -1,0 +1,1 @@
+"""Finding a leaf's best split in its histogram."""
