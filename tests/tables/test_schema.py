@@ -127,3 +127,10 @@ def test_times_and_durations_are_seconds_in_every_container(cell):
         schema, values, _ = learn_schema(open_frame(X))
         assert schema.columns[0].kind == "number"
         np.testing.assert_array_equal(values[:, 0], [3600.3, np.nan])
+
+
+def test_a_frame_of_integers_and_floats_is_read_at_once_as_it_is_by_columns():
+    frame = pd.DataFrame({"a": np.uint8([1, 2, 3]), "b": np.float32([0.1, np.nan, 2]), "c": [2**53, -4, 0]})
+    schema, values, _ = learn_schema(open_frame(frame))
+    np.testing.assert_array_equal(schema.encode(frame), values)
+    np.testing.assert_array_equal(schema.encode(frame[["c", "a", "b"]]), values)

@@ -56,11 +56,12 @@ def run_study(
     policy = make_policy(options.cost, options.review_cost, target)
     families = list(FAMILIES) if options.model in ("auto", BLEND.name) else [options.model]
     own = family_candidates(families, options.settings, target.task, len(rows), options.seed)
+    # The folds already average over splits, so a model need not do that again inside each.
+    own = [replace(each, one_split=True) for each in own]
     candidates = [
         Baseline(loss=metric.baseline_loss),
         *naive_forecasts(problem),
-        # The folds already average over splits, so a model need not do that again inside each.
-        *(replace(each, one_split=True) for each in own),
+        *own,
         *challengers_of(challengers, problem),
     ]
     planned = make_folds(problem, options.folds, notes)
@@ -72,8 +73,7 @@ def run_study(
     entries, folds = validation.run(candidates, race_by=None if wants_all else metric), validation.folds
     if len(folds) < len(planned):
         notes.append(f"The time limit left room for {len(folds)} of {len(planned)} folds.")
-    if not budget.is_limited:
-        notes += _short_cuts(own, len(folds[-1].training))
+    notes += _short_cuts(own, len(folds[-1].training), budget.is_limited)
     held = problem.held_out(folds, policy=policy)
     leaderboard, model, was_cut_short = _choose(entries, problem, held, metric, options, budget)
     notes += [note for entry in entries if (note := _note_on(entry, leaderboard))]
@@ -218,11 +218,11 @@ def _final_fit(chosen: Entry, budget: TimeBudget) -> tuple[Candidate, float]:
     return candidate, budget.for_final_fit(seconds) if steps else MORE_ROWS * seconds
 
 
-def _short_cuts(candidates: list[Candidate], n_rows: int) -> list[str]:
+def _short_cuts(candidates: list[Candidate], n_rows: int, is_limited: bool) -> list[str]:
     return [
         f"To save time, the folds fit {each.name} with {name}={value}. A final fit may be larger and better."
         for each in candidates
-        for name, value in each.estimator._family.quicker(each.estimator, n_rows).items()
+        for name, value in each.short_cuts(n_rows, is_limited).items()
     ]
 
 

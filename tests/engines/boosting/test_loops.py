@@ -1,19 +1,24 @@
 """Each fast loop beside a plain NumPy twin."""
 
 import itertools
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 
 import glassfit as gf
-from glassfit.engines.boosting.features.binning import bin_levels, bin_numbers
+from glassfit.engines.boosting.features.binning import Binning, bin_levels, bin_numbers
 from glassfit.engines.boosting.features.encoding import BinEncoder, code_buffer
 from glassfit.engines.boosting.model import trees
 from glassfit.engines.boosting.settings import BoostingSettings
 from glassfit.engines.boosting.tree import leaves
+from glassfit.engines.boosting.tree.partition import SLACK, pick
 from glassfit.engines.boosting.tree.quantisation import update_max_abs
 from glassfit.engines.boosting.tree.sampling import sketch
 from glassfit.losses.base import UNWEIGHTED
+from glassfit.runtime.jit import cache
 from glassfit.runtime.jit.compile import loop
 from tests.estimators.contract import mixed_table
 
@@ -23,7 +28,7 @@ def rng():
     return np.random.default_rng(0)
 
 
-@pytest.mark.parametrize("max_bins", [2, 17, 18, 255])
+@pytest.mark.parametrize("max_bins", [2, 16, 17, 33, 100, 255])
 @pytest.mark.parametrize("layout", [np.ascontiguousarray, np.asfortranarray])
 def test_codes_are_one_more_than_the_edges_below(rng, max_bins, layout):
     values = layout(rng.normal(size=(1000, 2)))
@@ -34,6 +39,23 @@ def test_codes_are_one_more_than_the_edges_below(rng, max_bins, layout):
     expected = np.where(np.isnan(values[:, 1]), 0, 1 + binning.edges.searchsorted(values[:, 1]))
     np.testing.assert_array_equal(codes[0, :1000], expected)
     assert len(binning.edges) == max_bins - 1
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_codes_are_exact_where_float32_cannot_tell_a_cell_from_an_edge(rng, dtype):
+    columns = [
+        1.7e9 + rng.integers(0, 500, 700),
+        1e36 * rng.normal(size=700),
+        1e-44 * rng.integers(-9, 9, 700),
+    ]
+    values = np.column_stack([rng.integers(0, 20, 700), np.ones(700), *columns]).astype(dtype)
+    values[:, 3] *= 1.0 if dtype == np.float32 else 1e200
+    binnings = [Binning(0, np.empty(0), np.arange(22, dtype=np.uint8))]
+    binnings += [bin_numbers(at, values[:, at].astype(float), None, 255) for at in range(1, 5)]
+    codes = code_buffer(5, 700)
+    BinEncoder(binnings, 0, 5).write(values, codes)
+    expected = [1 + each.edges.searchsorted(values[:, each.source].astype(float)) for each in binnings[1:]]
+    np.testing.assert_array_equal(codes[:, :700], [values[:, 0] + 2, *expected])
 
 
 def test_bins_hold_equal_weight_and_a_common_value_wastes_none(rng):
@@ -84,6 +106,53 @@ def test_sweeping_and_walking_find_each_rows_leaf(rng, n_splits):
     found = trees.leaf_buffer(n_splits, codes)
     trees.route(tree, codes, 0, 2500, found)
     np.testing.assert_array_equal(found[:2500], twin_leaves(tree, codes)[:2500])
+
+
+@loop
+def run_add_values(table, n_leaves, leaf_of, scores):
+    trees.add_values(table, n_leaves, leaf_of, scores)
+
+
+@pytest.mark.parametrize(
+    ("n_leaves", "room"), [(31, 31), (31, 64), (64, 64), (65, 127), (128, 128), (256, 256)]
+)
+def test_each_score_gets_its_leafs_value(rng, n_leaves, room):
+    table, leaf_of, scores = (
+        rng.normal(size=room),
+        rng.integers(0, n_leaves, 333, np.uint8),
+        rng.normal(size=333),
+    )
+    expected = scores + table[leaf_of]
+    run_add_values(table, n_leaves, leaf_of, scores)
+    np.testing.assert_array_equal(scores, expected)
+
+
+@loop
+def run_pick(leaf_of, sampled, n, out):
+    return pick(leaf_of, 1, sampled, 64, n, out)
+
+
+@pytest.mark.parametrize("share", [0.0, 0.02, 0.25, 1.0])
+def test_picking_lists_a_leafs_sampled_rows(rng, share):
+    leaf_of, sampled = (rng.random((2, 1024)) < [[share], [0.95]]).astype(np.uint8)
+    out = np.empty(1024 + SLACK, np.int32)
+    found = run_pick(leaf_of, sampled, 900, out)
+    np.testing.assert_array_equal(out[:found], 64 + np.flatnonzero((leaf_of & sampled)[64:964]))
+
+
+@pytest.mark.skipif("+avx512vbmi2" not in cache.own_target()[2], reason="The others have run without it.")
+def test_the_loops_are_as_right_without_avx512():
+    processor = {"NUMBA_CPU_NAME": cache.COMMON_CPU, "NUMBA_CPU_FEATURES": cache.COMMON_FEATURES}
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        __file__,
+        "-k",
+        "codes_are or sweeping or each_score or picking",
+    ]
+    run = subprocess.run(command, env=os.environ | processor, capture_output=True, text=True)
+    assert run.returncode == 0, run.stdout
 
 
 @pytest.mark.parametrize("vector_leaves", [False, True])

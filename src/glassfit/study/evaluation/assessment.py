@@ -29,7 +29,7 @@ from glassfit.study.evaluation.metrics import Metric
 from glassfit.study.evaluation.slices import coverage_findings, find_slices, slice_frame
 from glassfit.study.evaluation.totals import actual_expected_frame, has_lorenz_curve, lorenz_frame
 from glassfit.study.options import Options
-from glassfit.study.postprocess.calibration import calibrate
+from glassfit.study.postprocess.calibration import after_rescaling, calibrate
 from glassfit.study.postprocess.conformal import conformal_intervals
 from glassfit.study.postprocess.quantiles import (
     calibrate_quantiles,
@@ -106,7 +106,9 @@ def assess(
     if tied_in_decisions and not any(finding.code in _NO_SKILL for finding in findings):
         more.append(tied_decisions(held, predicted, baselines.predictions(), metric))
     dependence = check_dependence(leaderboard.chosen, problem, held, metric, options.n_jobs)
-    return found, Findings([*findings, *more, *dependence], findings.not_run | dependence.not_run)
+    return found, Findings(
+        [*map(after_rescaling, findings), *more, *dependence], findings.not_run | dependence.not_run
+    )
 
 
 def _calibrated_numbers(

@@ -1,6 +1,6 @@
 """Calibration: a correction to a classifier's probabilities, kept only if it measurably helps."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,11 +10,16 @@ from glassfit.runtime import progress
 from glassfit.runtime.arrays import Floats
 from glassfit.runtime.storable import require, storable
 from glassfit.study.evaluation.held_out import HeldOut
+from glassfit.trace.finding import Finding
 
 _FEWEST_ROWS = 100
 _SMALLEST_GAIN = 0.005
 _TIME_SHARE = 0.15  # of what is left of a time limit, for each of up to six fits
 _SLOPES = (0.05, 20.0)  # positive, so that the order of the rows never turns round
+_OTHER_SHAPE = (
+    "Rescaling them, which the study has tried, does not remove this. Read the true rates in "
+    "`reliability` before setting thresholds or costs, or try another model family."
+)
 
 
 @storable("Calibration")
@@ -31,6 +36,11 @@ class Calibration:
 
     def apply(self, probabilities: Floats) -> Floats:
         return softmax(self.slope * _logs(probabilities) + self.offsets)
+
+
+def after_rescaling(finding: Finding) -> Finding:
+    """A study has tried rescaling before it checks the probabilities, so any error left has another shape."""
+    return replace(finding, remedy=_OTHER_SHAPE) if finding.code == "poor-calibration" else finding
 
 
 def _logs(probabilities: Floats) -> Floats:
@@ -74,6 +84,10 @@ def calibrate(held: HeldOut, probabilities: Floats) -> tuple[Calibration | None,
     before, after = log_losses(held.y, probabilities), log_losses(held.y, corrected)
     gain = held.mean(before - after)
     if gain <= max(held.margin(before - after, 0.9), _SMALLEST_GAIN * held.mean(before)):
-        return None, probabilities, "The probabilities are not calibrated: it would not measurably help."
+        return (
+            None,
+            probabilities,
+            "The probabilities are not calibrated: rescaling does not measurably help.",
+        )
     why = f"The probabilities are calibrated: log loss {held.mean(before):.4g} became {held.mean(after):.4g}."
     return _learn(held, probabilities), corrected, why

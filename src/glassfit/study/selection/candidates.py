@@ -57,10 +57,14 @@ class Candidate:
         model = clone(self.estimator).set_params(n_jobs=n_jobs)
         if isinstance(model, Blend):
             return model._hold(self._fit_members(model, problem, rows))
-        if self.one_split and progress.time_left() == np.inf:  # under a limit, a fit sets its own pace
-            model.set_params(**model._family.quicker(model, len(rows)))
+        model.set_params(**self.short_cuts(len(rows), is_limited=progress.time_left() < np.inf))
         keywords = self._holdout(model, problem, rows)
         return model.fit(**problem.fit_arguments(rows, model), **keywords)
+
+    def short_cuts(self, n_rows: int, is_limited: bool) -> dict[str, Any]:
+        """The settings that `one_split` changes. Under a time limit, a fit sets its own pace."""
+        family = self.estimator._family
+        return dict(family.quicker(self.estimator, n_rows)) if self.one_split and not is_limited else {}
 
     def _fit_members(self, blend: Blend, problem: Problem, rows: Ints) -> dict[str, Any]:
         """Each is fitted as it would be alone, with its share of any time limit."""

@@ -69,6 +69,28 @@ def test_a_tree_is_the_greedy_best(n, l2, weighted):
     np.testing.assert_allclose(grown, twin_tree(X, y, weight, 9, 12, l2), atol=1e-9)
 
 
+@pytest.mark.parametrize("n_jobs", [1, 2])
+def test_rare_columns_are_passed_over_only_where_they_cannot_split(n_jobs):
+    rng = np.random.default_rng(0)
+    X = rng.integers(1, 4, (900, 20)) * (rng.random((900, 20)) < np.linspace(0.02, 0.4, 20)) * 1.0
+    X[rng.random(900) < 0.04, 0] = np.nan
+    y = np.nan_to_num(X, nan=5) @ rng.normal(size=20) + rng.normal(size=900)
+    grown = one_tree(X, y, max_leaf_nodes=30, min_samples_leaf=10, n_jobs=n_jobs)
+    np.testing.assert_allclose(grown, twin_tree(X, y, np.ones(900), 30, 10, 0), atol=1e-9)
+
+
+@pytest.mark.parametrize("n_jobs", [2, 3, 11])
+def test_growers_that_share_stages_give_one_threads_fit(n_jobs):
+    X, y = small_table(3000)
+    y = np.digitize(y, np.quantile(y, [0.2, 0.4, 0.6, 0.8]))
+
+    def fit(n_jobs):
+        model = gf.BoostingClassifier(preset="plain", n_estimators=12, early_stopping=True, n_jobs=n_jobs)
+        return model.fit(X, y).nodes(), model.trace_.steps.drop("seconds")
+
+    assert all(own.equals(alone) for own, alone in zip(fit(n_jobs), fit(1), strict=True))
+
+
 def test_a_category_split_is_the_best_of_all_subsets():
     X, y = small_table(2000)
     grown = one_tree(X[:, 3:], y, max_leaf_nodes=2, min_samples_leaf=1, categorical_features=[0])
