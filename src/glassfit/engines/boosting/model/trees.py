@@ -44,10 +44,19 @@ def _after_split(split: tuple[int, int, int], k: int, sets: Bytes, code: Vector,
     if kind == CATEGORY:
         low, high, bit_of = load(sets, 32 * cut, 16), load(sets, 32 * cut + 16, 16), load(_BIT_OF, 0, 16)
         byte = select(code < 128, look_up(low, code >> 3 & 15), look_up(high, code >> 3 & 15))
-        return select((byte & look_up(bit_of, code & 7) == 0) & (leaves == leaf), k + 1, leaves)
-    # Subtracting 1 wraps a missing value round to the top; 128 more makes the comparison signed.
-    shift = 128 + kind
-    return select((reinterpret(code - shift, np.int8) > cut - shift) & (leaves == leaf), k + 1, leaves)
+        value, limit = 0 - (byte & look_up(bit_of, code & 7)), -1  # negative for a code in the set
+    else:
+        # Subtracting 1 wraps a missing value round to the top; 128 more makes the comparison signed.
+        value, limit = code - (128 + kind), cut - (128 + kind)
+    # One comparison for both: a mask that is chosen by a branch compiles to very slow code.
+    return select((reinterpret(value, np.int8) > limit) & (leaves == leaf), k + 1, leaves)
+
+
+@inline
+def _apply(split: tuple[int, int, int], k: int, sets: Bytes, column: Bytes, n: int, leaves: Bytes) -> None:
+    for step in range((n + 63) >> 6):
+        code, before = load(column, 64 * step, 64), load(leaves, 64 * step, 64)
+        store(leaves, 64 * step, _after_split(split, k, sets, code, before))
 
 
 @inline
@@ -56,9 +65,11 @@ def apply_split(splits: Int32s, k: int, sets: Bytes, codes: Bytes, first: int, n
 
     `codes` is (feature, row). Both it and `leaves` must have room for a last, partial 64.
     """
-    column, split = get(splits, 4 * k + FEATURE) * codes.shape[1] + first, _test_of(splits, k)
-    for at in range(0, n, 64):
-        store(leaves, at, _after_split(split, k, sets, load(codes, column + at, 64), load(leaves, at, 64)))
+    (leaf, kind, cut), column = _test_of(splits, k), codes[np.uint64(get(splits, 4 * k + FEATURE)), first:]
+    if kind == CATEGORY:  # tested here, so that each kind has a loop of its own
+        _apply((leaf, int64(CATEGORY), cut), k, sets, column, n, leaves)
+    else:
+        _apply((leaf, kind & 1, cut), k, sets, column, n, leaves)
 
 
 @routine
