@@ -59,7 +59,7 @@ def grow(table: BinnedTable, space: TreeWorkspace, grower: GrowerState, thread: 
     """Work on the requested stages. The leader, thread 0, returns whether it has no more to do; if it
     has, it is called again. Between trees, `state.n_splits` is -1."""
     if thread:
-        run_tasks(table, space, thread, int64(-1))
+        run_tasks(table, space, thread, int64(-1), int64(-1))
         return True
     state, best, work, tries = space.state, space.found[-len(space.leaves) :], 0, 0
     while work < _CELLS_PER_CALL:

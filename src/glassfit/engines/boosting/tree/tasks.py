@@ -48,7 +48,7 @@ def run_job(table: BinnedTable, space: TreeWorkspace, job: int, n_tasks: int) ->
     space.state.job, is_shared = job, n_tasks > 1 and len(space.scratch.counters) > 1
     if is_shared:
         post(space.queue, n_tasks)
-    run_tasks(table, space, int64(0), -1 if is_shared else n_tasks)
+    run_tasks(table, space, int64(0), job, -1 if is_shared else n_tasks)
 
 
 @inline
@@ -62,16 +62,19 @@ def run_row_job(table: BinnedTable, space: TreeWorkspace, job: int, n_spans: int
     run_job(table, space, job, -(-n_rows // span))
 
 
-@routine
-def run_tasks(table: BinnedTable, space: TreeWorkspace, thread: int, n_own: int) -> None:
+@inline
+def run_tasks(table: BinnedTable, space: TreeWorkspace, thread: int, posted: int, n_own: int) -> None:
     """Do the first `n_own` tasks. With -1, take them from the queue: the leader until the posted job is
-    done, a helper until the queue is closed."""
+    done, a helper until the queue is closed.
+
+    The leader knows the `posted` job, so its copy of this keeps one call, with only that call's arguments.
+    """
     counters, task = space.scratch.counters[thread], -1
     while True:
         task = next_task(space.queue, thread == 0, space.state.idle_spins) if n_own < 0 else task + 1
         if task < 0 or task == n_own:
             return
-        job, started, start = space.state.job, clock(), task * space.state.span
+        job, started, start = space.state.job if thread else posted, clock(), task * space.state.span
         stop = min(start + space.state.span, len(table.train.target))
         if job == workspace.SKETCH:
             _sketch_rows(table, space, thread, start, stop)
@@ -90,7 +93,7 @@ def run_tasks(table: BinnedTable, space: TreeWorkspace, thread: int, n_own: int)
             finish_task(space.queue)
 
 
-@inline
+@routine
 def _sketch_rows(table: BinnedTable, space: TreeWorkspace, thread: int, start: int, stop: int) -> None:
     pairs, key, spread_share = table.train.pairs, space.state.sketch_key, space.rules[0].spread_share
     for first in range(start, stop, _SKETCH_ROWS):
@@ -111,7 +114,7 @@ def _enter_root(table: BinnedTable, space: TreeWorkspace, first: int, stop: int)
         put(space.leaf_of, row, 0)
 
 
-@inline
+@routine
 def _pick_rows(table: BinnedTable, space: TreeWorkspace, thread: int, start: int, stop: int) -> None:
     """Take a span of rows into the root or through the latest split, and collect the smaller leaf's."""
     state, rows, n_waiting = space.state, space.scratch.rows[thread], 0
@@ -204,7 +207,7 @@ def _candidates_at(space: TreeWorkspace, task: int) -> int:
     return space.spans[task // n_parts, task % n_parts] + CANDIDATE_GAP * task  # type: ignore[no-any-return]
 
 
-@inline
+@routine
 def _search_features(table: BinnedTable, space: TreeWorkspace, thread: int, task: int) -> None:
     (group, part), state = divmod(task, space.spans.shape[1] - 1), space.state
     members = space.members[space.spans[group, part] : space.spans[group, part + 1]]
@@ -268,14 +271,14 @@ def _search(
             kept[0] = n_kept
 
 
-@inline
+@routine
 def _sum_leaves(train: ScoreArrays, space: TreeWorkspace, thread: int, start: int, stop: int) -> None:
     pairs = train.pairs[space.rules[0].output :][: len(space.scales) - 1]
     totals = space.scratch.totals[thread]
     leaves.add_by_leaf(pairs, space.leaf_of, train.weight, space.sampled, start, stop, space.scales, totals)
 
 
-@inline
+@routine
 def _find_leaf_quantile(train: ScoreArrays, space: TreeWorkspace, thread: int, leaf: int) -> None:
     rows, run, n = space.scratch.rows[thread], space.residuals[space.leaves[leaf].start :], 0
     for first in range(0, len(train.target), workspace.CHUNK):
@@ -286,7 +289,7 @@ def _find_leaf_quantile(train: ScoreArrays, space: TreeWorkspace, thread: int, l
     space.leaf_sums[0, 0, leaf] = leaves.quantile_of(run[:n], space.rules[0].quantile)
 
 
-@inline
+@routine
 def _update_block(table: BinnedTable, space: TreeWorkspace, thread: int, block: int) -> None:
     """Add the finished tree to a block of rows, or evaluate the loss, or both if the tree is a whole stage.
 
