@@ -116,6 +116,7 @@ def _profile(data):
         n_columns = len(set(zip(features["group"], features["column"], strict=True)))
         clocks = sum(grower.space.scratch.counters.sum(axis=0) for grower in growers)
         phases = {name: float(clocks[at] * cycle / THREADS) for at, name in enumerate(workspace.PHASES)}
+        phases["scores and loss"] += phases.pop("loss of a stage")
         del phases["sketch"], phases["leaf quantiles"]  # these fits have none
         stages = float(trace.steps["seconds"][1:].sum())
         yield {

@@ -30,7 +30,7 @@ from glassfit.runtime.arrays import Floats
 from glassfit.runtime.errors import InputError
 from glassfit.runtime.threads import map_tasks
 
-_MIN_CELLS_FOR_THREADS = 2000
+_MIN_CELLS_FOR_THREADS = 10_000  # with fewer, handing work to another core takes longer than doing it
 _STAGES_A_CALL, _LEAVES_A_CALL = 100, 2**15  # the most whose results are held in compiled code
 _IDLE_SPINS = 4000  # helper threads wait for about a millisecond, which outlasts the Python between two trees
 
