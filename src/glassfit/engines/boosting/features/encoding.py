@@ -131,10 +131,11 @@ def _encode_by_tree(column: Matrix, search: ThresholdSearch, f: int, out: Bytes,
 @loop
 def _encode(values: Matrix, search: ThresholdSearch, out: Bytes, first: int, validate: bool) -> bool:
     plan, edges, level_codes, _ = search
-    step = _TILE if values.strides[0] > values.strides[1] else _COLUMN_TILE
+    is_by_rows = values.strides[0] > values.strides[1]
+    step = _TILE * (1 + has_avx512()) if is_by_rows else _COLUMN_TILE  # AVX-512 comes with a larger cache
     # While one tile is encoded, the next is fetched: a few cache lines with each feature.
     line = 64 // values.itemsize
-    n_lines = _TILE * values.shape[1] // line // max(len(plan), 1) + 1 if step == _TILE else 0
+    n_lines = step * values.shape[1] // line // max(len(plan), 1) + 1 if is_by_rows else 0
     for start in range(0, len(values), step):
         n = min(step, len(values) - start)
         if validate and not cells_are_finite(values, start * values.shape[1], (start + n) * values.shape[1]):

@@ -217,7 +217,8 @@ class Forest:
         rows = max(
             min(_BLOCK_STEPS // steps_per_row, n_rows // n_threads + 1), _BLOCK_STEPS // 16 // steps_per_row
         )
-        return min(2**16, -(-max(rows, 1) // _BLOCK_UNIT) * _BLOCK_UNIT)
+        unit = trees.HELD_ROWS if rows > trees.HELD_ROWS else _BLOCK_UNIT
+        return min(2**16, -(-max(rows, 1) // unit) * unit)
 
     def leaves(self, values: Matrix, n_threads: int, n_stages: int) -> Int32s:
         """Each row's leaf in the trees of the first stages, as (row, tree)."""

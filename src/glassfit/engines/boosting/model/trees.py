@@ -22,7 +22,7 @@ MISSING_LEFT, MISSING_RIGHT, CATEGORY = range(3)
 
 MAX_SWEPT_SPLITS = 255  # leaf numbers must fit in a byte
 SWEEP_ROWS = 1024
-_HELD_ROWS = 512  # whose leaves stay in registers through a whole tree
+HELD_ROWS = 512  # whose leaves stay in registers through a whole tree
 _BIT_OF = np.array([1 << (k % 8) for k in range(16)], np.uint8)
 
 
@@ -75,11 +75,11 @@ def apply_split(splits: Int32s, k: int, sets: Bytes, codes: Bytes, first: int, n
 @routine
 def sweep(splits: Int32s, sets: Bytes, codes: Bytes, first: int, n: int, leaves: Bytes) -> None:
     """Find the leaves of `n` rows from `first` by applying each split to all of them."""
-    n_held = (n + 63) & -_HELD_ROWS if has_avx512() else 0
-    for at in range(0, n_held, _HELD_ROWS):
-        held = splat(np.uint8(0), _HELD_ROWS)
+    n_held = (n + 63) & -HELD_ROWS if has_avx512() else 0
+    for at in range(0, n_held, HELD_ROWS):
+        held = splat(np.uint8(0), HELD_ROWS)
         for k in range(len(splits)):
-            code = load(codes, get(splits, 4 * k + FEATURE) * codes.shape[1] + first + at, _HELD_ROWS)
+            code = load(codes, get(splits, 4 * k + FEATURE) * codes.shape[1] + first + at, HELD_ROWS)
             held = _after_split(_test_of(splits, k), k, sets, code, held)
         store(leaves, at, held)
     for at in range(n_held, n, 64):

@@ -11,7 +11,7 @@ from glassfit.runtime.jit.vector import get, int64, lane, load, prefetch, put, s
 
 N_PLACES = 16
 PLACE_CELLS = 280  # more than 256, so that the low bins of different columns use different cache sets
-_LOOK_AHEAD = 24
+_LOOK_AHEAD = 56
 
 # A list of rows, their quantised gradients as (plane, position in the list), and how many of them to use.
 RowBatch = tuple[Int32s, Ints, int]

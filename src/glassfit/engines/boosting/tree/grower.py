@@ -16,7 +16,7 @@ from glassfit.runtime import progress, threads
 from glassfit.runtime.arrays import Bytes, Ints, aligned
 from glassfit.runtime.jit import task_queue
 
-_ROWS_A_BIN = 4  # with fewer for each thread, partial histograms cost more than they save
+_ROWS_A_BIN = 8  # with fewer for each thread, partial histograms cost more than they save
 _NEVER = 2**62
 
 
