@@ -217,3 +217,10 @@ def test_bad_input_is_refused_by_its_cause():
             gf.effects(*arguments)
     with pytest.raises(gf.InputError, match="weight is zero"):
         gf.effects(model, X, sample_weight=[0] * 4)
+
+
+def test_a_pandas_frame_of_integers_gives_the_effects_of_its_coefficients():
+    X = pl.DataFrame(np.random.default_rng(0).integers(9, size=(300, 2)), ["a", "b"]).to_pandas()
+    model = gf.LinearRegressor(alpha=0).fit(X, 3 * X["a"] - X["b"])
+    values, effects, _ = numbers_of(gf.effects(model, X), "a")
+    np.testing.assert_allclose(effects, 3 * (values - X["a"].mean()), atol=1e-9)

@@ -169,6 +169,9 @@ class Forest:
     ) -> Floats:
         """Raw scores as (row, output), from the first `n_stages` or from all."""
         raw, last = self.start(len(values), margin), self.n_stages if n_stages is None else n_stages
+        if len(values) == 1 and type(values) is np.ndarray and last == self.n_stages and not self.derived:
+            self._add_to_row(np.array(values, np.float64, order="C"), raw)
+            return raw
 
         def predict_block(start: int, stop: int) -> None:
             self.add_stages(self.codes(values[start:stop]), raw[start:stop], 0, last)
@@ -184,8 +187,8 @@ class Forest:
         if self.derived or not values.flags.c_contiguous:
             return None
         if len(values) == 1:
-            raw, codes = np.array(self.base, ndmin=2), np.empty((len(self.binnings), 1), np.uint8)
-            return raw if prediction.predict_row(values, *self._arrays, codes, raw) else None
+            raw = np.array(self.base, ndmin=2)
+            return raw if self._add_to_row(values, raw) else None
         raw, finite = self.start(len(values), None), True
 
         def predict_block(start: int, stop: int) -> None:
@@ -198,6 +201,10 @@ class Forest:
 
         map_blocks(predict_block, len(values), self._block_rows(len(values), n_threads), n_threads)
         return raw if finite else None
+
+    def _add_to_row(self, row: Matrix, raw: Floats) -> bool:
+        """Every tree, in one call. Returns whether the row's cells are finite."""
+        return prediction.predict_row(row, *self._arrays, np.empty((len(self.binnings), 1), np.uint8), raw)
 
     @cached_property
     def _arrays(self) -> tuple[Int32s, Floats, Bytes, Int32s, Int32s, Bytes, Int32s, Floats]:

@@ -88,7 +88,7 @@ def predict_row(
     codes: Bytes,
     raw: Floats,
 ) -> bool:
-    """Encode one row and add every tree, in a single call; or return false if a cell is not finite."""
+    """Encode one row and add every tree, in a single call. Returns whether every cell is finite."""
     for f in range(len(plan)):
         put(codes, f, code_of(get(row, plan[f, SOURCE]), plan, f, edges, level_codes))
     add_walked(splits, children, sets, starts, values, int64(0), len(starts) - 1, codes, raw)

@@ -44,11 +44,15 @@ _ROUNDING = 2.0**-20  # a few roundings in float32, as a share
 
 @inline
 def prepare_bound(leaf: Record, rules: Record) -> None:
-    """Follows `prepare_gain`. Where rounding would matter, or a constraint, `root_scale` is 0: no bound."""
+    """Follows `prepare_gain`. Where rounding would matter, or a constraint, `root_scale` is 0: no bound.
+
+    The `_drop` fields count the low bits that are left out, and `low_` ones are in the units that remain.
+    The root of a gain is at most `root_scale` times that of its float32 score, plus `root_error`.
+    """
     least, total = rules.l2 + rules.min_hessian, leaf.hessian_sum >> rules.count_bits
     leaf.gradient_drop = gradient_drop = 32 if leaf.narrow else max(rules.gradient_bits - _KEPT_BITS, 0)
     hessian_drop = 0
-    while total >> hessian_drop >> _KEPT_BITS:
+    while total >> hessian_drop >= 1 << _KEPT_BITS:
         hessian_drop += 1
     leaf.hessian_drop, hessian_unit = hessian_drop, float(1 << hessian_drop)
     gradient_unit = float(1 << max(gradient_drop - leaf.gradient_shift, 0))
