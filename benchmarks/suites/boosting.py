@@ -13,7 +13,14 @@ from benchmarks.boosters import (
     splits,
     xgboost_model,
 )
-from benchmarks.harness import best_seconds, print_table, real_split, synthetic_split, table_index
+from benchmarks.harness import (
+    best_in_turns,
+    best_seconds,
+    print_table,
+    real_split,
+    synthetic_split,
+    table_index,
+)
 
 
 def _predictor(model, task):
@@ -61,14 +68,14 @@ def _fits_and_predictions(tables, title, n_stages, n_leaves):
             "XGBoost": xgboost_model(split.task, n_estimators=n_stages, max_leaves=n_leaves),
             "quantised LightGBM": lightgbm_model(split.task, **theirs, use_quantized_grad=True),
         }
-        times = {name: best_seconds(partial(model.fit, split.X, split.y)) for name, model in models.items()}
+        works = [partial(model.fit, split.X, split.y) for model in models.values()]
+        times = dict(zip(models, best_in_turns(works, 3 if len(split.y) > 40_000 else 5), strict=True))
         relative_loss = split.loss(models["glassfit"]) / split.loss(models["LightGBM"])
         fits.append(_beside(split.name, "s", 1, times) | {"loss / LightGBM's": relative_loss})
         del models["quantised LightGBM"]
-        times = {
-            name: best_seconds(partial(_predictor(model, split.task), split.X_test), 0.5)
-            for name, model in models.items()
-        }
+        works = [partial(_predictor(model, split.task), split.X_test) for model in models.values()]
+        rounds = [[best_seconds(work, 0.1) for work in works] for _ in range(3)]
+        times = dict(zip(models, map(min, *rounds), strict=True))
         batches.append(_beside(split.name, "ms", 1e3, times))
         if not hasattr(split.X, "columns"):
             singles.append(_beside(split.name, "us", 1e6, _one_row(split, models)))
@@ -82,7 +89,7 @@ def _other_losses(split):
         ours = glassfit_model(split.task, loss=loss, **({"quantile": 0.9} if loss == "quantile" else {}))
         models = [ours, lightgbm_model(split.task, objective=objective, alpha=0.9)]
         ours.fit(split.X[:100], split.y[:100])
-        times = [best_seconds(partial(model.fit, split.X, split.y), 1.0) for model in models]
+        times = best_in_turns([partial(model.fit, split.X, split.y) for model in models], 3)
         losses = [
             ours.trace_.details["loss"].mean(split.y_test, model.predict(split.X_test)) for model in models
         ]

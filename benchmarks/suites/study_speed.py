@@ -17,6 +17,7 @@ from sklearn.datasets import make_classification
 import glassfit as gf
 from benchmarks.harness import (
     THREADS,
+    best_in_turns,
     best_seconds,
     peak_megabytes,
     print_table,
@@ -90,10 +91,9 @@ def one_row(data, name):
     peer = (LGBMRegressor if split.task == "regression" else LGBMClassifier)(n_estimators=200, verbose=-1)
     booster, frame = peer.fit(X, y).booster_, X[:1]
     row = frame.to_dict("records")[0]
-    own, theirs = (
-        best_seconds(lambda work=work: [work() for _ in range(100)]) * 1e4
-        for work in (lambda: study.predict(row), lambda: booster.predict(frame, num_threads=1))
-    )
+    works = lambda: study.predict(row), lambda: booster.predict(frame, num_threads=1)
+    hundreds = [lambda work=work: [work() for _ in range(100)] for work in works]
+    own, theirs = (1e4 * seconds for seconds in best_in_turns(hundreds, rounds=10))
     return {"table": name, "glassfit (us)": own, "LightGBM (us)": theirs, "speed-up": theirs / own}
 
 
