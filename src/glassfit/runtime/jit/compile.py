@@ -26,16 +26,18 @@ if hasattr(
     )
 
 
-class _PieceLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
-    """Keeps an `inline` or a `routine` as unoptimised LLVM IR for its callers. Numba would optimise it and
-    generate machine code for it, and again within each caller, though only the loop at the top ever runs."""
-
+class _Library(codegen.JITCodeLibrary):  # type: ignore[misc]
     def add_ir_module(self, module: Any) -> None:
-        """Whatever is not marked for inlining is a `routine`, and must never be inlined."""
+        """Whatever is not marked for inlining is a `routine` or a `loop`, and must never be inlined."""
         for function in module.functions:
             if not function.is_declaration and "alwaysinline" not in function.attributes:
                 function.attributes.add("noinline")
         super().add_ir_module(module)
+
+
+class _PieceLibrary(_Library):
+    """Keeps an `inline` or a `routine` as unoptimised LLVM IR for its callers. Numba would optimise it and
+    generate machine code for it, and again within each caller, though only the loop at the top ever runs."""
 
     def _optimize_final_module(self) -> None:
         self._shared_module = self._final_module.clone()
@@ -48,18 +50,13 @@ class _PieceLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
         passes.run(self._final_module, self._codegen._function_pass_manager()[1])
 
 
-class _LoopLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
+class _LoopLibrary(_Library):
     def _optimize_final_module(self) -> None:
         """Make the callees private, so that LLVM drops the arguments that they do not use. A workspace is
         passed as hundreds of words, and copying those can take longer than the call's own work."""
         for function in self._final_module.functions:
             if not function.is_declaration and function.linkage == binding.Linkage.linkonce_odr:
                 function.linkage = binding.Linkage.internal
-                # LLVM would fold a private loop into its only caller, where it loses registers.
-                if function.name.startswith("_ZN8glassfit") and b"alwaysinline" not in b" ".join(
-                    function.attributes
-                ):
-                    function.add_function_attribute("noinline")
         super()._optimize_final_module()
 
 
