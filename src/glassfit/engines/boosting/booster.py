@@ -131,12 +131,8 @@ class Booster:
 
     def _add_stages_at_once(self, n_stages: int) -> None:
         """In one compiled call, so that no thread waits for the GIL after each tree."""
-        first, started, valid, n_trees = (
-            len(self.stages) + 1,
-            time.perf_counter(),
-            self.validation,
-            self._n_trees,
-        )
+        first, started = len(self.stages) + 1, time.perf_counter()
+        valid, n_trees = self.validation, self._n_trees
         requests = chain.from_iterable(map(self._requests, range(first, first + n_stages)))
         fitted, outcomes = grow_stages(self._growers, list(requests))
         by_stage = outcomes.reshape(-1, n_trees)

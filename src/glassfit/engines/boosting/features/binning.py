@@ -18,7 +18,7 @@ SAMPLE_ROWS = 100_000
 LEVEL_OFFSET = 2  # an array indexed by level has two entries first: missing, and an unseen category
 
 _NEAR_ZERO, _MIN_BIN_ROWS = 1e-35, 3  # LightGBM's edges of the bin of zero, and its `min_data_in_bin`
-_NO_EDGES, _NO_LEVELS = np.empty(0), np.empty(0, np.uint8)
+NO_EDGES, NO_LEVELS = np.empty(0), np.empty(0, np.uint8)
 
 
 @storable("boosting.Binning")
@@ -119,7 +119,7 @@ def bin_numbers(source: int, sample: Floats, weight: Floats | None, max_bins: in
         ordered, weight = sample[order], weight[order]
     n, edges = ordered.searchsorted(np.nan), np.empty(max_bins)
     n_edges = _cut_evenly(ordered[:n], weight[:n], max_bins, 0, np.empty((2, n)), edges)
-    return Binning(source, edges[:n_edges] + 0.0, _NO_LEVELS)
+    return Binning(source, edges[:n_edges] + 0.0, NO_LEVELS)
 
 
 def bin_around_zero(source: int, sample: Floats, settings: BoostingSettings) -> Binning:
@@ -135,14 +135,14 @@ def bin_around_zero(source: int, sample: Floats, settings: BoostingSettings) -> 
     for side, by_zero in zip(sides, (-_NEAR_ZERO, _NEAR_ZERO), strict=True):
         if len(side) and (room := min(share, spare) if by_zero < 0 else spare - len(edges)) > 0:
             own = np.empty(room)
-            n_edges = _cut_evenly(side, _NO_EDGES, room, _MIN_BIN_ROWS, np.empty((2, len(side))), own)
+            n_edges = _cut_evenly(side, NO_EDGES, room, _MIN_BIN_ROWS, np.empty((2, len(side))), own)
             edges += [*own[:n_edges], by_zero]
-    return Binning(source, np.unique(np.array(edges, np.float64)), _NO_LEVELS)
+    return Binning(source, np.unique(np.array(edges, np.float64)), NO_LEVELS)
 
 
 def single_bin(source: int) -> Binning:
     """For a number that no split could use."""
-    return Binning(source, _NO_EDGES, _NO_LEVELS)
+    return Binning(source, NO_EDGES, NO_LEVELS)
 
 
 @loop
@@ -193,7 +193,7 @@ def _bin_common_levels(source: int, weight: Floats, max_bins: int) -> Binning:
     common = np.argsort(-weight[1:], kind="stable")[: min(max_bins, n_common)] + 1
     codes = np.zeros(len(weight), np.uint8)
     codes[np.sort(common)] = np.arange(len(common)) + 1
-    return Binning(source, _NO_EDGES, codes)
+    return Binning(source, NO_EDGES, codes)
 
 
 def bin_levels(source: int, totals: Floats, settings: BoostingSettings) -> Binning:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from glassfit.engines.boosting.features.binning import LEVEL_OFFSET, Binning
+from glassfit.engines.boosting.features.binning import LEVEL_OFFSET, NO_EDGES, NO_LEVELS, Binning
 from glassfit.engines.boosting.features.derived import Derived, compute_derived
 from glassfit.engines.boosting.features.stored import StoredCodes, fill_columns
 from glassfit.runtime.arrays import Bytes, Floats, Int32s, Matrix, aligned, read_only
@@ -37,7 +37,6 @@ SOURCE, _ROW, _TABLE, _N_LEVELS, _N_EDGES, _DEPTH = range(6)
 _TILE = 32  # rows at a time where a row's cells are neighbours, so that they stay in the cache
 _COLUMN_TILE = 1024
 _FEW_EDGES, _LEAST_DEPTH = 15, 4
-_NO_LEVELS = np.empty(0, np.uint8)
 _EDGE_TABLE = 16 + 256  # every sixteenth edge, then all of them
 
 
@@ -203,13 +202,11 @@ class BinEncoder:
             n_levels, n_levels.cumsum() - n_levels, (16 + sizes.cumsum() - sizes) * (sizes > 0)
         )
         plan[:, _DEPTH] = np.maximum(np.frexp(n_edges)[1], _LEAST_DEPTH)
-        level_codes, size = (
-            np.concatenate([_NO_LEVELS, *(each.level_codes for each in own)]),
-            (32 + sizes.sum(),),
-        )
+        level_codes = np.concatenate([NO_LEVELS, *(each.level_codes for each in own)])
+        size = (32 + sizes.sum(),)  # the first table, and room to read 32 nodes from the last
         search = ThresholdSearch(plan, aligned(size, np.float64), level_codes, aligned(size, np.float32))
         search.edges[:] = search.nodes[:] = np.inf
-        _fill_tables(np.concatenate([np.empty(0), *(each.edges for each in own)]), search)
+        _fill_tables(np.concatenate([NO_EDGES, *(each.edges for each in own)]), search)
         return search
 
     def write(self, values: Matrix, out: Bytes, first: int = 0, validate: bool = False) -> bool:
